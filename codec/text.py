@@ -1,0 +1,12 @@
+"""Showing a peer's text."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot move the cursor or forge a log line."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quoted(value: object, width: int = 60) -> str:
+    """A value from a peer, short and safe enough to stand in a one-line message."""
+    text = repr(value)
+    return text if len(text) <= width else text[: width - 3] + "..."

@@ -1,0 +1,3 @@
+from lakit.cli import main
+
+main()

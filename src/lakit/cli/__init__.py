@@ -1,0 +1,84 @@
+"""The command line. Each subcommand is the `command` of the module named after it."""
+
+import importlib
+import io
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from lakit import __version__
+from lakit.cli.exits import ExitCode
+from lakit.codec.errors import ProtocolError
+from lakit.codec.text import printable
+
+COMMANDS = (
+    "check",
+    "fuzz",
+    "play",
+    "train",
+    "inspect",
+    "record",
+    "replay",
+    "check-engine",
+    "spec",
+    "export",
+    "install",
+    "doctor",
+)
+
+
+class LazyGroup(click.Group):
+    """Imports only the subcommand that runs: a launched trainer has to listen within moments."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"lakit.cli.{cmd_name.replace('-', '_')}").command
+        return command
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="lakit")
+def lakit() -> None:
+    """Check, fuzz and run trainers for Unreal Engine's Learning Agents, without an editor."""
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    try:
+        # Windows would otherwise expand `--only "reply.*"` and a trainer's arguments as file patterns.
+        code = lakit.main(arguments, prog_name="lakit", standalone_mode=False, windows_expand_args=False)
+    except click.UsageError as error:
+        error.show()
+        return ExitCode.BAD_INPUT
+    except click.ClickException as error:
+        return _complain(error.format_message(), error.exit_code)
+    except ProtocolError as error:
+        return _complain(str(error), ExitCode.BAD_INPUT)
+    except (click.Abort, KeyboardInterrupt):
+        return _complain("interrupted", ExitCode.INTERRUPTED)
+    except Exception:
+        traceback.print_exc()
+        return _complain("this is a fault in lakit itself; please report it with the text above", ExitCode.FAULT)
+    return int(code or ExitCode.FINE)
+
+
+def main() -> NoReturn:
+    # SIGTERM unwinds like Ctrl-C, so that launched trainers and regions are cleaned up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a Windows pipe cannot encode every name
+    sys.exit(run())
+
+
+def _complain(message: str, code: int) -> int:
+    click.echo(f"lakit: {printable(message)}", err=True)
+    return code

@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+_QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=50, derandomize=True, **_QUIET)
+settings.register_profile("long", max_examples=5000, **_QUIET)
+settings.load_profile(os.environ.get("LAKIT_PROFILE", "quick"))
+
+# Tests run side by side, and tiny networks gain nothing from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def _path_from(variable, what):
+    if not os.environ.get(variable):
+        pytest.skip(f"set {variable} to {what}")
+    return Path(os.environ[variable])
+
+
+@pytest.fixture(scope="session")
+def real_files():
+    return _path_from("LAKIT_REAL_FILES", "a folder of files from real games")
+
+
+@pytest.fixture(scope="session")
+def stock_56():
+    return _path_from("LAKIT_STOCK_56", "the train.py of your own 5.6 engine")
+
+
+@pytest.fixture(scope="session")
+def stock_55():
+    return _path_from("LAKIT_STOCK_55", "the train.py of your own 5.5 engine")
