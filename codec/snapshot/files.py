@@ -1,0 +1,183 @@
+"""The three forms a network comes in: a snapshot, a bare model, and a model inside a `.uasset`."""
+
+import io
+import re
+from typing import Any, Literal
+
+from construct import Int32sl, Int32ul, Struct
+
+from lakit.codec.errors import LimitError, ProtocolError
+from lakit.codec.limits import DEFAULT_LIMITS, Limits
+from lakit.codec.snapshot.fields import ViewStream
+from lakit.codec.snapshot.layers import Layer, Snapshot
+from lakit.codec.snapshot.tree import ROOT, LayerTree
+
+Bytes = bytes | bytearray | memoryview
+NetworkForm = Literal["snapshot", "model", "uasset"]
+
+SNAPSHOT_MAGIC = 0x1E9B0C80
+MODEL_MAGIC = 0x0BA51C01
+FORMAT_VERSION = 1
+
+SNAPSHOT_HEADER = Struct(
+    "magic" / Int32ul,
+    "version" / Int32ul,
+    "input_size" / Int32ul,
+    "output_size" / Int32ul,
+    "compatibility_hash" / Int32ul,
+    "model_length" / Int32ul,
+)
+MODEL_HEADER = Struct("magic" / Int32ul, "version" / Int32ul)
+SNAPSHOT_HEADER_SIZE = SNAPSHOT_HEADER.sizeof()
+
+_SNAPSHOT_START = Int32ul.build(SNAPSHOT_MAGIC)
+_MODEL_START = Int32ul.build(MODEL_MAGIC)
+_PACKAGE_START = Int32ul.build(0x9E2A83C1)
+
+
+def parse_snapshot(data: Bytes, limits: Limits = DEFAULT_LIMITS) -> Snapshot:
+    """Read a snapshot. Its arrays are read-only views of `data`, which therefore must not change."""
+    view = _bytes_of(data)
+    _check_length(len(view), "snapshot", limits)
+    header = _parse_header(SNAPSHOT_HEADER, view, "snapshot", SNAPSHOT_MAGIC, base=0)
+    model = view[SNAPSHOT_HEADER_SIZE:]
+    if header.model_length < len(model):
+        raise ProtocolError(
+            f"the header gives a model of {header.model_length} bytes, but {len(model)} follow it",
+            path="model length",
+            offset=20,
+        )
+    # Reading the layers first lets the error for a short file name the layer in which it ends.
+    root = _parse_root(model, limits, base=SNAPSHOT_HEADER_SIZE)
+    for name, offset, declared, actual in (
+        ("model length", 20, header.model_length, len(model)),
+        ("input size", 8, header.input_size, root.input_size),
+        ("output size", 12, header.output_size, root.output_size),
+    ):
+        if declared != actual:
+            raise ProtocolError(
+                f"the header's {name} is {declared}, but the model's is {actual}", path=name, offset=offset
+            )
+    return Snapshot.of(root, header.compatibility_hash)
+
+
+def parse_model(data: Bytes, limits: Limits = DEFAULT_LIMITS) -> Snapshot:
+    """Read a model that has no snapshot header. The sizes are the root layer's and the hash is 0."""
+    view = _bytes_of(data)
+    _check_length(len(view), "model", limits)
+    return Snapshot.of(_parse_root(view, limits, base=0))
+
+
+def build_snapshot(snapshot: Snapshot) -> bytes:
+    """The snapshot's bytes. The header's sizes are written as they are given."""
+    stream = io.BytesIO()
+    MODEL_HEADER.build_stream({"magic": MODEL_MAGIC, "version": FORMAT_VERSION}, stream)
+    LayerTree(DEFAULT_LIMITS.nesting).build_stream(snapshot.root, stream)
+    header = SNAPSHOT_HEADER.build(
+        {
+            "magic": SNAPSHOT_MAGIC,
+            "version": FORMAT_VERSION,
+            "input_size": snapshot.input_size,
+            "output_size": snapshot.output_size,
+            "compatibility_hash": snapshot.compatibility_hash,
+            "model_length": stream.tell(),
+        }
+    )
+    return header + stream.getbuffer()
+
+
+def network_form(data: Bytes) -> NetworkForm | None:
+    """Which form the bytes seem to have, or None if they hold no network of their own."""
+    view = _bytes_of(data)
+    if view[:4] == _SNAPSHOT_START:
+        return "snapshot"
+    if view[:4] == _MODEL_START:
+        return "model"
+    if view[:4] == _PACKAGE_START:
+        return "uasset"
+    start = _find_model(view)
+    if start is None or start < Int32sl.sizeof():
+        return None
+    if start == SNAPSHOT_HEADER_SIZE and view[4:8] == Int32ul.build(FORMAT_VERSION):
+        return "snapshot"  # with a damaged magic number, which the reader will name
+    # An asset stores the bare model, so a snapshot header here means captured traffic or the like.
+    wrapped = start >= SNAPSHOT_HEADER_SIZE and view[start - SNAPSHOT_HEADER_SIZE :][:4] == _SNAPSHOT_START
+    return None if wrapped else "uasset"
+
+
+def read_network(data: Bytes, limits: Limits = DEFAULT_LIMITS) -> Snapshot:
+    """Read a snapshot, a bare model or a `.uasset`. Only a snapshot has a hash; the others get 0."""
+    form = network_form(data)
+    if form is None:
+        raise ProtocolError("this is not a snapshot, a model or a .uasset that holds one", offset=0)
+    return {"snapshot": parse_snapshot, "model": parse_model, "uasset": _parse_asset}[form](data, limits)
+
+
+def _parse_asset(data: Bytes, limits: Limits) -> Snapshot:
+    view = _bytes_of(data)
+    start = _find_model(view)
+    if start is None:
+        raise ProtocolError("the .uasset holds no model: save the network asset after it has been set up")
+    length = Int32sl.parse(view[start - 4 : start])
+    _check_length(length, "model", limits)
+    if not 0 <= length <= len(view) - start:
+        raise ProtocolError(
+            f"the .uasset gives a model of {length} bytes, but {len(view) - start} follow",
+            path="model length",
+            offset=start - 4,
+        )
+    # Copied, because an asset puts the model at any offset and numpy is slow on unaligned floats.
+    return Snapshot.of(_parse_root(memoryview(bytes(view[start : start + length])), limits, base=start))
+
+
+def _parse_root(model: memoryview, limits: Limits, base: int) -> Layer:
+    _parse_header(MODEL_HEADER, model, "model", MODEL_MAGIC, base)
+    stream: Any = ViewStream(model, base)
+    stream.read(MODEL_HEADER.sizeof())
+    root: Layer = LayerTree(limits.nesting).parse_stream(stream)
+    if stream.remaining:
+        raise ProtocolError(
+            f"{stream.remaining} bytes are left over after the last layer",
+            path=ROOT,
+            offset=base + stream.tell(),
+        )
+    return root
+
+
+def _parse_header(layout: Any, view: memoryview, what: str, magic: int, base: int) -> Any:
+    size = layout.sizeof()
+    if len(view) < size:
+        raise ProtocolError(
+            f"the {what} is cut short: its header needs {size} bytes and there are {len(view)}",
+            path=f"{what} header",
+            offset=base + len(view),
+        )
+    header = layout.parse(view[:size])
+    if header.magic != magic:
+        raise ProtocolError(
+            f"the {what}'s magic number is 0x{header.magic:08X}, not 0x{magic:08X}",
+            path=f"{what} header",
+            offset=base,
+        )
+    if header.version != FORMAT_VERSION:
+        raise ProtocolError(
+            f"the {what}'s format version is {header.version}, not {FORMAT_VERSION}",
+            path=f"{what} header",
+            offset=base + 4,
+        )
+    return header
+
+
+def _check_length(length: int, what: str, limits: Limits) -> None:
+    if length > limits.snapshot_bytes:
+        raise LimitError(f"the {what} has {length} bytes, and the limit is {limits.snapshot_bytes}")
+
+
+def _find_model(view: memoryview) -> int | None:
+    found = re.search(re.escape(_MODEL_START), view)  # unlike bytes.find, it searches a view in place
+    return found.start() if found else None
+
+
+def _bytes_of(data: Bytes) -> memoryview:
+    view = memoryview(data)
+    return view.cast("B") if view.nbytes else memoryview(b"")
