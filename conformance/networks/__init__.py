@@ -1,0 +1,36 @@
+"""What the engine does with networks and schemas, in numpy: building, evaluating and sampling."""
+
+from lakit.conformance.networks.forward import evaluate
+from lakit.conformance.networks.measures import entropy, log_prob, regularization
+from lakit.conformance.networks.random_vectors import random_modifiers, random_observations
+from lakit.conformance.networks.sampling import sample_actions
+from lakit.conformance.networks.stacks import (
+    Networks,
+    build_critic,
+    build_decoder,
+    build_encoder,
+    build_networks,
+    build_policy,
+    perturb,
+)
+from lakit.conformance.networks.validity import action_problem, modifier_problem, observation_problem
+
+__all__ = [
+    "Networks",
+    "action_problem",
+    "build_critic",
+    "build_decoder",
+    "build_encoder",
+    "build_networks",
+    "build_policy",
+    "entropy",
+    "evaluate",
+    "log_prob",
+    "modifier_problem",
+    "observation_problem",
+    "perturb",
+    "random_modifiers",
+    "random_observations",
+    "regularization",
+    "sample_actions",
+]
