@@ -66,7 +66,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return _complain("interrupted", ExitCode.INTERRUPTED)
     except Exception:
         traceback.print_exc()
-        return _complain("this is a fault in lakit itself; please report it with the text above", ExitCode.FAULT)
+        return _complain(
+            "this is a fault in lakit itself; please report it with the text above", ExitCode.FAULT
+        )
     return int(code or ExitCode.FINE)
 
 

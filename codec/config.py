@@ -1,0 +1,191 @@
+"""The config as a value. `config_reader` and `config_writer` convert it from and to JSON."""
+
+import difflib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Self, TypeVar
+
+from lakit.codec.errors import ProtocolError
+from lakit.codec.keys import key, keys_of
+from lakit.codec.releases import DEFAULT_RELEASE, Release
+from lakit.codec.schemas import ActionSchema, ObservationSchema
+from lakit.codec.settings import CloningSettings, PPOSettings, RunOptions, Settings
+from lakit.codec.text import quoted
+from lakit.codec.words import ROLES, Method
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class NetworkEntry:
+    id: int = key("Id", least=0)
+    name: str = key("Name")
+    size: int = key("MaxByteNum", least=0)
+    """The exact length of its snapshot."""
+    input_schema_id: int | None = key("InputSchemaId", None)
+    output_schema_id: int | None = key("OutputSchemaId", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stream:
+    id: int = key("Id")
+    name: str = key("Name")
+    schema_id: int | None = key("SchemaId", None)
+    width: int = key("VectorDimensionNum", least=0)
+
+
+@dataclass(frozen=True)
+class ReplayBufferEntry:
+    id: int = key("Id", least=0)
+    max_episodes: int = key("MaxEpisodeNum", least=0)
+    max_steps: int = key("MaxStepNum", least=0)
+    has_completions: bool = key("HasCompletions")
+    has_final_observations: bool = key("HasFinalObservations")
+    has_final_memory_states: bool = key("HasFinalMemoryStates")
+    observations: tuple[Stream, ...] = key("Observations")
+    actions: tuple[Stream, ...] = key("Actions")
+    action_modifiers: tuple[Stream, ...] = key("ActionModifiers", ())
+    memory_states: tuple[Stream, ...] = key("MemoryStates", ())
+    rewards: tuple[Stream, ...] = key("Rewards", ())
+
+
+@dataclass(frozen=True)
+class SchemaEntry(Generic[S]):
+    id: int
+    name: str
+    schema: S
+
+
+@dataclass(frozen=True)
+class Config:
+    networks: tuple[NetworkEntry, ...]
+    replay_buffers: tuple[ReplayBufferEntry, ...]
+    observation_schemas: tuple[SchemaEntry[ObservationSchema], ...]
+    action_schemas: tuple[SchemaEntry[ActionSchema], ...]
+    settings: Settings = field(default_factory=PPOSettings)
+    options: RunOptions = field(default_factory=RunOptions)
+    release: Release = field(default=DEFAULT_RELEASE, repr=False)
+    timestamp: str = "2000-01-01_00-00-00"
+    memory_state_num: int | None = None
+    """Cloning's memory width, since it has no memory stream."""
+    temp_directory: str | None = None
+    has_trainer_config: bool = True
+    """False for a data-config.json on its own: the settings are then only defaults."""
+    document: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The JSON that this was read from, unknown keys included."""
+
+    @property
+    def method(self) -> Method:
+        return Method.CLONING if isinstance(self.settings, CloningSettings) else Method.PPO
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return ROLES[self.method]
+
+    @property
+    def observation_schema(self) -> ObservationSchema:
+        """The schema of the first observation stream, which is the one that is trained on."""
+        return _schema_of(
+            self.replay_buffers[0].observations if self.replay_buffers else (),
+            self.observation_schemas,
+            "Observations",
+        )
+
+    @property
+    def action_schema(self) -> ActionSchema:
+        return _schema_of(
+            self.replay_buffers[0].actions if self.replay_buffers else (), self.action_schemas, "Actions"
+        )
+
+    @property
+    def memory_size(self) -> int:
+        streams = self.replay_buffers[0].memory_states if self.replay_buffers else ()
+        return streams[0].width if streams else self.memory_state_num or 0
+
+    def with_settings(self, changes: Mapping[str, object]) -> Self:
+        """Change settings and run options by their JSON keys. Text is read as on a command line."""
+        parts: dict[str, Any] = {"settings": self.settings, "options": self.options}
+        owners = {
+            name: (part, k) for part, record in parts.items() for name, k in keys_of(record.__class__).items()
+        }
+        for name, value in changes.items():
+            if name not in owners:
+                near = difflib.get_close_matches(name, owners, 1)
+                hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(owners)}"
+                raise ProtocolError(f"{self.method} has no setting {quoted(name)}; {hint}")
+            part, k = owners[name]
+            if isinstance(value, str) and k.type is not str:
+                value = _typed(value)
+            parts[part] = replace(parts[part], **{k.attribute: k.read(value, name)})
+        return replace(self, **parts)
+
+
+def standard_config(
+    observations: ObservationSchema,
+    actions: ActionSchema,
+    network_sizes: Sequence[int],
+    *,
+    memory_size: int = 0,
+    method: Method = Method.PPO,
+    max_episodes: int = 1000,
+    max_steps: int = 10_000,
+    release: Release = DEFAULT_RELEASE,
+) -> Config:
+    """What the engine's own PPO or cloning trainer declares. Settings are the defaults, on the CPU."""
+
+    def stream(name: str, width: int, schema_id: int | None = None) -> tuple[Stream, ...]:
+        if name in release.config.absent_keys:
+            return ()
+        return (Stream(id=0, name=name, schema_id=schema_id, width=width),)
+
+    ppo = method is Method.PPO
+    buffer = ReplayBufferEntry(
+        id=0,
+        max_episodes=max_episodes,
+        max_steps=max_steps,
+        has_completions=ppo,
+        has_final_observations=ppo,
+        has_final_memory_states=ppo,
+        observations=stream("Observations", observations.vector_size, 0),
+        actions=stream("Actions", actions.vector_size, 0),
+        action_modifiers=stream("ActionModifiers", actions.modifier_size, 0) if ppo else (),
+        memory_states=stream("MemoryStates", memory_size) if ppo else (),
+        rewards=stream("Rewards", 1) if ppo else (),
+    )
+    networks = tuple(
+        NetworkEntry(
+            i,
+            role.title(),
+            size,
+            0 if role in ("critic", "encoder") else None,
+            0 if role == "decoder" else None,
+        )
+        for i, (role, size) in enumerate(zip(ROLES[method], network_sizes, strict=True))
+    )
+    return Config(
+        networks,
+        (buffer,),
+        (SchemaEntry(0, "Default", observations),),
+        (SchemaEntry(0, "Default", actions),),
+        settings=PPOSettings() if ppo else CloningSettings(),
+        release=release,
+        memory_state_num=None if ppo else memory_size,
+    )
+
+
+def _schema_of(streams: Sequence[Stream], schemas: Sequence[SchemaEntry[S]], kind: str) -> S:
+    if not streams:
+        raise ProtocolError(f"the config declares no {kind} stream")
+    wanted = streams[0].schema_id or 0
+    for entry in schemas:
+        if entry.id == wanted:
+            return entry.schema
+    raise ProtocolError(f"the {kind} stream names schema {wanted}, which Schemas.{kind} does not have")
+
+
+def _typed(text: str) -> object:
+    try:
+        return float(text)
+    except ValueError:
+        return json.loads(text.lower()) if text.lower() in ("true", "false") else text

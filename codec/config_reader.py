@@ -1,0 +1,197 @@
+"""JSON of any release, in any encoding that it is saved in, to a `Config`."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from lakit.codec.config import Config, NetworkEntry, ReplayBufferEntry, SchemaEntry
+from lakit.codec.errors import LimitError, ProtocolError, ReleaseError
+from lakit.codec.keys import expect, member, read_object
+from lakit.codec.limits import DEFAULT_LIMITS, Limits
+from lakit.codec.releases import UE_5_5, UE_5_6, UE_5_7, UE_5_8, Release
+from lakit.codec.schemas import parse_action_schema, parse_observation_schema
+from lakit.codec.settings import SETTINGS, RunOptions
+from lakit.codec.sizes import experience_size
+from lakit.codec.text import quoted
+from lakit.codec.words import Method
+
+S = TypeVar("S")
+Entry = TypeVar("Entry", NetworkEntry, ReplayBufferEntry)
+Document = dict[str, Any]
+Source = bytes | bytearray | memoryview | str
+
+TRAINER_KEY = "TrainerSettings"
+REGIONS_KEY = "SharedMemory"
+
+
+def parse_config(data: Source, limits: Limits = DEFAULT_LIMITS, release: Release | None = None) -> Config:
+    """Read a socket config, a 5.5 file, a data-config.json or the merged form that the stock trainer saves.
+
+    The release is worked out from the config's shape unless it is given.
+    """
+    return read_config(parse_document(data, limits), limits, release)
+
+
+def parse_config_files(
+    contents: Sequence[Source], limits: Limits = DEFAULT_LIMITS, release: Release | None = None
+) -> Config:
+    """Read the shared-memory config files, in any order, as one config."""
+    merged: Document = {}
+    for content in contents:
+        document = parse_document(content, limits)
+        if "NetworkGuids" in document:
+            merged[REGIONS_KEY] = document
+        elif "TrainerMethod" in document and not document.keys() & {"Networks", "PolicyNetworkByteNum"}:
+            merged[TRAINER_KEY] = document
+        else:
+            merged.update(document)
+    return read_config(merged, limits, release)
+
+
+def parse_document(data: Source, limits: Limits = DEFAULT_LIMITS) -> Document:
+    if len(data) > limits.config_bytes:
+        raise LimitError(f"the config has {len(data)} bytes, above the limit of {limits.config_bytes}")
+    try:
+        # Given bytes, json works out UTF-8, UTF-16 and byte-order marks by itself.
+        document = json.loads(
+            data.removeprefix("\ufeff") if isinstance(data, str) else bytes(data), strict=False
+        )
+    except UnicodeDecodeError as error:
+        raise ProtocolError("the config is neither UTF-8 nor UTF-16 text", offset=error.start) from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ProtocolError(f"the config is not JSON: {error.msg}", path=place) from None
+    except RecursionError:
+        raise LimitError("the config's JSON is nested too deeply") from None
+    except ValueError:
+        raise ProtocolError("the config holds a number with thousands of digits") from None
+    return expect(document, dict, "the top of the config")
+
+
+def read_config(
+    document: Document, limits: Limits = DEFAULT_LIMITS, release: Release | None = None
+) -> Config:
+    release = release or detect_release(document)
+    trainer, path = _trainer_config(document, release.config.trainer_key or TRAINER_KEY)
+    method = _method(trainer, path)
+    settings_key, settings_type = SETTINGS[method]
+    settings = expect(trainer.get(settings_key, {}), dict, path + settings_key)
+    schemas = member(document, "Schemas", dict)
+
+    def optional(name: str, kind: type[S]) -> S | None:
+        return expect(trainer[name], kind, path + name) if name in trainer else None
+
+    config = Config(
+        networks=_entries(document, "Networks", NetworkEntry),
+        replay_buffers=_entries(document, "ReplayBuffers", ReplayBufferEntry),
+        observation_schemas=_schemas(schemas, "Observations", parse_observation_schema, limits),
+        action_schemas=_schemas(schemas, "Actions", parse_action_schema, limits),
+        settings=read_object(settings_type, settings, path + settings_key),
+        options=read_object(RunOptions, settings | trainer, path.rstrip(".")),
+        release=release,
+        timestamp=optional("TimeStamp", str) or "",
+        memory_state_num=optional("MemoryStateNum", int),
+        temp_directory=optional(release.config.directory_key, str),
+        has_trainer_config="TrainerMethod" in trainer,
+        document=document,
+    )
+    _check_limits(config, limits)
+    return config
+
+
+def detect_release(document: Mapping[str, Any]) -> Release:
+    """The release that writes this shape. 5.8 shows only in its schemas, and otherwise reads as 5.7."""
+    if "Networks" not in document:
+        if "PolicyNetworkByteNum" in document:
+            raise ReleaseError(
+                "this config is from engine 5.4, whose protocol lakit does not speak; it needs 5.5 or later"
+            )
+        if document.keys() & {"TrainerMethod", "NetworkGuids", TRAINER_KEY, REGIONS_KEY}:
+            raise ProtocolError(
+                "the key Networks is missing: if this is one of three config files, give data-config.json too"
+            )
+        raise _unknown("it has no Networks")
+    trainer, path = _trainer_config(document, TRAINER_KEY)
+    buffers = member(document, "ReplayBuffers", list)
+    if not ("ActionModifiers" in expect(buffers[0], dict, "ReplayBuffers[0]") if buffers else path):
+        if path or "TrainerMethod" not in document:
+            raise _unknown("its replay buffer has no ActionModifiers, yet TrainerMethod is not at the top")
+        return UE_5_5
+    if path or "TrainerMethod" in trainer:
+        member(trainer, "TrainerMethod", str, path.rstrip("."))
+        settings = trainer.get(SETTINGS[_method(trainer, path)][0])
+        if isinstance(settings, dict) and "Device" in settings:
+            return UE_5_6
+        if "Device" not in trainer:
+            raise _unknown("it has no Device, either in the trainer config or in its settings")
+    newer = UE_5_8.schema_types - UE_5_7.schema_types
+    for node in _objects(document.get("Schemas")):
+        if isinstance(node.get("Type"), str) and (
+            node["Type"] in newer or node.keys() & {"Normalization", "EncodingDepth"}
+        ):
+            return UE_5_8
+    return UE_5_7
+
+
+def _unknown(reason: str) -> ReleaseError:
+    return ReleaseError(f"this config is from an unknown engine release, not 5.5 to 5.8: {reason}")
+
+
+def _trainer_config(document: Mapping[str, Any], key: str) -> tuple[Document, str]:
+    """The trainer config, and the prefix of its keys' paths."""
+    return (member(document, key, dict), f"{key}.") if key in document else (dict(document), "")
+
+
+def _method(trainer: Document, path: str) -> Method:
+    name = expect(trainer.get("TrainerMethod", Method.PPO.value), str, path + "TrainerMethod")
+    try:
+        return Method(name)
+    except ValueError:
+        raise ProtocolError(
+            f"{quoted(name)} is not {' or '.join(Method)}", path=path + "TrainerMethod"
+        ) from None
+
+
+def _objects(root: object) -> Iterator[Document]:
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            yield node
+            pending.extend(node.values())
+        elif isinstance(node, list):
+            pending.extend(node)
+
+
+def _entries(document: Document, name: str, kind: type[Entry]) -> tuple[Entry, ...]:
+    entries = [read_object(kind, node, f"{name}[{i}]") for i, node in enumerate(member(document, name, list))]
+    entries.sort(key=lambda entry: entry.id)
+    ids = [entry.id for entry in entries]
+    if ids != list(range(len(ids))):
+        raise ProtocolError(f"the ids are {quoted(ids)}, but must count up from 0", path=name)
+    return tuple(entries)
+
+
+def _schemas(
+    schemas: Document, name: str, parse: Callable[[Any, Limits, str], S], limits: Limits
+) -> tuple[SchemaEntry[S], ...]:
+    entries = []
+    for i, node in enumerate(member(schemas, name, list, "Schemas")):
+        path = f"Schemas.{name}[{i}]"
+        node = expect(node, dict, path)
+        schema = parse(member(node, "Schema", dict, path), limits, f"{path}.Schema")
+        entries.append(SchemaEntry(member(node, "Id", int, path), member(node, "Name", str, path), schema))
+    return tuple(entries)
+
+
+def _check_limits(config: Config, limits: Limits) -> None:
+    """Every later count is bounded by the config, so bounding the config bounds them all."""
+    for network in config.networks:
+        if network.size > limits.snapshot_bytes:
+            problem = f"a snapshot of {network.size} bytes is above the limit of {limits.snapshot_bytes}"
+            raise LimitError(problem, path=f"Networks[{network.id}].MaxByteNum")
+    for buffer in config.replay_buffers:
+        size = experience_size(config, buffer.max_episodes, buffer.max_steps, buffer.id)
+        if size > limits.buffer_bytes:
+            problem = f"a full buffer has {size} bytes, above the limit of {limits.buffer_bytes}"
+            raise LimitError(problem, path=f"ReplayBuffers[{buffer.id}]")

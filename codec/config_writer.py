@@ -1,0 +1,92 @@
+"""A `Config` as the JSON that its release writes."""
+
+import codecs
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lakit.codec.config import Config, SchemaEntry
+from lakit.codec.config_reader import REGIONS_KEY, Document
+from lakit.codec.keys import write_object
+from lakit.codec.schemas import schema_to_json
+from lakit.codec.settings import SETTINGS
+
+
+def build_config(config: Config, newline: str = "\n") -> bytes:
+    """The JSON of the socket's config message."""
+    return format_document(config_document(config), newline).encode(errors="surrogatepass")
+
+
+def config_document(config: Config) -> Document:
+    """The object that the socket's config message holds."""
+    key, trainer = config.release.config.trainer_key, _trainer_config(config)
+    return {**config.release.config.constants, **_data_config(config), **({key: trainer} if key else trainer)}
+
+
+def config_file_documents(config: Config, regions: Document, temp_directory: str) -> dict[str, Document]:
+    """The object in each shared-memory config file, under the keys of `release.config.files`."""
+    shape = config.release.config
+    trainer = {
+        **_trainer_config(config),
+        shape.directory_key: temp_directory,
+        **shape.shared_memory_constants,
+    }
+    if "whole" in shape.files:
+        whole = {**shape.constants, **_data_config(config), **trainer}
+        return {"whole": {**whole, REGIONS_KEY: {"ProcessNum": 1, **regions}}}
+    return {"data": {**shape.constants, **_data_config(config)}, "trainer": trainer, "regions": regions}
+
+
+def build_config_file(document: Mapping[str, Any], newline: str = "\n") -> bytes:
+    """A file as the engine saves it: ASCII if that will do, otherwise UTF-16 with a byte-order mark."""
+    text = format_document(document, newline)
+    return (
+        text.encode() if text.isascii() else codecs.BOM_UTF16_LE + text.encode("utf-16-le", "surrogatepass")
+    )
+
+
+def format_document(node: object, newline: str = "\n") -> str:
+    """Tabs, unescaped non-ASCII, and every number as %.17g, like the engine's writer."""
+    inner = newline + "\t"
+    if isinstance(node, Mapping) and node:
+        members = (f"{format_document(k)}: {format_document(v, inner)}" for k, v in node.items())
+        return "{" + inner + f",{inner}".join(members) + newline + "}"
+    if isinstance(node, list) and node:
+        return "[" + inner + f",{inner}".join(format_document(v, inner) for v in node) + newline + "]"
+    return f"{node:.17g}" if isinstance(node, float) else json.dumps(node, ensure_ascii=False)
+
+
+def _data_config(config: Config) -> Document:
+    absent = config.release.config.absent_keys
+
+    def schemas(entries: Sequence[SchemaEntry[Any]]) -> list[Document]:
+        sizes = "ModifierSize" not in absent
+        return [
+            {"Id": e.id, "Name": e.name, "Schema": schema_to_json(e.schema, modifier_sizes=sizes)}
+            for e in entries
+        ]
+
+    return {
+        "Networks": [write_object(network, absent) for network in config.networks],
+        "ReplayBuffers": [write_object(buffer, absent) for buffer in config.replay_buffers],
+        "Schemas": {
+            "Observations": schemas(config.observation_schemas),
+            "Actions": schemas(config.action_schemas),
+        },
+    }
+
+
+def _trainer_config(config: Config) -> Document:
+    shape = config.release.config
+    settings = write_object(config.settings, shape.absent_keys)
+    trainer: Document = {
+        "TrainerMethod": config.method.value,
+        "TimeStamp": config.timestamp,
+        SETTINGS[config.method][0]: settings,
+    }
+    (settings if shape.options_in_settings else trainer).update(
+        write_object(config.options, shape.absent_keys)
+    )
+    if config.memory_state_num is not None:
+        trainer["MemoryStateNum"] = config.memory_state_num
+    return trainer

@@ -1,0 +1,80 @@
+"""The legal order of messages, on either transport. A set is all the networks, in id order."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from lakit.codec.errors import ProtocolError
+from lakit.codec.words import Method, Party
+
+
+class State(StrEnum):
+    CONNECTED = "connected"
+    CONFIGURED = "configured"
+    PLAYING = "playing"
+    WAITING = "waiting"
+    POLLING = "polling"
+    COMPLETED = "completed"
+    STOPPED = "stopped"
+
+
+class Event(StrEnum):
+    CONFIG = "config"
+    INITIAL_SET = "initial networks"
+    EXPERIENCE = "experience"
+    STOP = "Stop"
+    SET = "set of networks"
+    PING = "Ping"
+    COMPLETE = "Complete"
+
+    @property
+    def sender(self) -> Party:
+        return Party.TRAINER if self in (Event.SET, Event.PING, Event.COMPLETE) else Party.ENGINE
+
+
+_Table = Mapping[State, Mapping[Event, State]]
+_STOP = {Event.STOP: State.STOPPED}
+
+_COMMON: _Table = {
+    State.CONNECTED: {Event.CONFIG: State.CONFIGURED, Event.PING: State.CONNECTED, **_STOP},
+    State.CONFIGURED: {Event.INITIAL_SET: State.PLAYING, Event.PING: State.CONFIGURED, **_STOP},
+    State.COMPLETED: {Event.COMPLETE: State.COMPLETED, **_STOP},
+    State.STOPPED: {},
+}
+
+ORDER: Mapping[Method, _Table] = {
+    Method.PPO: {
+        **_COMMON,
+        State.PLAYING: {
+            Event.EXPERIENCE: State.WAITING,
+            Event.PING: State.PLAYING,
+            Event.SET: State.PLAYING,  # queued: it answers the next buffer
+            Event.COMPLETE: State.COMPLETED,
+            **_STOP,
+        },
+        State.WAITING: {
+            Event.SET: State.PLAYING,
+            Event.PING: State.WAITING,
+            Event.COMPLETE: State.COMPLETED,
+            Event.EXPERIENCE: State.WAITING,  # a queued set had already answered the last one
+            **_STOP,
+        },
+    },
+    Method.CLONING: {
+        **_COMMON,
+        State.PLAYING: {Event.EXPERIENCE: State.POLLING, Event.PING: State.PLAYING, **_STOP},
+        State.POLLING: {
+            Event.SET: State.POLLING,
+            Event.PING: State.POLLING,
+            Event.COMPLETE: State.COMPLETED,
+            **_STOP,
+        },
+    },
+}
+
+
+def next_state(method: Method, state: State, event: Event) -> State:
+    allowed = ORDER[method][state]
+    if event not in allowed:
+        expected = " or ".join(e for e in allowed if e.sender is event.sender) or "nothing"
+        raise ProtocolError(f"the {event.sender} sent {event} where only {expected} can come")
+    return allowed[event]

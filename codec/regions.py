@@ -1,0 +1,200 @@
+"""Shared memory: the regions that a config calls for, their names, and experience inside them.
+
+The regions are the tensors of the experience layout, sized for the maximum counts. Its scalars travel in
+the controls. So a field is declared once for both transports.
+"""
+
+import base64
+import re
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lakit.codec.config import Config
+from lakit.codec.config_reader import REGIONS_KEY, Document
+from lakit.codec.errors import ProtocolError
+from lakit.codec.fields import DTYPES, Count, Scalar, Scope, Slot, Streams, Tensor
+from lakit.codec.keys import expect, member
+from lakit.codec.messages import Experience
+from lakit.codec.text import quoted
+from lakit.codec.words import Control
+
+_NO_GUID = uuid.UUID(int=0)
+
+
+def region_name(guid: uuid.UUID, platform: str = sys.platform) -> str:
+    """How the engine spells a GUID. macOS allows only short names."""
+    if platform == "darwin":
+        return base64.urlsafe_b64encode(guid.bytes).decode().rstrip("=")
+    return "{" + str(guid).upper() + "}"
+
+
+def new_region_name() -> str:
+    return region_name(uuid.uuid4())
+
+
+def object_name(name: str, platform: str = sys.platform) -> str:
+    """What the operating system calls the region. Refuses a name that could reach anything else."""
+    if not re.fullmatch(r"[A-Za-z0-9{}_-]{1,64}", name):
+        raise ProtocolError(f"{quoted(name)} is not the name of a shared-memory region")
+    return name if platform == "win32" else "/" + name
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str | None
+    """None for an array of no bytes, which has no region."""
+    slot: Slot
+
+
+@dataclass(frozen=True)
+class RegionMap:
+    networks: tuple[Region, ...]
+    buffers: tuple[Mapping[str, tuple[Region, ...]], ...]
+    """For each replay buffer, the regions of each experience field."""
+
+    def __iter__(self) -> Iterator[Region]:
+        yield from self.networks
+        for buffer in self.buffers:
+            for regions in buffer.values():
+                yield from regions
+
+
+Arrays = Callable[[Region], NDArray[Any]]
+"""Gives the whole array that a region holds."""
+
+
+def plan_regions(config: Config, new_name: Callable[[], str] = new_region_name) -> RegionMap:
+    """Fresh names for everything that the engine would create."""
+
+    def region(slot: Slot) -> Region:
+        return Region(new_name() if slot.nbytes else None, slot)
+
+    return RegionMap(
+        tuple(map(region, _network_slots(config))),
+        tuple(
+            {name: tuple(map(region, slots)) for name, _, slots in _buffer_slots(config, buffer.id)}
+            for buffer in config.replay_buffers
+        ),
+    )
+
+
+def regions_document(config: Config, regions: RegionMap, platform: str = sys.platform) -> Document:
+    """The object that lists the regions' names."""
+    nothing = region_name(_NO_GUID, platform)
+    buffers = []
+    for buffer_id, buffer in enumerate(regions.buffers):
+        node: Document = {}
+        for name, field, _ in _buffer_slots(config, buffer_id):
+            names = [region.name or nothing for region in buffer[name]]
+            node[field.region] = names if isinstance(field, Streams) else next(iter(names), nothing)
+        buffers.append(node)
+    networks = [{"NetworkId": i, "Guid": region.name or nothing} for i, region in enumerate(regions.networks)]
+    return {"NetworkGuids": networks, "ReplayBuffers": buffers}
+
+
+def read_regions(config: Config) -> RegionMap:
+    """The regions named in a config that was read from shared-memory files."""
+    document = member(config.document, REGIONS_KEY, dict)
+    if (count := expect(document.get("ProcessNum", 1), int, "ProcessNum")) != 1:
+        raise ProtocolError(
+            f"regions shared by {count} games are not supported; the engine's own classes use 1",
+            path="ProcessNum",
+        )
+    guids = {}
+    for node in member(document, "NetworkGuids", list):
+        node = expect(node, dict, "NetworkGuids")
+        guids[member(node, "NetworkId", int, "NetworkGuids")] = member(node, "Guid", str, "NetworkGuids")
+    networks = _named([guids[i] for i in sorted(guids)], _network_slots(config), "NetworkGuids")
+    nodes = member(document, "ReplayBuffers", list, REGIONS_KEY)
+    if len(nodes) != len(config.replay_buffers):
+        raise ProtocolError(
+            f"regions are listed for {len(nodes)} replay buffers; the config has {len(config.replay_buffers)}"
+        )
+    buffers = []
+    for buffer_id, node in enumerate(nodes):
+        path = f"{REGIONS_KEY}.ReplayBuffers[{buffer_id}]"
+        node, buffer = expect(node, dict, path), {}
+        for name, field, slots in _buffer_slots(config, buffer_id):
+            if not slots:
+                names = []
+            elif isinstance(field, Streams):
+                names = member(node, field.region, list, path)
+            else:
+                names = [member(node, field.region, str, path)]
+            buffer[name] = _named(names, slots, f"{path}.{field.region}")
+        buffers.append(buffer)
+    return RegionMap(networks, tuple(buffers))
+
+
+def read_experience(
+    config: Config,
+    regions: RegionMap,
+    arrays: Arrays,
+    control: Callable[[Control], int],
+    *,
+    copy: bool = True,
+) -> Experience:
+    """The buffer that the controls announce. Views last only until ExperienceSignal is lowered."""
+    layout = config.release.layout(Experience)
+    values: dict[str, Any] = {}
+    scope = Scope(config, values)
+    for name, field in layout.fields.items():
+        if isinstance(field, Scalar) and field.control is not None:
+            try:
+                values[name] = field.join([np.array(control(field.control))], scope)
+            except ProtocolError as error:
+                error.path = f"the control {field.control.name}"
+                raise
+        elif isinstance(field, Tensor) and field.region:
+            views = [arrays(r)[: field.rows(scope)] for r in regions.buffers[values["buffer_id"]][name]]
+            values[name] = field.join([view.copy() if copy else view for view in views], scope)
+    experience = layout.pack(values)
+    assert isinstance(experience, Experience)
+    return experience
+
+
+def write_experience(
+    config: Config, regions: RegionMap, arrays: Arrays, experience: Experience
+) -> dict[Control, int]:
+    """Fill the first rows of each region, leaving the rest as it is. Returns the controls to set."""
+    layout = config.release.layout(Experience)
+    values = layout.unpack(experience)
+    scope = Scope(config, values)
+    controls = {}
+    for name, field in layout.fields.items():
+        if isinstance(field, Scalar) and field.control is not None:
+            controls[field.control] = values[name]
+        elif isinstance(field, Tensor) and field.region:
+            targets = regions.buffers[experience.buffer_id][name]
+            for region, (_, array) in zip(targets, field.split(name, values[name], scope), strict=True):
+                arrays(region)[: len(array)] = array
+    return controls
+
+
+def _network_slots(config: Config) -> list[Slot]:
+    return [Slot(f"network {network.id}", DTYPES["u8"], (network.size,)) for network in config.networks]
+
+
+def _buffer_slots(config: Config, buffer_id: int) -> Iterator[tuple[str, Tensor, list[Slot]]]:
+    values = {"buffer_id": buffer_id}
+    scope = Scope(config, values)
+    for name, field in config.release.layout(Experience).fields.items():
+        if isinstance(field, Count):
+            values[name] = field.bound(scope)
+        elif isinstance(field, Tensor) and field.region:
+            yield name, field, field.slots(name, scope)
+
+
+def _named(names: list[Any], slots: list[Slot], path: str) -> tuple[Region, ...]:
+    if len(names) != len(slots):
+        raise ProtocolError(f"{len(names)} regions are named where the config needs {len(slots)}", path=path)
+    return tuple(
+        Region(expect(name, str, path) if slot.nbytes else None, slot)
+        for name, slot in zip(names, slots, strict=True)
+    )

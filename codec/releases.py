@@ -1,0 +1,208 @@
+"""What differs between engine releases. A studio's fork is one more `Release`."""
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from construct import Struct
+
+from lakit.codec import wire
+from lakit.codec.fields import Scalar
+from lakit.codec.messages import Message
+from lakit.codec.wire import Layout
+from lakit.codec.words import Control, Transport
+
+
+@dataclass(frozen=True)
+class ConfigShape:
+    trainer_key: str | None = "TrainerSettings"
+    """Where the trainer config goes in the socket's JSON. None: its keys stand at the top."""
+    options_in_settings: bool = False
+    """Whether Device and the logging keys are inside PPOSettings or BehaviorCloningSettings."""
+    absent_keys: frozenset[str] = frozenset()
+    """Keys of the newest release that this one never writes."""
+    constants: Mapping[str, object] = field(default_factory=dict)
+    """Top-level keys that always have this value."""
+    shared_memory_constants: Mapping[str, object] = field(default_factory=dict)
+    directory_key: str = "TempDirectory"
+    """Names the working folder, over shared memory only."""
+    files: Mapping[str, str] = field(
+        default_factory=lambda: {
+            "data": "data-config.json",
+            "trainer": "trainer-config.json",
+            "regions": "shared-memory-{guid}.json",
+        }
+    )
+    """The shared-memory config files: one for each part, or "whole" for a single file."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    turn_s: float = 0.001
+    """What one turn of a wait loop adds to the counter that is compared with the timeout."""
+    socket_poll_s: float = 0.001
+    """How long one turn really waits for the socket."""
+    default_timeout_s: float = 10.0
+    signal_timeout_s: float | None = 10.0
+    """The wait for a signal byte. None: the configured timeout."""
+    drains_queue: bool = True
+    """Whether the engine looks for newer sets after it has received one."""
+    reads_on_after_failure: bool = True
+    """Whether it goes on to the remaining ids of a list after a failure or Complete."""
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    layouts: tuple[Layout, ...]
+    controls: tuple[Control | str, ...]
+    """The words of the controls region, in order. A fork names a word of its own with a string."""
+    config: ConfigShape
+    command_lines: Mapping[Transport, tuple[str, ...]]
+    """The arguments of train.py, with placeholders."""
+    timing: Timing
+    highest_layer_kind: int
+    schema_types: frozenset[str]
+    """The values of `Type` that an observation schema can have."""
+    base: str = ""
+    """The stock release whose requirements hold for this one."""
+    work_folder: str = "LearningAgents"
+    """The plugin's folder under the project's Intermediate."""
+    hook_arguments: int = 3
+    """How many arguments the stock script passes to a module's `train`."""
+
+    def __post_init__(self) -> None:
+        if not self.base:
+            object.__setattr__(self, "base", self.name)
+
+    def layout(self, message: type[Message]) -> Layout:
+        return next(layout for layout in self.layouts if layout.message is message)
+
+    def with_layout(self, layout: Layout) -> Self:
+        """This release with another layout for one message."""
+        return replace(
+            self, layouts=tuple(layout if o.message is layout.message else o for o in self.layouts)
+        )
+
+    def fork(self, name: str) -> Self:
+        return replace(self, name=name)
+
+    @property
+    def controls_layout(self) -> Struct:
+        return Struct(*((c.name if isinstance(c, Control) else c) / Scalar() for c in self.controls))
+
+    def arguments(self, transport: Transport, **values: str) -> list[str]:
+        """The command line that the engine gives a trainer, given a value for each placeholder."""
+        return [word.format(**values) for word in self.command_lines[transport]]
+
+
+def _command_lines(*options: str) -> Mapping[Transport, tuple[str, ...]]:
+    # {log_flag} is -l, or an empty argument when logging is off.
+    common = ("{task}", "-p", "{module_dir}", "-m", "{module}", "{log_flag}", *options)
+    return {
+        Transport.SOCKET: (*common, "Socket", "{address}", "{temp_dir}"),
+        Transport.SHARED_MEMORY: (*common, "SharedMemory", "{task_dir}", "-g", "{guid}"),
+    }
+
+
+_TYPES_55 = frozenset({"Null", "Continuous", "And", "OrExclusive", "OrInclusive", "Array", "Set", "Encoding"})
+_TYPES_56 = _TYPES_55 | {f"{n}Discrete{k}clusive" for n in ("", "Named") for k in ("Ex", "In")}
+
+UE_5_7 = Release(
+    name="5.7",
+    layouts=wire.LAYOUTS,
+    controls=tuple(Control),
+    config=ConfigShape(),
+    command_lines=_command_lines(),
+    timing=Timing(),
+    highest_layer_kind=30,
+    schema_types=_TYPES_56 | {"Conv1d", "Conv2d"},
+)
+
+UE_5_8 = replace(
+    UE_5_7,
+    name="5.8",
+    base="",
+    command_lines=_command_lines("--nne-cpu-path", "{nne_dir}"),
+    highest_layer_kind=31,
+    schema_types=UE_5_7.schema_types | {"Sparse", "NamedSparse"},
+    work_folder="LearningCore",
+)
+
+UE_5_6 = replace(
+    UE_5_7,
+    name="5.6",
+    base="",
+    config=ConfigShape(options_in_settings=True, absent_keys=frozenset({"IterationsPerSnapshot"})),
+    highest_layer_kind=27,
+    schema_types=_TYPES_56,
+)
+
+UE_5_5 = (
+    Release(
+        name="5.5",
+        layouts=wire.LAYOUTS,
+        controls=tuple(Control),
+        config=ConfigShape(
+            trainer_key=None,
+            options_in_settings=True,
+            absent_keys=UE_5_6.config.absent_keys
+            | {"ActionModifiers", "ModifierSize", "UseMLflow", "MLflowTrackingUri"},
+            constants={"TaskName": "Training"},
+            shared_memory_constants={"LoggingEnabled": True},
+            directory_key="IntermediatePath",
+            files={"whole": "{task}_{module}_SharedMemory_{time}.json"},
+        ),
+        command_lines={
+            Transport.SOCKET: (
+                "{module_dir}",
+                "{module}",
+                "Socket",
+                "{address}",
+                "{temp_dir}",
+                "{log_digit}",
+            ),
+            Transport.SHARED_MEMORY: (
+                "{module_dir}",
+                "{module}",
+                "SharedMemory",
+                "{guid}",
+                "1",
+                "{config_file}",
+            ),
+        },
+        timing=Timing(
+            socket_poll_s=0.0001, signal_timeout_s=None, drains_queue=False, reads_on_after_failure=False
+        ),
+        highest_layer_kind=22,
+        schema_types=_TYPES_55,
+        hook_arguments=2,
+    )
+    .with_layout(wire.EXPERIENCE.without("version", "action_modifiers"))
+    .with_layout(wire.TRAINED_NETWORK.without("version"))
+)
+
+RELEASES: Mapping[str, Release] = {release.name: release for release in (UE_5_5, UE_5_6, UE_5_7, UE_5_8)}
+DEFAULT_RELEASE = UE_5_7
+
+
+def find_release(name: str) -> Release:
+    """A stock release by its number, or a fork as `module:NAME`. Raises ValueError with the reason."""
+    if name in RELEASES:
+        return RELEASES[name]
+    module, colon, attribute = name.rpartition(":")
+    if not colon:
+        reason = (
+            "5.4 has a different protocol, which lakit does not speak"
+            if name == "5.4"
+            else f"there is no release {name!r}"
+        )
+        raise ValueError(f"{reason}; choose from {', '.join(RELEASES)}, or name a fork as module:NAME")
+    try:
+        release = getattr(importlib.import_module(module), attribute)
+    except Exception as error:  # the user's module can fail in any way
+        raise ValueError(f"cannot load the fork {name}: {type(error).__name__}: {error}") from error
+    if not isinstance(release, Release):
+        raise ValueError(f"{name} is a {type(release).__name__}, not a lakit.codec.Release")
+    return release

@@ -1,0 +1,1 @@
+"""The smallest conforming trainer: `python -m lakit.conformance.minimal`. It learns nothing."""

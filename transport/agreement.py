@@ -1,0 +1,40 @@
+"""Whether a game can join a run that another game began."""
+
+from dataclasses import replace
+from typing import Any
+
+from lakit.codec import DEFAULT_RELEASE, Config, config_document, printable, quoted
+from lakit.transport.link import Run
+
+_WRAPPER_SIZE = 24
+
+
+def difference(first: Run, other: Run) -> str | None:
+    """The first thing that sets `other` apart. Asset names, the time stamp and the seed do not count."""
+    if found := _difference(_comparable(first.config), _comparable(other.config), ""):
+        return printable(found)
+    for network_id, (ours, theirs) in enumerate(zip(first.snapshots, other.snapshots, strict=True)):
+        if ours[:_WRAPPER_SIZE] != theirs[:_WRAPPER_SIZE]:
+            return f"network {network_id} has other sizes or another compatibility hash"
+    return None
+
+
+def _comparable(config: Config) -> dict[str, Any]:
+    networks = tuple(replace(network, name="") for network in config.networks)
+    settings = replace(config.settings, seed=0)
+    return config_document(
+        replace(config, release=DEFAULT_RELEASE, timestamp="", networks=networks, settings=settings)
+    )
+
+
+def _difference(ours: Any, theirs: Any, path: str) -> str | None:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        pairs = [(f"{path}.{key}".lstrip("."), ours.get(key), theirs.get(key)) for key in ours | theirs]
+    elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        pairs = [(f"{path}[{i}]", a, b) for i, (a, b) in enumerate(zip(ours, theirs, strict=True))]
+    else:
+        return None if ours == theirs else f"{path} is {quoted(theirs)}, where the run has {quoted(ours)}"
+    for inner, a, b in pairs:
+        if found := _difference(a, b, inner):
+            return found
+    return None

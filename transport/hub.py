@@ -1,0 +1,310 @@
+"""The trainer's side of the conversation with any number of games, on any links and any clock.
+
+Nothing here blocks or starts a thread: `step` does what is due. The rules it keeps:
+
+- Each PPO buffer gets exactly one answer, a whole set or Complete, and nothing is sent unasked.
+- A game is pinged only while it waits for that answer, and only while the learner shows progress.
+- A game that may have timed out is never answered, since a late network crashes the editor.
+- Every buffer that arrives is handed to the learner or counted in the `Tally`.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lakit.codec import (
+    NO_VERSION,
+    Event,
+    Experience,
+    Method,
+    ProtocolError,
+    State,
+    check_episodes,
+    next_state,
+    printable,
+)
+from lakit.transport.agreement import difference
+from lakit.transport.clock import Clock
+from lakit.transport.link import Cause, Ending, Link, NetworkSet, Run
+from lakit.transport.policy import Policy
+
+log = logging.getLogger("lakit.transport")
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    """A buffer, and where it came from."""
+
+    game: str
+    experience: Experience
+    played_by: NetworkSet
+    """The networks that the game had. For its first buffer these are its own, with version -1."""
+    age: int
+    """How many sets have been published since the game got them, or since it joined."""
+
+
+@dataclass
+class Tally:
+    """received = empty + declined + gathered + those still waiting for a gather."""
+
+    joined: int = 0
+    left: int = 0
+    received: int = 0
+    empty: int = 0
+    """Had no steps, and got the current networks back."""
+    declined: int = 0
+    """Came too late to be learnt from: training was complete."""
+    gathered: int = 0
+
+
+@dataclass(eq=False)
+class _Game:
+    link: Link
+    idle_limit: float | None
+    heard_at: float
+    run: Run | None = None
+    state: State = State.CONNECTED
+    holds: NetworkSet = field(default_factory=lambda: NetworkSet((), NO_VERSION))
+    holds_since: int = 0
+    """The number of sets published when it got what it holds."""
+    unlearnt: int = 0
+    pinged_at: float = 0.0
+    late: bool = False
+    idle: bool = False
+
+
+@dataclass(frozen=True)
+class _Arrival:
+    game: _Game
+    experience: Experience
+    played_by: NetworkSet
+    since: int
+    at: float
+
+
+class Hub:
+    def __init__(self, clock: Clock, policy: Policy | None = None) -> None:
+        self.policy = policy or Policy()
+        self.run: Run | None = None
+        """The first game's config and networks."""
+        self.ending: Ending | None = None
+        self.tally = Tally()
+        self.learner_idle = False
+        """Set while the learner is blocked, waiting for the games. That is no stall."""
+        self._clock = clock
+        self._games: list[_Game] = []
+        self._inbox: list[_Arrival] = []
+        self._learning: list[_Arrival] = []
+        self._current = NetworkSet((), 0)
+        self._published = 0
+        self._completed_at: float | None = None
+        self._progress_at = self._published_at = clock.now()
+
+    @property
+    def game_count(self) -> int:
+        return sum(game.link.is_game and not game.idle for game in self._games)
+
+    @property
+    def has_timers(self) -> bool:
+        """Whether `step` has work to do even if no link has."""
+        waiting = any(game.state in (State.WAITING, State.COMPLETED) for game in self._games)
+        return waiting or self._completed_at is not None
+
+    def add(self, link: Link, idle_limit: float | None = None) -> None:
+        self._games.append(_Game(link, idle_limit, self._clock.now()))
+
+    def has_joined(self, link: Link) -> bool:
+        return any(game.link is link and game.run for game in self._games)
+
+    def drop(self, link: Link, ending: Ending) -> None:
+        for game in [game for game in self._games if game.link is link]:
+            self._leave(game, ending)
+
+    def end(self, ending: Ending) -> None:
+        self.ending = self.ending or ending
+        while self._games:
+            self._games.pop().link.close()
+
+    def step(self) -> None:
+        for game in list(self._games):
+            while game in self._games:
+                event = game.link.poll(take_experience=game.state not in (State.WAITING, State.COMPLETED))
+                if event is not None:
+                    self._receive(game, event)
+                elif not self._serve(game):
+                    break
+        if self._completed_at is not None:
+            overdue = self._clock.now() - self._completed_at > self.policy.stall_limit
+            if overdue or not self.game_count:
+                self.end(Ending(Cause.COMPLETED, "training is complete"))
+
+    def progress(self) -> None:
+        self._progress_at = self._clock.now()
+
+    def gather(self) -> list[Delivery]:
+        """The buffers of the next gather, or none if it is not due yet."""
+        if self.ending or not self._gather_is_due():
+            return []
+        taken, self._inbox = self._inbox[: self.policy.max_batch], self._inbox[self.policy.max_batch :]
+        for game in self._games:
+            game.late = game.run is not None and not game.unlearnt
+        self._learning += taken
+        self.tally.gathered += len(taken)
+        self.progress()
+        return [
+            Delivery(a.game.link.name, a.experience, a.played_by, self._published - a.since) for a in taken
+        ]
+
+    def publish(self, snapshots: Sequence[bytes], version: int) -> None:
+        """Make these the current networks. They answer the buffers gathered so far."""
+        if self.run is None:
+            raise ValueError("no game has joined yet, so there are no networks to replace")
+        sizes, wanted = [len(snapshot) for snapshot in snapshots], [n.size for n in self.run.config.networks]
+        if sizes != wanted:
+            raise ValueError(f"the snapshots have {sizes} bytes; the game's networks have {wanted}")
+        self._current = NetworkSet(tuple(map(bytes, snapshots)), version % 2**31)
+        self._published += 1
+        for arrival in self._learning:
+            arrival.game.unlearnt -= 1
+        self._learning.clear()
+        self._progress_at = self._published_at = self._clock.now()
+
+    def complete(self) -> None:
+        """Answer each game with Complete, once it has had the last networks."""
+        self._completed_at = self._clock.now()
+        self.tally.declined += len(self._inbox)
+        self._inbox.clear()
+
+    def _receive(self, game: _Game, event: Run | Experience | Ending) -> None:
+        game.heard_at, game.idle = self._clock.now(), False
+        try:
+            if isinstance(event, Run):
+                self._join(game, event)
+            elif isinstance(event, Experience):
+                self._deliver(game, event)
+            else:
+                self._leave(game, event)
+        except ProtocolError as error:
+            self._leave(game, Ending(Cause.REFUSED, str(error)))
+
+    def _join(self, game: _Game, run: Run) -> None:
+        if not run.config.has_trainer_config:
+            raise ProtocolError("the config has no TrainerMethod or settings")
+        if self.run and (found := difference(self.run, run)):
+            raise ProtocolError(f"its config differs from that of the run: {found}")
+        self.policy.admit(run, self.policy.limits)
+        if self.run is None:
+            self.run, self._current = run, NetworkSet(run.snapshots, 0)
+            self.progress()
+        game.run, game.state = run, State.PLAYING
+        game.holds, game.holds_since = NetworkSet(run.snapshots, NO_VERSION), self._published
+        self.tally.joined += 1
+        log.info("%s joined (engine %s, %s)", game.link.name, run.config.release.name, run.config.method)
+
+    def _deliver(self, game: _Game, experience: Experience) -> None:
+        check_episodes(experience)
+        self._advance(game, Event.EXPERIENCE)
+        game.late, game.pinged_at = False, game.heard_at
+        self.tally.received += 1
+        if self._completed_at is not None:
+            self.tally.declined += 1
+        elif experience.step_count == 0 and game.state is State.WAITING:
+            self.tally.empty += 1
+        else:
+            game.unlearnt += 1
+            self._inbox.append(_Arrival(game, experience, game.holds, game.holds_since, game.heard_at))
+
+    def _serve(self, game: _Game) -> bool:
+        """Do what is due for one game. True if its link has something new to work on."""
+        now, policy = self._clock.now(), self.policy
+        if game.state is State.COMPLETED:
+            # A cloning game polls once a frame, and may be paused.
+            polls = game.run is not None and game.run.config.method is Method.CLONING
+            if now - game.heard_at > (policy.stall_limit if polls else policy.linger):
+                self._leave(game, Ending(Cause.COMPLETED, "training is complete"))
+        elif game.state in (State.WAITING, State.POLLING) and not game.link.sending and self._answer(game):
+            game.heard_at, game.idle = now, False
+            return True
+        elif game.state is State.WAITING:
+            self._keep_waiting(game, now)
+        elif game.idle_limit is not None and game.link.is_game and not game.idle:
+            game.idle = now - game.heard_at > game.idle_limit and (
+                game.state is not State.POLLING or game.link.sending
+            )
+            if game.idle:  # its link stays, since a game that was only paused may come back
+                self._gone(game, Ending(Cause.LOST, f"the game has been silent for {game.idle_limit:g} s"))
+        return False
+
+    def _answer(self, game: _Game) -> bool:
+        assert game.run is not None
+        config = game.run.config
+        if game.state is State.POLLING or self._completed_at is not None:
+            send_set = game.holds_since < self._published
+        else:
+            send_set = game.unlearnt <= self.policy.lead or self._batch_is_stuck()
+        if send_set:
+            self._advance(game, Event.SET)
+            game.holds, game.holds_since = self._current, self._published
+            game.link.send_set(self._current)
+        elif self._completed_at is not None:
+            # The engine reads on through its list after a Complete. One for each id ends that at once.
+            reads_on = game.state is State.WAITING and config.release.timing.reads_on_after_failure
+            self._advance(game, Event.COMPLETE)
+            game.link.send_complete(len(config.networks) if reads_on else 1)
+        else:
+            return False
+        return True
+
+    def _keep_waiting(self, game: _Game, now: float) -> None:
+        if not self.learner_idle and now - self._progress_at > self.policy.stall_limit:
+            self._leave(
+                game, Ending(Cause.STALLED, f"the learner made no progress for {self.policy.stall_limit:g} s")
+            )
+        elif now - game.pinged_at >= self.policy.ping_interval and not game.link.sending:
+            game.pinged_at = now
+            game.link.send_ping()
+
+    def _batch_is_stuck(self) -> bool:
+        """Too few buffers for a gather, and no more to be expected unless their games play again."""
+        return not self._learning and len(self._inbox) < self.policy.min_batch and self._waited_enough()
+
+    def _gather_is_due(self) -> bool:
+        count = len(self._inbox)
+        if count < self.policy.min_batch:
+            return False
+        return self.policy.lead > 0 or count >= self.policy.max_batch or self._waited_enough()
+
+    def _waited_enough(self) -> bool:
+        if not self._inbox:
+            return False
+        expected = any(g.run and not (g.unlearnt or g.late or g.idle) for g in self._games)
+        began = max(self._inbox[0].at, self._published_at)
+        return not expected or self._clock.now() - began >= self.policy.gather_deadline
+
+    def _advance(self, game: _Game, event: Event) -> None:
+        assert game.run is not None
+        game.state = next_state(game.run.config.method, game.state, event)
+
+    def _leave(self, game: _Game, ending: Ending) -> None:
+        self._games.remove(game)
+        game.link.close()
+        self.tally.left += game.run is not None
+        if game.link.is_game:
+            self._gone(game, ending)
+        else:
+            level = logging.DEBUG if ending.cause is Cause.LOST else logging.WARNING
+            log.log(level, "ignored a connection from %s: %s", game.link.name, printable(ending.reason))
+
+    def _gone(self, game: _Game, ending: Ending) -> None:
+        ending = Ending(ending.cause, printable(ending.reason))
+        if self.game_count or self.policy.keep_waiting:
+            level = logging.INFO if ending.cause in (Cause.STOPPED, Cause.COMPLETED) else logging.WARNING
+            log.log(
+                level,
+                "%s %s: %s",
+                game.link.name,
+                "was refused" if ending.cause is Cause.REFUSED else "left",
+                ending.reason,
+            )
+        else:
+            self.end(ending)

@@ -1,0 +1,64 @@
+"""One game's connection, as the hub sees it on either transport. No call blocks."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+from lakit.codec import Config, Experience
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkSet:
+    """The snapshots of all the networks, in id order."""
+
+    snapshots: tuple[bytes, ...] = field(repr=False)
+    version: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a game sends before it starts to play."""
+
+    config: Config
+    snapshots: tuple[bytes, ...] = field(repr=False)
+
+
+class Cause(StrEnum):
+    STOPPED = "stopped"
+    """The game sent Stop."""
+    COMPLETED = "completed"
+    LOST = "lost"
+    """The game disconnected, died or fell silent."""
+    REFUSED = "refused"
+    """The game sent something malformed, or a config that cannot be trained."""
+    STALLED = "stalled"
+    """The learner made no progress, so the game was let go."""
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class Ending:
+    cause: Cause
+    reason: str
+    """In words. It may quote a peer, with control characters spelled out."""
+
+
+class Link(Protocol):
+    name: str
+    is_game: bool
+    """False until the peer has shown that it is one: a port probe or junk never does."""
+
+    @property
+    def sending(self) -> bool:
+        """Whether something is still on its way to the game."""
+
+    def poll(self, take_experience: bool) -> Run | Experience | Ending | None:
+        """Move what can be moved. Returns None when there is nothing more to do for now."""
+
+    def send_set(self, networks: NetworkSet) -> None: ...
+
+    def send_ping(self) -> None: ...
+
+    def send_complete(self, times: int) -> None: ...
+
+    def close(self) -> None: ...

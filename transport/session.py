@@ -1,0 +1,203 @@
+"""The trainer's end as a learner uses it. A thread of its own keeps the games served meanwhile."""
+
+import contextlib
+import selectors
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self, TypeVar
+
+from lakit.codec import Transport
+from lakit.transport.clock import SystemClock
+from lakit.transport.doors import Door, SharedMemoryDoor, SocketDoor
+from lakit.transport.hub import Delivery, Hub, Tally
+from lakit.transport.launch import Launch, LaunchError, parse_launch
+from lakit.transport.link import Cause, Ending, Run
+from lakit.transport.parent import Launchers
+from lakit.transport.policy import Policy
+
+T = TypeVar("T")
+
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+_PARENT_CHECK_S = 0.5
+# On Windows, Ctrl-C cannot break a wait that has no timeout.
+_LEARNER_WAKE_S = 0.25 if sys.platform == "win32" else None
+
+
+class Session:
+    """Listens or attaches as soon as it is made, so make it before any slow import.
+
+    with Session(sys.argv[1:]) as session:
+        if run := session.start():
+            for deliveries in session:
+                session.publish(learn(deliveries), version)
+    """
+
+    def __init__(self, launch: Launch | Sequence[str] = (), policy: Policy | None = None) -> None:
+        self.launch = launch = launch if isinstance(launch, Launch) else parse_launch(launch)
+        self.policy = _with_batch_sizes(policy or Policy(), launch)
+        self._clock = SystemClock()
+        self._hub = Hub(self._clock, self.policy)
+        over_socket = launch.transport is Transport.SOCKET
+        self._door: Door = (SocketDoor if over_socket else SharedMemoryDoor)(launch, self.policy, self._clock)
+        self._launchers: Launchers | None = None
+        if launch.by_engine and not self.policy.keep_waiting:
+            self._launchers = Launchers(f":{launch.port}" if over_socket else launch.guids[0])
+        self._parent_checked_at = self._clock.now()
+        self._changed = threading.Condition()
+        self._wake_in, self._wake_out = socket.socketpair()
+        self._wake_out.setblocking(False)
+        self._interruption: Ending | None = None
+        self._fault: BaseException | None = None
+        self._thread = threading.Thread(target=self._serve, name="lakit-transport", daemon=True)
+        self._thread.start()
+
+    @property
+    def place(self) -> str:
+        """The address that it listens on, or the task folder."""
+        return self._door.place
+
+    @property
+    def folder(self) -> Path | None:
+        """The task folder for shared memory, and the temp folder, if one was given, for a socket."""
+        return self._door.folder if isinstance(self._door, SharedMemoryDoor) else self.launch.folder
+
+    @property
+    def game_switches(self) -> list[list[str]]:
+        """The switches that attach a game: one list for a socket, one for each slot of shared memory."""
+        return self._door.game_switches
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether games on other machines can connect."""
+        return self._door.is_remote
+
+    @property
+    def ending(self) -> Ending | None:
+        """Why the session is over, or None while it runs. A long update can look here to stop early."""
+        return self._hub.ending
+
+    @property
+    def tally(self) -> Tally:
+        with self._changed:
+            return replace(self._hub.tally)
+
+    @property
+    def game_count(self) -> int:
+        with self._changed:
+            return self._hub.game_count
+
+    def start(self) -> Run | None:
+        """Wait for the first game's config and networks. None if the session ends first."""
+        return self._wait_for(lambda: self._hub.run)
+
+    def gather(self) -> list[Delivery]:
+        """Wait for the next buffers to learn from. Empty when the session has ended."""
+        return self._wait_for(self._hub.gather)
+
+    def __iter__(self) -> Iterator[list[Delivery]]:
+        return iter(self.gather, [])
+
+    def publish(self, snapshots: Sequence[bytes], version: int) -> None:
+        """Answer the gathered buffers with these networks, in id order. Cloning games get them unasked."""
+        with self._changed:
+            self._hub.publish(snapshots, version)
+        self._wake()
+
+    def progress(self) -> None:
+        """Show that the learner is not stuck. Needed only where a gather can outlast `stall_limit`."""
+        self._hub.progress()
+
+    def complete(self) -> None:
+        """Tell every game that training is complete, and wait until they have heard."""
+        with self._changed:
+            self._hub.complete()
+        self._wake()
+        self._wait_for(lambda: None)
+
+    def interrupt(self, reason: str = "interrupted") -> None:
+        """End the session from another thread or a signal handler."""
+        self._interruption = Ending(Cause.INTERRUPTED, reason)
+        self._wake()
+
+    def close(self) -> None:
+        self.interrupt("the trainer closed the session")
+        self._thread.join()
+        self._wake_in.close()
+        self._wake_out.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _wait_for(self, attempt: Callable[[], T]) -> T:
+        with self._changed:
+            self._hub.learner_idle = True
+            try:
+                while not (result := attempt()) and not self._hub.ending:
+                    self._changed.wait(_LEARNER_WAKE_S)
+            finally:
+                self._hub.learner_idle = False
+                self._hub.progress()
+        if self._fault:
+            raise RuntimeError("the transport's thread failed") from self._fault
+        return result
+
+    def _wake(self) -> None:
+        with contextlib.suppress(OSError):
+            self._wake_out.send(b"\0")
+
+    def _serve(self) -> None:
+        try:
+            while not self._hub.ending:
+                with _Selector() as selector:
+                    selector.register(self._wake_in, selectors.EVENT_READ)
+                    timeout = self._step(selector)
+                    ready = [] if self._hub.ending else selector.select(timeout)
+                if any(key.fileobj is self._wake_in for key, _ in ready):
+                    self._wake_in.recv(4096)
+        except BaseException as error:
+            self._fault = error
+        finally:
+            with self._changed:
+                self._hub.end(Ending(Cause.INTERRUPTED, "the transport failed"))
+                self._door.close()
+                self._changed.notify_all()
+
+    def _step(self, selector: selectors.BaseSelector) -> float | None:
+        """Returns how long to sleep at most."""
+        with self._changed:
+            self._door.admit(self._hub)
+            self._hub.step()
+            if ending := self._interruption or self._orphaned():
+                self._hub.end(ending)
+            self._changed.notify_all()
+            waits = [
+                self._door.watch(selector),
+                self.policy.ping_interval / 2 if self._hub.has_timers else None,
+                _PARENT_CHECK_S if self._launchers else None,
+            ]
+        return min((wait for wait in waits if wait is not None), default=None)
+
+    def _orphaned(self) -> Ending | None:
+        if not self._launchers or self._clock.now() - self._parent_checked_at < _PARENT_CHECK_S:
+            return None
+        self._parent_checked_at = self._clock.now()
+        if self.launch.transport is Transport.SOCKET and self._hub.run:
+            self._launchers = None  # from here on the connection tells
+        elif self._launchers.gone():
+            return Ending(Cause.LOST, "the process that launched the trainer has ended")
+        return None
+
+
+def _with_batch_sizes(policy: Policy, launch: Launch) -> Policy:
+    least = launch.min_batch or policy.min_batch
+    try:
+        return replace(policy, min_batch=least, max_batch=launch.max_batch or max(policy.max_batch, least))
+    except ValueError as error:
+        raise LaunchError(str(error)) from None
