@@ -43,7 +43,7 @@ def structure_difference(a: Snapshot, b: Snapshot) -> str | None:
     """The first way in which `b` is built differently from `a`. Weights and hashes are not compared."""
     for (path, old), (_, new) in zip(walk_layers(a), walk_layers(b), strict=False):
         if old.kind != new.kind:
-            return f"{path} is a {new.kind.name} layer instead of a {old.kind.name} layer"
+            return f"the layer at {path} is {new.kind.name} instead of {old.kind.name}"
         # The sizes decide every array's shape and every list's length, so the walks stay in step.
         for entry in old.schema.fields:
             if isinstance(entry, Size | SizeTable) and old[entry.name] != new[entry.name]:
