@@ -1,0 +1,194 @@
+"""A launched trainer."""
+
+import codecs
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+from typing import IO, Any, Self
+
+import psutil
+
+from lakit.codec import printable, quoted
+from lakit.conformance.launching.registry import register, unregister
+from lakit.conformance.launching.tree import ProcessTree, is_alive
+from lakit.transport import LaunchError
+
+_KEPT_BYTES = 64 << 10
+_LONGEST_LINE = 400
+
+
+class TrainerProcess:
+    """Stdout and stderr share one pipe, as under the engine. Closing kills the whole process tree.
+
+    `env` adds to our environment. With `own_parent`, a small process stands between us and the trainer
+    as its game, for `kill_parent`.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        drain: bool = True,
+        own_parent: bool = False,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.command = tuple(command)
+        self.output_bytes = 0
+        """How much has been read from the pipe in all."""
+        self._output = b""
+        self._draining = threading.Event()
+        self.draining = drain
+        self._lock = threading.RLock()
+        self._closed = False
+        self._root: subprocess.Popen[Any] | None = None
+        self._reader: threading.Thread | None = None
+        self._own_parent = own_parent
+        self._grandchild: psutil.Process | None = None
+        self._reported_code: int | None = None
+        # Unbuffered, or a Python trainer that is killed takes its last lines with it.
+        environment = {"PYTHONUNBUFFERED": "1", **os.environ, **(env or {})}
+        program = find_program(command[0], environment.get("PATH"))
+        self._tree = ProcessTree()
+        with self._lock:
+            try:
+                register(self)
+                self._start([program, *command[1:]], environment)
+            except BaseException as error:
+                self.close()
+                if isinstance(error, OSError):
+                    raise LaunchError(f"cannot start {quoted(command[0], 200)}: {error.strerror}") from None
+                raise
+
+    @property
+    def alive(self) -> bool:
+        if self._root and self._root.poll() is None:
+            return True
+        return self._grandchild is not None and is_alive(self._grandchild)
+
+    @property
+    def exit_code(self) -> int | None:
+        """None while it runs, and after `kill_parent`: only a parent learns the code."""
+        if self._root is None or self._root.poll() is None:
+            return None
+        if not self._own_parent:
+            return self._root.returncode
+        with self._lock:
+            report = self._root.stdout
+            if report and not report.closed:
+                with report:
+                    line = report.readline()
+                self._reported_code = int(line) if line else None
+            return self._reported_code
+
+    @property
+    def draining(self) -> bool:
+        """Set it to False and the pipe fills up, as it does while a game plays."""
+        return self._draining.is_set()
+
+    @draining.setter
+    def draining(self, wanted: bool) -> None:
+        (self._draining.set if wanted else self._draining.clear)()
+
+    def wait(self, timeout: float) -> bool:
+        """Whether it has exited within `timeout` seconds."""
+        deadline = time.monotonic() + timeout
+        while self.alive:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.005)
+        return True
+
+    def output_tail(self, lines: int = 20) -> str:
+        """Its last lines, with control characters spelled out."""
+        if self._reader and not self.alive:
+            self.draining = True
+            self._reader.join(1.0)  # a child that lives on can hold the pipe open
+        text = codecs.decode(self._output, "utf-8", "backslashreplace")
+        last = text.rstrip().splitlines()[-lines:]
+        return "\n".join(printable(line.expandtabs()[:_LONGEST_LINE]) for line in last)
+
+    def cpu_seconds(self) -> float:
+        """What the whole tree has used so far."""
+        with self._lock:
+            return self._tree.cpu_seconds()
+
+    def kill_parent(self) -> None:
+        """The game dies, and the trainer lives on."""
+        if not (self._own_parent and self._root):
+            raise ValueError("kill_parent needs a process that was launched with own_parent=True")
+        self._root.kill()
+        self._root.wait()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._tree.kill()
+            self.draining = True
+            if self._root:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._root.wait(5)
+                _ = self.exit_code  # reads the parent's report, and closes that pipe
+            self._closed = True
+            unregister(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _start(self, command: list[str], env: Mapping[str, str]) -> None:
+        if self._own_parent:
+            # A virtual environment's python.exe is a wrapper; killing it would leave the real parent.
+            python = getattr(sys, "_base_executable", sys.executable)
+            parent = [python, "-I", "-S", str(Path(__file__).with_name("game_process.py"))]
+            root = self._root = self._tree.start(parent, env, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0)
+        else:
+            root = self._root = self._tree.start(
+                command, env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, bufsize=0
+            )
+        self.pid: int = root.pid
+        self._reader = threading.Thread(target=self._read, args=(root.stderr or root.stdout,), daemon=True)
+        self._reader.start()
+        if root.stdin and root.stdout:
+            with root.stdin:
+                root.stdin.write(json.dumps(command).encode())
+            report = json.loads(root.stdout.readline() or '[0, "its parent process failed"]')
+            if isinstance(report, list):
+                raise OSError(*report)
+            self.pid = report
+            with contextlib.suppress(psutil.Error):
+                self._grandchild = psutil.Process(self.pid)
+
+    def _read(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while self._draining.wait() and (data := pipe.read(_KEPT_BYTES)):
+                self._output = (self._output + data)[-_KEPT_BYTES:]
+                self.output_bytes += len(data)
+
+
+def find_program(name: str, search_path: str | None = None) -> str:
+    """The file that a shell would run. Raises LaunchError with what to change."""
+    found = shutil.which(name, path=search_path)
+    if found and not (sys.platform == "win32" and found.lower().endswith(".py")):
+        return found
+    if not os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+        reason = "there is no such program"
+        if " " in name:
+            reason += "; give the command as separate words, without quotes around the whole"
+    elif name.lower().endswith(".py"):
+        reason = "it is a script; put python before it"
+    elif os.access(name, os.X_OK):
+        reason = f"it is not on the PATH; write .{os.sep}{name}"
+    else:
+        reason = "it is not executable"
+    raise LaunchError(f"cannot start {quoted(name, 200)}: {reason}")

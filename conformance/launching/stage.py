@@ -1,0 +1,245 @@
+"""All that a game sets up around one trainer: folders, a port or controls, the process, regions."""
+
+import contextlib
+import ipaddress
+import os
+import shutil
+import socket
+import struct
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from lakit.codec import (
+    DEFAULT_HOST,
+    DEFAULT_RELEASE,
+    Config,
+    Method,
+    ProtocolError,
+    RegionMap,
+    Release,
+    Transport,
+    build_config_file,
+    config_file_documents,
+    new_region_name,
+    plan_regions,
+    quoted,
+    regions_document,
+)
+from lakit.conformance.launching.ports import ReservedPort
+from lakit.conformance.launching.process import TrainerProcess
+from lakit.conformance.launching.registry import register, unregister
+from lakit.conformance.launching.target import Target
+from lakit.transport import LaunchError, SharedArrays, SharedControls, new_task_folder, reset_controls
+
+EditDocuments = Callable[[dict[str, dict[str, Any]]], object]
+"""Changes the config files' objects in place. Their keys are those of `release.config.files`."""
+
+_RETRY_S = 0.005
+_LOOPBACK_ATTEMPT_S = 0.1  # Windows takes two seconds to report a refusal
+
+
+class NoConnection(Exception):
+    """The trainer did not accept a connection: it exited, or the time ran out."""
+
+
+class Stage:
+    """Launches the target at once, unless it is running already. Any thread may close it.
+
+    `folder` names the project folder. Logging off gives the empty argument. `drain`, `own_parent` and
+    `env` go to `TrainerProcess`.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        release: Release = DEFAULT_RELEASE,
+        transport: Transport = Transport.SOCKET,
+        method: Method = Method.PPO,
+        *,
+        folder: str = "Project",
+        task: str = "Training",
+        logging: bool = True,
+        drain: bool = True,
+        own_parent: bool = False,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        if transport not in target.transports:
+            raise LaunchError(
+                f"the trainer {target} can be reached only with --transport {target.transports[0]}"
+            )
+        self.target, self.release, self.transport, self.method = target, release, transport, method
+        self.process: TrainerProcess | None = None
+        self.address: tuple[str, int] | None = target.connect
+        self.controls: SharedControls | None = None
+        self.command_line: list[str] = []
+        self.config_files: dict[str, Path] = {}
+        """Where each shared-memory config file goes."""
+        self.closed = False
+        self._arrays: SharedArrays | None = None
+        self._lock = threading.RLock()
+        self._undo = contextlib.ExitStack()
+        with self._lock:
+            try:
+                register(self)
+                values = self._prepare(folder, task, logging)
+                if target.command:
+                    self.command_line = target.command_line(release, transport, values)
+                    self.process = TrainerProcess(
+                        self.command_line, drain=drain, own_parent=own_parent, env=env
+                    )
+            except BaseException as error:
+                self.close()
+                if isinstance(error, OSError | ProtocolError):
+                    raise LaunchError(f"cannot set up for the trainer: {error}") from None
+                raise
+
+    def connect(self, timeout: float = 10.0) -> socket.socket:
+        """A new connection, blocking and without TCP_NODELAY like the engine's. It closes with the stage."""
+        if self.address is None:
+            raise ValueError("a shared-memory stage has no address to connect to")
+        host, port = self.address
+        try:
+            ip = socket.gethostbyname(host)
+        except (OSError, UnicodeError):
+            raise LaunchError(f"the host {quoted(host)} has no IPv4 address") from None
+        deadline = time.monotonic() + timeout
+        while not self.closed:
+            left = deadline - time.monotonic()
+            patience = 0.0 if ipaddress.ip_address(ip).is_loopback else left
+            if connection := _try_to_connect((ip, port), max(patience, _LOOPBACK_ATTEMPT_S)):
+                with self._lock:
+                    self._undo.callback(_hang_up, connection)
+                    if self.closed:
+                        self._undo.close()
+                return connection
+            if self.process and not self.process.alive:
+                code = self.process.exit_code
+                raise NoConnection(f"the trainer exited with code {code} before it listened on {host}:{port}")
+            if left <= 0:
+                raise NoConnection(f"nothing listened on {host}:{port} within {timeout:g} s")
+            time.sleep(_RETRY_S)
+        raise NoConnection("the run was interrupted")
+
+    def create_regions(
+        self, config: Config, *, edit: EditDocuments | None = None, newline: str = os.linesep
+    ) -> tuple[RegionMap, SharedArrays]:
+        """Make new regions in place of any earlier ones, and write the files. ConfigSignal stays as it is."""
+        if self.controls is None:
+            raise ValueError("a socket stage has no regions")
+        regions = plan_regions(config)
+        documents = config_file_documents(config, regions_document(config, regions), str(self.temp_dir))
+        if edit:
+            edit(documents)
+        with self._lock:
+            if self.closed:
+                raise NoConnection("the run was interrupted")
+            self.free_regions()
+            try:
+                self._arrays = SharedArrays(regions, create=True)
+                for part, document in documents.items():
+                    self.config_files[part].write_bytes(build_config_file(document, newline))
+            except OSError as error:
+                raise LaunchError(
+                    f"cannot create the shared-memory regions and their files: {error}"
+                ) from None
+            return regions, self._arrays
+
+    def free_regions(self) -> None:
+        """All but the controls, as the engine does after Stop."""
+        with self._lock:
+            if self._arrays:
+                self._arrays.close()
+            self._arrays = None
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            try:
+                if self.process:
+                    self.process.close()
+            finally:
+                self.free_regions()
+                self._undo.close()
+            unregister(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _prepare(self, folder: str, task: str, logging: bool) -> dict[str, str]:
+        """Make what the trainer's arguments name. Returns the value of each placeholder."""
+        target = self.target
+        root = Path(tempfile.mkdtemp(prefix="lakit-"))
+        self._undo.callback(shutil.rmtree, root, ignore_errors=True)
+        binaries = root / folder / "Binaries"
+        self.temp_dir = self.task_dir = root / folder / "Intermediate" / self.release.work_folder
+        binaries.mkdir(parents=True)
+        self.temp_dir.mkdir(parents=True)
+        values = {
+            "task": task,
+            "module": target.module(self.method),
+            "module_dir": str((target.trainer_path or binaries).absolute()),
+            "nne_dir": str(binaries),
+            "temp_dir": str(self.temp_dir),
+            "log_flag": "-l" if logging else "",
+            "log_digit": str(int(logging)),
+            "time": time.strftime("%Y-%m-%d_%H-%M-%S"),
+        } | dict.fromkeys(("address", "port", "guid", "config_file"), "")
+        if self.transport is Transport.SHARED_MEMORY:
+            self._prepare_controls(values)
+        elif self.address is None:
+            port = self._undo.enter_context(contextlib.closing(ReservedPort())).number
+            self.address = (DEFAULT_HOST, port)
+            values.update(address=f"{DEFAULT_HOST}:{port}", port=str(port))
+        return values | {"task_dir": str(self.task_dir)}
+
+    def _prepare_controls(self, values: dict[str, str]) -> None:
+        target, names = self.target, self.release.config.files
+        if target.config_path:
+            if "regions" not in names:
+                raise LaunchError(f"engine {self.release.name} cannot attach over shared memory")
+            if not target.config_path.is_dir():
+                raise LaunchError(f"the config path {target.config_path} is not a folder")
+            self.task_dir = target.config_path.absolute().parent
+            self.temp_dir = self.task_dir.parent
+        elif any("{task_dir}" in word for word in self.release.command_lines[self.transport]):
+            self.task_dir = new_task_folder(self.temp_dir, values["task"])
+        configs = target.config_path or self.task_dir / "Configs"
+        configs.mkdir(exist_ok=True)
+        values["guid"] = target.controls_guid or new_region_name()
+        self.controls = SharedControls(values["guid"], self.release, create=not target.controls_guid)
+        self._undo.callback(self.controls.close)
+        reset_controls(self.controls)
+        self.config_files = {part: configs / name.format(**values) for part, name in names.items()}
+        values["config_file"] = str(next(iter(self.config_files.values())))
+
+
+def _try_to_connect(address: tuple[str, int], timeout: float) -> socket.socket | None:
+    connection = socket.socket()
+    try:
+        connection.settimeout(timeout)
+        connection.connect(address)
+        # On loopback, a socket that is given the very port it dials connects to itself.
+        if connection.getsockname() != address:
+            connection.settimeout(None)
+            return connection
+        # A reset, since an orderly close would keep the port from the trainer for a minute.
+        connection.setsockopt(
+            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("hh" if os.name == "nt" else "ii", 1, 0)
+        )
+    except OSError:
+        pass
+    connection.close()
+    return None
+
+
+def _hang_up(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)  # wakes a thread that is blocked on it
+    connection.close()

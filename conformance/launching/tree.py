@@ -1,0 +1,143 @@
+"""A process and all that it starts, including those whose parent has since exited."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import psutil
+
+_DYING_S = 10.0
+
+if sys.platform == "win32":
+    import ctypes
+    import struct
+    from ctypes import wintypes
+
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+    _kernel.CreateJobObjectW.restype = wintypes.HANDLE
+    _CREATE_SUSPENDED = 0x4
+    _ACCOUNTING, _EXTENDED_LIMITS = 1, 9
+    _KILL_ON_CLOSE = 0x2000
+
+    class ProcessTree:
+        """A job object. Windows ends it even if lakit itself is killed."""
+
+        def __init__(self) -> None:
+            self._job = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
+            self._cpu = 0.0
+            limits = ctypes.create_string_buffer(144 if sys.maxsize > 1 << 32 else 112)
+            struct.pack_into("<I", limits, 16, _KILL_ON_CLOSE)
+            if not _kernel.SetInformationJobObject(self._job, _EXTENDED_LIMITS, limits, len(limits)):
+                raise ctypes.WinError(ctypes.get_last_error())
+
+        def start(
+            self, command: Sequence[str], env: Mapping[str, str], **pipes: Any
+        ) -> subprocess.Popen[Any]:
+            # Suspended, so that it cannot start a child before it is in the job.
+            flags = _CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP
+            root = subprocess.Popen(command, env=env, creationflags=flags, **pipes)
+            try:
+                handle = wintypes.HANDLE(int(vars(root)["_handle"]))
+                if not _kernel.AssignProcessToJobObject(self._job, handle):
+                    raise ctypes.WinError(ctypes.get_last_error())
+                ctypes.WinDLL("ntdll").NtResumeProcess(handle)
+            except BaseException:
+                root.kill()
+                raise
+            return root
+
+        def cpu_seconds(self) -> float:
+            self._count()
+            return self._cpu
+
+        def kill(self) -> None:
+            if not self._job:
+                return
+            _kernel.TerminateJobObject(self._job, 1)
+            deadline = time.monotonic() + _DYING_S
+            while self._count() and time.monotonic() < deadline:
+                time.sleep(0.005)
+            job, self._job = self._job, wintypes.HANDLE()
+            _kernel.CloseHandle(job)
+
+        def _count(self) -> int:
+            """How many processes are left. Notes their CPU time on the way."""
+            totals = ctypes.create_string_buffer(48)
+            if not self._job or not _kernel.QueryInformationJobObject(
+                self._job, _ACCOUNTING, totals, len(totals), None
+            ):
+                return 0
+            user, kernel, active = struct.unpack_from("<qq24xI", totals)
+            self._cpu = (user + kernel) / 1e7
+            return int(active)
+
+else:
+    import contextlib
+    import os
+    import uuid
+
+    class ProcessTree:
+        """A session, and a mark in the environment for the processes that leave the session."""
+
+        def __init__(self) -> None:
+            self._mark = f"LAKIT_TREE_{uuid.uuid4().hex}"
+            self._older = set(psutil.process_iter())
+            self._root: subprocess.Popen[Any] | None = None
+            self._members: set[psutil.Process] = set()
+            self._cpu = 0.0
+
+        def start(
+            self, command: Sequence[str], env: Mapping[str, str], **pipes: Any
+        ) -> subprocess.Popen[Any]:
+            self._root = subprocess.Popen(
+                command, env={**env, self._mark: "1"}, start_new_session=True, **pipes
+            )
+            return self._root
+
+        def cpu_seconds(self) -> float:
+            total = 0.0
+            for process in self._find():
+                with contextlib.suppress(psutil.Error):
+                    total += sum(process.cpu_times()[:4])  # its own, and that of children it has waited for
+            self._cpu = max(self._cpu, total)
+            return self._cpu
+
+        def kill(self) -> None:
+            # Again and again, since a process may fork between being found and being killed.
+            deadline = time.monotonic() + _DYING_S
+            while (living := list(filter(is_alive, self._find()))) and time.monotonic() < deadline:
+                for process in living:
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
+                time.sleep(0.002)
+
+        def _find(self) -> set[psutil.Process]:
+            members = {process for process in self._members if process.is_running()}
+            newer = []
+            for pid in psutil.pids():
+                with contextlib.suppress(psutil.Error):
+                    if (process := psutil.Process(pid)) not in self._older:
+                        newer.append(process)
+            for process in sorted(newer, key=psutil.Process.create_time):
+                with contextlib.suppress(psutil.Error, OSError):
+                    if process not in members and self._belongs(process, {m.pid for m in members}):
+                        members.add(process)
+            self._members = members
+            return members
+
+        def _belongs(self, process: psutil.Process, parents: set[int]) -> bool:
+            root = self._root
+            # Once the root has been waited for, its id can go to a stranger.
+            in_session = root is not None and os.getsid(process.pid) == root.pid
+            if in_session and root and (root.returncode is None or not psutil.pid_exists(root.pid)):
+                return True
+            return process.ppid() in parents or self._mark in process.environ()
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False
