@@ -1,0 +1,69 @@
+"""What a kind of file has to provide: a reader that is given a `Source` and returns a `Report`."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from lakit.codec import LimitError, printable
+
+_HEAD_SIZE = 4096
+_CHUNK_SIZE = 1 << 20
+_WIDEST_ALIGNED = 60
+
+
+class Source:
+    """An open file. Readers decide from `head` whether it is theirs, so that a huge one is not loaded."""
+
+    def __init__(self, path: Path, stream: BinaryIO) -> None:
+        self.path = path
+        self.head = stream.read(_HEAD_SIZE)
+        self.size = os.fstat(stream.fileno()).st_size
+        """0 for a pipe."""
+        self._stream = stream
+        self._data = bytearray(self.head)
+
+    def read(self, limit: int, what: str) -> bytearray:
+        """The whole file, unless it has more than `limit` bytes."""
+        while max(self.size, len(self._data)) <= limit:
+            if not (chunk := self._stream.read(_CHUNK_SIZE)):
+                return self._data
+            self._data += chunk
+        size = f"{self.size} bytes, " if self.size else ""
+        raise LimitError(f"the {what} has {size}more than the limit of {limit} bytes; --limit changes that")
+
+
+@dataclass
+class Report:
+    """What one file holds. A config that is spread over several files has one report for all of them."""
+
+    paths: list[Path]
+    kind: str
+    findings: list[str] = field(default_factory=list, kw_only=True)
+
+    def details(self) -> dict[str, Any]:
+        """Its own keys in the JSON."""
+        raise NotImplementedError
+
+    def lines(self) -> Iterable[str]:
+        """The same for people, starting with a summary. Control characters are spelled out later."""
+        raise NotImplementedError
+
+
+@dataclass
+class Unreadable(Report):
+    kind: str = field(default="unreadable", init=False)
+    error: str
+
+    def details(self) -> dict[str, Any]:
+        return {"error": self.error}
+
+
+def table(rows: Sequence[Sequence[object]], align: str) -> Iterator[str]:
+    """Indented columns; `align` has a `<` or `>` for each. An overlong cell does not widen the other rows."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), _WIDEST_ALIGNED) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True))
+        yield ("  " + "  ".join(padded)).rstrip()
