@@ -71,6 +71,10 @@ class Release:
     """The plugin's folder under the project's Intermediate."""
     hook_arguments: int = 3
     """How many arguments the stock script passes to a module's `train`."""
+    absent_action_types: frozenset[str] = frozenset()
+    """Types of action node that the newest release has and this one lacks."""
+    extra_node_keys: Mapping[tuple[str, str], Mapping[str, type]] = field(default_factory=dict)
+    """Keys of schema nodes that lakit passes through unread, by list of `Schemas` and `Type`."""
 
     def __post_init__(self) -> None:
         if not self.base:
@@ -128,6 +132,11 @@ UE_5_8 = replace(
     highest_layer_kind=31,
     schema_types=UE_5_7.schema_types | {"Sparse", "NamedSparse"},
     work_folder="LearningCore",
+    extra_node_keys={
+        ("Observations", "Continuous"): {"Normalization": str},
+        ("Actions", "Continuous"): {"Normalization": str},
+        ("Actions", "Encoding"): {"EncodingDepth": int, "ActivationFunction": str},
+    },
 )
 
 UE_5_6 = replace(
@@ -178,6 +187,7 @@ UE_5_5 = (
         highest_layer_kind=22,
         schema_types=_TYPES_55,
         hook_arguments=2,
+        absent_action_types=frozenset({"NamedDiscreteExclusive", "NamedDiscreteInclusive"}),
     )
     .with_layout(wire.EXPERIENCE.without("version", "action_modifiers"))
     .with_layout(wire.TRAINED_NETWORK.without("version"))
