@@ -1,0 +1,101 @@
+"""A JSON Schema for a release's configs, made from its export.
+
+It asks for every key that the release always writes, and allows unknown ones. It cannot say that sizes add
+up or that ids count from 0: `lakit inspect` checks those.
+"""
+
+from typing import Any
+
+from lakit.codec.describe.config_keys import SOCKET_DOCUMENT
+from lakit.codec.describe.export import Export
+
+Schema = dict[str, Any]
+
+_KEYWORDS = {"least": "minimum", "most": "maximum", "choices": "enum", "default": "default"}
+_I32 = {"minimum": -(2**31), "maximum": 2**31 - 1}
+_SIZE = {"type": "integer", **_I32, "minimum": 0}
+_METHOD_KEY = "TrainerMethod"
+
+
+def config_json_schema(export: Export, document: str = SOCKET_DOCUMENT) -> Schema:
+    """The schema of the socket's config, or of one of the export's `config_files`."""
+    if document not in (documents := [SOCKET_DOCUMENT, *export["config_files"]]):
+        release = export["release"]["name"]
+        raise ValueError(f"{release} has no config document {document!r}; choose from {', '.join(documents)}")
+    root: Schema = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"Learning Agents {export['release']['name']}: the {document} config",
+        **_object({}),
+    }
+    placed = [
+        (path.split("."), key)
+        for key in export["config_keys"].values()
+        for path in key["places"].get(document, ())
+    ]
+    for (*parents, name), key in sorted(placed, key=lambda entry: len(entry[0])):
+        parent = root
+        for step in parents:
+            if step not in parent["properties"]:
+                parent["properties"][step] = _object({})
+                parent["required"].append(step)
+            parent = parent["properties"][step]
+        parent["properties"][name] = _value(key, name)
+        if "method" in key:
+            condition = {"properties": {_METHOD_KEY: {"const": key["method"]}}, "required": [_METHOD_KEY]}
+            parent.setdefault("allOf", []).append({"if": condition, "then": {"required": [name]}})
+        else:
+            parent["required"].append(name)
+    if "Schemas" in root["properties"]:
+        root["$defs"] = {family: _node(family, nodes) for family, nodes in export["schema_nodes"].items()}
+    return root
+
+
+def _object(keys: dict[str, Any], owner: str = "") -> Schema:
+    return {
+        "type": "object",
+        "properties": {name: _value(key, name, owner) for name, key in keys.items()},
+        "required": [name for name, key in keys.items() if not key.get("optional")],
+    }
+
+
+def _value(key: dict[str, Any], name: str, owner: str = "") -> Schema:
+    """`owner` is the key that holds this one, which for a schema node says which kind it is."""
+    if key["type"] == "node":
+        return {"$ref": f"#/$defs/{owner}"}
+    schema: Schema = {"type": key["type"], **(_I32 if key["type"] == "integer" else {})}
+    if key["type"] == "object":
+        schema = _object(key.get("keys", {}), name)
+    elif "items" in key:
+        schema["items"] = _object(key["keys"], name) if "keys" in key else {"type": key["items"]}
+    return schema | {word: key[own] for own, word in _KEYWORDS.items() if key.get(own) is not None}
+
+
+def _node(family: str, nodes: dict[str, Any]) -> Schema:
+    node = {"$ref": f"#/$defs/{family}"}
+    indexed = {**node, "properties": {"Index": _SIZE}, "required": ["Index"]}
+    values = {
+        "integer": _SIZE,
+        "node": node,
+        "named nodes": {"type": "object", "additionalProperties": indexed},
+        "strings": {"type": "array", "items": {"type": "string"}},
+    }
+
+    def members(keys: dict[str, Any]) -> Schema:
+        return {
+            "properties": {
+                n: values.get(k["type"], {"type": k["type"].split(" or ")}) for n, k in keys.items()
+            },
+            "required": [name for name, key in keys.items() if not key.get("optional")],
+        }
+
+    common = members(nodes["common"])
+    return {
+        "type": "object",
+        "properties": {"Type": {"enum": list(nodes["types"])}, **common["properties"]},
+        "required": ["Type", *common["required"]],
+        "allOf": [
+            {"if": {"properties": {"Type": {"const": name}}, "required": ["Type"]}, "then": members(keys)}
+            for name, keys in nodes["types"].items()
+            if keys
+        ],
+    }

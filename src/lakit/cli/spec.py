@@ -1,0 +1,123 @@
+"""`lakit spec`: the requirements, the protocol as data, and what a change to it breaks."""
+
+import os
+from pathlib import Path
+
+import click
+
+from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli.options import ReleaseType
+from lakit.codec import DEFAULT_RELEASE, RELEASES, Release
+from lakit.codec.describe import Export, config_json_schema, describe, format_json, wireshark_dissector
+from lakit.conformance.diff import RULES, compare, json_report, junit_report, read_export, text_report
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_STDOUT = Path("-")
+
+
+@click.group("spec")
+def command() -> None:
+    """Read the specification, export the protocol, or compare two versions of it."""
+
+
+@command.command()
+@click.argument("named", metavar="[RELEASE]", type=ReleaseType(), required=False)
+@click.option(
+    "--engine",
+    type=ReleaseType(),
+    metavar=ReleaseType.name,
+    help=f"The same as RELEASE.  [default: {DEFAULT_RELEASE.name}]",
+)
+@click.option("--json-schema", is_flag=True, help="Write a JSON Schema for the config instead.")
+@click.option(
+    "--document",
+    metavar="NAME",
+    help="Which config the JSON Schema is for: socket (the default), or a shared-memory file: "
+    "data, trainer or regions, and whole for 5.5.",
+)
+@click.option("--wireshark", is_flag=True, help="Write a Wireshark dissector in Lua instead.")
+@click.option("-o", "--output", type=_FILE, metavar="FILE", help="Write to FILE, not to standard output.")
+def export(
+    named: Release | None,
+    engine: Release | None,
+    json_schema: bool,
+    document: str | None,
+    wireshark: bool,
+    output: Path | None,
+) -> ExitCode:
+    """Write the protocol of a release or a fork as JSON."""
+    if named and engine and named is not engine:
+        raise click.UsageError("name the release once, either as the argument or with --engine")
+    if wireshark and json_schema:
+        raise click.UsageError("choose one of --json-schema and --wireshark")
+    if document and not json_schema:
+        raise click.UsageError("--document goes with --json-schema")
+    protocol = _describe(named or engine or DEFAULT_RELEASE)
+    if json_schema:
+        try:
+            protocol = config_json_schema(protocol, document or "socket")
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+    _write(output, wireshark_dissector(protocol) if wireshark else format_json(protocol))
+    return ExitCode.FINE
+
+
+def _list_rules(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        for rule in RULES:
+            click.echo(f"{rule.id:<25}{rule.verdict:<21}{rule.purpose}")
+        context.exit()
+
+
+@command.command()
+@click.argument("old")
+@click.argument("new")
+@click.option("--json", "json_file", type=_FILE, metavar="FILE", help="Also write the changes as JSON.")
+@click.option("--junit", "junit_file", type=_FILE, metavar="FILE", help="Also write them as JUnit XML.")
+@click.option(
+    "--rules", is_flag=True, is_eager=True, expose_value=False, callback=_list_rules, help="List the rules."
+)
+def diff(old: str, new: str, json_file: Path | None, junit_file: Path | None) -> ExitCode:
+    """Say what changed from OLD to NEW, and exit 1 if that breaks a peer.
+
+    Each is a release (5.6), a fork (module:NAME) or a file that `lakit spec export` wrote.
+    """
+    taken = {Path(name).resolve() for name in (old, new)}
+    for path in filter(None, (json_file, junit_file)):
+        if path.resolve() in taken:
+            raise BadInput(f"{path} is named twice, so a report would overwrite it")
+        taken.add(path.resolve())
+    changes = compare(_load(old), _load(new))
+    if _STDOUT not in (json_file, junit_file):
+        click.echo(text_report(old, new, changes), nl=False)
+    for path_or_none, report in ((json_file, json_report), (junit_file, junit_report)):
+        if path_or_none:
+            _write(path_or_none, report(old, new, changes))
+    return ExitCode.FINDINGS if any(change.breaks for change in changes) else ExitCode.FINE
+
+
+def _load(name: str) -> Export:
+    looks_like_path = name.lower().endswith(".json") or "/" in name or "\\" in name
+    if name not in RELEASES and (looks_like_path or os.path.isfile(name)):  # noqa: PTH113 (never raises)
+        return read_export(Path(name))
+    return _describe(ReleaseType().convert(name, None, click.get_current_context()))
+
+
+def _describe(release: Release) -> Export:
+    try:
+        return describe(release)
+    except (ValueError, TypeError, KeyError) as error:
+        if release in RELEASES.values():
+            raise
+        raise BadInput(f"the fork {release.name} cannot be described: {error}") from error
+
+
+def _write(path: Path | None, text: str) -> None:
+    if path is None or path == _STDOUT:
+        click.echo(text, nl=False)
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
