@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from rich.cells import cell_len
+
 from lakit.codec import LimitError, printable
 
 _HEAD_SIZE = 4096
@@ -63,7 +65,10 @@ class Unreadable(Report):
 def table(rows: Sequence[Sequence[object]], align: str) -> Iterator[str]:
     """Indented columns; `align` has a `<` or `>` for each. An overlong cell does not widen the other rows."""
     cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), _WIDEST_ALIGNED) for column in zip(*cells, strict=True)]
+    widths = [min(max(map(cell_len, column)), _WIDEST_ALIGNED) for column in zip(*cells, strict=True)]
     for row in cells:
-        padded = (f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True))
+        padded = []
+        for cell, side, width in zip(row, align, widths, strict=True):
+            gap = " " * (width - cell_len(cell))  # a Japanese letter fills two columns, an accent none
+            padded.append(cell + gap if side == "<" else gap + cell)
         yield ("  " + "  ".join(padded)).rstrip()

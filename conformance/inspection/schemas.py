@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lakit.codec.schemas import children_of
+from lakit.codec.schemas import children_of, observations
 from lakit.codec.schemas.nodes import Node, json_key
 from lakit.conformance.inspection.report import table
 
@@ -19,6 +19,7 @@ def schema_nodes(schema: Node) -> list[dict[str, Any]]:
                 "depth": depth,
                 "name": name,
                 "type": node.type_name,
+                "known": not isinstance(node, observations.Unknown),
                 "sizes": {size.removesuffix("_size"): getattr(node, size) for size in node.SIZES},
                 "keys": {json_key(key): getattr(node, key) for key in keys},
                 "unknown_keys": list(node.extra),
@@ -37,6 +38,8 @@ def schema_lines(nodes: list[dict[str, Any]]) -> Iterator[str]:
             f"{key} {list(value) if isinstance(value, tuple) else value}"
             for key, value in node["keys"].items()
         ]
+        if not node["known"]:
+            notes.append("UNKNOWN TYPE, so its sizes are not checked")
         notes += [f"{key} (not read)" for key in node["unknown_keys"]]
         rows.append(["  " * node["depth"] + label + node["type"], *node["sizes"].values(), ", ".join(notes)])
     return table(rows, f"<{'>' * len(sizes)}<")

@@ -195,6 +195,12 @@ def test_the_limits_can_be_changed(inspect):
     assert len(inspect(deep, "--limit", "nesting=1100")[1]["files"][0]["layers"]) == 1101
 
 
+def test_an_unknown_observation_type_is_pointed_out(inspect, config):
+    code, _, text = inspect(write("config.json", codec.build_config(config).replace(b'"Set"', b'"SET"')))
+    assert code == 0
+    assert "Enemies: SET 24 7 UNKNOWN TYPE" in " ".join(text.split())
+
+
 def test_a_name_cannot_control_the_terminal(inspect):
     make_game(obs.And({"\x1b[2J[red]\nFindings\ud800": obs.Continuous(1)}))
     code, _, text = inspect(write("[a].json", Path("config.json").read_bytes()))
