@@ -1,0 +1,85 @@
+"""Whether a game can be trained, and the state that its run starts from. No torch."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+from lakit.codec import Config, FitError, Limits, Method, ProtocolError, parse_snapshot, standard_config
+from lakit.codec.keys import keys_of, write_object
+from lakit.codec.schemas import actions, observations, schema_to_json
+from lakit.codec.snapshot import structure_difference
+from lakit.reference_trainer.checkpoint import Checkpoint, unsound_arrays
+from lakit.reference_trainer.reports import SetupError
+from lakit.transport import Run
+
+log = logging.getLogger("lakit.train")
+
+_LARGEST_BATCH = 1 << 24
+
+
+def check_overrides(overrides: Mapping[str, object]) -> None:
+    """Find a mistake now, although only the game will tell which method the settings are for."""
+    configs = [
+        standard_config(observations.Null(), actions.Null(), [0] * count, method=method)
+        for method, count in ((Method.PPO, 4), (Method.CLONING, 3))
+    ]
+    likeliest = max(
+        configs, key=lambda config: len(overrides.keys() & keys_of(config.settings.__class__).keys())
+    )
+    try:
+        _check_batches(likeliest.with_settings(overrides))
+    except ProtocolError as error:
+        raise SetupError(f"cannot change the settings: {error}") from None
+
+
+def check_game(run: Run, limits: Limits, overrides: Mapping[str, object], resumed: Checkpoint | None) -> None:
+    """Raises ProtocolError to refuse it. Its config and networks are known to fit each other."""
+    if resumed and resumed.config.method is not run.config.method:
+        raise FitError(f"the game asks for {run.config.method}; the checkpoint is of {resumed.config.method}")
+    _check_batches(run.config.with_settings(overrides))
+    for role, data in zip(run.config.roles, run.snapshots, strict=True):
+        if paths := unsound_arrays(parse_snapshot(data, limits)):
+            raise ProtocolError(f"the game's {role} has weights that are not finite", path=paths[0])
+    if resumed:
+        _check_resumable(Checkpoint(run.config, run.snapshots, limits=limits), resumed)
+
+
+def starting_state(
+    run: Run, limits: Limits, overrides: Mapping[str, object], resumed: Checkpoint | None
+) -> Checkpoint:
+    """A resumed run follows the game's present settings, so that they can be changed along the way."""
+    config = run.config.with_settings(overrides)
+    if resumed is None:
+        return Checkpoint(config, run.snapshots, overrides=overrides, limits=limits)
+    absent = resumed.config.release.config.absent_keys
+    before, now = write_object(resumed.config.settings, absent), write_object(config.settings, absent)
+    for key in before:
+        if before[key] != now[key]:
+            log.info("%s is now %g; the checkpoint had %g", key, now[key], before[key])
+    return replace(resumed, config=config, overrides=overrides, limits=limits)
+
+
+def _check_batches(config: Config) -> None:
+    for key, value in write_object(config.settings).items():
+        if key.endswith("BatchSize") and value > _LARGEST_BATCH:
+            raise ProtocolError(f"{key} is {value}, but must be at most {_LARGEST_BATCH}")
+
+
+def _check_resumable(game: Checkpoint, resumed: Checkpoint) -> None:
+    theirs = game.networks
+    for role, ours in resumed.networks.items():
+        if found := structure_difference(ours, theirs[role]):
+            raise FitError(f"the game's {role} is not built like the checkpoint's: {found}")
+        if theirs[role].compatibility_hash != ours.compatibility_hash:
+            raise FitError(
+                f"the game's {role} has the compatibility hash {theirs[role].compatibility_hash}; "
+                f"the checkpoint's has {ours.compatibility_hash}"
+            )
+    for kind, new, old in (
+        ("observation", game.config.observation_schema, resumed.config.observation_schema),
+        ("action", game.config.action_schema, resumed.config.action_schema),
+    ):
+        if schema_to_json(new) != schema_to_json(old):
+            log.warning(
+                "the game's %s schema differs from the checkpoint's, though the networks fit both", kind
+            )

@@ -1,0 +1,55 @@
+"""Where torch computes, and how arrays get there."""
+
+import logging
+import os
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+log = logging.getLogger("lakit.train")
+
+_MOST_THREADS = 8
+
+
+def choose_device(wanted: str) -> torch.device:
+    """`wanted` is the config's Device: CPU or GPU."""
+    if wanted == "GPU":
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        if torch.backends.mps.is_available():
+            return torch.device("mps")
+        log.warning(
+            "Device is GPU, but torch %s finds neither CUDA nor MPS; using the CPU", torch.__version__
+        )
+    return torch.device("cpu")
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"CUDA ({torch.cuda.get_device_name(device)})"
+    threads = torch.get_num_threads()
+    return "MPS" if device.type == "mps" else f"CPU, {threads} thread{'s' * (threads != 1)}"
+
+
+def use_threads(count: int | None) -> None:
+    """By default half of the cores: a thread that shares one with the game holds up all the others."""
+    if count is None:
+        if os.environ.get("OMP_NUM_THREADS"):
+            return  # torch has read it
+        cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+        if hasattr(os, "sched_getaffinity"):
+            cores = min(cores, len(os.sched_getaffinity(0)))
+        count = min(max(cores // 2, 1), _MOST_THREADS)
+    torch.set_num_threads(count)
+
+
+def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
+    """On the CPU this shares the array's memory. On CUDA it does not wait for the work that is queued."""
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "A", "W"]))
+    if device.type == "cuda" and tensor.numel():
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

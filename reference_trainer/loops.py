@@ -1,0 +1,263 @@
+"""The training loops: take buffers from the session, learn, give networks back."""
+
+import contextlib
+import logging
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from lakit.codec import Config, Method, ProtocolError, ShortExperience, Snapshot
+from lakit.reference_trainer.agent import Pulse
+from lakit.reference_trainer.buffer import Buffer, Prepared, join, prepare
+from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.cloning import Cloning
+from lakit.reference_trainer.devices import choose_device, describe_device, use_threads
+from lakit.reference_trainer.journal import Journal
+from lakit.reference_trainer.learner import Learner, NotFiniteError
+from lakit.reference_trainer.options import Options
+from lakit.reference_trainer.ppo import PPO
+from lakit.reference_trainer.reports import Fate, Report, TrainingError
+from lakit.reference_trainer.status import counted
+from lakit.transport import Delivery, Session
+
+log = logging.getLogger("lakit.train")
+
+_CLONING_ROUND_S = 0.5
+"""A cloning game takes one set of networks a frame, so sending them faster would only build a backlog."""
+_MOST_CLONING_ROLL_BACKS = 10
+_MOST_PLACES_NAMED = 3
+
+
+class _SessionEndedError(Exception):
+    """Unwinds an update whose result no game is left to take."""
+
+
+def train(session: Session, journal: Journal, options: Options) -> None:
+    """Returns when the session has ended."""
+    config = journal.checkpoint.config
+    use_threads(options.threads)
+    device = choose_device(config.options.device)
+    log.info("training %s with torch %s on %s", config.method, torch.__version__, describe_device(device))
+    try:
+        with contextlib.suppress(_SessionEndedError), torch.enable_grad():
+            if config.method is Method.PPO:
+                _PPOLoop(session, journal, PPO(journal.checkpoint, device), options.max_staleness).run()
+            else:
+                _CloningLoop(session, journal, Cloning(journal.checkpoint, device)).run()
+    except (MemoryError, RuntimeError) as error:
+        # torch's CPU allocator raises a plain RuntimeError.
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            raise TrainingError("out of memory; lower the batch sizes, the window or MaxStepNum") from error
+        raise
+
+
+class _PPOLoop:
+    def __init__(self, session: Session, journal: Journal, learner: PPO, max_staleness: int) -> None:
+        self._session, self._journal, self._learner = session, journal, learner
+        self._pulse = _pulse(session, journal, learner)
+        self._recent = deque([journal.checkpoint.snapshots], maxlen=max_staleness + 1)
+        self._answered_at = time.perf_counter()
+
+    def run(self) -> None:
+        while True:
+            self._journal.show("the games are playing", self._learner.updates)
+            if not self._gather(self._session.gather()):
+                return
+
+    def _gather(self, deliveries: list[Delivery]) -> bool:
+        journal, began = self._journal, time.perf_counter()
+        if not deliveries:
+            return False
+        if journal.is_complete:
+            journal.fates[Fate.DECLINED] += len(deliveries)
+            journal.save()
+            self._session.complete()
+            return False
+
+        fates, usable = [], []
+        report = Report(replace(journal.checkpoint, gathers=journal.checkpoint.gathers + 1), deliveries, [])
+        for delivery in deliveries:
+            if self._is_outdated(delivery):
+                fates.append(Fate.OUTDATED)
+            elif prepared := _prepare(delivery, self._learner.config, report):
+                fates.append(Fate.LEARNT)
+                usable.append((delivery, prepared))
+            else:
+                fates.append(Fate.UNUSABLE)
+        if usable:
+            try:
+                self._learn(usable, report)
+            except NotFiniteError as error:
+                log.warning(
+                    "the update was rolled back: %s is not finite; the networks stay as they were", error
+                )
+                report.checkpoint = self._learner.roll_back(report.checkpoint)
+                fates = [Fate.ROLLED_BACK if fate is Fate.LEARNT else fate for fate in fates]
+        report.fates = fates
+
+        steps = report.checkpoint.steps - journal.checkpoint.steps
+        journal.advance(report.checkpoint)
+        self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
+        now = time.perf_counter()
+        report.metrics["time/steps_per_second"] = steps / (now - self._answered_at)
+        report.metrics["time/learning_seconds"] = now - began
+        self._answered_at = now
+        journal.record(report)
+        return True
+
+    def _is_outdated(self, delivery: Delivery) -> bool:
+        # Before the first update, one game's starting weights are as good as another's.
+        if delivery.played_by.snapshots in self._recent or not self._learner.updates:
+            return False
+        log.warning(
+            "a buffer from %s is not learnt from, since its networks are not among this run's last %d; "
+            "the game gets the current ones",
+            delivery.game,
+            self._recent.maxlen,
+        )
+        return True
+
+    def _learn(self, usable: Sequence[tuple[Delivery, Prepared]], report: Report) -> None:
+        previous = report.checkpoint
+        players: list[tuple[range, dict[str, Snapshot] | None]] = []
+        row = 0
+        for delivery, prepared in usable:
+            played_by = delivery.played_by.snapshots
+            networks = (
+                None if played_by == previous.snapshots else replace(previous, snapshots=played_by).networks
+            )
+            players.append((range(row, row := row + len(prepared.buffer)), networks))
+        sums = np.concatenate([prepared.reward_sums for _, prepared in usable])
+        lengths = np.concatenate([prepared.trimmed_lengths for _, prepared in usable])
+        report.metrics |= {
+            "experience/avg_reward": float((sums / lengths).mean()),
+            "experience/avg_reward_sum": float(sums.mean()),
+            "experience/avg_episode_length": float(lengths.mean()),
+            "experience/stale_fraction": sum(len(span) for span, networks in players if networks) / row,
+        }
+        buffer = join([prepared.buffer for _, prepared in usable])
+        figures, per_update = self._learner.learn(buffer, players, self._pulse)
+        checkpoint = self._learner.commit(previous)
+        report.checkpoint = replace(checkpoint, steps=previous.steps + row, version=previous.updates)
+        report.metrics |= figures
+        report.per_update = per_update
+        self._recent.append(checkpoint.snapshots)
+
+
+class _CloningLoop:
+    def __init__(self, session: Session, journal: Journal, learner: Cloning) -> None:
+        self._session, self._journal, self._learner = session, journal, learner
+        self._pulse = _pulse(session, journal, learner)
+        self._recordings: list[Buffer] = []
+        self._roll_backs = 0
+
+    def run(self) -> None:
+        session, journal = self._session, self._journal
+        journal.show("waiting for the recording", self._learner.updates)
+        if not (deliveries := session.gather()):
+            return
+        if journal.is_complete:
+            journal.fates[Fate.DECLINED] += len(deliveries)
+        while not journal.is_complete:
+            self._round(deliveries)
+            tally = session.tally
+            waiting = tally.received - tally.gathered - tally.empty - tally.declined
+            deliveries = session.gather() if waiting >= session.policy.min_batch else []
+        journal.save()
+        session.complete()
+
+    def _round(self, deliveries: list[Delivery]) -> None:
+        journal, learner, previous = self._journal, self._learner, self._journal.checkpoint
+        report = Report(previous, deliveries, [])
+        report.fates = [self._take(delivery, report) for delivery in deliveries]
+        if not self._recordings:
+            journal.fates.update(report.fates)
+            raise ProtocolError("the recording has no episode that can be learnt from")
+        if Fate.LEARNT in report.fates:
+            learner.study(join(self._recordings))
+        began, every = time.perf_counter(), journal.snapshot_interval
+
+        def enough() -> bool:
+            at_snapshot = every is not None and learner.updates % every == 0
+            at_end = learner.updates >= learner.settings.iteration_num
+            return at_snapshot or at_end or time.perf_counter() - began >= _CLONING_ROUND_S
+
+        try:
+            per_update = learner.learn(enough, self._pulse)
+            report.checkpoint = replace(
+                learner.commit(previous),
+                gathers=previous.gathers + 1,
+                steps=sum(map(len, self._recordings)),
+                version=learner.updates,
+            )
+        except NotFiniteError as error:
+            report.checkpoint = self._roll_back(previous, error)
+            journal.advance(report.checkpoint)
+        else:
+            self._roll_backs, report.per_update = 0, per_update
+            seconds = time.perf_counter() - began
+            report.metrics["time/updates_per_second"] = (learner.updates - previous.updates) / seconds
+            journal.advance(report.checkpoint)
+            self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
+        journal.record(report)
+
+    def _take(self, delivery: Delivery, report: Report) -> Fate:
+        if not (prepared := _prepare(delivery, self._learner.config, report)):
+            return Fate.UNUSABLE
+        new = prepared.buffer
+        # A game that is started again sends the same recording again.
+        if not any(
+            all(map(np.array_equal, vars(new).values(), vars(old).values())) for old in self._recordings
+        ):
+            self._recordings.append(new)
+        return Fate.LEARNT
+
+    def _roll_back(self, previous: Checkpoint, error: NotFiniteError) -> Checkpoint:
+        self._roll_backs += 1
+        if self._roll_backs == _MOST_CLONING_ROLL_BACKS:  # unlike PPO's, this data will not change
+            raise TrainingError(
+                f"{error} was not finite in {self._roll_backs} tries in a row; "
+                "lower LearningRate, or look for huge values in the recording"
+            )
+        log.warning("rolled back to update %d: %s is not finite", previous.updates, error)
+        return self._learner.roll_back(previous)
+
+
+def _prepare(delivery: Delivery, config: Config, report: Report) -> Prepared | None:
+    """None, with a warning, if there is nothing in it to learn from."""
+    experience, game = delivery.experience, delivery.game
+    if experience.buffer_id != 0:
+        log.warning("%s sent replay buffer %d, and only buffer 0 is learnt from", game, experience.buffer_id)
+        return None
+    if isinstance(experience, ShortExperience) and config.method is Method.PPO:
+        log.warning("%s sent experience without rewards, which PPO cannot learn from", game)
+        return None
+    prepared = prepare(experience, config)
+    tag = "experience/non_finite_episodes"
+    report.metrics[tag] = report.metrics.get(tag, 0) + prepared.non_finite.total()
+    if prepared.non_finite:
+        places = prepared.non_finite.most_common(_MOST_PLACES_NAMED)
+        log.warning(
+            "left out %d of %s from %s for non-finite values: %s",
+            prepared.non_finite.total(),
+            counted(experience.episode_count, "episode"),
+            game,
+            "; ".join(f"{count} in {place}" for place, count in places),
+        )
+    elif not len(prepared.buffer):
+        log.warning("no step of the %d from %s is left after trimming", experience.step_count, game)
+    return prepared if len(prepared.buffer) else None
+
+
+def _pulse(session: Session, journal: Journal, learner: Learner) -> Pulse:
+    def pulse() -> None:
+        if session.ending:
+            raise _SessionEndedError
+        session.progress()
+        journal.show("learning", learner.updates)
+
+    return pulse

@@ -1,0 +1,62 @@
+"""AdamW with AMSGrad, on one flat vector for each network.
+
+It computes what `torch.optim.AdamW(amsgrad=True)` does. That one's first use imports torch's compiler,
+which costs a launched trainer seconds, and it makes a dozen calls for every small array.
+"""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from lakit.reference_trainer.checkpoint import MOMENTS
+
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+
+
+class Weights:
+    """Makes a network's parameters views of `values`, and their gradients views of `gradient`."""
+
+    def __init__(self, network: nn.Module, device: torch.device) -> None:
+        parameters = list(network.parameters())
+        self.values = torch.cat([torch.zeros(0, device=device), *(p.detach().flatten() for p in parameters)])
+        self.gradient = torch.zeros_like(self.values)
+        begin = 0
+        for parameter in parameters:
+            part = slice(begin, begin + parameter.numel())
+            parameter.data = self.values[part].view_as(parameter)
+            parameter.grad = self.gradient[part].view_as(parameter)
+            begin = part.stop
+
+
+class AdamW:
+    def __init__(self, weights: Mapping[str, Weights], weight_decay: float) -> None:
+        self.weights = weights
+        self.moments = {role: [torch.zeros_like(w.values) for _ in MOMENTS] for role, w in weights.items()}
+        self.steps = 0
+        self._weight_decay = weight_decay
+
+    def zero_gradients(self) -> None:
+        for weights in self.weights.values():
+            weights.gradient.zero_()
+
+    def step(self, rate: float, largest_norm: float | None = None) -> dict[str, Tensor]:
+        """Returns the norm of each network's gradient, after it was scaled down to `largest_norm`."""
+        self.steps += 1
+        norms = {}
+        for role, weights in self.weights.items():
+            gradient = weights.gradient
+            norms[role] = torch.linalg.vector_norm(gradient)
+            if largest_norm is not None:
+                scale = (largest_norm / (norms[role] + 1e-6)).clamp(max=1)
+                gradient.mul_(scale)
+                norms[role] = norms[role] * scale
+            mean, square, largest_square = self.moments[role]
+            mean.lerp_(gradient, 1 - _BETA_1)
+            square.mul_(_BETA_2).addcmul_(gradient, gradient, value=1 - _BETA_2)
+            torch.maximum(largest_square, square, out=largest_square)
+            spread = largest_square.sqrt().div_(math.sqrt(1 - _BETA_2**self.steps)).add_(_EPSILON)
+            weights.values.mul_(1 - rate * self._weight_decay)
+            weights.values.sub_(mean.div(spread).mul_(rate / (1 - _BETA_1**self.steps)))
+        return norms

@@ -1,0 +1,35 @@
+"""What the user, rather than the game, decides about a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lakit.transport import Policy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """Changes to the game's settings, by their keys in its config."""
+    threads: int | None = None
+    """None: OMP_NUM_THREADS if it is set, and otherwise half of the cores, at most 8."""
+    output: Path | None = None
+    """None: the folder that is resumed, or else a new one."""
+    resume: Path | None = None
+    """An output folder, or a checkpoint file."""
+    checkpoint_interval: float = 5.0
+    """The least time between two checkpoints, in seconds. With 0, every gather writes one."""
+    max_staleness: int = 4
+    """How many gathers old the networks that played a buffer may be, if it is to be learnt from."""
+    allow_remote_mlflow: bool = False
+    """Use the game's MLflowTrackingUri even when games on other machines can connect."""
+    quiet: bool = False
+    """Print nothing. Messages still go to the `lakit` logger and to train.log."""
+    policy: Policy = field(default_factory=Policy)
+    """How games are treated. A `lead` above 0 is asynchronous mode."""
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and self.threads < 1:
+            raise ValueError(f"threads must be at least 1, not {self.threads}")
+        if self.max_staleness < 0:
+            raise ValueError(f"max_staleness must be at least 0, not {self.max_staleness}")

@@ -1,0 +1,212 @@
+"""The reference trainer as a whole: from listening, through training, to the last checkpoint."""
+
+import contextlib
+import importlib
+import importlib.util
+import logging
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+from pathlib import Path
+from typing import Self, TypeVar
+
+from lakit.codec import Limits
+from lakit.reference_trainer.admission import check_game, check_overrides, starting_state
+from lakit.reference_trainer.checkpoint import FILE_NAME, read_checkpoint
+from lakit.reference_trainer.console import Console, LineFormatter
+from lakit.reference_trainer.journal import Journal
+from lakit.reference_trainer.options import Options
+from lakit.reference_trainer.output import LOG, Output
+from lakit.reference_trainer.reports import Callback, Outcome, SetupError, TrainingError
+from lakit.reference_trainer.status import account
+from lakit.transport import Cause, Ending, Launch, Run, Session
+
+log = logging.getLogger("lakit.train")
+
+H = TypeVar("H", bound=logging.Handler)
+
+_INSTALL = "install it with: pip install 'lakit[train]'"
+
+
+class Trainer:
+    """Listens or attaches as soon as it is made. `arguments` are those of the engine's train.py.
+
+    outcome = Trainer(sys.argv[1:], callbacks=[print]).run()
+
+    It raises LaunchError, SetupError or CheckpointError if it cannot begin.
+    """
+
+    def __init__(
+        self,
+        arguments: Launch | Sequence[str] = (),
+        options: Options | None = None,
+        *,
+        callbacks: Sequence[Callback] = (),
+    ) -> None:
+        self._options = options = options or Options()
+        self._callbacks = callbacks
+        if importlib.util.find_spec("torch") is None:
+            raise SetupError(f"the reference trainer needs torch; {_INSTALL}")
+        resume = None if options.resume is None else Path(options.resume)
+        self._resumed = read_checkpoint(resume, options.policy.limits) if resume else None
+        self._resumed_file = resume / FILE_NAME if resume and resume.is_dir() else resume
+        self._overrides = {**(self._resumed.overrides if self._resumed else {}), **options.settings}
+        check_overrides(self._overrides)
+        chosen = Path(options.output) if options.output else self._resumed_file and self._resumed_file.parent
+
+        with contextlib.ExitStack() as stack:
+            self._console = None if options.quiet else stack.enter_context(_logging_to(Console()))
+            self.session = stack.enter_context(Session(arguments, replace(options.policy, admit=self._admit)))
+            self._output = Output(chosen, self.session.folder, self.session.launch.task)
+            stack.callback(self._output.remove_if_unused)
+            self._cleanup = stack.pop_all()
+
+    @property
+    def folder(self) -> Path:
+        return self._output.folder
+
+    def run(self) -> Outcome:
+        """Train until the session ends, save, and close. Raises TrainingError if training failed.
+
+        In the main thread it treats Ctrl-C and SIGTERM as a request to save and return.
+        """
+        with self, _ending_on_signals(self.session):
+            self._announce()
+            if run := self.session.start():
+                return self._train(run)
+            ending = self._ending()
+            if ending.cause is not Cause.REFUSED:
+                log.info("ended before any training: %s", ending.reason)
+            return Outcome(ending.cause, ending.reason, self.folder, None, {})
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _admit(self, run: Run, limits: Limits) -> None:
+        self._options.policy.admit(run, limits)
+        check_game(run, limits, self._overrides, self._resumed)
+
+    def _announce(self) -> None:
+        session = self.session
+        log.info("output folder: %s", self.folder)
+        if self._resumed:
+            log.info("resuming from update %d of %s", self._resumed.updates, self._resumed_file)
+        log.info(
+            "ready, %s %s",
+            "attached to" if session.launch.transport == "shm" else "listening on",
+            session.place,
+        )
+        if not session.launch.by_engine:
+            for switches in session.game_switches:
+                log.info("start a game with: %s", " ".join(map(_quoted_switch, switches)))
+
+    def _train(self, run: Run) -> Outcome:
+        session, options = self.session, self._options
+        state = starting_state(run, options.policy.limits, self._overrides, self._resumed)
+        if self._resumed:
+            session.publish(state.snapshots, state.version)
+        own_file = (self.folder / FILE_NAME).resolve()
+        continues = self._resumed_file is not None and self._resumed_file.resolve() == own_file
+        self._output.begin(state, continues=continues)
+        with contextlib.suppress(OSError):  # the checkpoint will say that the folder cannot be written to
+            self._cleanup.enter_context(_logging_to(_LogFile(self.folder / LOG)))
+        journal = Journal(state, session, self._output, options, self._callbacks, self._console)
+        try:
+            journal.show("loading torch", state.updates)
+            if self._load_torch():
+                from lakit.reference_trainer import loops
+
+                loops.train(session, journal, options)
+            ending = self._ending()
+        except BaseException as error:
+            session.close()
+            journal.close(Ending(Cause.INTERRUPTED, str(error) or type(error).__name__), failed=True)
+            raise
+        saved = journal.close(ending, failed=ending.cause in (Cause.STALLED, Cause.REFUSED))
+        buffers, state = journal.buffers(), journal.checkpoint
+        if not saved:
+            raise TrainingError(
+                f"{ending.reason}, and update {state.updates} could not be saved in {self.folder}"
+            )
+        log.info("saved update %d in %s; received %s", state.updates, self.folder, account(buffers))
+        if ending.cause not in (Cause.STALLED, Cause.REFUSED):
+            log.info("ended: %s", ending.reason)
+        return Outcome(ending.cause, ending.reason, self.folder, state, buffers)
+
+    def _load_torch(self) -> bool:
+        """That takes seconds, in which the game may go. False if it did."""
+        if self.session.ending:
+            return False
+        pool = ThreadPoolExecutor(1, "lakit-import")
+        loading = pool.submit(importlib.import_module, "torch")
+        pool.shutdown(wait=False)
+        while not self.session.ending and not wait([loading], 0.02).done:
+            pass
+        if loading.done() and (error := loading.exception()):
+            raise SetupError(f"torch cannot be loaded ({error}); {_INSTALL}") from error
+        return not self.session.ending
+
+    def _ending(self) -> Ending:
+        assert self.session.ending
+        return self.session.ending
+
+
+class _LogFile(logging.FileHandler):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, encoding="utf-8", errors="backslashreplace")
+        self.setFormatter(LineFormatter("%(asctime)s %(message)s"))
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the checkpoint, and not with a traceback for every line."""
+
+
+@contextlib.contextmanager
+def _logging_to(handler: H) -> Iterator[H]:
+    logger = logging.getLogger("lakit")
+    level = logger.level
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+    logger.addHandler(handler)
+    try:
+        yield handler
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        with contextlib.suppress(OSError):
+            handler.close()
+
+
+@contextlib.contextmanager
+def _ending_on_signals(session: Session) -> Iterator[None]:
+    asked = False
+
+    def handle(number: int, frame: object) -> None:
+        nonlocal asked
+        if asked and number == signal.SIGINT:
+            raise KeyboardInterrupt  # the way out of a callback that hangs
+        asked = True
+        session.interrupt("Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name)
+
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for name in ("SIGINT", "SIGTERM", "SIGBREAK", "SIGHUP"):
+            number = getattr(signal, name, None)
+            if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # as under nohup
+                before[number] = signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _quoted_switch(switch: str) -> str:
+    name, _, value = switch.partition("=")
+    return f'{name}="{value}"' if " " in value else switch

@@ -1,0 +1,162 @@
+"""`lakit train`: the reference trainer."""
+
+import contextlib
+import ipaddress
+import logging
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from lakit.cli.exits import BadInput, ExitCode, Failed
+from lakit.cli.limits import limits_option
+from lakit.cli.options import ReleaseType, set_option
+from lakit.codec import Limits, ProtocolError, Release
+from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
+from lakit.reference_trainer.console import Console
+from lakit.transport import Cause, LaunchError, Policy
+
+
+class _EngineArguments(click.Command):
+    """Everything from the first word that is not one of ours belongs to the engine, and stays untouched."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        widths = {name: 1 if option.is_flag else 2 for option in options for name in option.opts}
+        count = 0
+        while count < len(args) and (name := args[count].partition("=")[0]) in widths:
+            count += widths[name] if name == args[count] else 1
+        rest = args[count:]
+        return super().parse_args(ctx, [*args[:count], *["--"] * bool(rest and rest[0] != "--"), *rest])
+
+
+def _networks(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> tuple[ipaddress.IPv4Network, ...]:
+    try:
+        return tuple(
+            ipaddress.IPv4Network(part.strip(), strict=False) for t in texts for part in t.split(",")
+        )
+    except ValueError as error:
+        raise click.BadParameter(f"{error}; give an address or a range, such as 10.0.0.0/24") from None
+
+
+def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Any:
+    def check(context: click.Context, parameter: click.Parameter, value: float) -> float:
+        if math.isnan(value):
+            raise click.BadParameter("it must be a number of seconds")
+        return value
+
+    kind = click.FloatRange(0, min_open=not zero)
+    return click.option(
+        name, type=kind, metavar="SECONDS", default=default, show_default=True, callback=check, help=text
+    )
+
+
+@click.command(cls=_EngineArguments)
+@set_option
+@click.option(
+    "--threads", type=click.IntRange(1, 1024), metavar="N", help="Default: half of the cores, up to 8."
+)
+@click.option("--output", type=Path, metavar="DIR", help="The output folder. Default: a new one.")
+@click.option("--resume", type=Path, metavar="DIR", help="Go on from an output folder's checkpoint.")
+@_seconds("--checkpoint-interval", Options.checkpoint_interval, "Least time between checkpoints.", zero=True)
+@click.option("--keep-waiting", is_flag=True, help="Wait for more games after the last one has gone.")
+@click.option("--async", "asynchronous", is_flag=True, help="Let games play on while the trainer learns.")
+@click.option(
+    "--max-staleness",
+    type=click.IntRange(0, 1000),
+    metavar="N",
+    default=Options.max_staleness,
+    show_default=True,
+    help="Learn from a buffer whose networks are at most this many gathers old. "
+    "With --async, also how many buffers a game may be ahead.",
+)
+@_seconds("--gather-deadline", Policy.gather_deadline, "How long a gather waits for slow games.", zero=True)
+@_seconds("--stall-limit", Policy.stall_limit, "Let the games go if learning is stuck for this long.")
+@_seconds("--idle-limit", Policy.idle_limit, "Silence after which an attached shared-memory game has gone.")
+@click.option(
+    "--allow",
+    metavar="ADDRESS[/BITS]",
+    multiple=True,
+    callback=_networks,
+    help="Accept only these addresses, and loopback. Repeatable.",
+)
+@click.option(
+    "--allow-remote-mlflow", is_flag=True, help="Use the MLflow address of a game that may be remote."
+)
+@limits_option
+@click.option(
+    "--engine",
+    "release",
+    type=ReleaseType(),
+    metavar="module:NAME",
+    help="A fork of the engine. A stock release is recognised from its config.",
+)
+@click.argument("arguments", metavar="[ENGINE ARGS]", nargs=-1, type=click.UNPROCESSED)
+def command(
+    arguments: tuple[str, ...],
+    keep_waiting: bool,
+    asynchronous: bool,
+    gather_deadline: float,
+    stall_limit: float,
+    idle_limit: float,
+    allow: tuple[ipaddress.IPv4Network, ...],
+    limits: Limits,
+    release: Release | None,
+    **choices: Any,
+) -> ExitCode:
+    """Run the reference trainer: PPO or behaviour cloning, as the game's config says.
+
+    ENGINE ARGS are those of the engine's train.py, of any release. With none it listens on 127.0.0.1:48491.
+
+    \b
+      lakit train Training Socket 127.0.0.1:48491
+      lakit train Training SharedMemory runs -c -d -n 4
+      lakit train --resume DIR --set LearningRatePolicy=0.00003
+    """
+    if asynchronous and not choices["max_staleness"]:
+        raise BadInput("--async needs a --max-staleness of at least 1")
+    policy = Policy(
+        keep_waiting=keep_waiting,
+        lead=choices["max_staleness"] if asynchronous else 0,
+        gather_deadline=gather_deadline,
+        stall_limit=stall_limit,
+        idle_limit=idle_limit,
+        allow=allow,
+        limits=limits,
+        release=release,
+    )
+    options = Options(policy=policy, **choices)
+    if sys.argv[1:2] != ["train"]:  # another program has called this, and wants its process back
+        return _train(arguments, options)
+    sys.setswitchinterval(0.001)  # so that the transport's thread gets its turns while torch is imported
+    try:
+        _leave(_train(arguments, options))
+    except click.ClickException as error:
+        _leave(error.exit_code, error.format_message())
+
+
+def _train(arguments: tuple[str, ...], options: Options) -> ExitCode:
+    try:
+        outcome = Trainer(arguments, options).run()
+    except (LaunchError, SetupError, ProtocolError) as error:
+        raise BadInput(str(error)) from None
+    except TrainingError as error:
+        raise Failed(str(error)) from None
+    if outcome.cause is Cause.REFUSED:
+        raise BadInput(f"the game was refused: {outcome.reason}")
+    if outcome.cause is Cause.STALLED:
+        raise Failed(f"{outcome.reason}; --stall-limit allows more")
+    return ExitCode.INTERRUPTED if outcome.reason == "Ctrl-C" else ExitCode.FINE
+
+
+def _leave(code: int, complaint: str | None = None) -> NoReturn:
+    """All is saved and closed. An orderly exit would wait for torch to load or unload, or for a full pipe."""
+    if complaint:
+        with contextlib.closing(Console()) as console:
+            console.handle(logging.makeLogRecord({"msg": complaint, "levelno": logging.ERROR}))
+    os._exit(code)
