@@ -18,7 +18,7 @@ Callback = Callable[..., Any]
 
 
 def trainer_options(*, attach: bool = False) -> Callable[[Callback], Callback]:
-    """Gives the command `target` and `transports`: the one chosen, or all that the target allows, socket first.
+    """Gives the command `target` and `transports`: the one chosen, or all that fit, socket first.
 
     Put it below the command's own arguments. A LaunchError becomes bad input, and no trainer outlives the
     command. `attach` adds the options for a running trainer's shared memory.

@@ -1,0 +1,46 @@
+"""The engine stand-in: what the game's side of the protocol does, quirks included. See docs/stand-in.md."""
+
+from lakit.conformance.engine.end import EngineEnd
+from lakit.conformance.engine.framing import framing_hint, guess_framing
+from lakit.conformance.engine.held import HeldNetworks
+from lakit.conformance.engine.loading import Load, LoadCheck, Verdict, engine_load_check
+from lakit.conformance.engine.replay_buffer import MAX_EPISODE_STEPS, EpisodeRecorder, ReplayBuffer
+from lakit.conformance.engine.responses import EngineCrash, EngineFreeze, Reception, Response
+from lakit.conformance.engine.runs import CloningRun, PPORun, RunState
+from lakit.conformance.engine.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
+from lakit.conformance.engine.shm_end import SharedMemoryEnd
+from lakit.conformance.engine.socket_end import SocketEnd
+from lakit.conformance.engine.staged import open_end
+from lakit.conformance.engine.waiting import Watched, turns_allowed
+from lakit.conformance.engine.wire import SocketWire, Wire
+
+__all__ = [
+    "MAX_EPISODE_STEPS",
+    "CloningRun",
+    "EngineCrash",
+    "EngineEnd",
+    "EngineFreeze",
+    "EpisodeRecorder",
+    "HeldNetworks",
+    "Load",
+    "LoadCheck",
+    "PPORun",
+    "Reception",
+    "ReplayBuffer",
+    "Response",
+    "RunState",
+    "ScriptedMemory",
+    "ScriptedSocket",
+    "SharedMemoryEnd",
+    "SocketEnd",
+    "SocketWire",
+    "Verdict",
+    "VirtualClock",
+    "Watched",
+    "Wire",
+    "engine_load_check",
+    "framing_hint",
+    "guess_framing",
+    "open_end",
+    "turns_allowed",
+]

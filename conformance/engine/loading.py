@@ -1,0 +1,106 @@
+"""What the engine does with a snapshot that it receives. It checks very little, and pays later."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from lakit.codec import DEFAULT_LIMITS, Limits, ProtocolError, Release, Snapshot
+from lakit.codec.snapshot import (
+    MODEL_HEADER,
+    MODEL_MAGIC,
+    SNAPSHOT_HEADER,
+    SNAPSHOT_HEADER_SIZE,
+    SNAPSHOT_MAGIC,
+    non_finite_weights,
+    parse_model,
+    walk_layers,
+)
+from lakit.codec.snapshot.files import FORMAT_VERSION
+
+# The reader has one error type. These words mark the faults that the engine meets while it loads.
+_LEFT_OVER = "left over"
+_UNREADABLE = ("cut short", "unknown layer kind", "impossible shape")
+
+
+class Verdict(Enum):
+    LOADED = auto()
+    HARMFUL = auto()
+    """Loaded, but the game goes wrong or crashes when it uses the network."""
+    SHRUNK = auto()
+    """Loaded, but shorter than declared, so that its next transfer fails."""
+    IGNORED = auto()
+    """A success to the transport, but the game keeps the old weights from now on."""
+    REFUSED = auto()
+    CRASH = auto()
+
+
+@dataclass(frozen=True)
+class Load:
+    verdict: Verdict
+    reason: str = ""
+    snapshot: Snapshot | None = field(default=None, repr=False)
+    """The network, if a game can play on with it."""
+
+
+LoadCheck = Callable[[bytes, bytes], Load]
+"""Takes the snapshot that came, and the one that the game began with."""
+
+
+def engine_load_check(release: Release, limits: Limits = DEFAULT_LIMITS) -> LoadCheck:
+    return lambda data, initial: _load(data, initial, release, limits)
+
+
+def _load(data: bytes, initial: bytes, release: Release, limits: Limits) -> Load:
+    if len(data) <= SNAPSHOT_HEADER_SIZE:
+        return Load(Verdict.REFUSED, f"a snapshot of {len(data)} bytes holds no model")
+    header = SNAPSHOT_HEADER.parse(data[:SNAPSHOT_HEADER_SIZE])
+    if header.magic != SNAPSHOT_MAGIC:
+        return Load(Verdict.REFUSED, f"its magic number is 0x{header.magic:08X}, not 0x{SNAPSHOT_MAGIC:08X}")
+    if header.version != FORMAT_VERSION:
+        return Load(Verdict.REFUSED, f"its format version is {header.version}, not {FORMAT_VERSION}")
+    room = len(data) - SNAPSHOT_HEADER_SIZE
+    if header.model_length > room:
+        return Load(Verdict.CRASH, f"its header gives a model of {header.model_length} bytes; {room} follow")
+    load = _load_model(memoryview(data)[SNAPSHOT_HEADER_SIZE:][: header.model_length], release, limits)
+    if load.snapshot is None:
+        return load
+    network = replace(load.snapshot, compatibility_hash=header.compatibility_hash)
+    sent = SNAPSHOT_HEADER.parse(initial) if len(initial) >= SNAPSHOT_HEADER_SIZE else header
+    sizes = (header.input_size, header.output_size)
+    for owner, expected in (
+        ("its model's", (network.input_size, network.output_size)),
+        ("the game's", (sent.input_size, sent.output_size)),
+    ):
+        if sizes != expected:
+            problem = f"its header's input and output sizes are {sizes} and {owner} are {expected}"
+            return Load(Verdict.HARMFUL, f"{problem}, so the game can no longer evaluate it")
+    if paths := non_finite_weights(network):
+        return Load(Verdict.HARMFUL, f"{paths[0]} is not finite, which crashes the editor on the next step")
+    if header.model_length < room:
+        problem = f"its model has {header.model_length} bytes where it had {room}, so its next transfer fails"
+        return Load(Verdict.SHRUNK, problem, network)
+    if header.compatibility_hash != sent.compatibility_hash:
+        return Load(
+            Verdict.HARMFUL, "its compatibility hash has changed, so the game cannot reuse it", network
+        )
+    return Load(Verdict.LOADED, snapshot=network)
+
+
+def _load_model(model: memoryview, release: Release, limits: Limits) -> Load:
+    if model[: MODEL_HEADER.sizeof()] != MODEL_HEADER.build(
+        {"magic": MODEL_MAGIC, "version": FORMAT_VERSION}
+    ):
+        problem = "its model's magic number or version is wrong, so the game keeps the old weights for good"
+        return Load(Verdict.IGNORED, problem)
+    try:
+        network = parse_model(model, limits)
+    except ProtocolError as error:
+        if _LEFT_OVER in error.problem:
+            return _load_model(model[: error.offset], release, limits)
+        if any(words in error.problem for words in _UNREADABLE):
+            return Load(Verdict.CRASH, str(error))
+        return Load(Verdict.HARMFUL, f"{error}, so the game crashes or computes nonsense")
+    for path, layer in walk_layers(network):
+        if layer.kind.value > release.highest_layer_kind:
+            return Load(Verdict.CRASH, f"engine {release.name} has no {layer.kind.name} layer (at {path})")
+    return Load(Verdict.LOADED, snapshot=network)
