@@ -1,0 +1,149 @@
+"""What a case is. A script holds one conversation, and each of its cases judges that for one requirement."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from lakit.codec import ActionSchema, Method, ObservationSchema, Release, Transport
+from lakit.codec.schemas import actions, observations
+from lakit.conformance.probe import Probe, World, build_world
+from lakit.conformance.probe.base import EPISODES
+from lakit.spec import Level, requirements
+
+Schemas = Callable[[Release], tuple[ObservationSchema, ActionSchema]]
+
+SOCKET = (Transport.SOCKET,)
+SHARED_MEMORY = (Transport.SHARED_MEMORY,)
+PPO = (Method.PPO,)
+CLONING = (Method.CLONING,)
+
+
+def flat(observation: int = 5, continuous: int = 2, discrete: int = 3) -> Schemas:
+    parts = {"Move": actions.Continuous(continuous), "Choice": actions.DiscreteExclusive(discrete)}
+    action = actions.And({name: part for name, part in parts.items() if part.vector_size})
+    return lambda release: (observations.And({"Senses": observations.Continuous(observation)}), action)
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """A launch and a game. Scripts with the same Setup object share one, in PPO."""
+
+    schemas: Schemas = field(default_factory=flat)
+    memory: int = 3
+    max_episodes: int = 64
+    max_steps: int = 512
+    recording: Sequence[int] = EPISODES
+    """The episode lengths of cloning's one buffer, which also give its maximum counts."""
+    settings: Mapping[Method, Mapping[str, object]] = field(default_factory=dict)
+    networks: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments of `build_networks`."""
+    adjust: Callable[[World], World] | None = None
+    folder: str = "Project"
+    logging: bool = True
+
+    def world(self, release: Release, method: Method) -> World:
+        ppo = method is Method.PPO
+        world = build_world(
+            *self.schemas(release),
+            release=release,
+            method=method,
+            memory=self.memory,
+            max_episodes=self.max_episodes if ppo else len(self.recording),
+            max_steps=self.max_steps if ppo else sum(self.recording),
+            settings=self.settings.get(method),
+            **self.networks,
+        )
+        return self.adjust(world) if self.adjust else world
+
+
+class Turn(Enum):
+    """Where a script can stand in a conversation that it shares."""
+
+    FIRST = "it needs a new launch, and leaves the game playing"
+    ANY = "it needs a game that is playing, and leaves it so"
+    LAST = "it ends the conversation, and any game that is playing will do"
+    ALONE = "it has a launch to itself"
+
+
+@dataclass(frozen=True, eq=False)
+class Script:
+    run: Callable[[Any], None]
+    """Takes the probe: a SocketProbe or SharedMemoryProbe where `transports` says so."""
+    setup: Setup
+    turn: Turn = Turn.FIRST
+    transports: tuple[Transport, ...] = tuple(Transport)
+    methods: tuple[Method, ...] = tuple(Method)
+    kills_game: bool = False
+    seconds: float = 0.0
+    """About how long it waits. The longest start first."""
+    is_prerequisite: bool = False
+    """If this conversation breaks off, the other scripts on its transport are skipped."""
+    learning: bool = False
+    cases: list["Case"] = field(default_factory=list, repr=False)
+
+    def case(self, id: str, requirement: str, sends: str, **limits: Any) -> "Case":
+        """Add a case. `limits` are its `transports`, `methods` and `needs_process`."""
+        limits = {"transports": self.transports, "methods": self.methods, **limits}
+        self.cases.append(Case(id, requirement, sends, self, **limits))
+        return self.cases[-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    id: str
+    """Never changes: known-failure lists name it."""
+    requirement: str
+    sends: str
+    """What the game does, in words."""
+    script: Script = field(repr=False)
+    transports: tuple[Transport, ...] = tuple(Transport)
+    methods: tuple[Method, ...] = tuple(Method)
+    needs_process: bool = False
+    """It is about the launched process, so it is unsupported with --connect."""
+
+    @property
+    def level(self) -> Level:
+        return requirements()[self.requirement].level
+
+    @property
+    def learning(self) -> bool:
+        return self.script.learning
+
+    def applies(self, release: Release, transport: Transport, method: Method) -> bool:
+        holds = release.base in requirements()[self.requirement].releases
+        return holds and transport in self.transports and method in self.methods
+
+
+class Catalog(list[Script]):
+    """The scripts of one module."""
+
+    def script(self, setup: Setup | None = None, **options: Any) -> Callable[[Callable[[Any], None]], Script]:
+        """Decorates a function as a script. Add its cases with `Script.case`."""
+
+        def add(run: Callable[[Any], None]) -> Script:
+            self.append(Script(run, setup or Setup(), **options))
+            return self[-1]
+
+        return add
+
+    def case(
+        self,
+        id: str,
+        requirement: str,
+        sends: str,
+        setup: Setup | None = None,
+        *,
+        needs_process: bool = False,
+        **options: Any,
+    ) -> Callable[[Callable[[Any], None]], Case]:
+        """Decorates a function as a script with one case."""
+        return lambda run: self.script(setup, **options)(run).case(
+            id, requirement, sends, needs_process=needs_process
+        )
+
+
+def converse(probe: Probe) -> None:
+    """An ordinary conversation. The second buffer shows whether the first left the stream in step."""
+    for _ in range(2 if probe.config.method is Method.PPO else 1):
+        probe.exchange()

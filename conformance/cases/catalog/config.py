@@ -1,0 +1,236 @@
+"""The config: its text, its names, its settings and its schemas."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from lakit.codec import ActionSchema, Method, ObservationSchema, Release, Stream
+from lakit.codec.schemas import actions as act
+from lakit.codec.schemas import observations as obs
+from lakit.conformance.cases.case import PPO, Catalog, Setup, converse, flat
+from lakit.conformance.probe import Probe, World
+
+catalog = Catalog()
+
+Schemas = tuple[ObservationSchema, ActionSchema]
+
+
+def _named(*names: str) -> Callable[[World], World]:
+    def rename(world: World) -> World:
+        networks = tuple(replace(n, name=name) for n, name in zip(world.config.networks, names, strict=False))
+        return replace(world, config=replace(world.config, networks=networks))
+
+    return rename
+
+
+def _odd_names(release: Release) -> Schemas:
+    senses = {"Größe": obs.Continuous(2), "速度 🚀": obs.Continuous(3), 'a "b" \\ {c}': obs.Continuous(1)}
+    # Names that are also keys of the config, and not in alphabetical order.
+    moves = {"Type": act.Continuous(1), "Élan": act.DiscreteExclusive(2), "MaxByteNum": act.Continuous(2)}
+    return obs.And(senses), act.And(moves)
+
+
+catalog.case(
+    "config.non-ascii",
+    "CONFIG-TEXT",
+    "names outside ASCII: UTF-8 on a socket, and UTF-16 in a file",
+    Setup(_odd_names, memory=4, adjust=_named("Política", "Критик", "符号器", "Décodeur 🎮")),
+)(converse)
+
+
+@catalog.case("config.crlf", "CONFIG-TEXT", "a config with Windows line ends", Setup(flat(9, 1, 2), memory=7))
+def crlf(probe: Probe) -> None:
+    probe.newline = "\r\n"
+    converse(probe)
+
+
+def _many_names(release: Release) -> Schemas:
+    senses = {f"Sensor{i:04}_{'Long' * 150}": obs.Null() for i in range(1500)}
+    return obs.And({"Senses": obs.Continuous(3), **senses}), act.Continuous(2)
+
+
+catalog.case("config.large", "CONFIG-SIZE", "a config of over a megabyte", Setup(_many_names, memory=2))(
+    converse
+)
+
+
+def _add_keys(node: Any) -> None:
+    if isinstance(node, list):
+        for item in node:
+            _add_keys(item)
+    elif isinstance(node, dict):
+        for key, value in node.items():
+            _add_keys(
+                list(value.values()) if key == "Elements" else value
+            )  # its keys are the children's names
+        node["FromALaterRelease"] = {"Enabled": True, "Levels": [1, 0.5], "Note": "ignore this"}
+
+
+@catalog.case(
+    "config.unknown-keys", "CONFIG-UNKNOWN", "an unknown key in every object", Setup(flat(6, 4, 2), memory=6)
+)
+def unknown_keys(probe: Probe) -> None:
+    probe.edit = _add_keys
+    converse(probe)
+
+
+catalog.case(
+    "config.repeated-names",
+    "CONFIG-IDS",
+    "networks whose names repeat, and suggest other roles",
+    Setup(flat(3, 2, 2), memory=8, adjust=_named("Decoder", "Network", "Network", "Decoder")),
+)(converse)
+
+_UNUSUAL = {
+    "Device": "GPU",
+    "SaveSnapshots": True,
+    "Seed": 0,
+    "LearningRateDecay": 0.5,
+    "ActionEntropyWeight": 0.01,
+}
+_UNUSUAL_PPO = {
+    **_UNUSUAL,
+    "IterationsPerSnapshot": 0,
+    "IterationsPerGather": 1,
+    "PolicyWindow": 1,
+    "PolicyBatchSize": 1,
+    "CriticBatchSize": 1,
+    "EpsilonClip": 1,
+    "AdvantageMin": -10,
+    "AdvantageNormalization": False,
+    "UseGradNormMaxClipping": True,
+    "DiscountFactor": 1,
+    "GaeLambda": 0,
+}
+
+catalog.case(
+    "config.unusual-settings",
+    "CONFIG-SETTINGS",
+    "settings at the ends of their ranges, snapshots on, and the device GPU",
+    Setup(settings={Method.PPO: _UNUSUAL_PPO, Method.CLONING: {**_UNUSUAL, "BatchSize": 1, "Window": 1}}),
+)(converse)
+
+
+@catalog.case(
+    "config.trims",
+    "CONFIG-SETTINGS",
+    "trims that remove some episodes whole, and then all of them",
+    Setup(settings={Method.PPO: {"TrimEpisodeStartStepNum": 2, "TrimEpisodeEndStepNum": 3}}),
+    methods=PPO,
+)
+def trims(probe: Probe) -> None:
+    for lengths in ((12, 5, 1, 20, 6), (5, 1, 4, 2), (15, 15)):
+        probe.exchange(probe.buffer(lengths))
+
+
+def _more_streams(world: World) -> World:
+    def more(streams: tuple[Stream, ...], *widths: int) -> tuple[Stream, ...]:
+        added = [
+            replace(streams[0], id=i, name=f"Extra{i}", width=w) for i, w in enumerate(widths, 1) if streams
+        ]
+        return (*streams, *added)
+
+    def same_width(streams: tuple[Stream, ...]) -> tuple[Stream, ...]:
+        return more(streams, *(stream.width for stream in streams))  # it has the same schema
+
+    buffer = world.config.replay_buffers[0]
+    buffer = replace(
+        buffer,
+        observations=same_width(buffer.observations),
+        actions=same_width(buffer.actions),
+        action_modifiers=same_width(buffer.action_modifiers),
+        memory_states=more(buffer.memory_states, 0, 5),
+        rewards=more(buffer.rewards, 1, 0),
+    )
+    return replace(world, config=replace(world.config, replay_buffers=(buffer,)))
+
+
+catalog.case(
+    "config.streams",
+    "CONFIG-STREAMS",
+    "several streams in each list, some of them 0 wide",
+    Setup(adjust=_more_streams),
+)(converse)
+
+catalog.case(
+    "config.no-observations",
+    "CONFIG-STREAMS",
+    "an Observations stream that is 0 wide",
+    Setup(lambda release: (obs.Null(), act.DiscreteExclusive(2))),
+)(converse)
+
+_ATTENTION: dict[str, Any] = {"attention_encoding_size": 4, "attention_head_num": 2, "value_encoding_size": 4}
+
+
+def _every_type(release: Release) -> Schemas:
+    optional = obs.OrExclusive({"Null": obs.Null(), "Valid": obs.Continuous(3)}, encoding_size=6)
+    senses: dict[str, ObservationSchema] = {
+        "Target": optional,
+        "Enemies": obs.Set(3, obs.And({"Position": obs.Continuous(2), "Weapon": optional}), **_ATTENTION),
+        "Heard": obs.OrInclusive({"Steps": obs.Continuous(2), "Shots": obs.Continuous(1)}, **_ATTENTION),
+        "Rays": obs.Encoding(obs.Array(3, obs.Continuous(2)), encoding_size=5),
+        "Stance": obs.DiscreteExclusive(3),
+        "Flags": obs.DiscreteInclusive(2),
+        "Mood": obs.NamedDiscreteExclusive(["Calm", "Angry"]),
+        "State": obs.NamedDiscreteInclusive(["Wet", "Cold"]),
+    }
+    hands = act.OrInclusive(
+        {"Left": act.Continuous(1), "Right": act.DiscreteInclusive(2), "Wave": act.Null()}
+    )
+    moves: dict[str, ActionSchema] = {
+        "Do": act.OrExclusive({"Aim": act.Continuous(2), "Hands": hands, "Wait": act.Null()}),
+        "Legs": act.Encoding(act.Array(2, act.DiscreteExclusive(3)), encoding_size=5),
+        "Gear": act.NamedDiscreteExclusive(["Low", "High"]),
+        "Lights": act.NamedDiscreteInclusive(["Front", "Rear"]),
+    }
+    return (
+        obs.And({name: node for name, node in senses.items() if node.type_name in release.schema_types}),
+        act.And(
+            {name: node for name, node in moves.items() if node.type_name not in release.absent_action_types}
+        ),
+    )
+
+
+def _edges(release: Release) -> Schemas:
+    unequal: dict[str, Any] = {
+        "attention_encoding_size": 2,
+        "attention_head_num": 3,
+        "value_encoding_size": 5,
+    }
+    senses = {
+        "Empty": obs.And({}),
+        "None": obs.Array(0, obs.Continuous(2)),
+        "Seen": obs.OrInclusive({"Near": obs.Continuous(2), "Far": obs.Null()}, **unequal),
+        "Squads": obs.Set(1, obs.Array(2, obs.Continuous(1)), **unequal),
+    }
+    moves = {
+        "Nothing": act.And({"Idle": act.Null()}),
+        "Only": act.DiscreteExclusive(1),
+        "Which": act.OrExclusive({"A": act.Null(), "B": act.Null()}),
+    }
+    return obs.And(senses), act.And(moves)
+
+
+def _convolutions(release: Release) -> Schemas:
+    senses = {
+        "Lidar": obs.Conv1d(6, 2, 3, 3, obs.Continuous(12), padding=1),
+        "Depth": obs.Conv2d(4, 4, 1, 2, 2, obs.Continuous(16), stride=2),
+    }
+    return obs.And(senses), act.Continuous(2)
+
+
+catalog.case(
+    "schema.every-type", "CONFIG-SCHEMAS", "every type of node, nested and masked", Setup(_every_type)
+)(converse)
+catalog.case(
+    "schema.edges",
+    "CONFIG-SCHEMAS",
+    "empty structs and arrays, single choices and unequal attention sizes",
+    Setup(_edges),
+)(converse)
+catalog.case(
+    "schema.newer-layers",
+    "CONFIG-NEWER",
+    "convolutions in the encoder and a GRU in the policy",
+    Setup(_convolutions, memory=8, networks={"gru": True}),
+)(converse)

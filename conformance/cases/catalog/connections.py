@@ -1,0 +1,185 @@
+"""What can happen to bytes, connections and regions on their way."""
+
+import itertools
+import socket
+import time
+
+from lakit.codec import Control, Method, Party, encode, read_experience
+from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.launching import NoConnection
+from lakit.conformance.probe import Broken, Pacing, Probe, SharedMemoryProbe, SocketProbe, Unsupported
+from lakit.transport import region_exists
+
+catalog = Catalog()
+
+_SETTLE_S = 0.15
+_SECOND_GAME_S = 5.0
+
+
+@catalog.case(
+    "socket.config-in-pieces",
+    "SOCK-SPLIT",
+    "the config in pieces, cut inside its length and inside a character, "
+    "and the networks byte by byte at first",
+    Setup(flat(2, 2, 4)),
+    transports=SOCKET,
+)
+def config_in_pieces(probe: SocketProbe) -> None:
+    probe.edit = lambda document: document["Networks"][0].update(Name="Política")
+    data = b"".join(encode(probe.config_message(), probe.config))
+    cuts = [0, 1, 3, 5, data.index("í".encode()) + 1, len(data) - 1, len(data)]
+    probe.connect()
+    probe.timeline.add(Party.ENGINE, "config, in 6 pieces", len(data))
+    probe.write([data[start:end] for start, end in itertools.pairwise(cuts)], _SETTLE_S)
+    probe.pacing = Pacing.DRIBBLE
+    probe.send_networks()
+    probe.pacing = Pacing.FIELDS
+    converse(probe)
+
+
+@catalog.case(
+    "socket.dribbled",
+    "SOCK-SPLIT",
+    "buffers with every field cut into pieces",
+    Setup(flat(6, 1, 2)),
+    transports=SOCKET,
+)
+def dribbled(probe: SocketProbe) -> None:
+    probe.begin()
+    if probe.config.method is Method.PPO:
+        probe.exchange()  # now it has started up, and reads each piece as it comes
+    probe.pacing = Pacing.DRIBBLE
+    converse(probe)
+    probe.pacing = Pacing.FIELDS
+
+
+@catalog.case(
+    "socket.coalesced",
+    "SOCK-SPLIT",
+    "the config, the networks and the first buffer in one write",
+    transports=SOCKET,
+)
+def coalesced(probe: SocketProbe) -> None:
+    probe.pacing = Pacing.JOINED
+    converse(probe)
+    probe.pacing = Pacing.FIELDS
+
+
+@catalog.case(
+    "reply.slow-game",
+    "REPLY-EACH",
+    "networks of 8 MB, which the game is slow to take back",
+    Setup(flat(8, 3, 0), memory=64, networks={"hidden_size": 512, "perturbation": 0.0}),
+    seconds=2,
+)
+def slow_game(probe: Probe) -> None:
+    """The trainer's write is held up half way. That is when a ping thread cuts in, or a short write is
+    lost."""
+    probe.begin()
+    if isinstance(probe, SocketProbe) and probe.connection:
+        probe.connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 17)
+        probe.hold_next_set = 1.5
+    elif isinstance(probe, SharedMemoryProbe):
+        probe.leisure = 0.3
+    probe.exchange()
+    probe.listen(_SETTLE_S)
+
+
+@catalog.case(
+    "socket.port-probe",
+    "SOCK-STRANGERS",
+    "a connection that closes at once, before the game's",
+    transports=SOCKET,
+)
+def port_probe(probe: SocketProbe) -> None:
+    probe.open_connection().close()
+    probe.timeline.add(None, "a stranger connects and closes")
+    time.sleep(_SETTLE_S)
+    converse(probe)
+
+
+@catalog.case(
+    "socket.silent-stranger",
+    "SOCK-STRANGERS",
+    "a connection that stays open and silent, before the game's",
+    transports=SOCKET,
+)
+def silent_stranger(probe: SocketProbe) -> None:
+    with probe.open_connection():
+        probe.timeline.add(None, "a stranger connects")
+        time.sleep(_SETTLE_S)
+        converse(probe)
+
+
+@catalog.case(
+    "socket.second-game",
+    "SOCK-GAMES",
+    "a second game, while the first plays",
+    transports=SOCKET,
+    methods=PPO,
+    turn=Turn.ALONE,
+)
+def second_game(probe: SocketProbe) -> None:
+    probe.exchange()
+    second = SocketProbe(probe.stage, probe.world, patience=probe.patience, seed=1)
+    try:
+        second.connection = probe.stage.connect(0.5)
+        second.connection.setblocking(False)
+        probe.timeline.add(None, "a second game connects, and sends its config, networks and a buffer")
+        second.send_experience(second.buffer())
+        time.sleep(_SETTLE_S)
+    except (NoConnection, Broken):
+        second.terminate()
+    probe.exchange()
+    second.wait_until(
+        lambda: second.sets or second.gone() or not second.connection, _SECOND_GAME_S * probe.patience
+    )
+    if not (second.sets or second.pings):
+        probe.exchange()
+        raise Unsupported("the trainer serves one game at a time")
+    second.await_answer()
+    for _ in range(2):  # together, since the trainer may wait for a buffer from each
+        for game in (probe, second):
+            game.send_experience(game.buffer())
+        for game in (probe, second):
+            game.await_answer()
+    for finding in second.findings.values():
+        probe.record(finding)
+
+
+@catalog.case(
+    "shm.left-alone",
+    "SHM-LEAVE",
+    "buffers, then Stop, keeping the regions until the trainer has exited",
+    Setup(flat(3, 2, 2)),
+    transports=SHARED_MEMORY,
+    turn=Turn.ALONE,
+)
+def left_alone(probe: SharedMemoryProbe) -> None:
+    experience = probe.buffer()
+    probe.exchange(experience)
+    found = read_experience(probe.config, probe.regions, probe.arrays, probe.written.__getitem__)
+    changed = [
+        control.name for control, value in probe.written.items() if probe.controls.read(control) != value
+    ]
+    changed += ["the rows of the buffer"] * (found != experience)
+    if changed:
+        probe.note(
+            "SHM-LEAVE",
+            "the game's data left as it is",
+            f"the trainer changed {changed[0]}",
+            "this engine overwrites it",
+        )
+    probe.timeline.add(Party.ENGINE, "Stop")
+    probe.controls.write(Control.StopSignal, 1)
+    probe.wait_until(probe.gone, 3 * probe.patience)
+    time.sleep(0.5)  # Python's resource tracker removes regions only after the exit
+    names = [probe.controls.name, *(region.name for region in probe.regions if region.name)]
+    if missing := [name for name in names if not region_exists(name)]:
+        got = f"the trainer removed {len(missing)} of the game's {len(names)} regions"
+        probe.note(
+            "SHM-LEAVE",
+            "regions that only the game removes",
+            got,
+            "a trainer that is started again cannot find them",
+        )

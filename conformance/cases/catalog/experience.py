@@ -1,0 +1,183 @@
+"""The shapes and contents of buffers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lakit.codec import CompletionMode, Method, Region
+from lakit.conformance.cases.case import CLONING, PPO, SHARED_MEMORY, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.probe import Probe, SharedMemoryProbe
+
+catalog = Catalog()
+
+MAX_EPISODES, MAX_STEPS = 301, 2003
+SHAPES = Setup(flat(3, 1, 2), memory=5, max_episodes=MAX_EPISODES, max_steps=MAX_STEPS)
+
+
+def _send_each(probe: Probe, shapes: Iterable[Sequence[int]]) -> None:
+    for lengths in shapes:
+        probe.exchange(probe.buffer(lengths))
+    probe.exchange()  # bytes that the last one left unread show here
+
+
+def _shapes(id: str, requirement: str, sends: str, shapes: Iterable[Sequence[int]]) -> None:
+    listed = list(shapes)
+    catalog.case(id, requirement, sends, SHAPES, turn=Turn.ANY, methods=PPO)(
+        lambda probe: _send_each(probe, listed)
+    )
+
+
+_shapes(
+    "experience.alignment",
+    "EXP-ALIGNMENT",
+    "buffers of 1 to 17 episodes",
+    ([6 + n % 3] * n for n in range(1, 18)),
+)
+_shapes(
+    "experience.one-step",
+    "EXP-COUNTS",
+    "episodes of one step: first, last, in the middle, and nothing else",
+    [(1, 9, 8), (9, 8, 1), (9, 1, 1, 8), [1] * 20],
+)
+_shapes(
+    "experience.full-of-episodes",
+    "EXP-COUNTS",
+    "MaxEpisodeNum episodes",
+    [[2] * MAX_EPISODES, [3] * 256, [2] * 128],
+)
+_shapes(
+    "experience.full-of-steps",
+    "EXP-COUNTS",
+    "MaxStepNum steps, in long episodes and with MaxEpisodeNum of them",
+    [(512, 512, 512, MAX_STEPS - 1536), [6] * (MAX_EPISODES - 1) + [MAX_STEPS - 6 * (MAX_EPISODES - 1)]],
+)
+_shapes(
+    "experience.short",
+    "EXP-SHORT",
+    "buffers of 5, 4, 3, 2 and 1 steps, with a window of 4",
+    [(5,), (2, 2), (3,), (1, 1), (1,)],
+)
+_shapes(
+    "experience.many-rounds",
+    "REPLY-EACH",
+    "70 buffers that grow and shrink",
+    ([3 + n % 7] * (2 + n % 5) for n in range(70)),
+)
+
+
+@catalog.case(
+    "experience.cut",
+    "EXP-COUNTS",
+    "full buffers whose last episode is cut, down to one step",
+    SHAPES,
+    turn=Turn.ANY,
+    methods=PPO,
+)
+def cut(probe: Probe) -> None:
+    for last in (43, 1):
+        experience = probe.buffer([40] * 48 + [MAX_STEPS - 40 * 48 - last, last])
+        assert experience.completion_modes is not None
+        experience.completion_modes[-1] = CompletionMode.Truncated
+        probe.exchange(experience)
+
+
+@catalog.case(
+    "experience.uniform",
+    "REPLY-FINITE",
+    "buffers whose rewards are all 0, all alike or huge, and whose episodes all end alike",
+    SHAPES,
+    turn=Turn.ANY,
+    methods=PPO,
+)
+def uniform(probe: Probe) -> None:
+    for reward, mode in (
+        (0, CompletionMode.Terminated),
+        (-1, CompletionMode.Truncated),
+        (1e4, CompletionMode.Terminated),
+    ):
+        experience = probe.buffer()
+        experience.rewards[0][:] = reward
+        probe.exchange(
+            replace(experience, completion_modes=np.full(experience.episode_count, mode, np.uint8))
+        )
+
+
+@catalog.case(
+    "shm.stale-rows",
+    "SHM-ROWS",
+    "buffers with NaN and impossible episodes in the rows after them",
+    SHAPES,
+    turn=Turn.ANY,
+    methods=PPO,
+    transports=SHARED_MEMORY,
+)
+def stale_rows(probe: SharedMemoryProbe) -> None:
+    def poison(region: Region) -> None:
+        array = probe.arrays(region)
+        array[:] = np.nan if array.dtype.kind == "f" else np.iinfo(array.dtype).max
+
+    probe.stale = poison
+    _send_each(probe, [(20, 30), (7,)])
+    probe.stale = None
+
+
+_shapes("experience.empty", "EXP-EMPTY", "a buffer with no episodes", [(8, 8), ()])
+
+
+@catalog.case(
+    "experience.non-finite",
+    "EXP-NON-FINITE",
+    "a NaN or an infinity in a reward, an observation, an action, a memory state and a final observation",
+    Setup(flat(4, 2, 0)),
+)
+def non_finite(probe: Probe) -> None:
+    spoiled = {"observations": np.inf}
+    if probe.config.method is Method.PPO:
+        spoiled = {
+            "rewards": np.nan,
+            **spoiled,
+            "actions": np.nan,
+            "memory_states": -np.inf,
+            "final_observations": np.nan,
+        }
+    for name, value in spoiled.items():
+        experience = probe.buffer()
+        getattr(experience, name)[0][3, 0] = value
+        probe.exchange(experience)
+        if finding := probe.findings.pop("REPLY-FINITE", None):
+            got = f"after one {value} in the {name.replace('_', ' ')}: {finding.got}"
+            probe.fail("EXP-NON-FINITE", finding.expected, got, finding.consequence)
+
+
+catalog.case(
+    "experience.no-memory", "EXP-NO-MEMORY", "a policy without memory", Setup(flat(4, 0, 2), memory=0)
+)(converse)
+
+_LARGE = [100] * 1499 + [77]
+
+
+@catalog.case(
+    "experience.large",
+    "EXP-COUNTS",
+    "a buffer of 150,000 steps and 30 MB",
+    Setup(flat(40, 2, 0), memory=2, max_episodes=2000, max_steps=150_000, recording=_LARGE),
+    seconds=2,
+)
+def large(probe: Probe) -> None:
+    probe.answer_limit *= 4
+    probe.exchange(probe.buffer(_LARGE))
+    if probe.config.method is Method.PPO:
+        probe.exchange()
+
+
+def _recording(id: str, requirement: str, sends: str, lengths: Sequence[int]) -> None:
+    def send(probe: Probe) -> None:
+        probe.exchange(probe.buffer(lengths))
+
+    catalog.case(id, requirement, sends, Setup(recording=lengths), methods=CLONING)(send)
+
+
+_recording("recording.one-episode", "EXP-COUNTS", "a recording of one long episode", (700,))
+_recording("recording.one-step", "EXP-COUNTS", "a recording of 301 episodes of one step", [1] * 301)
+_recording("recording.short", "EXP-SHORT", "a recording of 3 steps, with a window of 4", (2, 1))

@@ -1,0 +1,68 @@
+"""The command line and the process."""
+
+import ipaddress
+
+import psutil
+
+from lakit.conformance.cases.case import SOCKET, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.probe import SocketProbe, Unsupported
+
+catalog = Catalog()
+
+catalog.case(
+    "launch.empty-argument",
+    "LAUNCH-ARGUMENTS",
+    "the engine's command line with logging off",
+    Setup(flat(1, 1, 0), memory=1, logging=False),
+    needs_process=True,
+)(converse)
+
+catalog.case(
+    "launch.path-spaces",
+    "LAUNCH-PATHS",
+    "a project folder with spaces and brackets",
+    Setup(flat(7, 3, 0), memory=5, folder="Unreal Projects/My Game (2) [old]"),
+    needs_process=True,
+)(converse)
+
+catalog.case(
+    "launch.path-accents",
+    "LAUNCH-PATHS",
+    "a project folder with accents and other scripts",
+    Setup(flat(2, 0, 7), memory=2, folder="Zoë/Игра-ゲーム"),
+    needs_process=True,
+)(converse)
+
+
+@catalog.case(
+    "launch.address",
+    "SEC-ADDRESS",
+    "a loopback address to listen on",
+    transports=SOCKET,
+    turn=Turn.ALONE,
+    needs_process=True,
+)
+def address(probe: SocketProbe) -> None:
+    probe.connect()
+    assert probe.stage.process and probe.stage.address
+    host, port = probe.stage.address
+    try:
+        root = psutil.Process(probe.stage.process.pid)
+        sockets = [
+            s for process in (root, *root.children(recursive=True)) for s in process.net_connections("tcp")
+        ]
+    except psutil.Error as error:
+        raise Unsupported(f"the trainer's sockets cannot be listed: {error}") from None
+    listeners = [s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr.port == port]
+    for ip in listeners:
+        if not ipaddress.ip_address(ip).is_loopback:
+            probe.note(
+                "SEC-ADDRESS",
+                f"a listener on {host}",
+                f"the trainer listens on {ip}",
+                "the whole network can reach it",
+            )
+    if not listeners:
+        raise Unsupported(
+            "the trainer stops listening once a game has connected, so its address cannot be seen"
+        )

@@ -1,0 +1,233 @@
+"""Runs cases against a trainer. Launches go side by side, since most of their time is spent waiting."""
+
+import contextlib
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
+
+from lakit.codec import Party, Transport
+from lakit.conformance.cases.case import Case, Script, Turn
+from lakit.conformance.cases.judging import Outcome, judge
+from lakit.conformance.cases.known_failures import KnownFailures
+from lakit.conformance.cases.results import Result, Verdict
+from lakit.conformance.cases.selection import Selection, all_cases, plan_launches
+from lakit.conformance.launching import Stage, Target
+from lakit.conformance.probe import Broken, Finding, Probe, Unsupported, open_probe
+from lakit.transport import LaunchError
+
+_RESTART_S = 0.5
+"""For an attached trainer to go, so that the next case does not reach it as it exits."""
+
+
+def default_jobs() -> int:
+    return min(max(3 * (os.cpu_count() or 1), 6), 12)
+
+
+@dataclass(frozen=True)
+class Check:
+    target: Target
+    selection: Selection = field(default_factory=Selection)
+    strict: bool = False
+    known_failures: KnownFailures = field(default_factory=KnownFailures)
+    jobs: int = field(default_factory=default_jobs)
+    """How many trainers run at once."""
+    fail_fast: bool = False
+    patience: float = 1.0
+    """Multiplies every time limit, for a trainer in a debugger or on an emulator."""
+
+
+def run_check(check: Check, on_result: Callable[[Result], object] = lambda result: None) -> list[Result]:
+    """One result for each of `check.selection.cases()`, in that order.
+
+    `on_result` gets each as it comes, from one thread at a time. Raises SelectionError, KnownFailuresError,
+    or LaunchError for a trainer that cannot be started at all. Nothing is left running, also after Ctrl-C.
+    """
+    chosen = check.selection.cases()
+    check.known_failures.check_against(all_cases())
+    run = _Run(check, chosen, on_result)
+    with ThreadPoolExecutor(check.jobs if check.target.command else 1, "lakit-check") as pool:
+        try:
+            for prerequisites in (True, False):
+                _wait_for([pool.submit(run.launch, *launch) for launch in run.plan(prerequisites)])
+        except BaseException:
+            run.stop("the run was interrupted")
+            raise
+    return [run.results[pair] for pair in chosen]
+
+
+def _wait_for(futures: Sequence[Future[None]]) -> None:
+    pending = set(futures)
+    while pending:
+        done, pending = wait(pending, timeout=0.2)  # on Windows, Ctrl-C cannot break a wait without a timeout
+        for future in done:
+            future.result()
+
+
+class _Run:
+    def __init__(
+        self, check: Check, chosen: list[tuple[Case, Transport]], on_result: Callable[[Result], object]
+    ) -> None:
+        self.results: dict[tuple[Case, Transport], Result] = {}
+        self._check, self._on_result = check, on_result
+        self._lock = threading.RLock()
+        self._stages: set[Stage] = set()
+        self._skipping: dict[Transport, str] = {}
+        self._stopped = False
+        self._excused: dict[Transport, set[str]] = {transport: set() for transport in Transport}
+        self._cases: dict[tuple[Script, Transport], list[Case]] = {}
+        for case, transport in chosen:
+            if case.needs_process and not check.target.command:
+                self._report(
+                    Result(case, transport, Verdict.UNSUPPORTED, "it needs a trainer that lakit launches")
+                )
+            else:
+                self._cases.setdefault((case.script, transport), []).append(case)
+
+    def plan(self, prerequisites: bool) -> list[tuple[list[Script], Transport]]:
+        launches = []
+        for transport in self._check.selection.transports:
+            scripts = [s for s, t in self._cases if t is transport and s.is_prerequisite == prerequisites]
+            launches += [
+                (launch, transport) for launch in plan_launches(scripts, self._check.selection.method)
+            ]
+        return sorted(launches, key=lambda launch: -sum(script.seconds for script in launch[0]))
+
+    def stop(self, reason: str) -> None:
+        with self._lock:
+            self._stopped, self._skipping = True, dict.fromkeys(Transport, reason)
+            stages = list(self._stages)
+        for stage in stages:
+            stage.close()
+
+    def launch(self, scripts: list[Script], transport: Transport) -> None:
+        """After a script that leaves the trainer in doubt, the rest get a new launch."""
+        with contextlib.ExitStack() as conversation:
+            probe: Probe | None = None
+            before: list[str] = []
+            for index, script in enumerate(scripts):
+                cases, began = self._cases[script, transport], time.perf_counter()
+                try:
+                    if transport in self._skipping:
+                        raise InterruptedError
+                    if probe is None:
+                        probe, before = self._open(conversation, scripts[index:], transport), []
+                    outcome = replace(_perform(script, probe), after=tuple(before))
+                    before += [case.id for case in cases]
+                    if outcome.fatal or outcome.unsupported or self._findings(cases, transport, outcome):
+                        conversation.close()
+                        probe = None
+                        outcome = self._retry(script, transport, outcome)
+                    results = self._judge(cases, transport, outcome)
+                    self._draw_consequences(script, transport, outcome)
+                except Exception as error:
+                    conversation.close()
+                    probe, results = None, self._without_outcome(cases, transport, error)
+                seconds = (time.perf_counter() - began) / len(results)
+                for result in results:
+                    self._report(replace(result, seconds=seconds))
+
+    def _open(
+        self, conversation: contextlib.ExitStack, scripts: Sequence[Script], transport: Transport
+    ) -> Probe:
+        check, setup = self._check, scripts[0].setup
+        release, method = check.selection.release, check.selection.method
+        world = setup.world(release, method)
+        kills_game = any(script.kills_game for script in scripts)
+        stage = Stage(
+            check.target,
+            release,
+            transport,
+            method,
+            folder=setup.folder,
+            logging=setup.logging,
+            own_parent=kills_game,
+        )
+        conversation.callback(self._stages.discard, stage)
+        conversation.enter_context(stage)
+        with self._lock:
+            self._stages.add(stage)
+            if self._stopped:
+                raise InterruptedError
+        probe = open_probe(stage, world, patience=check.patience)
+        if stage.process is None:
+            conversation.callback(time.sleep, _RESTART_S)
+            conversation.callback(probe.send_stop)
+        return probe
+
+    def _retry(self, script: Script, transport: Transport, outcome: Outcome) -> Outcome:
+        """A finding that rests on time must be seen again, and one on a shared launch is tried alone."""
+        counted = self._findings(self._cases[script, transport], transport, outcome)
+        if not (counted and (outcome.after or any(finding.needs_retry for finding in counted))):
+            return outcome
+        with contextlib.ExitStack() as conversation:
+            return outcome.seen_again(
+                _perform(script, self._open(conversation, [script], transport)), counted
+            )
+
+    def _judge(self, cases: list[Case], transport: Transport, outcome: Outcome) -> list[Result]:
+        return list(
+            judge(cases, transport, outcome, excused=self._excused[transport], strict=self._check.strict)
+        )
+
+    def _findings(self, cases: list[Case], transport: Transport, outcome: Outcome) -> list[Finding]:
+        return [result.finding for result in self._judge(cases, transport, outcome) if result.finding]
+
+    def _draw_consequences(self, script: Script, transport: Transport, outcome: Outcome) -> None:
+        if self._stopped:
+            raise InterruptedError  # what it showed is our own doing
+        if script.is_prerequisite:
+            self._excused[transport] = {c.requirement for c in self._cases[script, transport]} & set(
+                outcome.findings
+            )
+        if outcome.fatal:
+            unreachable = not self._check.target.command and outcome.fatal.requirement == "LAUNCH-READY"
+            if script.is_prerequisite or unreachable:
+                self._skipping.setdefault(
+                    transport, f"it needs a plain conversation to work, but {outcome.fatal.got}"
+                )
+
+    def _without_outcome(self, cases: list[Case], transport: Transport, error: Exception) -> list[Result]:
+        if self._stopped or isinstance(error, InterruptedError):
+            return [Result(case, transport, Verdict.SKIPPED, self._skipping[transport]) for case in cases]
+        if isinstance(error, LaunchError):
+            raise error
+        message, trace = f"a fault in lakit: {error!r}", traceback.format_exc()
+        return [Result(case, transport, Verdict.ERROR, message, output=trace) for case in cases]
+
+    def _report(self, result: Result) -> None:
+        result = self._check.known_failures.apply(result)
+        with self._lock:
+            self.results[result.case, result.transport] = result
+            self._on_result(result)
+        if self._check.fail_fast and result.verdict in (Verdict.FAIL, Verdict.ERROR) and not self._stopped:
+            self.stop(f"--fail-fast, after {result.case.id}")
+
+
+def _perform(script: Script, probe: Probe) -> Outcome:
+    fatal = unsupported = None
+    probe.findings, probe.confirmed, probe.evidence = {}, set(), []
+    try:
+        script.run(probe)
+        if script.turn in (Turn.FIRST, Turn.ANY):
+            probe.listen(
+                0.02
+            )  # a byte too many after the last set is this script's finding, not the next one's
+    except Broken as broken:
+        fatal = probe.findings[broken.finding.requirement] = broken.finding
+        probe.timeline.add(None, f"{fatal.requirement}: {fatal.got}")
+    except Unsupported as reason:
+        unsupported = str(reason)
+    process = probe.stage.process
+    if process and fatal:
+        process.wait(0.2)  # a dying trainer's last lines are the ones that matter
+    if process and not process.alive:
+        probe.timeline.add(Party.TRAINER, "has exited")
+    confirmed = probe.confirmed if len(script.cases) > 1 else ()
+    output = process.output_tail() if process else ""
+    return Outcome(
+        probe.findings, fatal, unsupported, confirmed, tuple(probe.evidence), probe.timeline.take(), output
+    )

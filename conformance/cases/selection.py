@@ -1,0 +1,73 @@
+"""Which cases run, and which of them share a launch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport, quoted
+from lakit.conformance.cases.case import Case, Script, Turn
+from lakit.conformance.cases.catalog import SCRIPTS
+
+
+class SelectionError(Exception):
+    """The patterns leave nothing to run."""
+
+
+def all_cases() -> list[Case]:
+    return [case for script in SCRIPTS for case in script.cases]
+
+
+@dataclass(frozen=True)
+class Selection:
+    release: Release = DEFAULT_RELEASE
+    transports: tuple[Transport, ...] = tuple(Transport)
+    method: Method = Method.PPO
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    learning: bool = False
+
+    def cases(self) -> list[tuple[Case, Transport]]:
+        """In the order of a report. Raises SelectionError for a pattern that is no use."""
+        for pattern in self.only + self.skip:
+            if not any(fnmatchcase(case.id, pattern) for case in all_cases()):
+                raise SelectionError(f"{quoted(pattern)} matches no case; --list shows them")
+        named = [
+            (case, transport)
+            for case in all_cases()
+            for transport in self.transports
+            if case.applies(self.release, transport, self.method)
+            and (not self.only or _matches(case, self.only))
+            and not _matches(case, self.skip)
+        ]
+        chosen = [(case, transport) for case, transport in named if self.learning or not case.learning]
+        if not chosen:
+            hint = (
+                "add --learning" if named else "see --list with the same --engine, --method and --transport"
+            )
+            raise SelectionError(f"no case is left to run; {hint}")
+        return chosen
+
+
+def plan_launches(scripts: Sequence[Script], method: Method) -> list[list[Script]]:
+    """The scripts of each launch, in order. The same scripts always give the same plan."""
+    if method is not Method.PPO:  # a cloning conversation has only one buffer
+        return [[script] for script in scripts]
+    launches: list[list[Script]] = []
+    for script in scripts:
+        same = next((launch for launch in launches if launch[0].setup is script.setup), None)
+        if script.turn is Turn.ANY and same:
+            same.append(script)
+        elif script.turn is not Turn.LAST:
+            launches.append([script])
+    hosts = [launch for launch in launches if launch[-1].turn is not Turn.ALONE and not launch[-1].seconds]
+    for script in scripts:
+        if script.turn is Turn.LAST:
+            if hosts:
+                hosts.pop(0).append(script)
+            else:
+                launches.append([script])
+    return launches
+
+
+def _matches(case: Case, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(case.id, pattern) for pattern in patterns)

@@ -1,0 +1,91 @@
+"""Why a trainer's stream lost its place, judged by where the snapshots' magic numbers turned up."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from lakit.codec import RELEASES, Config, Ping, TrainedNetwork, message_size
+from lakit.conformance.probe.findings import FAILS, Finding
+
+MAGIC_SIZE = 4
+_SLACK = 64
+_OUT_OF_STEP = f"the stream is out of step: {FAILS}, or the editor crashes on an id"
+
+
+@dataclass(frozen=True)
+class Wreck:
+    """The bytes from the start of a network message on."""
+
+    config: Config
+    network_id: int
+    """The id that was due."""
+    data: bytes
+    arrivals: Collection[int]
+    """The offsets at which a read began."""
+    magic: bytes
+
+    @property
+    def size(self) -> int:
+        return message_size(self.config, TrainedNetwork, network_id=self.network_id)
+
+    @property
+    def header_size(self) -> int:
+        return _header_size(self.config)
+
+
+def shifted_header(wreck: Wreck) -> Finding | None:
+    """The snapshot starts somewhere else than it should."""
+    found = wreck.data.find(wreck.magic, 1, wreck.header_size + _SLACK)
+    extra = found - wreck.header_size
+    if found < 0 or extra == 0:
+        return None
+    if 0 < extra <= wreck.data[1:found].count(_ping(wreck.config)):
+        return _ping_inside(wreck)
+    got = f"the snapshot of network {wreck.network_id} starts {found} bytes into its message"
+    others = [name for name, r in RELEASES.items() if _header_size(replace(wreck.config, release=r)) == found]
+    if others:
+        got += f": this looks like {others[0]} framing; try --engine {others[0]}"
+    return Finding("REPLY-HEADER", f"a snapshot after {wreck.header_size} bytes", got, _OUT_OF_STEP)
+
+
+def wrong_length(wreck: Wreck, error_offset: int) -> Finding | None:
+    """The message seemed fine, but the byte at `error_offset`, after it, made no sense."""
+    ping = _ping(wreck.config)
+    if any(0 < at < wreck.size and wreck.data[at] == ping for at in wreck.arrivals):
+        return _ping_inside(wreck)
+    following = wreck.data.find(wreck.magic, wreck.header_size + MAGIC_SIZE) - wreck.header_size
+    expected = f"{wreck.config.networks[wreck.network_id].size} bytes, its MaxByteNum"
+    if 0 < following < wreck.size:
+        got = f"the snapshot of network {wreck.network_id} is about {wreck.size - following} bytes short"
+    elif error_offset == wreck.size and error_offset not in wreck.arrivals and following != wreck.size:
+        got = (
+            f"more bytes follow the snapshot of network {wreck.network_id}: it is too long, "
+            "or has a Ping inside"
+        )
+    else:
+        return None
+    return Finding("REPLY-LENGTH", expected, got, _OUT_OF_STEP)
+
+
+def stray_byte(byte: int, config: Config) -> Finding:
+    got = f"the byte {byte} came between two messages"
+    if config.release.timing.reads_on_after_failure:
+        return Finding("SOCK-SIGNALS", "a signal", got, f"{FAILS}, and a set behind it crashes the editor")
+    return Finding("SOCK-SIGNALS", "a signal", got, FAILS)
+
+
+def _ping_inside(wreck: Wreck) -> Finding:
+    got = f"a Ping came inside the message of network {wreck.network_id}"
+    return Finding(
+        "SOCK-PING-BETWEEN",
+        "pings between messages only",
+        got,
+        "the editor crashes, or loads a damaged network",
+    )
+
+
+def _ping(config: Config) -> int:
+    return config.release.layout(Ping).signal
+
+
+def _header_size(config: Config) -> int:
+    return message_size(config, TrainedNetwork, network_id=0) - config.networks[0].size
