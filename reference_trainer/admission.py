@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from lakit.codec import Config, FitError, Limits, Method, ProtocolError, parse_snapshot, standard_config
-from lakit.codec.keys import keys_of, write_object
+from lakit.codec.keys import write_object
 from lakit.codec.schemas import actions, observations, schema_to_json
 from lakit.codec.snapshot import structure_difference
 from lakit.reference_trainer.checkpoint import Checkpoint, unsound_arrays
@@ -23,9 +23,7 @@ def check_overrides(overrides: Mapping[str, object]) -> None:
         standard_config(observations.Null(), actions.Null(), [0] * count, method=method)
         for method, count in ((Method.PPO, 4), (Method.CLONING, 3))
     ]
-    likeliest = max(
-        configs, key=lambda config: len(overrides.keys() & keys_of(config.settings.__class__).keys())
-    )
+    likeliest = max(configs, key=lambda config: len(overrides.keys() & write_object(config.settings).keys()))
     try:
         _check_batches(likeliest.with_settings(overrides))
     except ProtocolError as error:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,14 +71,15 @@ class Agent:
         )
 
     @torch.no_grad()
-    def acts_finitely(self, steps: Steps) -> bool:
-        """Weights can be finite and still so large that every action overflows."""
-        rows = to_device(np.arange(min(len(steps.observations), 256)), self.device)
+    def has_finite_outputs(self, steps: Steps) -> bool:
+        """Weights can be finite and still so large that everything computed from them overflows."""
+        rows = torch.arange(min(len(steps.observations), 256), device=self.device)
         memory_size = self.networks["policy"].output_size - self.schema.encoded_size
-        distribution = self.act(
-            steps, rows, [len(rows)], steps.observations.new_zeros(len(rows), memory_size)
-        )
-        return bool(distribution.regularization().isfinite().all())
+        memory = torch.zeros(len(rows), memory_size, device=self.device)
+        outputs = self.act(steps, rows, [len(rows)], memory).regularization()
+        if "critic" in self.networks:
+            outputs = outputs + self.value(steps.observations[rows], memory)
+        return bool(outputs.isfinite().all())
 
     def _blocks(self, span: range, pulse: Pulse) -> Iterator[Tensor]:
         for begin in span[::BLOCK_ROWS]:

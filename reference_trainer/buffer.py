@@ -133,7 +133,8 @@ def advantages(
 def spans(starts: Indices, lengths: Indices) -> Indices:
     """All of start, start + 1, … for each start and length, joined."""
     offsets = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    return offsets + np.arange(len(offsets))
+    rows: Indices = offsets + np.arange(len(offsets))
+    return rows
 
 
 def _rows(first: Indices, stop: Indices) -> slice | Indices:

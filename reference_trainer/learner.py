@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lakit.codec import build_snapshot
 from lakit.reference_trainer.agent import Agent, Steps
+from lakit.reference_trainer.buffer import Floats
 from lakit.reference_trainer.checkpoint import MOMENTS, OPTIMIZERS, Checkpoint, unsound_arrays
 from lakit.reference_trainer.optimizer import AdamW, Weights
 
@@ -39,7 +40,7 @@ class Learner:
         self.roll_back(checkpoint)
 
     def decayed(self, rate: float) -> float:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             decay = np.float64(self.config.settings.learning_rate_decay)
             return float(rate * decay ** (self.updates // _UPDATES_PER_DECAY))
 
@@ -78,8 +79,8 @@ class Learner:
         for tag, values in figures.items():
             if not np.isfinite(values).all():
                 raise NotFiniteError(tag)
-        if not self.agent.acts_finitely(steps):
-            raise NotFiniteError("the decoder's output")
+        if not self.agent.has_finite_outputs(steps):
+            raise NotFiniteError("the networks' output")
         return figures
 
     def _tensors(self) -> dict[str, Tensor]:
@@ -89,7 +90,7 @@ class Learner:
                 tensors |= {f"{name}/{role}/{kind}": m for kind, m in zip(MOMENTS, moments, strict=True)}
         return tensors
 
-    def _arrays(self) -> dict[str, np.typing.NDArray[np.float32]]:
+    def _arrays(self) -> dict[str, Floats]:
         return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self._tensors().items()}
 
 

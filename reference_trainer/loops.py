@@ -30,6 +30,7 @@ _CLONING_ROUND_S = 0.5
 """A cloning game takes one set of networks a frame, so sending them faster would only build a backlog."""
 _MOST_CLONING_ROLL_BACKS = 10
 _MOST_PLACES_NAMED = 3
+_MOST_SETS_REMEMBERED = 10_000
 
 
 class _SessionEndedError(Exception):
@@ -59,7 +60,8 @@ class _PPOLoop:
     def __init__(self, session: Session, journal: Journal, learner: PPO, max_staleness: int) -> None:
         self._session, self._journal, self._learner = session, journal, learner
         self._pulse = _pulse(session, journal, learner)
-        self._recent = deque([journal.checkpoint.snapshots], maxlen=max_staleness + 1)
+        self._max_staleness = max_staleness
+        self._recent = deque([hash(journal.checkpoint.snapshots)], maxlen=_MOST_SETS_REMEMBERED)
         self._answered_at = time.perf_counter()
 
     def run(self) -> None:
@@ -110,14 +112,19 @@ class _PPOLoop:
         return True
 
     def _is_outdated(self, delivery: Delivery) -> bool:
-        # Before the first update, one game's starting weights are as good as another's.
-        if delivery.played_by.snapshots in self._recent or not self._learner.updates:
+        if not self._learner.updates:  # so far, one game's starting weights are as good as another's
             return False
+        played_by = hash(delivery.played_by.snapshots)
+        if played_by in self._recent:
+            # Games that do not wait for each other may each have a gather to themselves.
+            turns = max(self._session.game_count, 1) if self._session.policy.lead else 1
+            if (age := self._recent.index(played_by)) <= self._max_staleness * turns:
+                return False
+            why = f"networks that are {counted(age, 'gather')} old, which is more than --max-staleness allows"
+        else:
+            why = "other networks than this run's"
         log.warning(
-            "a buffer from %s is not learnt from, since its networks are not among this run's last %d; "
-            "the game gets the current ones",
-            delivery.game,
-            self._recent.maxlen,
+            "%s played with %s; it gets the current ones, and that buffer is not used", delivery.game, why
         )
         return True
 
@@ -145,7 +152,7 @@ class _PPOLoop:
         report.checkpoint = replace(checkpoint, steps=previous.steps + row, version=previous.updates)
         report.metrics |= figures
         report.per_update = per_update
-        self._recent.append(checkpoint.snapshots)
+        self._recent.appendleft(hash(checkpoint.snapshots))
 
 
 class _CloningLoop:

@@ -20,7 +20,8 @@ class Options:
     checkpoint_interval: float = 5.0
     """The least time between two checkpoints, in seconds. With 0, every gather writes one."""
     max_staleness: int = 4
-    """How many gathers old the networks that played a buffer may be, if it is to be learnt from."""
+    """How many gathers old the networks that played a buffer may be, if it is to be learnt from.
+    In asynchronous mode it is this many for each game."""
     allow_remote_mlflow: bool = False
     """Use the game's MLflowTrackingUri even when games on other machines can connect."""
     quiet: bool = False

@@ -1,6 +1,7 @@
 """Where figures go: a JSON-lines file, TensorBoard and MLflow. None of them can end or hold up a run."""
 
 import contextlib
+import importlib
 import json
 import logging
 import math
@@ -22,6 +23,7 @@ log = logging.getLogger("lakit.train")
 Scalar = tuple[str, float, int]
 """A tag, its value and the update that it belongs to."""
 
+_LOADING = threading.Lock()
 _MOST_WAITING = 2000
 _FAREWELL_S = 20.0
 _MLFLOW_BATCH = 1000  # the most that its server takes in one request
@@ -67,6 +69,11 @@ def _drop_torn_line(file: Any) -> None:
         file.truncate(end)
 
 
+def _load(module: str) -> Any:
+    with _LOADING:  # both trackers import protobuf, and two threads inside one package's imports can fail
+        return importlib.import_module(module)
+
+
 class Tracker(Protocol):
     def write(self, values: Sequence[Scalar], files: Sequence[Path]) -> None: ...
 
@@ -75,17 +82,14 @@ class Tracker(Protocol):
 
 class TensorBoard:
     def __init__(self, folder: Path) -> None:
-        from tensorboard.summary.writer.event_file_writer import EventFileWriter
-
-        self._writer = EventFileWriter(str(folder))
+        self._writer = _load("tensorboard.summary.writer.event_file_writer").EventFileWriter(str(folder))
+        self._event = _load("tensorboard.compat.proto.event_pb2").Event
 
     def write(self, values: Sequence[Scalar], files: Sequence[Path]) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event
-
         events: dict[int, Any] = {}
         for tag, value, step in values:
             if step not in events:
-                events[step] = Event(wall_time=time.time(), step=step)
+                events[step] = self._event(wall_time=time.time(), step=step)
             events[step].summary.value.add(tag=tag, simple_value=value)
         for event in events.values():
             self._writer.add_event(event)
@@ -99,26 +103,23 @@ class MLflow:
     def __init__(self, address: str, folder: Path, task: str, config: Config) -> None:
         """With no `address`: MLFLOW_TRACKING_URI, or else a store in the output folder."""
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-        from mlflow import MlflowClient
-        from mlflow.entities import Param
-
+        mlflow, self._entities = _load("mlflow"), _load("mlflow.entities")
         address, artifacts = address or os.environ.get("MLFLOW_TRACKING_URI", ""), None
         if not address:
             address = f"sqlite:///{(folder / 'mlflow.db').as_posix()}"
             artifacts = (folder / "mlflow-artifacts").as_uri()
-        self._client = client = MlflowClient(address)
+        self._client = client = mlflow.MlflowClient(address)
         found = client.get_experiment_by_name(task)
         experiment = found.experiment_id if found else client.create_experiment(task, artifacts)
         self._run = client.create_run(experiment, run_name=folder.name).info.run_id
         settings = {"TrainerMethod": config.method, "Device": config.options.device}
         settings |= write_object(config.settings)
-        client.log_batch(self._run, params=[Param(key, str(value)) for key, value in settings.items()])
+        client.log_batch(self._run, params=[self._entities.Param(k, str(v)) for k, v in settings.items()])
         client.log_text(self._run, portable_config(config).decode(errors="replace"), "config.json")
 
     def write(self, values: Sequence[Scalar], files: Sequence[Path]) -> None:
-        from mlflow.entities import Metric
-
-        metrics = [Metric(tag, value, int(time.time() * 1000), step) for tag, value, step in values]
+        now = int(time.time() * 1000)
+        metrics = [self._entities.Metric(tag, value, now, step) for tag, value, step in values]
         for begin in range(0, len(metrics), _MLFLOW_BATCH):
             self._client.log_batch(self._run, metrics=metrics[begin : begin + _MLFLOW_BATCH])
         for file in files:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar
 
-from lakit.codec import Limits
+from lakit.codec import Limits, Transport
 from lakit.reference_trainer.admission import check_game, check_overrides, starting_state
 from lakit.reference_trainer.checkpoint import FILE_NAME, read_checkpoint
 from lakit.reference_trainer.console import Console, LineFormatter
@@ -72,7 +72,7 @@ class Trainer:
 
         In the main thread it treats Ctrl-C and SIGTERM as a request to save and return.
         """
-        with self, _ending_on_signals(self.session):
+        with _ending_on_signals(self.session), self:
             self._announce()
             if run := self.session.start():
                 return self._train(run)
@@ -101,7 +101,7 @@ class Trainer:
             log.info("resuming from update %d of %s", self._resumed.updates, self._resumed_file)
         log.info(
             "ready, %s %s",
-            "attached to" if session.launch.transport == "shm" else "listening on",
+            "attached to" if session.launch.transport is Transport.SHARED_MEMORY else "listening on",
             session.place,
         )
         if not session.launch.by_engine:

@@ -6,8 +6,9 @@ import logging
 import math
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import click
 
@@ -18,6 +19,8 @@ from lakit.codec import Limits, ProtocolError, Release
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.console import Console
 from lakit.transport import Cause, LaunchError, Policy
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _EngineArguments(click.Command):
@@ -44,7 +47,7 @@ def _networks(
         raise click.BadParameter(f"{error}; give an address or a range, such as 10.0.0.0/24") from None
 
 
-def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Any:
+def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Callable[[F], F]:
     def check(context: click.Context, parameter: click.Parameter, value: float) -> float:
         if math.isnan(value):
             raise click.BadParameter("it must be a number of seconds")
@@ -73,7 +76,7 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Any
     default=Options.max_staleness,
     show_default=True,
     help="Learn from a buffer whose networks are at most this many gathers old. "
-    "With --async, also how many buffers a game may be ahead.",
+    "With --async: this many for each game, and a game may be this many buffers ahead.",
 )
 @_seconds("--gather-deadline", Policy.gather_deadline, "How long a gather waits for slow games.", zero=True)
 @_seconds("--stall-limit", Policy.stall_limit, "Let the games go if learning is stuck for this long.")
