@@ -59,7 +59,6 @@ local TYPES = {
 }
 
 local lakit = Proto("lakit", "Learning Agents trainer protocol")
-local tcp_stream, tcp_seq = Field.new("tcp.stream"), Field.new("tcp.seq")
 local problem = ProtoExpert.new("lakit.problem", "Problem", expert.group.MALFORMED, expert.severity.ERROR)
 lakit.experts = { problem }
 
@@ -114,11 +113,11 @@ local function walk(message, buffer, start, config)
     for _, field in ipairs(message.fields) do
         local width = TYPES[field.type][1]
         if #field.shape == 0 then
+            if field.selects and not config then error("no config of this connection gives its size", 0) end
             if at + width > buffer:len() then return nil end
             local value = number_at(buffer, at, field.type)
             values[field.name] = value
             if field.selects then
-                if not config then error("no config of this connection gives its size", 0) end
                 entry = entry_of(config, field.selects, value)
                     or error(("%s is %d, which is no id of %s"):format(field.name, value, field.selects), 0)
             end
@@ -183,19 +182,7 @@ local function show(message, slots, buffer, start, stop, tree)
     return summary
 end
 
--- Connections. Wireshark comes back to packets in any order, so what is learned is kept with its frame.
-
-local connections = {}
-
-function lakit.init()
-    connections = {}
-end
-
-local function connection_now()
-    local stream = tcp_stream().value
-    connections[stream] = connections[stream] or { lost = {} }
-    return connections[stream]
-end
+-- Following a stream.
 
 local function message_of(signal, sender)
     local found
@@ -249,9 +236,46 @@ local function report(pinfo, summaries)
     pinfo.cols.info:fence() -- TCP can call again for the rest of the same packet
 end
 
+-- The engine sends the signal byte on its own, so that may be all there is to go by.
+local function opens_with_config(buffer)
+    local fine, opens = pcall(function()
+        local message = message_of(buffer(0, 1):uint(), "engine")
+        if message.name ~= "ConfigMessage" then return false end
+        local json = json_slot(walk(message, buffer, 0, nil) or {})
+        return not json or json.at >= buffer:len() or buffer:raw(json.at, 1) == "{"
+    end)
+    return fine and opens
+end
+
+-- Wireshark comes back to packets in any order, so what is learned is kept with its frame number.
+-- tcp.stream would be a simpler key, but the first pass of `tshark -2` does not fill it in.
+
+local connections, first_frames = {}, {}
+
+function lakit.init()
+    connections, first_frames = {}, {}
+end
+
+local function ends_of(pinfo)
+    return tostring(pinfo.src) .. ":" .. pinfo.src_port, tostring(pinfo.dst) .. ":" .. pinfo.dst_port
+end
+
+-- The same two ports can serve again later. A new config then starts a new connection.
+local function connection_of(buffer, pinfo)
+    local source, target = ends_of(pinfo)
+    local key = source < target and source .. " " .. target or target .. " " .. source
+    local latest = connections[key] or { since = 0, lost = {} }
+    if not pinfo.visited and (latest.engine or latest.lost[source] and source) == source
+        and opens_with_config(buffer) then
+        latest = { since = pinfo.number, lost = {}, earlier = latest }
+    end
+    connections[key] = latest
+    while latest.since > pinfo.number do latest = latest.earlier end
+    return latest, source
+end
+
 local function dissect(buffer, pinfo, tree)
-    local connection = connection_now()
-    local source = tostring(pinfo.src) .. ":" .. pinfo.src_port
+    local connection, source = connection_of(buffer, pinfo)
     local lost = connection.lost[source]
     if lost and pinfo.number > lost then
         tree:add(lakit, buffer()):set_text("Learning Agents: the stream lost its place in frame " .. lost)
@@ -281,20 +305,11 @@ end
 
 lakit.dissector = dissect
 
--- On another port, a connection is ours if its first bytes could open a config. The engine sends the
--- signal byte on its own, so that may be all there is to go by.
-local function opens_with_config(buffer)
-    local message = message_of(buffer(0, 1):uint(), "engine")
-    if message.name ~= "ConfigMessage" then return false end
-    local json = json_slot(walk(message, buffer, 0, nil) or {})
-    return not json or json.at >= buffer:len() or buffer:raw(json.at, 1) == "{"
-end
-
+-- On another port, a connection is ours if its first bytes could open a config.
 lakit:register_heuristic("tcp", function(buffer, pinfo, tree)
-    local seq = tcp_seq()
-    if not seq or seq.value ~= 1 or buffer:len() == 0 then return false end
-    local fine, ours = pcall(opens_with_config, buffer)
-    if not (fine and ours) then return false end
+    local direction = table.concat({ ends_of(pinfo) }, " ")
+    first_frames[direction] = first_frames[direction] or pinfo.number
+    if first_frames[direction] ~= pinfo.number or not opens_with_config(buffer) then return false end
     pinfo.conversation = lakit
     dissect(buffer, pinfo, tree)
     return true

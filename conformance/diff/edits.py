@@ -67,7 +67,7 @@ def _objects(path: Path, old: dict[str, Any], new: dict[str, Any]) -> Iterator[E
 
 
 def _fields(path: Path, old_list: list[Any], new_list: list[Any]) -> Iterator[Edit]:
-    """Fields are paired by name. One that only shifts, because of what came or went before it, has not moved."""
+    """Fields are paired by name. One that is only pushed along by another has not moved."""
     old, new = ({field["name"]: field for field in fields} for fields in (old_list, new_list))
     was, now = ({name: i for i, name in enumerate(fields)} for fields in (old, new))
     for edit in _objects(path, old, new):

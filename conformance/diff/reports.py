@@ -50,7 +50,7 @@ def json_report(old: str, new: str, changes: Sequence[Change]) -> str:
 
 
 def junit_report(old: str, new: str, changes: Sequence[Change]) -> str:
-    """A test for each change. With none there is one that passes, since some CI systems refuse an empty suite."""
+    """A test for each change. With none there is one that passes: some CI systems refuse an empty suite."""
     counts = {
         "tests": str(len(changes) or 1),
         "failures": str(sum(change.breaks for change in changes)),
@@ -68,7 +68,8 @@ def junit_report(old: str, new: str, changes: Sequence[Change]) -> str:
     if not changes:
         ElementTree.SubElement(suite, "testcase", classname="protocol", name="no changes")
     ElementTree.indent(root)
-    return ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode() + "\n"
+    document: bytes = ElementTree.tostring(root, "us-ascii", xml_declaration=True)
+    return document.decode() + "\n"
 
 
 def _title(old: str, new: str) -> str:

@@ -1,15 +1,19 @@
 """`lakit spec`: the requirements, the protocol as data, and what a change to it breaks."""
 
+import difflib
 import os
+import re
+import textwrap
 from pathlib import Path
 
 import click
 
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import ReleaseType
-from lakit.codec import DEFAULT_RELEASE, RELEASES, Release
+from lakit.codec import DEFAULT_RELEASE, RELEASES, Release, quoted
 from lakit.codec.describe import Export, config_json_schema, describe, format_json, wireshark_dissector
 from lakit.conformance.diff import RULES, compare, json_report, junit_report, read_export, text_report
+from lakit.spec import requirements
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _STDOUT = Path("-")
@@ -18,6 +22,36 @@ _STDOUT = Path("-")
 @click.group("spec")
 def command() -> None:
     """Read the specification, export the protocol, or compare two versions of it."""
+
+
+@command.command()
+@click.argument("name", metavar="[ID]", required=False)
+def show(name: str | None) -> ExitCode:
+    """Print the requirement ID with its reason. With no ID, list them all."""
+    known = requirements()
+    if name is None:
+        width = max(map(len, known))
+        for entry in known.values():
+            click.echo(f"{entry.id:<{width}}  {entry.level:<6}  {_unlinked(entry.text)}")
+        return ExitCode.FINE
+    if name.upper() not in known:
+        near = difflib.get_close_matches(name.upper(), known, 3)
+        hint = f"did you mean {' or '.join(near)}?" if near else "`lakit spec show` lists them"
+        raise BadInput(f"there is no requirement {quoted(name)}; {hint}")
+    entry = known[name.upper()]
+    paragraphs = [
+        f"{entry.id} ({entry.level})",
+        entry.text,
+        f"Why: {entry.reason}",
+        *([f"No case checks it: {entry.unchecked}"] if entry.unchecked else []),
+        f"Holds for {', '.join(entry.releases)}. Chapter: spec/{entry.chapter}",
+    ]
+    click.echo("\n\n".join(textwrap.fill(_unlinked(p), 100, break_on_hyphens=False) for p in paragraphs))
+    return ExitCode.FINE
+
+
+def _unlinked(markdown: str) -> str:
+    return re.sub(r"\[([^][]+)\]\([^()]+\)", r"\1", markdown)
 
 
 @command.command()

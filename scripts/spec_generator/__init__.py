@@ -1,0 +1,1 @@
+"""What `update_spec.py` writes: sample values, the golden vectors and the blocks of the chapters."""
