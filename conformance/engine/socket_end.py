@@ -77,6 +77,14 @@ class SocketEnd(EngineEnd):
             self.pings += 1
         return signal in (self._network.signal, self._complete)
 
+    def blockage(self) -> str:
+        """Why `is_waiting` will say no for good, which the engine never finds out. Empty if it will not."""
+        signal = self.wire.peek()
+        if signal is None:
+            return "the trainer closed the connection without Complete" if self.wire.ended else ""
+        known = signal in (self._ping, self._network.signal, self._complete)
+        return "" if known else f"the byte {signal} starts no message, and blocks all that follows it"
+
     def terminate(self) -> None:
         self.terminated = True
         self.wire.close()

@@ -1,0 +1,284 @@
+"""`lakit play`."""
+
+import contextlib
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from click.core import ParameterSource
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+
+from lakit.cli.exits import BadInput, ExitCode, Failed
+from lakit.cli.limits import limits_option
+from lakit.cli.options import engine_option, method_option, set_option
+from lakit.cli.trainer_options import trainer_options
+from lakit.codec import (
+    ROLES,
+    Config,
+    Limits,
+    Method,
+    ProtocolError,
+    Release,
+    Snapshot,
+    Transport,
+    parse_config_files,
+    parse_document,
+    printable,
+    read_network,
+)
+from lakit.conformance.engine import RunState
+from lakit.conformance.games import GameError
+from lakit.conformance.launching import MINIMAL_TRAINER, Target
+from lakit.conformance.playing import Iteration, PlayResult, Setup, play, prepare
+from lakit.conformance.playing.loop import PATIENCE_S, START_S
+from lakit.conformance.playing.setup import AGENTS, MEMORY
+
+T = TypeVar("T")
+
+_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+_SECONDS = click.FloatRange(0, 1e6, min_open=True)
+_ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
+
+
+@click.command(short_help="Be the game: play against a trainer and show the return.")
+@click.argument("env")
+@trainer_options(attach=True)
+@engine_option
+@method_option
+@click.option(
+    "--iterations",
+    type=click.IntRange(1),
+    default=20,
+    show_default=True,
+    help="Buffers to send; in cloning, sets of networks to take.",
+)
+@click.option(
+    "--memory", type=click.IntRange(0, 4096), help=f"The policy's memory width.  [default: {MEMORY}]"
+)
+@click.option(
+    "--agents",
+    type=click.IntRange(1, 4096),
+    default=AGENTS,
+    show_default=True,
+    help="Agents that play side by side.",
+)
+@click.option("--steps", type=click.IntRange(1, 2**31 - 1), help="Steps in a buffer.  [default: 10000]")
+@set_option
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="Seeds the game, its first networks and its action noise.",
+)
+@click.option(
+    "--config",
+    "config_files",
+    type=_FILE,
+    multiple=True,
+    help="A real game's config, for `random`. Repeat it for one that is in several files.",
+)
+@click.option(
+    "--networks",
+    "network_files",
+    type=_FILE,
+    nargs=4,
+    metavar="POLICY CRITIC ENCODER DECODER",
+    help="The first networks: snapshots, bare models or .uasset files. Cloning takes - for the critic.",
+)
+@click.option(
+    "--timeout",
+    type=_SECONDS,
+    metavar="SECONDS",
+    help="How long the trainer may be silent.  "
+    f"[default: {START_S:g} until its first networks, then as the engine]",
+)
+@click.option(
+    "--patience",
+    type=_SECONDS,
+    metavar="SECONDS",
+    default=PATIENCE_S,
+    show_default=True,
+    help="How long to wait for networks, pings or not.",
+)
+@click.option(
+    "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the results here."
+)
+@limits_option
+def command(
+    env: str,
+    target: Target,
+    transports: tuple[Transport, ...],
+    release: Release,
+    method: Method,
+    iterations: int,
+    config_files: tuple[Path, ...],
+    network_files: tuple[Path, ...] | None,
+    timeout: float | None,
+    patience: float,
+    json_file: Path | None,
+    limits: Limits,
+    **choices: Any,
+) -> ExitCode:
+    """Be the game: play ENV against a trainer, and show the return.
+
+    ENV is cartpole, pendulum, memory, skirmish, random, or a Gymnasium id. With no trainer named, it is
+    the reference trainer, or without torch the minimal one.
+    """
+    if math.isnan(patience + (timeout or 0)):
+        raise BadInput("--timeout and --patience need a number of seconds")
+    if json_file:
+        _check_writable(json_file)
+    try:
+        setup = prepare(
+            env,
+            release=_if_given("release", release),
+            method=_if_given("method", method),
+            config=_config(config_files, limits),
+            networks=_networks(network_files, limits),
+            limits=limits,
+            **choices,
+        )
+        result = PlayResult()
+        try:
+            # The networks are tiny, and idle BLAS threads would spin on the trainer's cores.
+            with (
+                contextlib.closing(setup.game),
+                threadpool_limits(1),
+                _display(env, setup, target, transports[0], iterations, result) as callbacks,
+            ):
+                result = play(
+                    setup,
+                    target,
+                    transports[0],
+                    iterations=iterations,
+                    timeout_s=timeout,
+                    patience_s=patience,
+                    **callbacks,
+                )
+        finally:
+            # Also after Ctrl-C, with the iterations so far.
+            if json_file and (result.iterations or result.failed or result.ending is RunState.COMPLETED):
+                _write(json_file, result)
+    except GameError as error:
+        raise BadInput(str(error)) from None
+    return _conclude(result)
+
+
+def _if_given(name: str, value: T) -> T | None:
+    """An option's default must not override what a config says."""
+    return (
+        None if click.get_current_context().get_parameter_source(name) is ParameterSource.DEFAULT else value
+    )
+
+
+def _config(paths: Sequence[Path], limits: Limits) -> Config | None:
+    def checked(data: bytes) -> bytes:
+        parse_document(data, limits)
+        return data
+
+    contents = [_read(path, limits.config_bytes, checked) for path in paths]
+    release = click.get_current_context().params["release"]
+    # A fork's config may have a shape that only the fork describes.
+    fork = release if release.base != release.name else None
+    try:
+        return parse_config_files(contents, limits, fork) if contents else None
+    except ProtocolError as error:
+        raise BadInput(f"{', '.join(map(str, paths))}: {error}") from None
+
+
+def _networks(paths: Sequence[Path] | None, limits: Limits) -> dict[str, Snapshot] | None:
+    if not paths:
+        return None
+    return {
+        role: _read(path, limits.snapshot_bytes, lambda data: read_network(data, limits))
+        for role, path in zip(ROLES[Method.PPO], paths, strict=True)
+        if (role, str(path)) != ("critic", "-")
+    }
+
+
+def _read(path: Path, most: int, parse: Callable[[bytes], T]) -> T:
+    try:
+        if (size := path.stat().st_size) > most:
+            raise BadInput(f"{path} has {size} bytes, above the limit of {most}")
+        return parse(path.read_bytes())
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except ProtocolError as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _check_writable(path: Path) -> None:
+    """Before the run, not after it. An earlier file keeps its contents."""
+    try:
+        existed = path.exists()
+        path.open("a").close()
+        if not existed:
+            path.unlink()
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+def _write(path: Path, result: PlayResult) -> None:
+    try:
+        path.write_text(json.dumps(result.to_json(), indent=2) + "\n", encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _display(
+    env: str, setup: Setup, target: Target, transport: Transport, iterations: int, so_far: PlayResult
+) -> Iterator[dict[str, Any]]:
+    """A row for each iteration, above a progress bar if this is a terminal. Gives `play`'s callbacks."""
+    console, config = Console(markup=False, emoji=False, highlight=False, soft_wrap=True), setup.config
+    console.print(printable(f"{env}, {config.method}, engine {config.release.name}, {transport}: {target}"))
+    if target == MINIMAL_TRAINER:
+        console.print("The minimal trainer learns nothing; the reference trainer needs torch.")
+    columns = (
+        SpinnerColumn("line"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        "{task.description}",
+    )
+    progress = Progress(*columns, console=console, transient=True, refresh_per_second=4)
+    task = progress.add_task("", total=iterations)
+
+    def show(it: Iteration) -> None:
+        if not so_far.iterations:
+            console.print(
+                _ROW.format("iteration", "mean return", "mean length", "episodes", "steps", "turnaround"),
+                style="bold",
+            )
+        so_far.iterations.append(it)
+        figures = (
+            f"{it.mean_return:.2f}",
+            f"{it.mean_length:.1f}",
+            it.episodes,
+            it.steps,
+            f"{it.turnaround_s:.2f} s",
+        )
+        console.print(_ROW.format(len(so_far.iterations), *figures))
+        progress.advance(task)
+
+    with progress if console.is_terminal else contextlib.nullcontext():
+        yield {"on_iteration": show, "on_activity": lambda text: progress.update(task, description=text)}
+
+
+def _conclude(result: PlayResult) -> ExitCode:
+    for warning in result.warnings:
+        click.echo(f"lakit: warning: {printable(warning)}", err=True)
+    if result.trainer_output:
+        lines = "".join(f"\n  | {line}" for line in result.trainer_output.splitlines())
+        click.echo(f"The trainer's last output:{lines}", err=True)
+    if result.failed:
+        raise Failed(result.problem)
+    if result.ending is RunState.COMPLETED:
+        click.echo("The trainer has completed its training.")
+    return ExitCode.FINE
