@@ -1,0 +1,49 @@
+"""A report for programs. docs/checking.md has the format."""
+
+import json
+
+from lakit import __version__
+from lakit.conformance.cases import Verdict
+from lakit.conformance.reports.report import Entry, Report
+
+FORMAT = 1
+
+
+def json_report(report: Report) -> str:
+    """ASCII, so that it reads the same in every code page."""
+    counts = report.counts
+    document = {
+        "format": FORMAT,
+        "lakit": __version__,
+        "subject": report.subject,
+        "settings": dict(report.settings),
+        "notes": report.notes,
+        "seconds": round(report.seconds, 3),
+        "summary": {verdict.value: counts.get(verdict, 0) for verdict in Verdict},
+        "cases": [_case(entry) for entry in report.entries],
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _case(entry: Entry) -> dict[str, object]:
+    finding = entry.finding and {
+        "requirement": entry.finding.requirement,
+        "expected": entry.finding.expected,
+        "got": entry.finding.got,
+        "effect": entry.finding.consequence,
+    }
+    return {
+        "id": entry.id,
+        "requirement": entry.requirement,
+        "level": entry.level,
+        "transport": entry.transport,
+        "verdict": entry.verdict,
+        "message": entry.message,
+        "seconds": round(entry.seconds, 3),
+        "sent": entry.sent,
+        "finding": finding,
+        "evidence": entry.evidence,
+        "output": entry.output,
+        "after": entry.after,
+        "rerun": entry.rerun,
+    }
