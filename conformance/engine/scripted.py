@@ -98,7 +98,7 @@ class ScriptedSocket:
 
     def trainer_writes(self, data: bytes, at: float | None = None) -> None:
         self.unread += len(data)
-        self.clock.call_at(at, lambda: self._closed or self._arrived.extend(data))
+        self.clock.call_at(at, lambda: self._arrived.extend(b"" if self._closed else data))
 
     def trainer_closes(self, at: float | None = None) -> None:
         self.clock.call_at(at, lambda: setattr(self, "_closed", True))

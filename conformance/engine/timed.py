@@ -11,7 +11,8 @@ def timed_read(
 ) -> tuple[Response, bytes]:
     """Also returns the bytes that were read, however few. The end of the stream is only a quick timeout."""
     turns = turns_allowed(timeout_s, timing.turn_s)
-    pieces, missing = [], size
+    pieces: list[bytes] = []
+    missing = size
     while missing:
         if turns <= 0:
             return Response.Timeout, b"".join(pieces)

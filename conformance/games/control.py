@@ -66,7 +66,7 @@ class Pendulum(Game):
         missing = self.FALL * (1 - np.cos(angle)) - spin**2 / 2
         balance = -5 * np.sin(angle) - spin
         effort = np.where(np.cos(angle) > 0.9, balance, missing * np.where(spin < 0, -1, 1))
-        return np.clip(effort, -1, 1)[:, None].astype(np.float32)
+        return np.asarray(np.clip(effort, -1, 1)[:, None], np.float32)
 
     def _reset(self, agents: Rows) -> None:
         self.state[agents] = self.rng.uniform([-np.pi, -1], [np.pi, 1], (len(agents), 2))

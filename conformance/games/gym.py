@@ -45,17 +45,19 @@ class GymGame(Game):
             for agent in agents:
                 env = self._envs[agent]
                 seen, _ = env.reset(seed=int(self.rng.integers(1 << 31)))
-                self._seen[agent] = spaces.flatten(env.observation_space, seen)
+                self._seen[agent] = np.asarray(spaces.flatten(env.observation_space, seen))
 
     def _step(self, actions: Rows) -> tuple[Rows, Rows]:
         rewards, modes = np.zeros(self.agents), np.zeros(self.agents)
         with self._blamed("failed in step"):
             for agent, env in enumerate(self._envs):
                 seen, reward, terminated, truncated, _ = env.step(to_action(env.action_space, actions[agent]))
-                self._seen[agent] = spaces.flatten(env.observation_space, seen)
+                self._seen[agent] = np.asarray(spaces.flatten(env.observation_space, seen))
                 rewards[agent] = float(reward)
                 if terminated or truncated:
                     modes[agent] = CompletionMode.Terminated if terminated else CompletionMode.Truncated
+        if not np.isfinite(rewards).all():
+            raise GameError(f"the environment {quoted(self._name)} gave a reward that is not finite")
         return rewards, modes
 
     @contextlib.contextmanager

@@ -24,7 +24,9 @@ class Agents:
         self.game, self.config = setup.game, setup.config
         self.networks: Mapping[str, Snapshot] = dict(zip(self.config.roles, setup.networks, strict=True))
         """By role. Replace it to play on with trained ones."""
-        self._step_limit = self.game.step_limit or MAX_EPISODE_STEPS
+        # The game's own limit, so that returns are those of whole episodes, unless no buffer could hold one.
+        longest = max(MAX_EPISODE_STEPS, self.config.replay_buffers[0].max_steps)
+        self._step_limit = min(self.game.step_limit or MAX_EPISODE_STEPS, longest)
         self._memory = np.zeros((self.game.agents, self.config.memory_size), np.float32)
         self._has_masks = "ActionModifiers" not in self.config.release.config.absent_keys
 

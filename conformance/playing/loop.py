@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from lakit.codec import Method, Transport, build_snapshot
+from lakit.codec import Control, Method, Transport, build_snapshot
 from lakit.conformance.engine import (
     CloningRun,
     EngineCrash,
@@ -92,6 +92,7 @@ class _Player:
             run.stop()
             result.ending = run.state
             self._warn_of_silence(run.end)
+            self._take_other_completes(run)
             if process:
                 self._on_activity("waiting for the trainer to exit")
                 process.wait(_GRACE_S)  # it may be saving its work
@@ -197,6 +198,19 @@ class _Player:
         )
         self._result.iterations.append(iteration)
         self._on_iteration(iteration)
+
+    def _take_other_completes(self, run: PPORun | CloningRun) -> None:
+        """The engine would read on, so a considerate trainer waits to give it a Complete for each id."""
+        end, controls = run.end, self._stage.controls
+        reads_on = isinstance(run, PPORun) and end.config.release.timing.reads_on_after_failure
+        if not (controls and reads_on and run.reception and run.state is RunState.COMPLETED):
+            return
+        left, deadline = len(end.config.networks) - len(run.reception.responses), time.monotonic() + _GRACE_S
+        while left and not end.watch.trainer_exited and time.monotonic() < deadline:
+            if controls.read(Control.CompleteSignal):
+                controls.write(Control.CompleteSignal, 0)
+                left -= 1
+            time.sleep(_FRAME_S)
 
     def _warn_of_silence(self, end: EngineEnd) -> None:
         own = end.config.release.timing

@@ -2,10 +2,13 @@
 
 import struct
 
-from lakit.codec import DEFAULT_RELEASE, ROLES, Method, standard_config
+import numpy as np
+
+from lakit.codec import DEFAULT_RELEASE, ROLES, CompletionMode, Method, standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.engine import (
     Load,
+    ReplayBuffer,
     ScriptedMemory,
     ScriptedSocket,
     SharedMemoryEnd,
@@ -65,3 +68,9 @@ def shm_end(config=None, **options):
     end = SharedMemoryEnd(memory, memory.create_regions, memory.free_regions, config, first, **options)
     end.send_config()
     return end, memory
+
+
+def one_step(config=None, value=1.0):
+    buffer = ReplayBuffer((config or tiny_config()).replay_buffers[0])
+    buffer.add({"observations": np.full((1, 1), value)}, CompletionMode.Terminated, np.zeros(1), np.zeros(0))
+    return buffer.take()

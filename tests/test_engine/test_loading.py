@@ -1,0 +1,103 @@
+import struct
+
+import numpy as np
+import pytest
+
+from lakit.codec import RELEASES, build_snapshot, standard_config
+from lakit.codec.schemas import actions, observations
+from lakit.conformance.engine import (
+    EngineCrash,
+    Response,
+    ScriptedSocket,
+    SocketEnd,
+    Verdict,
+    VirtualClock,
+    engine_load_check,
+    framing_hint,
+    guess_framing,
+)
+from lakit.conformance.networks import build_critic, build_policy
+
+GOOD = build_snapshot(build_critic(3, memory_size=0, hidden_size=20))
+check = engine_load_check(RELEASES["5.7"])
+
+
+def patched(offset, value, data=GOOD):
+    return data[:offset] + struct.pack("<I", value) + data[offset + 4 :]
+
+
+def smaller():
+    return build_snapshot(build_critic(3, memory_size=0, hidden_size=2)).ljust(len(GOOD), b"\0")
+
+
+@pytest.mark.parametrize(
+    ("data", "verdict", "playable"),
+    [
+        pytest.param(GOOD, Verdict.LOADED, True, id="unchanged"),
+        pytest.param(GOOD[:24], Verdict.REFUSED, False, id="no model"),
+        pytest.param(patched(0, 1), Verdict.REFUSED, False, id="magic"),
+        pytest.param(patched(4, 2), Verdict.REFUSED, False, id="version"),
+        pytest.param(patched(8, 4), Verdict.HARMFUL, False, id="input size"),
+        pytest.param(patched(12, 2), Verdict.HARMFUL, False, id="output size"),
+        pytest.param(build_snapshot(build_critic(4)), Verdict.HARMFUL, False, id="another network"),
+        pytest.param(patched(16, 5), Verdict.HARMFUL, True, id="hash"),
+        pytest.param(patched(20, len(GOOD) - 23), Verdict.CRASH, False, id="model too long"),
+        pytest.param(patched(20, len(GOOD) - 28), Verdict.CRASH, False, id="model cut short"),
+        pytest.param(smaller(), Verdict.SHRUNK, True, id="smaller model"),
+        pytest.param(patched(20, len(GOOD) - 24, smaller()), Verdict.LOADED, True, id="bytes left over"),
+        pytest.param(patched(24, 1), Verdict.IGNORED, False, id="model magic"),
+        pytest.param(patched(28, 2), Verdict.IGNORED, False, id="model version"),
+        pytest.param(patched(32, 0), Verdict.CRASH, False, id="layer kind 0"),
+        pytest.param(GOOD[:-4] + np.float32("nan").tobytes(), Verdict.HARMFUL, False, id="NaN"),
+    ],
+)
+def test_what_the_engine_makes_of_a_snapshot(data, verdict, playable):
+    load = check(data, GOOD)
+    assert (load.verdict, load.snapshot is not None) == (verdict, playable)
+    assert bool(load.reason) == (verdict is not Verdict.LOADED)
+
+
+def test_a_layer_kind_from_a_later_release_crashes():
+    gru = build_snapshot(build_policy(2, 2, memory_size=2, hidden_size=2, gru=True))
+    verdicts = [engine_load_check(RELEASES[name])(gru, gru).verdict for name in ("5.6", "5.7")]
+    assert verdicts == [Verdict.CRASH, Verdict.LOADED]
+
+
+def receiving(*snapshots, release="5.7", header=b"\3" + bytes(8)):
+    schemas = observations.Continuous(3), actions.Continuous(1)
+    config = standard_config(*schemas, [len(GOOD)] * 4, release=RELEASES[release])
+    trainer = ScriptedSocket(VirtualClock())
+    trainer.trainer_writes(b"".join(header + data for data in snapshots))
+    return SocketEnd(trainer, config, [GOOD] * 4, clock=trainer.clock)
+
+
+def test_after_a_wrong_model_magic_later_weights_are_not_picked_up():
+    end = receiving(patched(24, 1), GOOD[:-4] + np.float32(5).tobytes())
+    assert [end.receive_network(0), end.receive_network(0)] == [Response.Success] * 2
+    assert end.held.snapshots[0] == GOOD
+
+
+def test_a_smaller_model_crashes_the_next_transfer():
+    end = receiving(smaller(), GOOD)
+    assert end.receive_network(0) is Response.Success
+    with pytest.raises(EngineCrash, match="no longer has its size"):
+        end.receive_network(0)
+
+
+@pytest.mark.parametrize(
+    ("ours", "header", "theirs"), [("5.7", b"\7\3" + bytes(4), "5.5"), ("5.5", b"\3" + bytes(8), "5.7")]
+)
+def test_another_releases_framing_is_recognised(ours, header, theirs):
+    end = receiving(GOOD, release=ours, header=header)
+    assert end.receive_network(0) is not Response.Success
+    assert (
+        framing_hint(end.opening, RELEASES[ours])
+        == f"this looks like {theirs} framing; try --engine {theirs}"
+    )
+
+
+@pytest.mark.parametrize(
+    "data", [b"", b"\7\7", b"\5", b"HTTP/1.1 400", b"\3" + bytes(60), b"\3" + bytes(8) + GOOD]
+)
+def test_no_guess_without_evidence(data):
+    assert guess_framing(data, RELEASES["5.6"]) is None

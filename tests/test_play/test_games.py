@@ -1,0 +1,122 @@
+import numpy as np
+import pytest
+
+from lakit.codec import RELEASES, CompletionMode, check_episodes
+from lakit.conformance.games import GAMES, GameError, make_game
+from lakit.conformance.networks import action_problem, evaluate, observation_problem
+from lakit.conformance.playing import Agents, prepare
+
+
+def mean_return(episodes):
+    return np.mean([episode.total_reward for episode in episodes])
+
+
+@pytest.mark.parametrize(("name", "gym_id"), [("cartpole", "CartPole-v1"), ("pendulum", "Pendulum-v1")])
+def test_the_physics_are_gymnasiums(name, gym_id):
+    pytest.importorskip("gymnasium")
+    ours, theirs = (make_game(each, 1, np.random.default_rng(0)) for each in (name, gym_id))
+    rng, endings, agent = np.random.default_rng(1), set(), np.arange(1)
+    for episode in range(4):
+        ours.reset(agent)
+        theirs.reset(agent)
+        mode = 0
+        while not mode:
+            theirs._envs[0].unwrapped.state = ours.state[0].copy()
+            wild = np.eye(2)[rng.integers(2, size=1)] if name == "cartpole" else rng.normal(size=(1, 1))
+            action = ours.expert() if episode % 2 else wild.astype(np.float32)
+            (reward, mode), (their_reward, their_mode) = ours.step(action), theirs.step(action)
+            np.testing.assert_allclose(ours.observe(), theirs.observe(), atol=1e-5)
+            assert (reward, mode) == (pytest.approx(their_reward, abs=1e-5), their_mode)
+        endings.add(int(mode[0]))
+    assert len(endings) == (2 if name == "cartpole" else 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "untrained", "expert"),
+    [("cartpole", 40, 500), ("pendulum", -900, -200), ("memory", 0.6, 1), ("skirmish", 3, 10)],
+)
+def test_the_expert_wins_and_an_untrained_policy_does_not(name, untrained, expert):
+    agents = Agents(prepare(name, memory=0, steps=6000))
+    assert mean_return(agents.gather()[1]) < untrained
+    assert mean_return(agents.gather(expert=True)[1]) >= expert
+
+
+@pytest.mark.parametrize("name", GAMES)
+def test_a_buffer_is_one_that_an_engine_could_send(name):
+    setup = prepare(name, memory=4, steps=333, agents=5)
+    experience, episodes = Agents(setup).gather()
+    check_episodes(experience)
+    assert (experience.step_count, experience.episode_count) == (333, len(episodes))
+    assert not observation_problem(setup.game.observation_schema, experience.observations[0])
+    assert not action_problem(setup.game.action_schema, experience.actions[0], experience.action_modifiers[0])
+    assert experience == Agents(prepare(name, memory=4, steps=333, agents=5)).gather()[0]
+
+
+def test_each_row_holds_the_memory_from_before_the_policy_ran():
+    setup = prepare("memory", memory=3, steps=40)
+    experience, _ = Agents(setup).gather()
+    policy, _, encoder, _ = setup.networks
+    before = experience.memory_states[0]
+    after = evaluate(policy, np.hstack([evaluate(encoder, experience.observations[0]), before]))[:, -3:]
+    before, after = before.reshape(10, 4, 3), after.reshape(10, 4, 3)
+    assert not before[:, 0].any() and before[:, 1].any()
+    np.testing.assert_allclose(before[:, 1:], after[:, :-1], atol=1e-6)
+    np.testing.assert_allclose(experience.final_memory_states[0], after[:, -1], atol=1e-6)
+
+
+def test_the_memory_game_hides_the_answer_when_it_asks():
+    experience, _ = Agents(prepare("memory", memory=0, steps=400)).gather(expert=True)
+    assert (experience.observations[0][3::4] == [0, 1]).all()
+    assert (experience.actions[0][3::4, 1] == (experience.observations[0][::4, 0] > 0)).all()
+
+
+def test_the_final_observation_is_from_before_the_reset():
+    experience, _ = Agents(prepare("cartpole", memory=0, steps=300)).gather()
+    assert (experience.completion_modes[:-1] == CompletionMode.Terminated).all()
+    assert (abs(experience.final_observations[0][:, 2]) > 0.209).all()
+
+
+@pytest.fixture
+def register():
+    gymnasium = pytest.importorskip("gymnasium")
+
+    class Echo(gymnasium.Env):
+        def __init__(self, space):
+            self.observation_space = self.action_space = space
+
+        def reset(self, *, seed=None, options=None):
+            return self.observation_space.sample(), {}
+
+        def step(self, action):
+            assert self.action_space.contains(action), action
+            return action, 1.0, False, False, {}
+
+    def register(space):
+        gymnasium.register("Echo-v0", lambda: Echo(space), max_episode_steps=5, disable_env_checker=True)
+        return "Echo-v0"
+
+    yield register, gymnasium.spaces
+    gymnasium.registry.pop("Echo-v0", None)
+
+
+@pytest.mark.parametrize("release", ["5.5", "5.7"])
+def test_every_kind_of_gymnasium_space(register, release):
+    register, spaces = register
+    space = spaces.Dict(
+        a=spaces.Discrete(3, start=-1),
+        b=spaces.Tuple([spaces.MultiBinary([2, 2]), spaces.MultiDiscrete([[2, 3]], start=[[5, 0]])]),
+        c=spaces.Box(np.float32([[-np.inf, 0, 2]]), np.float32([[np.inf, np.inf, 3]])),
+        d=spaces.Box(0, 9, (), np.int64),
+    )
+    setup = prepare(register(space), release=RELEASES[release], memory=0, steps=100, agents=2)
+    experience, episodes = Agents(setup).gather()
+    assert {episode.length for episode in episodes} == {5}
+    chosen, echoed = experience.actions[0][0::5, :12], experience.observations[0][1::5, :12]
+    assert (chosen == echoed).all()
+    assert type(setup.game.observation_schema.elements["a"]).__name__ in RELEASES[release].schema_types
+
+
+def test_a_space_without_a_schema_is_refused(register):
+    register, spaces = register
+    with pytest.raises(GameError, match="a Text space"):
+        prepare(register(spaces.Text(4)))
