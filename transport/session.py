@@ -3,7 +3,6 @@
 import contextlib
 import selectors
 import socket
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -23,8 +22,8 @@ T = TypeVar("T")
 
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _PARENT_CHECK_S = 0.5
-# On Windows, Ctrl-C cannot break a wait that has no timeout.
-_LEARNER_WAKE_S = 0.25 if sys.platform == "win32" else None
+# Ctrl-C cannot break a wait on Windows, and elsewhere a signal that comes just before one goes unseen.
+_LEARNER_WAKE_S = 0.25
 
 
 class Session:
