@@ -16,16 +16,17 @@ from lakit.reference_trainer.windows import Windows
 
 
 class Cloning(Learner):
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
-        super().__init__(checkpoint, device)
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
+        super().__init__(checkpoint, device, plain=plain)
         assert isinstance(checkpoint.config.settings, CloningSettings)
         self.settings = checkpoint.config.settings
 
     def study(self, recording: Buffer) -> None:
         """Learn from this recording from now on."""
         self._steps = Steps.of(recording, self.device)
+        recurrent, block_rows = self.config.memory_size > 0, self.agent.block_rows
         self._windows = Windows(
-            recording.lengths, self.settings.window, recurrent=self.config.memory_size > 0
+            recording.lengths, self.settings.window, recurrent=recurrent, block_rows=block_rows
         )
 
     def learn(self, enough: Callable[[], bool], pulse: Pulse) -> dict[str, list[float]]:

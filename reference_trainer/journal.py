@@ -11,6 +11,7 @@ from statistics import fmean
 from lakit.codec import Method, PPOSettings
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.console import Console
+from lakit.reference_trainer.keeper import Keeper
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output import METRICS, TENSORBOARD, Output
 from lakit.reference_trainer.reports import Callback, Fate, Report
@@ -34,23 +35,26 @@ class Journal:
         callbacks: Sequence[Callback],
         console: Console | None,
     ) -> None:
-        self.checkpoint = checkpoint
-        """The last good state. It is what gets saved, whatever the learner is in the middle of."""
-        self.finished = False
+        self._finished = False
         self.fates: Counter[Fate] = Counter()
         self._session, self._output, self._options = session, output, options
         self._callbacks, self._console = callbacks, console
         self._status = Status(updates=checkpoint.updates, goal=checkpoint.config.settings.iteration_num)
-        self._saved = checkpoint if output.save(checkpoint) else None
+        self._keeper = Keeper(checkpoint, output, session, options.checkpoint_interval)
         self._numbered = checkpoint.updates
-        self._saved_at = self._printed_at = -math.inf
+        self._printed_at = -math.inf
         self._lines = JsonLines(output.folder / METRICS)
         self._lines.write("start", {"method": checkpoint.config.method, **self._counters()})
         self._trackers = self._open_trackers()
 
     @property
+    def checkpoint(self) -> Checkpoint:
+        """The last good state. It is what gets saved, whatever the learner is in the middle of."""
+        return self._keeper.checkpoint
+
+    @property
     def is_complete(self) -> bool:
-        return self.finished or self.checkpoint.updates >= self.checkpoint.config.settings.iteration_num
+        return self._finished or self.checkpoint.updates >= self.checkpoint.config.settings.iteration_num
 
     @property
     def snapshot_interval(self) -> int | None:
@@ -72,15 +76,9 @@ class Journal:
 
     def advance(self, checkpoint: Checkpoint) -> None:
         """Call before the networks go out: a game that has them may stop, and kill the trainer, at once."""
-        self.checkpoint = checkpoint
-        if self.is_complete or time.perf_counter() - self._saved_at >= self._options.checkpoint_interval:
-            self.save()
-
-    def save(self) -> bool:
-        if self._saved is not self.checkpoint:
-            self._saved = self.checkpoint if self._output.save(self.checkpoint) else None
-            self._saved_at = time.perf_counter()
-        return self._saved is not None
+        self._keeper.advance(checkpoint)
+        if self.is_complete:
+            self._keeper.save()
 
     def record(self, report: Report) -> None:
         """Call after the networks have gone out, so that the game plays meanwhile."""
@@ -89,9 +87,12 @@ class Journal:
         for callback in self._callbacks:
             callback(report)
         report.metrics = {str(tag): float(value) for tag, value in report.metrics.items()}
-        self.finished |= report.finish
+        if report.finish:
+            self._finished = True
+            self._keeper.save()
 
-        if (every := self.snapshot_interval) and self.checkpoint.updates // every > self._numbered // every:
+        every = self.snapshot_interval
+        if self.is_complete or (every and self.checkpoint.updates // every > self._numbered // every):
             self._save_numbered()
         for tracker in self._trackers:
             tracker.write(list(scalars(report)))
@@ -101,14 +102,13 @@ class Journal:
             for delivery, fate in zip(report.deliveries, report.fates, strict=True)
         ]
         fields = {**self._counters(), "games": games, "deliveries": deliveries, "buffers": buffers}
-        self._lines.write("gather", {**fields, **report.metrics, **fields})
+        self._lines.write("gather", fields | {k: v for k, v in report.metrics.items() if k not in fields})
         self._tell(report, games, account(buffers))
 
     def close(self, ending: Ending, *, failed: bool) -> bool:
         """False if the last state could not be saved."""
-        saved = self.save()
-        if self.checkpoint.config.settings.save_snapshots and self.checkpoint.updates > self._numbered:
-            self._save_numbered()
+        saved = self._keeper.close()
+        self._save_numbered()
         fields = {"cause": "failed" if failed else ending.cause, "reason": ending.reason}
         self._lines.write("end", {**fields, **self._counters(), "buffers": self.buffers()})
         self._status = replace(self._status, games=0, buffers=account(self.buffers()))
@@ -121,6 +121,8 @@ class Journal:
         return {name: getattr(self.checkpoint, name) for name in ("gathers", "updates", "steps")}
 
     def _save_numbered(self) -> None:
+        if not self.checkpoint.config.settings.save_snapshots or self.checkpoint.updates == self._numbered:
+            return
         self._numbered = self.checkpoint.updates
         files = self._output.save_snapshots(self.checkpoint, self._numbered)
         for tracker in self._trackers:

@@ -11,7 +11,9 @@ from lakit.codec import build_snapshot
 from lakit.reference_trainer.agent import Agent, Steps
 from lakit.reference_trainer.buffer import Floats
 from lakit.reference_trainer.checkpoint import MOMENTS, OPTIMIZERS, Checkpoint, unsound_arrays
+from lakit.reference_trainer.fast import make_agent
 from lakit.reference_trainer.optimizer import AdamW, Weights
+from lakit.reference_trainer.team import Team
 
 _UPDATES_PER_DECAY = 1000
 
@@ -21,11 +23,14 @@ class NotFiniteError(Exception):
 
 
 class Learner:
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
+        """`plain` turns the fast path off."""
         config = checkpoint.config
         self.config = config
         self.device = device
-        self.agent = Agent(checkpoint.networks, config.action_schema, device)
+        self.team = Team()
+        self.make_agent = Agent if plain else make_agent
+        self.agent = self.make_agent(checkpoint.networks, config.action_schema, device)
         self.weights = {role: Weights(network, device) for role, network in self.agent.networks.items()}
         self.optimizers = {
             name: AdamW({role: self.weights[role] for role in roles}, config.settings.weight_decay)
@@ -79,7 +84,7 @@ class Learner:
         for tag, values in figures.items():
             if not np.isfinite(values).all():
                 raise NotFiniteError(tag)
-        if not self.agent.has_finite_outputs(steps):
+        if not self.team.all(self.agent.has_finite_outputs(steps)):
             raise NotFiniteError("the networks' output")
         return figures
 

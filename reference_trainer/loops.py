@@ -76,7 +76,6 @@ class _PPOLoop:
             return False
         if journal.is_complete:
             journal.fates[Fate.DECLINED] += len(deliveries)
-            journal.save()
             self._session.complete()
             return False
 
@@ -174,7 +173,6 @@ class _CloningLoop:
             tally = session.tally
             waiting = tally.received - tally.gathered - tally.empty - tally.declined
             deliveries = session.gather() if waiting >= session.policy.min_batch else []
-        journal.save()
         session.complete()
 
     def _round(self, deliveries: list[Delivery]) -> None:

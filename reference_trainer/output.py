@@ -24,7 +24,7 @@ class Output:
     def __init__(self, chosen: Path | None, base: Path | None, task: str) -> None:
         """`chosen` by the user; or else a new folder under the engine's `base`, or under the working one."""
         self._created = chosen is None or not os.path.lexists(chosen)
-        self._failing = False
+        self._failing: set[str] = set()
         try:
             self.folder = (chosen or _new_folder(base or Path(), task)).absolute()
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -63,6 +63,7 @@ class Output:
 
     def _write(self, files: Mapping[Path, bytes]) -> bool:
         """All are on the disk before the first replaces its predecessor, so a full disk changes nothing."""
+        kind = next(iter(files)).suffix  # each kind of file warns once, until it can be written again
         partials = {path: path.with_name(f"{path.name}.{os.getpid()}{_PARTIAL}") for path in files}
         try:
             for path, data in files.items():
@@ -74,15 +75,15 @@ class Output:
             for path, partial in partials.items():
                 _replace(partial, path)
         except OSError as error:
-            if not self._failing:
+            if kind not in self._failing:
                 log.warning("cannot write %s: %s; the last good one stays", path, error.strerror or error)
-            self._failing = True
+            self._failing.add(kind)
             return False
         finally:
             for partial in partials.values():
                 with contextlib.suppress(OSError):
                     partial.unlink()
-        self._failing = False
+        self._failing.discard(kind)
         return True
 
     def _set_aside(self) -> None:

@@ -2,7 +2,7 @@
 
 A gather is: the old log-probabilities; on the first, a warm-up of the critic; advantages; and then
 IterationsPerGather updates, each a critic step and a policy step. Inside an update nothing is read back
-from the device.
+from the device. The calls to `team` do nothing unless there are several ranks.
 """
 
 import math
@@ -19,11 +19,11 @@ from lakit.reference_trainer.buffer import Buffer, Doubles, advantages
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.devices import to_device
 from lakit.reference_trainer.learner import Learner, NotFiniteError, backward
+from lakit.reference_trainer.team import Figures
 from lakit.reference_trainer.windows import Block, Windows
 
 _STEPS_PER_WARMUP = 25
 
-Figures = dict[str, Tensor]
 Players = Sequence[tuple[range, Mapping[str, Snapshot] | None]]
 """For each run of rows, the networks that played it. None stands for the present ones."""
 
@@ -37,8 +37,8 @@ class Targets:
 
 
 class PPO(Learner):
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
-        super().__init__(checkpoint, device)
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
+        super().__init__(checkpoint, device, plain=plain)
         assert isinstance(checkpoint.config.settings, PPOSettings)
         self.settings = settings = checkpoint.config.settings
         self._largest_norm = settings.grad_norm_max if settings.use_grad_norm_max_clipping else None
@@ -49,8 +49,10 @@ class PPO(Learner):
         """One gather. Returns its own figures, and those of each update."""
         settings = self.settings
         steps = Steps.of(buffer, self.device)
-        rows = Windows(buffer.lengths, 1, recurrent=False)
-        windows = Windows(buffer.lengths, settings.policy_window, recurrent=self.config.memory_size > 0)
+        among = self.team.place(len(buffer))
+        own = slice(among[0], among[0] + len(buffer))
+        rows = Windows(buffer.lengths, 1, recurrent=False, among=among)
+        windows = self._windows(buffer, among)
         policy_rate = self.decayed(settings.learning_rate_policy)
         critic_rate = self.decayed(settings.learning_rate_critic)
 
@@ -60,13 +62,13 @@ class PPO(Learner):
         )
 
         for _ in range(settings.critic_warmup_iterations if self.updates == 0 else 0):
-            returns = self._tensor(self._estimate(buffer, steps, pulse)[1])
+            returns = self._tensor(self._estimate(buffer, steps, pulse)[1][own])
             for _ in range(_STEPS_PER_WARMUP):
                 self._critic_step(steps, returns, rows, critic_rate, pulse)
 
         raw_advantages, raw_returns = self._estimate(buffer, steps, pulse)
-        returns = self._tensor(raw_returns)
-        targets = Targets(self._tensor(shaped(raw_advantages, settings)), old_log_probs)
+        returns = self._tensor(raw_returns[own])
+        targets = Targets(self._tensor(self._shaped(raw_advantages)[own]), old_log_probs)
 
         updates = []
         for _ in range(settings.iterations_per_gather):
@@ -81,17 +83,27 @@ class PPO(Learner):
             figures["critic/explained_variance"] = float(1 - raw_advantages.var() / variance)
         return figures, self.conclude(updates, steps)
 
+    def _windows(self, buffer: Buffer, among: tuple[int, int]) -> Windows:
+        window, recurrent = self.settings.policy_window, self.config.memory_size > 0
+        return Windows(
+            buffer.lengths, window, recurrent=recurrent, block_rows=self.agent.block_rows, among=among
+        )
+
+    def _shaped(self, raw: Doubles) -> Doubles:
+        return shaped(raw, self.settings)
+
     def _estimate(self, buffer: Buffer, steps: Steps, pulse: Pulse) -> tuple[Doubles, Doubles]:
-        """The advantage of each row, and the return that the critic should have predicted."""
+        """The advantage of each of the team's rows, and the return that the critic should have predicted."""
         successors = (buffer.successor_observations, buffer.successor_memories)
         observations, memories = (to_device(array, self.device) for array in successors)
         successor_values = self.agent.all_values(observations, memories, pulse).cpu().numpy()
         values = self.agent.all_values(steps.observations, steps.memories, pulse).cpu().numpy()
-        if not (np.isfinite(values).all() and np.isfinite(successor_values[~buffer.terminal]).all()):
+        finite = np.isfinite(values).all() and np.isfinite(successor_values[~buffer.terminal]).all()
+        if not self.team.all(bool(finite)):
             raise NotFiniteError("the critic's output")
         settings = self.settings
         result = advantages(buffer, values, successor_values, settings.discount_factor, settings.gae_lambda)
-        return result, result + values
+        return self.team.joined(result), self.team.joined(result + values)
 
     def _critic_step(
         self, steps: Steps, returns: Tensor, rows: Windows, rate: float, pulse: Pulse
@@ -108,8 +120,9 @@ class PPO(Learner):
             penalty = settings.return_regularization_weight * (values.abs() @ shares)
             backward(error + penalty)
             totals += torch.stack([error, penalty]).detach()
-        norms = optimizer.step(rate, self._largest_norm)
         losses = {"loss/critic_ret": totals[0], "loss/critic_reg": totals[1], "loss/critic": totals.sum()}
+        losses = self.team.pool(optimizer.weights.values(), losses, ())
+        norms = optimizer.step(rate, self._largest_norm)
         return losses | {f"grads/{role}": norm for role, norm in norms.items()}
 
     def _policy_step(
@@ -119,11 +132,12 @@ class PPO(Learner):
         optimizer.zero_gradients()
         blocks = windows.draw(self.settings.policy_batch_size, self.random)
         figures = policy_gradients(self.agent, steps, targets, blocks, self.settings, pulse)
+        figures = self.team.pool(optimizer.weights.values(), figures, blocks)
         norms = optimizer.step(rate, self._largest_norm)
         return figures | {f"grads/{role}": norm for role, norm in norms.items()}
 
     def _player(self, networks: Mapping[str, Snapshot] | None) -> Agent:
-        return self.agent if networks is None else Agent(networks, self.agent.schema, self.device)
+        return self.agent if networks is None else self.make_agent(networks, self.agent.schema, self.device)
 
     def _tensor(self, values: Doubles) -> Tensor:
         with np.errstate(over="ignore"):  # an infinity shows up in the loss, and is rolled back there
@@ -169,7 +183,7 @@ def policy_gradients(
             losses += loss
             bounded = ratio.clamp(-20, 20)  # a figure that is only watched should not overflow
             watched += torch.stack([bounded.expm1() - bounded, (ratio != clipped).float(), entropy]) @ counts
-    watched /= sum(int(block.counts.sum()) for block in blocks)
+    watched /= max(sum(int(block.counts.sum()) for block in blocks), 1)
     return {
         "loss/policy_surr": losses[0],
         "loss/policy_ent": losses[1],

@@ -4,6 +4,7 @@ A window may start at any row, and is live up to the end of that row's episode. 
 in numpy, so a GPU is never asked for a size.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -32,35 +33,52 @@ class Block:
 
 
 class Windows:
-    def __init__(self, episode_lengths: Indices, window: int, *, recurrent: bool) -> None:
+    def __init__(
+        self,
+        episode_lengths: Indices,
+        window: int,
+        *,
+        recurrent: bool,
+        block_rows: int | None = None,
+        among: tuple[int, int] | None = None,
+    ) -> None:
+        """`among` is where these rows begin among those of a whole `Team`, and how many it has."""
         ends = np.repeat(np.cumsum(episode_lengths), episode_lengths)
         self._lengths = np.minimum(ends - np.arange(len(ends)), window)
         self._recurrent = recurrent and window > 1
+        self._first, self._total = among or (0, len(ends))
+        self._block_rows = block_rows or (RECURRENT_BLOCK_ROWS if self._recurrent else BLOCK_ROWS)
 
     def draw(self, count: int, random: np.random.Generator) -> list[Block]:
-        """`count` windows, uniformly and with replacement."""
-        return self.at(random.integers(len(self._lengths), size=count))
+        """`count` windows, uniformly and with replacement. Those in another rank's rows are left to it."""
+        starts = random.integers(self._total, size=count) - self._first
+        return self.at(starts[(starts >= 0) & (starts < len(self._lengths))])
 
     def at(self, starts: Indices) -> list[Block]:
         starts, counts = np.unique(starts, return_counts=True)
+        return self._blocks(starts, self._lengths[starts], counts)
+
+    def _blocks(self, starts: Indices, lengths: Indices, counts: Indices) -> list[Block]:
         layout = _unrolled if self._recurrent else _merged
-        return list(layout(starts, self._lengths[starts], counts))
+        return list(layout(starts, lengths, counts, self._block_rows)) if len(starts) else []
 
 
-def _merged(starts: Indices, lengths: Indices, counts: Indices) -> Iterator[Block]:
+def _merged(starts: Indices, lengths: Indices, counts: Indices, block_rows: int) -> Iterator[Block]:
     """With no memory to carry, a row gives the same result in every window, so it is evaluated once."""
     rows, inverse = np.unique(spans(starts, lengths), return_inverse=True)
     counts = np.bincount(inverse, np.repeat(counts, lengths)).astype(np.int64)
-    for begin in range(0, len(rows), BLOCK_ROWS):
-        part = slice(begin, begin + BLOCK_ROWS)
+    for begin in range(0, len(rows), block_rows):
+        part = slice(begin, begin + block_rows)
         yield Block(rows[part], counts[part], [len(rows[part])])
 
 
-def _unrolled(starts: Indices, lengths: Indices, counts: Indices) -> Iterator[Block]:
-    order = np.argsort(-lengths, kind="stable")
-    while len(order):
-        longest = int(lengths[order[0]])
-        part, order = np.split(order, [max(RECURRENT_BLOCK_ROWS // longest, 1)])
-        is_live = np.arange(longest)[:, None] < lengths[part]
+def _unrolled(starts: Indices, lengths: Indices, counts: Indices, block_rows: int) -> Iterator[Block]:
+    """Blocks of about equal size. Each has neighbouring windows, which share many of their rows."""
+    ends = np.cumsum(lengths)
+    room = max(block_rows - lengths.max() + 1, 1)  # a block's first window may begin in the one before
+    size = math.ceil(ends[-1] / math.ceil(ends[-1] / room))
+    for part in np.split(np.arange(len(starts)), np.flatnonzero(np.diff((ends - 1) // size)) + 1):
+        part = part[np.argsort(-lengths[part], kind="stable")]
+        is_live = np.arange(lengths[part[0]])[:, None] < lengths[part]
         position, window = np.nonzero(is_live)
         yield Block(starts[part][window] + position, counts[part][window], is_live.sum(1).tolist())

@@ -1,0 +1,34 @@
+"""The trainers that learn together. There is one, unless `distributed` puts several in its place.
+
+A team learns what one trainer with all of its games would: every member draws the same batch from all the
+rows, works out the share that lies in its own, and the shares are added up.
+"""
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from lakit.reference_trainer.buffer import Doubles
+from lakit.reference_trainer.optimizer import Weights
+from lakit.reference_trainer.windows import Block
+
+Figures = dict[str, Tensor]
+
+
+class Team:
+    """Every member must make the same calls in the same order."""
+
+    def place(self, rows: int) -> tuple[int, int]:
+        """Where this member's rows begin among everyone's, and how many those are."""
+        return 0, rows
+
+    def joined(self, values: Doubles) -> Doubles:
+        """Everyone's values, end to end."""
+        return values
+
+    def all(self, condition: bool) -> bool:
+        return condition
+
+    def pool(self, weights: Iterable[Weights], figures: Figures, blocks: Iterable[Block]) -> Figures:
+        """Add up the gradients, in place, and the losses. Other figures are means over the blocks."""
+        return figures
