@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -53,7 +54,10 @@ def format_document(node: object, newline: str = "\n") -> str:
         return "{" + inner + f",{inner}".join(members) + newline + "}"
     if isinstance(node, list) and node:
         return "[" + inner + f",{inner}".join(format_document(v, inner) for v in node) + newline + "]"
-    return f"{node:.17g}" if isinstance(node, float) else json.dumps(node, ensure_ascii=False)
+    # A key that is passed through unread can hold 1e999, and %g spells that in a way that nothing reads.
+    if isinstance(node, float) and math.isfinite(node):
+        return f"{node:.17g}"
+    return json.dumps(node, ensure_ascii=False)
 
 
 def _data_config(config: Config) -> Document:
