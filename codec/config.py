@@ -20,34 +20,53 @@ S = TypeVar("S")
 @dataclass(frozen=True)
 class NetworkEntry:
     id: int = key("Id", least=0)
+    """Its place in a set, which tells its role."""
     name: str = key("Name")
+    """The asset's name. It can be anything."""
     size: int = key("MaxByteNum", least=0)
     """The exact length of its snapshot."""
     input_schema_id: int | None = key("InputSchemaId", None)
+    """An observation schema. The critic and the encoder have one."""
     output_schema_id: int | None = key("OutputSchemaId", None)
+    """An action schema. The decoder has one."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stream:
     id: int = key("Id")
+    """Its place in its list."""
     name: str = key("Name")
+    """The engine's own trainers use the name of the list."""
     schema_id: int | None = key("SchemaId", None)
+    """The schema of its rows. Memory and rewards have none."""
     width: int = key("VectorDimensionNum", least=0)
+    """The floats in a row."""
 
 
 @dataclass(frozen=True)
 class ReplayBufferEntry:
     id: int = key("Id", least=0)
+    """What a buffer names to say that it is of this kind."""
     max_episodes: int = key("MaxEpisodeNum", least=0)
+    """The most episodes in a buffer."""
     max_steps: int = key("MaxStepNum", least=0)
+    """The most steps in a buffer."""
     has_completions: bool = key("HasCompletions")
+    """Whether each episode has a completion mode."""
     has_final_observations: bool = key("HasFinalObservations")
+    """Whether each episode has a last row for each Observations stream."""
     has_final_memory_states: bool = key("HasFinalMemoryStates")
+    """The same, for each MemoryStates stream."""
     observations: tuple[Stream, ...] = key("Observations")
+    """What the agent saw."""
     actions: tuple[Stream, ...] = key("Actions")
+    """What it did."""
     action_modifiers: tuple[Stream, ...] = key("ActionModifiers", ())
+    """The masks on its actions."""
     memory_states: tuple[Stream, ...] = key("MemoryStates", ())
+    """The memory that went into the policy."""
     rewards: tuple[Stream, ...] = key("Rewards", ())
+    """What it earned."""
 
 
 @dataclass(frozen=True)

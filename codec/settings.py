@@ -93,9 +93,13 @@ class RunOptions:
     """The keys that stand beside the settings from 5.7 on, and among them before."""
 
     device: str = key("Device", "CPU", choices=("CPU", "GPU"))
+    """Where to train, if the machine has it."""
     use_tensorboard: bool = key("UseTensorBoard", False)
+    """Whether to write TensorBoard events."""
     use_mlflow: bool = key("UseMLflow", False)
+    """Whether to log to MLflow."""
     mlflow_tracking_uri: str = key("MLflowTrackingUri", "")
+    """MLflow's server or store."""
 
 
 Settings = PPOSettings | CloningSettings

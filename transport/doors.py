@@ -98,15 +98,15 @@ class SocketDoor:
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             except OSError:
                 return
-            address, allowed = ipaddress.IPv4Address(host), self._policy.allow
-            if allowed and not address.is_loopback and not any(address in network for network in allowed):
+            if not self._policy.allows(host):
                 log.warning("refused a connection from %s, which is not on the allow-list", host)
                 connection.close()
                 continue
             link = SocketLink(
                 connection, f"{host}:{port}", release=self._policy.release, limits=self._policy.limits
             )
-            self._connections.append(_Connection(link, connection, address.is_loopback, self._clock.now()))
+            is_local = ipaddress.ip_address(host).is_loopback
+            self._connections.append(_Connection(link, connection, is_local, self._clock.now()))
             hub.add(link)
 
     def watch(self, selector: selectors.BaseSelector) -> float | None:

@@ -107,7 +107,7 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, str], list[st
                 guids.append(options[name])
                 while pending and _GUID.fullmatch(pending[-1]):
                     guids.append(pending.pop())
-        elif word.startswith("-"):
+        elif word.startswith("-") and not _GUID.fullmatch(word):
             raise LaunchError(
                 f"{quoted(word)} is no option of the engine's command line; lakit's own go before it"
             )

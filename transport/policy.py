@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from ipaddress import IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 
 from lakit.codec import DEFAULT_LIMITS, Limits, ProtocolError, Release, check_fit, parse_snapshot
 from lakit.transport.link import Run
@@ -61,3 +61,7 @@ class Policy:
             raise ValueError(
                 f"the batch sizes must be 1 <= minimum <= maximum, not {self.min_batch} and {self.max_batch}"
             )
+
+    def allows(self, host: str) -> bool:
+        address = IPv4Address(host)
+        return not self.allow or address.is_loopback or any(address in network for network in self.allow)

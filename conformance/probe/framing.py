@@ -1,9 +1,10 @@
 """Why a trainer's stream lost its place, judged by where the snapshots' magic numbers turned up."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from lakit.codec import RELEASES, Config, Ping, TrainedNetwork, message_size
+from lakit.codec import Config, Ping, TrainedNetwork, message_size
+from lakit.conformance.engine.framing import framing_hint
 from lakit.conformance.probe.findings import FAILS, Finding
 
 MAGIC_SIZE = 4
@@ -29,7 +30,7 @@ class Wreck:
 
     @property
     def header_size(self) -> int:
-        return _header_size(self.config)
+        return self.size - self.config.networks[self.network_id].size
 
 
 def shifted_header(wreck: Wreck) -> Finding | None:
@@ -41,9 +42,8 @@ def shifted_header(wreck: Wreck) -> Finding | None:
     if 0 < extra <= wreck.data[1:found].count(_ping(wreck.config)):
         return _ping_inside(wreck)
     got = f"the snapshot of network {wreck.network_id} starts {found} bytes into its message"
-    others = [name for name, r in RELEASES.items() if _header_size(replace(wreck.config, release=r)) == found]
-    if others:
-        got += f": this looks like {others[0]} framing; try --engine {others[0]}"
+    if hint := framing_hint(wreck.data, wreck.config.release):
+        got += f": {hint}"
     return Finding("REPLY-HEADER", f"a snapshot after {wreck.header_size} bytes", got, _OUT_OF_STEP)
 
 
@@ -85,7 +85,3 @@ def _ping_inside(wreck: Wreck) -> Finding:
 
 def _ping(config: Config) -> int:
     return config.release.layout(Ping).signal
-
-
-def _header_size(config: Config) -> int:
-    return message_size(config, TrainedNetwork, network_id=0) - config.networks[0].size

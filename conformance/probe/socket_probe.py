@@ -30,7 +30,7 @@ from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.findings import FAILS, Broken, Finding
 from lakit.conformance.probe.world import World
 
-_READ_SIZE = 1 << 20
+_READ_SIZE = 1 << 16
 _DRIBBLE_GAP_S = 0.002
 _AFTERMATH_S = 0.2
 _RESTART_PATIENCE = 3
@@ -220,9 +220,19 @@ class SocketProbe(Probe):
             self.closed_by_trainer = True
             self.timeline.add(Party.TRAINER, "closes")
             return None
-        self._arrivals.append(self._recent_offset + len(self._recent))
-        self._recent += data
+        if self._decoder.layout is None and self._decoder.offset == self._recent_offset + len(self._recent):
+            data = self._skip_pings(data)
+        if data:
+            self._arrivals.append(self._recent_offset + len(self._recent))
+            self._recent += data
         return data
+
+    def _skip_pings(self, data: bytes) -> bytes:
+        """Counts a run of pings at once. One by one, a flood would come faster than it is decoded."""
+        rest = data.lstrip(b"".join(encode(Ping(), self.config)))
+        if len(rest) < len(data):
+            self._on_ping(len(data) - len(rest))
+        return rest
 
     def _take(self, data: bytes) -> None:
         decoder = self._decoder
