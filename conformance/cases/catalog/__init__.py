@@ -1,6 +1,15 @@
 """Every script, in the order of a report."""
 
-from lakit.conformance.cases.catalog import config, connections, endings, experience, launching, plain, timing
+from lakit.conformance.cases.catalog import (
+    config,
+    connections,
+    endings,
+    experience,
+    launching,
+    learning,
+    plain,
+    timing,
+)
 
 SCRIPTS = [
     *plain.catalog,
@@ -10,4 +19,5 @@ SCRIPTS = [
     *connections.catalog,
     *timing.catalog,
     *endings.catalog,
+    *learning.catalog,
 ]

@@ -1,0 +1,12 @@
+"""The cases of `--learning`: tiny tasks with known answers. spec/learning.md has the rules that they keep."""
+
+from lakit.conformance.cases.catalog.learning import cloning, memory, policies, rates, trimming, values
+
+catalog = [
+    *values.catalog,
+    *trimming.catalog,
+    *policies.catalog,
+    *memory.catalog,
+    *rates.catalog,
+    *cloning.catalog,
+]

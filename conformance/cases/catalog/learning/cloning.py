@@ -1,0 +1,106 @@
+"""A cloned policy does what the recording did."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from lakit.codec import Method
+from lakit.codec.schemas import actions
+from lakit.conformance.cases.case import CLONING, Catalog, Setup
+from lakit.conformance.cases.catalog.learning.episodes import Episode, play, states
+from lakit.conformance.cases.catalog.learning.goals import SIDES, expert, read_parts
+from lakit.conformance.cases.catalog.learning.memory import MEMORY, cued, read_recall
+from lakit.conformance.cases.catalog.learning.policies import every_type
+from lakit.conformance.cases.catalog.learning.practice import NETWORKS, Reading, judge
+from lakit.conformance.cases.catalog.learning.rates import judge_frozen
+from lakit.conformance.networks import sample_actions
+from lakit.conformance.probe import Probe
+
+catalog = Catalog()
+
+_STEPS = 600
+_SETTINGS = {Method.CLONING: {"IterationNum": _STEPS, "LearningRate": 0.01, "BatchSize": 32, "Window": 4}}
+_PATIENCE = 4
+"""A trainer may make all of its steps before it sends anything."""
+
+# The state flips on every step, so an action that is paired with the wrong row is the opposite one.
+_FLIPPING = [Episode([*SIDES] * 3), Episode([*reversed(SIDES)] * 2)] * 12
+_CUED = [cued(side) for side in SIDES] * 32
+
+
+def _imitate(
+    probe: Probe,
+    requirement: str,
+    episodes: Sequence[Episode],
+    sides: Sequence[int],
+    read: Callable[[], Sequence[Reading]],
+) -> None:
+    """`sides` has the one that is acted on in each row."""
+    schema = probe.config.action_schema
+    recorded = sample_actions(schema, [expert(schema, side) for side in sides], None, probe.rng)
+    probe.answer_limit *= _PATIENCE
+    probe.exchange(replace(play(probe, episodes), actions=(recorded,)))
+    while not all(reading.is_right for reading in read()):
+        if probe.await_answer() is None:
+            judge(probe, requirement, read(), f"after {_STEPS} iterations")
+            return
+
+
+def _lengths(episodes: Sequence[Episode]) -> list[int]:
+    return [len(episode.states) for episode in episodes]
+
+
+@catalog.case(
+    "learning.imitation",
+    "LEARN-IMITATE",
+    "a recording in which each of two states has its own action",
+    Setup(
+        # The engine cannot record an OrInclusive action with a branch that is off.
+        lambda release: (states(3), every_type(release, without="OrInclusive")),
+        memory=0,
+        recording=_lengths(_FLIPPING),
+        settings=_SETTINGS,
+        networks=NETWORKS,
+    ),
+    methods=CLONING,
+    learning=True,
+    seconds=3,
+)
+def imitation(probe: Probe) -> None:
+    requirements = {part.name: "LEARN-IMITATE" for part in actions.parts(probe.config.action_schema)}
+    sides = [state for episode in _FLIPPING for state in episode.states]
+    _imitate(
+        probe,
+        "LEARN-IMITATE",
+        _FLIPPING,
+        sides,
+        lambda: read_parts(probe, requirements, "recorded")["LEARN-IMITATE"],
+    )
+
+
+@catalog.case(
+    "learning.imitation-recall",
+    "LEARN-UNROLL",
+    "a recording in which an action follows a cue from the step before",
+    replace(MEMORY, recording=_lengths(_CUED), settings=_SETTINGS),
+    methods=CLONING,
+    learning=True,
+    seconds=3,
+)
+def imitation_recall(probe: Probe) -> None:
+    sides = [episode.states[0] for episode in _CUED for _ in episode.states]
+    _imitate(probe, "LEARN-UNROLL", _CUED, sides, lambda: read_recall(probe))
+
+
+@catalog.case(
+    "learning.imitation-rate",
+    "LEARN-RATE",
+    "a recording, with LearningRate at 0",
+    Setup(settings={Method.CLONING: {"LearningRate": 0}}),
+    methods=CLONING,
+    learning=True,
+)
+def imitation_rate(probe: Probe) -> None:
+    probe.exchange()
+    while probe.await_answer():
+        pass
+    judge_frozen(probe, "LearningRate", probe.config.roles)

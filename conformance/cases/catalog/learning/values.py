@@ -1,0 +1,169 @@
+"""What the critic learns: rewards, the discount, and how episodes and buffers end. γ is 0.5."""
+
+from functools import partial
+
+from lakit.codec import Method
+from lakit.codec.schemas import actions
+from lakit.conformance.cases.case import PPO, SHARED_MEMORY, Catalog, Setup, Turn
+from lakit.conformance.cases.catalog.learning.episodes import PADDING, REST, Episode, play, states, value
+from lakit.conformance.cases.catalog.learning.lessons import Taught, Worth, drill, lesson_case
+from lakit.conformance.cases.catalog.learning.plain_policy import with_plain_policy
+from lakit.conformance.cases.catalog.learning.practice import NETWORKS, SETTINGS, Reading, practise
+from lakit.conformance.probe import Probe
+
+catalog = Catalog()
+
+A, B, C, D = range(1, 5)
+MAX_STEPS = 48
+
+VALUES = Setup(
+    lambda release: (states(5), actions.And({"Choice": actions.DiscreteExclusive(2)})),
+    memory=0,
+    max_episodes=MAX_STEPS,
+    max_steps=MAX_STEPS,
+    settings={Method.PPO: {**SETTINGS, "PolicyBatchSize": 16, "CriticBatchSize": 64}},
+    networks=NETWORKS,
+    adjust=with_plain_policy,
+)
+lesson = partial(lesson_case, catalog, VALUES)
+
+
+@lesson("learning.constant-reward", "LEARN-RETURN", "episodes of one step that all earn 3, and then −3")
+def constant_reward(sign: int) -> Taught:
+    return [*[Episode([A], 3 * sign)] * 12, PADDING], [
+        Worth(f"a last step that earns {3 * sign}", A, 3 * sign)
+    ]
+
+
+@lesson("learning.each-reward", "LEARN-RETURN", "episodes whose steps earn 4, −4 and 2")
+def each_reward(sign: int) -> Taught:
+    rewards = [4 * sign, -4 * sign, 2 * sign]
+    worths = [
+        Worth(
+            f"step {state} of an episode that earns {rewards}, with DiscountFactor 0.5,", state, worth * sign
+        )
+        for state, worth in ((A, 2.5), (B, -3), (C, 2))
+    ]
+    return [*[Episode([A, B, C], rewards)] * 6, PADDING], worths
+
+
+@lesson("learning.discount", "LEARN-DISCOUNT", "episodes that earn 0, 0 and 8, with DiscountFactor 0.5")
+def discount(sign: int) -> Taught:
+    rewards = [0, 0, 8 * sign]
+    worths = [
+        Worth(
+            f"step {state} of an episode that earns {rewards}, with DiscountFactor 0.5,", state, worth * sign
+        )
+        for state, worth in ((A, 2), (B, 4), (C, 8))
+    ]
+    return [*[Episode([A, B, C], rewards)] * 6, PADDING], worths
+
+
+@lesson("learning.terminated", "LEARN-TERMINATED", "Terminated episodes whose final observation has a value")
+def terminated(sign: int) -> Taught:
+    episodes = [Episode([A], -2 * sign, final=B), Episode([B], 4 * sign)] * 6
+    what = f"a Terminated step that earns {-2 * sign}, with a final observation worth {4 * sign},"
+    return [*episodes, PADDING], [
+        Worth(what, A, -2 * sign),
+        Worth(f"a step that earns {4 * sign}", B, 4 * sign),
+    ]
+
+
+@lesson("learning.truncated", "LEARN-TRUNCATED", "Truncated episodes in a state that earns 2 for ever")
+def truncated(sign: int) -> Taught:
+    episodes = [Episode([A], 2 * sign, truncated=True, final=A)] * 12
+    what = f"a state that earns {2 * sign} and is Truncated in itself, with DiscountFactor 0.5,"
+    return [*episodes, PADDING], [Worth(what, A, 4 * sign)]
+
+
+@lesson(
+    "learning.final-observation",
+    "LEARN-FINAL-OBSERVATION",
+    "Truncated episodes that earn nothing, with final observations worth 4 and −4",
+)
+def final_observation(sign: int) -> Taught:
+    # Neither the next row nor another episode's final observation is worth the same.
+    episodes = [
+        Episode([A], truncated=True, final=C),
+        Episode([D], -4 * sign),
+        Episode([B], truncated=True, final=D),
+        Episode([C], 4 * sign),
+    ] * 5
+    what = "a Truncated step that earns 0, with a final observation worth {} and DiscountFactor 0.5,"
+    return [*episodes, PADDING], [
+        Worth(what.format(4 * sign), A, 2 * sign),
+        Worth(what.format(-4 * sign), B, -2 * sign),
+    ]
+
+
+@lesson("learning.neighbours", "LEARN-EPISODES", "episodes that earn nothing, each followed by a lucky one")
+def neighbours(sign: int) -> Taught:
+    # Only surprises leak, so C is a lottery. Its mean and its median are both 0.
+    win, blank, loss = (Episode([C], prize * sign) for prize in (6, 0, -6))
+    episodes = [Episode([A]), win, blank, loss, Episode([B], truncated=True), win, blank, loss] * 4
+    what = f"a {{}} step that earns 0, before an episode that wins {6 * sign} by luck,"
+    # D shows that the critic has had time to go wrong.
+    return [*episodes, *[Episode([D], -3 * sign)] * 4, PADDING], [
+        Worth(what.format("Terminated"), A, 0),
+        Worth(what.format("Truncated"), B, 0),
+        Worth(f"a last step that earns {-3 * sign}", D, -3 * sign),
+    ]
+
+
+@lesson("learning.last-row", "LEARN-LAST-ROW", "buffers whose only reward is in their last row")
+def last_row(sign: int) -> Taught:
+    what = f"the buffer's last row, which is Terminated and earns {4 * sign},"
+    return [PADDING, Episode([A, B], [0, 4 * sign])], [Worth(what, B, 4 * sign)]
+
+
+@catalog.case(
+    "learning.cut-episode",
+    "LEARN-CUT",
+    "full buffers whose last episode is cut long before a final observation worth 8",
+    VALUES,
+    turn=Turn.ANY,
+    methods=PPO,
+    learning=True,
+    seconds=1,
+)
+def cut_episode(probe: Probe) -> None:
+    """A trainer may learn nothing at all from the cut episode, so its states are first taught to be worth 0.
+
+    Then D falls to −3, which takes as long as it would take A to rise.
+    """
+    prize, worth = [Episode([C], 8)] * 8, Worth("a last step that earns 8", C, 8)
+    idle = [Worth("a step that earns 0", state, 0) for state in (A, B, D)]
+    if not drill(probe, "LEARN-CUT", [*prize, *[Episode([A, B, D])] * 4, PADDING], [worth, *idle]):
+        return
+    episodes = [*prize, Episode([D], -3), Episode([B]), Episode([A, B], truncated=True, final=C)]
+    episodes.insert(0, Episode([REST] * (MAX_STEPS - sum(len(episode.states) for episode in episodes))))
+    what = "the value of a cut episode that earns nothing, with a final observation worth 8,"
+
+    def read() -> dict[str, list[Reading]]:
+        pace = Worth("a last step that earns −3", D, -3).read(probe)
+        return {"LEARN-CUT": [pace, worth.read(probe), Reading(what, value(probe, A), "0", high=1)]}
+
+    practise(probe, lambda: play(probe, episodes), read)
+
+
+@catalog.case(
+    "learning.stale-rows",
+    "SHM-ROWS",
+    "short buffers over the rows of a full one that earned the opposite",
+    VALUES,
+    turn=Turn.ANY,
+    methods=PPO,
+    transports=SHARED_MEMORY,
+    learning=True,
+    seconds=1,
+)
+def stale_rows(probe: Probe) -> None:
+    # Every episode has one step, so the old starts and lengths still make sense after the new ones.
+    padding = [Episode([REST])] * 4
+    for sign in (1, -1):
+        probe.exchange(play(probe, [Episode([A], -3 * sign)] * MAX_STEPS))
+        what = f"a step that earns {3 * sign}, and {-3 * sign} in the rows after the buffer,"
+        if not drill(
+            probe, "SHM-ROWS", [*[Episode([A], 3 * sign)] * 4, *padding], [Worth(what, A, 3 * sign)]
+        ):
+            return
