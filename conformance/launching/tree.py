@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import psutil
@@ -87,6 +87,7 @@ else:
             self._root: subprocess.Popen[Any] | None = None
             self._members: set[psutil.Process] = set()
             self._cpu = 0.0
+            self._counted_pids: set[int] = {process.pid for process in self._older}
 
         def start(
             self, command: Sequence[str], env: Mapping[str, str], **pipes: Any
@@ -98,7 +99,10 @@ else:
 
         def cpu_seconds(self) -> float:
             total = 0.0
-            for process in self._find():
+            # This is asked several times a second, so each process is looked at only once.
+            pids = set(psutil.pids())
+            new, self._counted_pids = pids - self._counted_pids, pids
+            for process in self._find(new):
                 with contextlib.suppress(psutil.Error):
                     total += sum(process.cpu_times()[:4])  # its own, and that of children it has waited for
             self._cpu = max(self._cpu, total)
@@ -107,16 +111,18 @@ else:
         def kill(self) -> None:
             # Again and again, since a process may fork between being found and being killed.
             deadline = time.monotonic() + _DYING_S
-            while (living := list(filter(is_alive, self._find()))) and time.monotonic() < deadline:
+            while (
+                living := list(filter(is_alive, self._find(psutil.pids())))
+            ) and time.monotonic() < deadline:
                 for process in living:
                     with contextlib.suppress(psutil.Error):
                         process.kill()
                 time.sleep(0.002)
 
-        def _find(self) -> set[psutil.Process]:
+        def _find(self, pids: Iterable[int]) -> set[psutil.Process]:
             members = {process for process in self._members if process.is_running()}
             newer = []
-            for pid in psutil.pids():
+            for pid in pids:
                 with contextlib.suppress(psutil.Error):
                     if (process := psutil.Process(pid)) not in self._older:
                         newer.append(process)

@@ -73,8 +73,10 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
-    # SIGTERM unwinds like Ctrl-C, so that launched trainers and regions are cleaned up.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # These unwind like Ctrl-C, so that launched trainers and regions are cleaned up. nohup stays in force.
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a Windows pipe cannot encode every name
