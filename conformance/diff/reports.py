@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from xml.etree import ElementTree
 
 from lakit.codec.text import printable
 from lakit.conformance.diff.changes import Change
 from lakit.conformance.diff.rules import Verdict
+from lakit.conformance.junit import JUnitCase, JUnitSuite
 
 _HEADINGS = {
     Verdict.BOTH: "Breaks old trainers and old engines",
@@ -51,25 +51,16 @@ def json_report(old: str, new: str, changes: Sequence[Change]) -> str:
 
 def junit_report(old: str, new: str, changes: Sequence[Change]) -> str:
     """A test for each change. With none there is one that passes: some CI systems refuse an empty suite."""
-    counts = {
-        "tests": str(len(changes) or 1),
-        "failures": str(sum(change.breaks for change in changes)),
-        "errors": "0",
-    }
-    root = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(root, "testsuite", counts, name=f"lakit spec diff {_title(old, new)}")
-    for change in changes:
-        case = ElementTree.SubElement(suite, "testcase", classname=change.rule.id, name=change.path)
-        if change.breaks:
-            failure = ElementTree.SubElement(
-                case, "failure", type=change.rule.verdict, message=change.message
-            )
-            failure.text = f"{_HEADINGS[change.rule.verdict]}. {change.rule.purpose}"
-    if not changes:
-        ElementTree.SubElement(suite, "testcase", classname="protocol", name="no changes")
-    ElementTree.indent(root)
-    document: bytes = ElementTree.tostring(root, "us-ascii", xml_declaration=True)
-    return document.decode() + "\n"
+    cases = [_junit_case(change) for change in changes] or [JUnitCase("protocol", "no changes")]
+    return JUnitSuite(f"lakit spec diff {_title(old, new)}", cases).xml()
+
+
+def _junit_case(change: Change) -> JUnitCase:
+    rule = change.rule
+    if not change.breaks:
+        return JUnitCase(rule.id, change.path)
+    text = f"{_HEADINGS[rule.verdict]}. {rule.purpose}"
+    return JUnitCase(rule.id, change.path, "failure", rule.verdict, change.message, text)
 
 
 def _title(old: str, new: str) -> str:

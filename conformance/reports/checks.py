@@ -9,6 +9,9 @@ from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER
 from lakit.conformance.reports.report import Entry, Report
 from lakit.conformance.reports.shells import Shell, current_shell, join_command, lakit_program
 
+MOST_PATIENCE = 100_000
+"""Days for each reply. Far more would overflow the system's timers."""
+
 _BUNDLED = {
     REFERENCE_TRAINER.command: "the reference trainer",
     MINIMAL_TRAINER.command: "the minimal trainer",

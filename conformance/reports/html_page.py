@@ -13,6 +13,7 @@ from lakit.conformance.probe import Moment
 from lakit.conformance.reports.explanation import without_links
 from lakit.conformance.reports.report import WORST_FIRST, Report, count_verdicts
 from lakit.conformance.reports.terminal import describe_settings
+from lakit.spec import requirements
 
 _QUIET_S = 0.1
 """A longer time without an event gets a row of its own."""
@@ -86,7 +87,8 @@ def _steps(timeline: Sequence[Moment]) -> list[_Step]:
             text += f", {moment.count:,} times in {_duration(lasted)}"
         quiet = _duration(moment.at - previous) if moment.at - previous > _QUIET_S else ""
         left, width = round((moment.at - start) * scale, 2), round(lasted * scale, 2)
-        steps.append(_Step(moment.at, moment.party or "remark", printable(text), quiet, left, width))
+        lane = moment.party or ("finding" if moment.what.partition(":")[0] in requirements() else "remark")
+        steps.append(_Step(moment.at, lane, printable(text), quiet, left, width))
         previous = moment.at + lasted
     return steps
 

@@ -22,8 +22,9 @@ function drawTimeline(item) {
   if (!item.open || !place || place.firstChild) return;
   place.append(document.getElementById(`timeline-${place.dataset.timeline}`).content.cloneNode(true));
   const steps = place.querySelector(".steps");
-  const remark = [...steps.querySelectorAll(".remark")].pop();
-  if (remark && item.dataset.verdict !== "pass") steps.scrollTop = remark.offsetTop - steps.clientHeight / 2;
+  const findings = [...steps.querySelectorAll(".finding")];
+  const own = findings.find((cell) => cell.textContent.startsWith(`${place.dataset.broken}:`));
+  if (own) steps.scrollTop = own.offsetTop - steps.clientHeight / 2;
 }
 
 function openLinkedCase() {
@@ -36,6 +37,7 @@ for (const item of cases) {
   drawTimeline(item);
 }
 form.addEventListener("input", filter);
+form.addEventListener("change", filter);
 form.addEventListener("submit", (event) => event.preventDefault());
 addEventListener("hashchange", openLinkedCase);
 form.hidden = false;

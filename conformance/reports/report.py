@@ -62,7 +62,7 @@ class Entry:
             rows += [("expected", finding.expected), ("got", finding.got), ("effect", finding.consequence)]
         else:
             rows.append(("reason", self.message))
-        rows += [("measured", line) for line in self.evidence]
+        rows.append(("measured", "; ".join(self.evidence)))
         return [(label, printable(text)) for label, text in rows if text]
 
     def output_lines(self) -> list[str]:

@@ -25,9 +25,7 @@ from lakit.conformance.cases import (
 from lakit.conformance.cases.runner import default_jobs
 from lakit.conformance.launching import Target
 from lakit.conformance.reports import Invocation
-
-MOST_PATIENCE = 100_000
-"""Days for each reply. Far more would overflow the system's timers."""
+from lakit.conformance.reports.checks import MOST_PATIENCE
 
 
 def _patience(context: click.Context, parameter: click.Parameter, factor: float) -> float:
