@@ -1,4 +1,4 @@
-"""What `lakit inspect` says about configs and networks."""
+"""What `lakit inspect` says about configs, networks and recordings."""
 
 from lakit.conformance.inspection.files import Inspection, inspect_files
 

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lakit.codec import DEFAULT_LIMITS, Limits, ProtocolError, config_misfits, printable
+from lakit.codec import DEFAULT_LIMITS, Limits, ProtocolError, Release, config_misfits, printable
 from lakit.conformance.inspection.configs import ConfigReport, join_parts, read_config_file
 from lakit.conformance.inspection.matching import Fit, match_networks
 from lakit.conformance.inspection.networks import NetworkReport, read_network_file, search_for_model
+from lakit.conformance.inspection.recordings import open_conversations, read_conversation_file
 from lakit.conformance.inspection.report import Report, Source, Unreadable, table
 
 JSON_FORMAT = 1
 
 READERS: tuple[Callable[[Source, Limits], Report | None], ...] = (
+    read_conversation_file,
     read_network_file,
     read_config_file,
     search_for_model,
@@ -75,9 +77,14 @@ class Inspection:
             yield ["Findings", *(f"  {finding}" for finding in findings)]
 
 
-def inspect_files(paths: Sequence[Path], limits: Limits = DEFAULT_LIMITS) -> Inspection:
-    """A file that cannot be read gets a report that says why, and does not stop the others."""
-    reports = join_parts([_read(path, limits) for path in paths], limits)
+def inspect_files(
+    paths: Sequence[Path], limits: Limits = DEFAULT_LIMITS, release: Release | None = None
+) -> Inspection:
+    """A file that cannot be read gets a report that says why, and does not stop the others.
+
+    `release` is what conversations are read as, in place of the one that their configs show.
+    """
+    reports = join_parts(open_conversations([_read(path, limits) for path in paths], release, limits), limits)
     configs = [report for report in reports if isinstance(report, ConfigReport)]
     networks = [report for report in reports if isinstance(report, NetworkReport)]
     if not configs or not networks:
@@ -106,7 +113,7 @@ def _read(path: Path, limits: Limits) -> Report:
         return Unreadable([path], error.strerror or str(error))
     except ProtocolError as error:
         return Unreadable([path], str(error))
-    return Unreadable([path], "this is not a config, a snapshot, a model or a .uasset that holds one")
+    return Unreadable([path], "this is not a config, a recording, a snapshot, a model or a .uasset with one")
 
 
 def _names(report: Report) -> str:

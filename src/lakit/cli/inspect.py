@@ -6,23 +6,40 @@ from pathlib import Path
 
 import click
 
-from lakit.cli.exits import ExitCode
+from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.limits import limits_option
-from lakit.codec import Limits
-from lakit.conformance.inspection import inspect_files
+from lakit.cli.recording_options import release_option
+from lakit.codec import Limits, Release
+from lakit.conformance.inspection import Inspection, inspect_files
+from lakit.conformance.inspection.recordings import RecordingReport
+from lakit.conformance.recording.pcap import PCAP_MAGIC, write_pcap
 
 
-@click.command("inspect", short_help="Say what a config or network holds, and what is wrong with it.")
+@click.command("inspect", short_help="Say what a config, network or recording holds, and what is wrong.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@release_option(
+    "--engine", "release", "Read conversations as this release or fork.  [default: as the config shows]"
+)
+@click.option(
+    "--pcap",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write the conversation for Wireshark.",
+)
 @limits_option
-def command(files: tuple[str, ...], as_json: bool, limits: Limits) -> ExitCode:
+def command(
+    files: tuple[str, ...], as_json: bool, release: Release | None, pcap: Path | None, limits: Limits
+) -> ExitCode:
     """Say what each FILE holds, and what is wrong with it.
 
-    A FILE is a config, a snapshot, a bare model or a .uasset. Given one config and some networks, it also
-    says whether they fit. Exits with 1 if there are findings, and with 2 if a file cannot be read.
+    A FILE is a config, a snapshot, a bare model, a .uasset, a recording, or one of the two raw streams of
+    a socket. Given one config and some networks, it also says whether they fit.
+
+    Exits with 1 if there are findings, and with 2 if a file cannot be read.
     """
-    inspection = inspect_files([path for name in files for path in _expand(name)], limits)
+    inspection = inspect_files([path for name in files for path in _expand(name)], limits, release)
+    if pcap and not inspection.errors:
+        _write_pcap(inspection, pcap)
     if output := json.dumps(inspection.to_json(), indent=2) if as_json else inspection.to_text():
         click.echo(output)
     for error in inspection.errors:
@@ -30,6 +47,21 @@ def command(files: tuple[str, ...], as_json: bool, limits: Limits) -> ExitCode:
     if inspection.errors:
         return ExitCode.BAD_INPUT
     return ExitCode.FINDINGS if inspection.findings else ExitCode.FINE
+
+
+def _write_pcap(inspection: Inspection, path: Path) -> None:
+    reports = [report for report in inspection.reports if isinstance(report, RecordingReport)]
+    if len(reports) != 1:
+        raise BadInput(f"--pcap needs one recording or one pair of raw streams, and there are {len(reports)}")
+    try:
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(len(PCAP_MAGIC)) not in (b"", PCAP_MAGIC):
+                    raise BadInput(f"{path} exists and is no pcap file, so --pcap does not replace it")
+        with path.open("wb") as output:
+            write_pcap(reports[0].recording, output)
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
 def _expand(name: str) -> list[Path]:

@@ -1,0 +1,228 @@
+"""The game under test, over shared memory."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lakit.codec import (
+    DEFAULT_RELEASE,
+    Config,
+    Control,
+    Experience,
+    InitialNetwork,
+    Method,
+    Party,
+    ProtocolError,
+    RegionMap,
+    new_region_name,
+    parse_config_files,
+    read_experience,
+    read_regions,
+)
+from lakit.conformance.engine_check.listening import EXTERNAL
+from lakit.conformance.engine_check.peer import Left, Options, Peer
+from lakit.conformance.probe import Broken, Finding
+from lakit.transport import Launch, LaunchError, SharedArrays, SharedControls, new_task_folder, region_exists
+
+_TURN_S = 0.002
+_FAREWELL_S = 2.0
+_UNREADABLE = "no trainer can read what follows"
+
+
+class SharedMemoryPeer(Peer):
+    """`abandoned` says whether the game that launched us has died, of which the memory shows nothing."""
+
+    def __init__(
+        self, launch: Launch, options: Options, abandoned: Callable[[], bool] = lambda: False
+    ) -> None:
+        super().__init__(options)
+        assert launch.folder
+        if launch.games > 1:
+            raise LaunchError("one game is checked at a time")
+        release, name = (
+            options.release or DEFAULT_RELEASE,
+            next(iter(launch.guids), None) or new_region_name(),
+        )
+        if "regions" not in release.config.files and not launch.config_file:
+            raise LaunchError(
+                f"engine {release.name} cannot attach over shared memory; let it launch this check"
+            )
+        try:
+            folder = new_task_folder(launch.folder, launch.task) if launch.make_task_folder else launch.folder
+            configs = (folder / "Configs").absolute()
+            if launch.create_controls:
+                configs.mkdir(parents=True, exist_ok=True)
+            self._controls = SharedControls(name, release, create=launch.create_controls)
+        except (OSError, ProtocolError) as error:
+            raise LaunchError(str(error)) from None
+        names = [file.replace("{guid}", name) for file in release.config.files.values()]
+        self._files = [launch.config_file] if launch.config_file else [configs / file for file in names]
+        self.place = str(folder)
+        self.game_switches = [
+            EXTERNAL,
+            f"-LearningAgentsControlsGuid={name}",
+            f"-LearningAgentsConfigPath={configs}",
+        ]
+        self._abandoned = abandoned
+        self._regions, self._arrays = RegionMap((), ()), SharedArrays(())
+        self._unsent: list[tuple[int, bytes]] = []
+        self._has_left = False
+
+    def meet(self) -> None:
+        controls = self._controls
+        self._await(lambda: controls.read(Control.ConfigSignal), "begin training", self.options.wait_s)
+        self.timeline.add(Party.ENGINE, "raises ConfigSignal")
+        self.judge.take_config(self._read_config())
+        self._open_regions()
+        for network_id, region in enumerate(self._regions.networks):
+            controls.write(Control.NetworkSignal, 1)
+            self._await(lambda: not controls.read(Control.NetworkSignal), f"send network {network_id}")
+            if (found := controls.read(Control.NetworkId)) != network_id:
+                got = f"NetworkId was {found} after the request for network {network_id}"
+                raise Broken(
+                    Finding("ENGINE-ORDER", f"NetworkId {network_id}", got, "a trainer mixes them up")
+                )
+            self.timeline.add(Party.ENGINE, f"network {network_id}", region.slot.nbytes)
+            self.judge.take(InitialNetwork(network_id, self._arrays(region).tobytes()))
+
+    def ping(self, *, until_taken: bool = False) -> None:
+        self.timeline.add(Party.TRAINER, "Ping")
+        self._controls.write(Control.PingSignal, 1)
+        if until_taken:
+            self._await(lambda: not self._controls.read(Control.PingSignal), "lower PingSignal")
+
+    def send_set(self, snapshots: Sequence[bytes], version: int, *, pings_between: bool = False) -> None:
+        self.timeline.add(Party.TRAINER, "set", sum(map(len, snapshots)))
+        self._unsent = list(enumerate(snapshots))
+        while self._unsent:
+            if pings_between:
+                self.ping(until_taken=True)
+            network_id = self._offer()
+            self._await(lambda: not self._controls.read(Control.NetworkSignal), f"take network {network_id}")
+
+    def complete(self) -> None:
+        self.completed = True
+        self.timeline.add(Party.TRAINER, "Complete")
+        self._controls.write(Control.CompleteSignal, 1)
+        self._await(lambda: not self._controls.read(Control.CompleteSignal), "lower CompleteSignal")
+        self._await(self._release_game(self._completes_needed() - 1), "free its regions")
+        self._expect_nothing(0)
+        self._has_left = True
+        raise Left("the game freed its regions")
+
+    def close(self) -> None:
+        controls, deadline = self._controls, time.monotonic() + _FAREWELL_S
+        if self.judge.has_begun and not (self._has_left or self.completed):
+            while self._unsent and time.monotonic() < deadline:
+                if not controls.read(Control.NetworkSignal):
+                    self._offer()
+                time.sleep(_TURN_S)
+            controls.write(Control.ExperienceSignal, 0)
+            is_done = self._release_game(self._completes_needed())
+            while time.monotonic() < deadline and not is_done():
+                time.sleep(_TURN_S)
+        self._arrays.close()
+        controls.close()
+
+    def _completes_needed(self) -> int:
+        reads_on = self.config.method is Method.PPO and self.config.release.timing.reads_on_after_failure
+        return len(self.config.networks) if reads_on else 1
+
+    def _release_game(self, completes: int) -> Callable[[], bool]:
+        """Gives a step that raises Complete while any are left, and says whether the regions are gone."""
+        self._arrays.close()  # on Windows our own view would keep them
+        name = next((region.name for region in self._regions if region.name), None)
+
+        def step() -> bool:
+            nonlocal completes
+            if name is None or not region_exists(name):
+                return True
+            if completes and not any(
+                map(self._controls.read, (Control.CompleteSignal, Control.NetworkSignal))
+            ):
+                self._controls.write(Control.CompleteSignal, 1)
+                completes -= 1
+            return False
+
+        return step
+
+    def _offer(self) -> int:
+        network_id, snapshot = self._unsent.pop(0)
+        self._arrays(self._regions.networks[network_id])[:] = np.frombuffer(snapshot, np.uint8)
+        self._controls.write(Control.NetworkId, network_id)
+        self._controls.write(Control.NetworkSignal, 1)
+        return network_id
+
+    def _read_config(self) -> Config:
+        try:
+            return parse_config_files(
+                list(map(self._read, self._files)), self.options.limits, self.options.release
+            )
+        except ProtocolError as error:
+            raise Broken(Finding("ENGINE-CONFIG", "a config", str(error), _UNREADABLE)) from None
+
+    def _read(self, path: Path) -> bytes:
+        try:
+            with path.open("rb") as file:
+                return file.read(min(path.stat().st_size, self.options.limits.config_bytes + 1))
+        except OSError as error:
+            raise ProtocolError(f"cannot read {path}: {error.strerror}") from None
+
+    def _open_regions(self) -> None:
+        try:
+            self._regions = read_regions(self.config)
+            self._arrays = SharedArrays(self._regions)
+        except ProtocolError as error:
+            self._check_presence()  # a game that stops frees its regions at once
+            raise Broken(
+                Finding("ENGINE-SIZES", "the regions of the config", str(error), _UNREADABLE)
+            ) from None
+
+    def _await(self, condition: Callable[[], object], deed: str, limit: float | None = None) -> None:
+        limit = limit or self.options.reaction_s
+        deadline = time.monotonic() + limit
+        while True:
+            # Seen before the condition, so that what the game does after meeting it is not held against it.
+            acted = any(map(self._controls.read, (Control.StopSignal, Control.ExperienceSignal)))
+            late = time.monotonic() > deadline
+            if condition():
+                return
+            if acted and not self.judge.has_begun and not self._controls.read(Control.StopSignal):
+                got = f"ExperienceSignal was raised where the game had to {deed}"
+                raise Broken(Finding("ENGINE-ORDER", "the config, networks, then buffers", got, _UNREADABLE))
+            if acted:
+                self._expect_nothing(0)
+            elif self._abandoned() and not condition():
+                self._check_presence()
+            if late:
+                raise Left(f"the game did not {deed} within {limit:g} s", silent=True)
+            time.sleep(_TURN_S)
+
+    def _check_presence(self) -> None:
+        gone = self._abandoned()
+        if self._controls.read(Control.StopSignal):
+            self._controls.write(Control.StopSignal, 0)
+            self._has_left = True
+            self.timeline.add(Party.ENGINE, "Stop")
+            raise Left("the game sent Stop", stopped=True)
+        if gone:
+            self._has_left = True
+            raise Left("the game's process ended")
+
+    def _poll(self, wait: float) -> Experience | None:
+        if not self._controls.read(Control.ExperienceSignal) or not self.judge.has_begun:
+            self._check_presence()
+            time.sleep(min(wait, 5 * _TURN_S))
+            return None
+        if self.completed:  # the regions are closed, and only that a buffer came matters
+            return Experience(step_count=0, starts=np.zeros(0, np.int32), lengths=np.zeros(0, np.int32))
+        try:
+            return read_experience(self.config, self._regions, self._arrays, self._controls.read)
+        except ProtocolError as error:
+            raise Broken(
+                Finding("ENGINE-SIZES", "counts within the config's", str(error), _UNREADABLE)
+            ) from None
+        finally:
+            self._controls.write(Control.ExperienceSignal, 0)

@@ -1,0 +1,158 @@
+"""A TCP proxy that passes every byte on as soon as it has it, and understands none of them.
+
+Each game has a thread, which does nothing between a read and the matching write but queue a record.
+Nothing here parses or judges: Python code that ran meanwhile would hold the GIL for 5 ms at a time, and
+the engine's drain allows a pause of 1 ms.
+"""
+
+import contextlib
+import os
+import select
+import socket
+import struct
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lakit.codec import Party
+from lakit.conformance.launching import NoConnection
+from lakit.conformance.recording.format import LARGEST_RECORD, Kind
+from lakit.conformance.recording.writer import Writer
+from lakit.transport import LaunchError
+
+_WAKE_S = 0.1
+_MOST_CONNECTIONS = 256
+"""At two sockets each, this keeps within what `select` can take."""
+
+
+@dataclass
+class _Flow:
+    """One direction."""
+
+    party: Party
+    source: socket.socket
+    sink: socket.socket
+    unsent: memoryview = memoryview(b"")  # noqa: RUF009 (read-only)
+    ended: bool = False
+
+
+class Proxy:
+    """`dial` gives a new connection to the trainer, or raises NoConnection."""
+
+    def __init__(self, listener: socket.socket, dial: Callable[[], socket.socket], writer: Writer) -> None:
+        self._listener, self._dial, self._writer = listener, dial, writer
+        self._threads: list[threading.Thread] = []
+        self._notices: deque[str] = deque()
+        self._stopping = threading.Event()
+        self._count = 0
+        self.has_served = False
+        """Whether a game has spoken. A port probe does not count."""
+
+    def serve(
+        self,
+        *,
+        keep_waiting: bool = False,
+        give_up: Callable[[], bool] = lambda: False,
+        on_notice: Callable[[str], object] = lambda notice: None,
+    ) -> None:
+        """Until the last game has left, or `give_up` is true while none is there, or `stop` is called."""
+        self._listener.setblocking(False)
+        while not self._stopping.is_set():
+            if select.select([self._listener], [], [], _WAKE_S)[0]:
+                self._accept()
+            self._threads = [thread for thread in self._threads if thread.is_alive()]
+            while self._notices:  # shown from here, since a paused console blocks whoever prints
+                on_notice(self._notices.popleft())
+            if not self._threads and ((self.has_served and not keep_waiting) or give_up()):
+                break
+
+    def stop(self) -> None:
+        """Close every connection."""
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join(10 * _WAKE_S)  # one that is still dialling has nothing to close
+
+    def _accept(self) -> None:
+        try:
+            game, (host, port) = self._listener.accept()
+        except OSError:
+            return
+        if len(self._threads) >= _MOST_CONNECTIONS:
+            self._notices.append(f"refused {host}:{port}: {_MOST_CONNECTIONS} connections are open")
+            game.close()
+            return
+        self._count += 1
+        self._writer.add(Kind.OPEN, self._count, data=f"{host}:{port}".encode())
+        self._notices.append(f"connection {self._count} comes from {host}:{port}")
+        self._threads.append(threading.Thread(target=self._carry, args=(self._count, game), daemon=True))
+        self._threads[-1].start()
+
+    def _carry(self, number: int, game: socket.socket) -> None:
+        with game:
+            try:
+                trainer = self._dial()
+            except (NoConnection, LaunchError, OSError) as error:
+                if not self._stopping.is_set():
+                    self.has_served = True
+                    self._writer.add(Kind.UNREACHABLE, number, Party.TRAINER, str(error).encode())
+                    self._notices.append(f"connection {number} is closed: {error}")
+                return
+            # Either error means that whoever owns the trainer's socket has closed it.
+            with trainer, contextlib.suppress(OSError, ValueError):
+                self._forward(number, game, trainer)
+        self._notices.append(f"connection {number} has ended")
+
+    def _forward(self, number: int, game: socket.socket, trainer: socket.socket) -> None:
+        for end in (game, trainer):
+            end.setblocking(False)
+            # Nagle's algorithm would hold the tail of a set back until the rest is acknowledged.
+            with contextlib.suppress(OSError):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        scratch = memoryview(bytearray(LARGEST_RECORD))
+        flows = [_Flow(Party.TRAINER, trainer, game), _Flow(Party.ENGINE, game, trainer)]
+        while (live := [flow for flow in flows if not flow.ended]) and not self._stopping.is_set():
+            readable, writable, _ = select.select(
+                [flow.source for flow in live if not flow.unsent],
+                [flow.sink for flow in live if flow.unsent],
+                [],
+                _WAKE_S,
+            )
+            for flow in live:
+                if flow.sink in writable:
+                    _write(flow)
+                elif flow.source in readable and not self._read(number, flow, scratch):
+                    return
+
+    def _read(self, number: int, flow: _Flow, scratch: memoryview) -> bool:
+        """False if the connection was reset, which ends both directions."""
+        try:
+            count = flow.source.recv_into(scratch)
+        except BlockingIOError:
+            return True
+        except OSError:
+            self._writer.add(Kind.RESET, number, flow.party)
+            linger = struct.pack("hh" if os.name == "nt" else "ii", 1, 0)
+            flow.sink.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+            return False
+        if count:
+            data = bytes(scratch[:count])
+            self._writer.add(Kind.DATA, number, flow.party, data)
+            self.has_served |= flow.party is Party.ENGINE
+            flow.unsent = memoryview(data)
+            _write(flow)
+        else:
+            self._writer.add(Kind.CLOSE, number, flow.party)
+            flow.ended = True
+            with contextlib.suppress(OSError):
+                flow.sink.shutdown(socket.SHUT_WR)
+        return True
+
+
+def _write(flow: _Flow) -> None:
+    try:
+        flow.unsent = flow.unsent[flow.sink.send(flow.unsent) :]
+    except BlockingIOError:
+        pass
+    except OSError:
+        flow.ended = True  # the other flow still reads that peer's last words

@@ -1,0 +1,117 @@
+"""The game's side of one recorded conversation, and the answers that it got."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from lakit.codec import (
+    Complete,
+    Config,
+    Experience,
+    InitialNetwork,
+    Message,
+    Method,
+    Party,
+    ProtocolError,
+    TrainedNetwork,
+    config_misfits,
+    parse_snapshot,
+)
+from lakit.conformance.engine_check.stream import GameStream
+from lakit.conformance.recording.format import Damage, Kind
+from lakit.conformance.recording.sources import Recording
+from lakit.conformance.recording.trainer_stream import TrainerStream
+
+
+@dataclass
+class Turn:
+    experience: Experience
+    answer: tuple[bytes, ...] | None = None
+    """The first set after the buffer. In cloning, the last."""
+    sets: int = 0
+    completed: bool = False
+
+
+@dataclass
+class Script:
+    """Making one reads the recording once, and raises ProtocolError if it has nothing to play."""
+
+    recording: Recording
+    connection: int | None = None
+    """None: the first with a config."""
+    config: Config = field(init=False)
+    snapshots: tuple[bytes, ...] = field(init=False, repr=False)
+    buffers: int = field(default=0, init=False)
+    cut: str | None = field(default=None, init=False)
+    """Why the game's side is known only up to some point."""
+
+    def __post_init__(self) -> None:
+        networks: dict[int, bytes] = {}
+        for message in self._messages(with_trainer=False):
+            if isinstance(message, InitialNetwork):
+                networks.setdefault(message.network_id, message.snapshot)
+            self.buffers += isinstance(message, Experience)
+        why = f": {self.cut}" if self.cut else ""
+        if not hasattr(self, "config"):
+            where = "no connection" if self.connection is None else f"no connection {self.connection}"
+            raise ProtocolError(f"{where} with a config was recorded{why}")
+        if problems := config_misfits(self.config):
+            raise ProtocolError(f"no trainer can learn from the recorded config: {problems[0]}")
+        if len(networks) < len(self.config.networks) or not self.buffers:
+            raise ProtocolError(f"the recording lacks the game's networks or its first buffer{why}")
+        self.snapshots = tuple(networks[network.id] for network in self.config.networks)
+        for network_id, snapshot in enumerate(self.snapshots):
+            try:
+                parse_snapshot(snapshot, self.recording.limits)
+            except ProtocolError as error:
+                raise ProtocolError(f"the recorded network {network_id} does not parse: {error}") from None
+
+    def turns(self, *, with_answers: bool = True) -> Iterator[Turn]:
+        turn: Turn | None = None
+        partial: list[bytes] = []
+        for message in self._messages(with_trainer=with_answers):
+            if isinstance(message, Experience):
+                if turn:
+                    yield turn
+                turn = Turn(message)
+            elif isinstance(message, Complete) and turn:
+                turn.completed = True
+            elif isinstance(message, TrainedNetwork):
+                partial = [*partial[: message.network_id], message.snapshot]
+                if turn and not turn.completed and len(partial) == len(self.snapshots):
+                    turn.sets += 1
+                    if turn.sets == 1 or self.config.method is Method.CLONING:
+                        turn.answer = tuple(partial)
+        if turn:
+            yield turn
+
+    def _messages(self, *, with_trainer: bool) -> Iterator[Message]:
+        recording, release = self.recording, self.recording.release
+        games: dict[int, GameStream] = {}
+        trainer = TrainerStream(recording.limits, timed=False)
+        try:
+            for record in recording.records():
+                if record.kind is Kind.BEGIN:
+                    release = recording.release_given(record)
+                if record.kind is not Kind.DATA or self.connection not in (None, record.connection):
+                    continue
+                if record.party is Party.TRAINER:
+                    if with_trainer:
+                        yield from (piece.message for piece in trainer.feed(record.data))
+                    continue
+                game = games.setdefault(record.connection, GameStream(release, recording.limits))
+                for piece in game.feed(record.data):
+                    if config := game.decoder.config:
+                        if trainer.decoder.config is None:
+                            self.connection, self.config = record.connection, config
+                            trainer.decoder.config = config
+                        elif config is not trainer.decoder.config:
+                            self.cut = f"the game sent a second config at offset {piece.offset}"
+                            return
+                        yield piece.message
+        except Damage as damage:
+            self.cut = str(damage)
+        for number, game in games.items():
+            if self.connection in (None, number):
+                loss = game.loss or (game.decoder.layout and not self.cut and game.break_off("it ends"))
+                if loss:
+                    self.cut = f"the game's stream lost its place at offset {loss.offset}: {loss.finding.got}"

@@ -1,0 +1,156 @@
+"""Where records come from: a recording, or a file of raw bytes for each direction."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from lakit.codec import (
+    DEFAULT_LIMITS,
+    RELEASES,
+    Decoder,
+    Experience,
+    Limits,
+    Message,
+    Method,
+    Party,
+    ProtocolError,
+    Release,
+    Signal,
+    Stop,
+    TrainedNetwork,
+)
+from lakit.codec.snapshot import SNAPSHOT_MAGIC
+from lakit.conformance.recording.format import MAGIC, Kind, Record, read_records
+
+_CHUNK = 1 << 20
+_HEAD = 4096
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Each call of `records` reads the files anew, so that no recording has to fit in memory."""
+
+    path: Path
+    """The recording, or the engine's raw stream."""
+    raw: bool = False
+    trainer_path: Path | None = None
+    release: Release | None = None
+    """None: each game's config tells."""
+    limits: Limits = DEFAULT_LIMITS
+
+    def records(self) -> Iterator[Record]:
+        """Raises Damage after the last good one."""
+        with self.path.open("rb") as file, contextlib.ExitStack() as stack:
+            if self.raw:
+                trainer = stack.enter_context(self.trainer_path.open("rb")) if self.trainer_path else None
+                yield from _interleave(file, trainer, self.release, self.limits)
+            else:
+                yield from read_records(file)
+
+    def release_given(self, begin: Record) -> Release | None:
+        """Ours, or the stock release that it was recorded as. A file never makes us import a fork."""
+        name = about(begin).get("engine")
+        return self.release or (RELEASES.get(name) if isinstance(name, str) else None)
+
+
+def about(begin: Record) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(begin.data), dict):
+            return document
+    return {}
+
+
+def is_recording(head: bytes) -> bool:
+    return head.startswith(MAGIC[:10])
+
+
+def stream_sender(head: bytes) -> Party | None:
+    """Whose raw stream begins like this."""
+    if head.startswith(bytes([Signal.SendConfig])) and b"{" in head[5:12]:
+        return Party.ENGINE
+    rest = head.lstrip(bytes([Signal.RecvPing, Signal.RecvComplete]))
+    is_network = rest.startswith(bytes([Signal.RecvNetwork])) and (
+        SNAPSHOT_MAGIC.to_bytes(4, "little") in rest[:64]
+    )
+    return Party.TRAINER if is_network or (head and not rest) else None
+
+
+def open_recording(
+    paths: Sequence[Path], release: Release | None = None, limits: Limits = DEFAULT_LIMITS
+) -> Recording:
+    """One recording, or the engine's raw stream and perhaps the trainer's, in either order."""
+    heads = []
+    for path in paths:
+        with path.open("rb") as file:
+            heads.append(file.read(_HEAD))
+    if len(paths) == 1 and is_recording(heads[0]):
+        return Recording(paths[0], release=release, limits=limits)
+    games = [path for path, head in zip(paths, heads, strict=True) if stream_sender(head) is Party.ENGINE]
+    if len(games) != 1 or len(paths) > 2 or any(map(is_recording, heads)):
+        raise ProtocolError("expected one recording, or the raw stream of one game and that of its trainer")
+    return Recording(games[0], True, next((p for p in paths if p != games[0]), None), release, limits)
+
+
+class _RawStream:
+    """Cuts a file where its messages end, for as long as they can be told apart."""
+
+    def __init__(self, file: BinaryIO | None, decoder: Decoder) -> None:
+        self.decoder, self._file = decoder, file
+        self.last: Message | None = None
+        """What `next_message` has just given. None once the rest of the file has been given."""
+
+    def next_message(self) -> Iterator[Record]:
+        self.last, pieces, size = None, [], 0
+        lost = False
+        while self._file and self.last is None:
+            try:
+                window = memoryview(bytearray(_CHUNK)) if lost else self.decoder.window()[:_CHUNK]
+                piece = self._file.read(len(window))
+                pieces.append(piece)
+                size += len(piece)
+                if not piece:
+                    self._file = None
+                elif not lost:
+                    window[: len(piece)] = piece
+                    self.last = self.decoder.advance(len(piece))
+            except (ProtocolError, MemoryError):
+                lost = True
+            if size and (size >= _CHUNK or self.last or not self._file):
+                yield Record(Kind.DATA, 1, None, self.decoder.sender, b"".join(pieces))
+                pieces, size = [], 0
+
+
+def _interleave(
+    engine_file: BinaryIO, trainer_file: BinaryIO | None, release: Release | None, limits: Limits
+) -> Iterator[Record]:
+    """Raw streams do not say what came first, so each buffer is followed by the next set."""
+    engine = _RawStream(engine_file, Decoder(Party.ENGINE, release=release, limits=limits))
+    trainer = _RawStream(trainer_file, Decoder(Party.TRAINER, limits=limits))
+    yield Record(Kind.OPEN, 1)
+    while True:
+        held = []
+        for record in engine.next_message():
+            if isinstance(engine.last, Stop):
+                held.append(record)
+            else:
+                yield record
+        config = trainer.decoder.config = engine.decoder.config
+        is_over = engine.last is None or bool(held)
+        while is_over or isinstance(engine.last, Experience):
+            yield from trainer.next_message()
+            last = trainer.last
+            ends_answer = (
+                isinstance(last, TrainedNetwork)
+                and config is not None
+                and config.method is Method.PPO
+                and last.network_id == len(config.networks) - 1
+            )
+            if last is None or (ends_answer and not is_over):
+                break
+        yield from held
+        if engine.last is None:
+            break
+    yield Record(Kind.END)

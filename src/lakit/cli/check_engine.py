@@ -1,0 +1,168 @@
+"""`lakit check-engine`."""
+
+import contextlib
+import subprocess
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from lakit.cli.exits import BadInput, ExitCode, Failed
+from lakit.cli.limits import limits_option
+from lakit.cli.recording_options import detected_engine_option, seconds_option, strict_option
+from lakit.cli.report_files import ReportFiles, exit_code, report_options
+from lakit.codec import DEFAULT_HOST, DEFAULT_PORT, Limits, Release, Transport, printable
+from lakit.conformance.cases import SelectionError
+from lakit.conformance.engine_check import (
+    EngineCase,
+    EngineCheck,
+    Options,
+    SharedMemoryPeer,
+    SocketPeer,
+    select_cases,
+)
+from lakit.conformance.engine_check.listening import exposure, listen
+from lakit.conformance.engine_check.peer import Peer
+from lakit.conformance.reports import Report
+from lakit.transport import Launch, LaunchError, parse_address, parse_launch
+from lakit.transport.parent import Launchers
+
+
+@click.command(
+    "check-engine",
+    short_help="Be the trainer, and check a game.",
+    # From the first other word on, everything is the engine's.
+    context_settings={"allow_interspersed_args": False},
+)
+@click.argument("engine_arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ENGINE ARGS]")
+@click.option(
+    "--listen",
+    "address",
+    metavar="HOST:PORT",
+    help=f"Where the game connects. Port 0 takes a free one.  [default: {DEFAULT_HOST}:{DEFAULT_PORT}]",
+)
+@click.option(
+    "--transport",
+    type=click.Choice([transport.value for transport in Transport]),
+    help="With shm, create controls for a game to attach to.  [default: socket]",
+)
+@detected_engine_option
+@click.option(
+    "--only", metavar="GLOB", multiple=True, help="Run only the cases whose id matches. Repeatable."
+)
+@click.option("--skip", metavar="GLOB", multiple=True, help="Leave out those that match. Repeatable.")
+@click.option("--list", "only_list", is_flag=True, help="Show the cases, and wait for no game.")
+@click.option("--risky", is_flag=True, help="Add the cases that can crash a real editor or fail its run.")
+@strict_option
+@seconds_option("--wait", Options.wait_s, "How long the game may take to begin, and to fill a buffer.")
+@seconds_option("--timeout", Options.timeout_s, "The game's own timeout, which pings have to carry it past.")
+@report_options
+@limits_option
+def command(
+    engine_arguments: tuple[str, ...],
+    address: str | None,
+    transport: str | None,
+    release: Release | None,
+    only: tuple[str, ...],
+    skip: tuple[str, ...],
+    only_list: bool,
+    risky: bool,
+    strict: bool,
+    wait: float,
+    timeout: float,
+    files: ReportFiles,
+    limits: Limits,
+) -> ExitCode:
+    """Be the trainer for one run of a game, and check the game against spec/engine.md.
+
+    Start training in the game, and let it run until the check ends it, after six buffers at most. The
+    game only ever gets its own networks back. ENGINE ARGS are those that a game gives the trainer that
+    it launches; lakit's own options go before them.
+
+    \b
+      lakit check-engine
+      lakit check-engine --transport shm --json report.json
+      lakit play cartpole -- lakit check-engine --risky --json report.json
+
+    Exits with 0 if nothing fails, and with 1 if a case fails or the game leaves before it could be judged.
+    """
+    options = Options(release, limits, wait, timeout, max(Options.reaction_s, 2 * timeout))
+    try:
+        launch = _launch(engine_arguments, address, transport)
+        cases = select_cases(launch.transport, only, skip)
+        if only_list:
+            _list(cases)
+            return ExitCode.FINE
+        files.check_writable()
+        with contextlib.ExitStack() as stack:
+            check = EngineCheck(_open(launch, options, stack), launch.transport, cases, risky, strict)
+            check.on_step = lambda case: _say(f"{case.id}: {case.sends}")
+            began = time.perf_counter()
+            entries = check.run()
+    except (LaunchError, SelectionError) as error:
+        raise BadInput(str(error)) from None
+    config = check.peer.judge.config
+    settings = {
+        "engine": config and config.release.name,
+        "method": config and config.method.name.lower(),
+        "risky": risky,
+        "strict": strict,
+    }
+    subject = f"the game at {check.peer.place}"
+    report = Report("lakit check-engine", subject, entries, settings, seconds=time.perf_counter() - began)
+    is_incomplete = check.cut_short and exit_code(report) is ExitCode.FINE
+    try:
+        files.write(report)  # first, since a game that has launched us may kill us at any moment
+    finally:
+        terminal = files.terminal()
+        terminal.announce(report)
+        terminal.show(report, interrupted=bool(is_incomplete))
+    if is_incomplete:
+        raise Failed(f"the check is incomplete: {check.cut_short}")
+    return exit_code(report)
+
+
+def _launch(arguments: tuple[str, ...], address: str | None, transport: str | None) -> Launch:
+    if arguments and (address or transport):
+        raise BadInput("the engine's arguments say where the game is, so leave out --listen and --transport")
+    if transport == Transport.SHARED_MEMORY:
+        if address:
+            raise BadInput("--listen is for --transport socket")
+        return Launch(Transport.SHARED_MEMORY, create_controls=True)
+    if address:
+        host, port = parse_address(address)
+        return Launch(host=host, port=port)
+    return parse_launch(arguments)
+
+
+def _open(launch: Launch, options: Options, stack: contextlib.ExitStack) -> Peer:
+    over_socket = launch.transport is Transport.SOCKET
+    launchers = Launchers(f":{launch.port}" if over_socket else launch.guids[0]) if launch.by_engine else None
+    abandoned = launchers.gone if launchers else lambda: False
+    peer: Peer
+    if over_socket:
+        listener = stack.enter_context(listen(launch.host, launch.port))
+        if warning := exposure(listener):
+            _say(f"warning: {warning}")
+        peer = SocketPeer(listener, options, abandoned)
+    else:
+        folder = launch.folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lakit-")))
+        peer = SharedMemoryPeer(replace(launch, folder=folder), options, abandoned)
+    _say(f"listening on {peer.place}")
+    if not launch.by_engine:
+        _say(f"start the game with {subprocess.list2cmdline(peer.game_switches)}")
+    return peer
+
+
+def _list(cases: list[EngineCase]) -> None:
+    rows = [(case.id, case.level, case.requirement) for case in cases]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row, case in zip(rows, cases, strict=True):
+        click.echo("  ".join([*map(str.ljust, row, widths), case.sends + " (--risky)" * case.risky]))
+
+
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):  # a closed pipe must not end the game's run
+        click.echo(f"lakit: {printable(text)}", err=True)
