@@ -3,9 +3,9 @@
 import contextlib
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -14,6 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
+from lakit.cli.files import read_file, read_network_file
 from lakit.cli.limits import limits_option
 from lakit.cli.options import engine_option, method_option, set_option
 from lakit.cli.trainer_options import trainer_options
@@ -29,7 +30,6 @@ from lakit.codec import (
     parse_config_files,
     parse_document,
     printable,
-    read_network,
 )
 from lakit.conformance.engine import RunState
 from lakit.conformance.games import GameError
@@ -37,8 +37,6 @@ from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.playing import Iteration, PlayResult, Setup, play, prepare
 from lakit.conformance.playing.loop import PATIENCE_S, START_S
 from lakit.conformance.playing.setup import AGENTS, MEMORY
-
-T = TypeVar("T")
 
 _FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _SECONDS = click.FloatRange(0, 1e6, min_open=True)
@@ -182,7 +180,7 @@ def _config(paths: Sequence[Path], limits: Limits) -> Config | None:
         parse_document(data, limits)
         return data
 
-    contents = [_read(path, limits.config_bytes, checked) for path in paths]
+    contents = [read_file(path, limits.config_bytes, checked) for path in paths]
     release = click.get_current_context().params["release"]
     # A fork's config may have a shape that only the fork describes.
     fork = release if release.base != release.name else None
@@ -196,21 +194,10 @@ def _networks(paths: Sequence[Path] | None, limits: Limits) -> dict[str, Snapsho
     if not paths:
         return None
     return {
-        role: _read(path, limits.snapshot_bytes, lambda data: read_network(data, limits))
+        role: read_network_file(path, limits)
         for role, path in zip(ROLES[Method.PPO], paths, strict=True)
         if (role, str(path)) != ("critic", "-")
     }
-
-
-def _read(path: Path, most: int, parse: Callable[[bytes], T]) -> T:
-    try:
-        if (size := path.stat().st_size) > most:
-            raise BadInput(f"{path} has {size} bytes, above the limit of {most}")
-        return parse(path.read_bytes())
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except ProtocolError as error:
-        raise BadInput(f"{path}: {error}") from None
 
 
 def _check_writable(path: Path) -> None:

@@ -1,0 +1,145 @@
+"""What could keep a game from training, and what to do about it."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import psutil
+
+from lakit.codec import DEFAULT_HOST, new_region_name
+from lakit.reference_trainer.dropin.lakit_trainer import trainer_environment
+from lakit.reference_trainer.dropin.project import Installation, InstallError, read_installation
+from lakit.transport import SharedControls
+
+_LONGEST_START_S = 180
+
+# Runs in the trainer's Python, which may be another than ours.
+_SURVEY = """
+import json
+found = {}
+try:
+    import lakit
+    found["lakit"] = lakit.__version__
+    import torch
+    found["torch"] = str(torch.__version__)
+    found["cuda_build"] = bool(torch.version.cuda)
+    if torch.cuda.is_available():
+        found["gpu"] = torch.cuda.get_device_name()
+    elif torch.backends.mps.is_available():
+        found["gpu"] = "Apple's MPS"
+except Exception as error:
+    found["error"] = f"{type(error).__name__}: {error}"
+print("\\n" + json.dumps(found))
+"""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    subject: str
+    state: Literal["ok", "note", "problem"]
+    found: str
+    advice: str = ""
+
+
+def diagnose(
+    module: Path | None, port: int, check_options: Callable[[Sequence[str]], str | None]
+) -> Iterator[Diagnosis]:
+    """With no project's `module`, it is this Python that is looked at. `check_options` says what is wrong."""
+    installation: Installation | None = Installation(sys.executable)
+    if module:
+        try:
+            installation = read_installation(module)
+        except InstallError as error:
+            installation = None
+            yield Diagnosis("module", "problem", str(error), "run `lakit install` on the project")
+        else:
+            yield Diagnosis("module", "ok", str(module))
+            if problem := check_options(installation.options):
+                yield Diagnosis("options", "problem", problem, f"correct OPTIONS in {module.name}")
+        yield _engine_python(module.parents[2])
+    if installation:
+        yield from _trainer_python(os.environ.get("LAKIT_PYTHON") or installation.python)
+    yield _port(port)
+    yield _shared_memory()
+
+
+def _engine_python(project: Path) -> Diagnosis:
+    folder = project / "Intermediate" / "PipInstall"
+    for python in (folder / "Scripts" / "python.exe", folder / "bin" / "python3"):
+        if python.exists():
+            return Diagnosis("engine's Python", "ok", str(python))
+    advice = "enable the Learning Agents plugin and open the project once: the editor then installs it"
+    return Diagnosis("engine's Python", "note", f"there is none in {folder} yet", advice)
+
+
+def _trainer_python(python: str) -> Iterator[Diagnosis]:
+    subject = "trainer's Python"
+    try:
+        command, environment = [python, "-c", _SURVEY], trainer_environment()
+        result = subprocess.run(command, env=environment, capture_output=True, timeout=_LONGEST_START_S)
+        found: dict[str, Any] = dict(json.loads(result.stdout.splitlines()[-1]))
+    except (OSError, subprocess.TimeoutExpired, ValueError, IndexError, TypeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it does not answer like a Python"
+        yield Diagnosis(
+            subject,
+            "problem",
+            f"cannot run {python}: {reason}",
+            "run `lakit install` again, from the right one",
+        )
+        return
+    if "torch" not in found:
+        missing = "torch" if "lakit" in found else "lakit"
+        advice = f'in lakit\'s folder, run: "{python}" -m pip install ".[train]"'
+        yield Diagnosis(
+            subject, "problem", f"{python} cannot import {missing} ({found.get('error')})", advice
+        )
+        return
+    yield Diagnosis(subject, "ok", f"{python}, with lakit {found['lakit']} and torch {found['torch']}")
+    if "gpu" in found:
+        yield Diagnosis("device", "ok", f"Device=GPU uses {found['gpu']}")
+    elif shutil.which("nvidia-smi"):
+        advice = "update the NVIDIA driver" if found.get("cuda_build") else "install a CUDA build of torch"
+        yield Diagnosis(
+            "device", "note", "NVIDIA's tools are here, but torch sees no GPU and will use the CPU", advice
+        )
+    else:
+        yield Diagnosis("device", "ok", "the CPU; there is no GPU that torch can use")
+
+
+def _port(port: int) -> Diagnosis:
+    try:
+        socket.create_server((DEFAULT_HOST, port)).close()
+    except OSError as error:
+        advice = (
+            "end that program if it is an old trainer, or give the game another port; "
+            "shared memory needs none"
+        )
+        reason = _holder(port) or error.strerror
+        return Diagnosis("port", "problem", f"cannot listen on {DEFAULT_HOST}:{port}: {reason}", advice)
+    return Diagnosis("port", "ok", f"{DEFAULT_HOST}:{port} is free")
+
+
+def _holder(port: int) -> str | None:
+    with contextlib.suppress(psutil.Error):
+        for found in psutil.net_connections("tcp"):
+            if found.status == psutil.CONN_LISTEN and found.laddr and found.laddr.port == port and found.pid:
+                return f"{psutil.Process(found.pid).name()} (process {found.pid}) has it"
+    return None
+
+
+def _shared_memory() -> Diagnosis:
+    try:
+        SharedControls(new_region_name(), create=True).close()
+    except OSError as error:
+        return Diagnosis(
+            "shared memory", "problem", f"cannot create a region: {error.strerror}", "use the socket"
+        )
+    return Diagnosis("shared memory", "ok", "a region can be created")

@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Runs the codec, both transports and `lakit check` of the minimal trainer on Windows Python, under Wine.
+# For Debian or Ubuntu on x86-64, with micromamba and pip on the PATH. Installing Wine needs root.
+#
+#   scripts/test_under_wine.sh [WORK_FOLDER]     the folder is kept, which makes the next run quicker
+set -euo pipefail
+repo=$(cd "$(dirname "$0")/.." && pwd)
+work=$(realpath -m "${1:-$repo/build/wine}")
+mkdir -p "$work"
+
+if ! command -v wine >/dev/null; then
+    apt-get update -q
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -q wine wine64
+fi
+if [ ! -f "$work/python/python.exe" ]; then
+    CONDA_OVERRIDE_WIN=10 micromamba create -q -y -p "$work/python" --platform win-64 -c conda-forge python=3.11
+fi
+
+packages=$work/python/Lib/site-packages
+for_windows=(-q --target "$packages" --upgrade --platform win_amd64 --python-version 3.11 --only-binary=:all:)
+rm -rf "$work/wheel" "$work/source" "$packages/lakit"
+mkdir "$work/source"
+git -C "$repo" ls-files -z | tar -C "$repo" --null -T - -cf - | tar -C "$work/source" -xf -
+python3 -m pip wheel -q --no-deps -w "$work/wheel" "$work/source"
+if [ -d "$packages/numpy" ]; then
+    python3 -m pip install "${for_windows[@]}" --no-deps "$work"/wheel/*.whl
+else
+    # numpy is the engine's own. pip reads markers for the machine that it runs on, so it misses colorama.
+    python3 -m pip install "${for_windows[@]}" "$work"/wheel/*.whl numpy==1.26.4 colorama
+fi
+
+# numpy needs the C runtime that comes with this Python. Mono and Gecko would only ask to be installed.
+export WINEPREFIX=$work/prefix WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b"
+trap 'wineserver -k || true' EXIT
+# Through a pipe, since Windows Python cannot use every kind of file that Wine may be handed.
+python() { wine "$work/python/python.exe" "$@" </dev/null 2>&1 | cat; }
+
+cd "$work/source"
+python -m pytest -q -p no:cacheprovider tests/test_codec tests/test_transport tests/test_dropin/test_module.py
+python -m lakit check --strict --patience 2

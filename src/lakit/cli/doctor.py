@@ -1,0 +1,37 @@
+"""`lakit doctor`: check the set-up."""
+
+from pathlib import Path
+
+import click
+
+from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli.install import train_options_problem
+from lakit.codec import DEFAULT_PORT, printable
+from lakit.reference_trainer.dropin import InstallError, diagnose, module_path
+
+_COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
+
+
+@click.command()
+@click.argument("project", required=False, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, show_default=True, help="The game's port."
+)
+def command(project: Path | None, port: int) -> ExitCode:
+    """Check a project's set-up, the device and the port.
+
+    Without a PROJECT it checks this Python.
+    """
+    try:
+        module = module_path(project) if project else None
+    except InstallError as error:
+        raise BadInput(str(error)) from None
+    code = ExitCode.FINE
+    for diagnosis in diagnose(module, port, train_options_problem):
+        state = click.style(f"{diagnosis.state:8}", _COLOURS[diagnosis.state])
+        click.echo(f"{state}{diagnosis.subject:18}{printable(diagnosis.found)}")
+        if diagnosis.advice:
+            click.echo(f"{'':26}To do: {printable(diagnosis.advice)}")
+        if diagnosis.state == "problem":
+            code = ExitCode.FINDINGS
+    return code

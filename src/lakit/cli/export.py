@@ -1,0 +1,58 @@
+"""`lakit export`: a trained agent as ONNX."""
+
+import zipfile
+from pathlib import Path
+
+import click
+
+from lakit.cli.exits import BadInput, ExitCode, Failed
+from lakit.cli.files import read_network_file
+from lakit.cli.limits import limits_option
+from lakit.codec import ROLES, Config, Limits, Snapshot, printable
+from lakit.reference_trainer import read_checkpoint
+
+
+@click.command()
+@click.argument(
+    "sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
+)
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="agent.onnx", show_default=True
+)
+@limits_option
+def command(sources: tuple[Path, ...], output: Path, limits: Limits) -> ExitCode:
+    """Write encoder, policy and decoder as one ONNX model.
+
+    SOURCE is an output folder of `lakit train` or its checkpoint; or the networks' files in id order,
+    POLICY [CRITIC] ENCODER DECODER.
+    """
+    if output.suffix.lower() != ".onnx":  # so that a slip cannot overwrite a checkpoint or a snapshot
+        raise BadInput(f"the output's name must end in .onnx, unlike {output}")
+    networks, config = _read(sources, limits)
+    try:
+        from lakit.reference_trainer.export import ExportError, export_onnx
+    except ImportError as error:
+        raise BadInput(f"exporting needs {error.name}; install lakit with the extra `onnx`") from None
+    try:
+        data, difference = export_onnx(networks, config)
+        output.write_bytes(data)
+    except ExportError as error:
+        raise Failed(str(error)) from None
+    except OSError as error:
+        raise BadInput(f"cannot write {output}: {error.strerror}") from None
+    click.echo(
+        printable(f"Wrote {output}. In onnxruntime it differs from the networks by at most {difference:.1g}.")
+    )
+    return ExitCode.FINE
+
+
+def _read(sources: tuple[Path, ...], limits: Limits) -> tuple[dict[str, Snapshot], Config | None]:
+    if len(sources) == 1 and (sources[0].is_dir() or zipfile.is_zipfile(sources[0])):
+        checkpoint = read_checkpoint(sources[0], limits)
+        return checkpoint.networks, checkpoint.config
+    roles = next((roles for roles in ROLES.values() if len(roles) == len(sources)), None)
+    if roles is None:
+        raise BadInput(
+            "give an output folder or a whole checkpoint, or the files POLICY [CRITIC] ENCODER DECODER"
+        )
+    return {role: read_network_file(path, limits) for role, path in zip(roles, sources, strict=True)}, None

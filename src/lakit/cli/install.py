@@ -1,0 +1,66 @@
+"""`lakit install`: put the reference trainer into an Unreal project."""
+
+import contextlib
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from lakit.cli import train
+from lakit.cli.exits import BadInput, ExitCode
+from lakit.codec import printable, quoted
+from lakit.reference_trainer.dropin import (
+    MODULE,
+    Installation,
+    InstallError,
+    install,
+    module_path,
+    read_installation,
+)
+
+
+def train_options_problem(options: Sequence[str]) -> str | None:
+    try:
+        rest = train.command.make_context("lakit train", list(options), help_option_names=[]).params[
+            "arguments"
+        ]
+    except click.UsageError as error:
+        return error.format_message()
+    return f"{quoted(rest[0])} is not an option of `lakit train`" if rest else None
+
+
+@click.command()
+@click.argument("project", type=click.Path(exists=True, path_type=Path))
+@click.option("--python", metavar="PATH", help="The Python that has lakit and torch.  [default: this one]")
+@click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[-- TRAIN OPTIONS]")
+def command(project: Path, python: str | None, options: tuple[str, ...]) -> ExitCode:
+    """Put the reference trainer into an Unreal project.
+
+    PROJECT is a .uproject file or its folder. TRAIN OPTIONS are passed to `lakit train` on every launch.
+    Without any, those of an earlier install stay.
+    """
+    if not (found := shutil.which(python) if python else sys.executable):
+        raise BadInput(f"there is no program {quoted(python, 200)}")
+    if problem := train_options_problem(options):
+        raise BadInput(problem)
+    try:
+        path = module_path(project)
+        with contextlib.suppress(InstallError):
+            options = options or read_installation(path).options
+        # Not resolved: a virtual environment's Python is a link, and works only through it.
+        backup = install(path, Installation(str(Path(found).absolute()), options))
+    except InstallError as error:
+        raise BadInput(str(error)) from None
+    for line in (
+        f"Wrote {path}" + (f"; the earlier one is now {backup.name}" if backup else ""),
+        "",
+        "In the trainer process settings of your training manager, set:",
+        f"  CustomTrainerModulePath  {path.parent}",
+        f"  TrainerFileName          {MODULE}",
+        "",
+        f'Then check it with: lakit doctor "{project}"',
+    ):
+        click.echo(printable(line))
+    return ExitCode.FINE

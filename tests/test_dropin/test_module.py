@@ -1,0 +1,66 @@
+"""The installed module, behind a script that imports it as the engine's train.py does."""
+
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from lakit.codec import RELEASES
+from lakit.conformance.cases import Check, Selection, run_check
+from lakit.conformance.launching import Target
+from lakit.reference_trainer.dropin import MODULE, Installation, install
+
+SCRIPT = """
+import importlib, os, sys
+os.environ["PYTHONPATH"] = sys.argv[sys.argv.index("-p") + 1]
+sys.path.append(os.environ["PYTHONPATH"])
+importlib.import_module(sys.argv[sys.argv.index("-m") + 1])
+sys.exit("the module did not take over")
+"""
+CASES = ("launch.path-spaces", "stop.before-experience", "death.among-networks")
+
+
+def check(script, folder, *only, release="5.7"):
+    target = Target((sys.executable, str(script)), trainer_path=folder, trainer_module=MODULE)
+    return run_check(Check(target, Selection(RELEASES[release], only=only), strict=True))
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    return tmp_path / "train.py"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    install(tmp_path / "Zoë's Game" / f"{MODULE}.py", Installation(sys.executable, ("--threads", "1")))
+    # The engine's own packages must not reach the trainer.
+    (tmp_path / "Zoë's Game" / "numpy.py").write_text("raise ImportError('the wrong numpy')")
+    return tmp_path / "Zoë's Game"
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="the reference trainer needs torch")
+def test_it_takes_over_and_still_notices_stop_and_a_dead_game(script, folder):
+    assert [
+        (r.case.id, r.message, r.output) for r in check(script, folder, *CASES) if r.verdict != "pass"
+    ] == []
+
+
+def test_the_trainers_words_and_exit_code_reach_the_engine(script, tmp_path):
+    install(tmp_path / f"{MODULE}.py", Installation(sys.executable, ("--threads", "none")))
+    for result in check(script, tmp_path, "launch.ready"):
+        assert "exited with code 2" in result.message
+        assert "'none' is not a valid integer" in result.output
+
+
+def test_a_missing_python_is_named(script, tmp_path):
+    install(tmp_path / f"{MODULE}.py", Installation(str(tmp_path / "gone")))
+    assert all("Run `lakit doctor`" in result.output for result in check(script, tmp_path, "launch.ready"))
+
+
+@pytest.mark.parametrize("release", ["5.5", "5.6"])
+def test_behind_the_stock_script(release, tmp_path, request):
+    stock = request.getfixturevalue("stock_" + release.replace(".", ""))
+    install(tmp_path / f"{MODULE}.py", Installation(sys.executable))
+    results = check(stock, tmp_path, *CASES, release=release)
+    assert [(r.case.id, r.message, r.output) for r in results if r.verdict != "pass"] == []
