@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
@@ -37,6 +37,8 @@ from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.playing import Iteration, PlayResult, Setup, play, prepare
 from lakit.conformance.playing.loop import PATIENCE_S, START_S
 from lakit.conformance.playing.setup import AGENTS, MEMORY
+
+T = TypeVar("T")
 
 _FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _SECONDS = click.FloatRange(0, 1e6, min_open=True)
