@@ -47,6 +47,8 @@ OPTIMIZERS: Mapping[Method, Mapping[str, tuple[str, ...]]] = {
 """The networks that each optimiser steps."""
 MOMENTS = ("mean", "square", "largest_square")
 
+PRESETS = ("standard", "fast")
+
 _COUNTERS = ("updates", "gathers", "steps", "version")
 
 
@@ -68,6 +70,7 @@ class Checkpoint:
     """Steps of experience that were learnt from."""
     version: int = 0
     overrides: Mapping[str, object] = field(default_factory=dict)
+    preset: str = PRESETS[0]
     optimizer_steps: Mapping[str, int] = field(default_factory=dict)
     random_state: Any = field(default=None, repr=False)
     arrays: Mapping[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
@@ -102,6 +105,7 @@ def build_checkpoint(checkpoint: Checkpoint) -> bytes:
         "format": FORMAT,
         **{name: getattr(checkpoint, name) for name in _COUNTERS},
         "overrides": dict(checkpoint.overrides),
+        **({} if checkpoint.preset == PRESETS[0] else {"preset": checkpoint.preset}),
         "optimizer_steps": dict(checkpoint.optimizer_steps),
         "random_state": checkpoint.random_state,
     }
@@ -155,6 +159,7 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
         config,
         tuple(member(f"{role}.bin", limits.snapshot_bytes) for role in config.roles),
         **{name: state[name] for name in (*_COUNTERS, "overrides", "optimizer_steps", "random_state")},
+        preset=state.get("preset", PRESETS[0]),
         limits=limits,
     )
     networks = checkpoint.networks
@@ -183,6 +188,8 @@ def _check_state(state: Any) -> None:
     found = state.get("format") if isinstance(state, dict) else None
     if found != FORMAT:
         raise ProtocolError(f"it has format {quoted(found)}, and this lakit reads format {FORMAT}")
+    if state.get("preset", PRESETS[0]) not in PRESETS:
+        raise ProtocolError(f"this lakit has no preset {quoted(state['preset'])}", path="state.json")
     for name in ("overrides", "optimizer_steps"):
         if not isinstance(state.get(name), dict):
             raise ProtocolError(f"{name} is {quoted(state.get(name))}, not an object", path="state.json")

@@ -15,10 +15,12 @@ log = logging.getLogger("lakit.train")
 _MOST_THREADS = 8
 
 
-def choose_device(wanted: str) -> torch.device:
+def choose_device(wanted: str, local_rank: int = 0) -> torch.device:
     """`wanted` is the config's Device: CPU or GPU."""
     if wanted == "GPU":
         if torch.cuda.is_available():
+            if local_rank:
+                torch.cuda.set_device(local_rank % torch.cuda.device_count())
             return torch.device("cuda")
         if torch.backends.mps.is_available():
             return torch.device("mps")

@@ -51,6 +51,7 @@ class Learner:
 
     def commit(self, previous: Checkpoint) -> Checkpoint:
         """The present state, which `roll_back` will return to. Raises NotFiniteError if it is unsound."""
+        self.team.level(self._tensors().values())
         arrays = self._arrays()
         for name, array in arrays.items():
             if not np.isfinite(array).all():

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,13 +16,16 @@ from lakit.reference_trainer.buffer import Buffer, Prepared, join, prepare
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.cloning import Cloning
 from lakit.reference_trainer.devices import choose_device, describe_device, use_threads
+from lakit.reference_trainer.distributed import RankEndedError, Ranks
 from lakit.reference_trainer.journal import Journal
 from lakit.reference_trainer.learner import Learner, NotFiniteError
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.ppo import PPO
-from lakit.reference_trainer.reports import Fate, Report, TrainingError
+from lakit.reference_trainer.preset import FastPPO
+from lakit.reference_trainer.reports import Fate, Report, SetupError, TrainingError
 from lakit.reference_trainer.status import counted
-from lakit.transport import Delivery, Session
+from lakit.reference_trainer.team import Team
+from lakit.transport import Cause, Delivery, Session
 
 log = logging.getLogger("lakit.train")
 
@@ -41,19 +44,57 @@ def train(session: Session, journal: Journal, options: Options) -> None:
     """Returns when the session has ended."""
     config = journal.checkpoint.config
     use_threads(options.threads)
-    device = choose_device(config.options.device)
+    device = choose_device(config.options.device, options.rank.local if options.rank else 0)
     log.info("training %s with torch %s on %s", config.method, torch.__version__, describe_device(device))
     try:
-        with contextlib.suppress(_SessionEndedError), torch.enable_grad():
+        with (
+            contextlib.suppress(_SessionEndedError),
+            torch.enable_grad(),
+            _team(session, journal, options) as team,
+        ):
+            state = journal.checkpoint
             if config.method is Method.PPO:
-                _PPOLoop(session, journal, PPO(journal.checkpoint, device), options.max_staleness).run()
+                learner = (FastPPO if state.preset == "fast" else PPO)(state, device, plain=options.plain)
+                learner.team = team
+                _PPOLoop(session, journal, learner, options.max_staleness).run()
             else:
-                _CloningLoop(session, journal, Cloning(journal.checkpoint, device)).run()
+                _CloningLoop(session, journal, Cloning(state, device, plain=options.plain)).run()
     except (MemoryError, RuntimeError) as error:
         # torch's CPU allocator raises a plain RuntimeError.
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
             raise TrainingError("out of memory; lower the batch sizes, the window or MaxStepNum") from error
         raise
+
+
+@contextlib.contextmanager
+def _team(session: Session, journal: Journal, options: Options) -> Iterator[Team]:
+    if options.rank is None:
+        yield Team()
+        return
+
+    def pulse() -> None:
+        if session.ending:
+            raise _SessionEndedError
+        session.progress()
+
+    ranks = Ranks(options.rank, options.policy.stall_limit, pulse)
+    try:
+        journal.show("waiting for the other ranks", journal.checkpoint.updates)
+        state = ranks.meet(journal.checkpoint)
+        journal.advance(state)
+        session.publish(state.snapshots, state.version)
+        yield ranks
+    except RankEndedError as ended:
+        session.interrupt(str(ended))
+        while session.gather():
+            pass
+    except (SetupError, TrainingError, ProtocolError) as error:
+        ranks.leave(str(error), failed=True)
+        raise
+    finally:
+        ending = session.ending
+        failed = ending is None or ending.cause in (Cause.STALLED, Cause.REFUSED)
+        ranks.leave(ending.reason if ending else "it failed", failed=failed)
 
 
 class _PPOLoop:
@@ -147,8 +188,9 @@ class _PPOLoop:
         }
         buffer = join([prepared.buffer for _, prepared in usable])
         figures, per_update = self._learner.learn(buffer, players, self._pulse)
+        _, steps = self._learner.team.place(row)
         checkpoint = self._learner.commit(previous)
-        report.checkpoint = replace(checkpoint, steps=previous.steps + row, version=previous.updates)
+        report.checkpoint = replace(checkpoint, steps=previous.steps + steps, version=previous.updates)
         report.metrics |= figures
         report.per_update = per_update
         self._recent.appendleft(hash(checkpoint.snapshots))

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lakit.reference_trainer.checkpoint import PRESETS
+from lakit.reference_trainer.ranks import Rank
 from lakit.transport import Policy
 
 
@@ -11,6 +13,10 @@ from lakit.transport import Policy
 class Options:
     settings: Mapping[str, object] = field(default_factory=dict)
     """Changes to the game's settings, by their keys in its config."""
+    preset: str | None = None
+    """`standard` or `fast`. None: that of the run that is resumed, or else the standard one."""
+    plain: bool = False
+    """Turn the fast path off. That changes nothing but the rounding and the time."""
     threads: int | None = None
     """None: OMP_NUM_THREADS if it is set, and otherwise half of the cores, at most 8."""
     output: Path | None = None
@@ -28,8 +34,12 @@ class Options:
     """Print nothing. Messages still go to the `lakit` logger and to train.log."""
     policy: Policy = field(default_factory=Policy)
     """How games are treated. A `lead` above 0 is asynchronous mode."""
+    rank: Rank | None = field(default_factory=Rank.from_environment)
+    """Taken from torchrun's environment variables. None: train alone, whatever they say."""
 
     def __post_init__(self) -> None:
+        if self.preset not in (None, *PRESETS):
+            raise ValueError(f"the preset must be {' or '.join(PRESETS)}, not {self.preset!r}")
         if self.threads is not None and self.threads < 1:
             raise ValueError(f"threads must be at least 1, not {self.threads}")
         if self.max_staleness < 0:

@@ -29,6 +29,9 @@ class Team:
     def all(self, condition: bool) -> bool:
         return condition
 
+    def level(self, tensors: Iterable[Tensor]) -> None:
+        """Give everyone the first member's values. Different processors may have rounded differently."""
+
     def pool(self, weights: Iterable[Weights], figures: Figures, blocks: Iterable[Block]) -> Figures:
         """Add up the gradients, in place, and the losses. Other figures are means over the blocks."""
         return figures

@@ -21,7 +21,7 @@ from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output import LOG, Output
 from lakit.reference_trainer.reports import Callback, Outcome, SetupError, TrainingError
 from lakit.reference_trainer.status import account
-from lakit.transport import Cause, Ending, Launch, Run, Session
+from lakit.transport import Cause, Ending, Launch, Run, Session, parse_launch
 
 log = logging.getLogger("lakit.train")
 
@@ -55,6 +55,11 @@ class Trainer:
         self._overrides = {**(self._resumed.overrides if self._resumed else {}), **options.settings}
         check_overrides(self._overrides)
         chosen = Path(options.output) if options.output else self._resumed_file and self._resumed_file.parent
+        if options.rank:
+            arguments = options.rank.launch(
+                arguments if isinstance(arguments, Launch) else parse_launch(arguments)
+            )
+            chosen = chosen and options.rank.folder(chosen)
 
         with contextlib.ExitStack() as stack:
             self._console = None if options.quiet else stack.enter_context(_logging_to(Console()))
@@ -96,6 +101,8 @@ class Trainer:
 
     def _announce(self) -> None:
         session = self.session
+        if rank := self._options.rank:
+            log.info("rank %d of %d", rank.index, rank.size)
         log.info("output folder: %s", self.folder)
         if self._resumed:
             log.info("resuming from update %d of %s", self._resumed.updates, self._resumed_file)
@@ -111,10 +118,13 @@ class Trainer:
     def _train(self, run: Run) -> Outcome:
         session, options = self.session, self._options
         state = starting_state(run, options.policy.limits, self._overrides, self._resumed)
+        state = replace(state, preset=options.preset or state.preset)
         if self._resumed:
             session.publish(state.snapshots, state.version)
-        own_file = (self.folder / FILE_NAME).resolve()
-        continues = self._resumed_file is not None and self._resumed_file.resolve() == own_file
+        resumed = self._resumed_file
+        if resumed and options.rank:
+            resumed = options.rank.folder(resumed.parent) / resumed.name
+        continues = resumed is not None and resumed.resolve() == (self.folder / FILE_NAME).resolve()
         self._output.begin(state, continues=continues)
         with contextlib.suppress(OSError):  # the checkpoint will say that the folder cannot be written to
             self._cleanup.enter_context(_logging_to(_LogFile(self.folder / LOG)))
@@ -128,7 +138,8 @@ class Trainer:
             ending = self._ending()
         except BaseException as error:
             session.close()
-            journal.close(Ending(Cause.INTERRUPTED, str(error) or type(error).__name__), failed=True)
+            if journal.close(Ending(Cause.INTERRUPTED, str(error) or type(error).__name__), failed=True):
+                log.info("saved update %d in %s", journal.checkpoint.updates, self.folder)
             raise
         saved = journal.close(ending, failed=ending.cause in (Cause.STALLED, Cause.REFUSED))
         buffers, state = journal.buffers(), journal.checkpoint
@@ -139,6 +150,8 @@ class Trainer:
         log.info("saved update %d in %s; received %s", state.updates, self.folder, account(buffers))
         if ending.cause not in (Cause.STALLED, Cause.REFUSED):
             log.info("ended: %s", ending.reason)
+        if options.rank and ending.reason == "SIGTERM":
+            log.warning("torchrun sends SIGTERM when it is stopped, and when another rank was lost")
         return Outcome(ending.cause, ending.reason, self.folder, state, buffers)
 
     def _load_torch(self) -> bool:

@@ -17,6 +17,7 @@ from lakit.cli.limits import limits_option
 from lakit.cli.options import ReleaseType, set_option
 from lakit.codec import Limits, ProtocolError, Release
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
+from lakit.reference_trainer.checkpoint import PRESETS
 from lakit.reference_trainer.console import Console
 from lakit.transport import Cause, LaunchError, Policy
 
@@ -61,6 +62,12 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
 
 @click.command(cls=_EngineArguments)
 @set_option
+@click.option(
+    "--preset",
+    type=click.Choice(PRESETS),
+    help="`fast` changes the algorithm, to learn sooner. Default: standard, or that of the resumed run.",
+)
+@click.option("--plain", is_flag=True, help="Turn the fast path off: the same gradients, more slowly.")
 @click.option(
     "--threads", type=click.IntRange(1, 1024), metavar="N", help="Default: half of the cores, up to 8."
 )
@@ -133,7 +140,10 @@ def command(
         limits=limits,
         release=release,
     )
-    options = Options(policy=policy, **choices)
+    try:
+        options = Options(policy=policy, **choices)
+    except SetupError as error:
+        raise BadInput(str(error)) from None
     if sys.argv[1:2] != ["train"]:  # another program has called this, and wants its process back
         return _train(arguments, options)
     sys.setswitchinterval(0.001)  # so that the transport's thread gets its turns while torch is imported

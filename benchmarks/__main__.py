@@ -1,0 +1,212 @@
+"""`python -m benchmarks`, from the root of a checkout. docs/performance.md has the results."""
+
+import importlib.util
+import json
+import multiprocessing
+import shlex
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+
+import click
+from threadpoolctl import threadpool_limits
+
+from benchmarks import solve as solving
+from benchmarks.baseline import solve_with_sb3
+from benchmarks.games import many_games
+from benchmarks.harness import Contender, other, ours, record, recorded, show_table
+from benchmarks.namespaces import places
+from benchmarks.protocol import launch_seconds, receiving
+from benchmarks.turnaround import turnarounds
+from lakit.cli.options import set_option
+from lakit.codec import RELEASES, ProtocolError, Transport
+from lakit.conformance.launching import NoConnection
+from lakit.transport import LaunchError
+
+Settings = Mapping[str, object]
+_COUNT = click.IntRange(1)
+_NO_WARMUP = {"CriticWarmupIterations": 0}
+
+other_option = click.option("--other", "command", metavar='"COMMAND"', help="A trainer to compare with.")
+ours_option = click.option(
+    "--ours",
+    "variants",
+    metavar='"FLAGS"',
+    multiple=True,
+    default=[""],
+    help="Flags for `lakit train`, which gets one thread unless they say otherwise. Repeatable.",
+)
+engine_option = click.option("--engine", type=click.Choice(list(RELEASES)), default="5.6", show_default=True)
+transport_option = click.option(
+    "--transport", type=click.Choice([t.value for t in Transport]), default="socket", show_default=True
+)
+
+
+def _contenders(command: str | None, variants: Sequence[str], threads: int = 1) -> list[Contender]:
+    return [*([other(command, threads)] if command else []), *(ours(*shlex.split(v)) for v in variants)]
+
+
+def _spread(values: Sequence[float]) -> str:
+    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+
+
+def _ratios(first: Sequence[float], second: Sequence[float]) -> str:
+    """Of neighbours in time."""
+    return _spread([a / b for a, b in zip(first, second, strict=True)])
+
+
+@click.group()
+def main() -> None:
+    """Run lakit's trainer beside any other, through the real transports."""
+    threadpool_limits(1)
+
+
+@main.command()
+@other_option
+@click.option("--other-threads", type=_COUNT, default=1, help="Its OMP_NUM_THREADS.")
+@ours_option
+@engine_option
+@transport_option
+@click.option("--memory", type=click.IntRange(0), default=64, show_default=True)
+@click.option("--steps", type=_COUNT, multiple=True, default=[10_000], help="In a buffer. Repeatable.")
+@click.option("--rounds", type=_COUNT, default=3, show_default=True)
+@set_option
+def turnaround(
+    command: str | None,
+    other_threads: int,
+    variants: Sequence[str],
+    engine: str,
+    transport: str,
+    memory: int,
+    steps: Sequence[int],
+    rounds: int,
+    settings: Settings,
+) -> None:
+    """The wait for a Pendulum buffer's answer, without the first gather's warm-up."""
+    contenders, rows = _contenders(command, variants, other_threads), []
+    for count in steps:
+        choices = {"release": RELEASES[engine], "memory": memory, "settings": {**_NO_WARMUP, **settings}}
+        results = turnarounds(
+            contenders, *recorded("pendulum", count, **choices), Transport(transport), rounds
+        )
+        for contender, result in zip(contenders, results, strict=True):
+            times = (_spread(result.seconds), f"{median(result.cpu_seconds):.3g}")
+            speed, silence = _ratios(results[0].seconds, result.seconds), f"{result.longest_silence_s:.2f}"
+            rows.append([count, contender.name, *times, speed, round(result.peak_megabytes), silence])
+    show_table(["Steps", "Trainer", "Seconds", "CPU seconds", "Speed", "Peak MB", "Longest silence, s"], rows)
+
+
+@main.command()
+@other_option
+@engine_option
+@transport_option
+@click.option("--rounds", type=_COUNT, default=20, show_default=True)
+def overhead(command: str | None, engine: str, transport: str, rounds: int) -> None:
+    """The wait for a buffer of 40 steps and the least possible learning, with the default networks."""
+    least = dict.fromkeys(("IterationsPerGather", "PolicyBatchSize", "CriticBatchSize", "PolicyWindow"), 1)
+    game = recorded("memory", 40, release=RELEASES[engine], settings=_NO_WARMUP | least)
+    with tempfile.TemporaryDirectory() as folder:
+        contenders = [*_contenders(command, ()), ours("--output", folder)]
+        results = turnarounds(contenders, *game, Transport(transport), rounds)
+        lines = map(json.loads, (Path(folder) / "metrics.jsonl").read_text(encoding="utf-8").splitlines())
+    learning = [line["time/learning_seconds"] for line in lines if line["event"] == "gather"]
+    rows = {"other": results[0].seconds} if command else {}
+    rows["lakit"] = whole = results[-1].seconds
+    # The trainer is killed at the end, perhaps before it has written its last line.
+    rows["lakit, learning aside"] = [a - b for a, b in zip(whole, learning, strict=False)]
+    show_table(["Trainer", "ms"], [[name, _spread([1e3 * s for s in row])] for name, row in rows.items()])
+
+
+@main.command()
+@other_option
+@engine_option
+@click.option("--rounds", type=_COUNT, default=5, show_default=True)
+def launch(command: str | None, engine: str, rounds: int) -> None:
+    """From launch to listening."""
+    contenders = _contenders(command, [""])
+    times = [[launch_seconds(c, RELEASES[engine]) for c in contenders] for _ in range(rounds)]
+    rows = [[c.name, _spread([row[index] for row in times])] for index, c in enumerate(contenders)]
+    show_table(["Trainer", "Seconds"], rows)
+
+
+@main.command()
+@click.option("--steps", type=_COUNT, default=350_000, show_default=True)
+@click.option("--rounds", type=_COUNT, default=15, show_default=True)
+def receive(steps: int, rounds: int) -> None:
+    """Receiving a large buffer, against a bare recv_into."""
+    size, results = receiving(steps, rounds)
+    rows = [
+        [name, _spread([1e3 * s for s in seconds]), _ratios(results["lakit"], seconds)]
+        for name, seconds in results.items()
+    ]
+    show_table([f"{size / 1e6:.0f} MB into", "ms", "lakit's time over this"], rows)
+
+
+@main.command()
+@click.option("--other", "command", metavar='"COMMAND"', help="Run this trainer.")
+@click.option("--ours", "variants", metavar='"FLAGS"', multiple=True, help="Run `lakit train FLAGS`.")
+@click.option("--sb3", is_flag=True, help="Run Stable-Baselines3's PPO.")
+@engine_option
+@click.option("--task", "tasks", type=click.Choice(list(solving.SOLVED)), multiple=True)
+@click.option("--seed", "seeds", type=click.IntRange(0), multiple=True, default=[0, 1, 2])
+@click.option("--cap", type=_COUNT, default=40, show_default=True, help="Buffers in a run, at most.")
+@click.option("--after", type=click.IntRange(0), default=2, show_default=True, help="Buffers after solving.")
+@click.option("--results", type=Path, help="A file of JSON lines to add to. All that it holds is shown.")
+def solve(
+    command: str | None,
+    variants: Sequence[str],
+    sb3: bool,
+    engine: str,
+    tasks: Sequence[str],
+    seeds: Sequence[int],
+    cap: int,
+    after: int,
+    results: Path | None,
+) -> None:
+    """From launch until a task is solved."""
+    if sb3 and not importlib.util.find_spec("stable_baselines3"):
+        raise click.UsageError("--sb3 needs `pip install stable-baselines3`")
+    runs = []
+    if results and results.exists():
+        runs = list(map(json.loads, results.read_text(encoding="utf-8").splitlines()))
+    for seed in seeds:
+        for task in tasks or solving.SOLVED:
+            for contender in _contenders(command, variants):
+                runs.append(solving.solve(contender, task, seed, RELEASES[engine], cap, after))
+                record(results, runs[-1])
+            if sb3:
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    runs.append(pool.submit(solve_with_sb3, task, seed, cap, after).result())
+                record(results, runs[-1])
+    show_table(solving.HEADER, sorted(map(solving.summary, runs), key=lambda row: str(row[:3])))
+
+
+@main.command()
+@click.option("--ours", "flags", metavar='"FLAGS"', default="", help="Flags for `lakit train`.")
+@click.option("--games", "counts", type=_COUNT, multiple=True, default=[1, 8, 32, 64])
+@click.option("--namespaces", type=click.IntRange(0, 64), default=3, show_default=True, help="Needs root.")
+@click.option("--rounds", type=_COUNT, default=2, show_default=True, help="Buffers from each game.")
+@set_option
+def games(flags: str, counts: Sequence[int], namespaces: int, rounds: int, settings: Settings) -> None:
+    """One trainer with many games, some of them in other network namespaces."""
+    with places(namespaces) as found:
+        runs = [
+            many_games(ours(*shlex.split(flags)), found, n, rounds, {**_NO_WARMUP, **settings})
+            for n in counts
+        ]
+    rows = []
+    for run in runs:
+        more, memory = run["games"] - runs[0]["games"], run["peak_megabytes"]
+        each = f"{(memory - runs[0]['peak_megabytes']) / more:.1f}" if more else ""
+        speed, used = round(run["steps_per_second"]), f"{run['share_used']:.0%}"
+        rows.append([run["games"], run["remote"], run["gathers"], speed, used, round(memory), each])
+    show_table(["Games", "Remote", "Gathers", "Steps/s", "Buffers used", "Peak MB", "MB a game"], rows)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (LaunchError, NoConnection, ProtocolError) as error:
+        raise SystemExit(f"Error: {error}") from None

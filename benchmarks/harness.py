@@ -1,0 +1,168 @@
+"""One trainer, launched as the engine would launch it, and what can be measured of it from outside."""
+
+import contextlib
+import json
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import psutil
+
+from lakit.codec import Experience, Transport, build_snapshot
+from lakit.conformance.engine import PPORun, engine_load_check, open_end
+from lakit.conformance.launching import REFERENCE_TRAINER, Stage, Target, TrainerProcess
+from lakit.conformance.playing import Agents, Setup, prepare
+
+PATIENCE_S = 1800.0
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    command: tuple[str, ...]
+    threads: int = 1
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))
+
+
+def ours(*flags: str) -> Contender:
+    return Contender(" ".join(["lakit", *flags]), (*REFERENCE_TRAINER.command, *flags))
+
+
+def other(command: str, threads: int = 1) -> Contender:
+    words = shlex.split(command, posix=os.name != "nt")
+    return Contender("other", tuple(word.strip('"') for word in words), threads)
+
+
+class Match:
+    """A game and a trainer in conversation."""
+
+    def __init__(self, setup: Setup, stage: Stage) -> None:
+        assert stage.process is not None
+        self.process = stage.process
+        self.agents = Agents(setup)
+        self.end = open_end(
+            stage,
+            setup.config,
+            [build_snapshot(network) for network in setup.networks],
+            timeout_s=PATIENCE_S,
+            patience_s=PATIENCE_S,
+            load_check=engine_load_check(setup.config.release, setup.limits),
+        )
+        timing = self.end.timing
+        self.end.timing = replace(timing, signal_timeout_s=timing.signal_timeout_s and PATIENCE_S)
+        self.run = PPORun(self.end)
+        self._require(self.run.begin())
+
+    def exchange(self, experience: Experience) -> float:
+        """The turnaround: seconds from the first byte sent until the networks are loaded."""
+        began = time.perf_counter()
+        self._require(self.run.exchange(experience))
+        return time.perf_counter() - began
+
+    def adopt_networks(self) -> None:
+        loads = zip(self.end.config.roles, self.end.held.loads, strict=True)
+        trained = {role: load.snapshot for role, load in loads if load and load.snapshot}
+        self.agents.networks = {**self.agents.networks, **trained}
+
+    def peak_megabytes(self) -> float:
+        root = psutil.Process(self.process.pid)
+        return sum(map(peak_megabytes, [root, *root.children(recursive=True)]))
+
+    def _require(self, going: bool) -> None:
+        if not going:
+            reason = self.run.reason or "it completed its training"
+            raise click.ClickException(f"the trainer stopped: {reason}\n{self.process.output_tail()}")
+
+
+@contextlib.contextmanager
+def match(contender: Contender, setup: Setup, transport: Transport = Transport.SOCKET) -> Iterator[Match]:
+    with Stage(
+        Target(contender.command), setup.config.release, transport, env=contender.environment
+    ) as stage:
+        assert stage.process is not None
+        pass_on_priority(stage.process.pid)
+        playing = Match(setup, stage)
+        yield playing
+        playing.run.stop()
+
+
+def recorded(task: str, steps: int, **choices: Any) -> tuple[Setup, Experience]:
+    """A game with room for a buffer of that size, and one such buffer. A large one repeats 10,000 steps."""
+    setup = prepare(task, steps=min(steps, 10_000), **choices)
+    played, _ = Agents(setup).gather()
+    copies = max(steps // played.step_count, 1)
+    lengths = np.tile(played.lengths, copies)
+    streams: dict[str, Any] = {
+        name: tuple(np.tile(stream, (copies, 1)) for stream in value)
+        for name, value in vars(played).items()
+        if isinstance(value, tuple)
+    }
+    assert played.completion_modes is not None
+    experience = replace(
+        played,
+        step_count=played.step_count * copies,
+        starts=(np.cumsum(lengths) - lengths).astype(np.int32),
+        lengths=lengths,
+        completion_modes=np.tile(played.completion_modes, copies),
+        **streams,
+    )
+    first = setup.config.replay_buffers[0]
+    room = replace(first, max_steps=steps, max_episodes=max(first.max_episodes, len(lengths)))
+    return replace(setup, config=replace(setup.config, replay_buffers=(room,))), experience
+
+
+def settle(process: TrainerProcess) -> None:
+    """Wait for a trainer to finish loading, as it would while a game plays its first buffer."""
+    for _ in range(30):
+        before = process.cpu_seconds()
+        time.sleep(1)
+        if process.cpu_seconds() - before < 0.15:
+            return
+
+
+def pass_on_priority(pid: int) -> None:
+    """A launched trainer leads a session, and Linux shares cores among sessions before it heeds `nice`."""
+    if sys.platform == "linux" and os.nice(0) and os.getsid(pid) == pid:
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{pid}/autogroup").write_text(str(os.nice(0)), encoding="ascii")
+
+
+def peak_megabytes(process: psutil.Process) -> float:
+    """The most that was ever resident. macOS tells only what is resident now."""
+    if sys.platform == "linux":
+        status = Path(f"/proc/{process.pid}/status").read_text(encoding="utf-8")
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    memory = process.memory_info()
+    return float(getattr(memory, "peak_wset", memory.rss)) / 1e6
+
+
+def machine_speed() -> float:
+    """G multiply-adds per CPU second in a fixed product, to compare runs that were not interleaved."""
+    rows, weights = np.ones((2048, 128), np.float32), np.ones((128, 128), np.float32)
+    out, repeats = rows @ weights, 300
+    began = time.thread_time()
+    for _ in range(repeats):
+        np.matmul(rows, weights, out=out)
+    return repeats * rows.size * 128 / (time.thread_time() - began) / 1e9
+
+
+def record(path: Path | None, result: Mapping[str, Any]) -> None:
+    if path:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(result) + "\n")
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """As Markdown, ready for the docs."""
+    for row in (header, ["---"] * len(header), *rows):
+        click.echo("| " + " | ".join(map(str, row)) + " |")

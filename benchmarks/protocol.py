@@ -1,0 +1,77 @@
+"""The costs that are not learning: starting, and moving a buffer."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import PATIENCE_S, Contender, pass_on_priority, recorded
+from lakit.codec import ConfigMessage, InitialNetwork, Release, build_config, build_snapshot, encode
+from lakit.conformance.launching import Stage, Target
+from lakit.transport import Session, parse_address
+
+
+def launch_seconds(contender: Contender, release: Release) -> float:
+    """From starting the process until a connection is accepted."""
+    began = time.perf_counter()
+    with Stage(Target(contender.command), release, env=contender.environment) as stage:
+        assert stage.process is not None
+        pass_on_priority(stage.process.pid)
+        stage.connect(PATIENCE_S)
+        return time.perf_counter() - began
+
+
+def receiving(steps: int, rounds: int) -> tuple[int, dict[str, list[float]]]:
+    """The size of a buffer, and the seconds that a `Session` and a bare `recv_into` loop take, in turns."""
+    setup, experience = recorded("pendulum", steps)
+    config, snapshots = setup.config, [build_snapshot(network) for network in setup.networks]
+    payload = b"".join(encode(experience, config))
+    answer = sum(map(len, snapshots))
+    with (
+        Session(["Socket", "127.0.0.1:0"]) as session,
+        socket.create_connection(parse_address(session.place)) as game,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()) as sender,
+        listener.accept()[0] as receiver,
+    ):
+        opening: Sequence[Any] = [
+            ConfigMessage(build_config(config)),
+            *map(InitialNetwork, range(4), snapshots),
+        ]
+        game.sendall(b"".join(piece for message in opening for piece in encode(message, config)))
+        session.start()
+
+        def timed(connection: socket.socket, receive: Callable[[], object]) -> float:
+            thread = threading.Thread(target=connection.sendall, args=(payload,))
+            began = time.perf_counter()
+            thread.start()
+            kept = receive()  # freeing it is no part of receiving
+            seconds = time.perf_counter() - began
+            thread.join()
+            del kept
+            return seconds
+
+        def fresh() -> memoryview:
+            return _fill(receiver, np.empty(len(payload), np.uint8).data)
+
+        used = np.ones(len(payload), np.uint8).data
+        results: dict[str, list[float]] = {"new array": [], "used array": [], "lakit": []}
+        for _ in range(rounds):
+            results["new array"].append(timed(sender, fresh))
+            results["used array"].append(timed(sender, lambda: _fill(receiver, used)))
+            results["lakit"].append(timed(game, session.gather))
+            session.publish(snapshots, 0)
+            _fill(game, used[:answer])  # the few bytes of framing are left for the next round
+    return len(payload), results
+
+
+def _fill(connection: socket.socket, buffer: memoryview) -> memoryview:
+    rest = buffer
+    while rest:
+        if not (count := connection.recv_into(rest)):
+            raise ConnectionError("the sender hung up")
+        rest = rest[count:]
+    return buffer
