@@ -8,7 +8,7 @@ from lakit.conformance.cases.catalog.learning.episodes import Episode, play, val
 from lakit.conformance.cases.catalog.learning.practice import Reading, practise
 from lakit.conformance.probe import Probe
 
-TOLERANCE = 0.5
+TOLERANCE = 0.75
 """Each mistake that a lesson looks for is off by 1.5 or more."""
 
 

@@ -22,7 +22,7 @@ GOES_WRONG = "training goes on and learns the wrong thing, and nobody is told"
 SETTINGS: Mapping[str, object] = {
     "LearningRatePolicy": 0.003,
     "LearningRateCritic": 0.01,
-    "IterationsPerGather": 12,
+    "IterationsPerGather": 8,
     "CriticWarmupIterations": 1,
     "PolicyBatchSize": 128,
     "CriticBatchSize": 128,

@@ -21,7 +21,7 @@ VALUES = Setup(
     memory=0,
     max_episodes=MAX_STEPS,
     max_steps=MAX_STEPS,
-    settings={Method.PPO: {**SETTINGS, "PolicyBatchSize": 16, "CriticBatchSize": 64}},
+    settings={Method.PPO: {**SETTINGS, "IterationsPerGather": 6, "PolicyBatchSize": 8}},
     networks=NETWORKS,
     adjust=with_plain_policy,
 )
