@@ -135,7 +135,7 @@ class Journal:
             self._status,
             games=games,
             buffers=buffers,
-            figures=figures or self._status.figures,
+            figures={**self._status.figures, **figures},
             trend=(*self._status.trend, *[trend] * math.isfinite(trend))[-_TREND_LENGTH:],
         )
         parts = [f"update {checkpoint.updates}", *(f"{label} {value}" for label, value in figures.items())]

@@ -14,7 +14,7 @@ from lakit.codec.snapshot import non_finite_weights, replace_fields
 from lakit.reference_trainer import Fate, SetupError, TrainingError, read_checkpoint
 from lakit.reference_trainer.ppo import PPO
 from lakit.transport import Cause, Policy
-from tests.test_trainer.support import Game, Running, experience, lines, play_through, start, until
+from tests.test_trainer.support import PATIENCE, Game, Running, experience, lines, play_through, start, until
 from tests.test_trainer.test_update import CPU, learn
 
 PATIENT = Policy(gather_deadline=600)
@@ -198,6 +198,20 @@ def test_an_endless_update_gives_way_to_a_lost_game(tmp_path):
         assert running.outcome().cause is Cause.LOST
 
 
+def test_a_stuck_learner_lets_its_game_go(tmp_path):
+    release = threading.Event()
+    with Running(tmp_path, callbacks=[lambda report: release.wait(PATIENCE)]) as running:
+        game = running.join(start())
+        first = game.play()
+        # Only now, so that a slow machine cannot reach the limit sooner.
+        running.trainer.session._hub.policy = Policy(stall_limit=0.05)
+        with pytest.raises(ConnectionError):
+            game.play()
+        release.set()
+        assert running.outcome().cause is Cause.STALLED
+    assert read_checkpoint(tmp_path).snapshots == first
+
+
 def test_a_gather_takes_one_buffer_from_each_game(tmp_path):
     with Running(tmp_path, policy=PATIENT) as running:
         games = [running.join(start(seed=seed)) for seed in range(3)]
@@ -319,6 +333,13 @@ def test_cloning_publishes_by_the_clock_and_that_changes_no_byte(tmp_path, monke
         results.append(clone(tmp_path / str(seconds), start(Method.CLONING)))
     assert results[0][1] == results[1][1]
     assert ([outcome.checkpoint.gathers for *_, outcome in results], results[1][0]) == ([13, 1], [13])
+
+
+def test_cloning_stops_for_each_numbered_snapshot(tmp_path, monkeypatch):
+    monkeypatch.setattr("lakit.reference_trainer.journal.Journal.snapshot_interval", 5)
+    clone(tmp_path, start(Method.CLONING, SaveSnapshots=True))
+    names = {path.stem for path in tmp_path.glob("Snapshots/policy_*")}
+    assert names == {"policy_5", "policy_10", "policy_13", "policy_latest"}
 
 
 def test_cloning_resumes_exactly(tmp_path):
