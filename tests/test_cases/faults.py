@@ -72,7 +72,7 @@ CATCHES = [
     Catch("byte-counts-episodes", "experience.full-of-episodes"),
     Catch("off-by-one-at-max-steps", "experience.full-of-steps", BOTH),
     Catch("needs-a-whole-window", "experience.short"),
-    Catch("dies-after-50-rounds", "experience.many-rounds"),
+    Catch("dies-after-20-rounds", "experience.many-rounds"),
     Catch("drops-cut-row", "experience.cut"),
     Catch("divides-by-zero-spread", "experience.uniform"),
     Catch("reads-whole-regions", "shm.stale-rows", SHM),

@@ -344,7 +344,7 @@ def answer(link, pairs, round_number, settings):
     while on("ignores-second-buffer") and round_number == 1:
         link.ping()
         time.sleep(0.1)
-    crash_if("dies-after-50-rounds", round_number == 50)
+    crash_if("dies-after-20-rounds", round_number == 20)
     if on("stray-byte"):
         link.peer.sendall(b"\0")
     link.send(pairs, -round_number if on("falling-version") else round_number, 0.1 * on("pauses-in-set"))
