@@ -1,0 +1,151 @@
+"""The file that reproduces a failure: a conversation as JSON. docs/fuzzing.md describes it."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+from lakit.codec import (
+    RELEASES,
+    Method,
+    ProtocolError,
+    Release,
+    Transport,
+    parse_action_schema,
+    parse_observation_schema,
+    quoted,
+)
+from lakit.codec.keys import expect, member
+from lakit.codec.schemas import schema_to_json
+from lakit.conformance.networks.blocks import ACTIVATIONS
+from lakit.fuzz.campaign.search import Failure
+from lakit.fuzz.campaign.traits import nodes_of
+from lakit.fuzz.conversation import ENDINGS, PACINGS, REWARDS, SPOILABLE, STOPS, Buffer, Conversation
+from lakit.fuzz.hostile import MALFORMATIONS, malformations
+
+FORMAT = 1
+LARGEST_FILE = 16 << 20
+
+_CHOICES: dict[str, Collection[str]] = {
+    "transport": list(Transport),
+    "method": list(Method),
+    "activation": ACTIVATIONS,
+    "opening": PACINGS,
+    "pacing": PACINGS,
+    "rewards": REWARDS,
+    "endings": ENDINGS,
+    "non_finite": ("", *SPOILABLE),
+    "stop": STOPS,
+    "malformed": ("", *MALFORMATIONS),
+}
+_WIDEST = 2048
+_RANGES = {
+    "memory": (0, _WIDEST),
+    "hidden_size": (1, _WIDEST),
+    "hidden_layers": (0, 16),
+    "extra_streams": (0, _WIDEST),
+    "max_episodes": (1, 100_000),
+    "max_steps": (1, 100_000),
+    "lengths": (1, 100_000),
+    "seed": (0, 2**32 - 1),
+}
+
+
+def build_reproduction(failure: Failure) -> bytes:
+    c = failure.conversation
+    values = {field.name: getattr(c, field.name) for field in dataclasses.fields(c)}
+    del values["release"]
+    values.update(
+        observation=schema_to_json(c.observation),
+        action=schema_to_json(c.action),
+        buffers=[dataclasses.asdict(buffer) for buffer in c.buffers],
+    )
+    document = {
+        "format": FORMAT,
+        "engine": c.release.name,
+        "requirement": failure.requirement,
+        "message": str(failure.finding),
+        "words": failure.words,
+        "conversation": values,
+    }
+    return json.dumps(document, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+
+
+def parse_reproduction(data: bytes, release: Release | None = None) -> Conversation:
+    """`release` replaces the file's. A fork has to be given so, since a file never makes lakit import code.
+
+    Raises ProtocolError.
+    """
+    if len(data) > LARGEST_FILE:
+        raise ProtocolError(f"it is larger than {LARGEST_FILE} bytes, so it is no reproduction")
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        raise ProtocolError("it is not JSON, so it is no reproduction") from None
+    if not isinstance(document, dict) or "conversation" not in document:
+        raise ProtocolError("it holds no conversation, so it is no reproduction")
+    if (version := member(document, "format", int)) != FORMAT:
+        raise ProtocolError(f"it has format {version}, and this lakit reads format {FORMAT}")
+    if release is None and (release := RELEASES.get(name := member(document, "engine", str))) is None:
+        raise ProtocolError(f"it is for the fork {quoted(name)}; name that with --engine module:NAME")
+    values = _read(Conversation(), member(document, "conversation", dict), "conversation")
+    conversation = Conversation(**{**values, "release": release})
+    _check(conversation)
+    return conversation
+
+
+def _read(plain: Any, node: dict[str, Any], path: str) -> dict[str, Any]:
+    """A key that is left out keeps its plain value."""
+    values: dict[str, Any] = {}
+    for name, value in node.items():
+        place = f"{path}.{name}"
+        if name == "release" or name not in {field.name for field in dataclasses.fields(plain)}:
+            raise ProtocolError(f"the key {quoted(name)} is unknown", path=path)
+        if name in ("observation", "action"):
+            parse = parse_observation_schema if name == "observation" else parse_action_schema
+            values[name] = parse(value, path=place)
+        elif isinstance(getattr(plain, name), tuple):
+            items = enumerate(expect(value, list, place))
+            values[name] = tuple(_item(name, item, f"{place}[{index}]") for index, item in items)
+        else:
+            values[name] = _value(name, value, type(getattr(plain, name)), place)
+    return values
+
+
+def _item(name: str, item: object, path: str) -> Any:
+    if name == "buffers":
+        return Buffer(**_read(Buffer(), expect(item, dict, path), path))
+    return _value(name, item, str if name == "names" else int, path)
+
+
+def _value(name: str, value: Any, kind: type, path: str) -> Any:
+    if name in _RANGES:
+        least, most = _RANGES[name]
+        if type(value) is not int or not least <= value <= most:
+            raise ProtocolError(f"{quoted(value)} is not a whole number from {least} to {most}", path=path)
+        return value
+    if name in _CHOICES:
+        if expect(value, str, path) not in _CHOICES[name]:
+            known = ", ".join(f'"{choice}"' for choice in _CHOICES[name])
+            raise ProtocolError(f"{quoted(value)} is not one of {known}", path=path)
+        return kind(value)
+    return expect(value, kind, path)
+
+
+def _check(c: Conversation) -> None:
+    nodes = nodes_of(c.observation) + nodes_of(c.action)
+    sizes = [getattr(node, name) for node in nodes for name in (*node.SIZES, *node.wire_fields())]
+    for wrong, problem in (
+        (not re.fullmatch(r"\w[\w -]{0,63}", c.folder), "the folder is not a plain name"),
+        (len(c.names) not in (0, len(c.role_names)), f"it needs no names or {len(c.role_names)}"),
+        (not c.buffers or not c.fills_its_buffers, "each buffer has to reach a limit, and pass neither"),
+        (c.malformed not in ("", *malformations(c.transport)), f"{c.malformed} needs a socket"),
+        (any(type(size) is int and size > _WIDEST for size in sizes), f"a schema is wider than {_WIDEST}"),
+    ):
+        if wrong:
+            raise ProtocolError(problem, path="conversation")
+    try:
+        c.world()
+    except ValueError as error:
+        raise ProtocolError(f"its networks cannot be built: {error}", path="conversation") from None

@@ -1,0 +1,273 @@
+"""The search: hold conversations, shrink each that fails, and make sure of it before it is reported."""
+
+import itertools
+import math
+import os
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport
+from lakit.conformance.launching import Target
+from lakit.conformance.probe import Finding
+from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without
+from lakit.fuzz.campaign.supply import supply
+from lakit.fuzz.campaign.talking import Outcome, Talker
+from lakit.fuzz.campaign.traits import in_words, traits
+from lakit.fuzz.conversation import Buffer, Conversation
+from lakit.fuzz.hostile import HANG
+from lakit.fuzz.strategies import conversations
+from lakit.spec import Level, requirements
+from lakit.transport import LaunchError
+
+_SHORTEST_WAIT_S = 1.0
+_TIMES_THE_USUAL = 3
+_DEPENDS_ON_INPUT = ("REPLY-FINITE", "REPLY-HEADER", "REPLY-HASH", "REPLY-MODEL", "REPLY-STRUCTURE")
+"""Findings that leave the conversation going, yet can come of a trait that the trainer may lack."""
+
+
+@dataclass(frozen=True)
+class Campaign:
+    target: Target
+    release: Release = DEFAULT_RELEASE
+    transport: Transport = Transport.SOCKET
+    method: Method = Method.PPO
+    seed: int = 0
+    seconds: float = 60.0
+    most: int | None = None
+    """How many conversations to hold, if the time lasts."""
+    shrink_seconds: float = 45.0
+    wide: bool = False
+    hostile: bool = False
+    strict: bool = False
+    keep_going: bool = False
+    jobs: int = field(default_factory=lambda: min(max(os.cpu_count() or 1, 3), 8))
+    patience: float = 1.0
+
+
+@dataclass(frozen=True)
+class Failure:
+    conversation: Conversation
+    finding: Finding
+    requirement: str
+    """The finding's own, or the SHOULD that alone asks for what the conversation needs in order to fail."""
+    counts: bool
+    """Whether it makes the run fail."""
+    output: str
+    smallest: bool
+    """Whether shrinking got to its end."""
+
+    @property
+    def level(self) -> Level:
+        return requirements()[self.requirement].level
+
+    @property
+    def words(self) -> str:
+        return in_words(self.conversation)
+
+
+@dataclass
+class Progress:
+    conversations: int = 0
+    buffers: int = 0
+    seconds: float = 0.0
+    shrinking: str = ""
+    """The requirement of the failure that is being shrunk."""
+    failures: list[Failure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def run_campaign(campaign: Campaign, on_progress: Callable[[Progress], object] = lambda _: None) -> Progress:
+    """`on_progress` is called several times a second, always with the object that is returned in the end.
+
+    Raises LaunchError for a trainer that cannot be started or reached at all.
+    """
+    with Talker(campaign.target, campaign.jobs, campaign.patience) as talker:
+        search = _Search(campaign, talker, on_progress)
+        search.run()
+    return search.progress
+
+
+def reproduce(campaign: Campaign, conversation: Conversation) -> Progress:
+    """Hold one conversation as it is."""
+    with Talker(campaign.target, 1, campaign.patience) as talker:
+        search = _Search(replace(campaign, shrink_seconds=0, keep_going=True), talker, lambda _: None)
+        search.take(talker.hold([conversation]))
+    return search.progress
+
+
+class _Search:
+    def __init__(self, campaign: Campaign, talker: Talker, on_progress: Callable[[Progress], object]) -> None:
+        self.progress = Progress()
+        self._campaign, self._talker, self._on_progress = campaign, talker, on_progress
+        self._began = time.monotonic()
+        self._over = self._trainer_gone = False
+        self._avoided: list[set[str]] = []
+        """The traits of each known failure. Later conversations lose one of them, to get past it."""
+        self._muted: set[tuple[str, str]] = set()
+        """The signatures of known failures that no trait accounts for."""
+
+    def run(self) -> None:
+        campaign, talker = self._campaign, self._talker
+        until = self._began + campaign.seconds
+        shapes = (campaign.release, campaign.transport, campaign.method)
+        drawn = supply(conversations(*shapes, wide=campaign.wide, hostile=campaign.hostile), campaign.seed)
+        source = itertools.islice(itertools.chain(self._first(), map(self._steered, drawn)), campaign.most)
+        while not self._over and (batch := list(itertools.islice(source, talker.jobs))):
+            self.take(talker.hold(batch, until=until, on_wait=self._show))
+            self._over |= time.monotonic() >= until
+        self._show()
+
+    def take(self, outcomes: Sequence[Outcome]) -> None:
+        for outcome in outcomes:
+            if self._is_unreachable(outcome):
+                if not self.progress.conversations:
+                    raise LaunchError(f"cannot reach the trainer {self._campaign.target}: {outcome.fatal}")
+                self.progress.notes.append("the trainer did not listen again, so the search ended early")
+                return
+            self.progress.conversations += 1
+            self.progress.buffers += outcome.buffers
+        for outcome in outcomes:
+            # Certain findings first, and of those the MUSTs.
+            for finding in sorted(outcome.findings.values(), key=lambda f: (f.needs_retry, _is_optional(f))):
+                if not self._over and not self._is_known(outcome, finding):
+                    self._investigate(outcome, finding)
+        self._show()
+
+    def _first(self) -> Iterator[Conversation]:
+        """A launched trainer first gets the plain conversation. An attached one may only live for one."""
+        c = self._campaign
+        if c.target.command:
+            buffers = (Buffer(),) * (2 if c.method is Method.PPO else 1)
+            yield Conversation(release=c.release, transport=c.transport, method=c.method, buffers=buffers)
+
+    def _steered(self, conversation: Conversation) -> Conversation:
+        for keys in self._avoided:
+            present = [trait for trait in traits(conversation) if trait.key in keys]
+            if len(present) == len(keys):
+                conversation = without(conversation, [present[conversation.seed % len(present)]])
+        return conversation
+
+    def _is_known(self, outcome: Outcome, finding: Finding) -> bool:
+        keys = {trait.key for trait in traits(outcome.conversation)}
+        return _signature(outcome, finding) in self._muted or (
+            _depends_on_input(outcome, finding) and any(avoided <= keys for avoided in self._avoided)
+        )
+
+    def _investigate(self, outcome: Outcome, finding: Finding) -> None:
+        self.progress.shrinking = finding.requirement
+        found = self._shrunk(outcome, finding)
+        self.progress.shrinking = ""
+        if found is None:
+            self.progress.notes.append(f"not seen again, so not counted: {finding.got}")
+            return
+        outcome, finding, smallest = found
+        failure = self._failure(outcome, finding, smallest)
+        keys = {trait.key for trait in traits(outcome.conversation)}
+        if keys and (_depends_on_input(outcome, finding) or outcome.conversation.stop):
+            self._avoided.append(keys)
+        if not keys or not _depends_on_input(outcome, finding):
+            self._muted.add(_signature(outcome, finding))
+        if all(
+            (f.requirement, f.words) != (failure.requirement, failure.words) for f in self.progress.failures
+        ):
+            self.progress.failures.append(failure)
+        nothing_works = outcome.fatal and not keys and not self._talker.waits
+        self._over |= bool(nothing_works) or (failure.counts and not self._campaign.keep_going)
+        self._show()
+
+    def _shrunk(self, outcome: Outcome, finding: Finding) -> tuple[Outcome, Finding, bool] | None:
+        """Candidates get little patience, so a hang among them only counts once it has had the full wait."""
+        until = time.monotonic() + self._campaign.shrink_seconds
+        best = [(outcome, finding)]
+
+        def first_failing(candidates: Sequence[Conversation]) -> Conversation | None:
+            outcomes = self._hold(candidates, until, self._little_patience())
+            for candidate, attempt in zip(candidates, outcomes, strict=False):
+                if alike := _alike(attempt, *best[-1]):
+                    best.append((replace(attempt, conversation=candidate), alike))
+                    return candidate
+            return None
+
+        _, smallest = shrink(outcome.conversation, first_failing, at_once=self._talker.jobs, until=until)
+        smallest &= not self._trainer_gone
+        if not best[-1][1].needs_retry:
+            return (*best[-1], smallest)
+        # The steps are tried again from the last, in case one was only slow and led the rest astray.
+        steps = [best[index] for index in dict.fromkeys((len(best) - 1, len(best) // 2, 0))]
+        for start in range(0, len(steps), self._talker.jobs):
+            group = steps[start : start + self._talker.jobs]
+            for step, again in zip(group, self._hold([s[0].conversation for s in group]), strict=False):
+                if alike := _alike(again, *step):
+                    return (
+                        replace(again, conversation=step[0].conversation),
+                        alike,
+                        smallest and step is best[-1],
+                    )
+        # An attached trainer that never listens again has confirmed that it hung.
+        return (outcome, finding, False) if self._trainer_gone else None
+
+    def _hold(
+        self, batch: Sequence[Conversation], until: float = math.inf, patience: float | None = None
+    ) -> list[Outcome]:
+        if self._trainer_gone:
+            return []
+        # An attached trainer needs the full wait, to be started again.
+        patience = patience if self._campaign.target.command else None
+        outcomes = self._talker.hold(batch, until=until, patience=patience, on_wait=self._show)
+        return [outcome for outcome in outcomes if not self._is_unreachable(outcome)]
+
+    def _little_patience(self) -> float | None:
+        if not self._talker.waits:
+            return None
+        wait = max(_SHORTEST_WAIT_S, _TIMES_THE_USUAL * statistics.median(self._talker.waits))
+        return min(wait / self._campaign.release.timing.default_timeout_s, self._campaign.patience)
+
+    def _is_unreachable(self, outcome: Outcome) -> bool:
+        if (
+            not self._campaign.target.command
+            and outcome.fatal
+            and outcome.fatal.requirement == "LAUNCH-READY"
+        ):
+            self._over = self._trainer_gone = True
+        return self._trainer_gone
+
+    def _failure(self, outcome: Outcome, finding: Finding, smallest: bool) -> Failure:
+        requirement = finding.requirement
+        if _depends_on_input(outcome, finding) and requirement != HANG:
+            requirement = next(iter(optional_requirements(outcome.conversation)), requirement)
+        # Asking for hostile conversations is asking for a verdict on them, though the spec only advises.
+        counts = (
+            self._campaign.strict or requirement == HANG or requirements()[requirement].level is Level.MUST
+        )
+        return Failure(outcome.conversation, finding, requirement, counts, outcome.output, smallest)
+
+    def _show(self) -> None:
+        self.progress.seconds = time.monotonic() - self._began
+        self._on_progress(self.progress)
+
+
+def _is_optional(finding: Finding) -> bool:
+    return requirements()[finding.requirement].level is not Level.MUST
+
+
+def _depends_on_input(outcome: Outcome, finding: Finding) -> bool:
+    return finding is outcome.fatal or finding.requirement in _DEPENDS_ON_INPUT
+
+
+def _alike(attempt: Outcome, outcome: Outcome, finding: Finding) -> Finding | None:
+    """A stream that is out of step ends now in a crash, now in a hang, so all fatal findings are alike.
+    But a certain finding is never traded for one that rests on time."""
+    found = attempt.findings.get(finding.requirement)
+    if found is None and finding is outcome.fatal and finding.requirement != HANG:
+        found = attempt.fatal
+        if found and found.requirement == "LAUNCH-READY" and found.needs_retry:
+            return None
+    return found if found and (finding.needs_retry or not found.needs_retry) else None
+
+
+def _signature(outcome: Outcome, finding: Finding) -> tuple[str, str]:
+    last_line = outcome.output.rpartition("\n")[2] if finding is outcome.fatal else ""
+    return finding.requirement, re.sub(r"\d+", "", last_line)

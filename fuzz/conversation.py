@@ -1,0 +1,151 @@
+"""A game's side of one launch, as plain data. The defaults are the plainest game that there is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from lakit.codec import (
+    DEFAULT_RELEASE,
+    ROLES,
+    ActionSchema,
+    CompletionMode,
+    Experience,
+    Method,
+    ObservationSchema,
+    Release,
+    Snapshot,
+    Stream,
+    Transport,
+)
+from lakit.codec.schemas import actions, observations
+from lakit.conformance.probe import World, build_world
+from lakit.conformance.probe.world import QUICK_SETTINGS
+
+PLAIN_LENGTH = 8
+"""Longer than the window, and no edge of anything."""
+
+PACINGS = ("fields", "split", "joined")
+REWARDS = {"random": None, "zero": 0.0, "equal": -1.0, "huge": 1e4}
+ENDINGS = {"mixed": None, "terminated": CompletionMode.Terminated, "truncated": CompletionMode.Truncated}
+SPOILABLE = ("observations", "actions", "memory_states", "rewards", "final_observations")
+STOPS = ("", "playing", "waiting")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    lengths: tuple[int, ...] = (PLAIN_LENGTH,) * 4
+    pacing: str = "fields"
+    rewards: str = "random"
+    endings: str = "mixed"
+    non_finite: str = ""
+    """The array that holds a NaN."""
+    seed: int = 0
+
+    def played(self, world: World, networks: list[Snapshot]) -> Experience:
+        rng = np.random.default_rng(self.seed)
+        experience = world.play(networks, self.lengths, rng)
+        if experience.rewards and REWARDS[self.rewards] is not None:
+            experience.rewards[0][:] = REWARDS[self.rewards]
+        if experience.completion_modes is not None and (mode := ENDINGS[self.endings]):
+            experience.completion_modes[:] = mode
+        for array in getattr(experience, self.non_finite)[:1] if self.non_finite else ():
+            if array.size:
+                array.flat[int(rng.integers(array.size))] = np.nan
+        return experience
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversation:
+    release: Release = field(default=DEFAULT_RELEASE, repr=False)
+    transport: Transport = Transport.SOCKET
+    method: Method = Method.PPO
+    observation: ObservationSchema = field(default_factory=lambda: observations.Continuous(3))
+    action: ActionSchema = field(default_factory=lambda: actions.Continuous(2))
+    memory: int = 4
+    hidden_size: int = 8
+    hidden_layers: int = 1
+    activation: str = "ELU"
+    gru: bool = False
+    names: tuple[str, ...] = ()
+    """Of the networks. None given: each is named after its role."""
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """Changes to the few updates on small batches that every conversation asks for."""
+    max_episodes: int = 4
+    max_steps: int = 4 * PLAIN_LENGTH
+    buffers: tuple[Buffer, ...] = (Buffer(),)
+    opening: str = "fields"
+    """The pacing of the config and the first networks."""
+    crlf: bool = False
+    folder: str = "Project"
+    logging: bool = True
+    unknown_keys: bool = False
+    extra_streams: tuple[int, ...] = ()
+    """The widths of further memory and reward streams."""
+    stop: str = ""
+    """When the game sends Stop, and watches the trainer leave. Empty: it just goes."""
+    malformed: str = ""
+    """One of `hostile.MALFORMATIONS`. It spoils the opening or the last buffer."""
+    seed: int = 0
+
+    @property
+    def role_names(self) -> tuple[str, ...]:
+        return tuple(role.title() for role in ROLES[self.method])
+
+    @property
+    def window(self) -> int:
+        key = "PolicyWindow" if self.method is Method.PPO else "Window"
+        return int(str({**QUICK_SETTINGS[self.method], **self.settings}[key]))
+
+    @property
+    def fills_its_buffers(self) -> bool:
+        """The engine sends a buffer when it has reached one limit. A recording sets both."""
+        limits = (self.max_episodes, self.max_steps)
+        counts = [(len(b.lengths), sum(b.lengths)) for b in self.buffers]
+        if self.method is Method.CLONING:
+            return counts == [limits] and self.max_steps > 0
+        return all(
+            episodes <= limits[0]
+            and steps <= limits[1]
+            and (episodes in (0, limits[0]) or steps == limits[1])
+            for episodes, steps in counts
+        )
+
+    def with_buffers(self, buffers: tuple[Buffer, ...]) -> Self | None:
+        """These buffers, under limits at which an engine would send them. None if there are none."""
+        episodes = max((len(buffer.lengths) for buffer in buffers), default=0) or 1
+        steps = max((sum(buffer.lengths) for buffer in buffers), default=0) or 1
+        for max_episodes in (episodes, self.max_episodes):
+            for max_steps in (steps, self.max_steps):
+                changed = replace(self, buffers=buffers, max_episodes=max_episodes, max_steps=max_steps)
+                if buffers and changed.fills_its_buffers:
+                    return changed
+        return None
+
+    def world(self) -> World:
+        """The config and the networks."""
+        world = build_world(
+            self.observation,
+            self.action,
+            release=self.release,
+            method=self.method,
+            memory=self.memory,
+            max_episodes=self.max_episodes,
+            max_steps=self.max_steps,
+            settings=self.settings,
+            hidden_size=self.hidden_size,
+            hidden_layers=self.hidden_layers,
+            activation=self.activation,
+            gru=self.gru,
+            seed=self.seed,
+        )
+        names = self.names or self.role_names
+        networks = tuple(replace(n, name=name) for n, name in zip(world.config.networks, names, strict=True))
+        (buffer,) = world.config.replay_buffers
+        if self.method is Method.PPO:
+            more = [Stream(id=i, name=f"Extra{i}", width=w) for i, w in enumerate(self.extra_streams, 1)]
+            buffer = replace(
+                buffer, memory_states=(*buffer.memory_states, *more), rewards=(*buffer.rewards, *more)
+            )
+        return replace(world, config=replace(world.config, networks=networks, replay_buffers=(buffer,)))

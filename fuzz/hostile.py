@@ -1,0 +1,199 @@
+"""What no engine sends. The trainer may refuse it, exit or carry on, but it may not hang.
+
+Bytes that are missing can always still come, so a trainer is judged only once the game has ended its
+side: with the end of the stream on a socket, and with Stop in shared memory.
+"""
+
+import contextlib
+import json
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+from lakit.codec import (
+    ConfigMessage,
+    Control,
+    Experience,
+    InitialNetwork,
+    Message,
+    Party,
+    Scalar,
+    Transport,
+    encode,
+    encode_fields,
+    write_experience,
+)
+from lakit.conformance.probe import Broken, Probe, SharedMemoryProbe, SocketProbe
+from lakit.fuzz.damage import damage_bytes, damage_json
+
+HANG = "SEC-BOUNDS"
+_BAD_NUMBERS = (-1, -(2**31), 2**31 - 1, 1 << 20)
+_SIZING_KEYS = ("Networks", "ReplayBuffers", "Schemas", "NetworkGuids", "SharedMemory")
+"""Settings are left alone: a trainer that is told to make a billion updates has not hung."""
+_TIME_TO_LOOK_S = 0.5
+
+
+@dataclass(frozen=True)
+class Malformation:
+    words: str
+    send: Callable[[Any, Experience, Random], None]
+    in_opening: bool = False
+    transports: tuple[Transport, ...] = tuple(Transport)
+
+
+def malformations(transport: Transport) -> list[str]:
+    return [name for name, malformation in MALFORMATIONS.items() if transport in malformation.transports]
+
+
+def provoke(probe: Probe, name: str, experience: Experience, random: Random) -> None:
+    """Send the malformed thing and end the game's side. Raises Broken if the trainer hangs."""
+    malformation = MALFORMATIONS[name]
+    if malformation.in_opening:
+        probe.connect()
+    else:
+        probe.begin()
+    earlier, answers = dict(probe.findings), len(probe.sets)
+
+    def has_reacted() -> bool:
+        return bool(probe.gone() or probe.completes or len(probe.sets) > answers)
+
+    probe.timeline.add(Party.ENGINE, malformation.words)
+    with contextlib.suppress(Broken):
+        malformation.send(probe, experience, random)
+    try:
+        if isinstance(probe, SharedMemoryProbe):
+            probe.wait_until(has_reacted, _TIME_TO_LOOK_S)
+            probe.send_stop()
+            stop = probe.controls.read
+            alive = probe.wait_until(lambda: has_reacted() or not stop(Control.StopSignal), probe.timeout)
+        else:
+            assert isinstance(probe, SocketProbe) and probe.connection
+            with contextlib.suppress(OSError):
+                probe.connection.shutdown(socket.SHUT_WR)
+            alive = probe.wait_until(has_reacted, probe.timeout)
+    except Broken:
+        alive = True  # an answer that makes no sense is still a sign of life
+    probe.findings = earlier  # nothing is owed for malformed input, so no answer to it is wrong
+    if not alive:
+        got = f"after {malformation.words}, the trainer neither answered nor left for {probe.timeout:g} s"
+        probe.fail(HANG, "a trainer that ends or recovers", got, "it hangs", needs_retry=True)
+
+
+def _config_values(probe: Probe, experience: Experience, random: Random) -> None:
+    def edit(document: dict[str, Any]) -> None:
+        if keys := [key for key in _SIZING_KEYS if key in document]:
+            key = random.choice(keys)
+            document[key] = json.loads(damage_json(json.dumps(document[key]).encode(), random))
+
+    probe.edit = edit
+    probe.send_experience(experience)
+
+
+def _config_text(probe: Probe, experience: Experience, random: Random) -> None:
+    def spoiled(text: bytes) -> bytes:
+        cut = random.randrange(len(text))
+        return random.choice((b"", b"[]", text[:cut], text[:cut] + b"\xff\0" + text[cut:], b"[" * 100_000))
+
+    if isinstance(probe, SocketProbe):
+        probe.send(ConfigMessage(spoiled(probe.config_message().json)))
+    elif isinstance(probe, SharedMemoryProbe):
+        probe.regions, probe.arrays = probe.stage.create_regions(probe.config)
+        file = random.choice(list(probe.stage.config_files.values()))
+        file.write_bytes(spoiled(file.read_bytes()))
+        probe.controls.write(Control.ConfigSignal, 1)
+    probe.send_networks()
+
+
+def _snapshot(probe: Probe, experience: Experience, random: Random) -> None:
+    world, snapshots = probe.world, list(probe.world.snapshots)
+    index = random.randrange(len(snapshots))
+    size, head = len(snapshots[index]), random.choice((24, 64, 256))  # weights can be any bits
+    damaged = damage_bytes(snapshots[index][:head], random) + snapshots[index][head:]
+    snapshots[index] = damaged[:size].ljust(size, b"\0")
+    probe.world = replace(world, snapshots=tuple(snapshots))
+    try:
+        probe.send_experience(experience)
+    finally:
+        probe.world = world
+
+
+def _opening_cut(probe: SocketProbe, experience: Experience, random: Random) -> None:
+    data = _joined(probe, *_opening(probe))
+    probe.write([data[: random.randrange(1, random.choice((6, len(data))))]])
+
+
+def _opening_number(probe: SocketProbe, experience: Experience, random: Random) -> None:
+    opening = _opening(probe)
+    spoiled = random.choice((0, random.randrange(len(opening))))
+    probe.write([_joined(probe, *opening[:spoiled]), _with_bad_number(probe, opening[spoiled], random)])
+
+
+def _out_of_order(probe: SocketProbe, experience: Experience, random: Random) -> None:
+    order = [*_opening(probe), experience]
+    order.insert(random.randrange(len(order)), random.choice(order))
+    probe.write([_joined(probe, *order)])
+
+
+def _buffer_cut(probe: SocketProbe, experience: Experience, random: Random) -> None:
+    data = _joined(probe, experience)
+    probe.write([data[: random.randrange(1, len(data))]])
+
+
+def _buffer_number(probe: Probe, experience: Experience, random: Random) -> None:
+    if isinstance(probe, SocketProbe):
+        probe.write([_with_bad_number(probe, experience, random)])
+    elif isinstance(probe, SharedMemoryProbe):
+        probe.await_experience_taken()
+        controls = write_experience(probe.config, probe.regions, probe.arrays, experience)
+        controls[random.choice(list(controls))] = random.choice(_BAD_NUMBERS)
+        for control, value in {**controls, Control.ExperienceSignal: 1}.items():
+            probe.controls.write(control, value)
+
+
+def _episodes(probe: Probe, experience: Experience, random: Random) -> None:
+    arrays = [experience.starts, experience.lengths, experience.completion_modes]
+    array = random.choice([array for array in arrays if array is not None])
+    if len(array):
+        array[random.randrange(len(array))] = random.choice(_BAD_NUMBERS if array.itemsize == 4 else (0, 255))
+    probe.send_experience(experience)
+
+
+def _junk(probe: SocketProbe, experience: Experience, random: Random) -> None:
+    known = {layout.signal for layout in probe.config.release.layouts if layout.sender is Party.ENGINE}
+    signal = random.choice([byte for byte in (*range(10), 255) if byte not in known])
+    probe.write([bytes([signal]) + random.randbytes(random.choice((0, 3, 1000)))])
+
+
+def _opening(probe: SocketProbe) -> list[Message]:
+    return [probe.config_message(), *(InitialNetwork(*pair) for pair in enumerate(probe.world.snapshots))]
+
+
+def _joined(probe: Probe, *messages: Message) -> bytes:
+    return b"".join(piece for message in messages for piece in encode(message, probe.config))
+
+
+def _with_bad_number(probe: Probe, message: Message, random: Random) -> bytes:
+    layout = probe.config.release.layout(type(message))
+    fields = {name: bytes(data) for name, data in encode_fields(message, probe.config)}
+    name = random.choice([name for name, field in layout.fields.items() if isinstance(field, Scalar)])
+    fields[name] = random.choice(_BAD_NUMBERS).to_bytes(8, "little", signed=True)[: len(fields[name])]
+    return b"".join(fields.values())
+
+
+_SOCKET = (Transport.SOCKET,)
+MALFORMATIONS: Mapping[str, Malformation] = {
+    "buffer-number": Malformation("a buffer with an impossible id, count or version", _buffer_number),
+    "buffer-cut": Malformation("a buffer that is cut short", _buffer_cut, False, _SOCKET),
+    "episodes": Malformation("episodes that do not add up", _episodes),
+    "junk": Malformation("a byte that starts no message", _junk, False, _SOCKET),
+    "config-values": Malformation("a config with a wrong or missing value", _config_values, True),
+    "config-text": Malformation("a config that is no JSON object", _config_text, True),
+    "snapshot": Malformation("a damaged snapshot", _snapshot, True),
+    "opening-cut": Malformation("a config or network that is cut short", _opening_cut, True, _SOCKET),
+    "opening-number": Malformation(
+        "an impossible config length or network id", _opening_number, True, _SOCKET
+    ),
+    "order": Malformation("a message out of its order", _out_of_order, True, _SOCKET),
+}

@@ -1,0 +1,190 @@
+"""Whole conversations, and the games and buffers in them."""
+
+from dataclasses import replace
+from random import Random
+from typing import Any, TypeVar
+
+from hypothesis import strategies as st
+
+from lakit.codec import (
+    DEFAULT_RELEASE,
+    ROLES,
+    Experience,
+    LayerKind,
+    Method,
+    Release,
+    RunOptions,
+    Transport,
+    parse_snapshot,
+)
+from lakit.codec.keys import keys_of
+from lakit.codec.schemas import actions, observations
+from lakit.codec.settings import SETTINGS
+from lakit.conformance.networks.blocks import ACTIVATIONS
+from lakit.conformance.probe import World
+from lakit.fuzz.conversation import ENDINGS, PACINGS, REWARDS, SPOILABLE, STOPS, Buffer, Conversation
+from lakit.fuzz.hostile import malformations
+from lakit.fuzz.strategies.schemas import action_schemas, observation_schemas
+from lakit.fuzz.strategies.values import seeds
+
+T = TypeVar("T")
+
+_ASSET_NAMES = ("Network", "Policy", "Decoder", "DA_Critic_2", "Política", "符号器", "Критик_🎮")
+_FOLDERS = ("My Project", "Projét", "ゲーム")
+_EPISODE_LIMITS = (9, 12, 8, 17, 33, 1, 2, 3, 5, 260)
+_STEPS_PER_EPISODE = (9, 6, 2, 1, 24)
+_MOST_STEPS = 2500
+"""In all the buffers of a conversation, unless one alone has more."""
+_MOST_BUFFERS = 24
+
+_BESIDES_BOUNDS: dict[str, tuple[Any, ...]] = {
+    "IterationNum": (1, 5, 13),
+    "PolicyWindow": (2, 16),
+    "Window": (2, 16),
+    "TrimEpisodeStartStepNum": (1, 3),
+    "TrimEpisodeEndStepNum": (1, 9),
+    "EpsilonClip": (1,),
+    "AdvantageMin": (-10,),
+    "Seed": (2**31 - 1,),
+}
+
+
+@st.composite
+def conversations(
+    draw: st.DrawFn,
+    release: Release = DEFAULT_RELEASE,
+    transport: Transport = Transport.SOCKET,
+    method: Method = Method.PPO,
+    *,
+    wide: bool = False,
+    hostile: bool = False,
+) -> Conversation:
+    """What a stock game sends. `wide` adds what custom engine code or a shipping build can send, and
+    layers whose bytes are unconfirmed. With `hostile`, one in two ends in something malformed."""
+    plain = Conversation(release=release, transport=transport, method=method)
+    pacings = PACINGS if transport is Transport.SOCKET else PACINGS[:1]
+
+    def seldom(usual: T, unusual: st.SearchStrategy[T], one_in: int) -> T:
+        return draw(unusual) if draw(st.sampled_from(range(one_in))) == one_in - 1 else usual
+
+    observation = _not_empty(observation_schemas(release, wide=wide), observations.Continuous)
+    action = _not_empty(action_schemas(release, wide=wide), actions.Continuous)
+    count = len(ROLES[method])
+    conversation = replace(
+        plain,
+        observation=seldom(draw(observation), st.just(observations.Null()), 16),
+        action=draw(action),
+        memory=draw(st.sampled_from((plain.memory, 0, 0, 1, 3, 7, 64))),
+        hidden_size=seldom(plain.hidden_size, st.sampled_from((1, 3, 17, 64)), 3),
+        hidden_layers=seldom(plain.hidden_layers, st.sampled_from((2, 3)), 4),
+        activation=seldom(plain.activation, st.sampled_from(ACTIVATIONS), 4),
+        names=seldom((), st.tuples(*[st.sampled_from(_ASSET_NAMES)] * count), 2),
+        settings=seldom({}, _settings(release, method), 2),
+        opening=draw(st.sampled_from(pacings)),
+        crlf=draw(st.booleans()),
+        folder=seldom(plain.folder, st.sampled_from(_FOLDERS), 4),
+        stop=seldom("", st.sampled_from(STOPS[1:]), 4),
+        seed=draw(seeds()),
+    )
+    if wide:
+        has_gru = release.highest_layer_kind >= LayerKind.GRUCell
+        widths = st.lists(st.integers(0, 3), min_size=1, max_size=2).map(tuple)
+        conversation = replace(
+            conversation,
+            action=seldom(conversation.action, st.just(actions.Null()), 12),
+            gru=seldom(False, st.just(has_gru and conversation.memory > 0), 4),
+            logging=seldom(True, st.just(False), 6),
+            unknown_keys=seldom(False, st.just(True), 4),
+            extra_streams=seldom((), widths, 4) if method is Method.PPO else (),
+        )
+    if hostile and draw(st.booleans()):
+        conversation = replace(
+            conversation, malformed=draw(st.sampled_from(malformations(transport))), stop=""
+        )
+    return draw(_with_buffers(conversation, pacings, wide))
+
+
+def worlds(release: Release = DEFAULT_RELEASE, method: Method = Method.PPO) -> st.SearchStrategy[World]:
+    """A trainable config with the networks that the engine builds for it."""
+    return conversations(release, method=method).map(Conversation.world)
+
+
+@st.composite
+def experiences(draw: st.DrawFn, world: World) -> Experience:
+    """A full buffer, as the world's own networks would play it."""
+    (entry,) = world.config.replay_buffers
+    seed = draw(seeds())
+    episodes = entry.max_episodes if world.config.method is Method.CLONING else None
+    lengths = _full_lengths(Random(seed), entry.max_episodes, entry.max_steps, episodes)
+    return Buffer(lengths, seed=seed).played(world, [parse_snapshot(data) for data in world.snapshots])
+
+
+def _not_empty(schemas: st.SearchStrategy[Any], continuous: type) -> st.SearchStrategy[Any]:
+    flat: st.SearchStrategy[Any] = st.builds(continuous, st.integers(1, 9))
+    return flat | schemas.map(lambda schema: schema if schema.vector_size else continuous(1))
+
+
+def _settings(release: Release, method: Method) -> st.SearchStrategy[dict[str, object]]:
+    """Up to four, each at an end of its range."""
+    choices: list[tuple[str, object]] = [
+        ("Device", name) for name in keys_of(RunOptions)["Device"].choices[1:]
+    ]
+    for name, key in keys_of(SETTINGS[method][1]).items():
+        values = [not key.default] if key.type is bool else [key.least or 0, key.most]
+        if name == "IterationNum":
+            values = []  # at 0 there is nothing to judge
+        if name not in release.config.absent_keys:
+            values += _BESIDES_BOUNDS.get(name, ())
+            choices += [(name, value) for value in values if value is not None and value != key.default]
+    return st.lists(st.sampled_from(choices), min_size=1, max_size=4).map(dict)
+
+
+@st.composite
+def _with_buffers(
+    draw: st.DrawFn, conversation: Conversation, pacings: tuple[str, ...], wide: bool
+) -> Conversation:
+    max_episodes = draw(st.sampled_from(_EPISODE_LIMITS))
+    max_steps = max_episodes * draw(st.sampled_from(_STEPS_PER_EPISODE)) + draw(st.integers(0, 3))
+    # Hundreds of lengths, each drawn on its own, would exhaust what Hypothesis allows one example.
+    random = Random(draw(seeds()))
+    if conversation.method is Method.CLONING:
+        counts: list[int | None] = [max_episodes]
+    else:
+        counts = [None] * max(2, min(_MOST_BUFFERS, _MOST_STEPS // max_steps))
+
+    def seldom(choices: Any, chance: float) -> Any:
+        usual, *others = choices
+        return random.choice(others) if others and random.random() < chance else usual
+
+    buffers = tuple(
+        Buffer(
+            _full_lengths(random, max_episodes, max_steps, count),
+            pacing=seldom(pacings, 0.5 if count else 0.25),
+            rewards="random" if count else seldom(REWARDS, 0.2),
+            endings="mixed" if count else seldom(ENDINGS, 0.2),
+            non_finite=seldom(("", *SPOILABLE[: 2 if count else None]), 0.03 * wide),
+            seed=random.randrange(2**31),
+        )
+        for count in counts
+    )
+    if wide and conversation.method is Method.PPO and random.random() < 0.25:
+        buffers = (*buffers[:-1], Buffer(()), buffers[-1])
+    return replace(conversation, max_episodes=max_episodes, max_steps=max_steps, buffers=buffers)
+
+
+def _full_lengths(random: Random, max_episodes: int, max_steps: int, episodes: int | None) -> tuple[int, ...]:
+    """Episodes that reach one of the limits, or `episodes` of them that reach the limit on steps."""
+    most = min(max_episodes, max_steps)
+    steps = max_steps
+    if episodes is None:
+        # Few long episodes take long to play, so a large buffer has many.
+        episodes = random.randint(min(most, 1 + max_steps // 400), most)
+        if most == max_episodes and random.random() < 0.3:
+            episodes, steps = most, random.choice((most, random.randint(most, max_steps)))
+    if random.random() < 0.5:
+        ends = [*sorted(random.sample(range(1, steps), episodes - 1)), steps]
+        return tuple(end - start for start, end in zip([0, *ends], ends, strict=False))
+    lengths = [(steps + index) // episodes for index in range(episodes)]
+    if episodes > 1 and random.random() < 0.5:  # a single step, first or last
+        lengths[1:2], lengths[0] = [lengths[0] + lengths[1] - 1], 1
+    return tuple(lengths[:: random.choice((1, -1))])
