@@ -1,5 +1,17 @@
 """The conformance kit: the engine's side of the protocol, and the cases that judge a trainer. No torch."""
 
-from lakit.conformance.networks import evaluate
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lakit.conformance.networks import evaluate
 
 __all__ = ["evaluate"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported late: every pytest run loads this package for its plugin, and should not pay for numpy.
+    if name != "evaluate":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from lakit.conformance.networks import evaluate
+
+    return evaluate

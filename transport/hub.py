@@ -4,7 +4,7 @@ Nothing here blocks or starts a thread: `step` does what is due. The rules it ke
 
 - Each PPO buffer gets exactly one answer, a whole set or Complete, and nothing is sent unasked.
 - A game is pinged only while it waits for that answer, and only while the learner shows progress.
-- A game that may have timed out is never answered, since a late network crashes the editor.
+- When the learner is stuck, games get Complete. Silence or a close would crash a 5.6 editor.
 - Every buffer that arrives is handed to the learner or counted in the `Tally`.
 """
 
@@ -98,6 +98,7 @@ class Hub:
         self._current = NetworkSet((), 0)
         self._published = 0
         self._completed_at: float | None = None
+        self._stall: Ending | None = None
         self._progress_at = self._published_at = clock.now()
 
     @property
@@ -121,7 +122,7 @@ class Hub:
             self._leave(game, ending)
 
     def end(self, ending: Ending) -> None:
-        self.ending = self.ending or ending
+        self.ending = self.ending or self._stall or ending
         while self._games:
             self._games.pop().link.close()
 
@@ -256,10 +257,13 @@ class Hub:
         return True
 
     def _keep_waiting(self, game: _Game, now: float) -> None:
-        if not self.learner_idle and now - self._progress_at > self.policy.stall_limit:
-            self._leave(
-                game, Ending(Cause.STALLED, f"the learner made no progress for {self.policy.stall_limit:g} s")
+        stuck = not self.learner_idle and now - self._progress_at > self.policy.stall_limit
+        if stuck and self._completed_at is None:
+            self._stall = Ending(
+                Cause.STALLED, f"the learner made no progress for {self.policy.stall_limit:g} s"
             )
+            log.warning("%s, so its games get Complete", self._stall.reason)
+            self.complete()
         elif now - game.pinged_at >= self.policy.ping_interval and not game.link.sending:
             game.pinged_at = now
             game.link.send_ping()

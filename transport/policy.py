@@ -27,7 +27,7 @@ class Policy:
     ping_interval: float = 0.1
     """5.5 can use up its 10 s timeout in about one second."""
     stall_limit: float = 600.0
-    """After this long without progress by the learner, pings stop and the waiting games are let go."""
+    """After this long without progress by the learner, pings stop and the games get Complete."""
     gather_deadline: float = 10.0
     """How long a gather waits for the other games once it has a buffer. One that missed the last
     deadline is not waited for again until it has delivered."""

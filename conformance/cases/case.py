@@ -79,6 +79,8 @@ class Script:
     """About how long it waits. The longest start first."""
     is_prerequisite: bool = False
     """If this conversation breaks off, the other scripts on its transport are skipped."""
+    optional_input: bool = False
+    """A trainer need not cope with what it sends, so even a crash on that is only a warning."""
     learning: bool = False
     cases: list["Case"] = field(default_factory=list, repr=False)
 

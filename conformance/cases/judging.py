@@ -71,7 +71,7 @@ def judge(
             finding, strays = finding or strays[0], []
         if finding:
             verdict, message = (
-                Verdict.FAIL if strict or case.level is Level.MUST else Verdict.WARN,
+                Verdict.FAIL if strict or _is_must(case, finding) else Verdict.WARN,
                 str(finding),
             )
         elif outcome.fatal and still_open:
@@ -91,3 +91,8 @@ def judge(
             timeline=outcome.timeline,
             after=outcome.after if finding else (),
         )
+
+
+def _is_must(case: Case, finding: Finding) -> bool:
+    broke_a_must = requirements()[finding.requirement].level is Level.MUST
+    return case.level is Level.MUST or (broke_a_must and not case.script.optional_input)

@@ -148,7 +148,8 @@ class Probe(ABC):
         """The next set, or None for Complete."""
         began = self._heard_at = self.clock.now()
         while True:
-            gone = self.gone()  # looked at first, so that its last words are still read
+            # Both are looked at before reading, so that whatever had come by then still counts.
+            gone, now = self.gone(), self.clock.now()
             self._pump()
             if len(self.sets) > self._sets_taken:
                 self._sets_taken = len(self.sets)
@@ -159,7 +160,6 @@ class Probe(ABC):
                 self.fail(
                     "REPLY-EACH", "an answer", f"{gone} {self._position()}", self._after_losing_trainer()
                 )
-            now = self.clock.now()
             if self.config.method is Method.PPO or self._mid_set():  # a cloning game polls without a limit
                 self.longest_silence = max(self.longest_silence, now - self._heard_at)
                 if now - self._heard_at > self.timeout:
@@ -299,7 +299,8 @@ class Probe(ABC):
             self._after_complete(network_id, snapshot)
             return
         if not self._partial:
-            self._queued = self.config.method is Method.PPO and len(self.sets) >= self.buffers
+            # One set too many puts every later one ahead of its buffer as well.
+            self._queued |= self.config.method is Method.PPO and len(self.sets) >= self.buffers
         self._partial.append((snapshot, version))
         if len(self._partial) == len(self.world.snapshots):
             self._on_set()
@@ -338,7 +339,7 @@ class Probe(ABC):
                 got,
                 "the echoed version no longer tells which set played",
             )
-        if self._queued:
+        if self._queued and not (self.sets and self.sets[-1].queued):
             got = f"set {len(self.sets) + 1} came after only {self.buffers} buffers"
             self.note(
                 "REPLY-ONCE",

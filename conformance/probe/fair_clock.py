@@ -29,7 +29,8 @@ class FairClock:
         wall = time.perf_counter()
         if wall - self._wall >= _TICK_S:
             passed, self._wall = wall - self._wall, wall
-            self._now += passed * self._speed(passed)
+            # A long gap between two looks was the probe's own delay, which may have held the trainer up.
+            self._now += min(passed, 2 * _TICK_S) * self._speed(passed)
         return self._now
 
     def _speed(self, passed: float) -> float:

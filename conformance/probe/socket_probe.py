@@ -317,7 +317,7 @@ class SocketProbe(Probe):
             return super()._silence()
         wreck = self._wreck(self._decoder.message_offset, len(self._partial))
         missing = wreck.size - len(wreck.data)
-        got = f"the message of network {wreck.network_id} stopped {missing} bytes before its end"
+        got = f"the message of network {wreck.network_id} stalled {missing} bytes before its end"
         # A stall can be anywhere. One close to the end is a snapshot that is too short.
         requirement = "REPLY-LENGTH" if missing <= wreck.size // 4 else "TIME-SILENCE"
         return Finding(requirement, f"{wreck.size} bytes", got, f"the engine times out, and {FAILS}", True)

@@ -19,7 +19,7 @@ def explain(entry: Entry, width: int = 100) -> str:
 def labelled_lines(entry: Entry, width: int) -> Iterator[tuple[str, str]]:
     """A line that continues another has no label. Output and the command are never wrapped."""
     cited = [
-        ("provoked" if index else "rule", f"{rule.id} ({rule.level}): {without_links(rule.text)}")
+        ("broke" if index else "rule", f"{rule.id} ({rule.level}): {without_links(rule.text)}")
         for index, rule in enumerate(entry.cited)
     ]
     for label, text in entry.account() + cited:

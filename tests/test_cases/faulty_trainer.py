@@ -326,7 +326,7 @@ def spoiled(snapshots, streams):
     if on("hash-loses-sign"):
         policy[19] &= 0x7F
     if on("other-activation"):
-        policy[:] = policy.replace(struct.pack("<II", 8, 8), struct.pack("<II", 7, 8))
+        policy[:] = policy.replace(struct.pack("<II", 8, 8), struct.pack("<II", 7, 8), 1)
     policy += b"\0" * on("byte-too-many")
     del policy[len(policy) - 4 * on("float-too-few") :]
     del last[len(last) - on("last-byte-missing") :]
@@ -347,9 +347,9 @@ def answer(link, pairs, round_number, settings):
     crash_if("dies-after-20-rounds", round_number == 20)
     if on("stray-byte"):
         link.peer.sendall(b"\0")
-    link.send(pairs, -round_number if on("falling-version") else round_number, 0.1 * on("pauses-in-set"))
+    link.send(pairs, -round_number if on("falling-version") else round_number, 0.2 * on("pauses-in-set"))
     if on("answers-twice", "queues-with-pauses"):
-        link.send(pairs, round_number, 0.1 * on("queues-with-pauses"))
+        link.send(pairs, round_number, 0.2 * on("queues-with-pauses"))
     if round_number == 0 and on("always-pings"):
         in_background(link.ping, 0.2)
     if round_number == 0 and on("floods-pings"):

@@ -25,7 +25,7 @@ def test_case_ids_are_unique():
 def test_no_text_names_a_requirement_that_does_not_exist():
     prefixes = "|".join({id.partition("-")[0] for id in requirements()})
     for path in [*PAGES, *ROOT.glob("conformance/**/*.py"), *ROOT.glob("fuzz/**/*.py")]:
-        named = set(re.findall(rf"\b(?:{prefixes})(?:-[A-Z]+)+\b", path.read_text(encoding="utf-8")))
+        named = set(re.findall(rf"\b(?:{prefixes})(?:-[A-Z]+)++\b(?!-)", path.read_text(encoding="utf-8")))
         assert named <= requirements().keys(), path
 
 

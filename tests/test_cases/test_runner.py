@@ -74,6 +74,11 @@ def test_a_fault_that_needs_the_cases_before_it_names_them():
     assert [(r.verdict, r.after) for r in results] == [("pass", ()), ("fail", ("experience.alignment",))]
 
 
+def test_a_broken_must_fails_even_in_a_case_about_a_should():
+    [result] = check("swaps-networks", "stop.playing", selection=SOCKET)
+    assert (result.case.level, result.verdict) == ("SHOULD", "fail")
+
+
 def test_strict_makes_a_warning_fail():
     assert [check("mixed-versions", "reply.version", strict=s)[0].verdict for s in (False, True)] == [
         "warn",
@@ -127,5 +132,9 @@ def test_only_a_trainer_that_is_starved_of_cpu_is_given_more_time(monkeypatch, i
     monkeypatch.setattr(fair_clock, "time", SimpleNamespace(perf_counter=lambda: wall))
     monkeypatch.setattr(fair_clock, "_machine_times", lambda: (idle * wall, 2 * wall))
     clock = fair_clock.FairClock(SimpleNamespace(cpu_seconds=lambda: cpu * wall))
-    wall = 4
+    while wall < 4:
+        wall += 0.5
+        clock.now()
     assert clock.now() == charged
+    wall += 60  # the probe itself was held up
+    assert clock.now() <= charged + 0.5

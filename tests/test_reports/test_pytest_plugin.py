@@ -28,12 +28,13 @@ def suite(pytester):
     return suite
 
 
-def test_importing_it_adds_nothing_to_pytest_and_its_package():
+def test_importing_it_adds_only_itself():
     code = (
-        "import sys, pytest, lakit.conformance; before = set(sys.modules); "
+        "import sys, pytest; before = set(sys.modules); "
         f"import {PLUGIN}; print(*set(sys.modules) - before)"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [PLUGIN]
+    added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert sorted(added) == ["lakit", "lakit.conformance", PLUGIN]
 
 
 def test_it_is_inert_unless_asked(pytester, run):

@@ -50,9 +50,9 @@ def test_a_stuck_learner_lets_the_game_go_and_never_answers_late():
     table, game = waiting_game(stall_limit=3)
     table.run(2)
     table.hub.progress()
-    table.run(9)
+    table.run(12)
     table.publish(1)
-    assert (game.heard(), game.closed, table.hub.ending.cause) == (".....", True, Cause.STALLED)
+    assert (game.heard(), game.closed, table.hub.ending.cause) == (".....CCCC", True, Cause.STALLED)
 
 
 @pytest.mark.parametrize(("release", "completes"), [("5.7", "CCCC"), ("5.5", "C")])

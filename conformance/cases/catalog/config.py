@@ -67,7 +67,11 @@ def _add_keys(node: Any) -> None:
 
 
 @catalog.case(
-    "config.unknown-keys", "CONFIG-UNKNOWN", "an unknown key in every object", Setup(flat(6, 4, 2), memory=6)
+    "config.unknown-keys",
+    "CONFIG-UNKNOWN",
+    "an unknown key in every object",
+    Setup(flat(6, 4, 2), memory=6),
+    optional_input=True,
 )
 def unknown_keys(probe: Probe) -> None:
     probe.edit = _add_keys
@@ -150,6 +154,7 @@ catalog.case(
     "CONFIG-STREAMS",
     "several streams in each list, some of them 0 wide",
     Setup(adjust=_more_streams),
+    optional_input=True,
 )(converse)
 
 catalog.case(
@@ -157,6 +162,7 @@ catalog.case(
     "CONFIG-STREAMS",
     "an Observations stream that is 0 wide",
     Setup(lambda release: (obs.Null(), act.DiscreteExclusive(2))),
+    optional_input=True,
 )(converse)
 
 _ATTENTION: dict[str, Any] = {"attention_encoding_size": 4, "attention_head_num": 2, "value_encoding_size": 4}
@@ -233,4 +239,5 @@ catalog.case(
     "CONFIG-NEWER",
     "convolutions in the encoder and a GRU in the policy",
     Setup(_convolutions, memory=8, networks={"gru": True}),
+    optional_input=True,
 )(converse)

@@ -1,7 +1,6 @@
 """What can happen to bytes, connections and regions on their way."""
 
 import itertools
-import socket
 import time
 
 from lakit.codec import Control, Method, Party, encode, read_experience
@@ -68,7 +67,7 @@ def coalesced(probe: SocketProbe) -> None:
 @catalog.case(
     "reply.slow-game",
     "REPLY-EACH",
-    "networks of 8 MB, which the game is slow to take back",
+    "networks of 6 MB in all, which the game is slow to take back",
     Setup(flat(8, 3, 0), memory=64, networks={"hidden_size": 512, "perturbation": 0.0}),
     seconds=2,
 )
@@ -76,8 +75,7 @@ def slow_game(probe: Probe) -> None:
     """The trainer's write is held up half way. That is when a ping thread cuts in, or a short write is
     lost."""
     probe.begin()
-    if isinstance(probe, SocketProbe) and probe.connection:
-        probe.connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 17)
+    if isinstance(probe, SocketProbe):
         probe.hold_next_set = 1.5
     elif isinstance(probe, SharedMemoryProbe):
         probe.leisure = 0.3
@@ -90,6 +88,7 @@ def slow_game(probe: Probe) -> None:
     "SOCK-STRANGERS",
     "a connection that closes at once, before the game's",
     transports=SOCKET,
+    optional_input=True,
 )
 def port_probe(probe: SocketProbe) -> None:
     probe.open_connection().close()
@@ -103,6 +102,7 @@ def port_probe(probe: SocketProbe) -> None:
     "SOCK-STRANGERS",
     "a connection that stays open and silent, before the game's",
     transports=SOCKET,
+    optional_input=True,
 )
 def silent_stranger(probe: SocketProbe) -> None:
     with probe.open_connection():
@@ -118,6 +118,7 @@ def silent_stranger(probe: SocketProbe) -> None:
     transports=SOCKET,
     methods=PPO,
     turn=Turn.ALONE,
+    optional_input=True,
 )
 def second_game(probe: SocketProbe) -> None:
     probe.exchange()

@@ -21,7 +21,7 @@ _MOST_BUFFERS = 8
 
 # 13 is no multiple of any likely interval between sets, so the last updates need a set of their own.
 _SHORT_RUN = Setup(settings={Method.PPO: {"IterationNum": 4}, Method.CLONING: {"IterationNum": 13}})
-_ENDLESS = Setup(settings={Method.CLONING: {"IterationNum": 1_000_000}})
+_ENDLESS = Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}})
 
 
 @catalog.script(_SHORT_RUN, turn=Turn.ALONE, seconds=2)
@@ -230,7 +230,12 @@ _death("polling", "while the trainer clones", _polling, turn=Turn.ALONE, methods
 
 
 @catalog.case(
-    "hostile.counts", "SEC-BOUNDS", "a buffer that claims two billion steps", turn=Turn.LAST, methods=PPO
+    "hostile.counts",
+    "SEC-BOUNDS",
+    "a buffer that claims two billion steps",
+    turn=Turn.LAST,
+    methods=PPO,
+    optional_input=True,
 )
 def impossible_counts(probe: Probe) -> None:
     probe.exchange()

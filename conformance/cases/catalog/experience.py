@@ -21,9 +21,11 @@ def _send_each(probe: Probe, shapes: Iterable[Sequence[int]]) -> None:
     probe.exchange()  # bytes that the last one left unread show here
 
 
-def _shapes(id: str, requirement: str, sends: str, shapes: Iterable[Sequence[int]]) -> None:
+def _shapes(
+    id: str, requirement: str, sends: str, shapes: Iterable[Sequence[int]], *, optional_input: bool = False
+) -> None:
     listed = list(shapes)
-    catalog.case(id, requirement, sends, SHAPES, turn=Turn.ANY, methods=PPO)(
+    catalog.case(id, requirement, sends, SHAPES, turn=Turn.ANY, methods=PPO, optional_input=optional_input)(
         lambda probe: _send_each(probe, listed)
     )
 
@@ -122,7 +124,7 @@ def stale_rows(probe: SharedMemoryProbe) -> None:
     probe.stale = None
 
 
-_shapes("experience.empty", "EXP-EMPTY", "a buffer with no episodes", [(8, 8), ()])
+_shapes("experience.empty", "EXP-EMPTY", "a buffer with no episodes", [(8, 8), ()], optional_input=True)
 
 
 @catalog.case(

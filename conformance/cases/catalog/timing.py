@@ -6,6 +6,7 @@ from lakit.codec import Method, Party
 from lakit.conformance.cases.case import CLONING, PPO, SOCKET, Catalog, Setup, Turn, converse
 from lakit.conformance.launching import TrainerProcess
 from lakit.conformance.probe import Probe
+from lakit.conformance.probe.appetite import cpu_appetite
 
 catalog = Catalog()
 
@@ -18,9 +19,7 @@ _FRAMES_PER_S = 30
 
 def cpu_share(probe: Probe, process: TrainerProcess, seconds: float) -> float:
     """How much of a core the trainer uses over the next while."""
-    cpu, began = process.cpu_seconds(), time.perf_counter()
-    probe.listen(seconds)
-    return (process.cpu_seconds() - cpu) / (time.perf_counter() - began)
+    return cpu_appetite(process, lambda: probe.listen(seconds))
 
 
 def _long(probe: Probe) -> float:
@@ -80,7 +79,9 @@ def long_update(probe: Probe) -> None:
     probe.answer_limit *= 4
     probe.exchange(probe.buffer([50] * 4))
     probe.longest_silence = 0.0  # starting up is judged by the engine's own limit alone
+    began = time.perf_counter()
     probe.exchange(probe.buffer([100] * 20))
+    probe.evidence.append(f"the answer took {time.perf_counter() - began:.1f} s; a quick one needs no pings")
     timing = probe.config.release.timing
     limit = (2.0 if timing.socket_poll_s >= timing.turn_s else 1.0) * probe.patience
     probe.evidence.append(f"the longest silence was {probe.longest_silence:.1f} s")
@@ -98,7 +99,7 @@ long_update.case("ping.long-update", "TIME-PING", "networks and batches of the e
     "cloning.backlog",
     "CLONE-BACKLOG",
     "a recording to train on without end",
-    Setup(settings={Method.CLONING: {"IterationNum": 1_000_000}}),
+    Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}}),
     transports=SOCKET,
     methods=CLONING,
     turn=Turn.ALONE,
