@@ -44,6 +44,7 @@ class Judge:
         self._left: set[Party] = set()
         self._partial: list[int] = []
         self._queued = False
+        self._in_last_snapshot: set[str] = set()
         self._idle_pings = 0
         self._version: int | None = None
         self._sets_with: dict[int, list[int]] = {}
@@ -102,6 +103,11 @@ class Judge:
                 got = f"the game left without Stop after buffer {self.game.buffers}"
                 self._note("ENGINE-STOP", "Stop", got, "the trainer takes it for a crash")
         self._left.add(party)
+
+    def excuse_last_snapshot(self) -> None:
+        """Its bytes were out of step, which explains whatever was wrong inside it."""
+        for requirement in self._in_last_snapshot:
+            self.findings.pop(requirement, None)
 
     def finish(self) -> None:
         """Judges what had to wait for the totals."""
@@ -188,9 +194,11 @@ class Judge:
         if not self._partial:
             self._queued = self._is_ppo and not self._is_waiting
         self._partial.append(network.version)
+        known = set(self.findings)
         if sent := self.game.sound_snapshots.get(network.network_id):
             for finding in judge_snapshot(config, network.network_id, sent, network.snapshot)[1]:
                 self.game.record(replace(finding, got=f"in set {self.sets + 1}, {finding.got}"))
+        self._in_last_snapshot = set(self.findings) - known
         if len(self._partial) == len(config.networks):
             self._on_set()
 

@@ -11,6 +11,7 @@ import select
 import socket
 import struct
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from lakit.conformance.recording.writer import Writer
 from lakit.transport import LaunchError
 
 _WAKE_S = 0.1
+LINGER_S = 5.0
+"""How long a trainer may be silent once its game has finished sending. The stock one never closes."""
 _MOST_CONNECTIONS = 256
 """At two sockets each, this keeps within what `select` can take."""
 
@@ -110,7 +113,8 @@ class Proxy:
             with contextlib.suppress(OSError):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         scratch = memoryview(bytearray(LARGEST_RECORD))
-        flows = [_Flow(Party.TRAINER, trainer, game), _Flow(Party.ENGINE, game, trainer)]
+        flows = replies, requests = _Flow(Party.TRAINER, trainer, game), _Flow(Party.ENGINE, game, trainer)
+        moved_at = time.monotonic()
         while (live := [flow for flow in flows if not flow.ended]) and not self._stopping.is_set():
             readable, writable, _ = select.select(
                 [flow.source for flow in live if not flow.unsent],
@@ -118,6 +122,10 @@ class Proxy:
                 [],
                 _WAKE_S,
             )
+            if readable or writable:
+                moved_at = time.monotonic()
+            elif requests.ended and not replies.unsent and time.monotonic() - moved_at > LINGER_S:
+                return
             for flow in live:
                 if flow.sink in writable:
                     _write(flow)

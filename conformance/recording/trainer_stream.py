@@ -1,6 +1,7 @@
 """What a trainer sent, as messages, and why it stopped making sense if it did."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from lakit.codec import Complete, Config, Decoder, Limits, Party, ProtocolError, TrainedNetwork
 from lakit.codec.snapshot import SNAPSHOT_MAGIC
@@ -30,8 +31,7 @@ class TrainerStream:
 
     def feed(self, data: bytes) -> Iterator[Piece]:
         decoder, end = self.decoder, self._recent_offset + len(self._recent)
-        largest = max((n.size for n in decoder.config.networks), default=0) if decoder.config else 0
-        if self.lost_at is not None and end > self.lost_at + largest + _HEADER_REACH:
+        if self.lost_at is not None and end > self.lost_at + self._reach:
             return
         self._arrivals += [end] * self._timed
         self._recent += data
@@ -77,6 +77,12 @@ class TrainerStream:
             )
             finding = Finding("REPLY-LENGTH", "a whole message", got, f"the engine times out, and {FAILS}")
         return Loss(start, finding)
+
+    @cached_property
+    def _reach(self) -> int:
+        """How far past a loss the next snapshot can begin."""
+        networks = self.decoder.config.networks if self.decoder.config else ()
+        return max((network.size for network in networks), default=0) + _HEADER_REACH
 
     def _is_in_step(self, start: int, network_id: int) -> bool:
         assert self.decoder.config

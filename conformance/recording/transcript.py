@@ -25,6 +25,7 @@ from lakit.conformance.recording.sources import Recording
 from lakit.conformance.recording.trainer_stream import TrainerStream
 from lakit.spec import Level, requirements
 
+_SHIFTS = ("REPLY-LENGTH", "SOCK-PING-BETWEEN")
 _ENDINGS = {Kind.CLOSE: "closes", Kind.RESET: "resets", Kind.UNREACHABLE: "unreachable"}
 
 
@@ -86,7 +87,10 @@ class Conversation:
             self.trainer.lost_at is not None
             or (self.trainer.decoder.layout and self._has_broken_off(Party.TRAINER))
         ):
-            self._lose(Party.TRAINER, self.trainer.explain())
+            loss = self.trainer.explain()
+            if self.trainer.lost_at is not None and loss.finding.requirement in _SHIFTS:
+                self.judge.excuse_last_snapshot()
+            self._lose(Party.TRAINER, loss)
         self.judge.finish()
 
     def _has_broken_off(self, party: Party) -> bool:

@@ -27,7 +27,7 @@ from lakit.codec import (
 )
 from lakit.conformance.engine_check.listening import exposure, game_switches, listen
 from lakit.conformance.inspection.recordings import counted, recording_report, summary
-from lakit.conformance.launching import Stage, Target
+from lakit.conformance.launching import NoConnection, Stage, Target, TrainerProcess
 from lakit.conformance.recording import Recording
 from lakit.conformance.recording.proxy import Proxy
 from lakit.conformance.recording.writer import Writer
@@ -82,16 +82,19 @@ def command(
     """
     if Transport.SOCKET not in transports:
         raise BadInput("only a socket can be recorded; lakit replay can play that over shared memory")
-    if recording.exists() and not force:
+    if os.path.lexists(recording) and not force:
         raise BadInput(f"{recording} exists already; choose another name, or add --force")
-    if recording.exists() and not recording.is_file():
+    if os.path.lexists(recording) and not recording.is_file():
         raise BadInput(f"{recording} is not an ordinary file")
+    if not recording.parent.is_dir():
+        raise BadInput(f"cannot write {recording}: there is no such folder")
     with listen(*parse_address(address)) as listener:
         _refuse_loop(listener, target)
         with Stage(target, release or DEFAULT_RELEASE, Transport.SOCKET, method) as stage:
+            ready = _await_launched(stage, timeout)
             file, previous = _create(recording, force)
             writer = Writer(file, release.name if release else None)
-            proxy = Proxy(listener, lambda: stage.connect(timeout), writer)
+            proxy = Proxy(listener, lambda: ready.pop() if ready else stage.connect(timeout), writer)
             try:
                 _announce(listener, target)
                 process = stage.process
@@ -126,6 +129,22 @@ def _refuse_loop(listener: socket.socket, target: Target) -> None:
     same_host = theirs == ours or theirs.is_unspecified or (ours.is_unspecified and theirs.is_loopback)
     if same_host and port == target.connect[1]:
         raise BadInput(f"--connect and --listen are both {target}; give the trainer another port")
+
+
+def _await_launched(stage: Stage, timeout: float) -> list[socket.socket]:
+    """The first game's connection. A game that waited behind the proxy would use up its timeout."""
+    if stage.process is None:
+        return []
+    try:
+        return [stage.connect(timeout)]
+    except NoConnection as error:
+        _show_output(stage.process)
+        raise Failed(str(error)) from None
+
+
+def _show_output(process: TrainerProcess) -> None:
+    if lines := "".join(f"\n  | {line}" for line in process.output_tail().splitlines()):
+        click.echo(f"The trainer's last output:{lines}", err=True)
 
 
 def _create(path: Path, force: bool) -> tuple[BinaryIO, Path | None]:
@@ -167,8 +186,8 @@ def _see_off(stage: Stage, proxy: Proxy) -> None:
     code = stage.process.exit_code
     if code is None or (code == 0 and proxy.has_served):
         return
-    lines = "".join(f"\n  | {line}" for line in stage.process.output_tail().splitlines())
-    click.echo(f"The trainer exited with code {code}.{lines}", err=True)
+    _show_output(stage.process)
+    _say(f"the trainer exited with code {code}")
 
 
 def _conclude(recording: Recording, strict: bool) -> ExitCode:

@@ -107,11 +107,8 @@ def command(
         click.echo(f"lakit: warning: playing only what comes before this: {printable(script.cut)}", err=True)
     heading = f"{script.config.method}, engine {replay.release.name}, {replay.transport}: {target}"
     say(printable(f"{counted(script.buffers, 'buffer')} of {heading}"))
-    say(
-        _ROW.format(
-            "buffer", "episodes", "steps", "answer", "turnaround", "distance" * (tolerance is not None)
-        )
-    )
+    columns = "buffer", "episodes", "steps", "answer", "turnaround", "distance" * (tolerance is not None)
+    say(_ROW.format(*columns).rstrip())
     numbers = itertools.count(1)
     result = replay.run(target, lambda exchange: say(_row(next(numbers), exchange)))
     failures = [f for f in result.findings if strict or requirements()[f.requirement].level is Level.MUST]
