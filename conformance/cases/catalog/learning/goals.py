@@ -41,12 +41,14 @@ def expert(schema: ActionSchema, side: int) -> list[float]:
 
 
 def right_action(schema: ActionSchema, side: int) -> Floats:
-    return sample_actions(schema, [expert(schema, side)], None, np.random.default_rng(0), noise_scale=0)[0]
+    likeliest = sample_actions(schema, [expert(schema, side)], None, np.random.default_rng(0), noise_scale=0)
+    return likeliest.ravel()
 
 
 def hits(taken: Floats, right: Floats) -> NDArray[np.bool_]:
     """A choice has to match. A continuous value has to be within 1, so it has the right sign."""
-    return np.abs(taken - right) < 1
+    hit: NDArray[np.bool_] = np.abs(taken - right) < 1
+    return hit
 
 
 def reward(probe: Probe, experience: Experience, earned: NDArray[np.floating]) -> Experience:

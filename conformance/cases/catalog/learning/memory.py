@@ -27,7 +27,8 @@ from lakit.conformance.probe import Probe
 catalog = Catalog()
 
 ASKED, BLIND, WAITING, EARLY_LEFT, EARLY_RIGHT = range(3, 8)
-CHOICE = actions.And({"Choice": actions.DiscreteExclusive(2)})
+CHOICE = actions.And({"Choice": actions.DiscreteExclusive(5)})
+"""With so many options, a policy that only drifts does not end up on the right two."""
 _COPIES = 48
 
 
@@ -73,7 +74,7 @@ def sequences(probe: Probe) -> None:
 
     def buffer() -> Experience:
         experience = play(probe, [episode for episode, _, _ in scenes])
-        deciding = experience.starts + [step for _, _, step in scenes]
+        deciding = experience.starts + np.array([step for _, _, step in scenes], np.int32)
         earned = np.zeros(experience.step_count)
         hit = hits(experience.actions[0][deciding], right).all(axis=1)
         earned[experience.starts + experience.lengths - 1] = np.where(hit, 2, -2)
