@@ -205,8 +205,8 @@ def test_a_stuck_learner_lets_its_game_go(tmp_path):
         first = game.play()
         # Only now, so that a slow machine cannot reach the limit sooner.
         running.trainer.session._hub.policy = Policy(stall_limit=0.05)
-        with pytest.raises(ConnectionError):
-            game.play()
+        assert game.play() is None
+        game.socket.close()
         release.set()
         assert running.outcome().cause is Cause.STALLED
     assert read_checkpoint(tmp_path).snapshots == first
