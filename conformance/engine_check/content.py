@@ -53,6 +53,8 @@ class GameJudge:
         self.stopped = False
         self._limits = limits
         self._config_fits = False
+        self._has_two_configs = False
+        """What follows is sized by the second, so it cannot be held against the first."""
 
     @property
     def has_begun(self) -> bool:
@@ -65,6 +67,8 @@ class GameJudge:
     def take_config(self, config: Config, socket_json: bytes | None = None) -> None:
         if self.config or self.stopped:
             self._out_of_order("a config came after " + ("Stop" if self.stopped else "the first"))
+        if self.config:
+            self._has_two_configs = True
             return
         self.config = config
         if socket_json is not None and not _is_plain_utf8(socket_json):
@@ -96,6 +100,8 @@ class GameJudge:
         self._note("ENGINE-ORDER", "the config, the networks in id order, then buffers", got, _REFUSES)
 
     def _take_network(self, config: Config, network: InitialNetwork) -> None:
+        if self._has_two_configs:
+            return
         network_id = network.network_id
         if self.has_begun:
             self._out_of_order(f"network {network_id} came again after the whole set")
@@ -127,8 +133,8 @@ class GameJudge:
             self._out_of_order(f"experience came where network {len(self.snapshots)} was due")
         if config.method is Method.CLONING and self.buffers > 1:
             self._out_of_order("a second buffer came in a cloning run")
-        if experience.buffer_id >= len(config.replay_buffers):
-            return  # sized by a second config, which is a finding already
+        if self._has_two_configs:
+            return
         for requirement, expected, problem in _buffer_problems(config, experience):
             self._note(requirement, expected, f"in buffer {self.buffers}, {problem}", _MISLEARNS)
 

@@ -27,7 +27,7 @@ from lakit.conformance.probe import Broken, Finding
 from lakit.transport import Launch, LaunchError, SharedArrays, SharedControls, new_task_folder, region_exists
 
 _TURN_S = 0.002
-_FAREWELL_S = 2.0
+_FAREWELL_S = 5.0
 _UNREADABLE = "no trainer can read what follows"
 
 

@@ -3,10 +3,14 @@ import re
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from lakit.cli import run
+from lakit.codec import RELEASES, Transport
+from lakit.conformance.engine_check import EngineCheck, SocketPeer, select_cases
+from tests.test_engine_check.games import QUICK
 
 CHECK = [sys.executable, "-m", "lakit", "check-engine", "--timeout", "0.2"]
 PLAY = ["play", "skirmish", "--steps", "60", "--agents", "2", "--memory", "4"]
@@ -32,6 +36,16 @@ def test_lakit_play_connects_after_a_port_probe_and_passes(tmp_path):
             check.kill()
     assert check.returncode == 0 and "Passed" in output
     assert verdicts(tmp_path / "report.json") == {"set.queued": "skipped", "end.stop": "skipped"}
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_lakit_play_passes_as_every_release(release):
+    peer = SocketPeer(socket.create_server(("127.0.0.1", 0)), QUICK)
+    check = EngineCheck(peer, Transport.SOCKET, select_cases(Transport.SOCKET, skip=["end.stop"]), risky=True)
+    with ThreadPoolExecutor(1) as pool:
+        entries = pool.submit(check.run)
+        assert run([*PLAY, "--engine", release, "--connect", peer.place]) == 0
+    assert {entry.verdict for entry in entries.result()} == {"pass"}
 
 
 def test_engine_5_5_launches_it_over_shared_memory(tmp_path):

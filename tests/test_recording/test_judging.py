@@ -99,6 +99,13 @@ def test_a_fault_is_found_under_its_requirement(tmp_path, broken):
     assert findings(save(tmp_path / "r", BEGIN, *FAULTY[broken])).keys() == set(broken.split())
 
 
+def test_a_config_out_of_its_place_is_one_finding(tmp_path):
+    other = small_world(method=Method.CLONING)
+    again = (ENGINE, opening(other) + wire(other, buffer_of(other)))
+    assert findings(save(tmp_path / "a", STOP, BEGIN, buffer())).keys() == {"ENGINE-ORDER"}
+    assert findings(save(tmp_path / "b", BEGIN, again, answer())).keys() == {"ENGINE-ORDER"}
+
+
 def test_it_does_not_matter_how_the_bytes_were_split(tmp_path):
     events = [BEGIN, buffer(), answer(3), buffer(2)]
     crumbs = [(party, data[at : at + 7]) for party, data in events for at in range(0, len(data), 7)]
