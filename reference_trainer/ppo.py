@@ -61,7 +61,7 @@ class PPO(Learner):
             [self._player(networks).all_log_probs(steps, span, pulse) for span, networks in players]
         )
 
-        for _ in range(settings.critic_warmup_iterations if self.updates == 0 else 0):
+        for _ in range(self._warmup_rounds()):
             returns = self._tensor(self._estimate(buffer, steps, pulse)[1][own])
             for _ in range(_STEPS_PER_WARMUP):
                 self._critic_step(steps, returns, rows, critic_rate, pulse)
@@ -82,6 +82,9 @@ class PPO(Learner):
         if variance := raw_returns.var():
             figures["critic/explained_variance"] = float(1 - raw_advantages.var() / variance)
         return figures, self.conclude(updates, steps)
+
+    def _warmup_rounds(self) -> int:
+        return self.settings.critic_warmup_iterations if self.updates == 0 else 0
 
     def _windows(self, buffer: Buffer, among: tuple[int, int]) -> Windows:
         window, recurrent = self.settings.policy_window, self.config.memory_size > 0

@@ -17,9 +17,9 @@ from lakit.reference_trainer.team import Figures
 from lakit.reference_trainer.windows import Block, Windows
 
 EPOCHS = 3
-RATE_FACTOR = 5.0
-HIGHEST_RAISED_POLICY_RATE, HIGHEST_RAISED_CRITIC_RATE = 5e-4, 3e-3
-CRITIC_BATCH = 1024
+RATE_FACTOR = 3.0
+HIGHEST_RAISED_POLICY_RATE, HIGHEST_RAISED_CRITIC_RATE = 3e-4, 3e-3
+CRITIC_BATCH = 512
 WARMUP_ROUNDS = 2
 LARGEST_KL = 0.05
 
@@ -32,6 +32,10 @@ class FastPPO(PPO):
         self.settings = quickened(self.config.settings, self.team.place(len(buffer))[1])
         self._stopped_at: Figures | None = None
         return super().learn(buffer, players, pulse)
+
+    def _warmup_rounds(self) -> int:
+        """In every gather, since advantages are only as good as the critic that they are measured against."""
+        return super()._warmup_rounds() or min(self.settings.critic_warmup_iterations, WARMUP_ROUNDS)
 
     def _windows(self, buffer: Buffer, among: tuple[int, int]) -> Windows:
         recurrent, block_rows = self.config.memory_size > 0, self.agent.block_rows
@@ -63,7 +67,6 @@ def quickened(settings: PPOSettings, rows: int) -> PPOSettings:
         learning_rate_critic=raised(settings.learning_rate_critic, HIGHEST_RAISED_CRITIC_RATE),
         policy_batch_size=min(settings.policy_batch_size, windows),
         critic_batch_size=min(settings.critic_batch_size, CRITIC_BATCH),
-        critic_warmup_iterations=min(settings.critic_warmup_iterations, WARMUP_ROUNDS),
         advantage_min=settings.advantage_min or -settings.advantage_max,
     )
 
@@ -84,7 +87,7 @@ class Epochs(Windows):
         self._episode_lengths, self._window = episode_lengths, window if recurrent else 1
         self._rows_per_count = window * int(episode_lengths.sum()) / among[1]
         # Ranks have different rows to shuffle, yet the learner's generator must stay the same on all.
-        self._random = np.random.default_rng([random.integers(2**63), among[0]])
+        self._random = np.random.default_rng([int(random.integers(2**63)), among[0]])
         self._waiting = np.zeros((2, 0), np.int64)
 
     def draw(self, count: int, random: np.random.Generator) -> list[Block]:

@@ -45,7 +45,7 @@ class FastAgent(Agent):
     def act(self, steps: Steps, rows: Tensor, live: list[int], memory: Tensor) -> ActionDistribution:
         if (policy := self._policy) is None:
             return super().act(steps, rows, live, memory)
-        distinct, row_of = rows.unique(return_inverse=True) if len(live) > 1 else (rows, None)
+        distinct, row_of = torch.unique(rows, return_inverse=True) if len(live) > 1 else (rows, None)
         if len(distinct) == len(rows):
             distinct, row_of = rows, None
         encoded = self.networks["encoder"](steps.observations.index_select(0, distinct))
