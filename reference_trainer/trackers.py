@@ -158,7 +158,9 @@ class Background:
         try:
             tracker = open_tracker()
         except ImportError as error:
-            log.warning("%s is off: %s; pip install 'lakit[%s]'", self._name, error, self._extra)
+            log.warning(
+                "%s is off: %s; pip install '.[%s]' in lakit's folder", self._name, error, self._extra
+            )
             return
         except Exception as error:
             log.warning("%s is off, since it could not be opened: %.300s", self._name, error)

@@ -27,7 +27,7 @@ log = logging.getLogger("lakit.train")
 
 H = TypeVar("H", bound=logging.Handler)
 
-_INSTALL = "install it with: pip install 'lakit[train]'"
+_INSTALL = "install it with: pip install '.[train]' in lakit's folder"
 
 
 class Trainer:

@@ -217,5 +217,8 @@ def test_a_wrong_command_line_is_one_sentence(tmp_path, monkeypatch, capsys, wor
 def test_without_torch_it_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "torch", None)
     assert run(["train", "Socket", "127.0.0.1:0"]) == 2
-    expected = "lakit: the reference trainer needs torch; install it with: pip install 'lakit[train]'\n"
+    expected = (
+        "lakit: the reference trainer needs torch; install it with: "
+        "pip install '.[train]' in lakit's folder\n"
+    )
     assert capsys.readouterr().err == expected

@@ -100,8 +100,8 @@ def test_missing_trackers_are_warnings(tmp_path, monkeypatch, caplog):
         monkeypatch.setitem(sys.modules, module, None)
     _, outcome = play_through(tmp_path, start(UseMLflow=True, UseTensorBoard=True), [0, 1])
     assert outcome.checkpoint.updates == 4
-    assert "lakit[mlflow]" in caplog.text
-    assert "lakit[tensorboard]" in caplog.text
+    assert ".[mlflow]" in caplog.text
+    assert ".[tensorboard]" in caplog.text
 
 
 def test_a_tracker_that_hangs_and_then_fails_holds_nothing_up(tmp_path, monkeypatch, caplog):
