@@ -111,11 +111,12 @@ class _Search:
 
     def run(self) -> None:
         campaign, talker = self._campaign, self._talker
-        until = self._began + campaign.seconds
+        until = math.inf
         shapes = (campaign.release, campaign.transport, campaign.method)
         drawn = supply(conversations(*shapes, wide=campaign.wide, hostile=campaign.hostile), campaign.seed)
         source = itertools.islice(itertools.chain(self._first(), map(self._steered, drawn)), campaign.most)
         while not self._over and (batch := list(itertools.islice(source, talker.jobs))):
+            until = min(until, time.monotonic() + campaign.seconds)  # the first draw is not counted
             self.take(talker.hold(batch, until=until, on_wait=self._show))
             self._over |= time.monotonic() >= until
         self._show()
@@ -179,35 +180,46 @@ class _Search:
         self._show()
 
     def _shrunk(self, outcome: Outcome, finding: Finding) -> tuple[Outcome, Finding, bool] | None:
-        """Candidates get little patience, so a hang among them only counts once it has had the full wait."""
+        """Candidates get little patience, so one that hangs may only have been slow. A certain finding is
+        traded for such a one only when nothing else makes it smaller."""
         until = time.monotonic() + self._campaign.shrink_seconds
-        best = [(outcome, finding)]
+        steps, passed_over = [(outcome, finding)], []
 
         def first_failing(candidates: Sequence[Conversation]) -> Conversation | None:
             outcomes = self._hold(candidates, until, self._little_patience())
             for candidate, attempt in zip(candidates, outcomes, strict=False):
-                if alike := _alike(attempt, *best[-1]):
-                    best.append((replace(attempt, conversation=candidate), alike))
+                alike = _alike(attempt, *steps[-1])
+                if alike and alike.needs_retry and not (steps[-1][1].needs_retry or trading):
+                    passed_over.append(candidate)
+                elif alike:
+                    steps.append((replace(attempt, conversation=candidate), alike))
                     return candidate
             return None
 
-        _, smallest = shrink(outcome.conversation, first_failing, at_once=self._talker.jobs, until=until)
-        smallest &= not self._trainer_gone
-        if not best[-1][1].needs_retry:
-            return (*best[-1], smallest)
-        # The steps are tried again from the last, in case one was only slow and led the rest astray.
-        steps = [best[index] for index in dict.fromkeys((len(best) - 1, len(best) // 2, 0))]
-        for start in range(0, len(steps), self._talker.jobs):
-            group = steps[start : start + self._talker.jobs]
-            for step, again in zip(group, self._hold([s[0].conversation for s in group]), strict=False):
-                if alike := _alike(again, *step):
-                    return (
-                        replace(again, conversation=step[0].conversation),
-                        alike,
-                        smallest and step is best[-1],
-                    )
+        for trading in (False, True):
+            if passed_over or not trading:
+                start = steps[-1][0].conversation
+                _, finished = shrink(start, first_failing, at_once=self._talker.jobs, until=until)
+        if step := self._confirmed(steps):
+            return (
+                *step,
+                finished and step[0].conversation is steps[-1][0].conversation and not self._trainer_gone,
+            )
         # An attached trainer that never listens again has confirmed that it hung.
         return (outcome, finding, False) if self._trainer_gone else None
+
+    def _confirmed(self, steps: list[tuple[Outcome, Finding]]) -> tuple[Outcome, Finding] | None:
+        """The last step that holds. Findings that rest on time have to be seen again, with the full wait."""
+        certain = max((index for index, step in enumerate(steps) if not step[1].needs_retry), default=-1)
+        doubtful = steps[certain + 1 :]
+        places = dict.fromkeys((len(doubtful) - 1, len(doubtful) // 2, 0)) if doubtful else ()
+        tried = [doubtful[place] for place in sorted(places, reverse=True)]
+        for start in range(0, len(tried), self._talker.jobs):
+            group = tried[start : start + self._talker.jobs]
+            for step, again in zip(group, self._hold([s[0].conversation for s in group]), strict=False):
+                if alike := _alike(again, *step):
+                    return replace(again, conversation=step[0].conversation), alike
+        return steps[certain] if certain >= 0 else None
 
     def _hold(
         self, batch: Sequence[Conversation], until: float = math.inf, patience: float | None = None
@@ -258,14 +270,13 @@ def _depends_on_input(outcome: Outcome, finding: Finding) -> bool:
 
 
 def _alike(attempt: Outcome, outcome: Outcome, finding: Finding) -> Finding | None:
-    """A stream that is out of step ends now in a crash, now in a hang, so all fatal findings are alike.
-    But a certain finding is never traded for one that rests on time."""
+    """A stream that is out of step ends now in a crash, now in a hang, so all fatal findings are alike."""
     found = attempt.findings.get(finding.requirement)
     if found is None and finding is outcome.fatal and finding.requirement != HANG:
         found = attempt.fatal
         if found and found.requirement == "LAUNCH-READY" and found.needs_retry:
             return None
-    return found if found and (finding.needs_retry or not found.needs_retry) else None
+    return found
 
 
 def _signature(outcome: Outcome, finding: Finding) -> tuple[str, str]:

@@ -3,7 +3,8 @@
 import itertools
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from unittest import mock
 
 import hypothesis
 from hypothesis import configuration
@@ -13,6 +14,7 @@ from lakit.fuzz.campaign.traits import traits
 from lakit.fuzz.conversation import Conversation
 
 _DRAWN, _KEPT = 48, 24
+_CONSTANTS = "hypothesis.internal.conjecture.providers.HypothesisProvider._maybe_draw_constant"
 
 
 def supply(strategy: st.SearchStrategy[Conversation], seed: int) -> Iterator[Conversation]:
@@ -57,7 +59,12 @@ def _draw(strategy: st.SearchStrategy[Conversation], seed: str) -> list[Conversa
     def collect(conversation: Conversation) -> None:
         drawn.append(conversation)
 
-    collect()
+    with ExitStack() as stack:
+        # Hypothesis mixes in constants from the source of whatever modules are loaded, so a seed would draw
+        # other conversations in another program. It has no setting for that. Older versions do not do it.
+        with suppress(AttributeError, ImportError):
+            stack.enter_context(mock.patch(_CONSTANTS, lambda *arguments, **options: None))
+        collect()
     return drawn
 
 

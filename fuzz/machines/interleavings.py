@@ -25,6 +25,7 @@ class _Pending(BaseException):
 class Port:
     def __init__(self, history: _History) -> None:
         self._answers = iter(history)
+        self._pending: _Access | None = None
 
     def read(self, cell: Hashable) -> Any:
         """0 if nobody has written it."""
@@ -43,7 +44,8 @@ class Port:
     def _access(self, *access: Any) -> Any:
         for answer in self._answers:
             return answer
-        raise _Pending(access)
+        self._pending = self._pending or access  # a `finally` on the way out may try another
+        raise _Pending(self._pending)
 
 
 Party = Callable[[Port], Hashable]
@@ -100,7 +102,7 @@ def explore(first: Party, second: Party, names: tuple[str, str] = ("engine", "tr
     def successors(state: _State) -> Iterator[tuple[int, Any, _State]]:
         *positions, cells = state
         for side, machine in enumerate(machines):
-            kind, subject, *value = machine.accesses[positions[side]]  # type: ignore[call-overload]
+            kind, subject, *value = machine.accesses[positions[side]]
             answers: tuple[Any, ...] = (False, True) if kind == "choose" else () if kind == "end" else (None,)
             written = cells
             if kind in ("read", "write"):

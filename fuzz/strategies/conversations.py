@@ -129,8 +129,9 @@ def _settings(release: Release, method: Method) -> st.SearchStrategy[dict[str, o
     choices: list[tuple[str, object]] = [
         ("Device", name) for name in keys_of(RunOptions)["Device"].choices[1:]
     ]
-    for name, key in keys_of(SETTINGS[method][1]).items():
-        values = [not key.default] if key.type is bool else [key.least or 0, key.most]
+    settings: type = SETTINGS[method][1]
+    for name, key in keys_of(settings).items():
+        values: list[object] = [not key.default] if key.type is bool else [key.least or 0, key.most]
         if name == "IterationNum":
             values = []  # at 0 there is nothing to judge
         if name not in release.config.absent_keys:
