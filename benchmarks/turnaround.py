@@ -1,12 +1,16 @@
 """How long the game waits for each trainer. They take turns on one buffer, so drift hits them alike."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from benchmarks.harness import Contender, match, settle
 from lakit.codec import Experience, Transport
 from lakit.conformance.playing import Setup
+
+_PLAYING_S = 0.1
+"""A trainer may write its logs while the game plays."""
 
 
 @dataclass
@@ -29,6 +33,7 @@ def turnarounds(
             settle(matches[-1].process)
         for _ in range(rounds):
             for playing, timings in zip(matches, results, strict=True):
+                time.sleep(_PLAYING_S)
                 before = playing.process.cpu_seconds()
                 timings.seconds.append(playing.exchange(experience))
                 timings.cpu_seconds.append(playing.process.cpu_seconds() - before)

@@ -1,6 +1,6 @@
 """A game's networks, wired together as the engine runs them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,10 +12,12 @@ from lakit.reference_trainer.buffer import Buffer
 from lakit.reference_trainer.devices import to_device
 from lakit.reference_trainer.distributions import ActionDistribution
 from lakit.reference_trainer.networks import Network
-from lakit.reference_trainer.windows import BLOCK_ROWS
+from lakit.reference_trainer.windows import BLOCK_ROWS, Block
 
 Pulse = Callable[[], None]
 """Called between pieces of work. It shows that the learner is alive, and raises when it should give up."""
+Work = Callable[["Agent", Sequence[Block]], dict[str, Tensor]]
+"""Adds the gradients for some blocks of a batch to an agent's own, and returns their figures."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,10 @@ class Agent:
         parameters = self.networks["decoder"](torch.cat(outputs))
         modifiers = steps.modifiers[rows] if steps.modifiers.shape[1] else None
         return ActionDistribution(self.schema, parameters, modifiers)
+
+    def share_out(self, work: Work, blocks: Sequence[Block]) -> dict[str, Tensor]:
+        """The fast path gives the blocks to several threads here."""
+        return work(self, blocks)
 
     @torch.no_grad()
     def all_values(self, observations: Tensor, memories: Tensor, pulse: Pulse) -> Tensor:

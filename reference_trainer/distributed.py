@@ -27,7 +27,7 @@ from lakit.reference_trainer.checkpoint import Checkpoint, portable_config
 from lakit.reference_trainer.optimizer import Weights
 from lakit.reference_trainer.ranks import Rank
 from lakit.reference_trainer.reports import SetupError, TrainingError
-from lakit.reference_trainer.team import Figures, Team
+from lakit.reference_trainer.team import Figures, Team, is_sum
 from lakit.reference_trainer.windows import Block
 from lakit.transport import Run
 from lakit.transport.agreement import difference
@@ -106,14 +106,14 @@ class Ranks(Team):
 
     def pool(self, weights: Iterable[Weights], figures: Figures, blocks: Iterable[Block]) -> Figures:
         gradients, positions = [w.gradient for w in weights], sum(int(b.counts.sum()) for b in blocks)
-        shares = [value * (1 if _is_sum(tag) else positions) for tag, value in figures.items()]
+        shares = [value * (1 if is_sum(tag) else positions) for tag, value in figures.items()]
         tail = torch.stack([*shares, shares[0].new_full((), positions)])
         flat = torch.cat([*gradients, tail]).cpu()
         self._add_up(flat)
         *sums, tail = flat.to(tail.device).split_with_sizes([*map(len, gradients), len(tail)])
         for gradient, total in zip(gradients, sums, strict=True):
             gradient.copy_(total)
-        return {tag: tail[i] / (1 if _is_sum(tag) else tail[-1]) for i, tag in enumerate(figures)}
+        return {tag: tail[i] / (1 if is_sum(tag) else tail[-1]) for i, tag in enumerate(figures)}
 
     def _connect(self) -> None:
         distributed: Any = torch.distributed
@@ -146,10 +146,6 @@ class Ranks(Team):
             note = _in_thread(lambda: self._store.check([_NOTE]) and self._store.get(_NOTE))
             return json.loads(note.result(_STORE_S))
         return None
-
-
-def _is_sum(tag: str) -> bool:
-    return tag.startswith("loss/")
 
 
 def _origin(checkpoint: Checkpoint) -> str:

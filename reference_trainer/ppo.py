@@ -6,7 +6,7 @@ from the device. The calls to `team` do nothing unless there are several ranks.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from lakit.reference_trainer.agent import Agent, Pulse, Steps
 from lakit.reference_trainer.buffer import Buffer, Doubles, advantages
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.devices import to_device
+from lakit.reference_trainer.fast import DeferredLogProbs, FastAgent
 from lakit.reference_trainer.learner import Learner, NotFiniteError, backward
 from lakit.reference_trainer.team import Figures
 from lakit.reference_trainer.windows import Block, Windows
@@ -34,6 +35,8 @@ class Targets:
 
     advantages: Tensor
     old_log_probs: Tensor
+    fill: Callable[[Sequence[Block]], None] | None = None
+    """If given, it works out the old log-probabilities of a batch's rows, which are missing until then."""
 
 
 class PPO(Learner):
@@ -57,9 +60,7 @@ class PPO(Learner):
         critic_rate = self.decayed(settings.learning_rate_critic)
 
         # Before the warm-up, which changes the encoder that the policy shares with the critic.
-        old_log_probs = torch.cat(
-            [self._player(networks).all_log_probs(steps, span, pulse) for span, networks in players]
-        )
+        old_log_probs, fill = self._old_log_probs(steps, players, among[1], pulse)
 
         for _ in range(self._warmup_rounds()):
             returns = self._tensor(self._estimate(buffer, steps, pulse)[1][own])
@@ -68,7 +69,7 @@ class PPO(Learner):
 
         raw_advantages, raw_returns = self._estimate(buffer, steps, pulse)
         returns = self._tensor(raw_returns[own])
-        targets = Targets(self._tensor(self._shaped(raw_advantages)[own]), old_log_probs)
+        targets = Targets(self._tensor(self._shaped(raw_advantages)[own]), old_log_probs, fill)
 
         updates = []
         for _ in range(settings.iterations_per_gather):
@@ -82,6 +83,16 @@ class PPO(Learner):
         if variance := raw_returns.var():
             figures["critic/explained_variance"] = float(1 - raw_advantages.var() / variance)
         return figures, self.conclude(updates, steps)
+
+    def _old_log_probs(
+        self, steps: Steps, players: Players, rows: int, pulse: Pulse
+    ) -> tuple[Tensor, Callable[[Sequence[Block]], None] | None]:
+        settings, agents = self.settings, ((span, self._player(networks)) for span, networks in players)
+        drawn = settings.iterations_per_gather * settings.policy_batch_size * settings.policy_window
+        if isinstance(self.agent, FastAgent) and 2 * drawn < rows and not any(n for _, n in players):
+            deferred = DeferredLogProbs(self.agent, steps, pulse)
+            return deferred.values, deferred.fill
+        return torch.cat([agent.all_log_probs(steps, span, pulse) for span, agent in agents]), None
 
     def _warmup_rounds(self) -> int:
         return self.settings.critic_warmup_iterations if self.updates == 0 else 0
@@ -134,7 +145,11 @@ class PPO(Learner):
         optimizer = self.optimizers["policy_optimizer"]
         optimizer.zero_gradients()
         blocks = windows.draw(self.settings.policy_batch_size, self.random)
-        figures = policy_gradients(self.agent, steps, targets, blocks, self.settings, pulse)
+        if targets.fill:
+            targets.fill(blocks)
+        figures = self.agent.share_out(
+            lambda agent, part: policy_gradients(agent, steps, targets, part, self.settings, pulse), blocks
+        )
         figures = self.team.pool(optimizer.weights.values(), figures, blocks)
         norms = optimizer.step(rate, self._largest_norm)
         return figures | {f"grads/{role}": norm for role, norm in norms.items()}

@@ -15,6 +15,11 @@ from lakit.reference_trainer.windows import Block
 Figures = dict[str, Tensor]
 
 
+def is_sum(tag: str) -> bool:
+    """A loss is the sum of its shares. Any other figure is a mean over positions."""
+    return tag.startswith("loss/")
+
+
 class Team:
     """Every member must make the same calls in the same order."""
 
@@ -33,5 +38,5 @@ class Team:
         """Give everyone the first member's values. Different processors may have rounded differently."""
 
     def pool(self, weights: Iterable[Weights], figures: Figures, blocks: Iterable[Block]) -> Figures:
-        """Add up the gradients, in place, and the losses. Other figures are means over the blocks."""
+        """Add up the gradients, in place, and return the figures of the whole batch."""
         return figures

@@ -18,6 +18,7 @@ from lakit.codec import (
     parse_config_files,
     read_regions,
 )
+from lakit.transport.acks import acknowledge_promptly
 from lakit.transport.clock import Clock
 from lakit.transport.hub import Hub
 from lakit.transport.launch import Launch, LaunchError
@@ -57,6 +58,7 @@ class _Connection:
     since: float
     spoke: bool = False
     joined: bool = False
+    acknowledged: int = 0
 
 
 class SocketDoor:
@@ -113,6 +115,9 @@ class SocketDoor:
         selector.register(self._listener, selectors.EVENT_READ)
         open_ones = [c for c in self._connections if not c.link.closed]
         for c in open_ones:
+            if c.acknowledged != c.link.received:
+                c.acknowledged = c.link.received
+                acknowledge_promptly(c.socket)
             if events := selectors.EVENT_READ * c.link.reading | selectors.EVENT_WRITE * c.link.sending:
                 selector.register(c.socket, events)
         return None if all(c.joined for c in open_ones) else min(1.0, self._policy.handshake_limit / 4)

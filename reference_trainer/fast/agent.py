@@ -1,6 +1,6 @@
 """An `Agent` whose policy and critic run on the written-out passes. Encoder and decoder keep autograd."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,11 +8,13 @@ from torch import Tensor
 
 from lakit.codec import ActionSchema, Snapshot
 from lakit.codec.snapshot import LayerKind
-from lakit.reference_trainer.agent import Agent, Steps
+from lakit.reference_trainer.agent import Agent, Steps, Work
 from lakit.reference_trainer.distributions import ActionDistribution
 from lakit.reference_trainer.fast.cell import GATES, Cell
+from lakit.reference_trainer.fast.crew import Crew
 from lakit.reference_trainer.fast.stack import LINEAR, Stack, flattened
 from lakit.reference_trainer.networks.network import BoundLayer
+from lakit.reference_trainer.windows import Block
 
 Pass = Callable[[Tensor], Tensor]
 
@@ -30,12 +32,23 @@ class FastAgent(Agent):
         self._policy = _Policy.of(self.networks["policy"].root, schema)
         self._critic = Stack(self.networks["critic"].root) if "critic" in self.networks else None
         self._policy_link, self._critic_link = _Link(), _Link()
+        self._threads = torch.get_num_threads()
+        self._crew: Crew | None = None
         if self._policy:
-            self.block_rows = 4096
+            self.block_rows = min(max(8192 // self._threads, 1024), 4096)  # a default batch has one for each
 
     @property
     def has_fast_policy(self) -> bool:
         return self._policy is not None
+
+    def share_out(self, work: Work, blocks: Sequence[Block]) -> dict[str, Tensor]:
+        if min(self._threads, len(blocks)) < 2:
+            return work(self, blocks)
+        if self._crew is None:
+            snapshots = {role: network.snapshot() for role, network in self.networks.items()}
+            count = self._threads - 1
+            self._crew = Crew(self, [FastAgent(snapshots, self.schema, self.device) for _ in range(count)])
+        return self._crew.share_out(work, blocks)
 
     def value(self, observations: Tensor, memories: Tensor) -> Tensor:
         assert self._critic is not None

@@ -121,6 +121,36 @@ def test_training_reaches_the_same_weights(method, gru):
     assert_close(*results)
 
 
+@pytest.mark.parametrize("memory", [0, 2])
+def test_threads_change_only_the_rounding_and_repeat_exactly(monkeypatch, memory):
+    state = start(memory=memory, PolicyBatchSize=16, IterationsPerGather=3)
+    buffer = prepare(experience(state.config), state.config).buffer
+    real, results = torch.get_num_threads, []
+    for threads in (3, 3, 1):
+        with monkeypatch.context() as patch:
+            patch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+            learner = PPO(state, CPU)
+        learner.agent.block_rows, before = 4, real()
+        _, figures = learner.learn(buffer, [(range(len(buffer)), None)], nothing)
+        assert (learner.agent._crew is not None, real()) == (threads > 1, before)
+        weights = {role: weights.values for role, weights in learner.weights.items()}
+        results.append(weights | {tag: torch.tensor(values) for tag, values in figures.items()})
+    assert all(map(torch.equal, results[0].values(), results[1].values()))
+    assert_close(results[0], results[2])
+
+
+def test_old_log_probabilities_that_wait_are_still_those_from_before_the_gather(monkeypatch):
+    state = start(PolicyBatchSize=4, IterationsPerGather=4, CriticWarmupIterations=1)
+    buffer = prepare(experience(state.config, [50, 60]), state.config).buffer
+    fast, plain = PPO(state, CPU), PPO(state, CPU, plain=True)
+    monkeypatch.setattr(fast.agent, "all_log_probs", None)
+    found, expected = (
+        learner.learn(buffer, [(range(len(buffer)), None)], nothing)[1] for learner in (fast, plain)
+    )
+    for tag in ("policy/kl", "loss/policy", "grads/policy"):
+        assert found[tag] == pytest.approx(expected[tag], rel=1e-3, abs=1e-6), tag
+
+
 def test_extreme_inputs_give_what_the_plain_path_gives():
     state = start()
     observations = torch.tensor([[1e4, -1e4, 1e4], [-300, 2, 80], [0, 0, 0], [torch.nan, 0, 0]])
