@@ -183,7 +183,7 @@ class _Search:
         """Candidates get little patience, so one that hangs may only have been slow. A certain finding is
         traded for such a one only when nothing else makes it smaller."""
         until = time.monotonic() + self._campaign.shrink_seconds
-        steps, passed_over = [(outcome, finding)], []
+        steps, passed_over = [(outcome, finding)], list[Conversation]()
 
         def first_failing(candidates: Sequence[Conversation]) -> Conversation | None:
             outcomes = self._hold(candidates, until, self._little_patience())
