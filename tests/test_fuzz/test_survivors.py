@@ -1,1 +1,171 @@
-"""Examples for the mutants of the codec and the stand-in that no other quick test killed."""
+"""Examples for mutants of the codec and the stand-in that no other quick test killed."""
+
+import json
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lakit.codec import (
+    RELEASES,
+    Blob,
+    ConfigMessage,
+    Count,
+    FitError,
+    LimitError,
+    Limits,
+    ProtocolError,
+    ReleaseError,
+    Scope,
+    Transport,
+    check_episodes,
+    parse_config_files,
+    printable,
+    read_regions,
+)
+from lakit.codec.describe import config_json_schema, describe, format_json
+from lakit.codec.releases import _command_lines
+from lakit.codec.schemas import actions, observations
+from lakit.codec.snapshot import MODEL_MAGIC, SNAPSHOT_MAGIC, SizeTable, Tensor, network_form
+from lakit.codec.snapshot.kinds import _same_width
+from lakit.spec.golden import vectors
+from tests.test_codec.samples import experience
+from tests.test_engine.scripts import shm_end
+
+EXPORTS = Path(__file__).parents[2] / "spec" / "exports"
+
+
+def files(release="5.7"):
+    (vector,) = (vector for vector in vectors(release) if vector.name == "files-ascii")
+    return {part: json.loads(data) for part, data in vector.files.items()}
+
+
+def parsed(*documents):
+    return parse_config_files([json.dumps(document) for document in documents])
+
+
+def test_the_trainer_config_file_goes_under_its_key():
+    parts = files()
+    assert parsed(*parts.values()).document["TrainerSettings"] == parts["trainer"]
+
+
+def test_a_file_of_5_4_is_not_taken_for_a_trainer_config():
+    with pytest.raises(ReleaseError, match=r"5\.4"):
+        parsed({"TrainerMethod": "PPO", "PolicyNetworkByteNum": 8})
+
+
+@pytest.mark.parametrize("change", [{"ProcessNum": 2}, {"NetworkGuids": []}])
+def test_wrong_regions_are_refused_at_their_key(change):
+    parts = files()
+    parts["regions"].update(change)
+    with pytest.raises(ProtocolError) as error:
+        read_regions(parsed(*parts.values()))
+    assert {error.value.path} == change.keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "path"),
+    [("lengths", -1, "lengths"), ("lengths", 1, "lengths"), ("starts", 1, "starts")],
+)
+def test_wrong_episodes_are_refused_at_their_field(name, value, path):
+    with pytest.raises(FitError) as error:
+        check_episodes(experience(**{name: np.array([value], np.int32)}))
+    assert error.value.path == f"Experience.{path}"
+
+
+def test_an_export_is_written_as_it_is_committed():
+    assert format_json(describe(RELEASES["5.7"])) == (EXPORTS / "5.7.json").read_text(encoding="utf-8")
+
+
+def test_a_json_schema_asks_for_an_object_and_a_wrong_document_is_named():
+    export = describe(RELEASES["5.7"])
+    assert config_json_schema(export)["type"] == "object"
+    with pytest.raises(ValueError, match=r"^5\.7 has no config document 'other'; choose from socket, "):
+        config_json_schema(export, "other")
+
+
+def test_construct_keeps_to_the_limits_that_it_is_given_or_the_default():
+    body, data = RELEASES["5.7"].layout(ConfigMessage).body, struct.pack("<i", 2) + b"{}"
+    assert body.parse(data).json == b"{}"
+    with pytest.raises(LimitError):
+        body.parse(data, limits=Limits(config_bytes=1))
+
+
+def test_a_forks_blob_is_sized_by_its_count_which_needs_a_bound():
+    (slot,) = Blob("length").slots("note", Scope(None, {"length": 3}))
+    assert (slot.dtype, slot.shape) == (np.uint8, (3,))
+    with pytest.raises(ValueError, match="needs a bound"):
+        Count()
+
+
+def test_layer_fields_have_the_engines_types_and_alignments():
+    fields = SizeTable("Sizes", "N"), Tensor("Weights", "N", "N"), Tensor("Epsilon")
+    described = [(field.dtype.str, field.alignment, field.shape_in({"N": 3})) for field in fields]
+    assert described == [("<u4", 64, (3,)), ("<f4", 64, (3, 3)), ("<f4", 4, ())]
+    schema = _same_width(Tensor("Alpha", "Size"))
+    assert [field.name for field in schema.fields] == ["Size", "Alpha"]
+    assert (schema.takes({"Size": 5}), schema.gives({"Size": 5}), schema.confirmed) == (5, 5, True)
+
+
+def test_a_command_line_has_its_options_before_the_transport():
+    lines = {transport: " ".join(words) for transport, words in _command_lines("-x").items()}
+    common = "{task} -p {module_dir} -m {module} {log_flag} -x"
+    assert lines == {
+        Transport.SOCKET: common + " Socket {address} {temp_dir}",
+        Transport.SHARED_MEMORY: common + " SharedMemory {task_dir} -g {guid}",
+    }
+
+
+@pytest.mark.parametrize(("kind", "second"), [(actions.OrExclusive, 0), (actions.OrInclusive, 2)])
+def test_the_parts_of_a_union_lie_after_its_masks(kind, second):
+    parts = actions.parts(kind({"A": actions.Continuous(2), "B": actions.DiscreteExclusive(3)}))
+    assert [(part.name, part.distribution, part.action, part.modifier) for part in parts] == [
+        ("A", slice(0, 4), slice(0, 2), slice(3, 8)),
+        ("B", slice(4, 7), slice(second, second + 3), slice(8, 12)),
+    ]
+
+
+def test_a_convolution_is_as_wide_as_its_output():
+    line = observations.Conv1d(7, 2, 3, 4, observations.Continuous(14), padding=1)
+    image = observations.Conv2d(7, 10, 1, 3, 4, observations.Continuous(70), stride=2, padding=3)
+    assert (line.vector_size, line.encoded_size) == (14, 3 * 6)
+    assert (image.vector_size, image.encoded_size) == (70, 3 * 5 * 7)
+
+
+def test_a_model_is_an_assets_only_if_a_length_fits_before_it_and_no_snapshot_header_does():
+    model = struct.pack("<2I", MODEL_MAGIC, 1)
+    wrapped = b"x" + struct.pack("<I20x", SNAPSHOT_MAGIC) + model
+    assert [network_form(data) for data in (b"xxx" + model, b"xxxx" + model, wrapped)] == [
+        None,
+        "uasset",
+        None,
+    ]
+
+
+def test_only_what_cannot_be_printed_is_spelled_out():
+    assert printable("é\\\x1b") == "é\\\\x1b"
+
+
+def test_terminate_marks_shared_memory_as_ended():
+    end, memory = shm_end()
+    assert not end.terminated
+    end.terminate()
+    assert (end.terminated, memory.regions) == (True, None)
+
+
+def test_a_json_schema_has_no_keyword_that_a_validator_would_ignore():
+    """A misspelt keyword is no error in JSON Schema: it just checks nothing."""
+    holds_one, holds_named = {"items", "additionalProperties", "if", "then", "not"}, {"properties", "$defs"}
+    plain = {"$schema", "$ref", "title", "description", "type", "required", "const", "enum", "default"}
+    plain |= {"minimum", "maximum"}
+    export = describe(RELEASES["5.8"])
+    pending = [config_json_schema(export, name) for name in ("socket", *export["config_files"])]
+    for schema in pending:
+        for keyword, value in schema.items() if isinstance(schema, dict) else ():
+            if keyword in holds_one:
+                pending.append(value)
+            elif keyword in holds_named | {"allOf", "anyOf", "oneOf"}:
+                pending += value.values() if keyword in holds_named else value
+            else:
+                assert keyword in plain
