@@ -18,6 +18,7 @@ from benchmarks.baseline import solve_with_sb3
 from benchmarks.games import many_games
 from benchmarks.harness import Contender, other, ours, record, recorded, show_table
 from benchmarks.namespaces import places
+from benchmarks.operations import profile_gather
 from benchmarks.protocol import launch_seconds, receiving
 from benchmarks.turnaround import turnarounds
 from lakit.cli.options import set_option
@@ -203,6 +204,15 @@ def games(flags: str, counts: Sequence[int], namespaces: int, rounds: int, setti
         speed, used = round(run["steps_per_second"]), f"{run['share_used']:.0%}"
         rows.append([run["games"], run["remote"], run["gathers"], speed, used, round(memory), each])
     show_table(["Games", "Remote", "Gathers", "Steps/s", "Buffers used", "Peak MB", "MB a game"], rows)
+
+
+@main.command()
+@click.option("--memory", type=click.IntRange(0), default=64, show_default=True)
+@click.option("--updates", type=_COUNT, default=8, show_default=True)
+def profile(memory: int, updates: int) -> None:
+    """Where the time of lakit's updates goes."""
+    shares = profile_gather(memory, updates)
+    show_table(["Work", "Share"], [[kind, f"{t / shares.total():.0%}"] for kind, t in shares.most_common()])
 
 
 if __name__ == "__main__":

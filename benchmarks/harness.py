@@ -15,8 +15,8 @@ import click
 import numpy as np
 import psutil
 
-from lakit.codec import Experience, Transport, build_snapshot
-from lakit.conformance.engine import PPORun, engine_load_check, open_end
+from lakit.codec import Experience, Transport, build_snapshot, parse_snapshot
+from lakit.conformance.engine import Load, PPORun, Verdict, open_end
 from lakit.conformance.launching import REFERENCE_TRAINER, Stage, Target, TrainerProcess
 from lakit.conformance.playing import Agents, Setup, prepare
 
@@ -56,7 +56,7 @@ class Match:
             [build_snapshot(network) for network in setup.networks],
             timeout_s=PATIENCE_S,
             patience_s=PATIENCE_S,
-            load_check=engine_load_check(setup.config.release, setup.limits),
+            load_check=lambda data, initial: Load(Verdict.LOADED),  # the game's work is no part of the wait
         )
         timing = self.end.timing
         self.end.timing = replace(timing, signal_timeout_s=timing.signal_timeout_s and PATIENCE_S)
@@ -64,15 +64,14 @@ class Match:
         self._require(self.run.begin())
 
     def exchange(self, experience: Experience) -> float:
-        """The turnaround: seconds from the first byte sent until the networks are loaded."""
+        """The turnaround: seconds from the first byte sent until the networks have arrived."""
         began = time.perf_counter()
         self._require(self.run.exchange(experience))
         return time.perf_counter() - began
 
     def adopt_networks(self) -> None:
-        loads = zip(self.end.config.roles, self.end.held.loads, strict=True)
-        trained = {role: load.snapshot for role, load in loads if load and load.snapshot}
-        self.agents.networks = {**self.agents.networks, **trained}
+        snapshots = map(parse_snapshot, self.end.held.snapshots)
+        self.agents.networks = dict(zip(self.end.config.roles, snapshots, strict=True))
 
     def peak_megabytes(self) -> float:
         root = psutil.Process(self.process.pid)

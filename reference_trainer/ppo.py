@@ -18,7 +18,7 @@ from lakit.reference_trainer.agent import Agent, Pulse, Steps
 from lakit.reference_trainer.buffer import Buffer, Doubles, advantages
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.devices import to_device
-from lakit.reference_trainer.fast import DeferredLogProbs, FastAgent
+from lakit.reference_trainer.fast import DeferredLogProbs, is_worth_deferring
 from lakit.reference_trainer.learner import Learner, NotFiniteError, backward
 from lakit.reference_trainer.team import Figures
 from lakit.reference_trainer.windows import Block, Windows
@@ -89,7 +89,7 @@ class PPO(Learner):
     ) -> tuple[Tensor, Callable[[Sequence[Block]], None] | None]:
         settings, agents = self.settings, ((span, self._player(networks)) for span, networks in players)
         drawn = settings.iterations_per_gather * settings.policy_batch_size * settings.policy_window
-        if isinstance(self.agent, FastAgent) and 2 * drawn < rows and not any(n for _, n in players):
+        if is_worth_deferring(self.agent, rows, drawn) and not any(networks for _, networks in players):
             deferred = DeferredLogProbs(self.agent, steps, pulse)
             return deferred.values, deferred.fill
         return torch.cat([agent.all_log_probs(steps, span, pulse) for span, agent in agents]), None

@@ -12,6 +12,6 @@ tests/test_speed/test_fast.py holds its gradients to the plain ones.
 """
 
 from lakit.reference_trainer.fast.agent import FastAgent, make_agent
-from lakit.reference_trainer.fast.deferred import DeferredLogProbs
+from lakit.reference_trainer.fast.deferred import DeferredLogProbs, is_worth_deferring
 
-__all__ = ["DeferredLogProbs", "FastAgent", "make_agent"]
+__all__ = ["DeferredLogProbs", "FastAgent", "is_worth_deferring", "make_agent"]

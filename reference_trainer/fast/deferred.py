@@ -7,7 +7,15 @@ import torch
 
 from lakit.reference_trainer.agent import Agent, Pulse, Steps
 from lakit.reference_trainer.devices import to_device
+from lakit.reference_trainer.fast.agent import FastAgent
 from lakit.reference_trainer.windows import Block
+
+_LEAST_ROWS_SAVED = 2048
+"""Copying the networks costs about as much as evaluating these."""
+
+
+def is_worth_deferring(agent: Agent, rows: int, drawn: int) -> bool:
+    return isinstance(agent, FastAgent) and 2 * drawn + _LEAST_ROWS_SAVED < rows
 
 
 class DeferredLogProbs:

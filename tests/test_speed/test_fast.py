@@ -141,7 +141,7 @@ def test_threads_change_only_the_rounding_and_repeat_exactly(monkeypatch, memory
 
 def test_old_log_probabilities_that_wait_are_still_those_from_before_the_gather(monkeypatch):
     state = start(PolicyBatchSize=4, IterationsPerGather=4, CriticWarmupIterations=1)
-    buffer = prepare(experience(state.config, [50, 60]), state.config).buffer
+    buffer = prepare(experience(state.config, [500] * 5), state.config).buffer
     fast, plain = PPO(state, CPU), PPO(state, CPU, plain=True)
     monkeypatch.setattr(fast.agent, "all_log_probs", None)
     found, expected = (
