@@ -117,7 +117,9 @@ class _Search:
         source = itertools.islice(itertools.chain(self._first(), map(self._steered, drawn)), campaign.most)
         while not self._over and (batch := list(itertools.islice(source, talker.jobs))):
             until = min(until, time.monotonic() + campaign.seconds)  # the first draw is not counted
-            self.take(talker.hold(batch, until=until, on_wait=self._show))
+            outcomes, held_at = talker.hold(batch, until=until, on_wait=self._show), time.monotonic()
+            self.take(outcomes)
+            until += time.monotonic() - held_at  # or shrinking a warning could use up the search
             self._over |= time.monotonic() >= until
         self._show()
 
@@ -130,11 +132,10 @@ class _Search:
                 return
             self.progress.conversations += 1
             self.progress.buffers += outcome.buffers
-        for outcome in outcomes:
-            # Certain findings first, and of those the MUSTs.
-            for finding in sorted(outcome.findings.values(), key=lambda f: (f.needs_retry, _is_optional(f))):
-                if not self._over and not self._is_known(outcome, finding):
-                    self._investigate(outcome, finding)
+        found = [(outcome, finding) for outcome in outcomes for finding in outcome.findings.values()]
+        for outcome, finding in sorted(found, key=lambda pair: (_is_optional(pair[1]), pair[1].needs_retry)):
+            if not self._over and not self._is_known(outcome, finding):
+                self._investigate(outcome, finding)
         self._show()
 
     def _first(self) -> Iterator[Conversation]:
