@@ -125,7 +125,7 @@ def settle(process: TrainerProcess) -> None:
     for _ in range(30):
         before = process.cpu_seconds()
         time.sleep(1)
-        if process.cpu_seconds() - before < 0.15:
+        if process.cpu_seconds() - before < 0.05:
             return
 
 
