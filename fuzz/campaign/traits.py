@@ -9,7 +9,7 @@ from typing import Any
 
 from lakit.codec import Method, printable
 from lakit.codec.schemas import children_of, observations
-from lakit.codec.schemas.nodes import Node
+from lakit.codec.schemas.nodes import Node, json_key
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import MALFORMATIONS
 
@@ -119,6 +119,8 @@ def _renamed(node: Any) -> Any:
 
 def _spelled(node: Node) -> str:
     parts = [str(getattr(node, name)) for name in ("num", "max_num") if name in node.wire_fields()]
+    sizes = [name for name in node.wire_fields() if name.endswith(("_size", "_head_num"))]
+    parts += [f"{json_key(name)}={getattr(node, name)}" for name in sizes]
     parts += [f'"{name}"' for name in getattr(node, "element_names", ())]
     parts += [(f'"{name}": ' if name else "") + _spelled(child) for name, child in children_of(node)]
     return f"{node.type_name}({', '.join(parts)})"
