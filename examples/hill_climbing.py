@@ -14,7 +14,7 @@ from lakit.codec import Method, Snapshot, build_snapshot, parse_snapshot
 from lakit.codec.snapshot import Layer, replace_fields
 from lakit.transport import Delivery, Run, Session
 
-STEP_SIZE = 0.05
+STEP_SIZE = 0.2
 
 
 def mutate(policy: Snapshot, rng: np.random.Generator) -> Snapshot:

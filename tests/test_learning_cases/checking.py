@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager
 
 from lakit.codec import Method, Transport
-from lakit.conformance.cases import Check, Selection, run_check
+from lakit.conformance.cases import Check, Selection, Verdict, run_check
 from lakit.conformance.launching import Target
 from lakit.conformance.launching.ports import ReservedPort
 from lakit.transport import Session
@@ -48,3 +48,8 @@ def check(target, only=("learning.*",), method=Method.PPO, transport=Transport.S
 def check_textbook(fault="", style=Style(), **selection):  # noqa: B008 (it is frozen)
     with serving(fault, style) as target:
         return check(target, **selection)
+
+
+def assert_caught(result):
+    assert result.verdict is Verdict.FAIL, result.message
+    assert result.finding.requirement == result.case.requirement, result.message

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from lakit.codec import Method, Transport
-from lakit.conformance.cases import Verdict, all_cases
+from lakit.conformance.cases import all_cases
 from lakit.conformance.launching import Target
-from tests.test_learning_cases.checking import check, check_textbook
+from tests.test_learning_cases.checking import assert_caught, check, check_textbook
+from tests.test_learning_cases.test_action_faults import TYPE_FAULTS
 
 PPO_FAULTS = {
     "rewards-clipped": "learning.constant-reward",
@@ -41,22 +42,6 @@ PPO_FAULTS = {
     "one-rate-critic": "learning.policy-rate",
     "one-rate-policy": "learning.critic-rate",
 }
-# One script has all of these cases, so each run has half of the faults, and the other half must pass.
-TYPE_FAULTS = [
-    {
-        "spread-not-learnt": "learning.continuous",
-        "no-off-terms-DiscreteInclusive": "learning.inclusive",
-        "gate-only-OrExclusive": "learning.or-exclusive",
-        "skips-Encoding": "learning.encoding",
-    },
-    {
-        "skips-DiscreteExclusive": "learning.exclusive",
-        "skips-NamedDiscreteInclusive": "learning.named",
-        "no-off-terms-OrInclusive": "learning.or-inclusive",
-        "array-means-first": "learning.array",
-    },
-]
-TYPE_CASES = [case for faults in TYPE_FAULTS for case in faults.values()]
 CLONING_FAULTS = {
     "actions-one-row-late": "learning.imitation",
     "memory-detached": "learning.imitation-recall",
@@ -64,24 +49,9 @@ CLONING_FAULTS = {
 }
 
 
-def assert_caught(result):
-    assert result.verdict is Verdict.FAIL, result.message
-    assert result.finding.requirement == result.case.requirement, result.message
-
-
 @pytest.mark.parametrize(("fault", "case"), PPO_FAULTS.items())
 def test_a_fault_in_ppo_is_caught(fault, case):
     assert_caught(check_textbook(fault, only=[case])[case])
-
-
-@pytest.mark.parametrize("faults", TYPE_FAULTS, ids=" ".join)
-def test_a_fault_in_an_action_type_fails_its_own_case_and_no_other(faults):
-    results = check_textbook(" ".join(faults), only=TYPE_CASES)
-    for case, result in results.items():
-        if case in faults.values():
-            assert_caught(result)
-        else:
-            assert result.verdict is Verdict.PASS, result.message
 
 
 @pytest.mark.parametrize(("fault", "case"), CLONING_FAULTS.items())
@@ -98,5 +68,5 @@ def test_learning_from_stale_rows_is_caught(monkeypatch):
 
 
 def test_every_learning_case_has_a_fault():
-    covered = {*PPO_FAULTS.values(), *TYPE_CASES, *CLONING_FAULTS.values(), "learning.stale-rows"}
+    covered = {*PPO_FAULTS.values(), *TYPE_FAULTS.values(), *CLONING_FAULTS.values(), "learning.stale-rows"}
     assert covered == {case.id for case in all_cases() if case.learning}

@@ -30,8 +30,7 @@ def suite(pytester):
 
 def test_importing_it_adds_only_itself():
     code = (
-        "import sys, pytest; before = set(sys.modules); "
-        f"import {PLUGIN}; print(*set(sys.modules) - before)"
+        f"import sys, pytest; before = set(sys.modules); import {PLUGIN}; print(*set(sys.modules) - before)"
     )
     added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert sorted(added) == ["lakit", "lakit.conformance", PLUGIN]
