@@ -147,6 +147,8 @@ def command(
     if sys.argv[1:2] != ["train"]:  # another program has called this, and wants its process back
         return _train(arguments, options)
     sys.setswitchinterval(0.001)  # so that the transport's thread gets its turns while torch is imported
+    # Torch's threads would otherwise spin while they wait for one that has lost its core to the game.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         _leave(_train(arguments, options))
     except click.ClickException as error:
