@@ -89,7 +89,7 @@ class Probe(ABC):
         """Whether the engine would be done reading after a Complete."""
         reads_on = self.config.method is Method.PPO and self.config.release.timing.reads_on_after_failure
         return self.completes >= (len(self.world.snapshots) if reads_on else 1) or (
-            self.completes > 0 and self.gone()
+            self.completes > 0 and self.gone() is not None
         )
 
     # What a game does.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -143,6 +143,6 @@ def _schema_losses(config: Config, release: Release) -> Iterator[str]:
 
 def _setting_losses(config: Config, release: Release) -> Iterator[str]:
     for record in (config.settings, config.options):
-        for name, key in keys_of(record.__class__).items():
+        for name, key in keys_of(cast(type, type(record))).items():
             if name in release.config.absent_keys and getattr(record, key.attribute) != key.default:
                 yield f"the setting {name}"

@@ -8,7 +8,7 @@ import click
 from lakit.codec import Method, Release, find_release
 
 
-class ReleaseType(click.ParamType):
+class ReleaseType(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
     name = "5.5|5.6|5.7|5.8|module:NAME"
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> Release:
