@@ -63,6 +63,4 @@ def address(probe: SocketProbe) -> None:
                 "the whole network can reach it",
             )
     if not listeners:
-        raise Unsupported(
-            "the trainer stops listening once a game has connected, so its address cannot be seen"
-        )
+        raise Unsupported("no listener of the trainer's can be seen once a game has connected")
