@@ -159,7 +159,7 @@ class Background:
             tracker = open_tracker()
         except ImportError as error:
             log.warning(
-                "%s is off: %s; pip install '.[%s]' in lakit's folder", self._name, error, self._extra
+                '%s is off: %s; in a clone of lakit, run: pip install ".[%s]"', self._name, error, self._extra
             )
             return
         except Exception as error:

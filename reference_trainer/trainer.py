@@ -27,7 +27,7 @@ log = logging.getLogger("lakit.train")
 
 H = TypeVar("H", bound=logging.Handler)
 
-_INSTALL = "install it with: pip install '.[train]' in lakit's folder"
+_INSTALL = 'in a clone of lakit, run: pip install -c constraints.txt ".[train]"'
 
 
 class Trainer:

@@ -97,7 +97,7 @@ def _trainer_python(python: str) -> Iterator[Diagnosis]:
         return
     if "torch" not in found:
         missing = "torch" if "lakit" in found else "lakit"
-        advice = f'in lakit\'s folder, run: "{python}" -m pip install ".[train]"'
+        advice = f'in a clone of lakit, run: "{python}" -m pip install -c constraints.txt ".[train]"'
         yield Diagnosis(
             subject, "problem", f"{python} cannot import {missing} ({found.get('error')})", advice
         )

@@ -52,6 +52,7 @@ def test_installing_again_keeps_the_options_and_any_edits(project, module):
     ("arguments", "words"),
     [
         (["--", "--thread", "2"], "'--thread' is not an option"),
+        (["--", "--set", "Bogus=1"], "no setting 'Bogus'"),
         (["--python", "nowhere"], "no program 'nowhere'"),
     ],
 )

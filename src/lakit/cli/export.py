@@ -32,7 +32,8 @@ def command(sources: tuple[Path, ...], output: Path, limits: Limits) -> ExitCode
     try:
         from lakit.reference_trainer.export import ExportError, export_onnx
     except ImportError as error:
-        raise BadInput(f"exporting needs {error.name}; install lakit with the extra `onnx`") from None
+        advice = 'in a clone of lakit, run: pip install -c constraints.txt ".[onnx]"'
+        raise BadInput(f"exporting needs {error.name}; {advice}") from None
     try:
         data, difference = export_onnx(networks, config)
         output.write_bytes(data)

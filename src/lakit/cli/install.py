@@ -11,6 +11,8 @@ import click
 from lakit.cli import train
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.codec import printable, quoted
+from lakit.reference_trainer import SetupError
+from lakit.reference_trainer.admission import check_overrides
 from lakit.reference_trainer.dropin import (
     MODULE,
     Installation,
@@ -23,11 +25,13 @@ from lakit.reference_trainer.dropin import (
 
 def train_options_problem(options: Sequence[str]) -> str | None:
     try:
-        rest = train.command.make_context("lakit train", list(options), help_option_names=[]).params[
-            "arguments"
-        ]
+        given = train.command.make_context("lakit train", list(options), help_option_names=[]).params
+        check_overrides(given["settings"])
     except click.UsageError as error:
         return error.format_message()
+    except SetupError as error:
+        return str(error)
+    rest = given["arguments"]
     return f"{quoted(rest[0])} is not an option of `lakit train`" if rest else None
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from lakit.cli.exits import BadInput, ExitCode
+from lakit.codec import printable
 from lakit.conformance.cases import Verdict
 from lakit.conformance.reports import Report, Terminal, html_report, json_report, junit_report
 
@@ -60,6 +61,7 @@ class ReportFiles:
                 else:
                     Path(name).parent.mkdir(parents=True, exist_ok=True)
                     Path(name).write_bytes(text.encode())
+                    click.echo(printable(f"Wrote {name}"), err=True)
             except OSError as error:
                 failures.append(f"cannot write {name}: {error.strerror}")
         if failures:

@@ -21,7 +21,7 @@ _STDOUT = Path("-")
 
 @click.group("spec")
 def command() -> None:
-    """Read the specification, export the protocol, or compare two versions of it."""
+    """Read the specification; export or compare releases."""
 
 
 @command.command()

@@ -119,7 +119,9 @@ def command(
     release: Release | None,
     **choices: Any,
 ) -> ExitCode:
-    """Run the reference trainer: PPO or behaviour cloning, as the game's config says.
+    """Run the reference trainer.
+
+    It does PPO or behaviour cloning, as the game's config says.
 
     ENGINE ARGS are those of the engine's train.py, of any release. With none it listens on 127.0.0.1:48491.
 
