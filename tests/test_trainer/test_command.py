@@ -218,7 +218,7 @@ def test_without_torch_it_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "torch", None)
     assert run(["train", "Socket", "127.0.0.1:0"]) == 2
     expected = (
-        "lakit: the reference trainer needs torch; install it with: "
-        "pip install '.[train]' in lakit's folder\n"
+        "lakit: the reference trainer needs torch; in a clone of lakit, run: "
+        'pip install -c constraints.txt ".[train]"\n'
     )
     assert capsys.readouterr().err == expected
