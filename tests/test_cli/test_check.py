@@ -43,7 +43,7 @@ def verdicts(path="out.json"):
 def test_a_sound_trainer_passes_on_both_transports_and_gets_every_report(check):
     files = ("--json", "out.json", "--junit", "new/folder/out.xml", "--html", "out.html")
     code, out, err = check("--only", "launch.path-spaces", *files, "--", *MINIMAL_TRAINER.command)
-    assert (code, err) == (0, "")
+    assert (code, err) == (0, "Wrote out.json\nWrote new/folder/out.xml\nWrote out.html\n")
     assert out.startswith("Checking the minimal trainer") and "Passed: 2 pass" in out
     assert verdicts() == {("launch.path-spaces", "socket"): "pass", ("launch.path-spaces", "shm"): "pass"}
     assert ElementTree.parse("new/folder/out.xml").getroot().get("tests") == "2"

@@ -240,12 +240,12 @@ def _display(
     task = progress.add_task("", total=iterations)
 
     def show(it: Iteration) -> None:
-        if not so_far.iterations:
+        so_far.iterations.append(it)
+        if len(so_far.iterations) == 1:
             console.print(
                 _ROW.format("iteration", "mean return", "mean length", "episodes", "steps", "turnaround"),
                 style="bold",
             )
-        so_far.iterations.append(it)
         figures = (
             f"{it.mean_return:.2f}",
             f"{it.mean_length:.1f}",
