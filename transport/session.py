@@ -41,10 +41,11 @@ class Session:
         self._clock = SystemClock()
         self._hub = Hub(self._clock, self.policy)
         over_socket = launch.transport is Transport.SOCKET
-        self._door: Door = (SocketDoor if over_socket else SharedMemoryDoor)(launch, self.policy, self._clock)
+        # Before listening: a game that has connected may die at once, and its place is then another's.
         self._launchers: Launchers | None = None
         if launch.by_engine and not self.policy.keep_waiting:
             self._launchers = Launchers(f":{launch.port}" if over_socket else launch.guids[0])
+        self._door: Door = (SocketDoor if over_socket else SharedMemoryDoor)(launch, self.policy, self._clock)
         self._parent_checked_at = self._clock.now()
         self._changed = threading.Condition()
         self._wake_in, self._wake_out = socket.socketpair()
