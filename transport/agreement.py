@@ -4,9 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from lakit.codec import DEFAULT_RELEASE, Config, config_document, printable, quoted
+from lakit.codec.snapshot import SNAPSHOT_HEADER_SIZE
 from lakit.transport.link import Run
-
-_WRAPPER_SIZE = 24
 
 
 def difference(first: Run, other: Run) -> str | None:
@@ -14,7 +13,7 @@ def difference(first: Run, other: Run) -> str | None:
     if found := _difference(_comparable(first.config), _comparable(other.config), ""):
         return printable(found)
     for network_id, (ours, theirs) in enumerate(zip(first.snapshots, other.snapshots, strict=True)):
-        if ours[:_WRAPPER_SIZE] != theirs[:_WRAPPER_SIZE]:
+        if ours[:SNAPSHOT_HEADER_SIZE] != theirs[:SNAPSHOT_HEADER_SIZE]:
             return f"network {network_id} has other sizes or another compatibility hash"
     return None
 
