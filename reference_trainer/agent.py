@@ -38,6 +38,8 @@ class Steps:
 class Agent:
     block_rows: int | None = None
     """The size of `Block` that suits it. None: the usual one."""
+    threads = 1
+    """How many blocks it works on at once."""
 
     def __init__(self, snapshots: Mapping[str, Snapshot], schema: ActionSchema, device: torch.device) -> None:
         self.networks = {role: Network(snapshot).to(device) for role, snapshot in snapshots.items()}

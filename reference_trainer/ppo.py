@@ -100,7 +100,12 @@ class PPO(Learner):
     def _windows(self, buffer: Buffer, among: tuple[int, int]) -> Windows:
         window, recurrent = self.settings.policy_window, self.config.memory_size > 0
         return Windows(
-            buffer.lengths, window, recurrent=recurrent, block_rows=self.agent.block_rows, among=among
+            buffer.lengths,
+            window,
+            recurrent=recurrent,
+            block_rows=self.agent.block_rows,
+            among=among,
+            threads=self.agent.threads,
         )
 
     def _shaped(self, raw: Doubles) -> Doubles:

@@ -1,10 +1,12 @@
 """The reference trainer as a whole: from listening, through training, to the last checkpoint."""
 
 import contextlib
+import gc
 import importlib
 import importlib.util
 import logging
 import signal
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -159,7 +161,7 @@ class Trainer:
         if self.session.ending:
             return False
         pool = ThreadPoolExecutor(1, "lakit-import")
-        loading = pool.submit(importlib.import_module, "torch")
+        loading = pool.submit(_import_torch)
         pool.shutdown(wait=False)
         while not self.session.ending and not wait([loading], 0.02).done:
             pass
@@ -170,6 +172,19 @@ class Trainer:
     def _ending(self) -> Ending:
         assert self.session.ending
         return self.session.ending
+
+
+def _import_torch() -> None:
+    """The collector would spend a sixth of the time on looking through objects that all stay."""
+    pause = gc.isenabled() and "torch" not in sys.modules
+    if pause:
+        gc.disable()
+    try:
+        importlib.import_module("torch")
+    finally:
+        if pause:
+            gc.freeze()
+            gc.enable()
 
 
 class _LogFile(logging.FileHandler):

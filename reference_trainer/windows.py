@@ -41,13 +41,18 @@ class Windows:
         recurrent: bool,
         block_rows: int | None = None,
         among: tuple[int, int] | None = None,
+        threads: int = 1,
     ) -> None:
-        """`among` is where these rows begin among those of a whole `Team`, and how many it has."""
+        """`among` is where these rows begin among those of a whole `Team`, and how many it has.
+
+        A batch that needs several blocks gets as many for each of the `threads`.
+        """
         ends = np.repeat(np.cumsum(episode_lengths), episode_lengths)
         self._lengths = np.minimum(ends - np.arange(len(ends)), window)
         self._recurrent = recurrent and window > 1
         self._first, self._total = among or (0, len(ends))
         self._block_rows = block_rows or (RECURRENT_BLOCK_ROWS if self._recurrent else BLOCK_ROWS)
+        self._threads = threads
 
     def draw(self, count: int, random: np.random.Generator) -> list[Block]:
         """`count` windows, uniformly and with replacement. Those in another rank's rows are left to it."""
@@ -60,23 +65,33 @@ class Windows:
 
     def _blocks(self, starts: Indices, lengths: Indices, counts: Indices) -> list[Block]:
         layout = _unrolled if self._recurrent else _merged
-        return list(layout(starts, lengths, counts, self._block_rows)) if len(starts) else []
+        return list(layout(starts, lengths, counts, self._block_rows, self._threads)) if len(starts) else []
 
 
-def _merged(starts: Indices, lengths: Indices, counts: Indices, block_rows: int) -> Iterator[Block]:
+def _even_size(rows: int, most: int, threads: int) -> int:
+    blocks = math.ceil(rows / most)
+    return rows if blocks == 1 else math.ceil(rows / (blocks + -blocks % threads))
+
+
+def _merged(
+    starts: Indices, lengths: Indices, counts: Indices, block_rows: int, threads: int
+) -> Iterator[Block]:
     """With no memory to carry, a row gives the same result in every window, so it is evaluated once."""
     rows, inverse = np.unique(spans(starts, lengths), return_inverse=True)
     counts = np.bincount(inverse, np.repeat(counts, lengths)).astype(np.int64)
-    for begin in range(0, len(rows), block_rows):
-        part = slice(begin, begin + block_rows)
+    size = _even_size(len(rows), block_rows, threads)
+    for begin in range(0, len(rows), size):
+        part = slice(begin, begin + size)
         yield Block(rows[part], counts[part], [len(rows[part])])
 
 
-def _unrolled(starts: Indices, lengths: Indices, counts: Indices, block_rows: int) -> Iterator[Block]:
+def _unrolled(
+    starts: Indices, lengths: Indices, counts: Indices, block_rows: int, threads: int
+) -> Iterator[Block]:
     """Blocks of about equal size. Each has neighbouring windows, which share many of their rows."""
     ends = np.cumsum(lengths)
     room = max(block_rows - lengths.max() + 1, 1)  # a block's first window may begin in the one before
-    size = math.ceil(ends[-1] / math.ceil(ends[-1] / room))
+    size = _even_size(int(ends[-1]), room, threads)
     for part in np.split(np.arange(len(starts)), np.flatnonzero(np.diff((ends - 1) // size)) + 1):
         part = part[np.argsort(-lengths[part], kind="stable")]
         is_live = np.arange(lengths[part[0]])[:, None] < lengths[part]

@@ -32,21 +32,21 @@ class FastAgent(Agent):
         self._policy = _Policy.of(self.networks["policy"].root, schema)
         self._critic = Stack(self.networks["critic"].root) if "critic" in self.networks else None
         self._policy_link, self._critic_link = _Link(), _Link()
-        self._threads = torch.get_num_threads()
+        self.threads = torch.get_num_threads()
         self._crew: Crew | None = None
         if self._policy:
-            self.block_rows = min(max(8192 // self._threads, 1024), 4096)  # a default batch has one for each
+            self.block_rows = min(max(8192 // self.threads, 1024), 4096)  # a default batch has one for each
 
     @property
     def has_fast_policy(self) -> bool:
         return self._policy is not None
 
     def share_out(self, work: Work, blocks: Sequence[Block]) -> dict[str, Tensor]:
-        if min(self._threads, len(blocks)) < 2:
+        if min(self.threads, len(blocks)) < 2:
             return work(self, blocks)
         if self._crew is None:
             snapshots = {role: network.snapshot() for role, network in self.networks.items()}
-            count = self._threads - 1
+            count = self.threads - 1
             self._crew = Crew(self, [FastAgent(snapshots, self.schema, self.device) for _ in range(count)])
         return self._crew.share_out(work, blocks)
 

@@ -168,6 +168,16 @@ def test_every_row_can_be_drawn_from_a_buffer_shorter_than_the_window():
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
+@pytest.mark.parametrize("threads", [1, 2, 3, 4])
+def test_threads_get_even_shares_of_a_batch(recurrent, threads):
+    windows = Windows(np.full(50, 200), 16, recurrent=recurrent, block_rows=4096, threads=threads)
+    sizes = [len(block.rows) for block in windows.draw(1024, np.random.default_rng(0))]
+    assert len(sizes) % threads == 0
+    assert max(sizes) - min(sizes) <= 32
+    assert len(windows.draw(64, np.random.default_rng(0))) == 1
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
 def test_a_large_batch_comes_in_blocks_of_bounded_size(recurrent):
     blocks = Windows(np.full(200, 500), 32, recurrent=recurrent).draw(4096, np.random.default_rng(0))
     assert len(blocks) > 1
