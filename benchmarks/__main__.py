@@ -17,13 +17,14 @@ from benchmarks import solve as solving
 from benchmarks.baseline import solve_with_sb3
 from benchmarks.games import many_games
 from benchmarks.harness import Contender, other, ours, record, recorded, show_table
+from benchmarks.kit import FAULTS, checking, fuzzing
 from benchmarks.namespaces import places
 from benchmarks.operations import profile_gather
 from benchmarks.protocol import launch_seconds, receiving
 from benchmarks.turnaround import turnarounds
 from lakit.cli.options import set_option
 from lakit.codec import RELEASES, ProtocolError, Transport
-from lakit.conformance.launching import NoConnection
+from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, NoConnection
 from lakit.transport import LaunchError
 
 Settings = Mapping[str, object]
@@ -204,6 +205,31 @@ def games(flags: str, counts: Sequence[int], namespaces: int, rounds: int, setti
         speed, used = round(run["steps_per_second"]), f"{run['share_used']:.0%}"
         rows.append([run["games"], run["remote"], run["gathers"], speed, used, round(memory), each])
     show_table(["Games", "Remote", "Gathers", "Steps/s", "Buffers used", "Peak MB", "MB a game"], rows)
+
+
+@main.command()
+@other_option
+@click.option("--rounds", type=_COUNT, default=1, show_default=True)
+def check(command: str | None, rounds: int) -> None:
+    """The default `lakit check`, of the minimal trainer and then of the reference trainer."""
+    trainers = {"minimal": MINIMAL_TRAINER.command, "reference": REFERENCE_TRAINER.command}
+    trainers |= {"other": other(command).command} if command else {}
+    runs = [[checking(trainer) for trainer in trainers.values()] for _ in range(rounds)]
+    rows = []
+    for name, own in zip(trainers, zip(*runs, strict=True), strict=True):
+        seconds, verdicts = zip(*own, strict=True)
+        ratio = _ratios(seconds, [run[0][0] for run in runs])
+        rows.append([name, _spread(seconds), ratio, "; ".join(dict.fromkeys(verdicts))])
+    show_table(["Trainer", "Seconds", "Over the minimal one's", "Verdicts"], rows)
+
+
+@main.command()
+@click.option("--seed", "seeds", type=int, multiple=True, default=[1, 2, 3])
+@click.option("--fault", "faults", type=click.Choice(FAULTS), multiple=True, default=FAULTS)
+def fuzz(seeds: Sequence[int], faults: Sequence[str]) -> None:
+    """How long `lakit fuzz` takes over each fault of a trainer that starts quickly."""
+    rows = [[fault, seed, *fuzzing(fault, seed)] for fault in faults for seed in seeds]
+    show_table(["Fault", "Seed", "Found, s", "Shrunk, s", "Smallest"], rows)
 
 
 @main.command()
