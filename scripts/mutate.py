@@ -33,6 +33,10 @@ QUICK_TESTS = [
     "tests/test_describe/test_dissector.py::test_a_fork_may_use_every_type_and_awkward_names",
     "tests/test_fuzz/test_survivors.py",
 ]
+SLOW_TESTS = [
+    "tests/test_engine/test_socket_end.py::test_a_long_queue_drains_without_recursion_and_reports_the_depth"
+]
+"""Every survivor would have to sit through these."""
 BESIDES_TESTS = ["examples", "scripts", "spec", "docs"]
 GOAL = 0.9
 _OUTCOMES = {0: "survived", 1: "killed", 3: "killed", 33: "no test runs it", None: "not tried"}
@@ -49,7 +53,14 @@ def prepare(work: Path) -> None:
         "only_mutate": MUTATED,
         "also_copy": BESIDES_TESTS,
         "pytest_add_cli_args_test_selection": QUICK_TESTS,
-        "pytest_add_cli_args": ["-p", "no:cacheprovider", "-p", "no:xdist", "--tb=line"],
+        "pytest_add_cli_args": [
+            "-p",
+            "no:cacheprovider",
+            "-p",
+            "no:xdist",
+            "--tb=line",
+            *(f"--deselect={test}" for test in SLOW_TESTS),
+        ],
         "timeout_constant": 2.0,
         "timeout_multiplier": 5.0,
         "track_dependencies": False,
