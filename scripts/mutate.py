@@ -27,7 +27,7 @@ MUTATED = [
 QUICK_TESTS = [
     "tests/test_codec",
     "tests/test_engine",
-    *(f"tests/test_networks/test_{name}.py" for name in ("snapshot", "schemas", "builders")),
+    *(f"tests/test_networks/test_{name}.py" for name in ("snapshot", "schemas", "builders", "refusals")),
     *(f"tests/test_describe/test_{name}.py" for name in ("golden", "json_schema")),
     "tests/test_describe/test_generated.py::test_the_protocol_is_the_committed_one",
     "tests/test_describe/test_dissector.py::test_a_fork_may_use_every_type_and_awkward_names",
@@ -110,6 +110,11 @@ def main() -> int:
     chosen = Random(arguments.seed).sample(sorted(known), len(known))[: arguments.sample]
     if left := [name for name in chosen if known[name] not in ("killed", "stopped")]:
         subprocess.run([*run, *([] if len(left) == len(known) else left)], cwd=work, check=True)
+    # When its settings have changed, mutmut forgets the mutants that it had killed.
+    if forgotten := sorted(
+        {name for name, outcome in outcomes(work).items() if outcome == "not tried"} & set(chosen)
+    ):
+        subprocess.run([*run, *forgotten], cwd=work, check=True)
     known = outcomes(work)
     alive = sorted(name for name in chosen if known[name] not in ("killed", "stopped"))
     score = 1 - len(alive) / len(chosen)

@@ -11,26 +11,36 @@ from lakit.codec import (
     RELEASES,
     Blob,
     ConfigMessage,
+    Control,
     Count,
     FitError,
+    Id,
     LimitError,
     Limits,
+    Method,
     ProtocolError,
     ReleaseError,
+    Scalar,
     Scope,
+    Streams,
     Transport,
+    build_config,
     check_episodes,
+    encode,
     parse_config_files,
     printable,
     read_regions,
+    standard_config,
 )
 from lakit.codec.describe import config_json_schema, describe, format_json
 from lakit.codec.releases import _command_lines
-from lakit.codec.schemas import actions, observations
+from lakit.codec.schemas import actions, observations, parse_observation_schema, schema_to_json
 from lakit.codec.snapshot import MODEL_MAGIC, SNAPSHOT_MAGIC, SizeTable, Tensor, network_form
-from lakit.codec.snapshot.kinds import _same_width
+from lakit.codec.snapshot.compression import compress_weights
+from lakit.codec.snapshot.fields import Child, Size
+from lakit.codec.snapshot.kinds import LayerSchema, _same_width
 from lakit.spec.golden import vectors
-from tests.test_codec.samples import experience
+from tests.test_codec.samples import EXPERIENCE_BYTES, config, experience
 from tests.test_engine.scripts import shm_end
 
 EXPORTS = Path(__file__).parents[2] / "spec" / "exports"
@@ -169,3 +179,105 @@ def test_a_json_schema_has_no_keyword_that_a_validator_would_ignore():
                 pending += value.values() if keyword in holds_named else value
             else:
                 assert keyword in plain
+
+
+def test_a_layer_kind_is_what_its_declaration_says():
+    """The stock kinds are declared on import, before a mutant is switched on."""
+    count, weights = Size("N", least=1, most=5), Tensor("W", "N", dtype="<u2", trainable=False)
+    child = Child("Layers", "N + 1", "2 * N", count="N", chained=True)
+    schema = LayerSchema(count, weights, child, takes="N", gives="max(N, 9)", rules=("N < 4",))
+    values = {"N": 3}
+    assert (count.name, count.dtype.str, count.alignment, count.least, count.most) == ("N", "<u4", 4, 1, 5)
+    assert (Size("M").least, weights.dtype.str, weights.trainable, Tensor("V").trainable) == (
+        0,
+        "<u2",
+        False,
+        True,
+    )
+    assert (child.label(2), child.takes(values), child.gives(values), child.count(values), child.chained) == (
+        "Layers[2]",
+        4,
+        6,
+        3,
+        True,
+    )
+    assert vars(Child("Only")) == {
+        "name": "Only",
+        "takes": None,
+        "gives": None,
+        "count": None,
+        "chained": False,
+    }
+    assert (schema.tensors, schema.children, schema.confirmed) == ((weights,), (child,), True)
+    assert (schema.takes(values), schema.gives(values), schema.gives.names) == (3, 9, ("N",))
+    assert [(str(rule), rule(values)) for rule in schema.rules] == [("N < 4", 1)]
+    assert not _same_width(confirmed=False).confirmed
+
+
+def test_a_message_field_is_what_its_declaration_says():
+    control = Control.NetworkId
+    for field in (
+        Scalar(control=control),
+        Id("Networks", control=control),
+        Count("MaxStepNum", control=control),
+    ):
+        assert (field.type, field.control) == ("i32", control)
+    assert (Id("Networks", "u8").type, Id("Networks").among) == ("u8", "Networks")
+    assert [(c.type, c.most, c.limit) for c in (Count("Most", "u16"), Count(limit="nesting"))] == [
+        ("u16", "Most", ""),
+        ("i32", None, "nesting"),
+    ]
+    given, plain = Streams("f64", "n", "Rewards", when="Has", region="Guids"), Streams("u8", "m", "Actions")
+    assert [(s.type, s.length, s.of, s.when, s.region) for s in (given, plain)] == [
+        ("f64", "n", "Rewards", "Has", "Guids"),
+        ("u8", "m", "Actions", "", ""),
+    ]
+    assert (Blob("n").when, Blob("n").region) == ("", "")
+
+
+@pytest.mark.parametrize("method", Method)
+def test_the_standard_config_declares_what_the_engine_does(method):
+    ppo = method is Method.PPO
+    built = standard_config(observations.Continuous(2), actions.Continuous(3), [8] * (3 + ppo), method=method)
+    document = json.loads(build_config(built))
+    (buffer,) = document["ReplayBuffers"]
+    widths = {"Observations": 2, "Actions": 3, "ActionModifiers": 7, "MemoryStates": 0, "Rewards": 1}
+    for place, (name, width) in enumerate(widths.items()):
+        entry = {"Id": 0, "Name": name, **({"SchemaId": 0} if place < 3 else {}), "VectorDimensionNum": width}
+        assert buffer[name] == [entry] * (ppo or place < 2)
+    assert (buffer["MaxEpisodeNum"], buffer["MaxStepNum"]) == (1000, 10_000)
+    assert [(s["Id"], s["Name"]) for (s,) in document["Schemas"].values()] == [(0, "Default")] * 2
+    assert [(n["Name"], n.get("InputSchemaId"), n.get("OutputSchemaId")) for n in document["Networks"]] == [
+        ("Policy", None, None),
+        *[("Critic", 0, None)] * ppo,
+        ("Encoder", 0, None),
+        ("Decoder", None, 0),
+    ]
+
+
+def test_the_third_part_lies_after_both_of_the_others():
+    *_, last = actions.parts(actions.And(dict.fromkeys("ABC", actions.Continuous(2))))
+    assert (last.distribution, last.action, last.modifier) == (slice(8, 12), slice(4, 6), slice(11, 16))
+
+
+def test_schemas_are_equal_by_their_json_in_any_order_of_unknown_keys():
+    one, other = (observations.Continuous(1, extra=extra) for extra in ({"A": 1, "B": 2}, {"B": 2, "A": 1}))
+    assert one == other != observations.Continuous(1)
+    read = parse_observation_schema(schema_to_json(observations.And({"Only": one})))
+    assert (read.extra, read.elements["Only"].extra) == ({}, one.extra)
+
+
+def test_compressed_weights_span_sixteen_bits_and_may_be_none():
+    fields = compress_weights(np.float32([[-1, 0, 3]]))
+    assert (fields["Weights"].dtype.str, fields["Weights"].tolist()) == ("<u2", [[0, 16384, 65535]])
+    assert (fields["WeightOffsets"].tolist(), fields["WeightScales"].tolist()) == (
+        [-1],
+        [pytest.approx(4 / 65535)],
+    )
+    empty = compress_weights(np.zeros((2, 0), np.float32))
+    assert [array.shape for array in empty.values()] == [(2,), (2,), (2, 0)]
+
+
+def test_an_array_is_sent_in_row_order_however_it_is_stored():
+    by_column = np.asfortranarray(experience().observations[0])
+    assert b"".join(encode(experience(observations=(by_column,)), config())) == EXPERIENCE_BYTES
