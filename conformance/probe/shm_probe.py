@@ -22,6 +22,8 @@ class SharedMemoryProbe(Probe):
         self.leisure = 0.0
         """How long the game takes to serve NetworkSignal. A trainer that does not wait its turn shows
         then."""
+        self.hold_next_offer = 0.0
+        """The same, but only once, as for a game that hitches or is paused."""
         self.regions = RegionMap((), ())
         self.arrays = SharedArrays(())
         self.written: dict[Control, int] = {}
@@ -132,8 +134,16 @@ class SharedMemoryProbe(Probe):
 
     def _take_network(self) -> None:
         offered = self._offer()
-        if self.leisure:
-            time.sleep(self.leisure)
+        wait, self.hold_next_offer = max(self.leisure, self.hold_next_offer), 0.0
+        if wait:
+            time.sleep(wait)
+            if self.controls.read(Control.CompleteSignal) and not self.completes:
+                self.note(
+                    "END-TAKEN",
+                    "CompleteSignal only after the last network has been taken",
+                    "CompleteSignal was raised while a network was still on offer",
+                    "now and then the engine sees Complete first, and the game is left with a mixed set",
+                )
             if self._offer() != offered:
                 got = "NetworkId or the region changed while NetworkSignal was raised"
                 self.fail(

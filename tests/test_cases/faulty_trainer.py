@@ -270,7 +270,9 @@ class SharedMemory:
             self.controls[4] = 1
             if on("does-not-wait"):
                 time.sleep(0.015)
-            else:
+            elif on("offers-for-a-while"):
+                time.sleep(0.6)
+            elif not (on("complete-overtakes") and network_id == len(snapshots) - 1):
                 self.wait(4, False)
 
     def ping(self):
@@ -293,6 +295,16 @@ def inspect_config(config, settings):
     crash_if("divides-by-snapshot-interval", settings.get("IterationsPerSnapshot") == 0)
     crash_if("needs-memory", any(stream["VectorDimensionNum"] == 0 for stream in buffer["MemoryStates"]))
     crash_if("needs-observations", buffer["Observations"][0]["VectorDimensionNum"] == 0)
+    crash_if("divides-by-one-minus-decay", settings.get("GaeLambda") == settings.get("DiscountFactor") == 1)
+    crash_if("no-snapshot-folder", settings["SaveSnapshots"] and settings.get("IterationsPerSnapshot") == 1)
+    crash_if("short-names", any(len(network["Name"]) > 255 for network in config["Networks"]))
+    crash_if("finds-keys-by-text", '"Seed":' in json.dumps(config["Schemas"]))
+    crash_if("looks-back-for-escapes", '\\\\":' in text)
+    crash_if("shallow-json", text.count('"Inner"') > 16)
+    crash_if(
+        "byte-counts-memory", any(stream["VectorDimensionNum"] > 255 for stream in buffer["MemoryStates"])
+    )
+    crash_if("short-counts-observations", buffer["Observations"][0]["VectorDimensionNum"] > 32767)
     crash_if("flat-schemas-only", '"Set"' in text)
     crash_if("no-empty-structs", '"Elements": {}' in text)
     crash_if("no-convolutions", '"Conv1d"' in text)
@@ -308,7 +320,8 @@ def inspect_buffer(buffer, settings, lengths, modes):
     crash_if("drops-cut-row", steps == buffer["MaxStepNum"] and lengths[-1] == 1 and modes[-1:] == b"\1")
     crash_if("needs-a-whole-window", steps < settings.get("PolicyWindow", settings.get("Window")))
     crash_if("short-counts-steps", steps > 65535)
-    crash_if("long-episodes", max(lengths, default=0) > 512)
+    crash_if("long-episodes", max(lengths, default=0) > 65535)
+    crash_if("short-counts-episodes", len(lengths) > 32767)
     crash_if("empty-buffer", not lengths)
 
 
@@ -318,6 +331,8 @@ def spoiled(snapshots, streams):
     policy, last = damaged[0], damaged[-1]
     values = [value for arrays in streams.values() for values in arrays for value in values[:10_000]]
     if on("passes-nan-on", "reads-whole-regions") and not all(map(math.isfinite, values)):
+        last[-4:] = NAN
+    if on("looks-only-for-nan") and any(map(math.isinf, streams["Rewards"][0])):
         last[-4:] = NAN
     if on("nan-weight") or (on("divides-by-zero-spread") and len(set(streams["Rewards"][0])) == 1):
         last[-4:] = NAN

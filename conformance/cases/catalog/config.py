@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lakit.codec import ActionSchema, Method, ObservationSchema, Release, Stream
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
@@ -27,13 +29,14 @@ def _odd_names(release: Release) -> Schemas:
     senses = {"Größe": obs.Continuous(2), "速度 🚀": obs.Continuous(3), 'a "b" \\ {c}': obs.Continuous(1)}
     # Names that are also keys of the config, and not in alphabetical order.
     moves = {"Type": act.Continuous(1), "Élan": act.DiscreteExclusive(2), "MaxByteNum": act.Continuous(2)}
+    moves |= {name: act.Null() for name in ("Seed", "IterationNum", "TrainerMethod", "Ends in \\")}
     return obs.And(senses), act.And(moves)
 
 
 catalog.case(
     "config.non-ascii",
     "CONFIG-TEXT",
-    "names outside ASCII: UTF-8 on a socket, and UTF-16 in a file",
+    "names outside ASCII (UTF-8 on a socket, UTF-16 in a file), with escapes, and like the config's own keys",
     Setup(_odd_names, memory=4, adjust=_named("Política", "Критик", "符号器", "Décodeur 🎮")),
 )(converse)
 
@@ -49,9 +52,12 @@ def _many_names(release: Release) -> Schemas:
     return obs.And({"Senses": obs.Continuous(3), **senses}), act.Continuous(2)
 
 
-catalog.case("config.large", "CONFIG-SIZE", "a config of over a megabyte", Setup(_many_names, memory=2))(
-    converse
-)
+catalog.case(
+    "config.large",
+    "CONFIG-SIZE",
+    "a config of over a megabyte, with names of hundreds of characters",
+    Setup(_many_names, memory=2, adjust=_named(*(f"{'Long' * 70}_{i}" for i in range(4)))),
+)(converse)
 
 
 def _add_keys(node: Any) -> None:
@@ -81,8 +87,8 @@ def unknown_keys(probe: Probe) -> None:
 catalog.case(
     "config.repeated-names",
     "CONFIG-IDS",
-    "networks whose names repeat, and suggest other roles",
-    Setup(flat(3, 2, 2), memory=8, adjust=_named("Decoder", "Network", "Network", "Decoder")),
+    "networks whose names repeat and suggest other roles, and two of which are the same size",
+    Setup(flat(4, 2, 0), memory=8, adjust=_named("Decoder", "Network", "Network", "Decoder")),
 )(converse)
 
 _UNUSUAL = {
@@ -112,6 +118,25 @@ catalog.case(
     "CONFIG-SETTINGS",
     "settings at the ends of their ranges, snapshots on, and the device GPU",
     Setup(settings={Method.PPO: _UNUSUAL_PPO, Method.CLONING: {**_UNUSUAL, "BatchSize": 1, "Window": 1}}),
+)(converse)
+
+
+_HIGHEST = {"SaveSnapshots": True, "Seed": 2**31 - 1, "WeightDecay": 0}
+_HIGHEST_PPO = {
+    **_HIGHEST,
+    "IterationsPerSnapshot": 1,
+    "DiscountFactor": 1,
+    "GaeLambda": 1,
+    "AdvantageMax": float(np.finfo(np.float32).max),
+    "CriticWarmupIterations": 0,
+    "PolicyWindow": 32,
+}
+
+catalog.case(
+    "config.opposite-settings",
+    "CONFIG-SETTINGS",
+    "settings at the other ends: no discounting, the largest numbers, and a snapshot after each update",
+    Setup(settings={Method.PPO: _HIGHEST_PPO, Method.CLONING: {**_HIGHEST, "Window": 32}}),
 )(converse)
 
 
@@ -168,13 +193,18 @@ catalog.case(
 _ATTENTION: dict[str, Any] = {"attention_encoding_size": 4, "attention_head_num": 2, "value_encoding_size": 4}
 
 
+def _nested(depth: int) -> ObservationSchema:
+    return obs.And({"Inner": _nested(depth - 1)}) if depth else obs.Continuous(1)
+
+
 def _every_type(release: Release) -> Schemas:
     optional = obs.OrExclusive({"Null": obs.Null(), "Valid": obs.Continuous(3)}, encoding_size=6)
     senses: dict[str, ObservationSchema] = {
         "Target": optional,
         "Enemies": obs.Set(3, obs.And({"Position": obs.Continuous(2), "Weapon": optional}), **_ATTENTION),
         "Heard": obs.OrInclusive({"Steps": obs.Continuous(2), "Shots": obs.Continuous(1)}, **_ATTENTION),
-        "Rays": obs.Encoding(obs.Array(3, obs.Continuous(2)), encoding_size=5),
+        "Rays": obs.Encoding(obs.Array(3, obs.Continuous(2)), encoding_size=5, activation="GELU"),
+        "Nested": _nested(20),
         "Stance": obs.DiscreteExclusive(3),
         "Flags": obs.DiscreteInclusive(2),
         "Mood": obs.NamedDiscreteExclusive(["Calm", "Angry"]),
@@ -185,7 +215,7 @@ def _every_type(release: Release) -> Schemas:
     )
     moves: dict[str, ActionSchema] = {
         "Do": act.OrExclusive({"Aim": act.Continuous(2), "Hands": hands, "Wait": act.Null()}),
-        "Legs": act.Encoding(act.Array(2, act.DiscreteExclusive(3)), encoding_size=5),
+        "Legs": act.Encoding(act.Array(2, act.DiscreteExclusive(3)), encoding_size=5, activation="TanH"),
         "Gear": act.NamedDiscreteExclusive(["Low", "High"]),
         "Lights": act.NamedDiscreteInclusive(["Front", "Rear"]),
     }
@@ -226,7 +256,10 @@ def _convolutions(release: Release) -> Schemas:
 
 
 catalog.case(
-    "schema.every-type", "CONFIG-SCHEMAS", "every type of node, nested and masked", Setup(_every_type)
+    "schema.every-type",
+    "CONFIG-SCHEMAS",
+    "every type of node, masked and nested up to 20 deep, and every activation",
+    Setup(_every_type, networks={"activation": "ReLU", "hidden_layers": 2}),
 )(converse)
 catalog.case(
     "schema.edges",

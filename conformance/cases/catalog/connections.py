@@ -5,6 +5,7 @@ import time
 
 from lakit.codec import Control, Method, Party, encode, read_experience
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.cases.catalog.timing import LONG_S
 from lakit.conformance.launching import NoConnection
 from lakit.conformance.probe import Broken, Pacing, Probe, SharedMemoryProbe, SocketProbe, Unsupported
 from lakit.transport import region_exists
@@ -12,6 +13,7 @@ from lakit.transport import region_exists
 catalog = Catalog()
 
 _SETTLE_S = 0.15
+_HITCH_S = 3.0
 _SECOND_GAME_S = 5.0
 
 
@@ -78,7 +80,9 @@ def slow_game(probe: Probe) -> None:
     if isinstance(probe, SocketProbe):
         probe.hold_next_set = 1.5
     elif isinstance(probe, SharedMemoryProbe):
-        probe.leisure = 0.3
+        # A cloning game takes networks between frames, so it can be paused with one on offer.
+        pause = LONG_S if probe.config.method is Method.CLONING else _HITCH_S
+        probe.leisure, probe.hold_next_offer = 0.3, pause * min(probe.patience, 1)
     probe.exchange()
     probe.listen(_SETTLE_S)
 

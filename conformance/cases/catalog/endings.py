@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from lakit.codec import Control, Method, Party, encode, encode_fields
-from lakit.conformance.cases.case import CLONING, PPO, SOCKET, Catalog, Setup, Turn
+from lakit.conformance.cases.case import CLONING, PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn
+from lakit.conformance.cases.catalog.plain import PAUSE_S
 from lakit.conformance.cases.catalog.timing import BUSY, cpu_share
 from lakit.conformance.probe import Probe, SharedMemoryProbe, SocketProbe, Unsupported
 from lakit.conformance.probe.findings import FAILS
@@ -26,6 +27,8 @@ _ENDLESS = Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}})
 
 @catalog.script(_SHORT_RUN, turn=Turn.ALONE, seconds=2)
 def complete(probe: Probe) -> None:
+    if isinstance(probe, SharedMemoryProbe):
+        probe.leisure = PAUSE_S
     _play_to_the_end(probe)
     assert probe.completed_at is not None
     probe.confirmed |= {"END-ITERATIONS", "END-BETWEEN-SETS"}
@@ -81,6 +84,7 @@ def _play_to_the_end(probe: Probe) -> None:
 
 _TO_THE_END = "buffers until IterationNum is reached"
 complete.case("complete.between-sets", "END-BETWEEN-SETS", _TO_THE_END)
+complete.case("complete.after-taking", "END-TAKEN", _TO_THE_END, transports=SHARED_MEMORY)
 complete.case("complete.sent", "END-ITERATIONS", _TO_THE_END)
 complete.case("complete.last-word", "END-LAST-WORD", _TO_THE_END)
 complete.case("complete.release", "END-RELEASE", _TO_THE_END, methods=PPO)

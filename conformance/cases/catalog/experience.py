@@ -8,6 +8,7 @@ import numpy as np
 from lakit.codec import CompletionMode, Method, Region
 from lakit.conformance.cases.case import CLONING, PPO, SHARED_MEMORY, Catalog, Setup, Turn, converse, flat
 from lakit.conformance.probe import Probe, SharedMemoryProbe
+from lakit.conformance.probe.base import EPISODES
 
 catalog = Catalog()
 
@@ -130,22 +131,27 @@ _shapes("experience.empty", "EXP-EMPTY", "a buffer with no episodes", [(8, 8), (
 @catalog.case(
     "experience.non-finite",
     "EXP-NON-FINITE",
-    "a NaN or an infinity in a reward, an observation, an action, a memory state and a final observation",
+    "a NaN, and then an infinity, in each array of floats but the modifiers",
     Setup(flat(4, 2, 0)),
 )
 def non_finite(probe: Probe) -> None:
-    spoiled = {"observations": np.inf}
+    spoiled = [("observations", (3, 0), np.inf)]
     if probe.config.method is Method.PPO:
-        spoiled = {
-            "rewards": np.nan,
-            **spoiled,
-            "actions": np.nan,
-            "memory_states": -np.inf,
-            "final_observations": np.nan,
-        }
-    for name, value in spoiled.items():
+        names = (
+            "rewards",
+            "observations",
+            "actions",
+            "memory_states",
+            "final_observations",
+            "final_memory_states",
+        )
+        spoiled = [(name, (3, 0), np.nan) for name in names]
+        spoiled += [(name, (-1, -1), np.inf * (-1) ** i) for i, name in enumerate(names)]
+    for name, place, value in spoiled:
         experience = probe.buffer()
-        getattr(experience, name)[0][3, 0] = value
+        if experience.completion_modes is not None:
+            experience.completion_modes[3:] = CompletionMode.Truncated  # so that their final rows count
+        getattr(experience, name)[0][place] = value
         probe.exchange(experience)
         if finding := probe.findings.pop("REPLY-FINITE", None):
             got = f"after one {value} in the {name.replace('_', ' ')}: {finding.got}"
@@ -156,21 +162,42 @@ catalog.case(
     "experience.no-memory", "EXP-NO-MEMORY", "a policy without memory", Setup(flat(4, 0, 2), memory=0)
 )(converse)
 
+catalog.case(
+    "experience.wide",
+    "EXP-WIDTHS",
+    "33,000 observations, 260 actions and a memory of 258",
+    Setup(flat(33_000, 257, 3), memory=258, max_episodes=len(EPISODES), max_steps=sum(EPISODES)),
+)(converse)
+
 _LARGE = [100] * 1499 + [77]
+_MANY_EPISODES = 33_000
+_LONG_EPISODE = 66_000
 
 
 @catalog.case(
     "experience.large",
     "EXP-COUNTS",
-    "a buffer of 150,000 steps and 30 MB",
-    Setup(flat(40, 2, 0), memory=2, max_episodes=2000, max_steps=150_000, recording=_LARGE),
+    "a buffer of 150,000 steps and 30 MB, and in PPO one of 33,000 episodes",
+    Setup(flat(40, 2, 0), memory=2, max_episodes=_MANY_EPISODES, max_steps=150_000, recording=_LARGE),
     seconds=2,
 )
 def large(probe: Probe) -> None:
     probe.answer_limit *= 4
     probe.exchange(probe.buffer(_LARGE))
     if probe.config.method is Method.PPO:
-        probe.exchange()
+        _send_each(probe, [[1] * _MANY_EPISODES])
+
+
+@catalog.case(
+    "recording.one-episode",
+    "EXP-COUNTS",
+    "a recording of one episode of 66,000 steps",
+    Setup(recording=(_LONG_EPISODE,)),
+    methods=CLONING,
+)
+def one_episode(probe: Probe) -> None:
+    pieces = probe.buffer([100] * (_LONG_EPISODE // 100))  # far quicker to play, and it records no memory
+    probe.exchange(replace(pieces, starts=pieces.starts[:1], lengths=np.array([_LONG_EPISODE], np.int32)))
 
 
 def _recording(id: str, requirement: str, sends: str, lengths: Sequence[int]) -> None:
@@ -180,6 +207,5 @@ def _recording(id: str, requirement: str, sends: str, lengths: Sequence[int]) ->
     catalog.case(id, requirement, sends, Setup(recording=lengths), methods=CLONING)(send)
 
 
-_recording("recording.one-episode", "EXP-COUNTS", "a recording of one long episode", (700,))
 _recording("recording.one-step", "EXP-COUNTS", "a recording of 301 episodes of one step", [1] * 301)
 _recording("recording.short", "EXP-SHORT", "a recording of 3 steps, with a window of 4", (2, 1))

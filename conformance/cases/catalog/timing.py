@@ -65,7 +65,7 @@ _HEAVY = {
     "PolicyBatchSize": 1024,
     "PolicyWindow": 16,
     "CriticBatchSize": 4096,
-    "CriticWarmupIterations": 1,
+    "CriticWarmupIterations": 8,
 }
 
 
