@@ -1,11 +1,12 @@
 """What the stand-in tells the user, where the engine itself would only return a code."""
 
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from lakit.codec import RELEASES, Control, build_snapshot
+from lakit.codec import RELEASES, Control, Count, LayerKind, Limits, TrainedNetwork, build_snapshot
 from lakit.conformance.engine import (
     EngineCrash,
     EngineFreeze,
@@ -227,3 +228,41 @@ def test_a_loaded_network_keeps_its_hash_and_a_newer_layer_is_named():
     assert engine_load_check(RELEASES["5.6"])(gru, gru).reason.startswith(
         "engine 5.6 has no GRUCell layer (at root."
     )
+
+
+def test_receiving_in_turn_stops_at_the_first_failure():
+    end, trainer = socket_end()
+    trainer.trainer_writes(script("signal", "byte:0"))
+    trainer.trainer_writes(script("byte:0"), at=1)
+    reception = end.receive_in_turn()
+    assert reception.responses == (Response.Timeout,)
+    assert "after 2 of the 4 bytes" in reception.reason
+
+
+def test_a_trainer_that_exits_during_a_write_is_named():
+    end, trainer = socket_end()
+    trainer.trainer_exits()
+    end.send_stop()
+    assert end.reason == "the trainer exited while the game was sending Stop.signal"
+
+
+def test_a_forks_own_count_that_is_out_of_bounds_fails_the_network():
+    fork = RELEASES["5.7"].fork("ours")
+    fork = fork.with_layout(
+        fork.layout(TrainedNetwork).adding("notes" / Count(limit="nesting"), after="version")
+    )
+    end, trainer = socket_end(tiny_config(fork))
+    trainer.trainer_writes(script("signal", "header:0:1") + struct.pack("<i", -1))
+    assert (end.receive_network(0), end.reason) == (
+        Response.Unexpected,
+        "network 0's notes is wrong: the count -1 is negative",
+    )
+
+
+def test_loading_keeps_to_the_limits_and_the_layers_of_the_release():
+    assert engine_load_check(RELEASES["5.7"], Limits(nesting=0))(GOOD, GOOD).verdict is Verdict.HARMFUL
+    verdicts = [
+        engine_load_check(replace(RELEASES["5.7"], highest_layer_kind=kind))(GOOD, GOOD).verdict
+        for kind in (LayerKind.ELU, LayerKind.ELU - 1)
+    ]
+    assert verdicts == [Verdict.LOADED, Verdict.CRASH]
