@@ -5,10 +5,11 @@ One list serves to say a conversation in words, to shrink it, and to steer aroun
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from lakit.codec import Method, printable
-from lakit.codec.schemas import children_of, observations
+from lakit.codec.schemas import actions, children_of, observations
 from lakit.codec.schemas.nodes import Node, json_key
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import MALFORMATIONS
@@ -90,18 +91,45 @@ def _schemas(c: Conversation) -> Iterator[Trait]:
             yield _reset(side, f"{side} width 0", "CONFIG-STREAMS", f"no {side}")
             continue
         nodes = nodes_of(schema)
-        newer = any(isinstance(node, observations.Unconfirmed) for node in nodes)
-        kinds = ", ".join(sorted({node.type_name for node in nodes}))
-        requirement = "CONFIG-NEWER" if newer else "CONFIG-SCHEMAS" if kinds != "Continuous" else ""
-        yield _reset(side, f"the {side} {_spelled(schema)}", requirement, f"{side} with {kinds}")
+        kinds = {
+            node.type_name: "CONFIG-NEWER" if isinstance(node, observations.Unconfirmed) else "CONFIG-SCHEMAS"
+            for node in nodes
+            if node.type_name != "Continuous"
+        }
+        yield _reset(side, f"the {side} {_spelled(schema)}", "CONFIG-SCHEMAS" if "And" in kinds else "")
+        # Each type by itself, so that a fault with one is known again among any others.
+        for kind in sorted(kinds.keys() - {"And"}):
+            yield Trait(f"{side} with {kind}", "", partial(_without_type, side, kind), kinds[kind], side)
         if not all(name.isascii() for node in nodes for name in _names_in(node)):
             yield Trait(
                 f"non-ASCII {side} name",
                 f"a non-ASCII name in the {side}",
                 lambda c, side=side: replace(c, **{side: _renamed(getattr(c, side))}),  # type: ignore[misc]
                 "CONFIG-TEXT",
-                f"{side} with {kinds}",
+                side,
             )
+
+
+def _without_type(side: str, kind: str, c: Conversation) -> Conversation:
+    """A leaf of that type becomes continuous, and any other node gives way to its children."""
+    family: Any = observations if side == "observation" else actions
+
+    def rebuilt(node: Any) -> Any:
+        children = {name: rebuilt(child) for name, child in children_of(node)}
+        if None in children:
+            if node.type_name == kind:
+                return children[None]
+            is_convolution = "kernel_size" in node.wire_fields()  # which needs a child of just that width
+            element = children[None]
+            if is_convolution and element.encoded_size != node.element.encoded_size:
+                element = family.Continuous(node.element.encoded_size)
+            return replace(node, element=element)
+        if node.type_name == kind:
+            return family.And(children) if children else family.Continuous(1)
+        return replace(node, elements=children) if children else node
+
+    schema = rebuilt(getattr(c, side))
+    return replace(c, **{side: schema if schema.vector_size else getattr(_PLAIN, side)})
 
 
 def _names_in(node: Node) -> list[str]:

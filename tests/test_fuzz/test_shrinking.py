@@ -95,6 +95,28 @@ def test_a_failure_shrinks_to_its_cause(supplied, fails, words):
     assert in_words(smallest).startswith(words)
 
 
+def test_a_fault_with_one_type_shrinks_alike_whatever_is_inside_it(supplied):
+    def smallest(conversation):
+        found, _ = shrink(
+            conversation, lambda batch: next(filter(a_set, batch), None), at_once=3, until=math.inf
+        )
+        return frozenset(trait.key for trait in traits(found))
+
+    failing = list(filter(a_set, supplied))[:4]
+    assert len({c.observation for c in failing}) > 2
+    (keys,) = set(map(smallest, failing))
+    assert all(keys <= {trait.key for trait in traits(c)} for c in failing)
+
+
+@given(ANY_CONVERSATION)
+def test_a_type_of_node_can_be_taken_out_and_leaves_a_game(conversation):
+    for trait in traits(conversation):
+        if " with " in trait.key:
+            plainer = trait.remove(conversation)
+            assert not has(trait.key)(plainer)
+            plainer.world()
+
+
 def test_shrinking_launches_nothing_once_its_time_is_up(supplied):
     def unwanted(candidates):
         raise AssertionError
