@@ -59,15 +59,20 @@ def test_a_misfit_names_both_sides(other, problem):
             "the ActionModifiers stream has 1 values; the action schema's ModifierSize is 3",
         ),
         ({"Rewards": [stream("R", 2)]}, "the Rewards stream has 2 values; the width of a reward is 1"),
+        (
+            {"Actions": [stream("A", 9)]},
+            "the Actions stream has 9 values; the action schema's VectorSize is 1",
+        ),
+        ({"Observations": []}, "the config declares no Observations stream"),
         ({"Actions": []}, "the config declares no Actions stream"),
         (
             {"Actions": [stream("A", 1, SchemaId=4)]},
             "the Actions stream names schema 4, which Schemas.Actions does not have",
         ),
         ({"Rewards": []}, "PPO needs a Rewards stream; replay buffer 0 is declared without"),
-        (
-            {"HasFinalMemoryStates": False},
-            "PPO needs HasFinalMemoryStates; replay buffer 0 is declared without",
+        *(
+            ({key: False}, f"PPO needs {key}; replay buffer 0 is declared without")
+            for key in ("HasCompletions", "HasFinalObservations", "HasFinalMemoryStates")
         ),
     ],
 )

@@ -19,7 +19,6 @@ from lakit.codec import (
     build_snapshot,
     check_episodes,
     check_fit,
-    config_misfits,
     decode,
     encode,
     misfits,
@@ -36,7 +35,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import Layer, LayerKind, Snapshot
 from lakit.spec.golden import vectors
 from tests.test_codec.refusing import STRANGE, changed, places, refusal, spelled
-from tests.test_codec.samples import EXPERIENCE_BYTES, config, document, experience, stream
+from tests.test_codec.samples import EXPERIENCE_BYTES, config, document, experience
 
 SWEPT = (
     "5.5/config-ppo",
@@ -205,39 +204,6 @@ def test_a_setting_that_is_like_no_other_gets_the_whole_list():
     start, _, names = refusal(config().with_settings, {"?": 1}).partition("; there are ")
     assert start == "PPO has no setting '?'"
     assert {"IterationNum", "GaeLambda", "Device"} <= set(names.split(", "))
-
-
-@pytest.mark.parametrize(
-    ("changes", "problem"),
-    [
-        ({"Observations": []}, "the config declares no Observations stream"),
-        ({"Actions": []}, "the config declares no Actions stream"),
-        (
-            {"Actions": [stream("A", 1, SchemaId=4)]},
-            "the Actions stream names schema 4, which Schemas.Actions does not have",
-        ),
-        (
-            {"Observations": [stream("O", 9)]},
-            "the Observations stream has 9 values; the observation schema's VectorSize is 2",
-        ),
-        (
-            {"Actions": [stream("A", 9)]},
-            "the Actions stream has 9 values; the action schema's VectorSize is 1",
-        ),
-        (
-            {"ActionModifiers": [stream("M", 9)]},
-            "the ActionModifiers stream has 9 values; the action schema's ModifierSize is 3",
-        ),
-        ({"Rewards": [stream("R", 9)]}, "the Rewards stream has 9 values; the width of a reward is 1"),
-        ({"Rewards": []}, "PPO needs a Rewards stream; replay buffer 0 is declared without"),
-        *(
-            ({key: False}, f"PPO needs {key}; replay buffer 0 is declared without")
-            for key in ("HasCompletions", "HasFinalObservations", "HasFinalMemoryStates")
-        ),
-    ],
-)
-def test_a_config_that_does_not_fit_its_method_is_explained(changes, problem):
-    assert config_misfits(config(**changes)) == [problem]
 
 
 def test_networks_that_do_not_fit_are_explained():

@@ -5,7 +5,7 @@ import time
 
 from lakit.codec import Control, Method, Party, encode, read_experience
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse, flat
-from lakit.conformance.cases.catalog.timing import LONG_S
+from lakit.conformance.cases.catalog.timing import LONG_S, long_wait
 from lakit.conformance.launching import NoConnection
 from lakit.conformance.probe import Broken, Pacing, Probe, SharedMemoryProbe, SocketProbe, Unsupported
 from lakit.transport import region_exists
@@ -82,7 +82,7 @@ def slow_game(probe: Probe) -> None:
     elif isinstance(probe, SharedMemoryProbe):
         # A cloning game takes networks between frames, so it can be paused with one on offer.
         pause = LONG_S if probe.config.method is Method.CLONING else _HITCH_S
-        probe.leisure, probe.hold_next_offer = 0.3, pause * min(probe.patience, 1)
+        probe.leisure, probe.hold_next_offer = 0.3, long_wait(probe, pause)
     probe.exchange()
     probe.listen(_SETTLE_S)
 

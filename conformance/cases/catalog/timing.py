@@ -22,25 +22,26 @@ def cpu_share(probe: Probe, process: TrainerProcess, seconds: float) -> float:
     return cpu_appetite(process, lambda: probe.listen(seconds))
 
 
-def _long(probe: Probe) -> float:
-    return LONG_S * min(probe.patience, 1)
+def long_wait(probe: Probe, seconds: float = LONG_S) -> float:
+    """The game's own waits shrink with the patience, and never grow."""
+    return seconds * min(probe.patience, 1)
 
 
 @catalog.case("timing.late-config", "TIME-PATIENCE", "the config 12 s after connecting", seconds=LONG_S)
 def late_config(probe: Probe) -> None:
     probe.connect()
-    probe.listen(_long(probe))
+    probe.listen(long_wait(probe))
     converse(probe)
 
 
 @catalog.script(seconds=LONG_S, methods=PPO)
 def long_play(probe: Probe) -> None:
     probe.exchange()
-    probe.timeline.add(Party.ENGINE, f"plays for {_long(probe):g} s")
-    probe.listen(_long(probe) / 4)  # it may still be logging or saving
+    probe.timeline.add(Party.ENGINE, f"plays for {long_wait(probe):g} s")
+    probe.listen(long_wait(probe) / 4)  # it may still be logging or saving
     if process := probe.stage.process:
         printed = process.output_bytes
-        share = cpu_share(probe, process, _long(probe) * 3 / 4)
+        share = cpu_share(probe, process, long_wait(probe) * 3 / 4)
         printed = process.output_bytes - printed
         probe.evidence.append(
             f"while the game played it used {share:.0%} of a core and printed {printed} bytes"
@@ -52,7 +53,7 @@ def long_play(probe: Probe) -> None:
             got = f"the trainer printed {printed} bytes while the game played"
             probe.note("LAUNCH-OUTPUT", "no more than a pipe holds", got, "it blocks until the next buffer")
     else:
-        probe.listen(_long(probe) * 3 / 4)
+        probe.listen(long_wait(probe) * 3 / 4)
     probe.exchange()
 
 
