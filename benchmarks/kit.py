@@ -11,7 +11,7 @@ from lakit.fuzz.campaign import Campaign, Progress, run_campaign
 from lakit.fuzz.campaign.supply import caches_elsewhere
 
 FAULTS = ("alignment", "zero-width", "one-step", "split-read", "non-ascii", "repeated-name")
-_PLAIN_TRAINER = Path(__file__).parents[1] / "tests" / "test_fuzz" / "plain_trainer.py"
+_PLAIN_TRAINER = Path(__file__).parents[1] / "tests" / "fuzz" / "plain_trainer.py"
 
 
 def checking(command: tuple[str, ...]) -> tuple[float, str]:

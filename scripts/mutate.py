@@ -25,16 +25,19 @@ MUTATED = [
     ),
 ]
 QUICK_TESTS = [
-    "tests/test_codec",
-    "tests/test_engine",
-    *(f"tests/test_networks/test_{name}.py" for name in ("snapshot", "schemas", "builders", "refusals")),
-    *(f"tests/test_describe/test_{name}.py" for name in ("golden", "json_schema")),
-    "tests/test_describe/test_generated.py::test_the_protocol_is_the_committed_one",
-    "tests/test_describe/test_dissector.py::test_a_fork_may_use_every_type_and_awkward_names",
-    "tests/test_fuzz/test_survivors.py",
+    "tests/codec",
+    "tests/conformance/engine",
+    *(
+        f"tests/conformance/networks/test_{name}.py"
+        for name in ("snapshot", "schemas", "builders", "refusals")
+    ),
+    *(f"tests/codec/describe/test_{name}.py" for name in ("golden", "json_schema")),
+    "tests/codec/describe/test_generated.py::test_the_protocol_is_the_committed_one",
+    "tests/codec/describe/test_dissector.py::test_a_fork_may_use_every_type_and_awkward_names",
+    "tests/fuzz/test_survivors.py",
 ]
 SLOW_TESTS = [
-    "tests/test_engine/test_socket_end.py::test_a_long_queue_drains_without_recursion_and_reports_the_depth"
+    "tests/conformance/engine/test_socket_end.py::test_a_long_queue_drains_without_recursion_and_reports_the_depth"
 ]
 """Every survivor would have to sit through these."""
 BESIDES_TESTS = ["examples", "scripts", "spec", "docs"]

@@ -36,5 +36,5 @@ trap 'wineserver -k || true' EXIT
 python() { wine "$work/python/python.exe" "$@" </dev/null 2>&1 | cat; }
 
 cd "$work/source"
-python -m pytest -q -p no:cacheprovider tests/test_codec tests/test_transport tests/test_dropin/test_module.py
+python -m pytest -q -p no:cacheprovider tests/codec tests/transport tests/reference_trainer/dropin/test_module.py
 python -m lakit check --strict --patience 2

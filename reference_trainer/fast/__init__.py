@@ -8,7 +8,7 @@
 - In a very large buffer, a row's old log-probability waits until the row is drawn.
 
 It applies on the CPU, to a policy that is built around a memory cell as the engine builds it.
-tests/test_speed/test_fast.py holds its gradients to the plain ones.
+tests/reference_trainer/speed/test_fast.py holds its gradients to the plain ones.
 """
 
 from lakit.reference_trainer.fast.agent import FastAgent, make_agent

@@ -1,0 +1,53 @@
+"""The specification and the cases keep each other honest."""
+
+import re
+
+import pytest
+
+from lakit.conformance import engine_check
+from lakit.conformance.cases import all_cases
+from lakit.spec import Level, read_requirements, requirements
+from tests.paths import ROOT
+
+CASES = [*all_cases(), *engine_check.all_cases()]
+PAGES = [ROOT / "README.md", *ROOT.glob("spec/*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
+
+
+def test_every_case_cites_a_requirement_and_every_requirement_is_cited_or_says_why_not():
+    assert {case.requirement for case in CASES} == {r.id for r in requirements().values() if not r.unchecked}
+
+
+def test_case_ids_are_unique():
+    assert len({case.id for case in CASES}) == len(CASES)
+
+
+def test_no_text_names_a_requirement_that_does_not_exist():
+    prefixes = "|".join({id.partition("-")[0] for id in requirements()})
+    for path in [*PAGES, *ROOT.glob("conformance/**/*.py"), *ROOT.glob("fuzz/**/*.py")]:
+        named = set(re.findall(rf"\b(?:{prefixes})(?:-[A-Z]+)++\b(?!-)", path.read_text(encoding="utf-8")))
+        assert named <= requirements().keys(), path
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")
+    ):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}, target
+
+
+def test_a_requirement_is_read_from_its_quote():
+    text = "Before.\n\n> **A-B** (MUST) Do\n> it.\n>\n> *Why:* Or else.\n>\n> *Releases:* 5.6, 5.7\n\nAfter."
+    [found] = read_requirements(text, "a.md")
+    assert (found.id, found.level, found.text, found.reason) == ("A-B", Level.MUST, "Do it.", "Or else.")
+    assert found.releases == ("5.6", "5.7")
+
+
+@pytest.mark.parametrize("text", ["> **A-B** (MUST) No reason.", "> **A-B** (SHALL) Do.\n>\n> *Why:* So."])
+def test_a_malformed_requirement_is_an_error(text):
+    with pytest.raises(ValueError, match=r"A-B in a\.md"):
+        list(read_requirements(text, "a.md"))

@@ -1,0 +1,65 @@
+"""Conversations to record, from the captures or made to order."""
+
+import struct
+from pathlib import Path
+
+from lakit.codec import (
+    ConfigMessage,
+    InitialNetwork,
+    Party,
+    TrainedNetwork,
+    build_config,
+    encode,
+)
+from lakit.conformance.recording import Recording, transcribe
+from lakit.conformance.recording.format import OPENING, Kind, Record, build_record
+from tests.paths import VECTORS
+
+CAPTURES = VECTORS / "captures"
+SAMPLE = Path(__file__).with_name("format-1.lakit")
+ENGINE, TRAINER = Party
+
+
+def streams(name):
+    return [CAPTURES / name / "engine-to-trainer.bin", CAPTURES / name / "trainer-to-engine.bin"]
+
+
+def file_of(records):
+    return OPENING + b"".join(piece for record in records for piece in build_record(record))
+
+
+def wire(world, *messages, release=None):
+    return b"".join(piece for message in messages for piece in encode(message, world.config, release))
+
+
+def opening(world):
+    networks = (InitialNetwork(i, snapshot) for i, snapshot in enumerate(world.snapshots))
+    return wire(world, ConfigMessage(build_config(world.config)), *networks)
+
+
+def networks(world, version=0):
+    return [TrainedNetwork(i, snapshot, version) for i, snapshot in enumerate(world.snapshots)]
+
+
+def nudged(snapshot, by):
+    """With its last float changed."""
+    return snapshot[:-4] + struct.pack("<f", struct.unpack("<f", snapshot[-4:])[0] + by)
+
+
+def save(path, *events):
+    """An event is a party with bytes or a Kind, or a number of seconds to let pass."""
+    records, now = [Record(Kind.BEGIN, data=b"{}"), Record(Kind.OPEN, 1)], 0.0
+    for event in events:
+        if isinstance(event, float):
+            now += event
+        elif isinstance(event[1], Kind):
+            records.append(Record(event[1], 1, now, event[0]))
+        else:
+            records.append(Record(Kind.DATA, 1, now, *event))
+    path.write_bytes(file_of([*records, Record(Kind.END, at=now)]))
+    return path
+
+
+def findings(path):
+    (conversation,) = transcribe(Recording(path)).conversations
+    return {finding.requirement: finding.got for finding in conversation.findings}

@@ -1,0 +1,130 @@
+import io
+import re
+
+import pytest
+
+from lakit.conformance.cases import Verdict, all_cases
+from lakit.conformance.reports import Entry, Report, Terminal
+from lakit.spec import requirements
+from tests.conformance.reports.building import SLOW_EXIT, WRONG_ID, every_verdict, hostile, report, result
+
+
+class Screen(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in ("NO_COLOR", "FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE", "COLUMNS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+
+
+def shown(report, file=None):
+    file = file or io.StringIO()
+    terminal = Terminal(file)
+    terminal.announce(report)
+    with terminal.progress(len(report.entries)) as advance:
+        for entry in report.entries:
+            advance(entry)
+    terminal.show(report)
+    file.seek(0)
+    return file.read()
+
+
+def test_a_failure_is_explained_in_full():
+    text = " ".join(shown(every_verdict()).split())
+    for part in (
+        "FAIL reply.order on socket sent a small game's",
+        "expected network 2 got network 3 came in the place of 2 effect the editor crashes",
+        f"REPLY-ORDER (MUST): {requirements()['REPLY-ORDER'].text}",
+        "output | loss 0.5 | sending 3",
+        "rerun lakit check --only reply.order --transport socket -- ./trainer",
+    ):
+        assert part in text
+
+
+def test_a_provoked_requirement_stands_beside_the_cases_own():
+    text = shown(report(result("config.large", "fail", finding=WRONG_ID, after=("config.crlf",))))
+    assert re.search(r"rule +CONFIG-SIZE.*broke +REPLY-ORDER", text, re.DOTALL)
+    assert re.search(r"after +config.crlf, on the same launch", text)
+
+
+def test_passes_take_a_line_for_each_group():
+    ids = [case.id for case in all_cases() if case.id.startswith("reply.")]
+    text = shown(report(*map(result, ids)))
+    assert re.search(rf"^reply +{len(ids)} pass$", text, re.MULTILINE)
+    assert "reply." not in text
+
+
+def test_skips_with_one_cause_are_one_line():
+    text = shown(report(*(result(case.id, "skipped", message="it is dead") for case in all_cases()[:40])))
+    assert [line for line in text.splitlines() if "dead" in line] == [
+        "skipped 40 cases on socket: it is dead"
+    ]
+
+
+def test_the_same_finding_on_both_transports_is_explained_once_with_both_commands():
+    text = shown(report(*(result("stop.playing", "warn", t, finding=SLOW_EXIT) for t in ("socket", "shm"))))
+    assert text.count("expected") == 1
+    assert "WARN stop.playing on socket and shm" in text
+    assert "--transport socket" in text and "--transport shm" in text
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "conclusion"),
+    [
+        (["pass"], "Passed: 1 pass"),
+        (["pass", "warn"], "Passed, with warnings: 1 warn, 1 pass"),
+        (["pass", "fail", "warn"], "Failed: 1 fail, 1 warn, 1 pass"),
+        (["fail", "error"], "A fault in lakit: 1 error, 1 fail"),
+        (["unsupported"], "Nothing was judged: 1 unsupported"),
+    ],
+)
+def test_the_last_line_concludes(verdicts, conclusion):
+    text = shown(report(*(result("reply.each", verdict) for verdict in verdicts)))
+    assert text.splitlines()[-1] == f"{conclusion} in 12.5 s"
+
+
+def test_a_log_gets_plain_lines_as_results_come():
+    file, entries = io.StringIO(), every_verdict().entries
+    with Terminal(file).progress(8) as advance:
+        for entry in entries[:3]:
+            advance(entry)
+        assert file.getvalue() == f"\n[3/8] FAIL reply.order on socket: {WRONG_ID}\n"
+
+
+def test_a_terminal_gets_a_bar_and_colour():
+    text = shown(every_verdict(), Screen())
+    assert "0/8" in text and "\x1b[1;31m" in text
+
+
+def test_no_color_is_obeyed(monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert not re.search(r"\x1b\[(\d+;)*[39]\d[;m]", shown(every_verdict(), Screen()))
+
+
+def test_a_trainers_text_stays_text():
+    text = shown(hostile())
+    assert "[bold red]x[/] [/oops] :smile:" in text and r"\x1b[2J" in text
+    assert text.replace("\n", "").isprintable()
+    assert not re.search(r"^\s*::error::", text, re.MULTILINE)
+    assert "\x1b[2J" not in shown(hostile(), Screen())
+
+
+@pytest.mark.parametrize("encoding", ["cp437", "cp1252", "ascii"])
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_code_page_gets_what_it_can_hold(encoding, is_terminal):
+    class Console(io.TextIOWrapper):
+        def isatty(self):
+            return is_terminal
+
+    assert r"\u30b2" in shown(hostile(), Console(io.BytesIO(), encoding, "strict"))
+
+
+def test_a_long_command_is_not_wrapped(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    rerun = "lakit replay" + " word" * 60
+    entry = Entry("replay", "REPLY-ORDER", "socket", Verdict.FAIL, finding=WRONG_ID, rerun=rerun)
+    assert rerun in shown(Report("lakit replay", "a trainer", [entry]), Screen())

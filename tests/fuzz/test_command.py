@@ -1,0 +1,164 @@
+"""`lakit fuzz` against real processes."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from lakit.cli import run
+from lakit.codec import RELEASES, Method, Transport
+from lakit.codec.schemas.observations import Null
+from lakit.conformance.launching import MINIMAL_TRAINER, Target
+from lakit.conformance.launching.ports import ReservedPort
+from lakit.fuzz import Buffer, Conversation
+from lakit.fuzz.campaign import Campaign, reproduce, run_campaign
+from lakit.fuzz.campaign.talking import Talker
+from lakit.fuzz.hostile import malformations
+from tests.fuzz.test_shrinking import SAMPLE
+
+PLAIN_TRAINER = Path(__file__).with_name("plain_trainer.py")
+UNHURRIED = ("--seed", "1", "--seconds", "900", "--shrink-seconds", "900")
+"""These runs end by their count of conversations, so that the machine's speed plays no part."""
+
+
+def trainer(*faults, port="{port}"):
+    return (sys.executable, "-S", str(PLAIN_TRAINER), str(port), *faults)
+
+
+@pytest.fixture
+def fuzz(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def fuzz(*arguments):
+        return run(["fuzz", *map(str, arguments)]), "".join(capsys.readouterr())
+
+    return fuzz
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("alignment", r"\b3 episodes of 8 steps"),
+        ("zero-width", r"^memory width 0, 1 episode of 8 steps$"),
+        ("one-step", r"^a 1-step episode, 2 episodes"),
+        ("split-read", r"split into pieces"),
+        ("non-ascii", r"non-ASCII.*, 1 episode of 8 steps$"),
+        ("repeated-name", r"^a repeated network name, networks named [^,]*, 1 episode of 8 steps$"),
+    ],
+)
+def test_a_fault_is_found_shrunk_and_saved(fuzz, tmp_path, fault, words):
+    code, text = fuzz(*UNHURRIED, "--conversations", 12, "--", *trainer(fault))
+    assert code == 1
+    (file,) = (tmp_path / "lakit-output" / "fuzz").iterdir()
+    said = json.loads(file.read_bytes())["words"]
+    assert re.search(words, said)
+    assert said in text
+    assert f"--replay {file.relative_to(tmp_path)}" in text.replace('"', "")
+    assert fuzz("--replay", file, "--", *trainer())[0] == 0
+    if fault in ("one-step", "non-ascii"):  # the others take a wait, or a trainer that is on time
+        assert fuzz("--replay", file, "--", *trainer(fault))[0] == 1
+
+
+@pytest.mark.parametrize(
+    "options", [("--hostile", "--wide"), ("--engine", "5.5"), ("--engine", "5.8", "--method", "cloning")]
+)
+def test_a_sound_trainer_gets_no_finding_and_nothing_is_left(fuzz, tmp_path, options):
+    code, text = fuzz(*UNHURRIED, "--conversations", 6, "--strict", *options, "--", *trainer())
+    assert (code, list(tmp_path.iterdir())) == (0, [])
+    assert re.search(r"^6 conversations and \d+ buffers in \d+ s: no failure$", text, re.MULTILINE)
+
+
+@pytest.mark.parametrize("method", Method)
+def test_our_own_transport_gets_no_finding_in_shared_memory(method):
+    campaign = Campaign(
+        MINIMAL_TRAINER, transport=Transport.SHARED_MEMORY, method=method, seconds=900, most=3
+    )
+    progress = run_campaign(campaign)
+    assert (progress.conversations, progress.failures) == (3, [])
+
+
+@pytest.mark.parametrize("transport", Transport)
+def test_every_malformation_can_be_sent_and_survived(transport):
+    target = Target(trainer()) if transport is Transport.SOCKET else MINIMAL_TRAINER
+    batch = [Conversation(transport=transport, malformed=name) for name in malformations(transport)]
+    with Talker(target, 3, 1.0) as talker:
+        assert [outcome.findings for outcome in talker.hold(batch)] == [{}] * len(batch)
+
+
+def test_a_hang_on_malformed_input_fails_the_run():
+    impatient = replace(RELEASES["5.7"], timing=replace(RELEASES["5.7"].timing, default_timeout_s=3))
+    conversation = Conversation(release=impatient, malformed="buffer-cut")
+    (failure,) = reproduce(Campaign(Target(trainer("spins-at-the-end"))), conversation).failures
+    assert (failure.requirement, failure.counts) == ("SEC-BOUNDS", True)
+
+
+@pytest.mark.parametrize(("options", "code", "verdict"), [((), 0, "WARN"), (("--strict",), 1, "FAIL")])
+def test_a_broken_should_is_reported_once_and_fails_only_when_strict(fuzz, options, code, verdict):
+    result = fuzz(*UNHURRIED, "--conversations", 3, *options, "--", *trainer("falling-version"))
+    assert (result[0], re.findall(r"(\w+) (\S+) \(SHOULD\)", result[1])) == (
+        code,
+        [(verdict, "REPLY-VERSION")],
+    )
+
+
+def test_a_crash_on_what_only_a_should_asks_for_is_a_warning():
+    campaign = Campaign(Target(trainer("no-observations")))
+    (failure,) = reproduce(campaign, Conversation(observation=Null(), buffers=(Buffer(),))).failures
+    assert (failure.requirement, failure.counts) == ("CONFIG-STREAMS", False)
+
+
+def test_keep_going_finds_each_fault_once(fuzz):
+    faulty = trainer("one-step", "non-ascii")
+    code, text = fuzz(*UNHURRIED, "--conversations", 9, "--keep-going", "--", *faulty)
+    assert code == 1
+    assert text.count("Smallest: a 1-step episode") == 1
+    assert "non-ASCII" in text
+
+
+def test_a_trainer_that_cannot_start_ends_the_search_at_once(fuzz):
+    code, text = fuzz("--seconds", 900, "--keep-going", "--", sys.executable, "-S", "-c", "1/0", "{port}")
+    assert code == 1
+    assert "FAIL LAUNCH-READY" in text
+    assert "ZeroDivisionError" in text
+
+
+def test_an_attached_trainer_is_fuzzed_and_left_running(fuzz):
+    with contextlib.closing(ReservedPort()) as port:
+        process = subprocess.Popen(trainer("serves-on", "one-step", port=port.number))
+        try:
+            code, text = fuzz(*UNHURRIED, "--conversations", 6, "--connect", f"127.0.0.1:{port.number}")
+            assert process.poll() is None
+        finally:
+            process.kill()
+            process.wait()
+    assert code == 1
+    assert "Smallest: a 1-step episode" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        (("--seconds", "nan"), "not at least 0"),
+        (("--replay", PLAIN_TRAINER), "not JSON"),
+        (("--replay", SAMPLE, "--seed", 1), "--seed has no use"),
+        (("--replay", "newer.json"), "format 2"),
+        (("--output", "newer.json/inside"), "cannot write to"),
+        (("--engine", "5.4"), "5.4"),
+    ],
+)
+def test_bad_input_is_named(fuzz, tmp_path, arguments, problem):
+    (tmp_path / "newer.json").write_text('{"format": 2, "conversation": {}}')
+    code, text = fuzz(*arguments, "--", *trainer())
+    assert code == 2
+    assert problem in text
+
+
+def test_the_stock_trainer_dies_on_a_short_buffer(stock_56):
+    conversation = Conversation(release=RELEASES["5.6"]).with_buffers((Buffer((2,)),))
+    progress = reproduce(Campaign(Target((sys.executable, stock_56))), conversation)
+    assert [failure.counts for failure in progress.failures if "window" in failure.words] == [True]

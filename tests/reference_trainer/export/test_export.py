@@ -1,0 +1,99 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lakit.cli import run
+from lakit.codec import DEFAULT_RELEASE, Method, build_snapshot, parse_snapshot
+from lakit.codec.snapshot import Layer, LayerKind, Snapshot
+from lakit.conformance import evaluate
+from lakit.conformance.cases import all_cases
+from lakit.conformance.networks import random_observations
+from lakit.reference_trainer import Checkpoint
+from lakit.reference_trainer.checkpoint import build_checkpoint
+from tests.paths import ROOT
+
+onnxruntime = pytest.importorskip("onnxruntime")
+export = pytest.importorskip("lakit.reference_trainer.export")
+
+VECTORS = ROOT / "tests" / "vectors" / "networks"
+SAMPLE = Path(__file__).with_name("samples") / "format-1.onnx"
+
+
+def world_of(case_id):
+    return next(case for case in all_cases() if case.id == case_id).script.setup.world(
+        DEFAULT_RELEASE, Method.PPO
+    )
+
+
+def copy(size):
+    return Snapshot.of(Layer(LayerKind.Copy, {"Size": size}))
+
+
+def step(model, observation, memory):
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return session.run(["distribution", "next_memory"], {"observation": observation, "memory": memory})
+
+
+@pytest.mark.parametrize(
+    "case_id", ["schema.every-type", "schema.edges", "schema.newer-layers", "experience.no-memory"]
+)
+def test_a_checkpoint_runs_in_onnxruntime_as_it_does_in_the_engine(case_id, tmp_path):
+    world = world_of(case_id)
+    (tmp_path / "checkpoint.zip").write_bytes(build_checkpoint(Checkpoint(world.config, world.snapshots)))
+    assert run(["export", str(tmp_path), "-o", str(tmp_path / "a.onnx")]) == 0
+    policy, _, encoder, decoder = map(parse_snapshot, world.snapshots)
+    rng, memory = np.random.default_rng(0), np.zeros((5, world.config.memory_size), np.float32)
+    for _ in range(2):
+        observation = random_observations(world.config.observation_schema, 5, rng)
+        action, expected = np.split(
+            evaluate(policy, np.hstack([evaluate(encoder, observation), memory])), [decoder.input_size], 1
+        )
+        distribution, memory = step(str(tmp_path / "a.onnx"), observation, memory)
+        np.testing.assert_allclose(distribution, evaluate(decoder, action), rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(memory, expected, rtol=1e-4, atol=1e-5)
+
+
+CASES = [
+    case["name"]
+    for case in json.loads((VECTORS / "index.json").read_text())["cases"]
+    if case["group"] != "stack"
+]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_layer_kind_exports(name):
+    network, arrays = parse_snapshot((VECTORS / f"{name}.bin").read_bytes()), np.load(VECTORS / f"{name}.npz")
+    model, _ = export.export_onnx(
+        {"encoder": network, "policy": copy(network.output_size), "decoder": copy(network.output_size)}
+    )
+    distribution, _ = step(model, arrays["input"], np.zeros((len(arrays["input"]), 0), np.float32))
+    np.testing.assert_allclose(distribution, arrays["output"], rtol=1e-4, atol=1e-4)
+
+
+def test_networks_that_do_not_fit_are_bad_input(tmp_path, capsys):
+    for size in (2, 3):
+        (tmp_path / f"{size}.bin").write_bytes(build_snapshot(copy(size)))
+    assert (
+        run(
+            ["export", *(str(tmp_path / f"{size}.bin") for size in (2, 3, 2)), "-o", str(tmp_path / "a.onnx")]
+        )
+        == 2
+    )
+    assert "the policy maps 2 values to 2, but the encoder gives 3" in capsys.readouterr().err
+    assert not (tmp_path / "a.onnx").exists()
+
+
+def test_an_export_has_the_ports_and_metadata_of_format_1():
+    def interface(model):
+        session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        ports = [
+            (port.name, port.type, port.shape[0]) for port in (*session.get_inputs(), *session.get_outputs())
+        ]
+        return ports, session.get_modelmeta().custom_metadata_map
+
+    world = world_of("reply.each")
+    model, _ = export.export_onnx(Checkpoint(world.config, world.snapshots).networks, world.config)
+    assert interface(model) == interface(str(SAMPLE))
+    assert interface(model)[1]["lakit_format"] == "1"
