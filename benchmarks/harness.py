@@ -16,8 +16,8 @@ import numpy as np
 import psutil
 
 from lakit.codec import Experience, Transport, build_snapshot, parse_snapshot
-from lakit.conformance.engine import Load, PPORun, Verdict, open_end
-from lakit.conformance.launching import REFERENCE_TRAINER, Stage, Target, TrainerProcess
+from lakit.conformance.engine import Load, LoadResult, PPORun, open_end
+from lakit.conformance.launching import REFERENCE_TRAINER, Target, TrainerLaunch, TrainerProcess
 from lakit.conformance.playing import Agents, Setup, prepare
 
 PATIENCE_S = 1800.0
@@ -46,17 +46,19 @@ def other(command: str, threads: int = 1) -> Contender:
 class Match:
     """A game and a trainer in conversation."""
 
-    def __init__(self, setup: Setup, stage: Stage) -> None:
-        assert stage.process is not None
-        self.process = stage.process
+    def __init__(self, setup: Setup, launch: TrainerLaunch) -> None:
+        assert launch.process is not None
+        self.process = launch.process
         self.agents = Agents(setup)
         self.end = open_end(
-            stage,
+            launch,
             setup.config,
             [build_snapshot(network) for network in setup.networks],
             timeout_s=PATIENCE_S,
-            patience_s=PATIENCE_S,
-            load_check=lambda data, initial: Load(Verdict.LOADED),  # the game's work is no part of the wait
+            max_wait_s=PATIENCE_S,
+            load_check=lambda data, initial: Load(
+                LoadResult.LOADED
+            ),  # the game's work is no part of the wait
         )
         timing = self.end.timing
         self.end.timing = replace(timing, signal_timeout_s=timing.signal_timeout_s and PATIENCE_S)
@@ -70,7 +72,7 @@ class Match:
         return time.perf_counter() - began
 
     def adopt_networks(self) -> None:
-        snapshots = map(parse_snapshot, self.end.held.snapshots)
+        snapshots = map(parse_snapshot, self.end.loaded.snapshots)
         self.agents.networks = dict(zip(self.end.config.roles, snapshots, strict=True))
 
     def peak_megabytes(self) -> float:
@@ -85,12 +87,12 @@ class Match:
 
 @contextlib.contextmanager
 def match(contender: Contender, setup: Setup, transport: Transport = Transport.SOCKET) -> Iterator[Match]:
-    with Stage(
+    with TrainerLaunch(
         Target(contender.command), setup.config.release, transport, env=contender.environment
-    ) as stage:
-        assert stage.process is not None
-        pass_on_priority(stage.process.pid)
-        playing = Match(setup, stage)
+    ) as launch:
+        assert launch.process is not None
+        pass_on_priority(launch.process.pid)
+        playing = Match(setup, launch)
         yield playing
         playing.run.stop()
 

@@ -10,17 +10,17 @@ import numpy as np
 
 from benchmarks.harness import PATIENCE_S, Contender, pass_on_priority, recorded
 from lakit.codec import ConfigMessage, InitialNetwork, Release, build_config, build_snapshot, encode
-from lakit.conformance.launching import Stage, Target
+from lakit.conformance.launching import Target, TrainerLaunch
 from lakit.transport import Session, parse_address
 
 
 def launch_seconds(contender: Contender, release: Release) -> float:
     """From starting the process until a connection is accepted."""
     began = time.perf_counter()
-    with Stage(Target(contender.command), release, env=contender.environment) as stage:
-        assert stage.process is not None
-        pass_on_priority(stage.process.pid)
-        stage.connect(PATIENCE_S)
+    with TrainerLaunch(Target(contender.command), release, env=contender.environment) as launch:
+        assert launch.process is not None
+        pass_on_priority(launch.process.pid)
+        launch.connect(PATIENCE_S)
         return time.perf_counter() - began
 
 

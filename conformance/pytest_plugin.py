@@ -4,12 +4,15 @@ pytest loads this wherever lakit is installed, so it imports the rest of lakit o
 It has no assertions for pytest to rewrite: PYTEST_DONT_REWRITE
 """
 
+import argparse
 import os
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pytest
+
+from lakit.aliases.arguments import renamed
 
 __all__ = ["ConformanceWarning", "conformance_tests"]
 
@@ -20,6 +23,7 @@ class ConformanceWarning(UserWarning):
     """The trainer breaks a SHOULD."""
 
 
+@renamed(patience="timeout_scale")
 @dataclass(frozen=True)
 class Settings:
     """The flags of `lakit check`, as the user gave them."""
@@ -37,14 +41,14 @@ class Settings:
     learning: bool = False
     known_failures: Word | None = None
     jobs: int | None = None
-    patience: float = 1.0
+    timeout_scale: float = 1.0
 
 
 def conformance_tests(trainer: Word | Sequence[Word] = (), **flags: Any) -> Callable[[], None]:
     """Assign this to a name in a test module, and pytest collects a test for each case and transport.
 
     `trainer` is the command, and `flags` are those of `lakit check`: connect, trainer_path, trainer_module,
-    engine, transport, method, only, skip, strict, learning, known_failures, jobs and patience.
+    engine, transport, method, only, skip, strict, learning, known_failures, jobs and timeout_scale.
     """
 
     def without_the_plugin() -> None:
@@ -66,9 +70,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "learning": {"action": "store_true", "help": "Add the cases that judge what is learned."},
     "known_failures": {"metavar": "FILE", "help": "Cases that are expected to fail."},
     "jobs": {"metavar": "N", "type": int, "help": "How many trainers run at once."},
-    "patience": {"metavar": "FACTOR", "type": float, "help": "Multiply every time limit."},
+    "timeout_scale": {"metavar": "FACTOR", "type": float, "help": "Multiply every time limit."},
 }
-_FOR_EVERY_SUITE = ("jobs", "patience")
+_FOR_EVERY_SUITE = ("jobs", "timeout_scale")
 """These are about the machine, so they also override those of `conformance_tests`."""
 
 
@@ -76,6 +80,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("lakit", "conformance of a Learning Agents trainer")
     for name, arguments in _OPTIONS.items():
         group.addoption(_flag(name), default=None, **arguments)
+    group.addoption("--lakit-patience", dest="lakit_timeout_scale", type=float, help=argparse.SUPPRESS)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -27,7 +27,7 @@ from lakit.conformance.cases import (
 from lakit.conformance.launching import Target
 from lakit.conformance.pytest_plugin import Settings, Word
 from lakit.conformance.reports import Invocation, explain
-from lakit.conformance.reports.checks import MOST_PATIENCE
+from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
 from lakit.transport import LaunchError, parse_address
 
 Outcomes = dict[str, tuple[str, str, str]]
@@ -53,8 +53,10 @@ def invocation_from(settings: Settings) -> Invocation:
         if settings.transport not in (None, *target.transports):
             allowed = " or ".join(target.transports)
             raise ValueError(f"the transport of this trainer is {allowed}, not {quoted(settings.transport)}")
-        if not 1 <= settings.patience <= MOST_PATIENCE:
-            raise ValueError(f"the patience {settings.patience:g} is not between 1 and {MOST_PATIENCE}")
+        if not 1 <= settings.timeout_scale <= MOST_TIMEOUT_SCALE:
+            raise ValueError(
+                f"the timeout scale is from 1 to {MOST_TIMEOUT_SCALE}, not {settings.timeout_scale:g}"
+            )
         if settings.jobs is not None and settings.jobs < 1:
             raise ValueError(f"the number of jobs is at least 1, not {settings.jobs}")
         selection = Selection(
@@ -72,7 +74,7 @@ def invocation_from(settings: Settings) -> Invocation:
         known.check_against(all_cases())
     except (ValueError, LaunchError, SelectionError, KnownFailuresError) as error:
         raise SettingsError(str(error)) from None
-    check = Check(target, selection, settings.strict, known, patience=settings.patience)
+    check = Check(target, selection, settings.strict, known, timeout_scale=settings.timeout_scale)
     check = replace(check, jobs=settings.jobs or check.jobs)
     return Invocation(check, str(settings.engine or ""), str(settings.known_failures or ""))
 

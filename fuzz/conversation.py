@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import (
     DEFAULT_RELEASE,
     ROLES,
@@ -20,8 +21,8 @@ from lakit.codec import (
     Transport,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.probe import World, build_world
-from lakit.conformance.probe.world import QUICK_SETTINGS
+from lakit.conformance.games import SampleGame, build_sample_game
+from lakit.conformance.games.sample import QUICK_SETTINGS
 
 PLAIN_LENGTH = 8
 """Longer than the window, and no edge of anything."""
@@ -43,9 +44,10 @@ class Buffer:
     """The array that holds a NaN."""
     seed: int = 0
 
-    def played(self, world: World, networks: list[Snapshot]) -> Experience:
+    @renamed(world="game")
+    def played(self, game: SampleGame, networks: list[Snapshot]) -> Experience:
         rng = np.random.default_rng(self.seed)
-        experience = world.play(networks, self.lengths, rng)
+        experience = game.play(networks, self.lengths, rng)
         if experience.rewards and REWARDS[self.rewards] is not None:
             experience.rewards[0][:] = REWARDS[self.rewards]
         if experience.completion_modes is not None and (mode := ENDINGS[self.endings]):
@@ -56,6 +58,7 @@ class Buffer:
         return experience
 
 
+@renamed(world="game")
 @dataclass(frozen=True, kw_only=True)
 class Conversation:
     release: Release = field(default=DEFAULT_RELEASE, repr=False)
@@ -123,9 +126,9 @@ class Conversation:
                     return changed
         return None
 
-    def world(self) -> World:
+    def game(self) -> SampleGame:
         """The config and the networks."""
-        world = build_world(
+        game = build_sample_game(
             self.observation,
             self.action,
             release=self.release,
@@ -141,11 +144,11 @@ class Conversation:
             seed=self.seed,
         )
         names = self.names or self.role_names
-        networks = tuple(replace(n, name=name) for n, name in zip(world.config.networks, names, strict=True))
-        (buffer,) = world.config.replay_buffers
+        networks = tuple(replace(n, name=name) for n, name in zip(game.config.networks, names, strict=True))
+        (buffer,) = game.config.replay_buffers
         if self.method is Method.PPO:
             more = [Stream(id=i, name=f"Extra{i}", width=w) for i, w in enumerate(self.extra_streams, 1)]
             buffer = replace(
                 buffer, memory_states=(*buffer.memory_states, *more), rewards=(*buffer.rewards, *more)
             )
-        return replace(world, config=replace(world.config, networks=networks, replay_buffers=(buffer,)))
+        return replace(game, config=replace(game.config, networks=networks, replay_buffers=(buffer,)))

@@ -99,24 +99,24 @@ def _config_text(probe: Probe, experience: Experience, random: Random) -> None:
     if isinstance(probe, SocketProbe):
         probe.send(ConfigMessage(spoiled(probe.config_message().json)))
     elif isinstance(probe, SharedMemoryProbe):
-        probe.regions, probe.arrays = probe.stage.create_regions(probe.config)
-        file = random.choice(list(probe.stage.config_files.values()))
+        probe.regions, probe.arrays = probe.launch.create_regions(probe.config)
+        file = random.choice(list(probe.launch.config_files.values()))
         file.write_bytes(spoiled(file.read_bytes()))
         probe.controls.write(Control.ConfigSignal, 1)
     probe.send_networks()
 
 
 def _snapshot(probe: Probe, experience: Experience, random: Random) -> None:
-    world, snapshots = probe.world, list(probe.world.snapshots)
+    game, snapshots = probe.game, list(probe.game.snapshots)
     index = random.randrange(len(snapshots))
     size, head = len(snapshots[index]), random.choice((24, 64, 256))  # weights can be any bits
     damaged = damage_bytes(snapshots[index][:head], random) + snapshots[index][head:]
     snapshots[index] = damaged[:size].ljust(size, b"\0")
-    probe.world = replace(world, snapshots=tuple(snapshots))
+    probe.game = replace(game, snapshots=tuple(snapshots))
     try:
         probe.send_experience(experience)
     finally:
-        probe.world = world
+        probe.game = game
 
 
 def _opening_cut(probe: SocketProbe, experience: Experience, random: Random) -> None:
@@ -167,7 +167,7 @@ def _junk(probe: SocketProbe, experience: Experience, random: Random) -> None:
 
 
 def _opening(probe: SocketProbe) -> list[Message]:
-    return [probe.config_message(), *(InitialNetwork(*pair) for pair in enumerate(probe.world.snapshots))]
+    return [probe.config_message(), *(InitialNetwork(*pair) for pair in enumerate(probe.game.snapshots))]
 
 
 def _joined(probe: Probe, *messages: Message) -> bytes:

@@ -182,12 +182,12 @@ def _sealed(frames: bytes) -> bytes:
 def _recording_seeds() -> Iterator[bytes]:
     for release, method in itertools.product(RELEASES.values(), Method):
         conversation = Conversation(release=release, method=method, hidden_size=1, memory=1)
-        world = conversation.world()
-        networks = list(enumerate(world.snapshots))
+        game = conversation.game()
+        networks = list(enumerate(game.snapshots))
         messages: list[Message] = [
-            ConfigMessage(build_config(world.config)),
+            ConfigMessage(build_config(game.config)),
             *(InitialNetwork(*network) for network in networks),
-            Buffer((2, 1)).played(world, [parse_snapshot(snapshot) for snapshot in world.snapshots]),
+            Buffer((2, 1)).played(game, [parse_snapshot(snapshot) for snapshot in game.snapshots]),
             Ping(),
             *(TrainedNetwork(*network, version=0) for network in networks),
             Complete(),
@@ -195,7 +195,7 @@ def _recording_seeds() -> Iterator[bytes]:
         ]
         frames = _FRAME.pack(Kind.OPEN - 1, 0, 0, 0)
         for message in messages:
-            data, sender = b"".join(encode(message, world.config)), release.layout(type(message)).sender
+            data, sender = b"".join(encode(message, game.config)), release.layout(type(message)).sender
             frames += _FRAME.pack(Kind.DATA - 1, list(Party).index(sender), 1, len(data)) + data
         frames += _FRAME.pack(Kind.CLOSE - 1, 0, 0, 0) + _FRAME.pack(Kind.END - 1, 0, 0, 0)
         yield from (frames, _sealed(frames))

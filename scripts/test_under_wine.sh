@@ -37,4 +37,4 @@ python() { wine "$work/python/python.exe" "$@" </dev/null 2>&1 | cat; }
 
 cd "$work/source"
 python -m pytest -q -p no:cacheprovider tests/codec tests/transport tests/reference_trainer/dropin/test_module.py
-python -m lakit check --strict --patience 2
+python -m lakit check --strict --timeout-scale 2

@@ -7,7 +7,8 @@ from typing import Any
 
 from lakit.codec import ActionSchema, Method, ObservationSchema, Release, Transport
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.probe import Probe, World, build_world
+from lakit.conformance.games import SampleGame, build_sample_game
+from lakit.conformance.probe import Probe
 from lakit.conformance.probe.base import EPISODES
 from lakit.spec import Level, requirements
 
@@ -38,13 +39,13 @@ class Setup:
     settings: Mapping[Method, Mapping[str, object]] = field(default_factory=dict)
     networks: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `build_networks`."""
-    adjust: Callable[[World], World] | None = None
+    adjust: Callable[[SampleGame], SampleGame] | None = None
     folder: str = "Project"
     logging: bool = True
 
-    def world(self, release: Release, method: Method) -> World:
+    def game(self, release: Release, method: Method) -> SampleGame:
         ppo = method is Method.PPO
-        world = build_world(
+        game = build_sample_game(
             *self.schemas(release),
             release=release,
             method=method,
@@ -54,7 +55,7 @@ class Setup:
             settings=self.settings.get(method),
             **self.networks,
         )
-        return self.adjust(world) if self.adjust else world
+        return self.adjust(game) if self.adjust else game
 
 
 class Turn(Enum):

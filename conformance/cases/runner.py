@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import Party, Transport
 from lakit.conformance.cases.case import Case, Script, Turn
 from lakit.conformance.cases.judging import Outcome, judge
 from lakit.conformance.cases.known_failures import KnownFailures
 from lakit.conformance.cases.results import Result, Verdict
 from lakit.conformance.cases.selection import Selection, all_cases, plan_launches
-from lakit.conformance.launching import Stage, Target
+from lakit.conformance.launching import Target, TrainerLaunch
 from lakit.conformance.probe import Broken, Finding, Probe, Unsupported, open_probe
 from lakit.transport import LaunchError
 
@@ -27,6 +28,7 @@ def default_jobs() -> int:
     return min(max(3 * (os.cpu_count() or 1), 6), 12)
 
 
+@renamed(patience="timeout_scale")
 @dataclass(frozen=True)
 class Check:
     target: Target
@@ -36,7 +38,7 @@ class Check:
     jobs: int = field(default_factory=default_jobs)
     """How many trainers run at once."""
     fail_fast: bool = False
-    patience: float = 1.0
+    timeout_scale: float = 1.0
     """Multiplies every time limit, for a trainer in a debugger or on an emulator."""
 
 
@@ -52,7 +54,7 @@ def run_check(check: Check, on_result: Callable[[Result], object] = lambda resul
     with ThreadPoolExecutor(check.jobs if check.target.command else 1, "lakit-check") as pool:
         try:
             for prerequisites in (True, False):
-                _wait_for([pool.submit(run.launch, *launch) for launch in run.plan(prerequisites)])
+                _wait_for([pool.submit(run.serve, *launch) for launch in run.plan(prerequisites)])
         except BaseException:
             run.stop("the run was interrupted")
             raise
@@ -74,7 +76,7 @@ class _Run:
         self.results: dict[tuple[Case, Transport], Result] = {}
         self._check, self._on_result = check, on_result
         self._lock = threading.RLock()
-        self._stages: set[Stage] = set()
+        self._launches: set[TrainerLaunch] = set()
         self._skipping: dict[Transport, str] = {}
         self._stopped = False
         self._excused: dict[Transport, set[str]] = {transport: set() for transport in Transport}
@@ -99,11 +101,11 @@ class _Run:
     def stop(self, reason: str) -> None:
         with self._lock:
             self._stopped, self._skipping = True, dict.fromkeys(Transport, reason)
-            stages = list(self._stages)
-        for stage in stages:
-            stage.close()
+            launches = list(self._launches)
+        for launch in launches:
+            launch.close()
 
-    def launch(self, scripts: list[Script], transport: Transport) -> None:
+    def serve(self, scripts: list[Script], transport: Transport) -> None:
         """After a script that leaves the trainer in doubt, the rest get a new launch."""
         with contextlib.ExitStack() as conversation:
             probe: Probe | None = None
@@ -135,9 +137,9 @@ class _Run:
     ) -> Probe:
         check, setup = self._check, scripts[0].setup
         release, method = check.selection.release, check.selection.method
-        world = setup.world(release, method)
+        game = setup.game(release, method)
         kills_game = any(script.kills_game for script in scripts)
-        stage = Stage(
+        launch = TrainerLaunch(
             check.target,
             release,
             transport,
@@ -146,14 +148,14 @@ class _Run:
             logging=setup.logging,
             own_parent=kills_game,
         )
-        conversation.callback(self._stages.discard, stage)
-        conversation.enter_context(stage)
+        conversation.callback(self._launches.discard, launch)
+        conversation.enter_context(launch)
         with self._lock:
-            self._stages.add(stage)
+            self._launches.add(launch)
             if self._stopped:
                 raise InterruptedError
-        probe = open_probe(stage, world, patience=check.patience)
-        if stage.process is None:
+        probe = open_probe(launch, game, timeout_scale=check.timeout_scale)
+        if launch.process is None:
             conversation.callback(time.sleep, _RESTART_S)
             conversation.callback(probe.send_stop)
         return probe
@@ -221,7 +223,7 @@ def _perform(script: Script, probe: Probe) -> Outcome:
         probe.timeline.add(None, f"{fatal.requirement}: {fatal.got}")
     except Unsupported as reason:
         unsupported = str(reason)
-    process = probe.stage.process
+    process = probe.launch.process
     if process and fatal:
         process.wait(0.2)  # a dying trainer's last lines are the ones that matter
     if process and not process.alive:

@@ -1,16 +1,17 @@
 """What a change of the protocol breaks, worked out from two exports alone."""
 
+from lakit.aliases import released_names
 from lakit.conformance.diff.changes import Change, compare
 from lakit.conformance.diff.reading import ExportError, parse_export, read_export
 from lakit.conformance.diff.reports import json_report, junit_report, text_report
-from lakit.conformance.diff.rules import RULES, Rule, Verdict
+from lakit.conformance.diff.rules import RULES, Compatibility, Rule
 
 __all__ = [
     "RULES",
     "Change",
+    "Compatibility",
     "ExportError",
     "Rule",
-    "Verdict",
     "compare",
     "json_report",
     "junit_report",
@@ -18,3 +19,5 @@ __all__ = [
     "read_export",
     "text_report",
 ]
+
+__getattr__ = released_names(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 from lakit.codec.describe import Export
 from lakit.codec.text import printable
 from lakit.conformance.diff.edits import Edit, Kind, edits
-from lakit.conformance.diff.rules import RULES, Rule, Verdict
+from lakit.conformance.diff.rules import RULES, Compatibility, Rule
 
 _WIDTH = 120
 
@@ -19,7 +19,7 @@ class Change:
 
     @property
     def breaks(self) -> bool:
-        return self.rule.verdict is not Verdict.COMPATIBLE
+        return self.rule.verdict is not Compatibility.COMPATIBLE
 
     @property
     def path(self) -> str:

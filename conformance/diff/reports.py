@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from lakit.codec.text import printable
 from lakit.conformance.diff.changes import Change
-from lakit.conformance.diff.rules import Verdict
+from lakit.conformance.diff.rules import Compatibility
 from lakit.conformance.junit import JUnitCase, JUnitSuite
 
 _HEADINGS = {
-    Verdict.BOTH: "Breaks old trainers and old engines",
-    Verdict.OLD_TRAINERS: "Breaks old trainers",
-    Verdict.OLD_ENGINES: "Breaks old engines",
-    Verdict.COMPATIBLE: "Compatible",
+    Compatibility.BOTH: "Breaks old trainers and old engines",
+    Compatibility.OLD_TRAINERS: "Breaks old trainers",
+    Compatibility.OLD_ENGINES: "Breaks old engines",
+    Compatibility.COMPATIBLE: "Compatible",
 }
 
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from lakit.conformance.diff.edits import Edit, Kind
 
 
-class Verdict(StrEnum):
+class Compatibility(StrEnum):
     OLD_TRAINERS = "breaks-old-trainers"
     """A trainer that was written for the old protocol can fail with the new engine."""
     OLD_ENGINES = "breaks-old-engines"
@@ -19,7 +19,7 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class Rule:
     id: str
-    verdict: Verdict
+    verdict: Compatibility
     purpose: str
     where: str
     """Paths in an export, parted by spaces. `*` is any one step, `a|b` either, and a last `...` any rest."""
@@ -70,7 +70,7 @@ def _sooner(edit: Edit) -> bool:
     return bool(edit.after > edit.before if edit.path[-1] == "turn_s" else edit.after < edit.before)
 
 
-TRAINERS, ENGINES, BOTH, FINE = Verdict
+TRAINERS, ENGINES, BOTH, FINE = Compatibility
 ADDED, REMOVED, MOVED, CHANGED = Kind
 
 _FIELD = "messages/*/fields/*"

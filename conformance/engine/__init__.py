@@ -1,16 +1,17 @@
 """The engine stand-in: what the game's side of the protocol does, quirks included. See docs/stand-in.md."""
 
+from lakit.aliases import released_names
 from lakit.conformance.engine.end import EngineEnd
 from lakit.conformance.engine.framing import framing_hint, guess_framing
-from lakit.conformance.engine.held import HeldNetworks
-from lakit.conformance.engine.loading import Load, LoadCheck, Verdict, engine_load_check
+from lakit.conformance.engine.loaded import LoadedNetworks
+from lakit.conformance.engine.loading import Load, LoadCheck, LoadResult, engine_load_check
+from lakit.conformance.engine.opening import open_end
 from lakit.conformance.engine.replay_buffer import MAX_EPISODE_STEPS, EpisodeRecorder, ReplayBuffer
 from lakit.conformance.engine.responses import EngineCrash, EngineFreeze, Reception, Response
 from lakit.conformance.engine.runs import CloningRun, PPORun, RunState
 from lakit.conformance.engine.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
 from lakit.conformance.engine.shm_end import SharedMemoryEnd
 from lakit.conformance.engine.socket_end import SocketEnd
-from lakit.conformance.engine.staged import open_end
 from lakit.conformance.engine.waiting import Watched, turns_allowed
 from lakit.conformance.engine.wire import SocketWire, Wire
 
@@ -21,9 +22,10 @@ __all__ = [
     "EngineEnd",
     "EngineFreeze",
     "EpisodeRecorder",
-    "HeldNetworks",
     "Load",
     "LoadCheck",
+    "LoadResult",
+    "LoadedNetworks",
     "PPORun",
     "Reception",
     "ReplayBuffer",
@@ -34,7 +36,6 @@ __all__ = [
     "SharedMemoryEnd",
     "SocketEnd",
     "SocketWire",
-    "Verdict",
     "VirtualClock",
     "Watched",
     "Wire",
@@ -44,3 +45,5 @@ __all__ = [
     "open_end",
     "turns_allowed",
 ]
+
+__getattr__ = released_names(__name__)

@@ -4,14 +4,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import NO_VERSION, Config, Experience
-from lakit.conformance.engine.held import HeldNetworks
-from lakit.conformance.engine.loading import LoadCheck, Verdict, engine_load_check
+from lakit.conformance.engine.loaded import LoadedNetworks
+from lakit.conformance.engine.loading import LoadCheck, LoadResult, engine_load_check
 from lakit.conformance.engine.responses import EngineCrash, Reception, Response
 from lakit.conformance.engine.waiting import Watch, Watched
 from lakit.transport import Clock, SystemClock
 
 
+@renamed(patience_s="max_wait_s", held="loaded")
 class EngineEnd(ABC):
     """Any call may raise EngineCrash or EngineFreeze.
 
@@ -27,15 +29,15 @@ class EngineEnd(ABC):
         process: Watched | None = None,
         clock: Clock | None = None,
         timeout_s: float | None = None,
-        patience_s: float = math.inf,
+        max_wait_s: float = math.inf,
         load_check: LoadCheck | None = None,
     ) -> None:
         self.config = config
         self.timing = config.release.timing
         self.timeout_s = self.timing.default_timeout_s if timeout_s is None else timeout_s
         """The timeout that the user configured."""
-        self.watch = Watch(clock or SystemClock(), process, patience_s)
-        self.held = HeldNetworks(snapshots, load_check or engine_load_check(config.release))
+        self.watch = Watch(clock or SystemClock(), process, max_wait_s)
+        self.loaded = LoadedNetworks(snapshots, load_check or engine_load_check(config.release))
         self.version = NO_VERSION
         """The last version that was read, which the next buffer echoes."""
         self.pings = 0
@@ -69,7 +71,7 @@ class EngineEnd(ABC):
     def receive_network(self, network_id: int) -> Response:
         self.watch.begin_call()
         if network_id == 0:
-            self.held.begin_set()
+            self.loaded.begin_set()
         return self._receive(network_id, queued=False)
 
     def receive_in_turn(self) -> Reception:
@@ -107,7 +109,7 @@ class EngineEnd(ABC):
 
     def _receive_list(self, *, queued: bool, read_on: bool) -> tuple[tuple[Response, ...], str]:
         """The responses and the reason for the first failure. No responses: nothing is queued."""
-        self.held.begin_set()
+        self.loaded.begin_set()
         responses: list[Response] = []
         reason = ""
         for network_id in range(len(self.config.networks)):
@@ -131,8 +133,8 @@ class EngineEnd(ABC):
             raise EngineCrash(f"the engine expected network {expected} and got {found}")
 
     def _load(self, network_id: int, data: bytes) -> Response:
-        load = self.held.load(network_id, data, self.version)
-        if load.verdict is Verdict.REFUSED:
+        load = self.loaded.load(network_id, data, self.version)
+        if load.verdict is LoadResult.REFUSED:
             return self._because(Response.Unexpected, f"network {network_id} does not load: {load.reason}")
         return Response.Success
 

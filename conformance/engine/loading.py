@@ -22,7 +22,7 @@ _LEFT_OVER = "left over"
 _UNREADABLE = ("cut short", "unknown layer kind", "impossible shape")
 
 
-class Verdict(Enum):
+class LoadResult(Enum):
     LOADED = auto()
     HARMFUL = auto()
     """Loaded, but the game goes wrong or crashes when it uses the network."""
@@ -36,7 +36,7 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class Load:
-    verdict: Verdict
+    verdict: LoadResult
     reason: str = ""
     snapshot: Snapshot | None = field(default=None, repr=False)
     """The network, if a game can play on with it."""
@@ -52,15 +52,19 @@ def engine_load_check(release: Release, limits: Limits = DEFAULT_LIMITS) -> Load
 
 def _load(data: bytes, initial: bytes, release: Release, limits: Limits) -> Load:
     if len(data) <= SNAPSHOT_HEADER_SIZE:
-        return Load(Verdict.REFUSED, f"a snapshot of {len(data)} bytes holds no model")
+        return Load(LoadResult.REFUSED, f"a snapshot of {len(data)} bytes holds no model")
     header = SNAPSHOT_HEADER.parse(data[:SNAPSHOT_HEADER_SIZE])
     if header.magic != SNAPSHOT_MAGIC:
-        return Load(Verdict.REFUSED, f"its magic number is 0x{header.magic:08X}, not 0x{SNAPSHOT_MAGIC:08X}")
+        return Load(
+            LoadResult.REFUSED, f"its magic number is 0x{header.magic:08X}, not 0x{SNAPSHOT_MAGIC:08X}"
+        )
     if header.version != FORMAT_VERSION:
-        return Load(Verdict.REFUSED, f"its format version is {header.version}, not {FORMAT_VERSION}")
+        return Load(LoadResult.REFUSED, f"its format version is {header.version}, not {FORMAT_VERSION}")
     room = len(data) - SNAPSHOT_HEADER_SIZE
     if header.model_length > room:
-        return Load(Verdict.CRASH, f"its header gives a model of {header.model_length} bytes; {room} follow")
+        return Load(
+            LoadResult.CRASH, f"its header gives a model of {header.model_length} bytes; {room} follow"
+        )
     load = _load_model(memoryview(data)[SNAPSHOT_HEADER_SIZE:][: header.model_length], release, limits)
     if load.snapshot is None:
         return load
@@ -73,17 +77,19 @@ def _load(data: bytes, initial: bytes, release: Release, limits: Limits) -> Load
     ):
         if sizes != expected:
             problem = f"its header's input and output sizes are {sizes} and {owner} are {expected}"
-            return Load(Verdict.HARMFUL, f"{problem}, so the game can no longer evaluate it")
+            return Load(LoadResult.HARMFUL, f"{problem}, so the game can no longer evaluate it")
     if paths := non_finite_weights(network):
-        return Load(Verdict.HARMFUL, f"{paths[0]} is not finite, which crashes the editor on the next step")
+        return Load(
+            LoadResult.HARMFUL, f"{paths[0]} is not finite, which crashes the editor on the next step"
+        )
     if header.model_length < room:
         problem = f"its model has {header.model_length} bytes where it had {room}, so its next transfer fails"
-        return Load(Verdict.SHRUNK, problem, network)
+        return Load(LoadResult.SHRUNK, problem, network)
     if header.compatibility_hash != sent.compatibility_hash:
         return Load(
-            Verdict.HARMFUL, "its compatibility hash has changed, so the game cannot reuse it", network
+            LoadResult.HARMFUL, "its compatibility hash has changed, so the game cannot reuse it", network
         )
-    return Load(Verdict.LOADED, snapshot=network)
+    return Load(LoadResult.LOADED, snapshot=network)
 
 
 def _load_model(model: memoryview, release: Release, limits: Limits) -> Load:
@@ -91,16 +97,16 @@ def _load_model(model: memoryview, release: Release, limits: Limits) -> Load:
         {"magic": MODEL_MAGIC, "version": FORMAT_VERSION}
     ):
         problem = "its model's magic number or version is wrong, so the game keeps the old weights for good"
-        return Load(Verdict.IGNORED, problem)
+        return Load(LoadResult.IGNORED, problem)
     try:
         network = parse_model(model, limits)
     except ProtocolError as error:
         if _LEFT_OVER in error.problem:
             return _load_model(model[: error.offset], release, limits)
         if any(words in error.problem for words in _UNREADABLE):
-            return Load(Verdict.CRASH, str(error))
-        return Load(Verdict.HARMFUL, f"{error}, so the game crashes or computes nonsense")
+            return Load(LoadResult.CRASH, str(error))
+        return Load(LoadResult.HARMFUL, f"{error}, so the game crashes or computes nonsense")
     for path, layer in walk_layers(network):
         if layer.kind.value > release.highest_layer_kind:
-            return Load(Verdict.CRASH, f"engine {release.name} has no {layer.kind.name} layer (at {path})")
-    return Load(Verdict.LOADED, snapshot=network)
+            return Load(LoadResult.CRASH, f"engine {release.name} has no {layer.kind.name} layer (at {path})")
+    return Load(LoadResult.LOADED, snapshot=network)

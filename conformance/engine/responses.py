@@ -18,7 +18,7 @@ class EngineCrash(Exception):
 
 
 class EngineFreeze(Exception):
-    """The game thread would stay blocked for good, or for longer than the caller has patience."""
+    """The game thread would stay blocked for good, or for longer than the caller will wait."""
 
 
 @dataclass(frozen=True)

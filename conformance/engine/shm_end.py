@@ -44,9 +44,11 @@ class SharedMemoryEnd(EngineEnd):
         self.watch.begin_call()
         response = self._wait(Control.NetworkSignal, True, f"asked for network {network_id}")
         if response is Response.Success:
-            if self.held.has_shrunk(network_id):
+            if self.loaded.has_shrunk(network_id):
                 return self._because(Response.Unexpected, f"network {network_id} no longer has its size")
-            arrays(regions.networks[network_id])[:] = np.frombuffer(self.held.snapshots[network_id], np.uint8)
+            arrays(regions.networks[network_id])[:] = np.frombuffer(
+                self.loaded.snapshots[network_id], np.uint8
+            )
             self.controls.write(Control.NetworkId, network_id)
             self.controls.write(Control.NetworkSignal, 0)
         return response
@@ -80,7 +82,7 @@ class SharedMemoryEnd(EngineEnd):
         if response is not Response.Success:
             return response
         self._check_id(network_id, self.controls.read(Control.NetworkId))
-        if self.held.has_shrunk(network_id):
+        if self.loaded.has_shrunk(network_id):
             response = self._because(Response.Unexpected, f"network {network_id} no longer has its size")
         else:
             response = self._load(network_id, arrays(regions.networks[network_id]).tobytes())
@@ -107,7 +109,7 @@ class SharedMemoryEnd(EngineEnd):
                 controls.write(Control.PingSignal, 0)
                 self.pings += 1
                 turns, since = allowed, watch.clock.now()
-            watch.check_patience("the trainer keeps it waiting")
+            watch.check_max_wait("the trainer keeps it waiting")
             turns -= watch.sleep(self.timing.turn_s, turns)
             if receiving:
                 self._note_silence(since)

@@ -44,9 +44,9 @@ class SocketEnd(EngineEnd):
         return self.send(ConfigMessage(build_config(self.config)))
 
     def send_network(self, network_id: int) -> Response:
-        if self.held.has_shrunk(network_id):
+        if self.loaded.has_shrunk(network_id):
             return self._because(Response.Unexpected, f"network {network_id} no longer has its size")
-        return self.send(InitialNetwork(network_id, self.held.snapshots[network_id]))
+        return self.send(InitialNetwork(network_id, self.loaded.snapshots[network_id]))
 
     def send_experience(self, experience: Experience) -> Response:
         return self.send(dataclasses.replace(experience, version=self.version))
@@ -131,7 +131,7 @@ class SocketEnd(EngineEnd):
         values: dict[str, Any] = {}
         scope = Scope(self.config, values)
         for name, field in self._network.fields.items():
-            if name == "snapshot" and self.held.has_shrunk(network_id):
+            if name == "snapshot" and self.loaded.has_shrunk(network_id):
                 raise EngineCrash(
                     f"network {network_id} no longer has its size: the last one had a shorter model"
                 )

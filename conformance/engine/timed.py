@@ -18,7 +18,7 @@ def timed_read(
             return Response.Timeout, b"".join(pieces)
         if watch.trainer_exited:
             return Response.Unexpected, b"".join(pieces)
-        watch.check_patience("the trainer keeps it waiting")
+        watch.check_max_wait("the trainer keeps it waiting")
         turns -= wire.wait_to_read(timing.socket_poll_s, turns)
         if piece := wire.read(missing):
             pieces.append(piece)
@@ -31,9 +31,9 @@ def timed_write(wire: Wire, watch: Watch, timing: Timing, data: memoryview, time
     turns = turns_allowed(timeout_s, timing.turn_s)
     rest = data
     while rest:
-        watch.check_patience("the trainer does not read what it is sent")
+        watch.check_max_wait("the trainer does not read what it is sent")
         if len(rest) < len(data) and not wire.ended:
-            wire.wait_to_write(timing.socket_poll_s, watch.turns_of_patience(timing.socket_poll_s))
+            wire.wait_to_write(timing.socket_poll_s, watch.turns_of_max_wait(timing.socket_poll_s))
         elif turns <= 0:
             return Response.Timeout
         elif watch.trainer_exited:

@@ -48,13 +48,13 @@ def turns_allowed(timeout_s: float, turn_s: float) -> int:
 class Watch:
     """What every wait loop looks at besides its bytes or signals.
 
-    The engine has no limit on a whole call. `patience_s` is ours, so that we need not freeze with it.
+    The engine has no limit on a whole call. `max_wait_s` is ours, so that we need not freeze with it.
     """
 
-    def __init__(self, clock: Clock, process: Watched | None, patience_s: float = math.inf) -> None:
+    def __init__(self, clock: Clock, process: Watched | None, max_wait_s: float = math.inf) -> None:
         self.clock = clock
         self.process = process
-        self.patience_s = patience_s
+        self.max_wait_s = max_wait_s
         self._since = clock.now()
         self._skipping = clock if isinstance(clock, SkippingClock) else None
 
@@ -65,12 +65,12 @@ class Watch:
     def begin_call(self) -> None:
         self._since = self.clock.now()
 
-    def check_patience(self, cause: str) -> None:
-        if self.clock.now() - self._since > self.patience_s:
-            raise EngineFreeze(f"the game has been frozen for over {self.patience_s:g} s: {cause}")
+    def check_max_wait(self, cause: str) -> None:
+        if self.clock.now() - self._since > self.max_wait_s:
+            raise EngineFreeze(f"the game has been frozen for over {self.max_wait_s:g} s: {cause}")
 
-    def turns_of_patience(self, turn_s: float) -> int:
-        return FOREVER if math.isinf(self.patience_s) else int(self.patience_s / turn_s) + 1
+    def turns_of_max_wait(self, turn_s: float) -> int:
+        return FOREVER if math.isinf(self.max_wait_s) else int(self.max_wait_s / turn_s) + 1
 
     def sleep(self, turn_s: float, most: int) -> int:
         """Sleep for one turn, or for many on a clock that knows them to be idle. Returns how many."""

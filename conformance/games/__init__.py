@@ -3,5 +3,6 @@
 from lakit.conformance.games.catalogue import GAMES, make_game
 from lakit.conformance.games.game import Game, GameError
 from lakit.conformance.games.noise import RandomGame
+from lakit.conformance.games.sample import SampleGame, build_sample_game
 
-__all__ = ["GAMES", "Game", "GameError", "RandomGame", "make_game"]
+__all__ = ["GAMES", "Game", "GameError", "RandomGame", "SampleGame", "build_sample_game", "make_game"]

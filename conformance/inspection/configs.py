@@ -32,7 +32,7 @@ from lakit.codec.config_reader import REGIONS_KEY, TRAINER_KEY
 from lakit.codec.keys import expect, keys_of, member, read_object, write_object
 from lakit.codec.releases import UE_5_7
 from lakit.codec.settings import SETTINGS
-from lakit.conformance.inspection.report import Report, Source, Unreadable, table
+from lakit.conformance.inspection.report import FileReport, Source, Unreadable, table
 from lakit.conformance.inspection.schemas import schema_lines, schema_nodes
 
 _BEFORE_JSON = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
@@ -41,7 +41,7 @@ _KEYS_OF_A_WHOLE = {"Networks", "Schemas", "PolicyNetworkByteNum"}
 
 
 @dataclass
-class ConfigReport(Report):
+class ConfigReport(FileReport):
     config: Config
 
     @property
@@ -106,7 +106,7 @@ class ConfigReport(Report):
 
 
 @dataclass
-class PartReport(Report):
+class PartReport(FileReport):
     """One of the two files that go with a data-config.json, when that one is not there."""
 
     document: dict[str, Any]
@@ -139,7 +139,7 @@ class RegionsPart(PartReport):
         yield f"names of shared-memory regions ({counts}); their sizes are in data-config.json"
 
 
-def read_config_file(source: Source, limits: Limits) -> Report | None:
+def read_config_file(source: Source, limits: Limits) -> FileReport | None:
     if not source.head.lstrip(_BEFORE_JSON).startswith(b"{") and source.path.suffix.lower() != ".json":
         return None
     document = parse_document(source.read(limits.config_bytes, "config"), limits)
@@ -152,7 +152,7 @@ def read_config_file(source: Source, limits: Limits) -> Report | None:
     return _config_report([source.path], document, limits)
 
 
-def join_parts(reports: list[Report], limits: Limits) -> list[Report]:
+def join_parts(reports: list[FileReport], limits: Limits) -> list[FileReport]:
     """Give each data config its other files: any that were named if it is alone, else those beside it."""
     alone = sum(isinstance(report, ConfigReport) for report in reports) == 1
     parts = [report for report in reports if isinstance(report, PartReport)]

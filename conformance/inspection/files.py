@@ -10,11 +10,11 @@ from lakit.conformance.inspection.configs import ConfigReport, join_parts, read_
 from lakit.conformance.inspection.matching import Fit, match_networks
 from lakit.conformance.inspection.networks import NetworkReport, read_network_file, search_for_model
 from lakit.conformance.inspection.recordings import open_conversations, read_conversation_file
-from lakit.conformance.inspection.report import Report, Source, Unreadable, table
+from lakit.conformance.inspection.report import FileReport, Source, Unreadable, table
 
 JSON_FORMAT = 1
 
-READERS: tuple[Callable[[Source, Limits], Report | None], ...] = (
+READERS: tuple[Callable[[Source, Limits], FileReport | None], ...] = (
     read_conversation_file,
     read_network_file,
     read_config_file,
@@ -27,7 +27,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 @dataclass(frozen=True)
 class Inspection:
-    reports: list[Report]
+    reports: list[FileReport]
     fit: Fit | None = None
     fit_skipped: str | None = None
     """Why configs and networks that were given together have not been compared."""
@@ -96,7 +96,7 @@ def inspect_files(
     return Inspection(reports, match_networks(configs[0], networks))
 
 
-def _read(path: Path, limits: Limits) -> Report:
+def _read(path: Path, limits: Limits) -> FileReport:
     try:
         if path.is_dir():  # which Windows would report as a lack of permission
             return Unreadable([path], "this is a folder; name the files in it")
@@ -116,5 +116,5 @@ def _read(path: Path, limits: Limits) -> Report:
     return Unreadable([path], "this is not a config, a recording, a snapshot, a model or a .uasset with one")
 
 
-def _names(report: Report) -> str:
+def _names(report: FileReport) -> str:
     return " + ".join(map(str, report.paths))

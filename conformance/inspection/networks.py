@@ -8,7 +8,7 @@ import numpy as np
 
 from lakit.codec import Layer, Limits, Snapshot, build_snapshot, read_network
 from lakit.codec.snapshot import Size, network_form, parameter_count, walk_arrays, walk_layers
-from lakit.conformance.inspection.report import Report, Source, table
+from lakit.conformance.inspection.report import FileReport, Source, table
 
 _ASSET_OVERHEAD = 16 << 20
 """Room for the rest of an asset, which is a few kilobytes in practice."""
@@ -16,7 +16,7 @@ _SHOWN_BY_THE_WIDTHS = {"Size", "InputSize", "OutputSize", "N"}
 
 
 @dataclass
-class NetworkReport(Report):
+class NetworkReport(FileReport):
     snapshot: Snapshot
 
     def details(self) -> dict[str, Any]:
@@ -52,7 +52,7 @@ class NetworkReport(Report):
         yield from table(rows, "<>>><")
 
 
-def read_network_file(source: Source, limits: Limits) -> Report | None:
+def read_network_file(source: Source, limits: Limits) -> FileReport | None:
     """A file that shows a network within its first bytes."""
     form = network_form(source.head)
     if form is None:
@@ -62,13 +62,13 @@ def read_network_file(source: Source, limits: Limits) -> Report | None:
     )
 
 
-def search_for_model(source: Source, limits: Limits) -> Report | None:
+def search_for_model(source: Source, limits: Limits) -> FileReport | None:
     """The last resort: a model anywhere in the file, as in the `.uexp` half of a cooked asset."""
     limit = limits.snapshot_bytes + _ASSET_OVERHEAD
     return _report(source, source.read(limit, "file"), limits) if source.size <= limit else None
 
 
-def _report(source: Source, data: bytearray, limits: Limits) -> Report | None:
+def _report(source: Source, data: bytearray, limits: Limits) -> FileReport | None:
     if (form := network_form(data)) is None:
         return None
     snapshot = read_network(data, limits)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lakit.codec import Limits, Party, ProtocolError, Release
-from lakit.conformance.inspection.report import Report, Source, Unreadable, table
+from lakit.conformance.inspection.report import FileReport, Source, Unreadable, table
 from lakit.conformance.recording import Recording, Transcript, transcribe
 from lakit.conformance.recording.sources import is_recording, stream_sender
 from lakit.conformance.recording.transcript import Conversation, Entry
@@ -16,14 +16,14 @@ _BARE = ("role", "method", "reason")
 
 
 @dataclass
-class Unopened(Report):
+class Unopened(FileReport):
     """Reading has to wait until each stream has found its other half."""
 
     sender: Party | None
 
 
 @dataclass
-class RecordingReport(Report):
+class RecordingReport(FileReport):
     recording: Recording
     transcript: Transcript
 
@@ -71,7 +71,7 @@ def summary(conversation: Conversation) -> str:
     )
 
 
-def read_conversation_file(source: Source, limits: Limits) -> Report | None:
+def read_conversation_file(source: Source, limits: Limits) -> FileReport | None:
     """Comes before the networks' reader, which would find the snapshots inside these."""
     sender = stream_sender(source.head)
     if sender is None and not is_recording(source.head):
@@ -81,10 +81,12 @@ def read_conversation_file(source: Source, limits: Limits) -> Report | None:
     return Unopened([source.path], "unopened", sender)
 
 
-def open_conversations(reports: list[Report], release: Release | None, limits: Limits) -> list[Report]:
+def open_conversations(
+    reports: list[FileReport], release: Release | None, limits: Limits
+) -> list[FileReport]:
     """Give each game's stream its trainer's: any that was named if it is alone, else the one beside it."""
     games = [r for r in reports if isinstance(r, Unopened) and r.sender is Party.ENGINE]
-    trainers: list[Report] = [r for r in reports if isinstance(r, Unopened) and r.sender is Party.TRAINER]
+    trainers: list[FileReport] = [r for r in reports if isinstance(r, Unopened) and r.sender is Party.TRAINER]
     if len(reports) == 2 and len(games) == 1 and not trainers:
         # A trainer's stream that is empty, or wrong from its first byte, looks like nothing.
         trainers = [r for r in reports if r.paths[0].is_file() and "trainer" in r.paths[0].name.lower()]
@@ -108,7 +110,7 @@ def recording_report(recording: Recording) -> RecordingReport:
     )
 
 
-def _open(report: Unopened, release: Release | None, limits: Limits) -> Report:
+def _open(report: Unopened, release: Release | None, limits: Limits) -> FileReport:
     if report.sender is Party.TRAINER:
         return Unreadable(report.paths, "this is a trainer's raw stream; give the game's too, which sizes it")
     first, *rest = report.paths

@@ -1,4 +1,4 @@
-"""What a kind of file has to provide: a reader that is given a `Source` and returns a `Report`."""
+"""What a kind of file has to provide: a reader that is given a `Source` and returns a `FileReport`."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,7 +37,7 @@ class Source:
 
 
 @dataclass
-class Report:
+class FileReport:
     """What one file holds. A config that is spread over several files has one report for all of them."""
 
     paths: list[Path]
@@ -54,7 +54,7 @@ class Report:
 
 
 @dataclass
-class Unreadable(Report):
+class Unreadable(FileReport):
     kind: str = field(default="unreadable", init=False)
     error: str
 

@@ -1,11 +1,12 @@
-"""Starting a trainer as the engine does, and leaving nothing behind. Start with `Stage`.
+"""Starting a trainer as the engine does, and leaving nothing behind. Start with `TrainerLaunch`.
 
 A trainer that cannot be started at all is a `lakit.transport.LaunchError`.
 """
 
+from lakit.aliases import released_names
+from lakit.conformance.launching.launch import EditDocuments, NoConnection, TrainerLaunch
 from lakit.conformance.launching.process import TrainerProcess
 from lakit.conformance.launching.registry import end_everything
-from lakit.conformance.launching.stage import EditDocuments, NoConnection, Stage
 from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target, default_target
 
 __all__ = [
@@ -13,9 +14,11 @@ __all__ = [
     "REFERENCE_TRAINER",
     "EditDocuments",
     "NoConnection",
-    "Stage",
     "Target",
+    "TrainerLaunch",
     "TrainerProcess",
     "default_target",
     "end_everything",
 ]
+
+__getattr__ = released_names(__name__)

@@ -26,7 +26,7 @@ def unregister(thing: Closable) -> None:
 
 @atexit.register
 def end_everything() -> None:
-    """Close every stage and process of this program, the newest first. Call it on Ctrl-C."""
+    """Close every launch and process of this program, the newest first. Call it on Ctrl-C."""
     with _lock:
         things = list(_open)
     with contextlib.ExitStack() as stack:  # goes on to the rest if one fails

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import Control, Method, Transport, build_snapshot
 from lakit.conformance.engine import (
     CloningRun,
@@ -23,13 +24,13 @@ from lakit.conformance.engine import (
     framing_hint,
     open_end,
 )
-from lakit.conformance.launching import NoConnection, Stage, Target, default_target
+from lakit.conformance.launching import NoConnection, Target, TrainerLaunch, default_target
 from lakit.conformance.playing.agents import Agents, Episode
 from lakit.conformance.playing.results import Iteration, PlayResult
 from lakit.conformance.playing.setup import Setup
 
 START_S = 60.0
-PATIENCE_S = 600.0
+MAX_WAIT_S = 600.0
 _FRAME_S = 0.005
 _GRACE_S = 5.0
 
@@ -38,6 +39,7 @@ class _Failure(Exception):
     pass
 
 
+@renamed(patience_s="max_wait_s")
 def play(
     setup: Setup,
     target: Target | None = None,
@@ -45,41 +47,41 @@ def play(
     *,
     iterations: int = 20,
     timeout_s: float | None = None,
-    patience_s: float = PATIENCE_S,
+    max_wait_s: float = MAX_WAIT_S,
     on_iteration: Callable[[Iteration], object] = lambda iteration: None,
     on_activity: Callable[[str], object] = lambda activity: None,
 ) -> PlayResult:
     """Send `iterations` buffers, or in cloning take that many sets, unless the trainer completes first.
 
     `timeout_s` bounds every silence of the trainer. Without it the trainer has START_S until its first
-    networks are back, and the engine's own timeout after that. `patience_s` bounds a wait that pings
+    networks are back, and the engine's own timeout after that. `max_wait_s` bounds a wait that pings
     keep alive. A trainer's failure is in the result; one that cannot be launched raises LaunchError.
     """
     target = target or default_target()
     config = setup.config
-    with Stage(target, config.release, transport or target.transports[0], config.method) as stage:
-        return _Player(setup, stage, timeout_s, patience_s, on_iteration, on_activity).play(iterations)
+    with TrainerLaunch(target, config.release, transport or target.transports[0], config.method) as launch:
+        return _Player(setup, launch, timeout_s, max_wait_s, on_iteration, on_activity).play(iterations)
 
 
 class _Player:
     def __init__(
         self,
         setup: Setup,
-        stage: Stage,
+        launch: TrainerLaunch,
         timeout_s: float | None,
-        patience_s: float,
+        max_wait_s: float,
         on_iteration: Callable[[Iteration], object],
         on_activity: Callable[[str], object],
     ) -> None:
-        self._setup, self._stage = setup, stage
-        self._timeout_s, self._patience_s = timeout_s, patience_s
+        self._setup, self._launch = setup, launch
+        self._timeout_s, self._max_wait_s = timeout_s, max_wait_s
         self._on_iteration, self._on_activity = on_iteration, on_activity
         self._agents = Agents(setup)
         self._result = PlayResult()
         self._end: EngineEnd | None = None
 
     def play(self, iterations: int) -> PlayResult:
-        result, process = self._result, self._stage.process
+        result, process = self._result, self._launch.process
         try:
             run = (self._ppo if self._setup.config.method is Method.PPO else self._cloning)(iterations)
             if run.state is RunState.FAILED:
@@ -138,7 +140,7 @@ class _Player:
 
     def _poll_for_set(self, run: CloningRun) -> bool:
         """The engine would poll a dead or stuck trainer for ever, and say nothing."""
-        end, deadline = run.end, time.monotonic() + self._patience_s
+        end, deadline = run.end, time.monotonic() + self._max_wait_s
         while True:
             pings, exited = end.pings, end.watch.trainer_exited
             if run.poll() or not run.training:
@@ -148,7 +150,7 @@ class _Player:
             if isinstance(end, SocketEnd) and (blockage := end.blockage()):
                 raise _Failure(blockage)
             if time.monotonic() > deadline:
-                raise _Failure(f"no networks came for {self._patience_s:g} s")
+                raise _Failure(f"no networks came for {self._max_wait_s:g} s")
             if end.pings == pings:
                 time.sleep(_FRAME_S)
 
@@ -156,11 +158,11 @@ class _Player:
         self._on_activity("waiting for the trainer to start")
         setup = self._setup
         self._end = end = open_end(
-            self._stage,
+            self._launch,
             setup.config,
             [build_snapshot(network) for network in setup.networks],
             timeout_s=self._timeout_s or START_S,
-            patience_s=self._patience_s,
+            max_wait_s=self._max_wait_s,
             load_check=engine_load_check(setup.config.release, setup.limits),
         )
         end.timing = replace(end.timing, socket_poll_s=end.timing.turn_s, reads_on_after_failure=False)
@@ -177,7 +179,7 @@ class _Player:
 
     def _adopt(self, end: EngineEnd) -> None:
         networks = dict(self._agents.networks)
-        for role, load in zip(end.config.roles, end.held.loads, strict=True):
+        for role, load in zip(end.config.roles, end.loaded.loads, strict=True):
             if load is None:
                 continue
             sentence = f"the trainer sent a faulty {role}: {load.reason}"
@@ -201,7 +203,7 @@ class _Player:
 
     def _take_other_completes(self, run: PPORun | CloningRun) -> None:
         """The engine would read on, so a considerate trainer waits to give it a Complete for each id."""
-        end, controls = run.end, self._stage.controls
+        end, controls = run.end, self._launch.controls
         reads_on = isinstance(run, PPORun) and end.config.release.timing.reads_on_after_failure
         if not (controls and reads_on and run.reception and run.state is RunState.COMPLETED):
             return
@@ -220,7 +222,7 @@ class _Player:
             self._result.warnings.append(f"{silence}; an editor gives up after {limit:g} s without a ping")
 
     def _fail(self, problem: str) -> None:
-        result, process, end = self._result, self._stage.process, self._end
+        result, process, end = self._result, self._launch.process, self._end
         parts = [problem]
         # A dying trainer closes its socket a moment before it exits.
         if process and process.wait(0.5) and "exited with code" not in problem:

@@ -23,7 +23,7 @@ from lakit.codec import (
     experience_size,
     standard_config,
 )
-from lakit.conformance.engine import Verdict, engine_load_check
+from lakit.conformance.engine import LoadResult, engine_load_check
 from lakit.conformance.games import Game, GameError, RandomGame, make_game
 from lakit.conformance.networks import build_networks
 
@@ -88,7 +88,7 @@ def prepare(
         declared = replace(declared, networks=tuple(entries))
     check_fit(declared, snapshots)
     for role, data in zip(declared.roles, map(build_snapshot, snapshots), strict=True):
-        if (load := engine_load_check(release, limits)(data, data)).verdict is not Verdict.LOADED:
+        if (load := engine_load_check(release, limits)(data, data)).verdict is not LoadResult.LOADED:
             raise GameError(f"no game can begin with this {role}: {load.reason}")
     return Setup(game, replace(declared, timestamp=time.strftime("%Y-%m-%d_%H-%M-%S")), snapshots, limits)
 

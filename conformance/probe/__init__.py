@@ -4,6 +4,7 @@ The engine stand-in fails exactly when the engine would, which is often a matter
 what an engine sends, but reads patiently, notes what arrives and when, and judges that against the spec.
 """
 
+from lakit.aliases import released_names
 from lakit.conformance.probe.base import Probe, ReceivedSet
 from lakit.conformance.probe.findings import Broken, Finding, Unsupported
 from lakit.conformance.probe.opening import open_probe
@@ -11,7 +12,6 @@ from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.snapshots import judge_snapshot
 from lakit.conformance.probe.socket_probe import Pacing, SocketProbe
 from lakit.conformance.probe.timeline import Moment, Timeline
-from lakit.conformance.probe.world import World, build_world
 
 __all__ = [
     "Broken",
@@ -24,8 +24,8 @@ __all__ = [
     "SocketProbe",
     "Timeline",
     "Unsupported",
-    "World",
-    "build_world",
     "judge_snapshot",
     "open_probe",
 ]
+
+__getattr__ = released_names(__name__)

@@ -8,13 +8,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import NO_VERSION, Config, Experience, Method, Party, Snapshot, parse_snapshot
-from lakit.conformance.launching import Stage
+from lakit.conformance.games.sample import SampleGame
+from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe.fair_clock import FairClock
 from lakit.conformance.probe.findings import FAILS, Broken, Finding, wrong_id
 from lakit.conformance.probe.snapshots import judge_snapshot
 from lakit.conformance.probe.timeline import Timeline
-from lakit.conformance.probe.world import World
 
 ANSWER_LIMIT_S = 30.0
 """Pings would keep an engine waiting for ever. This is far above what a tiny buffer takes."""
@@ -33,16 +34,19 @@ class ReceivedSet:
     """A lower bound on its longest pause before a signal byte. The probe's own delays do not add to it."""
 
 
+@renamed(stage="launch", world="game", patience="timeout_scale")
 class Probe(ABC):
     """One conversation. A fault that ends it raises `Broken`; the others gather in `findings`.
 
-    `patience` multiplies every time limit.
+    `timeout_scale` multiplies every time limit.
     """
 
-    def __init__(self, stage: Stage, world: World, *, patience: float = 1.0, seed: int = 0) -> None:
-        self.stage, self.world, self.patience = stage, world, patience
+    def __init__(
+        self, launch: TrainerLaunch, game: SampleGame, *, timeout_scale: float = 1.0, seed: int = 0
+    ) -> None:
+        self.launch, self.game, self.timeout_scale = launch, game, timeout_scale
         self.rng = np.random.default_rng(seed)
-        self.clock = FairClock(stage.process)
+        self.clock = FairClock(launch.process)
         self.timeline = Timeline()
         self.findings: dict[str, Finding] = {}
         self.confirmed: set[str] = set()
@@ -52,7 +56,7 @@ class Probe(ABC):
         """Changes each JSON object of the config before it is written."""
         self.newline = "\n"
         self.answer_limit = ANSWER_LIMIT_S
-        self.networks: list[Snapshot] = [parse_snapshot(snapshot) for snapshot in world.snapshots]
+        self.networks: list[Snapshot] = [parse_snapshot(snapshot) for snapshot in game.snapshots]
         """The newest that are fit to play with."""
         self.sets: list[ReceivedSet] = []
         """Only the last one keeps its snapshots."""
@@ -68,11 +72,11 @@ class Probe(ABC):
 
     @property
     def config(self) -> Config:
-        return self.world.config
+        return self.game.config
 
     @property
     def timeout(self) -> float:
-        return self.config.release.timing.default_timeout_s * self.patience
+        return self.config.release.timing.default_timeout_s * self.timeout_scale
 
     @property
     def version(self) -> int:
@@ -82,13 +86,13 @@ class Probe(ABC):
     @property
     def networks_due(self) -> int:
         """How many networks of the set under way have yet to come. 0 between sets."""
-        return -len(self._partial) % len(self.world.snapshots)
+        return -len(self._partial) % len(self.game.snapshots)
 
     @property
     def released(self) -> bool:
         """Whether the engine would be done reading after a Complete."""
         reads_on = self.config.method is Method.PPO and self.config.release.timing.reads_on_after_failure
-        return self.completes >= (len(self.world.snapshots) if reads_on else 1) or (
+        return self.completes >= (len(self.game.snapshots) if reads_on else 1) or (
             self.completes > 0 and self.gone() is not None
         )
 
@@ -121,7 +125,7 @@ class Probe(ABC):
             self.send_networks()
 
     def buffer(self, lengths: Sequence[int] = EPISODES) -> Experience:
-        return self.world.play(self.networks, lengths, self.rng)
+        return self.game.play(self.networks, lengths, self.rng)
 
     def send_experience(self, experience: Experience) -> None:
         """With the version that an engine would echo."""
@@ -164,7 +168,7 @@ class Probe(ABC):
                 self.longest_silence = max(self.longest_silence, now - self._heard_at)
                 if now - self._heard_at > self.timeout:
                     raise Broken(self._silence())
-            if now - began > (limit := self.answer_limit * self.patience):
+            if now - began > (limit := self.answer_limit * self.timeout_scale):
                 if self._mid_set():
                     raise Broken(self._silence())
                 waits = (
@@ -198,15 +202,15 @@ class Probe(ABC):
             self._pump(0.01)
 
     def die(self) -> None:
-        """The game's process ends without a word. The stage must have been made with `own_parent`."""
-        assert self.stage.process
+        """The game's process ends without a word. The launch must have been made with `own_parent`."""
+        assert self.launch.process
         self.timeline.add(Party.ENGINE, "the game dies")
-        self.stage.process.kill_parent()
+        self.launch.process.kill_parent()
         self.terminate()
 
     def gone(self) -> str | None:
         """How the trainer has left, if it has."""
-        process = self.stage.process
+        process = self.launch.process
         return f"the trainer exited with code {process.exit_code}" if process and not process.alive else None
 
     # Judging.
@@ -235,7 +239,7 @@ class Probe(ABC):
         """Take what has come, waiting about this long if nothing has."""
 
     def _pump(self, wait: float = 0.002) -> None:
-        if self.stage.closed:
+        if self.launch.closed:
             raise InterruptedError("the run was interrupted")
         self._read(wait)
 
@@ -254,7 +258,7 @@ class Probe(ABC):
 
     def _silence(self) -> Finding:
         if self._partial:
-            got = f"the set broke off after {len(self._partial)} of {len(self.world.snapshots)} networks"
+            got = f"the set broke off after {len(self._partial)} of {len(self.game.snapshots)} networks"
             return Finding(
                 "REPLY-ORDER", f"network {len(self._partial)}", got, f"{FAILS}, with a mixed set", True
             )
@@ -279,7 +283,7 @@ class Probe(ABC):
     def _on_complete(self) -> None:
         self.timeline.add(Party.TRAINER, "Complete")
         if self._partial and not self.completes:
-            got = f"Complete came after {len(self._partial)} of {len(self.world.snapshots)} networks"
+            got = f"Complete came after {len(self._partial)} of {len(self.game.snapshots)} networks"
             self.fail(
                 "END-BETWEEN-SETS", f"network {len(self._partial)}", got, "the game is left with a mixed set"
             )
@@ -302,7 +306,7 @@ class Probe(ABC):
             # One set too many puts every later one ahead of its buffer as well.
             self._queued |= self.config.method is Method.PPO and len(self.sets) >= self.buffers
         self._partial.append((snapshot, version))
-        if len(self._partial) == len(self.world.snapshots):
+        if len(self._partial) == len(self.game.snapshots):
             self._on_set()
 
     def _after_complete(self, network_id: int, snapshot: bytes) -> None:
@@ -326,7 +330,7 @@ class Probe(ABC):
         snapshots, versions = zip(*self._partial, strict=True)
         for network_id, snapshot in enumerate(snapshots):
             network, findings = judge_snapshot(
-                self.config, network_id, self.world.snapshots[network_id], snapshot
+                self.config, network_id, self.game.snapshots[network_id], snapshot
             )
             self.networks[network_id] = network or self.networks[network_id]
             for finding in findings:

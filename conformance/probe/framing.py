@@ -13,7 +13,7 @@ _OUT_OF_STEP = f"the stream is out of step: {FAILS}, or the editor crashes on an
 
 
 @dataclass(frozen=True)
-class Wreck:
+class DesyncedBytes:
     """The bytes from the start of a network message on."""
 
     config: Config
@@ -33,32 +33,36 @@ class Wreck:
         return self.size - self.config.networks[self.network_id].size
 
 
-def shifted_header(wreck: Wreck) -> Finding | None:
+def shifted_header(desynced: DesyncedBytes) -> Finding | None:
     """The snapshot starts somewhere else than it should."""
-    found = wreck.data.find(wreck.magic, 1, wreck.header_size + _SLACK)
-    extra = found - wreck.header_size
+    found = desynced.data.find(desynced.magic, 1, desynced.header_size + _SLACK)
+    extra = found - desynced.header_size
     if found < 0 or extra == 0:
         return None
-    if 0 < extra <= wreck.data[1:found].count(_ping(wreck.config)):
-        return _ping_inside(wreck)
-    got = f"the snapshot of network {wreck.network_id} starts {found} bytes into its message"
-    if hint := framing_hint(wreck.data, wreck.config.release):
+    if 0 < extra <= desynced.data[1:found].count(_ping(desynced.config)):
+        return _ping_inside(desynced)
+    got = f"the snapshot of network {desynced.network_id} starts {found} bytes into its message"
+    if hint := framing_hint(desynced.data, desynced.config.release):
         got += f": {hint}"
-    return Finding("REPLY-HEADER", f"a snapshot after {wreck.header_size} bytes", got, _OUT_OF_STEP)
+    return Finding("REPLY-HEADER", f"a snapshot after {desynced.header_size} bytes", got, _OUT_OF_STEP)
 
 
-def wrong_length(wreck: Wreck, error_offset: int) -> Finding | None:
+def wrong_length(desynced: DesyncedBytes, error_offset: int) -> Finding | None:
     """The message seemed fine, but the byte at `error_offset`, after it, made no sense."""
-    ping = _ping(wreck.config)
-    if any(0 < at < wreck.size and wreck.data[at] == ping for at in wreck.arrivals):
-        return _ping_inside(wreck)
-    following = wreck.data.find(wreck.magic, wreck.header_size + MAGIC_SIZE) - wreck.header_size
-    expected = f"{wreck.config.networks[wreck.network_id].size} bytes, its MaxByteNum"
-    if 0 < following < wreck.size:
-        got = f"the snapshot of network {wreck.network_id} is about {wreck.size - following} bytes short"
-    elif error_offset == wreck.size and error_offset not in wreck.arrivals and following != wreck.size:
+    ping = _ping(desynced.config)
+    if any(0 < at < desynced.size and desynced.data[at] == ping for at in desynced.arrivals):
+        return _ping_inside(desynced)
+    following = desynced.data.find(desynced.magic, desynced.header_size + MAGIC_SIZE) - desynced.header_size
+    expected = f"{desynced.config.networks[desynced.network_id].size} bytes, its MaxByteNum"
+    if 0 < following < desynced.size:
         got = (
-            f"more bytes follow the snapshot of network {wreck.network_id}: it is too long, "
+            f"the snapshot of network {desynced.network_id} is about {desynced.size - following} bytes short"
+        )
+    elif (
+        error_offset == desynced.size and error_offset not in desynced.arrivals and following != desynced.size
+    ):
+        got = (
+            f"more bytes follow the snapshot of network {desynced.network_id}: it is too long, "
             "or has a Ping inside"
         )
     else:
@@ -73,8 +77,8 @@ def stray_byte(byte: int, config: Config) -> Finding:
     return Finding("SOCK-SIGNALS", "a signal", got, FAILS)
 
 
-def _ping_inside(wreck: Wreck) -> Finding:
-    got = f"a Ping came inside the message of network {wreck.network_id}"
+def _ping_inside(desynced: DesyncedBytes) -> Finding:
+    got = f"a Ping came inside the message of network {desynced.network_id}"
     return Finding(
         "SOCK-PING-BETWEEN",
         "pings between messages only",

@@ -1,13 +1,17 @@
-"""The probe for a stage's transport."""
+"""The probe for a launch's transport."""
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import Transport
-from lakit.conformance.launching import Stage
+from lakit.conformance.games.sample import SampleGame
+from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.socket_probe import SocketProbe
-from lakit.conformance.probe.world import World
 
 
-def open_probe(stage: Stage, world: World, *, patience: float = 1.0, seed: int = 0) -> Probe:
-    kind = SocketProbe if stage.transport is Transport.SOCKET else SharedMemoryProbe
-    return kind(stage, world, patience=patience, seed=seed)
+@renamed(stage="launch", world="game", patience="timeout_scale")
+def open_probe(
+    launch: TrainerLaunch, game: SampleGame, *, timeout_scale: float = 1.0, seed: int = 0
+) -> Probe:
+    kind = SocketProbe if launch.transport is Transport.SOCKET else SharedMemoryProbe
+    return kind(launch, game, timeout_scale=timeout_scale, seed=seed)

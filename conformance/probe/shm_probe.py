@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import NO_ID, Control, Experience, Party, Region, RegionMap, write_experience
-from lakit.conformance.launching import Stage
+from lakit.conformance.games.sample import SampleGame
+from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.findings import FAILS
-from lakit.conformance.probe.world import World
 from lakit.transport import SharedArrays
 
 
+@renamed(stage="launch", world="game")
 class SharedMemoryProbe(Probe):
-    def __init__(self, stage: Stage, world: World, **options: Any) -> None:
-        super().__init__(stage, world, **options)
-        assert stage.controls
-        self.controls = stage.controls
+    def __init__(self, launch: TrainerLaunch, game: SampleGame, **options: Any) -> None:
+        super().__init__(launch, game, **options)
+        assert launch.controls
+        self.controls = launch.controls
         self.leisure = 0.0
         """How long the game takes to serve NetworkSignal. A trainer that does not wait its turn shows
         then."""
@@ -41,7 +43,7 @@ class SharedMemoryProbe(Probe):
                 if self.edit:
                     self.edit(document)
 
-        self.regions, self.arrays = self.stage.create_regions(
+        self.regions, self.arrays = self.launch.create_regions(
             self.config, edit=edit_each, newline=self.newline
         )
         self.timeline.add(Party.ENGINE, "writes the config files and raises ConfigSignal")
@@ -49,7 +51,7 @@ class SharedMemoryProbe(Probe):
 
     def send_networks(self, count: int | None = None) -> None:
         self.begun = True
-        for network_id, snapshot in enumerate(self.world.snapshots[:count]):
+        for network_id, snapshot in enumerate(self.game.snapshots[:count]):
             ready = "LAUNCH-READY" in self.confirmed
             self._await(
                 lambda: self.controls.read(Control.NetworkSignal),
@@ -73,7 +75,7 @@ class SharedMemoryProbe(Probe):
 
     def terminate(self) -> None:
         self._taking = False
-        self.stage.free_regions()
+        self.launch.free_regions()
 
     def await_experience_taken(self) -> None:
         self._await(
@@ -112,7 +114,7 @@ class SharedMemoryProbe(Probe):
                 self.fail(
                     broken, f"a trainer {deed}", got, f"the engine times out, and {FAILS}", needs_retry=True
                 )
-            if now - began > (limit := self.answer_limit * self.patience):
+            if now - began > (limit := self.answer_limit * self.timeout_scale):
                 got = f"the trainer pinged for {limit:g} s without {deed}"
                 self.fail(broken, f"a trainer {deed}", got, "the editor stays frozen", needs_retry=True)
 

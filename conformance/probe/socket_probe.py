@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any, NoReturn
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import (
     Complete,
     ConfigMessage,
@@ -24,11 +25,11 @@ from lakit.codec import (
     encode,
     format_document,
 )
-from lakit.conformance.launching import NoConnection, Stage
+from lakit.conformance.games.sample import SampleGame
+from lakit.conformance.launching import NoConnection, TrainerLaunch
 from lakit.conformance.probe import framing
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.findings import FAILS, Broken, Finding
-from lakit.conformance.probe.world import World
 
 _READ_SIZE = 1 << 16
 _DRIBBLE_GAP_S = 0.002
@@ -43,15 +44,16 @@ class Pacing(Enum):
     JOINED = "held back until the probe next reads or is flushed, then in one write"
 
 
+@renamed(stage="launch", world="game")
 class SocketProbe(Probe):
-    def __init__(self, stage: Stage, world: World, **options: Any) -> None:
-        super().__init__(stage, world, **options)
+    def __init__(self, launch: TrainerLaunch, game: SampleGame, **options: Any) -> None:
+        super().__init__(launch, game, **options)
         self.pacing = Pacing.FIELDS
         self.hold_next_set = 0.0
         """Stop reading for this long once the next set has begun, so that the trainer's write is held up."""
         self.connection: socket.socket | None = None
         self.closed_by_trainer = False
-        self._decoder = Decoder(Party.TRAINER, world.config)
+        self._decoder = Decoder(Party.TRAINER, game.config)
         self._held: list[memoryview] = []
         self._last_byte_at = self._empty_at = 0.0
         # The bytes since the last whole network began, to explain a stream that loses its place.
@@ -69,13 +71,13 @@ class SocketProbe(Probe):
     def open_connection(self) -> socket.socket:
         """Any connection to the trainer, once it listens."""
         began = self.clock.now()
-        limit = self.timeout * (1 if self.stage.process else _RESTART_PATIENCE)
+        limit = self.timeout * (1 if self.launch.process else _RESTART_PATIENCE)
         while True:
             late = self.clock.now() - began > limit
             with contextlib.suppress(NoConnection):
-                return self.stage.connect(0.1)
+                return self.launch.connect(0.1)
             self._pump(0)
-            expected = "a listener on {}:{}".format(*self.stage.address or ())
+            expected = "a listener on {}:{}".format(*self.launch.address or ())
             if gone := self.gone():
                 self.fail("LAUNCH-READY", expected, f"{gone} before it listened", FAILS)
             if late:
@@ -85,7 +87,7 @@ class SocketProbe(Probe):
                     expected,
                     got,
                     f"the engine gives up, and {FAILS}",
-                    needs_retry=bool(self.stage.process),
+                    needs_retry=bool(self.launch.process),
                 )
 
     def config_message(self) -> ConfigMessage:
@@ -101,7 +103,7 @@ class SocketProbe(Probe):
 
     def send_networks(self, count: int | None = None) -> None:
         self.begun = True
-        for network_id, snapshot in enumerate(self.world.snapshots[:count]):
+        for network_id, snapshot in enumerate(self.game.snapshots[:count]):
             self.timeline.add(Party.ENGINE, f"network {network_id}", len(snapshot))
             self.send(InitialNetwork(network_id, snapshot))
 
@@ -185,8 +187,8 @@ class SocketProbe(Probe):
                 self._lost_while_sending()
 
     def _lost_while_sending(self) -> NoReturn:
-        if self.stage.process:
-            self.stage.process.wait(0.5)  # its exit code says more than the closed socket
+        if self.launch.process:
+            self.launch.process.wait(0.5)  # its exit code says more than the closed socket
         self.fail("REPLY-EACH", "a trainer that reads", f"{self.gone()} while the game was sending", FAILS)
 
     def _read(self, wait: float) -> None:
@@ -266,7 +268,7 @@ class SocketProbe(Probe):
         if network_id != len(self._partial) and not self.completes:
             self._explain(start)
             self._check_id(network_id)
-        if finding := framing.shifted_header(self._wreck(start, len(self._partial), limit=128)):
+        if finding := framing.shifted_header(self._desynced(start, len(self._partial), limit=128)):
             raise Broken(finding)
 
     def _explain(self, start: int) -> None:
@@ -277,18 +279,18 @@ class SocketProbe(Probe):
             self._receive(self.connection, 0.02)
         finding = None
         if self._last_network:
-            finding = framing.wrong_length(self._wreck(*self._last_network), start - self._last_network[0])
+            finding = framing.wrong_length(self._desynced(*self._last_network), start - self._last_network[0])
         if finding is None and self._decoder.layout is not None:
-            finding = framing.shifted_header(self._wreck(start, len(self._partial)))
+            finding = framing.shifted_header(self._desynced(start, len(self._partial)))
         if finding:
             raise Broken(finding)
 
-    def _wreck(self, start: int, network_id: int, limit: int | None = None) -> framing.Wreck:
+    def _desynced(self, start: int, network_id: int, limit: int | None = None) -> framing.DesyncedBytes:
         at = start - self._recent_offset
         data = bytes(self._recent[at : at + limit] if limit else self._recent[at:])
         arrivals = [] if limit else [arrival - start for arrival in self._arrivals]
-        return framing.Wreck(
-            self.config, network_id, data, arrivals, self.world.snapshots[0][: framing.MAGIC_SIZE]
+        return framing.DesyncedBytes(
+            self.config, network_id, data, arrivals, self.game.snapshots[0][: framing.MAGIC_SIZE]
         )
 
     def _forget(self, before: int) -> None:
@@ -308,16 +310,16 @@ class SocketProbe(Probe):
         )
 
     def _after_losing_trainer(self) -> str:
-        if self.stage.process and self.stage.process.alive and self.config.release.timing.signal_timeout_s:
+        if self.launch.process and self.launch.process.alive and self.config.release.timing.signal_timeout_s:
             return f"{FAILS}, and 5.6 crashes as it reports that"
         return super()._after_losing_trainer()
 
     def _silence(self) -> Finding:
         if self._decoder.layout is None:
             return super()._silence()
-        wreck = self._wreck(self._decoder.message_offset, len(self._partial))
-        missing = wreck.size - len(wreck.data)
-        got = f"the message of network {wreck.network_id} stalled {missing} bytes before its end"
+        desynced = self._desynced(self._decoder.message_offset, len(self._partial))
+        missing = desynced.size - len(desynced.data)
+        got = f"the message of network {desynced.network_id} stalled {missing} bytes before its end"
         # A stall can be anywhere. One close to the end is a snapshot that is too short.
-        requirement = "REPLY-LENGTH" if missing <= wreck.size // 4 else "TIME-SILENCE"
-        return Finding(requirement, f"{wreck.size} bytes", got, f"the engine times out, and {FAILS}", True)
+        requirement = "REPLY-LENGTH" if missing <= desynced.size // 4 else "TIME-SILENCE"
+        return Finding(requirement, f"{desynced.size} bytes", got, f"the engine times out, and {FAILS}", True)

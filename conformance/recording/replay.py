@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import Method, PPOSettings, ProtocolError, Release, Transport
-from lakit.conformance.launching import Stage, Target
-from lakit.conformance.probe import Broken, Finding, Probe, ReceivedSet, World, open_probe
+from lakit.conformance.games import SampleGame
+from lakit.conformance.launching import Target, TrainerLaunch
+from lakit.conformance.probe import Broken, Finding, Probe, ReceivedSet, open_probe
 from lakit.conformance.recording.comparing import Distance, distance
 from lakit.conformance.recording.script import Script, Turn
 from lakit.conformance.recording.translation import (
@@ -42,6 +44,7 @@ class ReplayResult:
     """A launched trainer's last lines, if the conversation broke off."""
 
 
+@renamed(patience_s="max_wait_s")
 @dataclass(frozen=True)
 class Replay:
     """Making one raises ProtocolError if the release or the transport would lose something."""
@@ -53,7 +56,7 @@ class Replay:
     """None: the replies are judged, but not compared with the recorded ones."""
     timeout_s: float | None = None
     """How long the trainer may be silent. None: as long as the engine allows."""
-    patience_s: float = 600.0
+    max_wait_s: float = 600.0
     """How long an answer may take, pings or not."""
 
     def __post_init__(self) -> None:
@@ -72,11 +75,13 @@ class Replay:
         recorded, result = self.script.config, ReplayResult()
         config = translate_config(recorded, self.release)
         usual = self.release.timing.default_timeout_s
-        with Stage(target, self.release, self.transport, config.method) as stage:
+        with TrainerLaunch(target, self.release, self.transport, config.method) as launch:
             probe = open_probe(
-                stage, World(config, self.script.snapshots), patience=(self.timeout_s or usual) / usual
+                launch,
+                SampleGame(config, self.script.snapshots),
+                timeout_scale=(self.timeout_s or usual) / usual,
             )
-            probe.answer_limit = self.patience_s / probe.patience
+            probe.answer_limit = self.max_wait_s / probe.timeout_scale
             probe.edit = lambda document: restore_keys(document, recorded, self.release)
             try:
                 for turn in self.script.turns():
@@ -87,9 +92,9 @@ class Replay:
                 self._end(probe)
             except Broken as broken:
                 probe.findings[broken.finding.requirement], result.broken_off = broken.finding, True
-            if stage.process:
-                stage.process.wait(0.5 if result.broken_off else _GRACE_S)  # it may be saving its work
-                result.trainer_output = stage.process.output_tail() if result.broken_off else ""
+            if launch.process:
+                launch.process.wait(0.5 if result.broken_off else _GRACE_S)  # it may be saving its work
+                result.trainer_output = launch.process.output_tail() if result.broken_off else ""
         result.findings = list(probe.findings.values())
         return result
 
@@ -136,8 +141,8 @@ class Replay:
             probe.listen(_AFTERMATH_S)  # for a byte too many after the last set
             probe.send_stop()
             return
-        if not probe.wait_until(lambda: probe.released, _RELEASE_S * probe.patience):
-            got = f"the trainer neither repeated Complete nor left for {_RELEASE_S * probe.patience:g} s"
+        if not probe.wait_until(lambda: probe.released, _RELEASE_S * probe.timeout_scale):
+            got = f"the trainer neither repeated Complete nor left for {_RELEASE_S * probe.timeout_scale:g} s"
             probe.note("END-RELEASE", "a Complete for each network", got, "the editor stays frozen")
         if probe.pings_after_complete:
             probe.note(

@@ -88,7 +88,7 @@ class TrainerStream:
         assert self.decoder.config
         if network_id != self.due and not self._completed:
             self.lost_at, self._wrong_id = start, network_id
-        elif framing.shifted_header(self._wreck(self.decoder.config, start, network_id, _HEADER_REACH)):
+        elif framing.shifted_header(self._desynced(self.decoder.config, start, network_id, _HEADER_REACH)):
             self.lost_at = start
         return self.lost_at is None
 
@@ -96,20 +96,22 @@ class TrainerStream:
         finding = None
         if self._last_network and self.lost_at is not None:
             finding = framing.wrong_length(
-                self._wreck(config, *self._last_network), start - self._last_network[0]
+                self._desynced(config, *self._last_network), start - self._last_network[0]
             )
         begins_network = self._recent[start - self._recent_offset] == (
             config.release.layout(TrainedNetwork).signal
         )
         if finding is None and begins_network:
-            finding = framing.shifted_header(self._wreck(config, start, self.due))
+            finding = framing.shifted_header(self._desynced(config, start, self.due))
         return finding
 
-    def _wreck(self, config: Config, start: int, network_id: int, reach: int | None = None) -> framing.Wreck:
+    def _desynced(
+        self, config: Config, start: int, network_id: int, reach: int | None = None
+    ) -> framing.DesyncedBytes:
         at = start - self._recent_offset
         data = bytes(self._recent[at : reach and at + reach])
         arrivals = set() if reach else {arrival - start for arrival in self._arrivals}
-        return framing.Wreck(config, network_id, data, arrivals, _MAGIC)
+        return framing.DesyncedBytes(config, network_id, data, arrivals, _MAGIC)
 
     def _forget(self, before: int) -> None:
         if before > self._recent_offset:

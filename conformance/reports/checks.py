@@ -9,7 +9,7 @@ from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER
 from lakit.conformance.reports.report import Entry, Report
 from lakit.conformance.reports.shells import Shell, current_shell, join_command, lakit_program
 
-MOST_PATIENCE = 100_000
+MOST_TIMEOUT_SCALE = 100_000
 """Days for each reply. Far more would overflow the system's timers."""
 
 _BUNDLED = {
@@ -40,7 +40,7 @@ class Invocation:
             "skip": list(selection.skip),
             "strict": check.strict,
             "learning": selection.learning,
-            "patience": check.patience,
+            "patience": check.timeout_scale,
         }
         entries = [self.entry(result) for result in results]
         return Report("lakit check", self._subject(), entries, settings, self._notes(), seconds)
@@ -77,8 +77,8 @@ class Invocation:
             words.append("--learning")
         if check.strict:
             words.append("--strict")
-        if check.patience != 1:
-            words += ["--patience", f"{check.patience:g}"]
+        if check.timeout_scale != 1:
+            words += ["--timeout-scale", f"{check.timeout_scale:g}"]
         if self.known_failures_file and result.verdict is Verdict.FAIL and not result.finding:
             words += ["--known-failures", self.known_failures_file]  # the list is what fails it
         if target.trainer_path:

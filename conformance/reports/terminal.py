@@ -151,8 +151,8 @@ def describe_settings(settings: Mapping[str, object]) -> list[str]:
     for name, value in settings.items():
         if value is True:
             words.append(name)
-        elif isinstance(value, float):  # a factor
-            words += [f"{name} {value:g}"] if value != 1 else []
+        elif isinstance(value, float):  # the JSON has kept its released key for this
+            words += [f"timeout scale {value:g}"] if value != 1 else []
         elif value:
             words.append(f"{name} {', '.join(map(str, value)) if isinstance(value, list) else value}")
     return words

@@ -146,6 +146,6 @@ def _check(c: Conversation) -> None:
         if wrong:
             raise ProtocolError(problem, path="conversation")
     try:
-        c.world()
+        c.game()
     except ValueError as error:
         raise ProtocolError(f"its networks cannot be built: {error}", path="conversation") from None

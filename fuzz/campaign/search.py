@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport
 from lakit.conformance.launching import Target
 from lakit.conformance.probe import Finding
+from lakit.fuzz.campaign.runner import ConversationRunner, Outcome
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without
 from lakit.fuzz.campaign.supply import supply
-from lakit.fuzz.campaign.talking import Outcome, Talker
 from lakit.fuzz.campaign.traits import in_words, traits
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import HANG
@@ -28,6 +29,7 @@ _DEPENDS_ON_INPUT = ("REPLY-FINITE", "REPLY-HEADER", "REPLY-HASH", "REPLY-MODEL"
 """Findings that leave the conversation going, yet can come of a trait that the trainer may lack."""
 
 
+@renamed(patience="timeout_scale")
 @dataclass(frozen=True)
 class Campaign:
     target: Target
@@ -44,7 +46,7 @@ class Campaign:
     strict: bool = False
     keep_going: bool = False
     jobs: int = field(default_factory=lambda: min(max(os.cpu_count() or 1, 3), 8))
-    patience: float = 1.0
+    timeout_scale: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -84,24 +86,26 @@ def run_campaign(campaign: Campaign, on_progress: Callable[[Progress], object] =
 
     Raises LaunchError for a trainer that cannot be started or reached at all.
     """
-    with Talker(campaign.target, campaign.jobs, campaign.patience) as talker:
-        search = _Search(campaign, talker, on_progress)
+    with ConversationRunner(campaign.target, campaign.jobs, campaign.timeout_scale) as runner:
+        search = _Search(campaign, runner, on_progress)
         search.run()
     return search.progress
 
 
 def reproduce(campaign: Campaign, conversation: Conversation) -> Progress:
     """Hold one conversation as it is."""
-    with Talker(campaign.target, 1, campaign.patience) as talker:
-        search = _Search(replace(campaign, shrink_seconds=0, keep_going=True), talker, lambda _: None)
-        search.take(talker.hold([conversation]))
+    with ConversationRunner(campaign.target, 1, campaign.timeout_scale) as runner:
+        search = _Search(replace(campaign, shrink_seconds=0, keep_going=True), runner, lambda _: None)
+        search.take(runner.hold([conversation]))
     return search.progress
 
 
 class _Search:
-    def __init__(self, campaign: Campaign, talker: Talker, on_progress: Callable[[Progress], object]) -> None:
+    def __init__(
+        self, campaign: Campaign, runner: ConversationRunner, on_progress: Callable[[Progress], object]
+    ) -> None:
         self.progress = Progress()
-        self._campaign, self._talker, self._on_progress = campaign, talker, on_progress
+        self._campaign, self._runner, self._on_progress = campaign, runner, on_progress
         self._began = time.monotonic()
         self._over = self._trainer_gone = False
         self._avoided: list[set[str]] = []
@@ -110,14 +114,14 @@ class _Search:
         """The signatures of known failures that no trait accounts for."""
 
     def run(self) -> None:
-        campaign, talker = self._campaign, self._talker
+        campaign, runner = self._campaign, self._runner
         until = math.inf
         shapes = (campaign.release, campaign.transport, campaign.method)
         drawn = supply(conversations(*shapes, wide=campaign.wide, hostile=campaign.hostile), campaign.seed)
         source = itertools.islice(itertools.chain(self._first(), map(self._steered, drawn)), campaign.most)
-        while not self._over and (batch := list(itertools.islice(source, talker.jobs))):
+        while not self._over and (batch := list(itertools.islice(source, runner.jobs))):
             until = min(until, time.monotonic() + campaign.seconds)  # the first draw is not counted
-            outcomes, held_at = talker.hold(batch, until=until, on_wait=self._show), time.monotonic()
+            outcomes, held_at = runner.hold(batch, until=until, on_wait=self._show), time.monotonic()
             self.take(outcomes)
             until += time.monotonic() - held_at  # or shrinking a warning could use up the search
             self._over |= time.monotonic() >= until
@@ -176,18 +180,18 @@ class _Search:
             (f.requirement, f.words) != (failure.requirement, failure.words) for f in self.progress.failures
         ):
             self.progress.failures.append(failure)
-        nothing_works = outcome.fatal and not keys and not self._talker.waits
+        nothing_works = outcome.fatal and not keys and not self._runner.waits
         self._over |= bool(nothing_works) or (failure.counts and not self._campaign.keep_going)
         self._show()
 
     def _shrunk(self, outcome: Outcome, finding: Finding) -> tuple[Outcome, Finding, bool] | None:
-        """Candidates get little patience, so one that hangs may only have been slow. A certain finding is
+        """Candidates get short timeouts, so one that hangs may only have been slow. A certain finding is
         traded for such a one only when nothing else makes it smaller."""
         until = time.monotonic() + self._campaign.shrink_seconds
         steps, passed_over = [(outcome, finding)], list[Conversation]()
 
         def first_failing(candidates: Sequence[Conversation]) -> Conversation | None:
-            outcomes = self._hold(candidates, until, self._little_patience())
+            outcomes = self._hold(candidates, until, self._short_timeout_scale())
             for candidate, attempt in zip(candidates, outcomes, strict=False):
                 alike = _alike(attempt, *steps[-1])
                 if alike and alike.needs_retry and not (steps[-1][1].needs_retry or trading):
@@ -200,7 +204,7 @@ class _Search:
         for trading in (False, True):
             if passed_over or not trading:
                 start = steps[-1][0].conversation
-                _, finished = shrink(start, first_failing, at_once=self._talker.jobs, until=until)
+                _, finished = shrink(start, first_failing, at_once=self._runner.jobs, until=until)
         if step := self._confirmed(steps):
             return (
                 *step,
@@ -215,28 +219,28 @@ class _Search:
         doubtful = steps[certain + 1 :]
         places = dict.fromkeys((len(doubtful) - 1, len(doubtful) // 2, 0)) if doubtful else ()
         tried = [doubtful[place] for place in sorted(places, reverse=True)]
-        for start in range(0, len(tried), self._talker.jobs):
-            group = tried[start : start + self._talker.jobs]
+        for start in range(0, len(tried), self._runner.jobs):
+            group = tried[start : start + self._runner.jobs]
             for step, again in zip(group, self._hold([s[0].conversation for s in group]), strict=False):
                 if alike := _alike(again, *step):
                     return replace(again, conversation=step[0].conversation), alike
         return steps[certain] if certain >= 0 else None
 
     def _hold(
-        self, batch: Sequence[Conversation], until: float = math.inf, patience: float | None = None
+        self, batch: Sequence[Conversation], until: float = math.inf, timeout_scale: float | None = None
     ) -> list[Outcome]:
         if self._trainer_gone:
             return []
         # An attached trainer needs the full wait, to be started again.
-        patience = patience if self._campaign.target.command else None
-        outcomes = self._talker.hold(batch, until=until, patience=patience, on_wait=self._show)
+        timeout_scale = timeout_scale if self._campaign.target.command else None
+        outcomes = self._runner.hold(batch, until=until, timeout_scale=timeout_scale, on_wait=self._show)
         return [outcome for outcome in outcomes if not self._is_unreachable(outcome)]
 
-    def _little_patience(self) -> float | None:
-        if not self._talker.waits:
+    def _short_timeout_scale(self) -> float | None:
+        if not self._runner.waits:
             return None
-        wait = max(_SHORTEST_WAIT_S, _TIMES_THE_USUAL * statistics.median(self._talker.waits))
-        return min(wait / self._campaign.release.timing.default_timeout_s, self._campaign.patience)
+        wait = max(_SHORTEST_WAIT_S, _TIMES_THE_USUAL * statistics.median(self._runner.waits))
+        return min(wait / self._campaign.release.timing.default_timeout_s, self._campaign.timeout_scale)
 
     def _is_unreachable(self, outcome: Outcome) -> bool:
         if (

@@ -27,7 +27,15 @@ from lakit.codec import (
 )
 from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import SETTINGS
-from lakit.conformance.engine import CloningRun, EngineCrash, Load, PPORun, RunState, SharedMemoryEnd, Verdict
+from lakit.conformance.engine import (
+    CloningRun,
+    EngineCrash,
+    Load,
+    LoadResult,
+    PPORun,
+    RunState,
+    SharedMemoryEnd,
+)
 from lakit.fuzz.machines.interleavings import Exploration, Party, Port, explore
 from lakit.transport import Attachment, Cause, Hub, Policy, SharedMemoryLink
 
@@ -153,7 +161,7 @@ class ShortRun:
 
         def load(data: bytes, initial: bytes) -> Load:
             loaded.append(data)
-            return Load(Verdict.LOADED)
+            return Load(LoadResult.LOADED)
 
         options: dict[str, Any] = {"process": cells, "clock": cells, "timeout_s": _LONG_S, "load_check": load}
         end = SharedMemoryEnd(

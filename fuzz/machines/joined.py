@@ -151,7 +151,7 @@ class JoinedEnds(RuleBasedStateMachine):
             self._learn()
             self._poll(self.run)
         assert self.run.state in (RunState.TRAINING, RunState.COMPLETED), self.run.reason
-        assert tuple(self.end.held.snapshots) == self._snapshots(self.published)
+        assert tuple(self.end.loaded.snapshots) == self._snapshots(self.published)
         assert self.gathered == self.sent[: len(self.gathered)]
         assert self.complete or len(self.gathered) == len(self.sent)
         if self.complete and self.run.training:  # the last set came first

@@ -18,11 +18,11 @@ from lakit.conformance.engine import (
     EngineCrash,
     EngineEnd,
     Load,
+    LoadResult,
     ScriptedMemory,
     ScriptedSocket,
     SharedMemoryEnd,
     SocketEnd,
-    Verdict,
     VirtualClock,
 )
 from lakit.fuzz.machines.naive import (
@@ -52,7 +52,7 @@ def tiny_snapshot(number: int, *, broken: bool = False) -> bytes:
 
 
 def tiny_load(data: bytes, initial: bytes) -> Load:
-    return Load(Verdict.LOADED if data.startswith(b"Y") else Verdict.REFUSED)
+    return Load(LoadResult.LOADED if data.startswith(b"Y") else LoadResult.REFUSED)
 
 
 def assert_same_reception(end: EngineEnd, model: NaiveSocketEngine | NaiveMemoryEngine) -> bool:
@@ -71,7 +71,7 @@ def assert_same_reception(end: EngineEnd, model: NaiveSocketEngine | NaiveMemory
         got = "a crash"
     assert got == expected
     assert round(end.watch.clock.now() * 1e6) == model.now
-    assert end.held.snapshots == [snapshot or FIRST_SNAPSHOT for snapshot in model.loaded]
+    assert end.loaded.snapshots == [snapshot or FIRST_SNAPSHOT for snapshot in model.loaded]
     assert end.version == model.version
     return bool(got != "a crash")
 

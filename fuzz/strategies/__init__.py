@@ -1,7 +1,8 @@
 """Hypothesis strategies for everything that travels between a game and a trainer."""
 
+from lakit.aliases import released_names
 from lakit.fuzz.strategies.configs import configs, releases
-from lakit.fuzz.strategies.conversations import conversations, experiences, worlds
+from lakit.fuzz.strategies.conversations import conversations, experiences, sample_games
 from lakit.fuzz.strategies.layers import layers, snapshots
 from lakit.fuzz.strategies.messages import messages, streams
 from lakit.fuzz.strategies.schemas import action_rows, action_schemas, observation_rows, observation_schemas
@@ -19,8 +20,10 @@ __all__ = [
     "observation_rows",
     "observation_schemas",
     "releases",
+    "sample_games",
     "snapshots",
     "splits",
     "streams",
-    "worlds",
 ]
+
+__getattr__ = released_names(__name__)

@@ -20,8 +20,8 @@ from lakit.codec import (
 from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import SETTINGS
+from lakit.conformance.games import SampleGame
 from lakit.conformance.networks.blocks import ACTIVATIONS
-from lakit.conformance.probe import World
 from lakit.fuzz.conversation import ENDINGS, PACINGS, REWARDS, SPOILABLE, STOPS, Buffer, Conversation
 from lakit.fuzz.hostile import malformations
 from lakit.fuzz.strategies.schemas import action_schemas, observation_schemas
@@ -104,19 +104,21 @@ def conversations(
     return draw(_with_buffers(conversation, pacings, wide))
 
 
-def worlds(release: Release = DEFAULT_RELEASE, method: Method = Method.PPO) -> st.SearchStrategy[World]:
+def sample_games(
+    release: Release = DEFAULT_RELEASE, method: Method = Method.PPO
+) -> st.SearchStrategy[SampleGame]:
     """A trainable config with the networks that the engine builds for it."""
-    return conversations(release, method=method).map(Conversation.world)
+    return conversations(release, method=method).map(Conversation.game)
 
 
 @st.composite
-def experiences(draw: st.DrawFn, world: World) -> Experience:
-    """A full buffer, as the world's own networks would play it."""
-    (entry,) = world.config.replay_buffers
+def experiences(draw: st.DrawFn, game: SampleGame) -> Experience:
+    """A full buffer, as the game's own networks would play it."""
+    (entry,) = game.config.replay_buffers
     seed = draw(seeds())
-    episodes = entry.max_episodes if world.config.method is Method.CLONING else None
+    episodes = entry.max_episodes if game.config.method is Method.CLONING else None
     lengths = _full_lengths(Random(seed), entry.max_episodes, entry.max_steps, episodes)
-    return Buffer(lengths, seed=seed).played(world, [parse_snapshot(data) for data in world.snapshots])
+    return Buffer(lengths, seed=seed).played(game, [parse_snapshot(data) for data in game.snapshots])
 
 
 def _not_empty(schemas: st.SearchStrategy[Any], continuous: type) -> st.SearchStrategy[Any]:

@@ -87,7 +87,7 @@ def test_fail_fast_skips_the_rest(check, tmp_path):
 
 
 def test_a_fault_in_the_kit_exits_with_3(check, monkeypatch):
-    monkeypatch.setattr("lakit.conformance.cases.case.Setup.world", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("lakit.conformance.cases.case.Setup.game", lambda *arguments: 1 / 0)
     code, out, _ = check("--only", "config.crlf", "--json", "out.json")
     assert code == 3 and "ZeroDivisionError" in out and set(verdicts().values()) == {"error"}
 
@@ -108,7 +108,7 @@ def test_it_attaches_to_a_running_trainer(check, tmp_path):
         with subprocess.Popen([*MINIMAL_TRAINER.command, "Training", "Socket", address, tmp_path]) as trainer:
             try:
                 only = ("--only", "config.crlf", "--only", "launch.ready")
-                code, out, _ = check("--connect", address, "--patience", 20, *only, "--json", "out.json")
+                code, out, _ = check("--connect", address, "--timeout-scale", 20, *only, "--json", "out.json")
             finally:
                 trainer.kill()
     assert code == 0 and "left out: --connect" in out
@@ -140,9 +140,9 @@ def test_list_shows_each_case_and_launches_nothing(check, tmp_path):
         (["--html", "x" * 300], "cannot write"),
         (["--html", ""], "needs the name of a file"),
         (["--html", "--strict"], "needs the name of a file"),
-        (["--patience", "0.5"], "not between 1 and"),
-        (["--patience", "nan"], "not between 1 and"),
-        (["--patience", "inf"], "not between 1 and"),
+        (["--timeout-scale", "0.5"], "not between 1 and"),
+        (["--timeout-scale", "nan"], "not between 1 and"),
+        (["--timeout-scale", "inf"], "not between 1 and"),
         (["--jobs", "0"], "--jobs"),
         (["--engine", "5.4"], "5.4"),
         (["--connect", "127.0.0.1:1"], "not both"),
@@ -197,7 +197,7 @@ def test_an_interrupted_check_leaves_nothing_behind(signal_name, tmp_path):
     trainer, temp, kept = Trainer(tmp_path, "lingering"), tmp_path / "temp", tmp_path / "kept.json"
     temp.mkdir()
     kept.write_text("kept")
-    arguments = ["check", "--only", "timing.long-play", "--patience", "100", "--json", kept, "--"]
+    arguments = ["check", "--only", "timing.long-play", "--timeout-scale", "100", "--json", kept, "--"]
     lakit = subprocess.Popen(
         [sys.executable, "-m", "lakit", *arguments, *trainer.command],
         env={**os.environ, "TMPDIR": str(temp)},

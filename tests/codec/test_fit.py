@@ -15,14 +15,16 @@ from lakit.codec import (
     parse_snapshot,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.probe import build_world
+from lakit.conformance.games import build_sample_game
 from tests.codec import samples
 from tests.codec.samples import stream
 
 
 def game(width=17, moves=2, **options):
-    world = build_world(observations.Continuous(width), actions.Continuous(moves), **{"memory": 3, **options})
-    return world.config, [parse_snapshot(snapshot) for snapshot in world.snapshots]
+    sample = build_sample_game(
+        observations.Continuous(width), actions.Continuous(moves), **{"memory": 3, **options}
+    )
+    return sample.config, [parse_snapshot(snapshot) for snapshot in sample.snapshots]
 
 
 @pytest.mark.parametrize("method", Method)

@@ -17,7 +17,7 @@ from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.launching.ports import ReservedPort
 from lakit.fuzz import Buffer, Conversation
 from lakit.fuzz.campaign import Campaign, reproduce, run_campaign
-from lakit.fuzz.campaign.talking import Talker
+from lakit.fuzz.campaign.runner import ConversationRunner
 from lakit.fuzz.hostile import malformations
 from tests.fuzz.test_shrinking import SAMPLE
 
@@ -86,8 +86,8 @@ def test_our_own_transport_gets_no_finding_in_shared_memory(method):
 def test_every_malformation_can_be_sent_and_survived(transport):
     target = Target(trainer()) if transport is Transport.SOCKET else MINIMAL_TRAINER
     batch = [Conversation(transport=transport, malformed=name) for name in malformations(transport)]
-    with Talker(target, 3, 1.0) as talker:
-        assert [outcome.findings for outcome in talker.hold(batch)] == [{}] * len(batch)
+    with ConversationRunner(target, 3, 1.0) as runner:
+        assert [outcome.findings for outcome in runner.hold(batch)] == [{}] * len(batch)
 
 
 def test_a_hang_on_malformed_input_fails_the_run():

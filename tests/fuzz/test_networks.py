@@ -79,12 +79,12 @@ def test_generated_rows_are_ones_that_a_game_can_make(data, release):
 
 @given(st.data(), fuzz.releases(), st.sampled_from(Method))
 def test_a_generated_game_is_one_that_its_release_can_be(data, release, method):
-    world = data.draw(fuzz.worlds(release, method))
-    networks = [parse_snapshot(snapshot) for snapshot in world.snapshots]
-    assert misfits(world.config, networks) == []
+    game = data.draw(fuzz.sample_games(release, method))
+    networks = [parse_snapshot(snapshot) for snapshot in game.snapshots]
+    assert misfits(game.config, networks) == []
     assert all(layer.kind <= release.highest_layer_kind for n in networks for _, layer in walk_layers(n))
-    assert {node.type_name for node in nodes_of(world.config.observation_schema)} <= release.schema_types
-    experience, (limits,) = data.draw(fuzz.experiences(world)), world.config.replay_buffers
+    assert {node.type_name for node in nodes_of(game.config.observation_schema)} <= release.schema_types
+    experience, (limits,) = data.draw(fuzz.experiences(game)), game.config.replay_buffers
     check_episodes(experience)
     assert experience.lengths.min() >= 1
     assert max(experience.episode_count - limits.max_episodes, experience.step_count - limits.max_steps) == 0

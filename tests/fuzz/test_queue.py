@@ -19,7 +19,7 @@ def tokens_of(versions):
 
 
 def loaded_versions(end):
-    return [struct.unpack("<4xi", snapshot)[0] for snapshot in end.held.snapshots]
+    return [struct.unpack("<4xi", snapshot)[0] for snapshot in end.loaded.snapshots]
 
 
 @given(VERSIONS, st.lists(st.tuples(PLACES, st.floats(0, 0.00099))), st.booleans())
@@ -35,7 +35,7 @@ def test_the_last_whole_set_wins_whatever_its_version(versions, pings, complete)
     assert (reception.sets, reception.depth) == (len(versions), len(versions) + 1)
     assert end.version == versions[-1]
     assert loaded_versions(end) == [versions[-1]] * 4
-    assert not end.held.mixed
+    assert not end.loaded.mixed
 
 
 @given(VERSIONS, st.integers(1, 3), st.sampled_from(["complete", "silence", "broken"]))
@@ -49,7 +49,7 @@ def test_a_set_that_breaks_off_is_reported_as_mixed(versions, arrived, cause):
     assert reception.sets == len(versions)
     assert loaded_versions(end) == [versions[-1]] * arrived + [[-100, *versions][-2]] * (4 - arrived)
     assert end.version == (7 if cause == "broken" else versions[-1])
-    assert end.held.mixed
+    assert end.loaded.mixed
 
 
 @settings(max_examples=3 * settings().max_examples)
@@ -68,7 +68,7 @@ def test_any_queue_drains_as_in_the_naive_model(versions, broken, others):
     for place, other in others:
         tokens.insert(place, other)
     (end, trainer), model, at = socket_end(), NaiveSocketEngine(), 0
-    end.held.snapshots = [FIRST_SNAPSHOT] * 4
+    end.loaded.snapshots = [FIRST_SNAPSHOT] * 4
     for token in tokens:
         if isinstance(token, int):
             at += token

@@ -114,7 +114,7 @@ def test_a_type_of_node_can_be_taken_out_and_leaves_a_game(conversation):
         if " with " in trait.key:
             plainer = trait.remove(conversation)
             assert not has(trait.key)(plainer)
-            plainer.world()
+            plainer.game()
 
 
 def test_shrinking_launches_nothing_once_its_time_is_up(supplied):
@@ -128,7 +128,7 @@ def test_shrinking_launches_nothing_once_its_time_is_up(supplied):
 def test_a_reproduction_gives_back_its_conversation(conversation):
     read = parse_reproduction(saved(conversation))
     assert read == conversation
-    assert read.world() == conversation.world()
+    assert read.game() == conversation.game()
 
 
 def test_the_committed_reproduction_still_reads():

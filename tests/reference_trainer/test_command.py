@@ -17,7 +17,7 @@ from lakit.cli import run
 from lakit.cli import train as train_module
 from lakit.codec import Method, Transport
 from lakit.conformance.engine import CloningRun, PPORun, RunState, open_end
-from lakit.conformance.launching import REFERENCE_TRAINER, Stage, Target
+from lakit.conformance.launching import REFERENCE_TRAINER, Target, TrainerLaunch
 from lakit.reference_trainer import read_checkpoint
 from tests.reference_trainer.support import PATIENCE, Game, Running, experience, lines, start, until
 
@@ -135,14 +135,14 @@ def test_starting_imports_nothing_heavy():
 def test_launched_by_the_engine_on_shared_memory_it_ends_with_its_game(tmp_path):
     target = Target((*REFERENCE_TRAINER.command, "--output", tmp_path))
     state = start()
-    with Stage(target, transport=Transport.SHARED_MEMORY, logging=False, own_parent=True) as stage:
-        game = PPORun(open_end(stage, state.config, state.snapshots, timeout_s=PATIENCE))
+    with TrainerLaunch(target, transport=Transport.SHARED_MEMORY, logging=False, own_parent=True) as launch:
+        game = PPORun(open_end(launch, state.config, state.snapshots, timeout_s=PATIENCE))
         assert game.begin()
         assert game.exchange(experience(state.config))
-        stage.process.kill_parent()
+        launch.process.kill_parent()
         (end,) = until(lambda: lines(tmp_path, "end"))
     assert end["reason"] == "the process that launched the trainer has ended"
-    assert read_checkpoint(tmp_path).snapshots == tuple(game.end.held.snapshots) != state.snapshots
+    assert read_checkpoint(tmp_path).snapshots == tuple(game.end.loaded.snapshots) != state.snapshots
 
 
 def test_attach_mode_clones_over_shared_memory_with_the_switches_that_it_prints(tmp_path, caplog):
@@ -153,13 +153,13 @@ def test_attach_mode_clones_over_shared_memory_with_the_switches_that_it_prints(
         pattern = r'ControlsGuid=(\S+) -LearningAgentsConfigPath="(.*)"'
         ((guid, configs),) = until(lambda: re.findall(pattern, caplog.text)[1:])
         target = Target(controls_guid=guid, config_path=Path(configs))
-        with Stage(target, transport=Transport.SHARED_MEMORY, method=Method.CLONING) as stage:
-            game = CloningRun(open_end(stage, state.config, state.snapshots, timeout_s=PATIENCE))
+        with TrainerLaunch(target, transport=Transport.SHARED_MEMORY, method=Method.CLONING) as launch:
+            game = CloningRun(open_end(launch, state.config, state.snapshots, timeout_s=PATIENCE))
             assert game.begin(experience(state.config))
             until(lambda: not game.poll() and not game.training)
             assert game.state is RunState.COMPLETED
             checkpoint = running.outcome().checkpoint
-    assert (checkpoint.updates, checkpoint.snapshots) == (13, tuple(game.end.held.snapshots))
+    assert (checkpoint.updates, checkpoint.snapshots) == (13, tuple(game.end.loaded.snapshots))
 
 
 @pytest.fixture

@@ -17,12 +17,12 @@ from lakit.codec import (
     parse_snapshot,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.probe import build_world
+from lakit.conformance.games import build_sample_game
 from lakit.transport import Hub, Policy, SocketLink
 
 
 def world(width=2, **options):
-    return build_world(observations.Continuous(width), actions.Continuous(1), **options)
+    return build_sample_game(observations.Continuous(width), actions.Continuous(1), **options)
 
 
 WORLD = world()

@@ -12,7 +12,7 @@ import pytest
 
 from lakit.codec import Control, ProtocolError, Region, Slot, Transport, new_region_name
 from lakit.codec.fields import DTYPES
-from lakit.conformance.launching import Stage, Target
+from lakit.conformance.launching import Target, TrainerLaunch
 from lakit.conformance.probe import open_probe
 from lakit.transport import (
     Cause,
@@ -57,8 +57,8 @@ def game(session, slot=0):
         target = Target(connect=(switches["IpAddress"], int(switches["Port"])))
     else:
         target = Target(controls_guid=switches["ControlsGuid"], config_path=Path(switches["ConfigPath"]))
-    with Stage(target, transport=target.transports[0]) as stage:
-        yield open_probe(stage, WORLD, patience=6)
+    with TrainerLaunch(target, transport=target.transports[0]) as launch:
+        yield open_probe(launch, WORLD, timeout_scale=6)
 
 
 def attach_mode(transport, folder, games=1):

@@ -10,17 +10,18 @@ from lakit.codec import ActionSchema, Method, ObservationSchema, Release, Stream
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
 from lakit.conformance.cases.case import PPO, Catalog, Setup, converse, flat
-from lakit.conformance.probe import Probe, World
+from lakit.conformance.games import SampleGame
+from lakit.conformance.probe import Probe
 
 catalog = Catalog()
 
 Schemas = tuple[ObservationSchema, ActionSchema]
 
 
-def _named(*names: str) -> Callable[[World], World]:
-    def rename(world: World) -> World:
-        networks = tuple(replace(n, name=name) for n, name in zip(world.config.networks, names, strict=False))
-        return replace(world, config=replace(world.config, networks=networks))
+def _named(*names: str) -> Callable[[SampleGame], SampleGame]:
+    def rename(game: SampleGame) -> SampleGame:
+        networks = tuple(replace(n, name=name) for n, name in zip(game.config.networks, names, strict=False))
+        return replace(game, config=replace(game.config, networks=networks))
 
     return rename
 
@@ -152,7 +153,7 @@ def trims(probe: Probe) -> None:
         probe.exchange(probe.buffer(lengths))
 
 
-def _more_streams(world: World) -> World:
+def _more_streams(game: SampleGame) -> SampleGame:
     def more(streams: tuple[Stream, ...], *widths: int) -> tuple[Stream, ...]:
         added = [
             replace(streams[0], id=i, name=f"Extra{i}", width=w) for i, w in enumerate(widths, 1) if streams
@@ -162,7 +163,7 @@ def _more_streams(world: World) -> World:
     def same_width(streams: tuple[Stream, ...]) -> tuple[Stream, ...]:
         return more(streams, *(stream.width for stream in streams))  # it has the same schema
 
-    buffer = world.config.replay_buffers[0]
+    buffer = game.config.replay_buffers[0]
     buffer = replace(
         buffer,
         observations=same_width(buffer.observations),
@@ -171,7 +172,7 @@ def _more_streams(world: World) -> World:
         memory_states=more(buffer.memory_states, 0, 5),
         rewards=more(buffer.rewards, 1, 0),
     )
-    return replace(world, config=replace(world.config, replay_buffers=(buffer,)))
+    return replace(game, config=replace(game.config, replay_buffers=(buffer,)))
 
 
 catalog.case(

@@ -126,9 +126,9 @@ def silent_stranger(probe: SocketProbe) -> None:
 )
 def second_game(probe: SocketProbe) -> None:
     probe.exchange()
-    second = SocketProbe(probe.stage, probe.world, patience=probe.patience, seed=1)
+    second = SocketProbe(probe.launch, probe.game, timeout_scale=probe.timeout_scale, seed=1)
     try:
-        second.connection = probe.stage.connect(0.5)
+        second.connection = probe.launch.connect(0.5)
         second.connection.setblocking(False)
         probe.timeline.add(None, "a second game connects, and sends its config, networks and a buffer")
         second.send_experience(second.buffer())
@@ -137,7 +137,7 @@ def second_game(probe: SocketProbe) -> None:
         second.terminate()
     probe.exchange()
     second.wait_until(
-        lambda: second.sets or second.gone() or not second.connection, _SECOND_GAME_S * probe.patience
+        lambda: second.sets or second.gone() or not second.connection, _SECOND_GAME_S * probe.timeout_scale
     )
     if not (second.sets or second.pings):
         probe.exchange()
@@ -177,7 +177,7 @@ def left_alone(probe: SharedMemoryProbe) -> None:
         )
     probe.timeline.add(Party.ENGINE, "Stop")
     probe.controls.write(Control.StopSignal, 1)
-    probe.wait_until(probe.gone, 3 * probe.patience)
+    probe.wait_until(probe.gone, 3 * probe.timeout_scale)
     time.sleep(0.5)  # Python's resource tracker removes regions only after the exit
     names = [probe.controls.name, *(region.name for region in probe.regions if region.name)]
     if missing := [name for name in names if not region_exists(name)]:

@@ -32,7 +32,7 @@ def complete(probe: Probe) -> None:
     _play_to_the_end(probe)
     assert probe.completed_at is not None
     probe.confirmed |= {"END-ITERATIONS", "END-BETWEEN-SETS"}
-    process = probe.stage.process
+    process = probe.launch.process
     # The game holds the connection open meanwhile, as one whose frame is slow would.
     while (waited := time.perf_counter() - probe.completed_at) < 0.9 * _LINGER_S and (
         not process or process.alive
@@ -46,7 +46,7 @@ def complete(probe: Probe) -> None:
             probe.note(
                 requirement, "a trainer that waits for the game to close", got, consequence, needs_retry=True
             )
-    if not probe.wait_until(lambda: probe.released, RELEASE_S * probe.patience):
+    if not probe.wait_until(lambda: probe.released, RELEASE_S * probe.timeout_scale):
         got = f"after {probe.completes} Complete the trainer neither sent more nor left"
         probe.note(
             "END-RELEASE",
@@ -96,8 +96,8 @@ def _before_config(probe: Probe) -> None:
     probe.connect()
     if isinstance(probe, SharedMemoryProbe):
         # Nothing shows that it has started. A game that dies before that cannot be noticed by anyone.
-        assert probe.stage.process
-        process = probe.stage.process
+        assert probe.launch.process
+        process = probe.launch.process
         probe.wait_until(lambda: cpu_share(probe, process, 0.5) < 0.05, probe.timeout)
     probe.listen(0.2)
 
@@ -148,7 +148,7 @@ def _send_half(probe: SocketProbe, what: str, data: bytes) -> None:
 
 
 def _exits(probe: Probe, requirement: str, after: str) -> bool:
-    process, limit = probe.stage.process, EXIT_S * probe.patience
+    process, limit = probe.launch.process, EXIT_S * probe.timeout_scale
     assert process
     if probe.wait_until(lambda: not process.alive, limit):
         return True
@@ -169,8 +169,8 @@ def _stop(point: str, when: str, reach: Callable[[Any], None], **options: Any) -
         probe.send_stop()
         if (
             _exits(probe, "END-STOP", "Stop")
-            and probe.stage.process
-            and (code := probe.stage.process.exit_code)
+            and probe.launch.process
+            and (code := probe.launch.process.exit_code)
         ):
             probe.note(
                 "END-STOP",
@@ -188,7 +188,7 @@ def _death(
     def run(probe: Probe) -> None:
         reach(probe)
         probe.die()
-        process = probe.stage.process
+        process = probe.launch.process
         if (
             not _exits(probe, "END-DEATH", "its game died")
             and process
@@ -254,7 +254,7 @@ def impossible_counts(probe: Probe) -> None:
         probe.controls.write(Control.ExperienceSignal, 1)
     probe.buffers += 1
     if not probe.wait_until(
-        lambda: probe.gone() or probe.completes or len(probe.sets) > sets, EXIT_S * probe.patience
+        lambda: probe.gone() or probe.completes or len(probe.sets) > sets, EXIT_S * probe.timeout_scale
     ):
         got = "the trainer neither left nor answered after a step count above MaxStepNum"
         probe.note(

@@ -44,10 +44,10 @@ catalog.case(
 )
 def address(probe: SocketProbe) -> None:
     probe.connect()
-    assert probe.stage.process and probe.stage.address
-    host, port = probe.stage.address
+    assert probe.launch.process and probe.launch.address
+    host, port = probe.launch.address
     try:
-        root = psutil.Process(probe.stage.process.pid)
+        root = psutil.Process(probe.launch.process.pid)
         sockets = [
             s for process in (root, *root.children(recursive=True)) for s in process.net_connections("tcp")
         ]

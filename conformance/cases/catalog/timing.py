@@ -6,7 +6,7 @@ from lakit.codec import Method, Party
 from lakit.conformance.cases.case import CLONING, PPO, SOCKET, Catalog, Setup, Turn, converse
 from lakit.conformance.launching import TrainerProcess
 from lakit.conformance.probe import Probe
-from lakit.conformance.probe.appetite import cpu_appetite
+from lakit.conformance.probe.cpu_demand import cpu_demand
 
 catalog = Catalog()
 
@@ -19,12 +19,12 @@ _FRAMES_PER_S = 30
 
 def cpu_share(probe: Probe, process: TrainerProcess, seconds: float) -> float:
     """How much of a core the trainer uses over the next while."""
-    return cpu_appetite(process, lambda: probe.listen(seconds))
+    return cpu_demand(process, lambda: probe.listen(seconds))
 
 
 def long_wait(probe: Probe, seconds: float = LONG_S) -> float:
-    """The game's own waits shrink with the patience, and never grow."""
-    return seconds * min(probe.patience, 1)
+    """The game's own waits shrink with the timeout scale, and never grow."""
+    return seconds * min(probe.timeout_scale, 1)
 
 
 @catalog.case("timing.late-config", "TIME-PATIENCE", "the config 12 s after connecting", seconds=LONG_S)
@@ -39,7 +39,7 @@ def long_play(probe: Probe) -> None:
     probe.exchange()
     probe.timeline.add(Party.ENGINE, f"plays for {long_wait(probe):g} s")
     probe.listen(long_wait(probe) / 4)  # it may still be logging or saving
-    if process := probe.stage.process:
+    if process := probe.launch.process:
         printed = process.output_bytes
         share = cpu_share(probe, process, long_wait(probe) * 3 / 4)
         printed = process.output_bytes - printed
@@ -84,7 +84,7 @@ def long_update(probe: Probe) -> None:
     probe.exchange(probe.buffer([100] * 20))
     probe.evidence.append(f"the answer took {time.perf_counter() - began:.1f} s; a quick one needs no pings")
     timing = probe.config.release.timing
-    limit = (2.0 if timing.socket_poll_s >= timing.turn_s else 1.0) * probe.patience
+    limit = (2.0 if timing.socket_poll_s >= timing.turn_s else 1.0) * probe.timeout_scale
     probe.evidence.append(f"the longest silence was {probe.longest_silence:.1f} s")
     if probe.longest_silence > limit:
         got = f"the trainer was silent for {probe.longest_silence:.1f} s while the game waited"

@@ -12,7 +12,18 @@ MOVED: dict[str, dict[str, str]] = {
     "lakit.transport": {},
     "lakit.reference_trainer": {},
     "lakit.conformance": {},
+    "lakit.conformance.diff": {"Verdict": "lakit.conformance.diff.rules:Compatibility"},
+    "lakit.conformance.engine": {
+        "HeldNetworks": "lakit.conformance.engine.loaded:LoadedNetworks",
+        "Verdict": "lakit.conformance.engine.loading:LoadResult",
+    },
+    "lakit.conformance.launching": {"Stage": "lakit.conformance.launching:TrainerLaunch"},
+    "lakit.conformance.probe": {
+        "World": "lakit.conformance.games:SampleGame",
+        "build_world": "lakit.conformance.games:build_sample_game",
+    },
     "lakit.fuzz": {},
+    "lakit.fuzz.strategies": {"worlds": "lakit.fuzz.strategies:sample_games"},
 }
 """For each package, its old names and their places, as `module:name`."""
 

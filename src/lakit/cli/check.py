@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import ReleaseType, method_option
 from lakit.cli.report_files import ReportFiles, exit_code, report_options
@@ -25,12 +26,12 @@ from lakit.conformance.cases import (
 from lakit.conformance.cases.runner import default_jobs
 from lakit.conformance.launching import Target
 from lakit.conformance.reports import Invocation
-from lakit.conformance.reports.checks import MOST_PATIENCE
+from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
 
 
-def _patience(context: click.Context, parameter: click.Parameter, factor: float) -> float:
-    if not 1 <= factor <= MOST_PATIENCE:  # click's FloatRange lets nan through
-        raise click.BadParameter(f"{factor:g} is not between 1 and {MOST_PATIENCE}")
+def _timeout_scale(context: click.Context, parameter: click.Parameter, factor: float) -> float:
+    if not 1 <= factor <= MOST_TIMEOUT_SCALE:  # click's FloatRange lets nan through
+        raise click.BadParameter(f"{factor:g} is not between 1 and {MOST_TIMEOUT_SCALE}")
     return factor
 
 
@@ -65,11 +66,12 @@ def _patience(context: click.Context, parameter: click.Parameter, factor: float)
     help="How many trainers run at once.  [default: 6 to 12, by the number of cores]",
 )
 @click.option("--fail-fast", is_flag=True, help="Skip the rest after the first failure.")
+@renamed_flag("--patience", "--timeout-scale")
 @click.option(
-    "--patience",
+    "--timeout-scale",
     metavar="FACTOR",
     default=1.0,
-    callback=_patience,
+    callback=_timeout_scale,
     help="Multiply every time limit, for a trainer in a debugger or on an emulator. At least 1.",
 )
 @report_options
@@ -86,7 +88,7 @@ def command(
     known_failures: Path | None,
     jobs: int,
     fail_fast: bool,
-    patience: float,
+    timeout_scale: float,
     files: ReportFiles,
 ) -> ExitCode:
     """Run the conformance cases against a trainer, over both transports.
@@ -98,7 +100,7 @@ def command(
     \b
       lakit check -- python train.py
       lakit check --only "reply.*" --html report.html -- ./trainer --port "{port}"
-      lakit check --connect 127.0.0.1:48491 --patience 100
+      lakit check --connect 127.0.0.1:48491 --timeout-scale 100
 
     Exits with 0 if nothing fails, 1 if a case fails, 2 for bad usage and 3 for a fault in lakit.
     """
@@ -123,7 +125,7 @@ def command(
         known_failures=known,
         jobs=jobs,
         fail_fast=fail_fast,
-        patience=patience,
+        timeout_scale=timeout_scale,
     )
     return _run(Invocation(check, engine, str(known_failures or "")), files)
 

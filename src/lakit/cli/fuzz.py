@@ -13,13 +13,14 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import ReleaseType, method_option
 from lakit.cli.trainer_options import trainer_options
 from lakit.codec import DEFAULT_RELEASE, RELEASES, ProtocolError, Transport, printable
 from lakit.conformance.launching import Target
 from lakit.conformance.reports import join_command, lakit_program
-from lakit.conformance.reports.checks import MOST_PATIENCE
+from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
 from lakit.fuzz import Conversation
 from lakit.fuzz.campaign import (
     Campaign,
@@ -85,11 +86,12 @@ def _between(least: float, most: float = math.inf) -> Callable[..., float]:
     metavar="N",
     help="How many trainers run at once.  [default: 3 to 8, by the number of cores]",
 )
+@renamed_flag("--patience", "--timeout-scale")
 @click.option(
-    "--patience",
+    "--timeout-scale",
     metavar="FACTOR",
     default=1.0,
-    callback=_between(1, MOST_PATIENCE),
+    callback=_between(1, MOST_TIMEOUT_SCALE),
     help="Multiply every time limit, for a trainer in a debugger or on an emulator.",
 )
 @click.option(
@@ -250,7 +252,7 @@ class _Screen:
         campaign, target = self._campaign, self._campaign.target
         flags = {
             "--engine": self._engine not in RELEASES and self._engine,
-            "--patience": campaign.patience != 1 and f"{campaign.patience:g}",
+            "--timeout-scale": campaign.timeout_scale != 1 and f"{campaign.timeout_scale:g}",
             "--trainer-path": target.trainer_path,
             "--trainer-module": target.trainer_module,
         }

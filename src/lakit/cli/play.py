@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from threadpoolctl import threadpool_limits
 
+from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.files import read_file, read_network_file
 from lakit.cli.limits import limits_option
@@ -35,7 +36,7 @@ from lakit.conformance.engine import RunState
 from lakit.conformance.games import GameError
 from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.playing import Iteration, PlayResult, Setup, play, prepare
-from lakit.conformance.playing.loop import PATIENCE_S, START_S
+from lakit.conformance.playing.loop import MAX_WAIT_S, START_S
 from lakit.conformance.playing.setup import AGENTS, MEMORY
 
 T = TypeVar("T")
@@ -98,11 +99,12 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     help="How long the trainer may be silent.  "
     f"[default: {START_S:g} until its first networks, then as the engine]",
 )
+@renamed_flag("--patience", "--max-wait")
 @click.option(
-    "--patience",
+    "--max-wait",
     type=_SECONDS,
     metavar="SECONDS",
-    default=PATIENCE_S,
+    default=MAX_WAIT_S,
     show_default=True,
     help="How long to wait for networks, pings or not.",
 )
@@ -120,7 +122,7 @@ def command(
     config_files: tuple[Path, ...],
     network_files: tuple[Path, ...] | None,
     timeout: float | None,
-    patience: float,
+    max_wait: float,
     json_file: Path | None,
     limits: Limits,
     **choices: Any,
@@ -130,8 +132,8 @@ def command(
     ENV is cartpole, pendulum, memory, skirmish, random, or a Gymnasium id. With no trainer named, it is
     the reference trainer, or without torch the minimal one.
     """
-    if math.isnan(patience + (timeout or 0)):
-        raise BadInput("--timeout and --patience need a number of seconds")
+    if math.isnan(max_wait + (timeout or 0)):
+        raise BadInput("--timeout and --max-wait need a number of seconds")
     if json_file:
         _check_writable(json_file)
     try:
@@ -158,7 +160,7 @@ def command(
                     transports[0],
                     iterations=iterations,
                     timeout_s=timeout,
-                    patience_s=patience,
+                    max_wait_s=max_wait,
                     **callbacks,
                 )
         finally:

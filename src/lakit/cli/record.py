@@ -27,7 +27,7 @@ from lakit.codec import (
 )
 from lakit.conformance.engine_check.listening import exposure, game_switches, listen
 from lakit.conformance.inspection.recordings import counted, recording_report, summary
-from lakit.conformance.launching import NoConnection, Stage, Target, TrainerProcess
+from lakit.conformance.launching import NoConnection, Target, TrainerLaunch, TrainerProcess
 from lakit.conformance.recording import Recording
 from lakit.conformance.recording.proxy import Proxy
 from lakit.conformance.recording.writer import Writer
@@ -90,14 +90,14 @@ def command(
         raise BadInput(f"cannot write {recording}: there is no such folder")
     with listen(*parse_address(address)) as listener:
         _refuse_loop(listener, target)
-        with Stage(target, release or DEFAULT_RELEASE, Transport.SOCKET, method) as stage:
-            ready = _await_launched(stage, timeout)
+        with TrainerLaunch(target, release or DEFAULT_RELEASE, Transport.SOCKET, method) as launch:
+            ready = _await_launched(launch, timeout)
             file, previous = _create(recording, force)
             writer = Writer(file, release.name if release else None)
-            proxy = Proxy(listener, lambda: ready.pop() if ready else stage.connect(timeout), writer)
+            proxy = Proxy(listener, lambda: ready.pop() if ready else launch.connect(timeout), writer)
             try:
                 _announce(listener, target)
-                process = stage.process
+                process = launch.process
                 proxy.serve(
                     keep_waiting=keep_waiting,
                     give_up=lambda: bool(process and not process.alive),
@@ -109,7 +109,7 @@ def command(
                 proxy.stop()
                 writer.close()
                 _settle(recording, previous, keep_new=proxy.has_served)
-            _see_off(stage, proxy)
+            _see_off(launch, proxy)
     if writer.problem:
         raise BadInput(f"{recording} is incomplete: {writer.problem}")
     if not proxy.has_served:
@@ -131,14 +131,14 @@ def _refuse_loop(listener: socket.socket, target: Target) -> None:
         raise BadInput(f"--connect and --listen are both {target}; give the trainer another port")
 
 
-def _await_launched(stage: Stage, timeout: float) -> list[socket.socket]:
+def _await_launched(launch: TrainerLaunch, timeout: float) -> list[socket.socket]:
     """The first game's connection. A game that waited behind the proxy would use up its timeout."""
-    if stage.process is None:
+    if launch.process is None:
         return []
     try:
-        return [stage.connect(timeout)]
+        return [launch.connect(timeout)]
     except NoConnection as error:
-        _show_output(stage.process)
+        _show_output(launch.process)
         raise Failed(str(error)) from None
 
 
@@ -177,16 +177,16 @@ def _announce(listener: socket.socket, target: Target) -> None:
     _say(f"start the game with {' '.join(game_switches(listener))}")
 
 
-def _see_off(stage: Stage, proxy: Proxy) -> None:
+def _see_off(launch: TrainerLaunch, proxy: Proxy) -> None:
     """Shows the last lines of a launched trainer that has failed."""
-    if stage.process is None:
+    if launch.process is None:
         return
     with contextlib.suppress(KeyboardInterrupt):
-        stage.process.wait(_GRACE_S * proxy.has_served)  # it may be saving its work
-    code = stage.process.exit_code
+        launch.process.wait(_GRACE_S * proxy.has_served)  # it may be saving its work
+    code = launch.process.exit_code
     if code is None or (code == 0 and proxy.has_served):
         return
-    _show_output(stage.process)
+    _show_output(launch.process)
     _say(f"the trainer exited with code {code}")
 
 

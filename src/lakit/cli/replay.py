@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.limits import limits_option
 from lakit.cli.recording_options import release_option, seconds_option, strict_option
@@ -56,7 +57,8 @@ class _TwoLists(click.Command):
     help=f"Compare, and let a weight w differ by X * max(1, |w|).  [default: {TOLERANCE:g}]",
 )
 @seconds_option("--timeout", None, "How long the trainer may be silent.  [default: as the engine]")
-@seconds_option("--patience", 600.0, "How long to wait for an answer, pings or not.")
+@renamed_flag("--patience", "--max-wait")
+@seconds_option("--max-wait", 600.0, "How long to wait for an answer, pings or not.")
 @strict_option
 @click.option("--json", "json_file", metavar="FILE", help="Write the results here. - is standard output.")
 @limits_option
@@ -71,7 +73,7 @@ def command(
     compare: bool,
     tolerance: float | None,
     timeout: float | None,
-    patience: float,
+    max_wait: float,
     strict: bool,
     json_file: str | None,
     limits: Limits,
@@ -101,7 +103,7 @@ def command(
         # Here --engine says what to play as, and it is the reading that went wrong.
         problem = str(error).replace("try --engine", "try --recorded-as")
         raise BadInput(f"{' + '.join([recording, *more_files])}: {problem}") from None
-    replay = Replay(script, release or script.config.release, transports[0], tolerance, timeout, patience)
+    replay = Replay(script, release or script.config.release, transports[0], tolerance, timeout, max_wait)
     say = functools.partial(click.echo, err=json_file == "-")
     if script.cut:
         click.echo(f"lakit: warning: playing only what comes before this: {printable(script.cut)}", err=True)

@@ -10,13 +10,18 @@ from lakit import codec
 from lakit.codec import RELEASES, Experience, Scalar
 from lakit.codec.describe import describe, format_json
 from lakit.conformance import diff
-from lakit.conformance.diff import RULES, ExportError, Verdict, compare, parse_export
+from lakit.conformance.diff import RULES, Compatibility, ExportError, compare, parse_export
 from lakit.spec import golden
 from tests.codec.describe.forks import STUDIO
 
 BEFORE = golden.export("5.7")
 GONE = object()
-TRAINERS, ENGINES, BOTH, FINE = Verdict.OLD_TRAINERS, Verdict.OLD_ENGINES, Verdict.BOTH, Verdict.COMPATIBLE
+TRAINERS, ENGINES, BOTH, FINE = (
+    Compatibility.OLD_TRAINERS,
+    Compatibility.OLD_ENGINES,
+    Compatibility.BOTH,
+    Compatibility.COMPATIBLE,
+)
 
 
 def edited(export, path, value):

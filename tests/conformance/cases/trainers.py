@@ -13,9 +13,11 @@ def faulty(fault):
     return Target((sys.executable, "-S", str(SOURCE), fault))
 
 
-def check(fault, *only, patience=PATIENCE, selection=None, **options):
+def check(fault, *only, timeout_scale=PATIENCE, selection=None, **options):
     return run_check(
-        Check(faulty(fault), Selection(only=only, **(selection or {})), patience=patience, **options)
+        Check(
+            faulty(fault), Selection(only=only, **(selection or {})), timeout_scale=timeout_scale, **options
+        )
     )
 
 

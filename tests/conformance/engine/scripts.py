@@ -8,12 +8,12 @@ from lakit.codec import DEFAULT_RELEASE, ROLES, CompletionMode, Method, standard
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.engine import (
     Load,
+    LoadResult,
     ReplayBuffer,
     ScriptedMemory,
     ScriptedSocket,
     SharedMemoryEnd,
     SocketEnd,
-    Verdict,
     VirtualClock,
 )
 
@@ -23,7 +23,7 @@ def snapshot(version):
 
 
 def tiny_check(data, initial):
-    return Load(Verdict.LOADED) if data.startswith(b"Y") else Load(Verdict.REFUSED, "it is broken")
+    return Load(LoadResult.LOADED) if data.startswith(b"Y") else Load(LoadResult.REFUSED, "it is broken")
 
 
 def token_bytes(token):

@@ -7,10 +7,10 @@ from lakit.codec import RELEASES, build_snapshot, standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.engine import (
     EngineCrash,
+    LoadResult,
     Response,
     ScriptedSocket,
     SocketEnd,
-    Verdict,
     VirtualClock,
     engine_load_check,
     framing_hint,
@@ -33,34 +33,34 @@ def smaller():
 @pytest.mark.parametrize(
     ("data", "verdict", "playable"),
     [
-        pytest.param(GOOD, Verdict.LOADED, True, id="unchanged"),
-        pytest.param(GOOD[:24], Verdict.REFUSED, False, id="no model"),
-        pytest.param(patched(0, 1), Verdict.REFUSED, False, id="magic"),
-        pytest.param(patched(4, 2), Verdict.REFUSED, False, id="version"),
-        pytest.param(patched(8, 4), Verdict.HARMFUL, False, id="input size"),
-        pytest.param(patched(12, 2), Verdict.HARMFUL, False, id="output size"),
-        pytest.param(build_snapshot(build_critic(4)), Verdict.HARMFUL, False, id="another network"),
-        pytest.param(patched(16, 5), Verdict.HARMFUL, True, id="hash"),
-        pytest.param(patched(20, len(GOOD) - 23), Verdict.CRASH, False, id="model too long"),
-        pytest.param(patched(20, len(GOOD) - 28), Verdict.CRASH, False, id="model cut short"),
-        pytest.param(smaller(), Verdict.SHRUNK, True, id="smaller model"),
-        pytest.param(patched(20, len(GOOD) - 24, smaller()), Verdict.LOADED, True, id="bytes left over"),
-        pytest.param(patched(24, 1), Verdict.IGNORED, False, id="model magic"),
-        pytest.param(patched(28, 2), Verdict.IGNORED, False, id="model version"),
-        pytest.param(patched(32, 0), Verdict.CRASH, False, id="layer kind 0"),
-        pytest.param(GOOD[:-4] + np.float32("nan").tobytes(), Verdict.HARMFUL, False, id="NaN"),
+        pytest.param(GOOD, LoadResult.LOADED, True, id="unchanged"),
+        pytest.param(GOOD[:24], LoadResult.REFUSED, False, id="no model"),
+        pytest.param(patched(0, 1), LoadResult.REFUSED, False, id="magic"),
+        pytest.param(patched(4, 2), LoadResult.REFUSED, False, id="version"),
+        pytest.param(patched(8, 4), LoadResult.HARMFUL, False, id="input size"),
+        pytest.param(patched(12, 2), LoadResult.HARMFUL, False, id="output size"),
+        pytest.param(build_snapshot(build_critic(4)), LoadResult.HARMFUL, False, id="another network"),
+        pytest.param(patched(16, 5), LoadResult.HARMFUL, True, id="hash"),
+        pytest.param(patched(20, len(GOOD) - 23), LoadResult.CRASH, False, id="model too long"),
+        pytest.param(patched(20, len(GOOD) - 28), LoadResult.CRASH, False, id="model cut short"),
+        pytest.param(smaller(), LoadResult.SHRUNK, True, id="smaller model"),
+        pytest.param(patched(20, len(GOOD) - 24, smaller()), LoadResult.LOADED, True, id="bytes left over"),
+        pytest.param(patched(24, 1), LoadResult.IGNORED, False, id="model magic"),
+        pytest.param(patched(28, 2), LoadResult.IGNORED, False, id="model version"),
+        pytest.param(patched(32, 0), LoadResult.CRASH, False, id="layer kind 0"),
+        pytest.param(GOOD[:-4] + np.float32("nan").tobytes(), LoadResult.HARMFUL, False, id="NaN"),
     ],
 )
 def test_what_the_engine_makes_of_a_snapshot(data, verdict, playable):
     load = check(data, GOOD)
     assert (load.verdict, load.snapshot is not None) == (verdict, playable)
-    assert bool(load.reason) == (verdict is not Verdict.LOADED)
+    assert bool(load.reason) == (verdict is not LoadResult.LOADED)
 
 
 def test_a_layer_kind_from_a_later_release_crashes():
     gru = build_snapshot(build_policy(2, 2, memory_size=2, hidden_size=2, gru=True))
     verdicts = [engine_load_check(RELEASES[name])(gru, gru).verdict for name in ("5.6", "5.7")]
-    assert verdicts == [Verdict.CRASH, Verdict.LOADED]
+    assert verdicts == [LoadResult.CRASH, LoadResult.LOADED]
 
 
 def receiving(*snapshots, release="5.7", header=b"\3" + bytes(8)):
@@ -74,7 +74,7 @@ def receiving(*snapshots, release="5.7", header=b"\3" + bytes(8)):
 def test_after_a_wrong_model_magic_later_weights_are_not_picked_up():
     end = receiving(patched(24, 1), GOOD[:-4] + np.float32(5).tobytes())
     assert [end.receive_network(0), end.receive_network(0)] == [Response.Success] * 2
-    assert end.held.snapshots[0] == GOOD
+    assert end.loaded.snapshots[0] == GOOD
 
 
 def test_a_smaller_model_crashes_the_next_transfer():

@@ -11,9 +11,9 @@ from lakit.conformance.engine import (
     EngineCrash,
     EngineFreeze,
     Load,
+    LoadResult,
     Reception,
     Response,
-    Verdict,
     engine_load_check,
 )
 from lakit.conformance.networks import build_critic, build_policy
@@ -82,7 +82,7 @@ def test_a_whole_set_has_no_reason_and_its_pings_are_counted():
     assert (end.pings, end.longest_silence_s) == (2, pytest.approx(5, abs=0.01))
     trainer.trainer_writes(script("ping", "ping"))
     assert (end.is_waiting(), end.is_waiting(), end.pings) == (False, False, 4)
-    assert (end.opening, end.held.versions) == (script("network:0:1"), [1] * 4)
+    assert (end.opening, end.loaded.versions) == (script("network:0:1"), [1] * 4)
 
 
 @pytest.mark.parametrize(
@@ -115,14 +115,14 @@ def test_why_a_write_failed():
 
 def test_why_the_game_is_frozen():
     frozen = "the game has been frozen for over 3 s: the trainer "
-    end, trainer = socket_end(patience_s=3)
+    end, trainer = socket_end(max_wait_s=3)
     for second in range(9):
         trainer.trainer_writes(script("ping"), at=second)
     assert raised(EngineFreeze, end.receive_networks) == frozen + "keeps it waiting"
     trainer.room, began = 2, trainer.clock.now()
     assert raised(EngineFreeze, end.send_network, 0) == frozen + "does not read what it is sent"
     assert trainer.clock.now() - began == pytest.approx(3, abs=0.01)
-    end, memory = shm_end(patience_s=3)
+    end, memory = shm_end(max_wait_s=3)
     for second in range(9):
         memory.trainer_writes(Control.PingSignal, 1, at=second)
     assert raised(EngineFreeze, end.receive_networks) == frozen + "keeps it waiting"
@@ -135,13 +135,15 @@ def test_why_the_game_crashed():
         "the engine expected network 1 and got 0, as it read on after this: "
         "the byte 9 came in place of network 0"
     )
-    end, trainer = socket_end(load_check=lambda data, initial: Load(Verdict.CRASH, f"it was {initial[:1]}"))
+    end, trainer = socket_end(
+        load_check=lambda data, initial: Load(LoadResult.CRASH, f"it was {initial[:1]}")
+    )
     trainer.trainer_writes(whole_set(1))
     assert raised(EngineCrash, end.receive_networks) == "network 0 does not load: it was b'Y'"
 
 
 def test_a_network_that_shrank_fails_every_later_transfer():
-    shrinking = {"load_check": lambda data, initial: Load(Verdict.SHRUNK)}
+    shrinking = {"load_check": lambda data, initial: Load(LoadResult.SHRUNK)}
     failure = (Response.Unexpected, "network 1 no longer has its size")
     end, trainer = socket_end(**shrinking)
     trainer.trainer_writes(script("network:1:1") * 2)
@@ -268,9 +270,9 @@ def test_a_forks_own_count_that_is_out_of_bounds_fails_the_network():
 
 
 def test_loading_keeps_to_the_limits_and_the_layers_of_the_release():
-    assert engine_load_check(RELEASES["5.7"], Limits(nesting=0))(GOOD, GOOD).verdict is Verdict.HARMFUL
+    assert engine_load_check(RELEASES["5.7"], Limits(nesting=0))(GOOD, GOOD).verdict is LoadResult.HARMFUL
     verdicts = [
         engine_load_check(replace(RELEASES["5.7"], highest_layer_kind=kind))(GOOD, GOOD).verdict
         for kind in (LayerKind.ELU, LayerKind.ELU - 1)
     ]
-    assert verdicts == [Verdict.LOADED, Verdict.CRASH]
+    assert verdicts == [LoadResult.LOADED, LoadResult.CRASH]

@@ -102,7 +102,7 @@ def test_a_cloning_frame_takes_one_ping_or_one_triple():
 def test_complete_inside_a_triple_is_an_error():
     run, trainer = cloning(script("network:0:1", "complete"))
     assert not run.poll()
-    assert (run.state, sent(trainer)[-1], run.end.held.mixed) == (RunState.FAILED, "Stop", True)
+    assert (run.state, sent(trainer)[-1], run.end.loaded.mixed) == (RunState.FAILED, "Stop", True)
 
 
 def test_cloning_does_not_begin_with_an_empty_recording():

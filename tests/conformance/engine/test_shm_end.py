@@ -32,7 +32,7 @@ def test_a_set_is_taken_with_no_look_for_another():
         memory.trainer_offers(i, snapshot(5), at=i + 1)
     reception = end.receive_networks()
     assert (reception.responses, reception.depth, memory.clock.now()) == ((OK,) * 4, 1, 4)
-    assert end.held.snapshots == [snapshot(5)] * 4
+    assert end.loaded.snapshots == [snapshot(5)] * 4
     assert (memory.read(Control.NetworkId), memory.read(Control.NetworkSignal)) == (-1, 0)
 
 
@@ -84,7 +84,7 @@ def test_the_signal_is_lowered_even_if_loading_fails():
     end, memory = shm_end()
     memory.trainer_offers(0, b"N" * 8)
     assert (end.receive_network(0), end.is_waiting()) == (Response.Unexpected, False)
-    assert end.held.versions[0] is None
+    assert end.loaded.versions[0] is None
 
 
 def test_stop_does_not_wait():

@@ -46,21 +46,21 @@ def test_a_long_queue_drains_without_recursion_and_reports_the_depth():
     trainer.trainer_writes(b"".join(map(whole_set, range(5000))))
     reception = end.receive_networks()
     assert (reception.outcome, reception.sets, reception.depth) == (OK, 5000, 5001)
-    assert (end.held.versions, end.held.mixed) == ([4999] * 4, False)
+    assert (end.loaded.versions, end.loaded.mixed) == ([4999] * 4, False)
 
 
 def test_a_set_that_fails_part_way_is_mixed_even_under_one_version():
     end, trainer = socket_end()
     trainer.trainer_writes(whole_set(3) + whole_set(3, count=2))
     reception = end.receive_networks()
-    assert (reception.sets, reception.depth, end.held.mixed) == (1, 2, True)
+    assert (reception.sets, reception.depth, end.loaded.mixed) == (1, 2, True)
     assert reception.reason == "a queued set paused before network 2"
 
 
 def test_networks_received_one_by_one_are_mixed_until_the_last():
     end, trainer = socket_end()
     trainer.trainer_writes(whole_set(1))
-    assert [(end.receive_network(i), end.held.mixed) for i in range(4)] == [(OK, True)] * 3 + [(OK, False)]
+    assert [(end.receive_network(i), end.loaded.mixed) for i in range(4)] == [(OK, True)] * 3 + [(OK, False)]
 
 
 def test_a_crash_names_the_failure_that_led_to_it():
@@ -72,7 +72,7 @@ def test_a_crash_names_the_failure_that_led_to_it():
 
 
 def test_endless_pings_outlast_our_patience():
-    end, trainer = socket_end(patience_s=30)
+    end, trainer = socket_end(max_wait_s=30)
     for second in range(100):
         trainer.trainer_writes(script("ping"), at=second)
     with pytest.raises(EngineFreeze, match="over 30 s"):
@@ -156,7 +156,7 @@ def test_5_5_reads_no_version_and_leaves_the_queue():
     trainer.trainer_writes(one * 2)
     reception = end.receive_networks()
     assert (reception.responses, reception.depth, end.version) == ((OK,) * 4, 1, -1)
-    assert (end.held.snapshots, trainer.unread) == ([snapshot(7)] * 4, len(one))
+    assert (end.loaded.snapshots, trainer.unread) == ([snapshot(7)] * 4, len(one))
 
 
 def test_5_5_waits_a_tenth_of_the_configured_timeout_and_only_once():
@@ -170,4 +170,4 @@ def test_a_forks_extra_field_is_read():
     layout = stock.layout(TrainedNetwork).adding("loss" / Scalar("f64"), after="version")
     end, trainer = socket_end(tiny_config(stock.fork("studio").with_layout(layout)))
     trainer.trainer_writes(b"".join(b"\3" + struct.pack("<iid", i, 6, 0.5) + snapshot(6) for i in range(4)))
-    assert (end.receive_networks().outcome, end.held.snapshots) == (OK, [snapshot(6)] * 4)
+    assert (end.receive_networks().outcome, end.loaded.snapshots) == (OK, [snapshot(6)] * 4)

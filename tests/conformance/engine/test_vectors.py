@@ -29,7 +29,7 @@ def test_receives_as_the_engine_does(case):
         responses = [response.name for response in end.receive_networks().responses]
     except EngineCrash:
         responses = "crash"
-    held = zip(end.held.snapshots, end.held.versions, strict=True)
+    held = zip(end.loaded.snapshots, end.loaded.versions, strict=True)
     assert {
         "responses": responses,
         "version": end.version,

@@ -30,8 +30,8 @@ from lakit.conformance.engine import (
     SocketWire,
 )
 from lakit.conformance.engine_check import EngineCheck, Options, SharedMemoryPeer, SocketPeer, select_cases
-from lakit.conformance.launching import Stage, Target
-from lakit.conformance.probe import build_world
+from lakit.conformance.games import build_sample_game
+from lakit.conformance.launching import Target, TrainerLaunch
 from lakit.transport import Launch
 
 OBSERVATION = observations.And(
@@ -41,13 +41,13 @@ ACTION = actions.And({"Move": actions.Continuous(2), "Choice": actions.DiscreteE
 QUICK = Options(wait_s=60, timeout_s=0.2, reaction_s=60)
 
 
-def small_world(release="5.7", method=Method.PPO):
-    return build_world(OBSERVATION, ACTION, release=RELEASES[release], method=method, memory=2)
+def small_game(release="5.7", method=Method.PPO):
+    return build_sample_game(OBSERVATION, ACTION, release=RELEASES[release], method=method, memory=2)
 
 
-def buffer_of(world, seed=0):
-    networks = [parse_snapshot(snapshot) for snapshot in world.snapshots]
-    return world.play(networks, (4, 1, 6), np.random.default_rng(seed))
+def buffer_of(sample, seed=0):
+    networks = [parse_snapshot(snapshot) for snapshot in sample.snapshots]
+    return sample.play(networks, (4, 1, 6), np.random.default_rng(seed))
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Fault:
     """Mixed into the stand-in's end."""
     buffer: object = None
     """Changes each buffer in place."""
-    world: object = None
+    sample: object = None
     transports: tuple = tuple(Transport)
     check: dict = field(default_factory=dict)
 
@@ -87,27 +87,27 @@ def check_game(
     folder: Path, transport, fault=NO_FAULT, *, release="5.7", method=Method.PPO, buffers=20, **how
 ):
     """Gives the check, its entries by id, and how the game's run ended."""
-    world = small_world(release, method)
-    experience = buffer_of(world)
+    sample = small_game(release, method)
+    experience = buffer_of(sample)
     if fault.buffer:
         experience = fault.buffer(experience) or experience
-    if fault.world:
-        world = fault.world(world)
+    if fault.game:
+        sample = fault.game(sample)
     how = {"risky": True, "skip": (), "options": QUICK, **fault.check, **how}
-    game = (world.config, world.snapshots)
+    game = (sample.config, sample.snapshots)
     with contextlib.ExitStack() as stack:
         if transport is Transport.SOCKET:
             listener = socket.create_server(("127.0.0.1", 0))
             peer = SocketPeer(listener, how["options"])
             wire = SocketWire(socket.create_connection(listener.getsockname()))
-            end = type("End", (fault.end, SocketEnd)[fault.end is object :], {})(wire, *game, patience_s=60)
+            end = type("End", (fault.end, SocketEnd)[fault.end is object :], {})(wire, *game, max_wait_s=60)
         else:
             peer = SharedMemoryPeer(Launch(transport, folder=folder, create_controls=True), how["options"])
             guid, configs = (switch.partition("=")[2] for switch in peer.game_switches[1:])
             target = Target(controls_guid=guid, config_path=Path(configs))
-            stage = stack.enter_context(Stage(target, world.config.release, transport))
+            launch = stack.enter_context(TrainerLaunch(target, sample.config.release, transport))
             kind = type("End", (fault.end, SharedMemoryEnd)[fault.end is object :], {})
-            end = kind(stage.controls, stage.create_regions, stage.free_regions, *game, patience_s=60)
+            end = kind(launch.controls, launch.create_regions, launch.free_regions, *game, max_wait_s=60)
         ending = []
         thread = threading.Thread(target=lambda: ending.append(play(end, experience, buffers)), daemon=True)
         thread.start()
@@ -149,7 +149,7 @@ class SkipsANetwork:
 
 class ResendsANetwork:
     def send_experience(self, experience):
-        self.send(InitialNetwork(0, self.held.snapshots[0]))
+        self.send(InitialNetwork(0, self.loaded.snapshots[0]))
         return super().send_experience(experience)
 
 
@@ -292,18 +292,18 @@ def empty_episode(experience):
     return replace(experience, starts=np.int32([0, 5, 5]), lengths=np.int32([5, 0, 6]))
 
 
-def wrong_schema(world):
-    entry = replace(world.config.observation_schemas[0], schema=observations.Continuous(2))
-    return replace(world, config=replace(world.config, observation_schemas=(entry,)))
+def wrong_schema(sample):
+    entry = replace(sample.config.observation_schemas[0], schema=observations.Continuous(2))
+    return replace(sample, config=replace(sample.config, observation_schemas=(entry,)))
 
 
-def critic_for_policy(world):
-    first, second, *rest = world.config.networks
+def critic_for_policy(sample):
+    first, second, *rest = sample.config.networks
     networks = (replace(first, size=second.size), second, *rest)
     return replace(
-        world,
-        config=replace(world.config, networks=networks),
-        snapshots=(world.snapshots[1], *world.snapshots[1:]),
+        sample,
+        config=replace(sample.config, networks=networks),
+        snapshots=(sample.snapshots[1], *sample.snapshots[1:]),
     )
 
 
@@ -316,8 +316,8 @@ FAULTS = {
     "utf-16 config": Fault("config.text", SendsUtf16, transports=_SOCKET, check=_CONTENT),
     "half a config": Fault("config.text", SendsHalfAConfig, transports=_SOCKET),
     "no config files": Fault("config.text", WritesNoFiles, transports=_SHM),
-    "wrong schema": Fault("config.fit", world=wrong_schema, check=_CONTENT),
-    "critic for policy": Fault("config.networks", world=critic_for_policy, check=_CONTENT),
+    "wrong schema": Fault("config.fit", sample=wrong_schema, check=_CONTENT),
+    "critic for policy": Fault("config.networks", sample=critic_for_policy, check=_CONTENT),
     "swapped networks": Fault("message.order", SwapsNetworks),
     "missing network": Fault("message.order", SkipsANetwork, transports=_SOCKET),
     "network sent again": Fault("message.order", ResendsANetwork, transports=_SOCKET),

@@ -42,7 +42,7 @@ def serving(fault, style):
 def check(target, only=("learning.*",), method=Method.PPO, transport=Transport.SOCKET, **selection):
     """The results by case id."""
     chosen = Selection(transports=(transport,), method=method, only=tuple(only), learning=True, **selection)
-    return {r.case.id: r for r in run_check(Check(target, chosen, strict=True, patience=PATIENCE))}
+    return {r.case.id: r for r in run_check(Check(target, chosen, strict=True, timeout_scale=PATIENCE))}
 
 
 def check_textbook(fault="", style=Style(), **selection):  # noqa: B008 (it is frozen)

@@ -116,7 +116,7 @@ def test_after_its_first_networks_a_trainer_has_only_the_engines_timeout():
 
 
 def test_pings_do_not_hold_the_game_for_ever():
-    result = play(prepare("memory", steps=20), Target(faulty("pings")), timeout_s=120, patience_s=0.5)
+    result = play(prepare("memory", steps=20), Target(faulty("pings")), timeout_s=120, max_wait_s=0.5)
     assert "frozen for over 0.5 s" in result.problem
 
 

@@ -28,17 +28,17 @@ def file_of(records):
     return OPENING + b"".join(piece for record in records for piece in build_record(record))
 
 
-def wire(world, *messages, release=None):
-    return b"".join(piece for message in messages for piece in encode(message, world.config, release))
+def wire(game, *messages, release=None):
+    return b"".join(piece for message in messages for piece in encode(message, game.config, release))
 
 
-def opening(world):
-    networks = (InitialNetwork(i, snapshot) for i, snapshot in enumerate(world.snapshots))
-    return wire(world, ConfigMessage(build_config(world.config)), *networks)
+def opening(game):
+    networks = (InitialNetwork(i, snapshot) for i, snapshot in enumerate(game.snapshots))
+    return wire(game, ConfigMessage(build_config(game.config)), *networks)
 
 
-def networks(world, version=0):
-    return [TrainedNetwork(i, snapshot, version) for i, snapshot in enumerate(world.snapshots)]
+def networks(game, version=0):
+    return [TrainedNetwork(i, snapshot, version) for i, snapshot in enumerate(game.snapshots)]
 
 
 def nudged(snapshot, by):

@@ -9,7 +9,7 @@ import pytest
 from lakit.cli import run
 from lakit.codec import RELEASES, Method, TrainedNetwork
 from lakit.conformance.recording.format import Kind
-from tests.conformance.engine_check.games import buffer_of, small_world
+from tests.conformance.engine_check.games import buffer_of, small_game
 from tests.conformance.recording.support import (
     ENGINE,
     SAMPLE,
@@ -23,23 +23,23 @@ from tests.conformance.recording.support import (
     wire,
 )
 
-WORLD = small_world()
-BEGIN = (ENGINE, opening(WORLD))
+GAME = small_game()
+BEGIN = (ENGINE, opening(GAME))
 STOP, PING, COMPLETE = (ENGINE, b"\6"), (TRAINER, b"\7"), (TRAINER, b"\5")
-NETWORKS = networks(WORLD)
-POLICY = WORLD.snapshots[0]
+NETWORKS = networks(GAME)
+POLICY = GAME.snapshots[0]
 
 
 def buffer(version=-1, **changes):
-    return ENGINE, wire(WORLD, replace(buffer_of(WORLD), version=version, **changes))
+    return ENGINE, wire(GAME, replace(buffer_of(GAME), version=version, **changes))
 
 
 def sends(*messages, release=None):
-    return TRAINER, wire(WORLD, *messages, release=release)
+    return TRAINER, wire(GAME, *messages, release=release)
 
 
 def answer(version=0):
-    return sends(*networks(WORLD, version))
+    return sends(*networks(GAME, version))
 
 
 def with_policy(snapshot):
@@ -63,7 +63,7 @@ FAULTY = {
     "REPLY-LENGTH": [buffer(), (TRAINER, SET[: FIRST - 8] + SET[FIRST:])],
     "REPLY-HEADER": [buffer(), with_policy(b"oops" + POLICY[4:])],
     "REPLY-HASH": [buffer(), with_policy(POLICY[:16] + b"oops" + POLICY[20:])],
-    "REPLY-FINITE": [buffer(), sends(NETWORKS[0], TrainedNetwork(1, nudged(WORLD.snapshots[1], np.nan), 0))],
+    "REPLY-FINITE": [buffer(), sends(NETWORKS[0], TrainedNetwork(1, nudged(GAME.snapshots[1], np.nan), 0))],
     "REPLY-VERSION": [buffer(), answer(5), buffer(5), answer(4)],
     "REPLY-ONCE": [buffer(), answer(), answer(1), buffer(1)],
     "REPLY-EACH": [buffer(), (TRAINER, Kind.RESET)],
@@ -100,7 +100,7 @@ def test_a_fault_is_found_under_its_requirement(tmp_path, broken):
 
 
 def test_a_config_out_of_its_place_is_one_finding(tmp_path):
-    other = small_world(method=Method.CLONING)
+    other = small_game(method=Method.CLONING)
     again = (ENGINE, opening(other) + wire(other, buffer_of(other)))
     assert findings(save(tmp_path / "a", STOP, BEGIN, buffer())).keys() == {"ENGINE-ORDER"}
     assert findings(save(tmp_path / "b", BEGIN, again, answer())).keys() == {"ENGINE-ORDER"}
@@ -113,9 +113,9 @@ def test_it_does_not_matter_how_the_bytes_were_split(tmp_path):
 
 
 def test_cloning_sets_come_unasked_and_at_leisure(tmp_path):
-    world = small_world(method=Method.CLONING)
-    sets = [(TRAINER, wire(world, *networks(world, version))) for version in (1, 2)]
-    begin = (ENGINE, opening(world) + wire(world, buffer_of(world)))
+    game = small_game(method=Method.CLONING)
+    sets = [(TRAINER, wire(game, *networks(game, version))) for version in (1, 2)]
+    begin = (ENGINE, opening(game) + wire(game, buffer_of(game)))
     assert findings(save(tmp_path / "r", begin, 60.0, *sets, COMPLETE, 60.0, (ENGINE, Kind.CLOSE))) == {}
 
 
@@ -126,10 +126,10 @@ def test_a_trainer_with_5_5_framing_is_recognised(tmp_path):
 
 
 def test_the_advice_to_try_another_release_works(tmp_path, capsys):
-    world = small_world("5.5")
+    game = small_game("5.5")
     events = (
-        (ENGINE, opening(world) + wire(world, buffer_of(world))),
-        (TRAINER, wire(world, *networks(world))),
+        (ENGINE, opening(game) + wire(game, buffer_of(game))),
+        (TRAINER, wire(game, *networks(game))),
     )
     path = str(save(tmp_path / "r", *events))
     assert run(["inspect", "--engine", "5.7", path]) == 1

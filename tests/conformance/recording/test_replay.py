@@ -23,12 +23,12 @@ from lakit.codec import (
     read_config,
 )
 from lakit.codec.schemas import actions, observations
+from lakit.conformance.games import build_sample_game
 from lakit.conformance.launching import Target
-from lakit.conformance.probe import build_world
 from lakit.conformance.recording import Recording, Replay, Script, open_recording
 from lakit.conformance.recording.translation import losses, restore_keys, translate_config
 from lakit.transport import Launch, Session
-from tests.conformance.engine_check.games import ACTION, OBSERVATION, buffer_of, small_world
+from tests.conformance.engine_check.games import ACTION, OBSERVATION, buffer_of, small_game
 from tests.conformance.recording.support import (
     CAPTURES,
     ENGINE,
@@ -46,9 +46,9 @@ MINIMAL = ["--timeout", "120", "--", sys.executable, "-m", "lakit.conformance.mi
 SOCKET, SHM = Transport
 
 
-def recorded(path, world, *replies, experience=None):
-    buffer = wire(world, experience or buffer_of(world))
-    return save(path, (ENGINE, opening(world) + buffer), *((TRAINER, reply) for reply in replies))
+def recorded(path, game, *replies, experience=None):
+    buffer = wire(game, experience or buffer_of(game))
+    return save(path, (ENGINE, opening(game) + buffer), *((TRAINER, reply) for reply in replies))
 
 
 def received_by_a_trainer(script, release):
@@ -90,7 +90,7 @@ def test_a_capture_reaches_the_trainer_unchanged_as_any_release(release):
 
 
 def test_a_5_5_game_gains_modifiers_that_mask_nothing(tmp_path):
-    script = Script(Recording(recorded(tmp_path / "r", small_world("5.5"))))
+    script = Script(Recording(recorded(tmp_path / "r", small_game("5.5"))))
     _, (experience,) = received_by_a_trainer(script, "5.7")
     assert np.array_equal(experience.action_modifiers, np.zeros((1, 11, ACTION.modifier_size)))
 
@@ -100,7 +100,7 @@ def test_a_studio_s_own_keys_travel_too(source, target):
     def settings(document):
         return document.get("TrainerSettings", document)["PPOSettings"]
 
-    document = config_document(small_world(source).config)
+    document = config_document(small_game(source).config)
     document["Studio"], document["Networks"][1]["Lod"], settings(document)["Curiosity"] = {"a": [1]}, 2, 0.5
     config = read_config(document)
     written = config_document(translate_config(config, RELEASES[target]))
@@ -113,8 +113,8 @@ def test_a_studio_s_own_keys_travel_too(source, target):
 def test_what_a_release_would_lose_is_named(tmp_path):
     observation = observations.And({"Mood": observations.DiscreteExclusive(2)})
     action = actions.NamedDiscreteExclusive(["Left", "Right"])
-    world = build_world(observation, action, settings={"IterationsPerSnapshot": 5})
-    script = Script(Recording(recorded(tmp_path / "r", world)))
+    game = build_sample_game(observation, action, settings={"IterationsPerSnapshot": 5})
+    script = Script(Recording(recorded(tmp_path / "r", game)))
     assert losses(script, RELEASES["5.8"], SHM) == []
     assert losses(script, RELEASES["5.6"], SOCKET) == ["the setting IterationsPerSnapshot"]
     assert losses(script, RELEASES["5.5"], SOCKET) == [
@@ -131,8 +131,8 @@ def test_what_a_release_would_lose_is_named(tmp_path):
 def test_a_fork_s_field_is_lost_where_it_does_not_travel(tmp_path):
     stock = RELEASES["5.7"]
     fork = stock.fork("studio").with_layout(stock.layout(Experience).adding("level" / Scalar()))
-    world = build_world(OBSERVATION, ACTION, release=fork)
-    path = recorded(tmp_path / "r", world, experience=replace(buffer_of(world), extras={"level": 3}))
+    game = build_sample_game(OBSERVATION, ACTION, release=fork)
+    path = recorded(tmp_path / "r", game, experience=replace(buffer_of(game), extras={"level": 3}))
     script = Script(Recording(path, release=fork))
     assert losses(script, fork, SOCKET) == []
     assert losses(script, fork, SHM) == losses(script, stock, SOCKET) == ["the level (first in buffer 1)"]
@@ -140,10 +140,10 @@ def test_a_fork_s_field_is_lost_where_it_does_not_travel(tmp_path):
 
 @pytest.mark.parametrize(("tolerance", "code"), [("0.02", 0), ("0.005", 1)])
 def test_replies_are_compared_within_the_tolerance(tmp_path, capsys, tolerance, code):
-    world = small_world()
-    answer = networks(world)
-    answer[1] = TrainedNetwork(1, nudged(world.snapshots[1], 0.01), 0)
-    path = recorded(tmp_path / "r", world, wire(world, *answer))
+    game = small_game()
+    answer = networks(game)
+    answer[1] = TrainedNetwork(1, nudged(game.snapshots[1], 0.01), 0)
+    path = recorded(tmp_path / "r", game, wire(game, *answer))
     assert run(["replay", str(path), "--tolerance", tolerance, "--json", "-", *MINIMAL]) == code
     result = json.loads(capsys.readouterr().out)
     assert result["exchanges"][0]["distance"] == pytest.approx(0.01, rel=0.01)
@@ -161,9 +161,9 @@ def test_raw_streams_play_over_shared_memory_to_complete(capsys):
 
 
 def test_cloning_is_compared_by_its_last_set(tmp_path):
-    world = small_world(method=Method.CLONING)
-    early = [TrainedNetwork(0, nudged(world.snapshots[0], 1), 0), *networks(world)[1:]]
-    path = recorded(tmp_path / "r", world, wire(world, *early, *networks(world)), b"\5")
+    game = small_game(method=Method.CLONING)
+    early = [TrainedNetwork(0, nudged(game.snapshots[0], 1), 0), *networks(game)[1:]]
+    path = recorded(tmp_path / "r", game, wire(game, *early, *networks(game)), b"\5")
     assert run(["replay", str(path), "--compare", *MINIMAL]) == 0
 
 
@@ -174,12 +174,12 @@ def test_cloning_is_compared_by_its_last_set(tmp_path):
 def test_a_faulty_trainer_fails(tmp_path, capsys, reply, requirement):
     def serve():
         with server.accept()[0] as connection:
-            connection.sendall(reply(world))
+            connection.sendall(reply(game))
             while connection.recv(1 << 16):
                 pass
 
-    world = small_world()
-    path = recorded(tmp_path / "r", world, wire(world, *networks(world)))
+    game = small_game()
+    path = recorded(tmp_path / "r", game, wire(game, *networks(game)))
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=serve, daemon=True).start()
         assert run(["replay", str(path), "--connect", f"127.0.0.1:{server.getsockname()[1]}"]) == 1

@@ -120,7 +120,7 @@ def test_marks_apply_and_nothing_is_launched_for_skipped_tests(pytester, run):
 def test_bad_settings_get_one_sentence(suite, run):
     suite("sound", only="nothing.*")
     run().stdout.fnmatch_lines(["lakit: test_kit: 'nothing.?' matches no case*"])
-    for arguments in (["--lakit-strict"], ["--lakit-trainer=x", "--lakit-patience=0.5"]):
+    for arguments in (["--lakit-strict"], ["--lakit-trainer=x", "--lakit-timeout-scale=0.5"]):
         assert run(*arguments).ret == pytest.ExitCode.USAGE_ERROR
 
 

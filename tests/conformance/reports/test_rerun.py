@@ -52,10 +52,10 @@ def rerun(invocation, **rest):
 def test_it_carries_all_that_the_verdict_depends_on():
     target = Target(("python", "my train.py"), trainer_path=Path("Python"), trainer_module="mine")
     selection = Selection(find_release("5.6"), method=Method.CLONING, only=("re*",), learning=True)
-    check = Check(target, selection, strict=True, patience=2.5, fail_fast=True)
+    check = Check(target, selection, strict=True, timeout_scale=2.5, fail_fast=True)
     assert rerun(replace(invocation(), check=check), after=("reply.each",)) == (
         "lakit check --only reply.each --only reply.order --transport shm --engine 5.6 --method cloning "
-        "--learning --strict --patience 2.5 --trainer-path Python --trainer-module mine "
+        "--learning --strict --timeout-scale 2.5 --trainer-path Python --trainer-module mine "
         "-- python 'my train.py'"
     )
 

@@ -22,7 +22,7 @@ CASES = ("launch.path-spaces", "stop.before-experience", "death.among-networks")
 
 def check(script, folder, *only, release="5.7"):
     target = Target((sys.executable, str(script)), trainer_path=folder, trainer_module=MODULE)
-    return run_check(Check(target, Selection(RELEASES[release], only=only), strict=True, patience=6))
+    return run_check(Check(target, Selection(RELEASES[release], only=only), strict=True, timeout_scale=6))
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ SAMPLE = Path(__file__).with_name("samples") / "format-1.onnx"
 
 
 def world_of(case_id):
-    return next(case for case in all_cases() if case.id == case_id).script.setup.world(
+    return next(case for case in all_cases() if case.id == case_id).script.setup.game(
         DEFAULT_RELEASE, Method.PPO
     )
 
@@ -40,13 +40,13 @@ def step(model, observation, memory):
     "case_id", ["schema.every-type", "schema.edges", "schema.newer-layers", "experience.no-memory"]
 )
 def test_a_checkpoint_runs_in_onnxruntime_as_it_does_in_the_engine(case_id, tmp_path):
-    world = world_of(case_id)
-    (tmp_path / "checkpoint.zip").write_bytes(build_checkpoint(Checkpoint(world.config, world.snapshots)))
+    game = world_of(case_id)
+    (tmp_path / "checkpoint.zip").write_bytes(build_checkpoint(Checkpoint(game.config, game.snapshots)))
     assert run(["export", str(tmp_path), "-o", str(tmp_path / "a.onnx")]) == 0
-    policy, _, encoder, decoder = map(parse_snapshot, world.snapshots)
-    rng, memory = np.random.default_rng(0), np.zeros((5, world.config.memory_size), np.float32)
+    policy, _, encoder, decoder = map(parse_snapshot, game.snapshots)
+    rng, memory = np.random.default_rng(0), np.zeros((5, game.config.memory_size), np.float32)
     for _ in range(2):
-        observation = random_observations(world.config.observation_schema, 5, rng)
+        observation = random_observations(game.config.observation_schema, 5, rng)
         action, expected = np.split(
             evaluate(policy, np.hstack([evaluate(encoder, observation), memory])), [decoder.input_size], 1
         )
@@ -93,7 +93,7 @@ def test_an_export_has_the_ports_and_metadata_of_format_1():
         ]
         return ports, session.get_modelmeta().custom_metadata_map
 
-    world = world_of("reply.each")
-    model, _ = export.export_onnx(Checkpoint(world.config, world.snapshots).networks, world.config)
+    game = world_of("reply.each")
+    model, _ = export.export_onnx(Checkpoint(game.config, game.snapshots).networks, game.config)
     assert interface(model) == interface(str(SAMPLE))
     assert interface(model)[1]["lakit_format"] == "1"

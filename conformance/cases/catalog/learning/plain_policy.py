@@ -11,13 +11,13 @@ import numpy as np
 from lakit.codec import Snapshot, build_snapshot, parse_snapshot
 from lakit.codec.snapshot import Layer
 from lakit.conformance.cases.catalog.learning.practice import NETWORKS
+from lakit.conformance.games import SampleGame
 from lakit.conformance.networks import blocks
-from lakit.conformance.probe import World
 
 
-def with_plain_policy(world: World) -> World:
-    config, rng = world.config, np.random.default_rng(0)
-    old = parse_snapshot(world.snapshots[0])
+def with_plain_policy(game: SampleGame) -> SampleGame:
+    config, rng = game.config, np.random.default_rng(0)
+    old = parse_snapshot(game.snapshots[0])
     hidden, width, memory = NETWORKS["hidden_size"], config.action_schema.encoded_size, config.memory_size
     last = blocks.linear(rng, hidden, width + memory)
     scale = blocks.affine(width, std=0.1)
@@ -29,4 +29,4 @@ def with_plain_policy(world: World) -> World:
     )
     policy = build_snapshot(Snapshot.of(root, old.compatibility_hash))
     networks = (replace(config.networks[0], size=len(policy)), *config.networks[1:])
-    return World(replace(config, networks=networks), (policy, *world.snapshots[1:]))
+    return SampleGame(replace(config, networks=networks), (policy, *game.snapshots[1:]))

@@ -88,7 +88,7 @@ def judge(probe: Probe, requirement: str, readings: Sequence[Reading], when: str
     if wrong:
         worst = max(wrong, key=lambda reading: reading.miss)
         got = f"{when}, {worst.what} is {worst.value:.2f} and should be {worst.expected}"
-        if probe.sets[-1].snapshots == probe.world.snapshots:
+        if probe.sets[-1].snapshots == probe.game.snapshots:
             got += " (the networks came back unchanged)"
         probe.note(requirement, f"{worst.expected} for {worst.what}", got, GOES_WRONG)
     return not wrong

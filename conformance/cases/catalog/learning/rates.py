@@ -26,7 +26,7 @@ def judge_frozen(probe: Probe, key: str, roles: Collection[str]) -> None:
 
 def _movement(probe: Probe, role: str) -> float:
     """The largest change of a weight. A changed structure is another requirement's business."""
-    sent = parse_snapshot(probe.world.snapshots[probe.config.roles.index(role)])
+    sent = parse_snapshot(probe.game.snapshots[probe.config.roles.index(role)])
     before, after = (
         np.concatenate([layer[t.name].ravel() for _, layer in walk_layers(n) for t in layer.schema.tensors])
         for n in (sent, network(probe, role))

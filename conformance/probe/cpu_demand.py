@@ -14,7 +14,7 @@ _LONG_TURN_NS = 500_000
 _MOSTLY = 0.6
 
 
-def cpu_appetite(process: TrainerProcess, wait: Callable[[], object]) -> float:
+def cpu_demand(process: TrainerProcess, wait: Callable[[], object]) -> float:
     """The share of a core that the trainer would use, on a quiet machine, while `wait` runs."""
     cpu, before, began = process.cpu_seconds(), _scheduling(process.pid), time.perf_counter()
     wait()

@@ -12,7 +12,7 @@ from random import Random
 from typing import Any, Self
 
 from lakit.codec import Method, encode
-from lakit.conformance.launching import Stage, Target
+from lakit.conformance.launching import Target, TrainerLaunch
 from lakit.conformance.probe import Broken, Finding, Pacing, Probe, SocketProbe, open_probe
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import MALFORMATIONS, provoke
@@ -42,17 +42,17 @@ class Outcome:
     """The trainer's last lines, if there are findings."""
 
 
-class Talker:
+class ConversationRunner:
     """Closing it ends every launch, also from the middle of a wait."""
 
-    def __init__(self, target: Target, jobs: int, patience: float) -> None:
-        self.target, self.patience = target, patience
+    def __init__(self, target: Target, jobs: int, timeout_scale: float) -> None:
+        self.target, self.timeout_scale = target, timeout_scale
         self.jobs = jobs if target.command else 1
         self.waits: list[float] = []
         """For each conversation that got an answer, the longest that the trainer took to start or answer."""
         self._pool = ThreadPoolExecutor(self.jobs, "lakit-fuzz")
         self._lock = threading.Lock()
-        self._stages: set[Stage] = set()
+        self._launches: set[TrainerLaunch] = set()
         self._closed = False
 
     def hold(
@@ -60,11 +60,14 @@ class Talker:
         conversations: Sequence[Conversation],
         *,
         until: float = math.inf,
-        patience: float | None = None,
+        timeout_scale: float | None = None,
         on_wait: Callable[[], object] = lambda: None,
     ) -> list[Outcome]:
         """Side by side. Once `time.monotonic()` has passed `until`, each stops after its present buffer."""
-        futures = [self._pool.submit(self._hold, c, until, patience or self.patience) for c in conversations]
+        futures = [
+            self._pool.submit(self._hold, c, until, timeout_scale or self.timeout_scale)
+            for c in conversations
+        ]
         while wait(futures, timeout=0.2).not_done:  # on Windows, Ctrl-C cannot break a wait without a timeout
             on_wait()
         return [future.result() for future in futures]
@@ -74,15 +77,15 @@ class Talker:
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
-            self._closed, stages = True, list(self._stages)
-        for stage in stages:
-            stage.close()
+            self._closed, launches = True, list(self._launches)
+        for launch in launches:
+            launch.close()
         self._pool.shutdown(cancel_futures=True)
 
-    def _hold(self, conversation: Conversation, until: float, patience: float) -> Outcome:
-        world, fatal, output = conversation.world(), None, ""
-        with self._stage(conversation) as stage:
-            probe = open_probe(stage, world, patience=patience, seed=conversation.seed)
+    def _hold(self, conversation: Conversation, until: float, timeout_scale: float) -> Outcome:
+        game, fatal, output = conversation.game(), None, ""
+        with self._launch(conversation) as launch:
+            probe = open_probe(launch, game, timeout_scale=timeout_scale, seed=conversation.seed)
             waits: list[float] = []
             try:
                 _converse(probe, conversation, until, waits)
@@ -92,12 +95,12 @@ class Talker:
                 conversation = replace(conversation, buffers=conversation.buffers[: probe.buffers + 1])
             if probe.sets and waits:
                 self.waits.append(max(waits))
-            if stage.process is None:
+            if launch.process is None:
                 probe.send_stop()
                 time.sleep(_RESTART_S)
             elif probe.findings:
-                stage.process.wait(0.2 if fatal else 0)  # a dying trainer's last lines matter most
-                output = stage.process.output_tail()
+                launch.process.wait(0.2 if fatal else 0)  # a dying trainer's last lines matter most
+                output = launch.process.output_tail()
         base = conversation.release.base
         findings = {
             r: f for r, f in probe.findings.items() if base in requirements()[r].releases or f is fatal
@@ -105,19 +108,19 @@ class Talker:
         return Outcome(conversation, findings, fatal, probe.buffers, output)
 
     @contextmanager
-    def _stage(self, c: Conversation) -> Iterator[Stage]:
-        with Stage(
+    def _launch(self, c: Conversation) -> Iterator[TrainerLaunch]:
+        with TrainerLaunch(
             self.target, c.release, c.transport, c.method, folder=c.folder, logging=c.logging
-        ) as stage:
+        ) as launch:
             with self._lock:
                 if self._closed:
                     raise InterruptedError
-                self._stages.add(stage)
+                self._launches.add(launch)
             try:
-                yield stage
+                yield launch
             finally:
                 with self._lock:
-                    self._stages.discard(stage)
+                    self._launches.discard(launch)
 
 
 @contextmanager
@@ -144,7 +147,7 @@ def _converse(probe: Probe, conversation: Conversation, until: float, waits: lis
             if answer is None or time.monotonic() > until:
                 return
     if malformed:
-        provoke(probe, malformed, last.played(probe.world, probe.networks), Random(conversation.seed))
+        provoke(probe, malformed, last.played(probe.game, probe.networks), Random(conversation.seed))
         return
     if conversation.stop == "waiting":
         _send(probe, last)
@@ -172,7 +175,7 @@ def _open(probe: Probe, pacing: str) -> None:
 
 
 def _send(probe: Probe, buffer: Buffer) -> None:
-    experience = buffer.played(probe.world, probe.networks)
+    experience = buffer.played(probe.game, probe.networks)
     if isinstance(probe, SocketProbe):
         if buffer.pacing != "joined":
             probe.flush()
@@ -184,14 +187,14 @@ def _judge_complete(probe: Probe, conversation: Conversation) -> None:
     if conversation.method is Method.CLONING or "IterationNum" not in conversation.settings:
         got = f"buffer {probe.buffers} got Complete and no set"
         probe.fail("REPLY-EACH", "a set of networks", got, "training ends with nothing learnt from it")
-    if not probe.wait_until(lambda: probe.released, _EXIT_S * probe.patience):
+    if not probe.wait_until(lambda: probe.released, _EXIT_S * probe.timeout_scale):
         got = f"after {probe.completes} Complete the trainer neither sent more nor left"
         expected = "one Complete for each network, or an end"
         probe.note("END-RELEASE", expected, got, "the editor is frozen for 30 s", needs_retry=True)
 
 
 def _stop(probe: Probe) -> None:
-    process, limit = probe.stage.process, _EXIT_S * probe.patience
+    process, limit = probe.launch.process, _EXIT_S * probe.timeout_scale
     if process is None:
         return
     probe.send_stop()

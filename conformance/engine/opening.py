@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import Config
 from lakit.conformance.engine.end import EngineEnd
 from lakit.conformance.engine.shm_end import SharedMemoryEnd
 from lakit.conformance.engine.socket_end import SocketEnd
 from lakit.conformance.engine.wire import SocketWire
-from lakit.conformance.launching import Stage
+from lakit.conformance.launching import TrainerLaunch
 
 
+@renamed(stage="launch")
 def open_end(
-    stage: Stage,
+    launch: TrainerLaunch,
     config: Config,
     snapshots: Sequence[bytes],
     *,
@@ -21,9 +23,9 @@ def open_end(
 ) -> EngineEnd:
     """Connects, over a socket, and may raise NoConnection. `options` are those of `EngineEnd`."""
     timeout_s = config.release.timing.default_timeout_s if timeout_s is None else timeout_s
-    options = {"process": stage.process, "timeout_s": timeout_s, **options}
-    if stage.controls:
+    options = {"process": launch.process, "timeout_s": timeout_s, **options}
+    if launch.controls:
         return SharedMemoryEnd(
-            stage.controls, stage.create_regions, stage.free_regions, config, snapshots, **options
+            launch.controls, launch.create_regions, launch.free_regions, config, snapshots, **options
         )
-    return SocketEnd(SocketWire(stage.connect(timeout_s)), config, snapshots, **options)
+    return SocketEnd(SocketWire(launch.connect(timeout_s)), config, snapshots, **options)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from lakit.conformance.engine.loading import Load, LoadCheck, Verdict
+from lakit.conformance.engine.loading import Load, LoadCheck, LoadResult
 from lakit.conformance.engine.responses import EngineCrash
 
 
-class HeldNetworks:
+class LoadedNetworks:
     """Every list has an entry for each network id."""
 
     def __init__(self, snapshots: Sequence[bytes], check: LoadCheck) -> None:
@@ -31,12 +31,12 @@ class HeldNetworks:
     def load(self, network_id: int, data: bytes, version: int) -> Load:
         last = self.loads[network_id]
         load = self._check(data, self.initial[network_id])
-        if load.verdict is Verdict.CRASH:
+        if load.verdict is LoadResult.CRASH:
             raise EngineCrash(f"network {network_id} does not load: {load.reason}")
-        if last and last.verdict is Verdict.IGNORED and load.verdict is not Verdict.REFUSED:
+        if last and last.verdict is LoadResult.IGNORED and load.verdict is not LoadResult.REFUSED:
             return last  # the game has stopped picking this network up
         self.loads[network_id] = load
-        if load.verdict not in (Verdict.REFUSED, Verdict.IGNORED):
+        if load.verdict not in (LoadResult.REFUSED, LoadResult.IGNORED):
             self.snapshots[network_id] = data
             self.versions[network_id] = version
             self._sets[network_id] = self._set
@@ -45,4 +45,4 @@ class HeldNetworks:
     def has_shrunk(self, network_id: int) -> bool:
         """Whether it no longer has its declared size, which its next transfer checks."""
         last = self.loads[network_id]
-        return last is not None and last.verdict is Verdict.SHRUNK
+        return last is not None and last.verdict is LoadResult.SHRUNK

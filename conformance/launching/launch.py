@@ -46,7 +46,7 @@ class NoConnection(Exception):
     """The trainer did not accept a connection: it exited, or the time ran out."""
 
 
-class Stage:
+class TrainerLaunch:
     """Launches the target at once, unless it is running already. Any thread may close it.
 
     `folder` names the project folder. Logging off gives the empty argument. `drain`, `own_parent` and
@@ -98,9 +98,9 @@ class Stage:
                 raise
 
     def connect(self, timeout: float = 10.0) -> socket.socket:
-        """A new connection, blocking and without TCP_NODELAY like the engine's. It closes with the stage."""
+        """A new connection, blocking and without TCP_NODELAY like the engine's. It closes with the launch."""
         if self.address is None:
-            raise ValueError("a shared-memory stage has no address to connect to")
+            raise ValueError("a shared-memory launch has no address to connect to")
         host, port = self.address
         try:
             ip = socket.gethostbyname(host)
@@ -129,7 +129,7 @@ class Stage:
     ) -> tuple[RegionMap, SharedArrays]:
         """Make new regions in place of any earlier ones, and write the files. ConfigSignal stays as it is."""
         if self.controls is None:
-            raise ValueError("a socket stage has no regions")
+            raise ValueError("a socket launch has no regions")
         regions = plan_regions(config)
         documents = config_file_documents(config, regions_document(config, regions), str(self.temp_dir))
         if edit:

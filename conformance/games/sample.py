@@ -45,7 +45,7 @@ QUICK_SETTINGS: Mapping[Method, Mapping[str, object]] = {
 
 
 @dataclass(frozen=True)
-class World:
+class SampleGame:
     config: Config
     snapshots: tuple[bytes, ...] = field(repr=False)
 
@@ -114,7 +114,7 @@ class World:
         return evaluate(by_role["decoder"], outputs), memory, state
 
 
-def build_world(
+def build_sample_game(
     observation: ObservationSchema,
     action: ActionSchema,
     *,
@@ -125,7 +125,7 @@ def build_world(
     max_steps: int = 1000,
     settings: Mapping[str, object] | None = None,
     **shape: Any,
-) -> World:
+) -> SampleGame:
     """With default networks, small and perturbed unless `shape` tells `build_networks` otherwise."""
     networks = build_networks(
         observation, action, memory_size=memory, **{"hidden_size": 8, "perturbation": 0.02, **shape}
@@ -145,4 +145,4 @@ def build_world(
         max_steps=max_steps,
         release=release,
     )
-    return World(config.with_settings({**QUICK_SETTINGS[method], **(settings or {})}), snapshots)
+    return SampleGame(config.with_settings({**QUICK_SETTINGS[method], **(settings or {})}), snapshots)
