@@ -25,6 +25,11 @@ def real_files():
 
 
 @pytest.fixture(scope="session")
+def field_files():
+    return _path_from("LAKIT_FIELD_FILES", "a folder of logs, exports and other files from real projects")
+
+
+@pytest.fixture(scope="session")
 def stock_56():
     return _path_from("LAKIT_STOCK_56", "the train.py of your own 5.6 engine")
 
