@@ -60,6 +60,7 @@ def test_a_failure_exits_with_1_and_its_command_reruns_it(check, tmp_path):
     assert code == 1 and "Failed: 1 fail in" in out
 
 
+@pytest.mark.slow
 def test_a_warning_fails_only_when_strict(check, tmp_path):
     arguments = ("--only", "stop.playing", *SOCKET, "--", *Trainer(tmp_path, "lingering").command)
     code, out, _ = check(*arguments)
@@ -168,6 +169,7 @@ def test_a_program_that_the_system_refuses_keeps_the_old_report(check):
     assert (code, Path("kept.json").read_text()) == (2, "kept") and "cannot start" in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -12,6 +12,7 @@ from tests.paths import ROOT
 EXAMPLE = ROOT / "examples" / "c-trainer"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="the example needs POSIX")
 @pytest.mark.skipif(not (shutil.which("make") and shutil.which("cc")), reason="needs make and cc")
 def test_c_trainer_passes_the_strict_check(tmp_path: Path) -> None:

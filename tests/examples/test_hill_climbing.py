@@ -1,5 +1,7 @@
 import sys
 
+import pytest
+
 from lakit.conformance.cases import Check, Selection, run_check
 from lakit.conformance.launching import Target
 from lakit.conformance.playing import play, prepare
@@ -13,6 +15,7 @@ def test_it_is_short():
     assert len(EXAMPLE.read_text().splitlines()) < 80
 
 
+@pytest.mark.slow
 def test_it_passes_the_cases_that_depend_on_the_algorithm():
     only = ("reply.*", "experience.*", "complete.*", "schema.*")
     results = run_check(Check(TRAINER, Selection(only=only), strict=True))

@@ -40,6 +40,7 @@ def fuzz(tmp_path, monkeypatch, capsys):
     return fuzz
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -64,6 +65,7 @@ def test_a_fault_is_found_shrunk_and_saved(fuzz, tmp_path, fault, words):
         assert fuzz("--replay", file, "--", *trainer(fault))[0] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [("--hostile", "--wide"), ("--engine", "5.5"), ("--engine", "5.8", "--method", "cloning")]
 )
@@ -73,6 +75,7 @@ def test_a_sound_trainer_gets_no_finding_and_nothing_is_left(fuzz, tmp_path, opt
     assert re.search(r"^6 conversations and \d+ buffers in \d+ s: no failure$", text, re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", Method)
 def test_our_own_transport_gets_no_finding_in_shared_memory(method):
     campaign = Campaign(
@@ -90,6 +93,7 @@ def test_every_malformation_can_be_sent_and_survived(transport):
         assert [outcome.findings for outcome in runner.hold(batch)] == [{}] * len(batch)
 
 
+@pytest.mark.slow
 def test_a_hang_on_malformed_input_fails_the_run():
     impatient = replace(RELEASES["5.7"], timing=replace(RELEASES["5.7"].timing, default_timeout_s=3))
     conversation = Conversation(release=impatient, malformed="buffer-cut")
@@ -97,6 +101,7 @@ def test_a_hang_on_malformed_input_fails_the_run():
     assert (failure.requirement, failure.counts) == ("SEC-BOUNDS", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "code", "verdict"), [((), 0, "WARN"), (("--strict",), 1, "FAIL")])
 def test_a_broken_should_is_reported_once_and_fails_only_when_strict(fuzz, options, code, verdict):
     result = fuzz(*UNHURRIED, "--conversations", 3, *options, "--", *trainer("falling-version"))
@@ -112,6 +117,7 @@ def test_a_crash_on_what_only_a_should_asks_for_is_a_warning():
     assert (failure.requirement, failure.counts) == ("CONFIG-STREAMS", False)
 
 
+@pytest.mark.slow
 def test_keep_going_finds_each_fault_once(fuzz):
     faulty = trainer("one-step", "non-ascii")
     code, text = fuzz(*UNHURRIED, "--conversations", 9, "--keep-going", "--", *faulty)
@@ -127,6 +133,7 @@ def test_a_trainer_that_cannot_start_ends_the_search_at_once(fuzz):
     assert "ZeroDivisionError" in text
 
 
+@pytest.mark.slow
 def test_an_attached_trainer_is_fuzzed_and_left_running(fuzz):
     with contextlib.closing(ReservedPort()) as port:
         process = subprocess.Popen(trainer("serves-on", "one-step", port=port.number))

@@ -2,6 +2,7 @@
 
 import struct
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -78,6 +79,7 @@ def test_any_queue_drains_as_in_the_naive_model(versions, broken, others):
     assert_same_reception(end, model)
 
 
+@pytest.mark.slow
 def test_100_000_queued_sets_drain_without_the_stack():
     end, trainer = socket_end()
     trainer.trainer_writes(whole_set(1) * 99_999 + whole_set(0))

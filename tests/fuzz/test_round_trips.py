@@ -61,6 +61,7 @@ def test_a_config_survives_the_socket(config, newline):
     assert parse_config(data).release.name in (config.release.name, config.release.name.replace("8", "7"))
 
 
+@pytest.mark.slow
 @given(fuzz.configs(), fuzz.names(), st.sampled_from(["win32", "darwin"]), st.randoms())
 def test_a_config_and_its_regions_survive_the_files(config, folder, platform, random):
     regions = plan_regions(config)
@@ -82,6 +83,7 @@ def test_schemas_survive_sorted_keys(data, release):
         assert parse(json.loads(json.dumps(schema_to_json(schema), sort_keys=True))) == schema
 
 
+@pytest.mark.slow
 @given(st.data(), RELEASES_AND_FORK.flatmap(fuzz.configs), st.sampled_from(Party))
 def test_a_stream_parses_the_same_however_it_is_split(data, config, sender):
     messages = data.draw(fuzz.streams(config, sender))
@@ -96,6 +98,7 @@ def test_a_stream_parses_the_same_however_it_is_split(data, config, sender):
     decoder.finish()
 
 
+@pytest.mark.slow
 @given(st.data(), RELEASES_AND_FORK.flatmap(lambda release: fuzz.configs(release, least=1)))
 def test_construct_reads_and_writes_each_layout_as_the_stream_does(data, config):
     for layout in config.release.layouts:
@@ -109,6 +112,7 @@ def test_construct_reads_and_writes_each_layout_as_the_stream_does(data, config)
             assert list(decoder.feed(wire([message], config))) == [message]
 
 
+@pytest.mark.slow
 @given(st.data(), RELEASES_AND_FORK.flatmap(lambda release: fuzz.configs(release, least=1)))
 def test_a_buffer_arrives_the_same_over_both_transports(data, config):
     regions = plan_regions(config)

@@ -74,6 +74,7 @@ def test_without_wide_only_what_a_stock_game_sends_is_drawn(supplied):
         assert not optional_requirements(c) or not c.observation.vector_size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fails", "words"),
     [

@@ -46,6 +46,7 @@ def fake_torch(tmp_path, source):
     return os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_run_survives_sigkill_a_closed_pipe_and_sigterm(tmp_path):
     state = start()
@@ -71,6 +72,7 @@ def test_a_run_survives_sigkill_a_closed_pipe_and_sigterm(tmp_path):
     assert "ended: SIGTERM" in (folder / "train.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_pipe_that_nobody_reads_stalls_neither_training_nor_the_exit(tmp_path):
     with launched(tmp_path) as process:
         game = Game(process.place, start())

@@ -52,6 +52,7 @@ def test_cartpole_is_learnt(tmp_path):
     assert found[0] < 40 < 100 < max(found)
 
 
+@pytest.mark.slow
 def test_pendulum_is_learnt(tmp_path):
     found = returns(
         tmp_path, "pendulum", 16, steps=6400, agents=32, DiscountFactor=0.95, IterationsPerGather=32
@@ -59,6 +60,7 @@ def test_pendulum_is_learnt(tmp_path):
     assert found[0] < -1100 < -900 < max(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("memory", "least", "most"), [(8, 0.9, 1), (0, 0.4, 0.6)])
 def test_the_memory_task_is_solved_only_with_memory(tmp_path, memory, least, most):
     found = returns(
@@ -74,6 +76,7 @@ def test_the_memory_task_is_solved_only_with_memory(tmp_path, memory, least, mos
     assert least <= np.mean(found[-2:]) <= most
 
 
+@pytest.mark.slow
 def test_a_set_observation_and_a_masked_union_are_learnt(tmp_path):
     found = returns(tmp_path, "skirmish", 9, steps=2000, agents=100, DiscountFactor=0)
     assert found[0] < 5 < 8.5 < found[-1]

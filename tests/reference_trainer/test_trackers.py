@@ -57,6 +57,7 @@ def test_tensorboard_reads_back_every_tag(tmp_path):
     assert_tracked(lambda tag: [(event.step, event.value) for event in events.Scalars(tag)], tmp_path)
 
 
+@pytest.mark.slow
 def test_mlflow_reads_back_every_tag_the_settings_and_the_files(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)

@@ -55,6 +55,7 @@ def assert_same_weights(learner, slow):
         assert weights.values.numpy() == pytest.approx(slow.weights(role), abs=3e-5), role
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [

@@ -46,6 +46,10 @@ def arguments(function, *, method=False):
     bare = [
         p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else ...) for p in parameters
     ]
+    # `lakit.aliases.arguments.renamed` lets these go by their released names too.
+    renamed = getattr(function.__init__ if inspect.isclass(function) else function, "renamed", {})
+    released = {new: old for old, new in renamed.items()}
+    bare = [p.replace(name=released.get(p.name, p.name)) for p in bare]
     return str(inspect.Signature(bare)).replace("=Ellipsis", "=")
 
 

@@ -65,6 +65,7 @@ def problems(messages):
     return [value for message in messages for name, value in message if name == "_ws.expert.message"]
 
 
+@pytest.mark.slow
 @both_modes
 def test_interleaved_captures_read_as_the_codec_reads_them_however_they_are_cut(tmp_path, passes):
     conversations, expected = [], []
@@ -79,6 +80,7 @@ def test_interleaved_captures_read_as_the_codec_reads_them_however_they_are_cut(
     assert list(dissect(tmp_path, lua("5.6"), packets, *passes).values()) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
 def test_every_message_vector_is_shown_or_refused(tmp_path, release):
     chosen = [

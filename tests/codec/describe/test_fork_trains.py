@@ -12,6 +12,7 @@ FORK = ["--engine", "studio_fork:STUDIO"]
 QUICK = ["IterationsPerGather=1", "CriticWarmupIterations=0", "PolicyBatchSize=8", "CriticBatchSize=8"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 @pytest.mark.parametrize("transport", ["socket", "shm"])
 def test_the_example_fork_plays_against_the_reference_trainer(tmp_path, transport):

@@ -26,6 +26,7 @@ def outcomes(request):
         }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("catch", CATCHES, ids=lambda c: f"{c.fault}/{c.case}/{c.method}")
 def test_the_fault_is_caught_by_its_case(outcomes, catch):
     results = outcomes[catch].result()

@@ -23,6 +23,7 @@ SOCKET = {"transports": (Transport.SOCKET,)}
 CASES = {case.id: case for case in all_cases()}
 
 
+@pytest.mark.slow
 def test_a_trainer_that_shares_no_code_with_the_kit_passes():
     results = check("none", timeout_scale=1, strict=True)
     assert len(results) > 140
@@ -30,6 +31,7 @@ def test_a_trainer_that_shares_no_code_with_the_kit_passes():
     assert verdicts(results)["socket.second-game", "socket"] == "unsupported"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["5.5", "5.6", "5.8"])
 def test_the_cases_run_as_every_release(release):
     only = ("reply.[eohv]*", "config.non-ascii", "schema.every-type", "complete.*")
@@ -53,6 +55,7 @@ def test_a_broken_conversation_fails_a_case_that_was_asked_for_alone():
     assert (result.verdict, result.finding.requirement) == ("fail", "REPLY-ORDER")
 
 
+@pytest.mark.slow
 def test_a_habit_is_reported_once_but_is_never_overlooked():
     assert list(not_passed(check("hash-loses-sign", "reply.hash", "config.crlf", selection=SOCKET))) == [
         ("reply.hash", "socket")
@@ -79,6 +82,7 @@ def test_a_broken_must_fails_even_in_a_case_about_a_should():
     assert (result.case.level, result.verdict) == ("SHOULD", "fail")
 
 
+@pytest.mark.slow
 def test_strict_makes_a_warning_fail():
     assert [check("mixed-versions", "reply.version", strict=s)[0].verdict for s in (False, True)] == [
         "warn",

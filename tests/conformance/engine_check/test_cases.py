@@ -35,6 +35,7 @@ def test_a_fault_is_caught_by_its_case_alone(tmp_path, name, transport):
     assert caught.verdict is (Verdict.FAIL if caught.level is Level.MUST else Verdict.WARN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", Method)
 @pytest.mark.parametrize(
     ("release", "transport"), [(r, t) for r in RELEASES for t in Transport if (r, t) != ("5.5", SHM)]

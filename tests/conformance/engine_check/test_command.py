@@ -38,6 +38,7 @@ def test_lakit_play_connects_after_a_port_probe_and_passes(tmp_path):
     assert verdicts(tmp_path / "report.json") == {"set.queued": "skipped", "end.stop": "skipped"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
 def test_lakit_play_passes_as_every_release(release):
     peer = SocketPeer(socket.create_server(("127.0.0.1", 0)), QUICK)

@@ -44,6 +44,7 @@ def test_an_undrained_pipe_blocks_the_trainer_and_only_a_tail_is_kept():
         assert len(process.output_tail(10_000)) < 100_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", ["", "start_new_session=True", "env={**os.environ, 'A': 'b'}, close_fds=False"]
 )

@@ -19,6 +19,7 @@ TYPE_FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "case"), TYPE_FAULTS.items())
 def test_a_fault_in_an_action_type_is_caught(fault, case):
     assert_caught(check_textbook(fault, only=[case])[case])

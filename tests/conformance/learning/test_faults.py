@@ -49,16 +49,19 @@ CLONING_FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "case"), PPO_FAULTS.items())
 def test_a_fault_in_ppo_is_caught(fault, case):
     assert_caught(check_textbook(fault, only=[case])[case])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "case"), CLONING_FAULTS.items())
 def test_a_fault_in_cloning_is_caught(fault, case):
     assert_caught(check_textbook(fault, only=[case], method=Method.CLONING)[case])
 
 
+@pytest.mark.slow
 def test_learning_from_stale_rows_is_caught(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     target = Target((sys.executable, "-m", "tests.conformance.learning.stale_reader"))

@@ -17,11 +17,13 @@ def not_passed(results):
     return {case: result.message for case, result in results.items() if result.verdict is not Verdict.PASS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", Method)
 def test_a_textbook_trainer_passes(method):
     assert not_passed(check_textbook(method=method)) == {}
 
 
+@pytest.mark.slow
 def test_other_sound_choices_pass_too():
     style = Style(
         log_ratio=True, centred=False, clamped=False, absolute_error=True, warm_up=True, cut="keep the row"
@@ -35,12 +37,14 @@ def test_a_trainer_may_drop_the_whole_of_a_cut_episode():
     )
 
 
+@pytest.mark.slow
 def test_the_oldest_release_has_no_masks_or_named_actions():
     only = ["learning.inclusive", "learning.named", "learning.masks"]
     results = check_textbook(only=only, release=RELEASES["5.5"])
     assert {case: result.verdict for case, result in results.items()} == {"learning.inclusive": Verdict.PASS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", Method)
 def test_a_trainer_that_echoes_the_networks_fails(method):
     results = check(MINIMAL_TRAINER, method=method, transport=Transport.SHARED_MEMORY)

@@ -137,6 +137,7 @@ def test_fuzz_the_file(folder, edits):
     use_in_every_way(Recording(folder / "file", limits=SMALL))
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_fuzz_the_conversation_behind_good_checksums(folder, data):
     records = list(RECORDS)
@@ -160,6 +161,7 @@ def test_fuzz_the_conversation_behind_good_checksums(folder, data):
     assert inspection.to_text() and json.dumps(inspection.to_json(), allow_nan=False)
 
 
+@pytest.mark.slow
 @given(_EDITS, _EDITS)
 def test_fuzz_raw_streams(folder, engine_edits, trainer_edits):
     paths = folder / "engine", folder / "trainer"

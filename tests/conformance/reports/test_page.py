@@ -55,6 +55,7 @@ def drawn_timeline(page, id):
     return WebDriverWait(page, 120, 0.05).until(lambda _: page.find_element(CSS, f"[id='{id}'] .steps"))
 
 
+@pytest.mark.slow
 def test_it_opens_on_the_worst_and_explains_it(visit):
     page = visit(every_verdict())
     assert page.find_element(CSS, "h1").text == "A fault in lakit"

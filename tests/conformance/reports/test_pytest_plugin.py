@@ -46,6 +46,7 @@ def test_it_is_inert_unless_asked(pytester, run):
     pytester.runpytest_subprocess("-p", PLUGIN).assert_outcomes(passed=1)
 
 
+@pytest.mark.slow
 def test_the_tests_that_k_keeps_share_a_launch(suite, run):
     trainer = suite("sound")
     outcomes = run("-k", "socket and (reply.order or reply.hash or REPLY-HEADER)").parseoutcomes()
@@ -72,6 +73,7 @@ def test_a_failure_is_explained_and_what_depends_on_it_is_skipped(suite, run):
     )
 
 
+@pytest.mark.slow
 def test_a_broken_should_warns_and_a_known_failure_is_an_xfail(pytester, suite, run):
     pytester.makefile(".txt", known="stop.waiting")
     suite("lingering", only=["stop.playing", "stop.waiting"], transport="socket", known_failures="known.txt")
@@ -80,6 +82,7 @@ def test_a_broken_should_warns_and_a_known_failure_is_an_xfail(pytester, suite, 
     result.stdout.fnmatch_lines(["*ConformanceWarning: stop.playing?socket?: *"])
 
 
+@pytest.mark.slow
 def test_workers_of_xdist_share_one_run(suite, run):
     pytest.importorskip("xdist")
     trainer = suite("sound", only=["reply.order", "reply.hash", "reply.header"], transport="socket")

@@ -73,6 +73,7 @@ def test_a_module_of_format_1_is_read():
     assert found == Installation("C:\\Envs\\lakit\\Scripts\\python.exe", ("--set", "PolicyWindow=8"))
 
 
+@pytest.mark.slow
 def test_doctor_is_content_with_a_good_install(project, port, capsys):
     pytest.importorskip("torch")
     run(["install", str(project)])

@@ -39,6 +39,7 @@ def folder(tmp_path):
     return tmp_path / "Zoë's Game"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("torch"), reason="the reference trainer needs torch")
 def test_it_takes_over_and_still_notices_stop_and_a_dead_game(script, folder):
     assert [

@@ -13,6 +13,7 @@ def table(*arguments):
     return [dict(zip(header, row, strict=True)) for row in rows]
 
 
+@pytest.mark.slow
 def test_a_trainer_that_learns_nothing_does_not_solve_and_results_add_up(tmp_path):
     minimal = f'"{sys.executable}" -m lakit.conformance.minimal'
     arguments = ["solve", "--other", minimal, "--task=memory", "--cap=2", "--results", tmp_path / "results"]
@@ -21,6 +22,7 @@ def test_a_trainer_that_learns_nothing_does_not_solve_and_results_add_up(tmp_pat
     assert [(row["Seed"], row["Buffers"]) for row in rows] == [("0", "> 2"), ("1", "> 2")]
 
 
+@pytest.mark.slow
 def test_every_buffer_of_several_games_is_accounted_for():
     least = ["--set=IterationsPerGather=1", "--set=PolicyBatchSize=1"]
     (row,) = table("games", "--games=2", "--namespaces=0", "--rounds=1", *least)

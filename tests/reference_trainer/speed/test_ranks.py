@@ -84,6 +84,7 @@ def test_two_ranks_learn_what_one_trainer_with_both_games_does(tmp_path, memory)
     assert [outcome.folder for outcome in outcomes] == [tmp_path / "two", tmp_path / "two" / "rank-1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["standard", "fast"])
 def test_a_resumed_run_gives_the_same_bytes(tmp_path, preset):
     states = [start()] * 2
@@ -147,6 +148,7 @@ def test_the_environment_names_the_rank(monkeypatch):
         Rank.from_environment()
 
 
+@pytest.mark.slow
 def test_under_torchrun_a_lost_rank_ends_the_run_with_a_checkpoint(tmp_path, port):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     trainer = ["-m", "lakit", "train", "--output", tmp_path, "--checkpoint-interval=1000"]
