@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import (
     DEFAULT_RELEASE,
     ROLES,
@@ -111,6 +112,7 @@ def sample_games(
     return conversations(release, method=method).map(Conversation.game)
 
 
+@renamed(world="game")
 @st.composite
 def experiences(draw: st.DrawFn, game: SampleGame) -> Experience:
     """A full buffer, as the game's own networks would play it."""
