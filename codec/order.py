@@ -1,18 +1,26 @@
-"""The legal order of messages, on either transport. A set is all the networks, in id order."""
+"""The legal order of messages, on either transport. A set is all the networks, in id order.
+
+A game reads nothing while it plays. A set or a Complete that is sent then waits, and answers its next buffer.
+"""
 
 from collections.abc import Mapping
 from enum import StrEnum
 
 from lakit.codec.errors import ProtocolError
-from lakit.codec.words import Method, Party
+from lakit.codec.releases import Release
+from lakit.codec.words import ROLES, Method, Party
 
 
 class State(StrEnum):
     CONNECTED = "connected"
     CONFIGURED = "configured"
     PLAYING = "playing"
+    QUEUED = "queued"
+    """The game plays, and a set is waiting for it."""
     WAITING = "waiting"
     POLLING = "polling"
+    COMPLETING = "completing"
+    """The game plays, and Complete is waiting for it."""
     COMPLETED = "completed"
     STOPPED = "stopped"
 
@@ -37,6 +45,7 @@ _STOP = {Event.STOP: State.STOPPED}
 _COMMON: _Table = {
     State.CONNECTED: {Event.CONFIG: State.CONFIGURED, Event.PING: State.CONNECTED, **_STOP},
     State.CONFIGURED: {Event.INITIAL_SET: State.PLAYING, Event.PING: State.CONFIGURED, **_STOP},
+    State.COMPLETING: {Event.EXPERIENCE: State.COMPLETED, Event.COMPLETE: State.COMPLETING, **_STOP},
     State.COMPLETED: {Event.COMPLETE: State.COMPLETED, **_STOP},
     State.STOPPED: {},
 }
@@ -47,21 +56,33 @@ ORDER: Mapping[Method, _Table] = {
         State.PLAYING: {
             Event.EXPERIENCE: State.WAITING,
             Event.PING: State.PLAYING,
-            Event.SET: State.PLAYING,  # queued: it answers the next buffer
-            Event.COMPLETE: State.COMPLETED,
+            Event.SET: State.QUEUED,
+            Event.COMPLETE: State.COMPLETING,
+            **_STOP,
+        },
+        State.QUEUED: {
+            Event.EXPERIENCE: State.PLAYING,
+            Event.PING: State.QUEUED,
+            Event.SET: State.QUEUED,
+            Event.COMPLETE: State.COMPLETING,
             **_STOP,
         },
         State.WAITING: {
             Event.SET: State.PLAYING,
             Event.PING: State.WAITING,
             Event.COMPLETE: State.COMPLETED,
-            Event.EXPERIENCE: State.WAITING,  # a queued set had already answered the last one
+            Event.EXPERIENCE: State.WAITING,  # 5.5 takes queued sets one for each buffer
             **_STOP,
         },
     },
     Method.CLONING: {
         **_COMMON,
-        State.PLAYING: {Event.EXPERIENCE: State.POLLING, Event.PING: State.PLAYING, **_STOP},
+        State.PLAYING: {
+            Event.EXPERIENCE: State.POLLING,
+            Event.PING: State.PLAYING,
+            Event.COMPLETE: State.COMPLETING,
+            **_STOP,
+        },
         State.POLLING: {
             Event.SET: State.POLLING,
             Event.PING: State.POLLING,
@@ -78,3 +99,8 @@ def next_state(method: Method, state: State, event: Event) -> State:
         expected = " or ".join(e for e in allowed if e.sender is event.sender) or "nothing"
         raise ProtocolError(f"the {event.sender} sent {event} where only {expected} can come")
     return allowed[event]
+
+
+def completes_needed(method: Method, release: Release) -> int:
+    """How many Completes let the engine go at once. From 5.6, PPO reads on after the first."""
+    return len(ROLES[method]) if method is Method.PPO and release.timing.reads_on_after_failure else 1

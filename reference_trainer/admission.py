@@ -7,8 +7,8 @@ from dataclasses import replace
 from lakit.codec import Config, FitError, Limits, Method, ProtocolError, parse_snapshot, standard_config
 from lakit.codec.keys import write_object
 from lakit.codec.schemas import actions, observations, schema_to_json
-from lakit.codec.snapshot import structure_difference
-from lakit.reference_trainer.checkpoint import Checkpoint, unsound_arrays
+from lakit.codec.snapshot import non_finite_weights, structure_difference
+from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.reports import SetupError
 from lakit.transport import Run
 
@@ -36,7 +36,7 @@ def check_game(run: Run, limits: Limits, overrides: Mapping[str, object], resume
         raise FitError(f"the game asks for {run.config.method}; the checkpoint is of {resumed.config.method}")
     _check_batches(run.config.with_settings(overrides))
     for role, data in zip(run.config.roles, run.snapshots, strict=True):
-        if paths := unsound_arrays(parse_snapshot(data, limits)):
+        if paths := non_finite_weights(parse_snapshot(data, limits)):
             raise ProtocolError(f"the game's {role} has weights that are not finite", path=paths[0])
     if resumed:
         _check_resumable(Checkpoint(run.config, run.snapshots, limits=limits), resumed)

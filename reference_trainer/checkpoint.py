@@ -32,7 +32,7 @@ from lakit.codec import (
     parse_snapshot,
     quoted,
 )
-from lakit.codec.snapshot import parameter_count, walk_layers
+from lakit.codec.snapshot import non_finite_weights, parameter_count
 
 FORMAT = 1
 FILE_NAME = "checkpoint.zip"
@@ -82,17 +82,6 @@ class Checkpoint:
         """By role: policy, critic (PPO only), encoder and decoder."""
         pairs = zip(self.config.roles, self.snapshots, strict=True)
         return {role: parse_snapshot(data, self.limits) for role, data in pairs}
-
-
-def unsound_arrays(snapshot: Snapshot) -> list[str]:
-    """The paths of those that hold a NaN or an infinity. A clamp's bounds alone may be infinite."""
-    return [
-        f"{path}.{tensor.name}"
-        for path, layer in walk_layers(snapshot)
-        for tensor in layer.schema.tensors
-        if np.isnan(layer[tensor.name]).any()
-        or (tensor.name not in ("MinValues", "MaxValues") and np.isinf(layer[tensor.name]).any())
-    ]
 
 
 def portable_config(config: Config) -> bytes:
@@ -165,7 +154,7 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
     networks = checkpoint.networks
     check_fit(config, list(networks.values()))
     for role, snapshot in networks.items():
-        if paths := unsound_arrays(snapshot):
+        if paths := non_finite_weights(snapshot):
             raise ProtocolError(f"its {role} is not finite", path=paths[0])
     if not checkpoint.updates:  # a new learner is all that such a run needs
         return checkpoint

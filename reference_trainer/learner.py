@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from lakit.codec import build_snapshot
+from lakit.codec.snapshot import non_finite_weights
 from lakit.reference_trainer.agent import Agent, Steps
 from lakit.reference_trainer.buffer import Floats
-from lakit.reference_trainer.checkpoint import MOMENTS, OPTIMIZERS, Checkpoint, unsound_arrays
+from lakit.reference_trainer.checkpoint import MOMENTS, OPTIMIZERS, Checkpoint
 from lakit.reference_trainer.fast import make_agent
 from lakit.reference_trainer.optimizer import AdamW, Weights
 from lakit.reference_trainer.team import Team
@@ -58,7 +59,7 @@ class Learner:
                 raise NotFiniteError(name)
         snapshots = {role: network.snapshot() for role, network in self.agent.networks.items()}
         for role, snapshot in snapshots.items():
-            if paths := unsound_arrays(snapshot):  # compressing a matrix can overflow
+            if paths := non_finite_weights(snapshot):  # compressing a matrix can overflow
                 raise NotFiniteError(f"the {role}'s {paths[0]}")
         self._good = arrays
         return replace(

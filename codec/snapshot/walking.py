@@ -35,8 +35,12 @@ def parameter_count(network: Snapshot | Layer) -> int:
 
 
 def non_finite_weights(network: Snapshot | Layer) -> list[str]:
-    """The paths of the arrays that hold a NaN or an infinity."""
-    return [path for path, array in walk_arrays(network) if not np.isfinite(array).all()]
+    """The paths of the arrays that hold a NaN or an infinity. A clamp's bounds alone may be infinite."""
+    return [
+        path
+        for path, array in walk_arrays(network)
+        if (np.isnan(array) if path.endswith((".MinValues", ".MaxValues")) else ~np.isfinite(array)).any()
+    ]
 
 
 def structure_difference(a: Snapshot, b: Snapshot) -> str | None:

@@ -107,3 +107,14 @@ def test_a_cloning_game_sends_one_buffer():
         next_state(
             Method.CLONING, next_state(Method.CLONING, State.PLAYING, Event.EXPERIENCE), Event.EXPERIENCE
         )
+
+
+@pytest.mark.parametrize("before", [[], [Event.SET], [Event.SET, Event.EXPERIENCE]])
+def test_a_complete_sent_while_the_game_plays_answers_its_next_buffer(before):
+    state = State.PLAYING
+    for event in (*before, Event.COMPLETE, Event.COMPLETE, Event.EXPERIENCE):
+        state = next_state(Method.PPO, state, event)
+    assert state is State.COMPLETED
+    for event in (Event.EXPERIENCE, Event.PING, Event.SET):
+        with pytest.raises(ProtocolError):
+            next_state(Method.PPO, state, event)

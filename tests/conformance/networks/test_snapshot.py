@@ -162,6 +162,12 @@ def test_non_finite_weights_are_reported_and_keep_their_bits(name, path, bits):
     assert build_snapshot(parse_snapshot(data)) == data
 
 
+@pytest.mark.parametrize(("bits", "paths"), [(0x7F800000, []), (0x7FC00000, ["root.MaxValues"])])
+def test_the_bounds_of_a_clamp_may_be_infinite_but_not_nan(bits, paths):
+    clean = network_bytes("clamp")
+    assert non_finite_weights(parse_snapshot(patched(clean, len(clean) - 4, bits))) == paths
+
+
 def test_the_size_limit():
     parse_snapshot(LINEAR, Limits(snapshot_bytes=212))
     with pytest.raises(LimitError, match="212 bytes, and the limit is 211"):
