@@ -14,8 +14,8 @@ def profile_gather(memory: int, updates: int) -> Counter[str]:
     import torch
 
     from lakit.reference_trainer import Checkpoint
-    from lakit.reference_trainer.buffer import prepare
-    from lakit.reference_trainer.ppo import PPO
+    from lakit.reference_trainer.algorithms.buffer import prepare
+    from lakit.reference_trainer.algorithms.ppo import PPO
 
     torch.set_num_threads(1)
     settings = {"CriticWarmupIterations": 0, "IterationsPerGather": updates}

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 
 from lakit.codec import CompletionMode
-from lakit.reference_trainer import Report, Trainer
+from lakit.reference_trainer import GatherReport, Trainer
 
 
-def add_terminated_share(report: Report) -> None:
+def add_terminated_share(report: GatherReport) -> None:
     """How many episodes the game ended, rather than cut short. It goes to every tracker."""
     modes = [d.experience.completion_modes for d in report.deliveries]
     if known := [each for each in modes if each is not None]:  # a recording for cloning has none

@@ -9,7 +9,7 @@ from lakit.codec.keys import write_object
 from lakit.codec.schemas import actions, observations, schema_to_json
 from lakit.codec.snapshot import non_finite_weights, structure_difference
 from lakit.reference_trainer.checkpoint import Checkpoint
-from lakit.reference_trainer.reports import SetupError
+from lakit.reference_trainer.results import SetupError
 from lakit.transport import Run
 
 log = logging.getLogger("lakit.train")

@@ -11,20 +11,20 @@ import numpy as np
 import torch
 
 from lakit.codec import Config, Method, ProtocolError, ShortExperience, Snapshot
-from lakit.reference_trainer.agent import Pulse
-from lakit.reference_trainer.buffer import Buffer, Prepared, join, prepare
+from lakit.reference_trainer.algorithms.agent import Heartbeat
+from lakit.reference_trainer.algorithms.buffer import Buffer, Prepared, join, prepare
+from lakit.reference_trainer.algorithms.cloning import Cloning
+from lakit.reference_trainer.algorithms.devices import choose_device, describe_device, use_threads
+from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
+from lakit.reference_trainer.algorithms.learner import Learner, NotFiniteError
+from lakit.reference_trainer.algorithms.ppo import PPO
+from lakit.reference_trainer.algorithms.process_group import ProcessGroup
 from lakit.reference_trainer.checkpoint import Checkpoint
-from lakit.reference_trainer.cloning import Cloning
-from lakit.reference_trainer.devices import choose_device, describe_device, use_threads
-from lakit.reference_trainer.distributed import RankEndedError, Ranks
-from lakit.reference_trainer.journal import Journal
-from lakit.reference_trainer.learner import Learner, NotFiniteError
 from lakit.reference_trainer.options import Options
-from lakit.reference_trainer.ppo import PPO
-from lakit.reference_trainer.preset import FastPPO
-from lakit.reference_trainer.reports import Fate, Report, SetupError, TrainingError
-from lakit.reference_trainer.status import counted
-from lakit.reference_trainer.team import Team
+from lakit.reference_trainer.output.run_log import RunLog
+from lakit.reference_trainer.output.status import counted
+from lakit.reference_trainer.ranks.gloo import GlooGroup, RankEndedError
+from lakit.reference_trainer.results import Fate, GatherReport, SetupError, TrainingError
 from lakit.transport import Cause, Delivery, Session
 
 log = logging.getLogger("lakit.train")
@@ -40,9 +40,9 @@ class _SessionEndedError(Exception):
     """Unwinds an update whose result no game is left to take."""
 
 
-def train(session: Session, journal: Journal, options: Options) -> None:
+def train(session: Session, run_log: RunLog, options: Options) -> None:
     """Returns when the session has ended."""
-    config = journal.checkpoint.config
+    config = run_log.checkpoint.config
     use_threads(options.threads)
     device = choose_device(config.options.device, options.rank.local if options.rank else 0)
     log.info("training %s with torch %s on %s", config.method, torch.__version__, describe_device(device))
@@ -50,15 +50,15 @@ def train(session: Session, journal: Journal, options: Options) -> None:
         with (
             contextlib.suppress(_SessionEndedError),
             torch.enable_grad(),
-            _team(session, journal, options) as team,
+            _process_group(session, run_log, options) as group,
         ):
-            state = journal.checkpoint
+            state = run_log.checkpoint
             if config.method is Method.PPO:
                 learner = (FastPPO if state.preset == "fast" else PPO)(state, device, plain=options.plain)
-                learner.team = team
-                _PPOLoop(session, journal, learner, options.max_staleness).run()
+                learner.group = group
+                _PPOLoop(session, run_log, learner, options.max_staleness).run()
             else:
-                _CloningLoop(session, journal, Cloning(state, device, plain=options.plain)).run()
+                _CloningLoop(session, run_log, Cloning(state, device, plain=options.plain)).run()
     except (MemoryError, RuntimeError) as error:
         # torch's CPU allocator raises a plain RuntimeError.
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
@@ -67,21 +67,21 @@ def train(session: Session, journal: Journal, options: Options) -> None:
 
 
 @contextlib.contextmanager
-def _team(session: Session, journal: Journal, options: Options) -> Iterator[Team]:
+def _process_group(session: Session, run_log: RunLog, options: Options) -> Iterator[ProcessGroup]:
     if options.rank is None:
-        yield Team()
+        yield ProcessGroup()
         return
 
-    def pulse() -> None:
+    def heartbeat() -> None:
         if session.ending:
             raise _SessionEndedError
         session.progress()
 
-    ranks = Ranks(options.rank, options.policy.stall_limit, pulse)
+    ranks = GlooGroup(options.rank, options.policy.stall_limit, heartbeat)
     try:
-        journal.show("waiting for the other ranks", journal.checkpoint.updates)
-        state = ranks.meet(journal.checkpoint)
-        journal.advance(state)
+        run_log.show("waiting for the other ranks", run_log.checkpoint.updates)
+        state = ranks.meet(run_log.checkpoint)
+        run_log.advance(state)
         session.publish(state.snapshots, state.version)
         yield ranks
     except RankEndedError as ended:
@@ -98,30 +98,32 @@ def _team(session: Session, journal: Journal, options: Options) -> Iterator[Team
 
 
 class _PPOLoop:
-    def __init__(self, session: Session, journal: Journal, learner: PPO, max_staleness: int) -> None:
-        self._session, self._journal, self._learner = session, journal, learner
-        self._pulse = _pulse(session, journal, learner)
+    def __init__(self, session: Session, run_log: RunLog, learner: PPO, max_staleness: int) -> None:
+        self._session, self._run_log, self._learner = session, run_log, learner
+        self._heartbeat = _heartbeat(session, run_log, learner)
         self._max_staleness = max_staleness
-        self._recent = deque([hash(journal.checkpoint.snapshots)], maxlen=_MOST_SETS_REMEMBERED)
+        self._recent = deque([hash(run_log.checkpoint.snapshots)], maxlen=_MOST_SETS_REMEMBERED)
         self._answered_at = time.perf_counter()
 
     def run(self) -> None:
         while True:
-            self._journal.show("the games are playing", self._learner.updates)
+            self._run_log.show("the games are playing", self._learner.updates)
             if not self._gather(self._session.gather()):
                 return
 
     def _gather(self, deliveries: list[Delivery]) -> bool:
-        journal, began = self._journal, time.perf_counter()
+        run_log, began = self._run_log, time.perf_counter()
         if not deliveries:
             return False
-        if journal.is_complete:
-            journal.fates[Fate.DECLINED] += len(deliveries)
+        if run_log.is_complete:
+            run_log.fates[Fate.DECLINED] += len(deliveries)
             self._session.complete()
             return False
 
         fates, usable = [], []
-        report = Report(replace(journal.checkpoint, gathers=journal.checkpoint.gathers + 1), deliveries, [])
+        report = GatherReport(
+            replace(run_log.checkpoint, gathers=run_log.checkpoint.gathers + 1), deliveries, []
+        )
         for delivery in deliveries:
             if self._is_outdated(delivery):
                 fates.append(Fate.OUTDATED)
@@ -141,14 +143,14 @@ class _PPOLoop:
                 fates = [Fate.ROLLED_BACK if fate is Fate.LEARNT else fate for fate in fates]
         report.fates = fates
 
-        steps = report.checkpoint.steps - journal.checkpoint.steps
-        journal.advance(report.checkpoint)
+        steps = report.checkpoint.steps - run_log.checkpoint.steps
+        run_log.advance(report.checkpoint)
         self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
         now = time.perf_counter()
         report.metrics["time/steps_per_second"] = steps / (now - self._answered_at)
         report.metrics["time/learning_seconds"] = now - began
         self._answered_at = now
-        journal.record(report)
+        run_log.record(report)
         return True
 
     def _is_outdated(self, delivery: Delivery) -> bool:
@@ -168,7 +170,7 @@ class _PPOLoop:
         )
         return True
 
-    def _learn(self, usable: Sequence[tuple[Delivery, Prepared]], report: Report) -> None:
+    def _learn(self, usable: Sequence[tuple[Delivery, Prepared]], report: GatherReport) -> None:
         previous = report.checkpoint
         players: list[tuple[range, dict[str, Snapshot] | None]] = []
         row = 0
@@ -187,30 +189,30 @@ class _PPOLoop:
             "experience/stale_fraction": sum(len(span) for span, networks in players if networks) / row,
         }
         buffer = join([prepared.buffer for _, prepared in usable])
-        figures, per_update = self._learner.learn(buffer, players, self._pulse)
-        _, steps = self._learner.team.place(row)
+        metrics, per_update = self._learner.learn(buffer, players, self._heartbeat)
+        _, steps = self._learner.group.place(row)
         checkpoint = self._learner.commit(previous)
         report.checkpoint = replace(checkpoint, steps=previous.steps + steps, version=previous.updates)
-        report.metrics |= figures
+        report.metrics |= metrics
         report.per_update = per_update
         self._recent.appendleft(hash(checkpoint.snapshots))
 
 
 class _CloningLoop:
-    def __init__(self, session: Session, journal: Journal, learner: Cloning) -> None:
-        self._session, self._journal, self._learner = session, journal, learner
-        self._pulse = _pulse(session, journal, learner)
+    def __init__(self, session: Session, run_log: RunLog, learner: Cloning) -> None:
+        self._session, self._run_log, self._learner = session, run_log, learner
+        self._heartbeat = _heartbeat(session, run_log, learner)
         self._recordings: list[Buffer] = []
         self._roll_backs = 0
 
     def run(self) -> None:
-        session, journal = self._session, self._journal
-        journal.show("waiting for the recording", self._learner.updates)
+        session, run_log = self._session, self._run_log
+        run_log.show("waiting for the recording", self._learner.updates)
         if not (deliveries := session.gather()):
             return
-        if journal.is_complete:
-            journal.fates[Fate.DECLINED] += len(deliveries)
-        while not journal.is_complete:
+        if run_log.is_complete:
+            run_log.fates[Fate.DECLINED] += len(deliveries)
+        while not run_log.is_complete:
             self._round(deliveries)
             tally = session.tally
             waiting = tally.received - tally.gathered - tally.empty - tally.declined
@@ -218,15 +220,15 @@ class _CloningLoop:
         session.complete()
 
     def _round(self, deliveries: list[Delivery]) -> None:
-        journal, learner, previous = self._journal, self._learner, self._journal.checkpoint
-        report = Report(previous, deliveries, [])
+        run_log, learner, previous = self._run_log, self._learner, self._run_log.checkpoint
+        report = GatherReport(previous, deliveries, [])
         report.fates = [self._take(delivery, report) for delivery in deliveries]
         if not self._recordings:
-            journal.fates.update(report.fates)
+            run_log.fates.update(report.fates)
             raise ProtocolError("the recording has no episode that can be learnt from")
         if Fate.LEARNT in report.fates:
             learner.study(join(self._recordings))
-        began, every = time.perf_counter(), journal.snapshot_interval
+        began, every = time.perf_counter(), run_log.snapshot_interval
 
         def enough() -> bool:
             at_snapshot = every is not None and learner.updates % every == 0
@@ -234,7 +236,7 @@ class _CloningLoop:
             return at_snapshot or at_end or time.perf_counter() - began >= _CLONING_ROUND_S
 
         try:
-            per_update = learner.learn(enough, self._pulse)
+            per_update = learner.learn(enough, self._heartbeat)
             report.checkpoint = replace(
                 learner.commit(previous),
                 gathers=previous.gathers + 1,
@@ -243,16 +245,16 @@ class _CloningLoop:
             )
         except NotFiniteError as error:
             report.checkpoint = self._roll_back(previous, error)
-            journal.advance(report.checkpoint)
+            run_log.advance(report.checkpoint)
         else:
             self._roll_backs, report.per_update = 0, per_update
             seconds = time.perf_counter() - began
             report.metrics["time/updates_per_second"] = (learner.updates - previous.updates) / seconds
-            journal.advance(report.checkpoint)
+            run_log.advance(report.checkpoint)
             self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
-        journal.record(report)
+        run_log.record(report)
 
-    def _take(self, delivery: Delivery, report: Report) -> Fate:
+    def _take(self, delivery: Delivery, report: GatherReport) -> Fate:
         if not (prepared := _prepare(delivery, self._learner.config, report)):
             return Fate.UNUSABLE
         new = prepared.buffer
@@ -274,7 +276,7 @@ class _CloningLoop:
         return self._learner.roll_back(previous)
 
 
-def _prepare(delivery: Delivery, config: Config, report: Report) -> Prepared | None:
+def _prepare(delivery: Delivery, config: Config, report: GatherReport) -> Prepared | None:
     """None, with a warning, if there is nothing in it to learn from."""
     experience, game = delivery.experience, delivery.game
     if experience.buffer_id != 0:
@@ -300,11 +302,11 @@ def _prepare(delivery: Delivery, config: Config, report: Report) -> Prepared | N
     return prepared if len(prepared.buffer) else None
 
 
-def _pulse(session: Session, journal: Journal, learner: Learner) -> Pulse:
-    def pulse() -> None:
+def _heartbeat(session: Session, run_log: RunLog, learner: Learner) -> Heartbeat:
+    def heartbeat() -> None:
         if session.ending:
             raise _SessionEndedError
         session.progress()
-        journal.show("learning", learner.updates)
+        run_log.show("learning", learner.updates)
 
-    return pulse
+    return heartbeat

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lakit.reference_trainer.checkpoint import PRESETS
-from lakit.reference_trainer.ranks import Rank
-from lakit.transport import Policy
+from lakit.reference_trainer.ranks.rank import Rank
+from lakit.transport import SessionOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ class Options:
     """Use the game's MLflowTrackingUri even when games on other machines can connect."""
     quiet: bool = False
     """Print nothing. Messages still go to the `lakit` logger and to train.log."""
-    policy: Policy = field(default_factory=Policy)
+    policy: SessionOptions = field(default_factory=SessionOptions)
     """How games are treated. A `lead` above 0 is asynchronous mode."""
     rank: Rank | None = field(default_factory=Rank.from_environment)
     """Taken from torchrun's environment variables. None: train alone, whatever they say."""

@@ -17,12 +17,12 @@ from typing import Self, TypeVar
 from lakit.codec import Limits, Transport
 from lakit.reference_trainer.admission import check_game, check_overrides, starting_state
 from lakit.reference_trainer.checkpoint import FILE_NAME, read_checkpoint
-from lakit.reference_trainer.console import Console, LineFormatter
-from lakit.reference_trainer.journal import Journal
 from lakit.reference_trainer.options import Options
-from lakit.reference_trainer.output import LOG, Output
-from lakit.reference_trainer.reports import Callback, Outcome, SetupError, TrainingError
-from lakit.reference_trainer.status import account
+from lakit.reference_trainer.output.console import Console, LineFormatter
+from lakit.reference_trainer.output.folder import LOG, OutputFolder
+from lakit.reference_trainer.output.run_log import RunLog
+from lakit.reference_trainer.output.status import account
+from lakit.reference_trainer.results import Callback, SetupError, TrainingError, TrainingResult
 from lakit.transport import Cause, Ending, Launch, Run, Session, parse_launch
 
 log = logging.getLogger("lakit.train")
@@ -66,7 +66,7 @@ class Trainer:
         with contextlib.ExitStack() as stack:
             self._console = None if options.quiet else stack.enter_context(_logging_to(Console()))
             self.session = stack.enter_context(Session(arguments, replace(options.policy, admit=self._admit)))
-            self._output = Output(chosen, self.session.folder, self.session.launch.task)
+            self._output = OutputFolder(chosen, self.session.folder, self.session.launch.task)
             stack.callback(self._output.remove_if_unused)
             self._cleanup = stack.pop_all()
 
@@ -74,7 +74,7 @@ class Trainer:
     def folder(self) -> Path:
         return self._output.folder
 
-    def run(self) -> Outcome:
+    def run(self) -> TrainingResult:
         """Train until the session ends, save, and close. Raises TrainingError if training failed.
 
         In the main thread it treats Ctrl-C and SIGTERM as a request to save and return.
@@ -86,7 +86,7 @@ class Trainer:
             ending = self._ending()
             if ending.cause is not Cause.REFUSED:
                 log.info("ended before any training: %s", ending.reason)
-            return Outcome(ending.cause, ending.reason, self.folder, None, {})
+            return TrainingResult(ending.cause, ending.reason, self.folder, None, {})
 
     def close(self) -> None:
         self._cleanup.close()
@@ -117,7 +117,7 @@ class Trainer:
             for switches in session.game_switches:
                 log.info("start a game with: %s", " ".join(map(_quoted_switch, switches)))
 
-    def _train(self, run: Run) -> Outcome:
+    def _train(self, run: Run) -> TrainingResult:
         session, options = self.session, self._options
         state = starting_state(run, options.policy.limits, self._overrides, self._resumed)
         state = replace(state, preset=options.preset or state.preset)
@@ -130,21 +130,21 @@ class Trainer:
         self._output.begin(state, continues=continues)
         with contextlib.suppress(OSError):  # the checkpoint will say that the folder cannot be written to
             self._cleanup.enter_context(_logging_to(_LogFile(self.folder / LOG)))
-        journal = Journal(state, session, self._output, options, self._callbacks, self._console)
+        run_log = RunLog(state, session, self._output, options, self._callbacks, self._console)
         try:
-            journal.show("loading torch", state.updates)
+            run_log.show("loading torch", state.updates)
             if self._load_torch():
                 from lakit.reference_trainer import loops
 
-                loops.train(session, journal, options)
+                loops.train(session, run_log, options)
             ending = self._ending()
         except BaseException as error:
             session.close()
-            if journal.close(Ending(Cause.INTERRUPTED, str(error) or type(error).__name__), failed=True):
-                log.info("saved update %d in %s", journal.checkpoint.updates, self.folder)
+            if run_log.close(Ending(Cause.INTERRUPTED, str(error) or type(error).__name__), failed=True):
+                log.info("saved update %d in %s", run_log.checkpoint.updates, self.folder)
             raise
-        saved = journal.close(ending, failed=ending.cause in (Cause.STALLED, Cause.REFUSED))
-        buffers, state = journal.buffers(), journal.checkpoint
+        saved = run_log.close(ending, failed=ending.cause in (Cause.STALLED, Cause.REFUSED))
+        buffers, state = run_log.buffers(), run_log.checkpoint
         if not saved:
             raise TrainingError(
                 f"{ending.reason}, and update {state.updates} could not be saved in {self.folder}"
@@ -154,7 +154,7 @@ class Trainer:
             log.info("ended: %s", ending.reason)
         if options.rank and ending.reason == "SIGTERM":
             log.warning("torchrun sends SIGTERM when it is stopped, and when another rank was lost")
-        return Outcome(ending.cause, ending.reason, self.folder, state, buffers)
+        return TrainingResult(ending.cause, ending.reason, self.folder, state, buffers)
 
     def _load_torch(self) -> bool:
         """That takes seconds, in which the game may go. False if it did."""

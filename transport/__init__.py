@@ -1,12 +1,13 @@
 """The trainer's end of a conversation, over TCP and over shared memory. Start with `Session`."""
 
+from lakit.aliases import released_names
 from lakit.transport.clock import Clock, SystemClock
-from lakit.transport.doors import new_task_folder
 from lakit.transport.hub import Delivery, Hub, Tally
 from lakit.transport.launch import Launch, LaunchError, parse_address, parse_launch
 from lakit.transport.link import Cause, Ending, Link, NetworkSet, Run
+from lakit.transport.listeners import new_task_folder
 from lakit.transport.memory import Controls, SharedArrays, SharedControls, region_exists, reset_controls
-from lakit.transport.policy import Policy, require_fit
+from lakit.transport.options import SessionOptions, require_fit
 from lakit.transport.session import Session
 from lakit.transport.shm_link import Attachment, SharedMemoryLink
 from lakit.transport.socket_link import ByteStream, SocketLink
@@ -24,9 +25,9 @@ __all__ = [
     "LaunchError",
     "Link",
     "NetworkSet",
-    "Policy",
     "Run",
     "Session",
+    "SessionOptions",
     "SharedArrays",
     "SharedControls",
     "SharedMemoryLink",
@@ -40,3 +41,5 @@ __all__ = [
     "require_fit",
     "reset_controls",
 ]
+
+__getattr__ = released_names(__name__)

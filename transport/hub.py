@@ -23,10 +23,10 @@ from lakit.codec import (
     next_state,
     printable,
 )
-from lakit.transport.agreement import difference
 from lakit.transport.clock import Clock
+from lakit.transport.config_match import difference
 from lakit.transport.link import Cause, Ending, Link, NetworkSet, Run
-from lakit.transport.policy import Policy
+from lakit.transport.options import SessionOptions
 
 log = logging.getLogger("lakit.transport")
 
@@ -83,8 +83,8 @@ class _Arrival:
 
 
 class Hub:
-    def __init__(self, clock: Clock, policy: Policy | None = None) -> None:
-        self.policy = policy or Policy()
+    def __init__(self, clock: Clock, policy: SessionOptions | None = None) -> None:
+        self.policy = policy or SessionOptions()
         self.run: Run | None = None
         """The first game's config and networks."""
         self.ending: Ending | None = None

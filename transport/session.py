@@ -11,12 +11,12 @@ from typing import Self, TypeVar
 
 from lakit.codec import Transport
 from lakit.transport.clock import SystemClock
-from lakit.transport.doors import Door, SharedMemoryDoor, SocketDoor
 from lakit.transport.hub import Delivery, Hub, Tally
 from lakit.transport.launch import Launch, LaunchError, parse_launch
 from lakit.transport.link import Cause, Ending, Run
+from lakit.transport.listeners import Listener, SharedMemoryListener, SocketListener
+from lakit.transport.options import SessionOptions
 from lakit.transport.parent import Launchers
-from lakit.transport.policy import Policy
 
 T = TypeVar("T")
 
@@ -35,9 +35,9 @@ class Session:
                 session.publish(learn(deliveries), version)
     """
 
-    def __init__(self, launch: Launch | Sequence[str] = (), policy: Policy | None = None) -> None:
+    def __init__(self, launch: Launch | Sequence[str] = (), policy: SessionOptions | None = None) -> None:
         self.launch = launch = launch if isinstance(launch, Launch) else parse_launch(launch)
-        self.policy = _with_batch_sizes(policy or Policy(), launch)
+        self.policy = _with_batch_sizes(policy or SessionOptions(), launch)
         self._clock = SystemClock()
         self._hub = Hub(self._clock, self.policy)
         over_socket = launch.transport is Transport.SOCKET
@@ -45,7 +45,9 @@ class Session:
         self._launchers: Launchers | None = None
         if launch.by_engine and not self.policy.keep_waiting:
             self._launchers = Launchers(f":{launch.port}" if over_socket else launch.guids[0])
-        self._door: Door = (SocketDoor if over_socket else SharedMemoryDoor)(launch, self.policy, self._clock)
+        self._listener: Listener = (SocketListener if over_socket else SharedMemoryListener)(
+            launch, self.policy, self._clock
+        )
         self._parent_checked_at = self._clock.now()
         self._changed = threading.Condition()
         self._wake_in, self._wake_out = socket.socketpair()
@@ -58,22 +60,24 @@ class Session:
     @property
     def place(self) -> str:
         """The address that it listens on, or the task folder."""
-        return self._door.place
+        return self._listener.place
 
     @property
     def folder(self) -> Path | None:
         """The task folder for shared memory, and the temp folder, if one was given, for a socket."""
-        return self._door.folder if isinstance(self._door, SharedMemoryDoor) else self.launch.folder
+        return (
+            self._listener.folder if isinstance(self._listener, SharedMemoryListener) else self.launch.folder
+        )
 
     @property
     def game_switches(self) -> list[list[str]]:
         """The switches that attach a game: one list for a socket, one for each slot of shared memory."""
-        return self._door.game_switches
+        return self._listener.game_switches
 
     @property
     def is_remote(self) -> bool:
         """Whether games on other machines can connect."""
-        return self._door.is_remote
+        return self._listener.is_remote
 
     @property
     def ending(self) -> Ending | None:
@@ -166,19 +170,19 @@ class Session:
         finally:
             with self._changed:
                 self._hub.end(Ending(Cause.INTERRUPTED, "the transport failed"))
-                self._door.close()
+                self._listener.close()
                 self._changed.notify_all()
 
     def _step(self, selector: selectors.BaseSelector) -> float | None:
         """Returns how long to sleep at most."""
         with self._changed:
-            self._door.admit(self._hub)
+            self._listener.admit(self._hub)
             self._hub.step()
             if ending := self._interruption or self._orphaned():
                 self._hub.end(ending)
             self._changed.notify_all()
             waits = [
-                self._door.watch(selector),
+                self._listener.watch(selector),
                 self.policy.ping_interval / 2 if self._hub.has_timers else None,
                 _PARENT_CHECK_S if self._launchers else None,
             ]
@@ -195,7 +199,7 @@ class Session:
         return None
 
 
-def _with_batch_sizes(policy: Policy, launch: Launch) -> Policy:
+def _with_batch_sizes(policy: SessionOptions, launch: Launch) -> SessionOptions:
     least = launch.min_batch or policy.min_batch
     try:
         return replace(policy, min_batch=least, max_batch=launch.max_batch or max(policy.max_batch, least))

@@ -3,7 +3,7 @@
 import sys
 
 from lakit.codec import PPOSettings
-from lakit.transport import Cause, LaunchError, Policy, Run, Session
+from lakit.transport import Cause, LaunchError, Run, Session, SessionOptions
 
 
 def train(session: Session, run: Run) -> None:
@@ -21,7 +21,7 @@ def train(session: Session, run: Run) -> None:
 def main() -> int:
     try:
         # It looks inside nothing, so it can serve any networks and streams.
-        session = Session(sys.argv[1:], Policy(admit=lambda run, limits: None))
+        session = Session(sys.argv[1:], SessionOptions(admit=lambda run, limits: None))
     except LaunchError as error:
         print(f"lakit: {error}", file=sys.stderr)
         return 2

@@ -37,7 +37,7 @@ from lakit.conformance.engine import (
     SharedMemoryEnd,
 )
 from lakit.fuzz.machines.interleavings import Exploration, Party, Port, explore
-from lakit.transport import Attachment, Cause, Hub, Policy, SharedMemoryLink
+from lakit.transport import Attachment, Cause, Hub, SessionOptions, SharedMemoryLink
 
 EXITED = "the trainer has exited"
 REGIONS = "the regions exist"
@@ -196,7 +196,7 @@ class ShortRun:
                 raise ProtocolError("the regions are gone")
             return Attachment(self.config, self.regions, cells)
 
-        hub = Hub(cells, Policy(ping_interval=0, admit=lambda run, limits: None))
+        hub = Hub(cells, SessionOptions(ping_interval=0, admit=lambda run, limits: None))
         link = SharedMemoryLink(cells, attach)
         hub.add(link)
         gathered: list[Experience] = []

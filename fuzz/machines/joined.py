@@ -28,7 +28,7 @@ from lakit.conformance.engine import (
 from lakit.fuzz.machines.naive import SNAPSHOT_SIZE
 from lakit.fuzz.machines.timeouts import tiny_load, tiny_snapshot
 from lakit.fuzz.strategies import messages, releases
-from lakit.transport import Attachment, Cause, Hub, Policy, SharedMemoryLink, SocketLink
+from lakit.transport import Attachment, Cause, Hub, SessionOptions, SharedMemoryLink, SocketLink
 
 _FRAME_S = 1 / 30
 _MOST_STALLS = 4
@@ -120,7 +120,7 @@ class JoinedEnds(RuleBasedStateMachine):
             *schemas, sizes, method=method, max_episodes=3, max_steps=5, release=release
         )
         self.clock = VirtualClock()
-        self.hub = Hub(self.clock, Policy(admit=lambda run, limits: None))
+        self.hub = Hub(self.clock, SessionOptions(admit=lambda run, limits: None))
         self.published, self.sent, self.gathered = 0, list[Experience](), list[Experience]()
         self.learning_s, self.complete = 0.0, False
         self.socket: _TrainerSocket | None = None

@@ -1,5 +1,6 @@
-"""The engine's networks in torch."""
+"""The engine's networks, and the distribution of its actions, in torch."""
 
+from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.networks.network import BoundLayer, Network
 
-__all__ = ["BoundLayer", "Network"]
+__all__ = ["ActionDistribution", "BoundLayer", "Network"]

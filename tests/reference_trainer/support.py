@@ -28,7 +28,7 @@ from lakit.codec import (
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.networks import build_networks, random_modifiers, sample_actions
 from lakit.reference_trainer import Checkpoint, Options, Trainer
-from lakit.transport import Policy
+from lakit.transport import SessionOptions
 
 PATIENCE = 120
 TRUNCATED, TERMINATED = CompletionMode.Truncated, CompletionMode.Terminated
@@ -135,7 +135,7 @@ class Running:
 
     def __init__(self, output, *, callbacks=(), policy=None, arguments=("Socket", "127.0.0.1:0"), **options):
         self.reports, self.games, self._result = [], [], None
-        options = Options(output=output, quiet=True, policy=policy or Policy(), **options)
+        options = Options(output=output, quiet=True, policy=policy or SessionOptions(), **options)
         self.trainer = Trainer(arguments, options, callbacks=[*callbacks, self.reports.append])
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()

@@ -11,9 +11,10 @@ import pytest
 from lakit.codec import Method, ProtocolError, build_snapshot, parse_snapshot
 from lakit.codec.snapshot import non_finite_weights, replace_fields
 from lakit.reference_trainer import Fate, SetupError, TrainingError, read_checkpoint
-from lakit.reference_trainer.ppo import PPO
-from lakit.transport import Cause, Policy
+from lakit.reference_trainer.algorithms.ppo import PPO
+from lakit.transport import Cause, SessionOptions
 from tests.paths import ROOT
+from tests.reference_trainer.algorithms.test_update import CPU, learn
 from tests.reference_trainer.support import (
     PATIENCE,
     Game,
@@ -24,9 +25,8 @@ from tests.reference_trainer.support import (
     start,
     until,
 )
-from tests.reference_trainer.test_update import CPU, learn
 
-PATIENT = Policy(gather_deadline=600)
+PATIENT = SessionOptions(gather_deadline=600)
 
 
 def fates(outcome):
@@ -39,11 +39,11 @@ def gate(monkeypatch):
     gate, learn = threading.Semaphore(0), PPO.learn
     gate.begun = []
 
-    def held(self, buffer, players, pulse):
+    def held(self, buffer, players, heartbeat):
         gate.begun.append(players)
         while not gate.acquire(timeout=0.01):
-            pulse()
-        return learn(self, buffer, players, pulse)
+            heartbeat()
+        return learn(self, buffer, players, heartbeat)
 
     monkeypatch.setattr(PPO, "learn", held)
     return gate
@@ -213,7 +213,7 @@ def test_a_stuck_learner_lets_its_game_go(tmp_path):
         game = running.join(start())
         first = game.play()
         # Only now, so that a slow machine cannot reach the limit sooner.
-        running.trainer.session._hub.policy = Policy(stall_limit=0.05)
+        running.trainer.session._hub.policy = SessionOptions(stall_limit=0.05)
         assert game.play() is None
         game.socket.close()
         release.set()
@@ -235,7 +235,7 @@ def test_a_gather_takes_one_buffer_from_each_game(tmp_path):
 @pytest.mark.parametrize(("gathers_missed", "fate"), [(2, Fate.LEARNT), (3, Fate.OUTDATED)])
 def test_a_slow_game_is_learnt_from_up_to_the_staleness_bound(tmp_path, gate, gathers_missed, fate):
     gate.release(10)
-    with Running(tmp_path, policy=Policy(gather_deadline=0), max_staleness=2) as running:
+    with Running(tmp_path, policy=SessionOptions(gather_deadline=0), max_staleness=2) as running:
         fast, slow = running.join(start()), running.join(start())
         for seed in range(gathers_missed):
             fast.play(seed=seed)
@@ -257,7 +257,7 @@ def test_a_game_with_another_config_is_refused_and_the_run_goes_on(tmp_path, cap
 
 
 def test_with_keep_waiting_a_game_can_crash_and_come_back(tmp_path):
-    with Running(tmp_path, policy=Policy(keep_waiting=True)) as running:
+    with Running(tmp_path, policy=SessionOptions(keep_waiting=True)) as running:
         game = running.join(start())
         trained = game.play()
         game.socket.close()
@@ -270,7 +270,7 @@ def test_with_keep_waiting_a_game_can_crash_and_come_back(tmp_path):
 
 
 def test_work_is_saved_when_the_last_game_goes_even_if_the_trainer_waits_on(tmp_path):
-    with Running(tmp_path, policy=Policy(keep_waiting=True), checkpoint_interval=600) as running:
+    with Running(tmp_path, policy=SessionOptions(keep_waiting=True), checkpoint_interval=600) as running:
         game = running.join(start())
         answers = [game.play(seed=seed) for seed in range(2)]
         game.stop()
@@ -279,7 +279,7 @@ def test_work_is_saved_when_the_last_game_goes_even_if_the_trainer_waits_on(tmp_
 
 def test_asynchronous_games_play_on_up_to_their_lead(tmp_path, gate):
     state = start()
-    with Running(tmp_path, policy=Policy(lead=1), max_staleness=1) as running:
+    with Running(tmp_path, policy=SessionOptions(lead=1), max_staleness=1) as running:
         game = running.join(state)
         assert game.play(seed=0) == state.snapshots
         until(lambda: gate.begun)
@@ -345,7 +345,7 @@ def test_cloning_publishes_by_the_clock_and_that_changes_no_byte(tmp_path, monke
 
 
 def test_cloning_stops_for_each_numbered_snapshot(tmp_path, monkeypatch):
-    monkeypatch.setattr("lakit.reference_trainer.journal.Journal.snapshot_interval", 5)
+    monkeypatch.setattr("lakit.reference_trainer.output.run_log.RunLog.snapshot_interval", 5)
     clone(tmp_path, start(Method.CLONING, SaveSnapshots=True))
     names = {path.stem for path in tmp_path.glob("Snapshots/policy_*")}
     assert names == {"policy_5", "policy_10", "policy_13", "policy_latest"}
@@ -359,7 +359,7 @@ def test_cloning_resumes_exactly(tmp_path):
 
 def test_cloning_adds_a_later_games_recording_once(tmp_path):
     state = start(Method.CLONING, IterationNum=10**9)
-    with Running(tmp_path, policy=Policy(gather_deadline=0)) as running:
+    with Running(tmp_path, policy=SessionOptions(gather_deadline=0)) as running:
         for seed in (0, 1, 1):
             running.join(state).send(experience(state.config, seed=seed))
         until(lambda: sum(len(report.fates) for report in running.reports) == 3)

@@ -18,7 +18,7 @@ from lakit.codec import (
 )
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.games import build_sample_game
-from lakit.transport import Hub, Policy, SocketLink
+from lakit.transport import Hub, SessionOptions, SocketLink
 
 
 def world(width=2, **options):
@@ -89,7 +89,7 @@ class Game:
 class Table:
     def __init__(self, world=WORLD, **policy):
         self.time, self.world = 0.0, world
-        self.hub = Hub(self, replace(Policy(ping_interval=1), **policy))
+        self.hub = Hub(self, replace(SessionOptions(ping_interval=1), **policy))
 
     def now(self):
         return self.time

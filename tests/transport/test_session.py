@@ -17,8 +17,8 @@ from lakit.conformance.probe import open_probe
 from lakit.transport import (
     Cause,
     LaunchError,
-    Policy,
     Session,
+    SessionOptions,
     SharedArrays,
     SharedControls,
     parse_address,
@@ -37,7 +37,7 @@ def echoing(arguments, **policy):
             for version, _ in enumerate(session):
                 session.publish(run.snapshots, version)
 
-    session = Session(arguments, Policy(**policy))
+    session = Session(arguments, SessionOptions(**policy))
     learner = threading.Thread(target=echo)
     learner.start()
     try:
@@ -132,12 +132,14 @@ def test_a_handshake_is_limited_in_time():
     ("address", "allowed"), [("10.1.2.3", True), ("10.2.0.1", False), ("127.0.0.1", True)]
 )
 def test_the_allow_list(address, allowed):
-    assert Policy(allow=(IPv4Network("10.1.0.0/16"),)).allows(address) is allowed
-    assert Policy().allows(address)
+    assert SessionOptions(allow=(IPv4Network("10.1.0.0/16"),)).allows(address) is allowed
+    assert SessionOptions().allows(address)
 
 
 def test_listening_beyond_loopback_warns(caplog):
-    with Session(["Run", "Socket", "0.0.0.0:0"], Policy(allow=(IPv4Network("127.0.0.1"),))) as session:
+    with Session(
+        ["Run", "Socket", "0.0.0.0:0"], SessionOptions(allow=(IPv4Network("127.0.0.1"),))
+    ) as session:
         assert session.is_remote
     assert "no authentication: 127.0.0.1/32 can feed" in caplog.text
 

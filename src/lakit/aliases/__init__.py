@@ -9,8 +9,11 @@ from typing import Any
 
 MOVED: dict[str, dict[str, str]] = {
     "lakit.codec": {},
-    "lakit.transport": {},
-    "lakit.reference_trainer": {},
+    "lakit.transport": {"Policy": "lakit.transport:SessionOptions"},
+    "lakit.reference_trainer": {
+        "Outcome": "lakit.reference_trainer:TrainingResult",
+        "Report": "lakit.reference_trainer:GatherReport",
+    },
     "lakit.conformance": {},
     "lakit.conformance.diff": {"Verdict": "lakit.conformance.diff.rules:Compatibility"},
     "lakit.conformance.engine": {

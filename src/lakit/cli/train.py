@@ -18,8 +18,8 @@ from lakit.cli.options import ReleaseType, set_option
 from lakit.codec import Limits, ProtocolError, Release
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.checkpoint import PRESETS
-from lakit.reference_trainer.console import Console
-from lakit.transport import Cause, LaunchError, Policy
+from lakit.reference_trainer.output.console import Console
+from lakit.transport import Cause, LaunchError, SessionOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -85,9 +85,13 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
     help="Learn from a buffer whose networks are at most this many gathers old. "
     "With --async: this many for each game, and a game may be this many buffers ahead.",
 )
-@_seconds("--gather-deadline", Policy.gather_deadline, "How long a gather waits for slow games.", zero=True)
-@_seconds("--stall-limit", Policy.stall_limit, "Let the games go if learning is stuck for this long.")
-@_seconds("--idle-limit", Policy.idle_limit, "Silence after which an attached shared-memory game has gone.")
+@_seconds(
+    "--gather-deadline", SessionOptions.gather_deadline, "How long a gather waits for slow games.", zero=True
+)
+@_seconds("--stall-limit", SessionOptions.stall_limit, "Let the games go if learning is stuck for this long.")
+@_seconds(
+    "--idle-limit", SessionOptions.idle_limit, "Silence after which an attached shared-memory game has gone."
+)
 @click.option(
     "--allow",
     metavar="ADDRESS[/BITS]",
@@ -132,7 +136,7 @@ def command(
     """
     if asynchronous and not choices["max_staleness"]:
         raise BadInput("--async needs a --max-staleness of at least 1")
-    policy = Policy(
+    policy = SessionOptions(
         keep_waiting=keep_waiting,
         lead=choices["max_staleness"] if asynchronous else 0,
         gather_deadline=gather_deadline,

@@ -1,0 +1,98 @@
+"""A game's networks, wired together as the engine runs them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from lakit.codec import ActionSchema, Snapshot
+from lakit.reference_trainer.algorithms.buffer import Buffer
+from lakit.reference_trainer.algorithms.devices import to_device
+from lakit.reference_trainer.algorithms.windows import BLOCK_ROWS, Block
+from lakit.reference_trainer.networks import Network
+from lakit.reference_trainer.networks.distributions import ActionDistribution
+
+Heartbeat = Callable[[], None]
+"""Called between pieces of work. It shows that the learner is alive, and raises when it should give up."""
+Work = Callable[["Agent", Sequence[Block]], dict[str, Tensor]]
+"""Adds the gradients for some blocks of a batch to an agent's own, and returns their metrics."""
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The rows of a buffer, on the device."""
+
+    observations: Tensor
+    memories: Tensor
+    actions: Tensor
+    modifiers: Tensor
+
+    @classmethod
+    def of(cls, buffer: Buffer, device: torch.device) -> Self:
+        arrays = (buffer.observations, buffer.memories, buffer.actions, buffer.modifiers)
+        return cls(*(to_device(array, device) for array in arrays))
+
+
+class Agent:
+    block_rows: int | None = None
+    """The size of `Block` that suits it. None: the usual one."""
+    threads = 1
+    """How many blocks it works on at once."""
+
+    def __init__(self, snapshots: Mapping[str, Snapshot], schema: ActionSchema, device: torch.device) -> None:
+        self.networks = {role: Network(snapshot).to(device) for role, snapshot in snapshots.items()}
+        self.schema = schema
+        self.device = device
+
+    def value(self, observations: Tensor, memories: Tensor) -> Tensor:
+        encoded = self.networks["encoder"](observations)
+        values: Tensor = self.networks["critic"](torch.cat([encoded, memories], 1))
+        return values[:, 0]
+
+    def act(self, steps: Steps, rows: Tensor, live: list[int], memory: Tensor) -> ActionDistribution:
+        """The distribution at each of a `Block`'s rows. `memory` is what each of its windows starts with."""
+        outputs = []
+        for encoded in self.networks["encoder"](steps.observations[rows]).split(live):
+            result = self.networks["policy"](torch.cat([encoded, memory[: len(encoded)]], 1))
+            output, memory = result.split([self.schema.encoded_size, memory.shape[1]], 1)
+            outputs.append(output)
+        parameters = self.networks["decoder"](torch.cat(outputs))
+        modifiers = steps.modifiers[rows] if steps.modifiers.shape[1] else None
+        return ActionDistribution(self.schema, parameters, modifiers)
+
+    def share_out(self, work: Work, blocks: Sequence[Block]) -> dict[str, Tensor]:
+        """The fast path gives the blocks to several threads here."""
+        return work(self, blocks)
+
+    @torch.no_grad()
+    def all_values(self, observations: Tensor, memories: Tensor, heartbeat: Heartbeat) -> Tensor:
+        blocks = self._blocks(range(len(observations)), heartbeat)
+        return torch.cat([self.value(observations[rows], memories[rows]) for rows in blocks])
+
+    @torch.no_grad()
+    def all_log_probs(self, steps: Steps, span: range, heartbeat: Heartbeat) -> Tensor:
+        """Of the recorded actions, each from its recorded memory."""
+        return torch.cat(
+            [
+                self.act(steps, rows, [len(rows)], steps.memories[rows]).log_prob(steps.actions[rows])
+                for rows in self._blocks(span, heartbeat)
+            ]
+        )
+
+    @torch.no_grad()
+    def has_finite_outputs(self, steps: Steps) -> bool:
+        """Weights can be finite and still so large that everything computed from them overflows."""
+        rows = torch.arange(min(len(steps.observations), 256), device=self.device)
+        memory_size = self.networks["policy"].output_size - self.schema.encoded_size
+        memory = torch.zeros(len(rows), memory_size, device=self.device)
+        outputs = self.act(steps, rows, [len(rows)], memory).regularization()
+        if "critic" in self.networks:
+            outputs = outputs + self.value(steps.observations[rows], memory)
+        return bool(outputs.isfinite().all())
+
+    def _blocks(self, span: range, heartbeat: Heartbeat) -> Iterator[Tensor]:
+        for begin in span[::BLOCK_ROWS]:
+            heartbeat()
+            yield torch.arange(begin, min(begin + BLOCK_ROWS, span.stop), device=self.device)

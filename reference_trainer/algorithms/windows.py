@@ -1,0 +1,99 @@
+"""Drawing windows of consecutive rows, and laying them out so that only their live positions are evaluated.
+
+A window may start at any row, and is live up to the end of that row's episode. All of this is worked out
+in numpy, so a GPU is never asked for a size.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lakit.reference_trainer.algorithms.buffer import Indices, spans
+
+BLOCK_ROWS = 4096
+"""Rows evaluated at once. This, not the buffer or the batch, sets how much memory activations take."""
+RECURRENT_BLOCK_ROWS = 32768
+"""Larger, since each step of the time loop sees only a slice of a block."""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Part of a batch: the first rows of its windows, then the second rows, and so on.
+
+    The windows are in order of falling length, so those that are still live are always the first ones.
+    """
+
+    rows: Indices
+    counts: Indices
+    """How many times each position was drawn."""
+    live: list[int]
+    """How many windows reach each position. Without memory, every row is a window of its own."""
+
+
+class Windows:
+    def __init__(
+        self,
+        episode_lengths: Indices,
+        window: int,
+        *,
+        recurrent: bool,
+        block_rows: int | None = None,
+        among: tuple[int, int] | None = None,
+        threads: int = 1,
+    ) -> None:
+        """`among` is where these rows begin among those of a whole `ProcessGroup`, and how many it has.
+
+        A batch that needs several blocks gets as many for each of the `threads`.
+        """
+        ends = np.repeat(np.cumsum(episode_lengths), episode_lengths)
+        self._lengths = np.minimum(ends - np.arange(len(ends)), window)
+        self._recurrent = recurrent and window > 1
+        self._first, self._total = among or (0, len(ends))
+        self._block_rows = block_rows or (RECURRENT_BLOCK_ROWS if self._recurrent else BLOCK_ROWS)
+        self._threads = threads
+
+    def draw(self, count: int, random: np.random.Generator) -> list[Block]:
+        """`count` windows, uniformly and with replacement. Those in another rank's rows are left to it."""
+        starts = random.integers(self._total, size=count) - self._first
+        return self.at(starts[(starts >= 0) & (starts < len(self._lengths))])
+
+    def at(self, starts: Indices) -> list[Block]:
+        starts, counts = np.unique(starts, return_counts=True)
+        return self._blocks(starts, self._lengths[starts], counts)
+
+    def _blocks(self, starts: Indices, lengths: Indices, counts: Indices) -> list[Block]:
+        layout = _unrolled if self._recurrent else _merged
+        return list(layout(starts, lengths, counts, self._block_rows, self._threads)) if len(starts) else []
+
+
+def _even_size(rows: int, most: int, threads: int) -> int:
+    blocks = math.ceil(rows / most)
+    return rows if blocks == 1 else math.ceil(rows / (blocks + -blocks % threads))
+
+
+def _merged(
+    starts: Indices, lengths: Indices, counts: Indices, block_rows: int, threads: int
+) -> Iterator[Block]:
+    """With no memory to carry, a row gives the same result in every window, so it is evaluated once."""
+    rows, inverse = np.unique(spans(starts, lengths), return_inverse=True)
+    counts = np.bincount(inverse, np.repeat(counts, lengths)).astype(np.int64)
+    size = _even_size(len(rows), block_rows, threads)
+    for begin in range(0, len(rows), size):
+        part = slice(begin, begin + size)
+        yield Block(rows[part], counts[part], [len(rows[part])])
+
+
+def _unrolled(
+    starts: Indices, lengths: Indices, counts: Indices, block_rows: int, threads: int
+) -> Iterator[Block]:
+    """Blocks of about equal size. Each has neighbouring windows, which share many of their rows."""
+    ends = np.cumsum(lengths)
+    room = max(block_rows - lengths.max() + 1, 1)  # a block's first window may begin in the one before
+    size = _even_size(int(ends[-1]), room, threads)
+    for part in np.split(np.arange(len(starts)), np.flatnonzero(np.diff((ends - 1) // size)) + 1):
+        part = part[np.argsort(-lengths[part], kind="stable")]
+        is_live = np.arange(lengths[part[0]])[:, None] < lengths[part]
+        position, window = np.nonzero(is_live)
+        yield Block(starts[part][window] + position, counts[part][window], is_live.sum(1).tolist())

@@ -1,0 +1,63 @@
+"""When checkpoints are written."""
+
+import math
+import threading
+import time
+
+from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.output.folder import OutputFolder
+from lakit.transport import Session
+
+_LOOK_S = 0.25
+
+
+class CheckpointSaver:
+    """Saves each new state at once, unless one was saved within the interval.
+
+    A state that had to wait is saved by a thread when the interval is over or a game leaves, since the
+    learner may by then be waiting for games that never come.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, output: OutputFolder, session: Session, interval: float
+    ) -> None:
+        self.checkpoint = checkpoint
+        self._output, self._session, self._interval = output, session, interval
+        self._saved = checkpoint if output.save(checkpoint) else None
+        self._due_at = -math.inf
+        self._games_left = 0
+        self._lock = threading.Lock()
+        self._waiting, self._closed = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._catch_up, name="lakit-checkpoints", daemon=True)
+        self._thread.start()
+
+    def advance(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        if self._is_due():
+            self.save()
+        else:
+            self._waiting.set()
+
+    def save(self) -> bool:
+        """False if the present state could not be written."""
+        with self._lock:
+            checkpoint, self._games_left = self.checkpoint, self._session.tally.left
+            if self._saved is not checkpoint:
+                self._saved = checkpoint if self._output.save(checkpoint) else None
+                self._due_at = time.perf_counter() + self._interval
+            return self._saved is not None
+
+    def close(self) -> bool:
+        self._closed.set()
+        self._waiting.set()
+        self._thread.join()
+        return self.save()
+
+    def _is_due(self) -> bool:
+        return time.perf_counter() >= self._due_at or self._session.tally.left > self._games_left
+
+    def _catch_up(self) -> None:
+        while not self._closed.is_set() and self._waiting.wait() and not self._closed.wait(_LOOK_S):
+            if self._is_due():
+                self._waiting.clear()
+                self.save()

@@ -1,0 +1,182 @@
+"""Where metrics go: a JSON-lines file, TensorBoard and MLflow. None of them can end or hold up a run."""
+
+import contextlib
+import importlib
+import json
+import logging
+import math
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from lakit.codec import Config
+from lakit.codec.keys import write_object
+from lakit.reference_trainer.checkpoint import portable_config
+from lakit.reference_trainer.results import GatherReport
+
+log = logging.getLogger("lakit.train")
+
+Scalar = tuple[str, float, int]
+"""A tag, its value and the update that it belongs to."""
+
+_LOADING = threading.Lock()
+_MOST_WAITING = 2000
+_FAREWELL_S = 20.0
+_MLFLOW_BATCH = 1000  # the most that its server takes in one request
+
+
+def scalars(report: GatherReport) -> Iterator[Scalar]:
+    first = report.first_update
+    for tag, value in report.metrics.items():
+        for offset, each in enumerate(report.per_update.get(tag, [value])):
+            yield tag, each, first + offset
+
+
+class JsonLines:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._failing = False
+
+    def write(self, event: str, fields: Mapping[str, Any]) -> None:
+        record = {"format": 1, "event": event, "time": round(time.time(), 3), **fields}
+        # JSON has no NaN, and a callback may give one.
+        record = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
+        try:
+            with self._path.open("a+b") as file:
+                _drop_torn_line(file)
+                file.write(json.dumps(record).encode() + b"\n")
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.warning("cannot write %s: %s", self._path, error.strerror)
+            self._failing = True
+
+
+def _drop_torn_line(file: Any) -> None:
+    """A kill or a full disk can leave half a line, which would spoil the next one too."""
+    end = size = file.seek(0, os.SEEK_END)
+    while end:
+        begin = file.seek(max(end - 512, 0))
+        if (found := file.read(end - begin).rfind(b"\n")) >= 0:
+            end = begin + found + 1
+            break
+        end = begin
+    if end != size:
+        file.truncate(end)
+
+
+def _load(module: str) -> Any:
+    with _LOADING:  # both trackers import protobuf, and two threads inside one package's imports can fail
+        return importlib.import_module(module)
+
+
+class Tracker(Protocol):
+    def write(self, values: Sequence[Scalar], files: Sequence[Path]) -> None: ...
+
+    def close(self, failed: bool) -> None: ...
+
+
+class TensorBoard:
+    def __init__(self, folder: Path) -> None:
+        self._writer = _load("tensorboard.summary.writer.event_file_writer").EventFileWriter(str(folder))
+        self._event = _load("tensorboard.compat.proto.event_pb2").Event
+
+    def write(self, values: Sequence[Scalar], files: Sequence[Path]) -> None:
+        events: dict[int, Any] = {}
+        for tag, value, step in values:
+            if step not in events:
+                events[step] = self._event(wall_time=time.time(), step=step)
+            events[step].summary.value.add(tag=tag, simple_value=value)
+        for event in events.values():
+            self._writer.add_event(event)
+        self._writer.flush()
+
+    def close(self, failed: bool) -> None:
+        self._writer.close()
+
+
+class MLflow:
+    def __init__(self, address: str, folder: Path, task: str, config: Config) -> None:
+        """With no `address`: MLFLOW_TRACKING_URI, or else a store in the output folder."""
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        mlflow, self._entities = _load("mlflow"), _load("mlflow.entities")
+        address, artifacts = address or os.environ.get("MLFLOW_TRACKING_URI", ""), None
+        if not address:
+            address = f"sqlite:///{(folder / 'mlflow.db').as_posix()}"
+            artifacts = (folder / "mlflow-artifacts").as_uri()
+        self._client = client = mlflow.MlflowClient(address)
+        found = client.get_experiment_by_name(task)
+        experiment = found.experiment_id if found else client.create_experiment(task, artifacts)
+        self._run = client.create_run(experiment, run_name=folder.name).info.run_id
+        settings = {"TrainerMethod": config.method, "Device": config.options.device}
+        settings |= write_object(config.settings)
+        client.log_batch(self._run, params=[self._entities.Param(k, str(v)) for k, v in settings.items()])
+        client.log_text(self._run, portable_config(config).decode(errors="replace"), "config.json")
+
+    def write(self, values: Sequence[Scalar], files: Sequence[Path]) -> None:
+        now = int(time.time() * 1000)
+        metrics = [self._entities.Metric(tag, value, now, step) for tag, value, step in values]
+        for begin in range(0, len(metrics), _MLFLOW_BATCH):
+            self._client.log_batch(self._run, metrics=metrics[begin : begin + _MLFLOW_BATCH])
+        for file in files:
+            self._client.log_artifact(self._run, str(file), "Snapshots")
+
+    def close(self, failed: bool) -> None:
+        self._client.set_terminated(self._run, "FAILED" if failed else "FINISHED")
+
+
+class Background:
+    """Opens and feeds a tracker from a thread of its own: its import is slow, and its server may be down."""
+
+    def __init__(self, name: str, extra: str, open_tracker: Callable[[], Tracker]) -> None:
+        self._name, self._extra = name, extra
+        self._waiting: queue.SimpleQueue[tuple[Sequence[Scalar], Sequence[Path]] | None] = queue.SimpleQueue()
+        self._behind = self._failing = self._run_failed = False
+        self._thread = threading.Thread(target=self._feed, args=[open_tracker], name=name, daemon=True)
+        self._thread.start()
+
+    def write(self, values: Sequence[Scalar], files: Sequence[Path] = ()) -> None:
+        behind = self._waiting.qsize() >= _MOST_WAITING
+        if behind and not self._behind:
+            log.warning("%s cannot keep up and will miss metrics; metrics.jsonl has them", self._name)
+        self._behind = behind
+        if self._thread.is_alive() and not behind:
+            self._waiting.put((values, files))
+
+    def close(self, failed: bool) -> None:
+        self._run_failed = failed
+        self._waiting.put(None)
+        self._thread.join(_FAREWELL_S)
+        if self._thread.is_alive():
+            log.warning("%s did not finish in %g s; metrics.jsonl has every figure", self._name, _FAREWELL_S)
+
+    def _feed(self, open_tracker: Callable[[], Tracker]) -> None:
+        try:
+            tracker = open_tracker()
+        except ImportError as error:
+            log.warning(
+                '%s is off: %s; in a clone of lakit, run: pip install ".[%s]"', self._name, error, self._extra
+            )
+            return
+        except Exception as error:
+            log.warning("%s is off, since it could not be opened: %.300s", self._name, error)
+            return
+        for values, files in iter(self._waiting.get, None):
+            with self._forgiving():
+                tracker.write(values, files)
+        with self._forgiving():
+            tracker.close(self._run_failed)
+
+    @contextlib.contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+            self._failing = False
+        except Exception as error:
+            if not self._failing:
+                log.warning("%s failed, and will be tried again: %.300s", self._name, error)
+            self._failing = True

@@ -1,0 +1,68 @@
+"""What a run tells its callbacks, its trackers and its caller."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.transport import Cause, Delivery
+
+
+class TrainingError(Exception):
+    """Training cannot go on. The last good state has been saved, if that was possible."""
+
+
+class SetupError(Exception):
+    """Training cannot begin: torch is missing, or the output folder or a setting cannot be used."""
+
+
+class Fate(StrEnum):
+    """What became of a buffer. Each that arrives has exactly one."""
+
+    LEARNT = "learnt"
+    EMPTY = "empty"
+    OUTDATED = "outdated"
+    """Played by networks that are too old, or are not this run's."""
+    UNUSABLE = "unusable"
+    """No step was left after trimming, and after leaving out episodes that are not finite."""
+    ROLLED_BACK = "rolled_back"
+    DECLINED = "declined"
+    """Training was complete."""
+    UNFINISHED = "unfinished"
+    """The run ended before it had been learnt from."""
+
+
+@dataclass(eq=False)
+class GatherReport:
+    """One gather of PPO, or about half a second of cloning."""
+
+    checkpoint: Checkpoint
+    """The config, the counters and the networks, as they are afterwards."""
+    deliveries: Sequence[Delivery]
+    """The buffers that came in, each with its `experience`."""
+    fates: Sequence[Fate]
+    """One for each delivery."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """By tag. What a callback adds here goes to every tracker."""
+    per_update: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """The tags that have a value for each update. `metrics` has their means."""
+    finish: bool = False
+    """A callback sets this to complete the run, as if IterationNum had been reached."""
+
+    @property
+    def first_update(self) -> int:
+        return self.checkpoint.updates - max(map(len, self.per_update.values()), default=0)
+
+
+Callback = Callable[[GatherReport], object]
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    cause: Cause
+    reason: str
+    folder: Path
+    checkpoint: Checkpoint | None
+    """None if no game joined."""
+    buffers: Mapping[Fate, int]

@@ -1,0 +1,173 @@
+"""The fast path against the plain one."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from lakit.codec import Method, parse_snapshot
+from lakit.codec.schemas import actions
+from lakit.conformance.networks import build_networks
+from lakit.reference_trainer.algorithms.agent import Agent, Steps
+from lakit.reference_trainer.algorithms.buffer import prepare
+from lakit.reference_trainer.algorithms.cloning import Cloning
+from lakit.reference_trainer.algorithms.fast import FastAgent, make_agent
+from lakit.reference_trainer.algorithms.ppo import PPO, Targets, policy_gradients
+from lakit.reference_trainer.algorithms.windows import Windows
+from tests.paths import ROOT
+from tests.reference_trainer.support import ACTION, OBSERVATION, experience, start
+
+CPU = torch.device("cpu")
+VECTORS = ROOT / "tests" / "vectors" / "networks"
+
+
+def nothing():
+    pass
+
+
+def gradients(agent):
+    return {
+        f"{role} {name}": torch.zeros_like(p) if p.grad is None else p.grad.clone()
+        for role, network in agent.networks.items()
+        for name, p in network.named_parameters()
+    }
+
+
+def assert_close(fast, plain):
+    assert fast.keys() == plain.keys()
+    floor = 1e-6 * max(float(value.abs().max()) for value in plain.values())
+    for name, expected in plain.items():
+        assert float((fast[name] - expected).norm()) <= 1e-4 * float(expected.norm()) + floor, name
+
+
+@given(
+    shape=st.fixed_dictionaries(
+        {
+            "memory_size": st.integers(0, 5),
+            "hidden_size": st.integers(1, 9),
+            "hidden_layers": st.integers(0, 3),
+            "activation": st.sampled_from(["ELU", "ReLU", "TanH", "GELU"]),
+        }
+    ),
+    lengths=st.lists(st.integers(1, 12), min_size=1, max_size=5),
+    window=st.integers(1, 7),
+    batch=st.integers(1, 40),
+    block_rows=st.sampled_from([1, 9, 4096]),
+    seed=st.integers(0, 99),
+)
+@example(shape={"memory_size": 64}, lengths=[40, 3, 25], window=16, batch=32, block_rows=150, seed=0)
+def test_gradients_equal_the_plain_ones(shape, lengths, window, batch, block_rows, seed):
+    networks = build_networks(OBSERVATION, ACTION, seed=seed, perturbation=0.15, **shape)
+    memory = shape["memory_size"]
+    state = start(
+        memory=memory, networks=networks, PolicyWindow=window, PolicyBatchSize=batch, ActionEntropyWeight=0.1
+    )
+    buffer = prepare(experience(state.config, lengths, seed=seed), state.config).buffer
+    steps, rng = Steps.of(buffer, CPU), np.random.default_rng(seed)
+    advantages, shifts = torch.tensor(rng.normal(size=(2, len(buffer))), dtype=torch.float32)
+    plain, fast = (kind(state.networks, ACTION, CPU) for kind in (Agent, FastAgent))
+    assert fast.has_fast_policy
+    targets = Targets(advantages, plain.all_log_probs(steps, range(len(buffer)), nothing) + shifts / 5)
+
+    results = []
+    for agent, size in ((fast, block_rows), (plain, None)):
+        windows = Windows(buffer.lengths, window, recurrent=memory > 0, block_rows=size)
+        for draw in range(2):  # the second finds the arrays of the first
+            blocks = windows.draw(batch, np.random.default_rng(draw))
+            metrics = policy_gradients(agent, steps, targets, blocks, state.config.settings, nothing)
+        values = agent.value(steps.observations, steps.memories)
+        (values @ advantages / len(values)).backward()
+        results.append((gradients(agent), metrics | {"values": values.detach()}))
+    for found, expected in zip(*results, strict=True):
+        assert_close(found, expected)
+
+
+@pytest.mark.parametrize("name", ["policy_default", "policy_no_memory_perturbed", "policy_rich_perturbed"])
+def test_it_applies_to_the_engines_own_policies(name):
+    policy = parse_snapshot((VECTORS / f"{name}.bin").read_bytes())
+    memory = policy.root["Layers"][1]["MemorySize"]
+    schema = actions.DiscreteInclusive(policy.output_size - memory)
+    inputs = torch.randn(6, policy.input_size, generator=torch.Generator().manual_seed(0))
+    steps = Steps(*inputs.split([policy.input_size - memory, memory], 1), inputs[:, :0], inputs[:, :0])
+    results = []
+    for kind in (FastAgent, Agent):
+        agent = kind({"policy": policy}, schema, CPU)
+        assert kind is Agent or agent.has_fast_policy
+        agent.networks |= {"encoder": torch.nn.Identity(), "decoder": torch.nn.Identity()}
+        loss = agent.act(steps, torch.tensor([0, 1, 1, 2, 2]), [2, 2, 1], steps.memories[:2]).entropy()
+        loss.sum().backward()
+        results.append(gradients(agent) | {"loss": loss.detach()})
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("method", Method)
+@pytest.mark.parametrize("gru", [False, True])
+def test_training_reaches_the_same_weights(method, gru):
+    networks = build_networks(OBSERVATION, ACTION, memory_size=2, hidden_size=8, gru=gru, perturbation=0.1)
+    state = start(method, networks=networks)
+    buffer = prepare(experience(state.config), state.config).buffer
+    results = []
+    for plain in (False, True):
+        learner = (PPO if method is Method.PPO else Cloning)(state, CPU, plain=plain)
+        assert getattr(learner.agent, "has_fast_policy", None) == (None if plain else not gru)
+        if method is Method.PPO:
+            learner.learn(buffer, [(range(len(buffer)), None)], nothing)
+        else:
+            learner.study(buffer)
+            learner.learn(lambda learner=learner: learner.updates == 3, nothing)
+        results.append({role: weights.values for role, weights in learner.weights.items()})
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("memory", [0, 2])
+def test_threads_change_only_the_rounding_and_repeat_exactly(monkeypatch, memory):
+    state = start(memory=memory, PolicyBatchSize=16, IterationsPerGather=3)
+    buffer = prepare(experience(state.config), state.config).buffer
+    real, results = torch.get_num_threads, []
+    for threads in (3, 3, 1):
+        with monkeypatch.context() as patch:
+            patch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+            learner = PPO(state, CPU)
+        learner.agent.block_rows, before = 4, real()
+        _, metrics = learner.learn(buffer, [(range(len(buffer)), None)], nothing)
+        assert (learner.agent._workers is not None, real()) == (threads > 1, before)
+        weights = {role: weights.values for role, weights in learner.weights.items()}
+        results.append(weights | {tag: torch.tensor(values) for tag, values in metrics.items()})
+    assert all(map(torch.equal, results[0].values(), results[1].values()))
+    assert_close(results[0], results[2])
+
+
+def test_old_log_probabilities_that_wait_are_still_those_from_before_the_gather(monkeypatch):
+    state = start(PolicyBatchSize=4, IterationsPerGather=4, CriticWarmupIterations=1)
+    buffer = prepare(experience(state.config, [500] * 5), state.config).buffer
+    fast, plain = PPO(state, CPU), PPO(state, CPU, plain=True)
+    monkeypatch.setattr(fast.agent, "all_log_probs", None)
+    found, expected = (
+        learner.learn(buffer, [(range(len(buffer)), None)], nothing)[1] for learner in (fast, plain)
+    )
+    for tag in ("policy/kl", "loss/policy", "grads/policy"):
+        assert found[tag] == pytest.approx(expected[tag], rel=1e-3, abs=1e-6), tag
+
+
+def test_extreme_inputs_give_what_the_plain_path_gives():
+    state = start()
+    observations = torch.tensor([[1e4, -1e4, 1e4], [-300, 2, 80], [0, 0, 0], [torch.nan, 0, 0]])
+    steps = Steps(observations, torch.zeros(4, 2), *[torch.zeros(4, 0)] * 2)
+    found, expected = (
+        kind(state.networks, ACTION, CPU).act(steps, torch.arange(4), [4], steps.memories).regularization()
+        for kind in (FastAgent, Agent)
+    )
+    assert expected[3].isnan()
+    torch.testing.assert_close(found, expected, equal_nan=True, rtol=1e-3, atol=1e-5)
+
+
+def test_a_backward_pass_whose_arrays_were_reused_is_refused():
+    agent = FastAgent(start().networks, ACTION, CPU)
+    first, _ = (agent.value(torch.ones(2, 3), torch.ones(2, 2)) for _ in range(2))
+    with pytest.raises(RuntimeError, match="reused"):
+        first.sum().backward()
+
+
+def test_other_devices_take_the_plain_path():
+    assert type(make_agent(start().networks, ACTION, torch.device("meta"))) is Agent

@@ -1,0 +1,67 @@
+"""How a session treats its games."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+
+from lakit.codec import DEFAULT_LIMITS, Limits, ProtocolError, Release, check_fit, parse_snapshot
+from lakit.transport.link import Run
+
+
+def require_fit(run: Run, limits: Limits) -> None:
+    """Refuse a game whose networks do not parse, or do not fit its config."""
+    snapshots = []
+    for network_id, data in enumerate(run.snapshots):
+        try:
+            snapshots.append(parse_snapshot(data, limits))
+        except ProtocolError as error:
+            error.problem = f"network {network_id}: {error.problem}"
+            raise
+    check_fit(run.config, snapshots)
+
+
+@dataclass(frozen=True)
+class SessionOptions:
+    """Times are in seconds."""
+
+    ping_interval: float = 0.1
+    """5.5 can use up its 10 s timeout in about one second."""
+    stall_limit: float = 600.0
+    """After this long without progress by the learner, pings stop and the games get Complete."""
+    gather_deadline: float = 10.0
+    """How long a gather waits for the other games once it has a buffer. One that missed the last
+    deadline is not waited for again until it has delivered."""
+    min_batch: int = 1
+    """Buffers in a gather. With too few games, they get the current networks back and play again."""
+    max_batch: int = 256
+    lead: int = 0
+    """How many buffers a game may be ahead of the learner. Above 0, games play on while it learns."""
+    keep_waiting: bool = False
+    """Wait for more games after the last one has gone."""
+    idle_limit: float = 600.0
+    """Silence after which a game counts as gone, where nothing else tells: shared memory in attach mode."""
+    linger: float = 5.0
+    """How long a PPO game has to take Complete. Exiting first would turn its clean end into a failure."""
+    max_strangers: int = 64
+    """Connections that have not finished the handshake. Beyond it the oldest is dropped."""
+    handshake_limit: float = 60.0
+    """From a connection's first byte to its last network."""
+    silence_limit: float = 3600.0
+    """Before that first byte. A game connects long before it trains, so a lone local one is exempt."""
+    allow: tuple[IPv4Network, ...] = ()
+    """The addresses, besides loopback, that may connect. Empty: any that can reach the listener."""
+    release: Release | None = None
+    """None: worked out from each game's config. Only a fork needs naming."""
+    limits: Limits = DEFAULT_LIMITS
+    admit: Callable[[Run, Limits], None] = require_fit
+    """Raises ProtocolError to refuse a game."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.min_batch <= self.max_batch:
+            raise ValueError(
+                f"the batch sizes must be 1 <= minimum <= maximum, not {self.min_batch} and {self.max_batch}"
+            )
+
+    def allows(self, host: str) -> bool:
+        address = IPv4Address(host)
+        return not self.allow or address.is_loopback or any(address in network for network in self.allow)
