@@ -9,7 +9,8 @@ from lakit.conformance.engine.opening import open_end
 from lakit.conformance.engine.replay_buffer import MAX_EPISODE_STEPS, EpisodeRecorder, ReplayBuffer
 from lakit.conformance.engine.responses import EngineCrash, EngineFreeze, Reception, Response
 from lakit.conformance.engine.runs import CloningRun, PPORun, RunState
-from lakit.conformance.engine.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
+from lakit.conformance.engine.scripted import ScriptedSocket, VirtualClock
+from lakit.conformance.engine.scripted_memory import ScriptedMemory
 from lakit.conformance.engine.shm_end import SharedMemoryEnd
 from lakit.conformance.engine.socket_end import SocketEnd
 from lakit.conformance.engine.waiting import Watched, turns_allowed

@@ -40,6 +40,7 @@ class Load:
     reason: str = ""
     snapshot: Snapshot | None = field(default=None, repr=False)
     """The network, if a game can play on with it."""
+    crashes_in_use: bool = False
 
 
 LoadCheck = Callable[[bytes, bytes], Load]
@@ -65,7 +66,9 @@ def _load(data: bytes, initial: bytes, release: Release, limits: Limits) -> Load
         return Load(
             LoadResult.CRASH, f"its header gives a model of {header.model_length} bytes; {room} follow"
         )
-    load = _load_model(memoryview(data)[SNAPSHOT_HEADER_SIZE:][: header.model_length], release, limits)
+    # The engine reads a model to its end, whatever its length. What lies past that length counts as zeros.
+    model = data[SNAPSHOT_HEADER_SIZE:][: header.model_length].ljust(room, b"\0")
+    load = _load_model(memoryview(model), release, limits)
     if load.snapshot is None:
         return load
     network = replace(load.snapshot, compatibility_hash=header.compatibility_hash)
@@ -79,9 +82,8 @@ def _load(data: bytes, initial: bytes, release: Release, limits: Limits) -> Load
             problem = f"its header's input and output sizes are {sizes} and {owner} are {expected}"
             return Load(LoadResult.HARMFUL, f"{problem}, so the game can no longer evaluate it")
     if paths := non_finite_weights(network):
-        return Load(
-            LoadResult.HARMFUL, f"{paths[0]} is not finite, which crashes the editor on the next step"
-        )
+        problem = f"{paths[0]} is not finite, which crashes the editor on the next step"
+        return Load(LoadResult.HARMFUL, problem, crashes_in_use=True)
     if header.model_length < room:
         problem = f"its model has {header.model_length} bytes where it had {room}, so its next transfer fails"
         return Load(LoadResult.SHRUNK, problem, network)

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from lakit.codec import Experience
+from lakit.codec import ORDER, Event, Experience, State
 from lakit.conformance.engine.end import EngineEnd
 from lakit.conformance.engine.responses import EngineCrash, Reception, Response
 
@@ -23,10 +23,25 @@ class _Run:
         """Why it failed."""
         self.reception: Reception | None = None
         """The last list of networks."""
+        self.position = State.CONNECTED
+        """Where the game stands in the order of messages, going by what it has sent and read."""
 
     @property
     def training(self) -> bool:
         return self.state is RunState.TRAINING
+
+    def use_networks(self) -> list[str]:
+        """The game's next step with the loaded networks. Returns what goes wrong short of a crash.
+
+        The critic is left out: a game never evaluates it while it trains.
+        """
+        problems = []
+        for role, load in zip(self.end.config.roles, self.end.loaded.loads, strict=False):
+            if load and load.snapshot is None and load.reason and role != "critic":
+                problems.append(f"the {role} is faulty: {load.reason}")
+                if load.crashes_in_use:
+                    raise EngineCrash(problems[-1])
+        return problems
 
     def stop(self) -> None:
         """The user ends training. The game does not wait for the trainer."""
@@ -34,11 +49,23 @@ class _Run:
             self._finish(RunState.STOPPED, send_stop=True)
 
     def _introduce(self) -> bool:
-        self.state = RunState.TRAINING
-        return self._sent(self.end.send_config(), send_stop=False) and all(
-            self._sent(self.end.send_network(network.id), send_stop=False)
-            for network in self.end.config.networks
-        )
+        self.state, self.position = RunState.TRAINING, State.CONNECTED
+        self._follow(Event.CONFIG)
+        if not self._sent(self.end.send_config(), send_stop=False):
+            return False
+        self._follow(Event.INITIAL_SET)
+        networks = self.end.config.networks
+        return all(self._sent(self.end.send_network(network.id), send_stop=False) for network in networks)
+
+    def _send_experience(self, experience: Experience, *, send_stop: bool) -> bool:
+        self._follow(Event.EXPERIENCE)
+        return self._sent(self.end.send_experience(experience), send_stop=send_stop)
+
+    def _follow(self, event: Event) -> None:
+        allowed = ORDER[self.end.config.method][self.position]
+        if event not in allowed:
+            raise ValueError(f"a {self.end.config.method} game that is {self.position} has no {event} next")
+        self.position = allowed[event]
 
     def _sent(self, response: Response, *, send_stop: bool) -> bool:
         if response is not Response.Success:
@@ -49,18 +76,22 @@ class _Run:
         self.reception = reception
         outcome = reception.outcome
         if outcome is Response.Completed and (complete_anywhere or reception.responses[0] is outcome):
+            self._follow(Event.COMPLETE)
             self._finish(RunState.COMPLETED, send_stop=False)
         elif outcome is Response.NetworkSignalTimeout:
             self.state, self.reason = RunState.FAILED, reception.reason
             raise EngineCrash(f"{reception.reason}, and the engine asserts when it reports that timeout")
         elif outcome is not Response.Success:
             self._finish(RunState.FAILED, reception.reason, send_stop=True)
+        else:
+            self._follow(Event.SET)
         return self.training
 
     def _finish(self, state: RunState, reason: str = "", *, send_stop: bool) -> None:
         self.state, self.reason = state, reason
         try:
             if send_stop:
+                self._follow(Event.STOP)
                 self.end.send_stop()
         finally:
             self.end.terminate()
@@ -81,7 +112,7 @@ class PPORun(_Run):
         self._require_training()
         # An engine that stops at the first failure looks for Complete only in the policy's place.
         anywhere = self.end.config.release.timing.reads_on_after_failure
-        return self._sent(self.end.send_experience(experience), send_stop=True) and self._received(
+        return self._send_experience(experience, send_stop=True) and self._received(
             self.end.receive_networks(), complete_anywhere=anywhere
         )
 
@@ -92,7 +123,7 @@ class CloningRun(_Run):
         if not recording.step_count:
             self.reason = "the recording has no steps"
             return False
-        return self._introduce() and self._sent(self.end.send_experience(recording), send_stop=False)
+        return self._introduce() and self._send_experience(recording, send_stop=False)
 
     def poll(self) -> bool:
         """One frame. Returns whether a set of networks was loaded in it."""

@@ -1,18 +1,11 @@
 """A clock on which only waiting takes time, and a trainer that follows a script on it."""
 
-import functools
 import heapq
 import itertools
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from lakit.codec import Arrays, Config, Control, Region, RegionMap, plan_regions
 from lakit.conformance.engine.responses import EngineFreeze
 from lakit.conformance.engine.waiting import FOREVER
-from lakit.transport import reset_controls
 
 Action = Callable[[], object]
 
@@ -147,50 +140,3 @@ class ScriptedSocket:
         return self.clock.wait_turns(
             poll_s, most, lambda: self._closed or ready(), lambda: self.alive != was_alive
         )
-
-
-class ScriptedMemory:
-    """`Controls`, regions in plain arrays, and the watched process."""
-
-    def __init__(self, clock: VirtualClock) -> None:
-        self.clock = clock
-        self.alive = True
-        self.regions: RegionMap | None = None
-        """None before the engine has made them, and after it has freed them."""
-        self.arrays: Arrays = functools.cache(_zeros)
-        self._words: dict[Control, int] = {}
-        reset_controls(self)
-
-    def trainer_writes(self, control: Control, value: int, at: float | None = None) -> None:
-        self.clock.call_at(at, lambda: self.write(control, value))
-
-    def trainer_offers(self, network_id: int, snapshot: bytes, at: float | None = None) -> None:
-        """Fills the region, sets the id and raises the signal, without waiting for it to be low."""
-
-        def offer() -> None:
-            if self.regions and 0 <= network_id < len(self.regions.networks):
-                self.arrays(self.regions.networks[network_id])[:] = np.frombuffer(snapshot, np.uint8)
-            self.write(Control.NetworkId, network_id)
-            self.write(Control.NetworkSignal, 1)
-
-        self.clock.call_at(at, offer)
-
-    def trainer_exits(self, at: float | None = None) -> None:
-        self.clock.call_at(at, lambda: setattr(self, "alive", False))
-
-    def read(self, control: Control) -> int:
-        return self._words.get(control, 0)
-
-    def write(self, control: Control, value: int) -> None:
-        self._words[control] = value
-
-    def create_regions(self, config: Config) -> tuple[RegionMap, Arrays]:
-        self.regions = plan_regions(config)
-        return self.regions, self.arrays
-
-    def free_regions(self) -> None:
-        self.regions = None
-
-
-def _zeros(region: Region) -> NDArray[Any]:
-    return np.zeros(region.slot.shape, region.slot.dtype)

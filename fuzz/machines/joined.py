@@ -162,7 +162,7 @@ class JoinedEnds(RuleBasedStateMachine):
         assert self.run.state is (RunState.COMPLETED if self.complete else RunState.TRAINING), self.run.reason
 
     def teardown(self) -> None:
-        if hasattr(self, "run"):
+        if hasattr(self, "run") and self.run.state is not RunState.FAILED:  # or it would hide that failure
             self.run.stop()
             self._wait_for(lambda: self.hub.ending)
             assert self.hub.ending

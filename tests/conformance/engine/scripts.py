@@ -49,8 +49,8 @@ def whole_set(version, count=4):
     return script(*(f"network:{i}:{version}" for i in range(count)))
 
 
-def tiny_config(release=DEFAULT_RELEASE, method=Method.PPO, **options):
-    sizes = [8] * len(ROLES[method])
+def tiny_config(release=DEFAULT_RELEASE, method=Method.PPO, size=8, **options):
+    sizes = [size] * len(ROLES[method])
     schemas = observations.Continuous(1), actions.Continuous(1)
     return standard_config(*schemas, sizes, release=release, method=method, **options)
 

@@ -3,7 +3,7 @@ import struct
 import numpy as np
 import pytest
 
-from lakit.codec import RELEASES, build_snapshot, standard_config
+from lakit.codec import RELEASES, Layer, LayerKind, Snapshot, build_snapshot, standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.engine import (
     EngineCrash,
@@ -42,7 +42,8 @@ def smaller():
         pytest.param(build_snapshot(build_critic(4)), LoadResult.HARMFUL, False, id="another network"),
         pytest.param(patched(16, 5), LoadResult.HARMFUL, True, id="hash"),
         pytest.param(patched(20, len(GOOD) - 23), LoadResult.CRASH, False, id="model too long"),
-        pytest.param(patched(20, len(GOOD) - 28), LoadResult.CRASH, False, id="model cut short"),
+        pytest.param(patched(20, len(GOOD) - 28), LoadResult.SHRUNK, True, id="last weight cut off"),
+        pytest.param(patched(20, 100), LoadResult.CRASH, False, id="layers cut off"),
         pytest.param(smaller(), LoadResult.SHRUNK, True, id="smaller model"),
         pytest.param(patched(20, len(GOOD) - 24, smaller()), LoadResult.LOADED, True, id="bytes left over"),
         pytest.param(patched(24, 1), LoadResult.IGNORED, False, id="model magic"),
@@ -101,3 +102,12 @@ def test_another_releases_framing_is_recognised(ours, header, theirs):
 )
 def test_no_guess_without_evidence(data):
     assert guess_framing(data, RELEASES["5.6"]) is None
+
+
+@pytest.mark.parametrize(
+    ("least", "most", "result"), [(-np.inf, np.inf, "LOADED"), (np.inf, np.inf, "HARMFUL")]
+)
+def test_a_clamp_may_leave_a_side_open(least, most, result):
+    clamp = Layer(LayerKind.Clamp, {"Size": 1, "MinValues": [least], "MaxValues": [most]})
+    data = build_snapshot(Snapshot.of(clamp))
+    assert check(data, data).verdict.name == result

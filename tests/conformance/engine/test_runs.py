@@ -105,6 +105,15 @@ def test_complete_inside_a_triple_is_an_error():
     assert (run.state, sent(trainer)[-1], run.end.loaded.mixed) == (RunState.FAILED, "Stop", True)
 
 
+def test_a_run_sends_nothing_that_the_order_of_messages_forbids():
+    end, trainer = socket_end(tiny_config(method=Method.CLONING))
+    trainer.trainer_writes(whole_set(0, 3))
+    run = PPORun(end)
+    assert run.begin() and run.exchange(one_step(end.config))
+    with pytest.raises(ValueError, match="polling has no experience next"):
+        run.exchange(one_step(end.config))
+
+
 def test_cloning_does_not_begin_with_an_empty_recording():
     end, trainer = socket_end(tiny_config(method=Method.CLONING))
     assert not CloningRun(end).begin(ReplayBuffer(end.config.replay_buffers[0]).take())
