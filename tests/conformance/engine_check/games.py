@@ -91,8 +91,8 @@ def check_game(
     experience = buffer_of(sample)
     if fault.buffer:
         experience = fault.buffer(experience) or experience
-    if fault.game:
-        sample = fault.game(sample)
+    if fault.sample:
+        sample = fault.sample(sample)
     how = {"risky": True, "skip": (), "options": QUICK, **fault.check, **how}
     game = (sample.config, sample.snapshots)
     with contextlib.ExitStack() as stack:
