@@ -12,6 +12,8 @@ from lakit.codec.snapshot.layers import Layer, Snapshot
 from lakit.codec.snapshot.tree import ROOT
 from lakit.codec.text import quoted
 
+_OPEN_BOUNDS = {"MinValues": -np.inf, "MaxValues": np.inf}
+
 
 def walk_layers(network: Snapshot | Layer) -> Iterator[tuple[str, Layer]]:
     """Every layer in stored order, with a path such as `root.Layers[1].RememberLayer`."""
@@ -35,11 +37,11 @@ def parameter_count(network: Snapshot | Layer) -> int:
 
 
 def non_finite_weights(network: Snapshot | Layer) -> list[str]:
-    """The paths of the arrays that hold a NaN or an infinity. A clamp's bounds alone may be infinite."""
+    """The paths of the arrays that hold a NaN or an infinity. A Clamp may leave a side open with one."""
     return [
         path
         for path, array in walk_arrays(network)
-        if (np.isnan(array) if path.endswith((".MinValues", ".MaxValues")) else ~np.isfinite(array)).any()
+        if not (np.isfinite(array) | (array == _OPEN_BOUNDS.get(path.rpartition(".")[2], 0))).all()
     ]
 
 

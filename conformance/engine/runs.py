@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from lakit.codec import ORDER, Event, Experience, State
+from lakit.codec.order import completes_needed
 from lakit.conformance.engine.end import EngineEnd
 from lakit.conformance.engine.responses import EngineCrash, Reception, Response
 
@@ -111,7 +112,7 @@ class PPORun(_Run):
         """Send a full buffer, and block until the networks are back."""
         self._require_training()
         # An engine that stops at the first failure looks for Complete only in the policy's place.
-        anywhere = self.end.config.release.timing.reads_on_after_failure
+        anywhere = completes_needed(self.end.config.method, self.end.config.release) > 1
         return self._send_experience(experience, send_stop=True) and self._received(
             self.end.receive_networks(), complete_anywhere=anywhere
         )
