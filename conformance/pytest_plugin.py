@@ -1,4 +1,4 @@
-"""The conformance cases as tests of a trainer's own suite. docs/checking.md shows how.
+"""The conformance cases as tests of a trainer's own suite. docs/authors/ci.md shows how.
 
 pytest loads this wherever lakit is installed, so it imports the rest of lakit only when a suite asks for it.
 It has no assertions for pytest to rewrite: PYTEST_DONT_REWRITE

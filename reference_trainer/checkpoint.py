@@ -1,6 +1,6 @@
 """Everything that a run needs in order to go on, and its file. No torch and no pickle.
 
-The file is a zip archive, whose checksums show damage. docs/train.md lists its members.
+The file is a zip archive, whose checksums show damage. docs/training/output.md lists its members.
 """
 
 import io

@@ -1,4 +1,4 @@
-"""Encoder, policy and decoder as one ONNX model. docs/export.md describes it."""
+"""Encoder, policy and decoder as one ONNX model. docs/training/output.md describes it."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""A release's protocol as data, and what is made from that data. docs/protocol-changes.md has the format."""
+"""A release's protocol as data, and what is made from that data. docs/protocol/changes.md has the format."""
 
 from lakit.codec.describe.dissector import wireshark_dissector
 from lakit.codec.describe.export import FORMAT, Export, describe, format_json

@@ -1,4 +1,4 @@
-"""The conformance cases and their runner. docs/writing-cases.md explains how to add one."""
+"""The conformance cases and their runner. docs/development.md explains how to add one."""
 
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.known_failures import KnownFailures, KnownFailuresError, read_known_failures

@@ -1,4 +1,4 @@
-"""A list of cases that are expected to fail. docs/checking.md has the format."""
+"""A list of cases that are expected to fail. docs/authors/ci.md has the format."""
 
 import codecs
 import re

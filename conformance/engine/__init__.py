@@ -1,4 +1,4 @@
-"""The engine stand-in: what the game's side of the protocol does, quirks included. See docs/stand-in.md."""
+"""The engine stand-in: the game's side of the protocol, quirks included. See docs/protocol/stand-in.md."""
 
 from lakit.aliases import released_names
 from lakit.conformance.engine.end import EngineEnd

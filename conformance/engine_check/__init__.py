@@ -1,4 +1,4 @@
-"""Being the trainer, in order to check a game. See docs/checking-engines.md."""
+"""Being the trainer, in order to check a game. See docs/protocol/checking-games.md."""
 
 from lakit.conformance.engine_check.cases import EngineCase, all_cases
 from lakit.conformance.engine_check.peer import Options

@@ -1,4 +1,4 @@
-"""Being the game: `play(prepare("cartpole"), target)`. See docs/play.md."""
+"""Being the game: `play(prepare("cartpole"), target)`. See docs/authors/playing.md."""
 
 from lakit.conformance.playing.agents import Agents
 from lakit.conformance.playing.loop import play

@@ -1,4 +1,4 @@
-"""Recording conversations, reading them and playing them back. See docs/recording.md."""
+"""Recording conversations, reading them and playing them back. See docs/protocol/recording.md."""
 
 from lakit.conformance.recording.format import Damage
 from lakit.conformance.recording.pcap import write_pcap

@@ -1,4 +1,4 @@
-"""The recording file. docs/recording.md has the layout.
+"""The recording file. docs/protocol/recording.md has the layout.
 
 It is a log of what the proxy read, not of messages, so that a peer's nonsense is recorded as it was.
 Each record has its own checksum and nothing is rewritten, so any prefix of a recording can be read.

@@ -1,4 +1,4 @@
-"""A report for programs. docs/checking.md has the format."""
+"""A report for programs. docs/authors/ci.md has the format."""
 
 import json
 

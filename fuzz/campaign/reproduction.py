@@ -1,4 +1,4 @@
-"""The file that reproduces a failure: a conversation as JSON. docs/fuzzing.md describes it."""
+"""The file that reproduces a failure: a conversation as JSON. docs/authors/fuzzing.md describes it."""
 
 import dataclasses
 import json

@@ -1,4 +1,4 @@
-"""Behaviour cloning: make the recorded actions likely. See docs/algorithms.md."""
+"""Behaviour cloning: make the recorded actions likely. See docs/training/algorithms.md."""
 
 from collections.abc import Callable
 

@@ -1,7 +1,7 @@
 """`--preset fast`: PPO in epochs, which gets further on a gather for a fraction of the work.
 
 An update is still a critic step and a policy step, and a gather still has IterationsPerGather of them, so
-versions, snapshots and IterationNum mean what they did. docs/algorithms.md lists the departures.
+versions, snapshots and IterationNum mean what they did. docs/training/algorithms.md lists the departures.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""PPO, with the meaning that the engine's settings have in its own trainer. See docs/algorithms.md.
+"""PPO, with the meaning that the engine's settings have in its own trainer. See docs/training/algorithms.md.
 
 A gather is: the old log-probabilities; on the first, a warm-up of the critic; advantages; and then
 IterationsPerGather updates, each a critic step and a policy step. Inside an update nothing is read back

@@ -72,7 +72,7 @@ def test_a_broken_block_is_named_and_nothing_is_written(tmp_path, text):
 
 
 def test_the_manual_names_only_rules_that_exist():
-    manual = (ROOT / "docs" / "protocol-changes.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "protocol" / "changes.md").read_text(encoding="utf-8")
     named = [
         line.split("`")[1]
         for line in manual.splitlines()

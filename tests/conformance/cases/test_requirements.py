@@ -8,9 +8,9 @@ from lakit.conformance import engine_check
 from lakit.conformance.cases import all_cases
 from lakit.spec import Level, read_requirements, requirements
 from tests.paths import ROOT
+from tests.test_docs import PAGES
 
 CASES = [*all_cases(), *engine_check.all_cases()]
-PAGES = [ROOT / "README.md", *ROOT.glob("spec/*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
 
 
 def test_every_case_cites_a_requirement_and_every_requirement_is_cited_or_says_why_not():
@@ -26,18 +26,6 @@ def test_no_text_names_a_requirement_that_does_not_exist():
     for path in [*PAGES, *ROOT.glob("conformance/**/*.py"), *ROOT.glob("fuzz/**/*.py")]:
         named = set(re.findall(rf"\b(?:{prefixes})(?:-[A-Z]+)++\b(?!-)", path.read_text(encoding="utf-8")))
         assert named <= requirements().keys(), path
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(
-        r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")
-    ):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.+)", path.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}, target
 
 
 def test_a_requirement_is_read_from_its_quote():

@@ -81,5 +81,5 @@ def test_a_known_failures_file_of_format_1_keeps_its_meaning():
 
 
 def test_the_manual_shows_that_sample():
-    manual = (ROOT / "docs" / "checking.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "authors" / "ci.md").read_text(encoding="utf-8")
     assert (SAMPLES / "known-failures-1.txt").read_text(encoding="utf-8") in manual
