@@ -211,7 +211,7 @@ def find_release(name: str) -> Release:
         raise ValueError(f"{reason}; choose from {', '.join(RELEASES)}, or name a fork as module:NAME")
     try:
         release = getattr(importlib.import_module(module), attribute)
-    except Exception as error:  # the user's module can fail in any way
+    except (Exception, SystemExit) as error:  # the user's module can fail in any way
         raise ValueError(f"cannot load the fork {name}: {type(error).__name__}: {error}") from error
     if not isinstance(release, Release):
         raise ValueError(f"{name} is a {type(release).__name__}, not a lakit.codec.Release")

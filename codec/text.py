@@ -6,6 +6,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def hash_text(value: int) -> str:
+    """The one spelling of a compatibility hash or a magic number."""
+    return f"0x{value & 0xFFFFFFFF:08X}"
+
+
 def quoted(value: object, width: int = 60) -> str:
     """A value from a peer, short and safe enough to stand in a one-line message."""
     text = repr(value)

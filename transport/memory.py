@@ -68,6 +68,11 @@ def region_exists(name: str) -> bool:
     return True
 
 
+def remove_region(name: str) -> None:
+    """For one whose creator was killed."""
+    _remove(object_name(name))
+
+
 class SharedArrays:
     """Regions as numpy arrays; call it with a region to get its array. Only their creator removes them.
 

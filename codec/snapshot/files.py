@@ -33,6 +33,11 @@ SNAPSHOT_HEADER_SIZE = SNAPSHOT_HEADER.sizeof()
 _SNAPSHOT_START = Int32ul.build(SNAPSHOT_MAGIC)
 _MODEL_START = Int32ul.build(MODEL_MAGIC)
 _PACKAGE_START = Int32ul.build(0x9E2A83C1)
+_PACKAGE_VERSION_53 = 1009
+_ASSET_HEAD_SIZE = 1 << 20
+"""What stands before an asset's model is about 2 KB in practice."""
+_INTEGER_TAG = re.compile(rb"(.{4})\0{4}(.{4})\0{8}\x04\0{4}(.{4})", re.DOTALL)
+"""A name and its number; a type, its number and no parameters; a size of 4, no flags, and the value."""
 
 
 def parse_snapshot(data: Bytes, limits: Limits = DEFAULT_LIMITS) -> Snapshot:
@@ -106,7 +111,7 @@ def network_form(data: Bytes) -> NetworkForm | None:
 
 
 def read_network(data: Bytes, limits: Limits = DEFAULT_LIMITS) -> Snapshot:
-    """Read a snapshot, a bare model or a `.uasset`. Only a snapshot has a hash; the others get 0."""
+    """Read a snapshot, a bare model or a `.uasset`. A bare model has no hash, and gets 0."""
     form = network_form(data)
     if form is None:
         raise ProtocolError("this is not a snapshot, a model or a .uasset that holds one", offset=0)
@@ -117,7 +122,7 @@ def _parse_asset(data: Bytes, limits: Limits) -> Snapshot:
     view = _bytes_of(data)
     start = _find_model(view)
     if start is None:
-        raise ProtocolError("the .uasset holds no model: save the network asset after it has been set up")
+        raise ProtocolError(_why_no_model(view))
     length = Int32sl.parse(view[start - 4 : start])
     _check_length(length, "model", limits)
     if not 0 <= length <= len(view) - start:
@@ -127,7 +132,34 @@ def _parse_asset(data: Bytes, limits: Limits) -> Snapshot:
             offset=start - 4,
         )
     # Copied, because an asset puts the model at any offset and numpy is slow on unaligned floats.
-    return Snapshot.of(_parse_root(memoryview(bytes(view[start : start + length])), limits, base=start))
+    root = _parse_root(memoryview(bytes(view[start : start + length])), limits, base=start)
+    return Snapshot.of(root, _asset_hash(bytes(view[max(start - _ASSET_HEAD_SIZE, 0) : start])))
+
+
+def _why_no_model(asset: memoryview) -> str:
+    head = bytes(asset[:_ASSET_HEAD_SIZE])
+    if b"\0LearningAgentsRecording\0" in head:
+        return "this is a recording asset, which holds demonstrations and no network"
+    if b"\0LearningAgentsNeuralNetwork\0" in head and 0 < Int32sl.parse(head[16:20]) <= _PACKAGE_VERSION_53:
+        return "this is a network of engine 5.3 or earlier, whose format lakit does not read"
+    return "the .uasset holds no model: save the network asset after it has been set up"
+
+
+def _asset_hash(head: bytes) -> int:
+    """The tagged property CompatibilityHash, or 0 without the package's table of names, as in a `.uexp`.
+
+    A tag gives its name and its type as places in that table, which is sorted. The distance between the two
+    identifies the tag, and spares us the package's header, whose layout changes with the release.
+    """
+    at, distance = head.find(b"\x12\0\0\0CompatibilityHash\0"), 0
+    while 0 <= at < len(head) - 4 and not head.startswith(b"IntProperty\0", at + 4):
+        length = Int32sl.parse(head[at : at + 4])
+        at += 8 + max(length, -2 * length)  # a length, the text (UTF-16 if negative), and two short hashes
+        distance += 1
+    for name, kind, value in _INTEGER_TAG.findall(head, at) if distance else ():
+        if Int32ul.parse(kind) - Int32ul.parse(name) == distance:
+            return int(Int32ul.parse(value))
+    return 0
 
 
 def _parse_root(model: memoryview, limits: Limits, base: int) -> Layer:

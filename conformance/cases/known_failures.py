@@ -10,6 +10,7 @@ from pathlib import Path
 from lakit.codec import Transport, quoted
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.results import Result, Verdict
+from lakit.files import FileError, read_file
 
 FORMAT = 1
 _LARGEST = 1 << 20
@@ -66,12 +67,9 @@ def read_known_failures(path: Path) -> KnownFailures:
 
 def _read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST + 1)
-    except OSError as error:
-        raise KnownFailuresError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > _LARGEST:
-        raise KnownFailuresError(f"{path} is larger than 1 MiB, which no list of cases is")
+        data = read_file(path, _LARGEST)
+    except FileError as error:
+        raise KnownFailuresError(str(error)) from None
     # PowerShell's `>` writes UTF-16. Ids are ASCII, so other text can only be in comments.
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if utf16 else "utf-8-sig", "replace")

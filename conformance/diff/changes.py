@@ -59,11 +59,10 @@ def _gist(node: Any) -> str:
 
 
 def _move(before: dict[str, list[str]], after: dict[str, list[str]]) -> str:
-    """The first place that the key left and the first that it came to. The JSON report has them all."""
+    """The places that the key left, and those that it came to."""
     old, new = ([f"{p} ({name})" for name, paths in side.items() for p in paths] for side in (before, after))
     left, came = [place for place in old if place not in new], [place for place in new if place not in old]
-    more = ", and more" if len(left) > 1 or len(came) > 1 else ""
-    return f"{next(iter(left), 'nowhere')} -> {next(iter(came), 'nowhere')}{more}"
+    return f"{', '.join(left) or 'nowhere'} -> {', '.join(came) or 'nowhere'}"
 
 
 def _short(node: Any) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from lakit.codec import ProtocolError, quoted
 from lakit.codec.describe import FORMAT, Export
+from lakit.files import FileError, read_file
 
 LARGEST_EXPORT = 4 << 20
 _DEEPEST = 50
@@ -59,10 +60,9 @@ _WORDS = {dict: "an object", list: "a list", str: "a string", int: "a whole numb
 
 def read_export(path: Path) -> Export:
     try:
-        with path.open("rb") as file:
-            return parse_export(file.read(LARGEST_EXPORT + 1))
-    except OSError as error:
-        raise ExportError(f"cannot read {path}: {error.strerror}") from None
+        return parse_export(read_file(path, LARGEST_EXPORT))
+    except FileError as error:
+        raise ExportError(str(error)) from None
     except ExportError as error:
         raise ExportError(f"{path} is not a usable export: {error}") from None
 

@@ -9,7 +9,7 @@ from lakit.codec import Transport, printable, quoted
 from lakit.conformance.cases import SelectionError, Verdict
 from lakit.conformance.engine_check.cases import EngineCase, all_cases
 from lakit.conformance.engine_check.peer import Left, Peer
-from lakit.conformance.probe import Broken, Finding, Unsupported
+from lakit.conformance.probe import Broken, Finding, Moment, Unsupported
 from lakit.conformance.probe.findings import FAILS
 from lakit.conformance.reports import Entry
 from lakit.spec import Level
@@ -41,22 +41,31 @@ class EngineCheck:
     risky: bool = False
     strict: bool = False
     on_step: Callable[[EngineCase], object] = lambda case: None
+    before_ending: Callable[[list[Entry]], object] = lambda entries: None
+    """Gets the verdicts so far. A game may kill the trainer that it launched as soon as training ends."""
     cut_short: str | None = field(default=None, init=False)
     """Why the conversation ended before every case had run."""
+    _moments: tuple[Moment, ...] = field(default=(), init=False)
     _seconds: dict[EngineCase, float] = field(default_factory=dict, init=False)
     _not_run: dict[EngineCase, tuple[Verdict, str]] = field(default_factory=dict, init=False)
 
     def run(self) -> list[Entry]:
         """Closes the peer. Cases that do not hold for the game's release or method are left out."""
         try:
-            self._converse()
-        except Broken as broken:
-            self.peer.judge.record(broken.finding)
-            self.cut_short = broken.finding.got
+            try:
+                self._converse()
+            except Broken as broken:
+                self.peer.judge.record(broken.finding)
+                self.cut_short = broken.finding.got
+            self.before_ending(self._entries())
         finally:
             self.peer.close()
+        return self._entries()
+
+    def _entries(self) -> list[Entry]:
         self.peer.judge_buffer()
-        config, timeline = self.peer.judge.config, self.peer.timeline.take()
+        self._moments += self.peer.timeline.take()
+        config, timeline = self.peer.judge.config, self._moments
         entries = []
         for case in self.cases:
             finding = self.peer.judge.findings.get(case.requirement)
@@ -89,6 +98,8 @@ class EngineCheck:
             elif has_ended:
                 self._not_run[case] = Verdict.SKIPPED, "a run has one ending; add --skip end.complete"
             else:
+                if case.ends:
+                    self.before_ending(self._entries())
                 self._perform(case, case.step)
                 has_ended = case.ends
             if self.cut_short:
@@ -145,4 +156,7 @@ class EngineCheck:
             )
         if was_judged:
             return Verdict.PASS, ""
-        return Verdict.SKIPPED, f"the conversation broke off first: {self.cut_short}"
+        return (
+            Verdict.SKIPPED,
+            f"the conversation broke off first: {self.cut_short or 'the game ended the check'}",
+        )

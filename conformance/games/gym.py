@@ -64,7 +64,7 @@ class GymGame(Game):
     def _blamed(self, deed: str) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # the environment is someone else's code
+        except (Exception, SystemExit) as error:  # the environment is someone else's code
             raise GameError(f"the Gymnasium environment {quoted(self._name)} {deed}: {error}") from error
 
 

@@ -142,7 +142,7 @@ class RegionsPart(PartReport):
 def read_config_file(source: Source, limits: Limits) -> FileReport | None:
     if not source.head.lstrip(_BEFORE_JSON).startswith(b"{") and source.path.suffix.lower() != ".json":
         return None
-    document = parse_document(source.read(limits.config_bytes, "config"), limits)
+    document = parse_document(source.read(limits.config_bytes), limits)
     if "NetworkGuids" in document:
         for key in ("NetworkGuids", "ReplayBuffers"):
             member(document, key, list)

@@ -34,7 +34,7 @@ def match_networks(report: ConfigReport, networks: Sequence[NetworkReport]) -> F
         {role: network_misfits(config, index, network.snapshot) for index, role in enumerate(config.roles)}
         for network in networks
     ]
-    roles = [_role_in_name(network.paths[0]) for network in networks]
+    roles = [role_in_name(network.paths[0]) for network in networks]
     for index, problems in enumerate(misfits):
         if roles[index] is None:
             fitting = [role for role in config.roles if not problems[role]]
@@ -63,7 +63,7 @@ def _with_memory_size(config: Config, networks: Sequence[NetworkReport]) -> Conf
     return config
 
 
-def _role_in_name(path: Path) -> str | None:
+def role_in_name(path: Path) -> str | None:
     named = [role for role in ROLES[Method.PPO] if role in path.name.lower()]
     return named[0] if len(named) == 1 else None
 

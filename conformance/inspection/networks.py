@@ -8,6 +8,7 @@ import numpy as np
 
 from lakit.codec import Layer, Limits, Snapshot, build_snapshot, read_network
 from lakit.codec.snapshot import Size, network_form, parameter_count, walk_arrays, walk_layers
+from lakit.codec.text import hash_text
 from lakit.conformance.inspection.report import FileReport, Source, table
 
 _ASSET_OVERHEAD = 16 << 20
@@ -19,11 +20,15 @@ _SHOWN_BY_THE_WIDTHS = {"Size", "InputSize", "OutputSize", "N"}
 class NetworkReport(FileReport):
     snapshot: Snapshot
 
+    @property
+    def _has_hash(self) -> bool:
+        return self.kind == "snapshot" or self.snapshot.compatibility_hash != 0
+
     def details(self) -> dict[str, Any]:
         return {
             "input_size": self.snapshot.input_size,
             "output_size": self.snapshot.output_size,
-            "compatibility_hash": self.snapshot.compatibility_hash if self.kind == "snapshot" else None,
+            "compatibility_hash": self.snapshot.compatibility_hash if self._has_hash else None,
             "snapshot_bytes": len(build_snapshot(self.snapshot)),
             "parameters": parameter_count(self.snapshot),
             "layers": _layers(self.snapshot),
@@ -35,8 +40,8 @@ class NetworkReport(FileReport):
             f"{self.kind}, {details['input_size']} values in, {details['output_size']} out, "
             f"{details['parameters']:,} parameters, {details['snapshot_bytes']:,} bytes on the wire"
         )
-        if self.kind == "snapshot":
-            yield f"Compatibility hash 0x{self.snapshot.compatibility_hash:08X}"
+        if self._has_hash:
+            yield f"Compatibility hash {hash_text(self.snapshot.compatibility_hash)}"
         yield ""
         rows: list[list[object]] = [["Layer", "In", "Out", "Parameters", ""]]
         for layer in details["layers"]:
@@ -57,18 +62,16 @@ def read_network_file(source: Source, limits: Limits) -> FileReport | None:
     form = network_form(source.head)
     if form is None:
         return None
-    return _report(
-        source, source.read(limits.snapshot_bytes + _ASSET_OVERHEAD * (form == "uasset"), form), limits
-    )
+    return _report(source, source.read(limits.snapshot_bytes + _ASSET_OVERHEAD * (form == "uasset")), limits)
 
 
 def search_for_model(source: Source, limits: Limits) -> FileReport | None:
     """The last resort: a model anywhere in the file, as in the `.uexp` half of a cooked asset."""
     limit = limits.snapshot_bytes + _ASSET_OVERHEAD
-    return _report(source, source.read(limit, "file"), limits) if source.size <= limit else None
+    return _report(source, source.read(limit), limits) if source.size <= limit else None
 
 
-def _report(source: Source, data: bytearray, limits: Limits) -> FileReport | None:
+def _report(source: Source, data: bytes, limits: Limits) -> FileReport | None:
     if (form := network_form(data)) is None:
         return None
     snapshot = read_network(data, limits)

@@ -1,5 +1,6 @@
 """What a kind of file has to provide: a reader that is given a `Source` and returns a `FileReport`."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,9 +10,9 @@ from typing import Any, BinaryIO
 from rich.cells import cell_len
 
 from lakit.codec import LimitError, printable
+from lakit.files import read_rest
 
 _HEAD_SIZE = 4096
-_CHUNK_SIZE = 1 << 20
 _WIDEST_ALIGNED = 60
 
 
@@ -24,16 +25,17 @@ class Source:
         self.size = os.fstat(stream.fileno()).st_size
         """0 for a pipe."""
         self._stream = stream
-        self._data = bytearray(self.head)
+        self._data = self.head
 
-    def read(self, limit: int, what: str) -> bytearray:
+    def read(self, limit: int) -> bytes:
         """The whole file, unless it has more than `limit` bytes."""
-        while max(self.size, len(self._data)) <= limit:
-            if not (chunk := self._stream.read(_CHUNK_SIZE)):
-                return self._data
-            self._data += chunk
-        size = f"{self.size} bytes, " if self.size else ""
-        raise LimitError(f"the {what} has {size}more than the limit of {limit} bytes; --limit changes that")
+        try:
+            self._data = read_rest(self._stream, limit, self._data)
+        except OSError as error:
+            if error.errno == errno.EFBIG and self.size:
+                raise LimitError(f"{error.strerror}; --limit changes that") from None
+            raise
+        return self._data
 
 
 @dataclass

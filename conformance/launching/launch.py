@@ -3,10 +3,8 @@
 import contextlib
 import ipaddress
 import os
-import shutil
 import socket
 import struct
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -32,6 +30,7 @@ from lakit.codec import (
 from lakit.conformance.launching.ports import ReservedPort
 from lakit.conformance.launching.process import TrainerProcess
 from lakit.conformance.launching.registry import register, unregister
+from lakit.conformance.launching.scratch import ScratchFolder
 from lakit.conformance.launching.target import Target
 from lakit.transport import LaunchError, SharedArrays, SharedControls, new_task_folder, reset_controls
 
@@ -139,6 +138,7 @@ class TrainerLaunch:
                 raise NoConnection("the run was interrupted")
             self.free_regions()
             try:
+                self._scratch.note_regions(region.name for region in regions)
                 self._arrays = SharedArrays(regions, create=True)
                 for part, document in documents.items():
                     self.config_files[part].write_bytes(build_config_file(document, newline))
@@ -175,8 +175,8 @@ class TrainerLaunch:
     def _prepare(self, folder: str, task: str, logging: bool) -> dict[str, str]:
         """Make what the trainer's arguments name. Returns the value of each placeholder."""
         target = self.target
-        root = Path(tempfile.mkdtemp(prefix="lakit-"))
-        self._undo.callback(shutil.rmtree, root, ignore_errors=True)
+        self._scratch = self._undo.enter_context(ScratchFolder())
+        root = self._scratch.path
         binaries = root / folder / "Binaries"
         self.temp_dir = self.task_dir = root / folder / "Intermediate" / self.release.work_folder
         binaries.mkdir(parents=True)
@@ -213,6 +213,7 @@ class TrainerLaunch:
         configs = target.config_path or self.task_dir / "Configs"
         configs.mkdir(exist_ok=True)
         values["guid"] = target.controls_guid or new_region_name()
+        self._scratch.note_regions([] if target.controls_guid else [values["guid"]])
         self.controls = SharedControls(values["guid"], self.release, create=not target.controls_guid)
         self._undo.callback(self.controls.close)
         reset_controls(self.controls)

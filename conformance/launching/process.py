@@ -180,8 +180,9 @@ def find_program(name: str, search_path: str | None = None) -> str:
     """The file that a shell would run. Raises LaunchError with what to change."""
     found = shutil.which(name, path=search_path)
     if found and not (sys.platform == "win32" and found.lower().endswith(".py")):
-        return found
-    if not os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+        if not (reason := _first_line_problem(found)):
+            return found
+    elif not os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
         reason = "there is no such program"
         if " " in name:
             reason += "; give the command as separate words, without quotes around the whole"
@@ -192,3 +193,20 @@ def find_program(name: str, search_path: str | None = None) -> str:
     else:
         reason = "it is not executable"
     raise LaunchError(f"cannot start {quoted(name, 200)}: {reason}")
+
+
+def _first_line_problem(program: str) -> str | None:
+    """The system would say of these scripts that there is no such file."""
+    if sys.platform == "win32":
+        return None
+    line = b""
+    with contextlib.suppress(OSError), Path(program).open("rb") as file:
+        line = file.readline(256)
+    if line.startswith(codecs.BOM_UTF8 + b"#!"):
+        return "a byte-order mark stands before its #!; save it without one"
+    words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
+    if words and line.endswith(b"\r\n") and "-S" not in words:  # `env -S` takes a CR for a space
+        return "its first line ends in CRLF, as on Windows; save it with LF line ends"
+    if words and not shutil.which(words[0]):
+        return f"its first line names {quoted(words[0], 200)}, and there is no such program"
+    return None

@@ -78,6 +78,8 @@ else:
     import os
     import uuid
 
+    from lakit.conformance.launching import watchdog
+
     class ProcessTree:
         """A session, and a mark in the environment for the processes that leave the session."""
 
@@ -92,9 +94,11 @@ else:
         def start(
             self, command: Sequence[str], env: Mapping[str, str], **pipes: Any
         ) -> subprocess.Popen[Any]:
+            watchdog.watch(self._mark)
             self._root = subprocess.Popen(
                 command, env={**env, self._mark: "1"}, start_new_session=True, **pipes
             )
+            watchdog.watch(self._mark, self._root.pid)
             return self._root
 
         def cpu_seconds(self) -> float:
@@ -118,6 +122,7 @@ else:
                     with contextlib.suppress(psutil.Error):
                         process.kill()
                 time.sleep(0.002)
+            watchdog.forget(self._mark)
 
         def _find(self, pids: Iterable[int]) -> set[psutil.Process]:
             members = {process for process in self._members if process.is_running()}

@@ -3,13 +3,33 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lakit.codec import LimitError, Limits
 from lakit.codec.snapshot import Layer, LayerKind
 
 ACTIVATIONS = ("ELU", "ReLU", "TanH", "GELU")
+
+
+class BoundedWeights(np.random.Generator):
+    """A seed for networks whose sizes come from a file. It refuses to draw more than a set may hold."""
+
+    def __init__(self, seed: int, limits: Limits) -> None:
+        super().__init__(np.random.PCG64(seed))
+        self._limit, self._drawn = limits.snapshot_bytes, 0
+
+    def standard_normal(self, size: Any = None, *more: Any, **options: Any) -> Any:
+        wanted = 4 * math.prod(size)
+        self._drawn += wanted
+        if wanted > self._limit or self._drawn > 4 * self._limit:
+            raise LimitError(
+                f"with a layer of {' x '.join(map(str, size))} weights, the networks for these schemas "
+                f"are above the limit of {self._limit} bytes for a snapshot"
+            )
+        return super().standard_normal(size, *more, **options)
 
 
 def copy(size: int) -> Layer:

@@ -26,6 +26,7 @@ from lakit.codec import (
 from lakit.conformance.engine import LoadResult, engine_load_check
 from lakit.conformance.games import Game, GameError, RandomGame, make_game
 from lakit.conformance.networks import build_networks
+from lakit.conformance.networks.blocks import BoundedWeights
 
 AGENTS = 16
 MEMORY = 64
@@ -78,7 +79,7 @@ def prepare(
 
     declared = _declare(game, release, method, memory, config)
     declared = _resized(declared, steps, limits).with_settings(settings or {})
-    given = dict(networks or _default_networks(game, memory, seed))
+    given = dict(networks or _default_networks(game, memory, seed, limits))
     if missing := [role for role in declared.roles if role not in given]:
         raise GameError(f"{method} needs a {missing[0]} network")
     snapshots = tuple(given[role] for role in declared.roles)
@@ -130,10 +131,10 @@ def _memory_of(game: Game, networks: Mapping[str, Snapshot] | None) -> int:
     return max(0, networks["policy"].input_size - game.observation_schema.encoded_size)
 
 
-def _default_networks(game: Game, memory: int, seed: int) -> Mapping[str, Snapshot]:
+def _default_networks(game: Game, memory: int, seed: int, limits: Limits) -> Mapping[str, Snapshot]:
     try:
         return build_networks(
-            game.observation_schema, game.action_schema, memory_size=memory, seed=seed
+            game.observation_schema, game.action_schema, memory_size=memory, seed=BoundedWeights(seed, limits)
         )._asdict()
     except ValueError as error:
         raise GameError(f"cannot build networks for these schemas: {error}") from None

@@ -20,9 +20,10 @@ class Writer:
 
     That thread goes by the clock and is not woken, so that it does not take a core just as a set passes.
     If the disk fails, the recording ends there and `problem` says why. The conversation is left alone.
+    With `lazy`, nothing is written until a peer has spoken.
     """
 
-    def __init__(self, file: BinaryIO, engine: str | None = None) -> None:
+    def __init__(self, file: BinaryIO, engine: str | None = None, *, lazy: bool = False) -> None:
         self.problem: str | None = None
         self._file = file
         self._began = time.perf_counter()
@@ -30,6 +31,7 @@ class Writer:
         self._lock = threading.Lock()
         self._queued_bytes = self._written_bytes = 0
         self._closing = threading.Event()
+        self._may_write = not lazy
         about = {"lakit": __version__, "began": time.time(), "engine": engine}
         self.add(Kind.BEGIN, data=json.dumps(about).encode())
         self._thread = threading.Thread(target=self._run, name="lakit-recording", daemon=True)
@@ -40,6 +42,7 @@ class Writer:
             if self._queued_bytes - self._written_bytes > _LARGEST_BACKLOG:
                 self.problem = self.problem or "the disk has fallen more than 1 GiB behind"
             if not self.problem:
+                self._may_write |= kind is Kind.DATA
                 self._queued_bytes += len(data)
                 self._queue.append(Record(kind, connection, time.perf_counter() - self._began, party, data))
 
@@ -50,6 +53,8 @@ class Writer:
 
     def _run(self) -> None:
         try:
+            while not (self._may_write or self._closing.wait(_INTERVAL_S)):
+                pass
             self._file.write(OPENING)
             while True:
                 last_turn = self._closing.is_set()

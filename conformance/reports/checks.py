@@ -1,10 +1,11 @@
 """From a check and its results to a report."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from lakit.codec import DEFAULT_RELEASE, Method, Transport
-from lakit.conformance.cases import Check, Result, Verdict
+from lakit.conformance.cases import Case, Check, Result, SelectionError, Verdict, run_check
 from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER
 from lakit.conformance.reports.report import Entry, Report
 from lakit.conformance.reports.shells import Shell, current_shell, join_command, lakit_program
@@ -107,3 +108,57 @@ class Invocation:
         return tuple(
             f"{_NAMES[t]} is left out: {reasons[t]}." for t in Transport if t not in target.transports
         )
+
+
+class CheckRun:
+    """The same check against one release after another, with one report.
+
+    Raises SelectionError if none of them has a case to run.
+    """
+
+    def __init__(self, invocations: Sequence[Invocation]) -> None:
+        self._is_several = len(invocations) > 1
+        self._heading = invocations[0].report([])
+        self._planned: list[tuple[Invocation, list[tuple[Case, Transport]]]] = []
+        for invocation in invocations:
+            try:
+                self._planned.append((invocation, invocation.check.selection.cases()))
+            except SelectionError:
+                if invocation is invocations[-1] and not self._planned:
+                    raise
+                note = f"Engine {invocation.engine} is left out: none of the chosen cases holds for it."
+                self._heading = replace(self._heading, notes=(*self._heading.notes, note))
+        if self._is_several:
+            names = ", ".join(invocation.engine for invocation, _ in self._planned)
+            self._heading = replace(self._heading, settings={**self._heading.settings, "engine": names})
+        self.cases = [pair for _, pairs in self._planned for pair in pairs]
+        self._entries: list[Entry] = []
+        self._began = time.perf_counter()
+
+    def run(self, on_entry: Callable[[Entry], object]) -> Report:
+        for invocation, pairs in self._planned:
+            self._run(invocation, pairs, on_entry)
+        return self.report()
+
+    def report(self) -> Report:
+        """What has been judged so far."""
+        return replace(self._heading, entries=self._entries, seconds=time.perf_counter() - self._began)
+
+    def _run(
+        self, invocation: Invocation, pairs: list[tuple[Case, Transport]], on_entry: Callable[[Entry], object]
+    ) -> None:
+        first = len(self._entries)
+
+        def take(result: Result) -> None:
+            entry = replace(invocation.entry(result), engine=invocation.engine if self._is_several else "")
+            self._entries.append(entry)
+            on_entry(entry)
+
+        failed = next((e for e in self._entries if e.verdict in (Verdict.FAIL, Verdict.ERROR)), None)
+        if failed and invocation.check.fail_fast:
+            for pair in pairs:
+                take(Result(*pair, Verdict.SKIPPED, f"--fail-fast, after {failed.id}"))
+        else:
+            run_check(invocation.check, take)
+        order = [(case.id, transport.value) for case, transport in pairs]
+        self._entries[first:] = sorted(self._entries[first:], key=lambda e: order.index((e.id, e.transport)))

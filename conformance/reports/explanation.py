@@ -36,7 +36,7 @@ def labelled_lines(entry: Entry, width: int) -> Iterator[tuple[str, str]]:
 
 
 def headline(entry: Entry) -> str:
-    return printable(f"{entry.id} on {entry.transport}" + (f": {entry.message}" if entry.message else ""))
+    return printable(f"{entry.id} on {entry.place}" + (f": {entry.message}" if entry.message else ""))
 
 
 def without_links(markdown: str) -> str:

@@ -20,12 +20,12 @@ def json_report(report: Report) -> str:
         "notes": report.notes,
         "seconds": round(report.seconds, 3),
         "summary": {verdict.value: counts.get(verdict, 0) for verdict in Verdict},
-        "cases": [_case(entry) for entry in report.entries],
+        "cases": [_case(entry, report) for entry in report.entries],
     }
     return json.dumps(document, indent=2) + "\n"
 
 
-def _case(entry: Entry) -> dict[str, object]:
+def _case(entry: Entry, report: Report) -> dict[str, object]:
     finding = entry.finding and {
         "requirement": entry.finding.requirement,
         "expected": entry.finding.expected,
@@ -36,6 +36,7 @@ def _case(entry: Entry) -> dict[str, object]:
         "id": entry.id,
         "requirement": entry.requirement,
         "level": entry.level,
+        "engine": entry.engine or report.settings.get("engine"),
         "transport": entry.transport,
         "verdict": entry.verdict,
         "message": entry.message,

@@ -32,7 +32,7 @@ def _case(entry: Entry) -> JUnitCase:
         text = explain(entry) if entry.finding or outcome in ("failure", "error") else ""
     return JUnitCase(
         classname=f"lakit.{entry.group}",
-        name=f"{entry.id}[{entry.transport}]",
+        name=f"{entry.id}[{entry.place}]",
         outcome=outcome,
         type=entry.requirement if entry.verdict is Verdict.FAIL else entry.verdict.value,
         message=f"{entry.verdict}: {entry.message}" if outcome == "skipped" else entry.message,

@@ -38,6 +38,12 @@ class Entry:
     after: tuple[str, ...] = ()
     rerun: str = ""
     """A command, already quoted for the user's shell."""
+    engine: str = ""
+    """The release, in a report that covers several."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.engine} {self.transport}".lstrip()
 
     @property
     def group(self) -> str:
@@ -103,9 +109,10 @@ class Report:
         return "Passed" if Verdict.PASS in counts else "Nothing was judged"
 
     def groups(self) -> dict[str, list[Entry]]:
+        """The rows of the overview: the releases if there are several, and else the groups of cases."""
         groups: dict[str, list[Entry]] = {}
         for entry in self.entries:
-            groups.setdefault(entry.group, []).append(entry)
+            groups.setdefault(entry.engine or entry.group, []).append(entry)
         return groups
 
 

@@ -1,7 +1,6 @@
 """Progress and the report in a terminal or a log. Our own text is ASCII, and colour carries no meaning."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -31,17 +30,9 @@ _LOG_WIDTH = 110
 _MOST_NAMED = 3
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """After `| head` the run goes on: its files and its exit code are still wanted."""
-        self.quiet = True
-        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-            os.dup2(nowhere.fileno(), self.file.fileno())
-
-
 class Terminal:
     def __init__(self, file: IO[str] | None = None) -> None:
-        self._console = _Console(file=file or sys.stdout, markup=False, highlight=False, emoji=False)
+        self._console = Console(file=file or sys.stdout, markup=False, highlight=False, emoji=False)
         self._width = min(self._console.width, _LOG_WIDTH) if self._console.is_terminal else _LOG_WIDTH
 
     def announce(self, report: Report) -> None:
@@ -93,7 +84,7 @@ class Terminal:
         self._line((conclusion, f"bold {style}"), ": ", _tally(counts), f" in {report.seconds:.1f} s")
 
     def _overview(self, report: Report) -> None:
-        """A row for each group of cases, and a column for each transport."""
+        """A row for each release or group of cases, and a column for each transport."""
         transports = sorted({entry.transport for entry in report.entries}, reverse=True)
         rows = [[Text(), *(Text(printable(transport), "bold") for transport in transports)]]
         for group, entries in report.groups().items():
@@ -117,15 +108,15 @@ class Terminal:
         for (verdict, message), own in causes.items():
             ids = list(dict.fromkeys(entry.id for entry in own))
             names = ", ".join(ids) if len(ids) <= _MOST_NAMED else f"{len(ids)} cases"
-            self._line(_word(verdict), f" {names} on {_transports(own)}: {message}")
+            self._line(_word(verdict), f" {names} on {_places(own)}: {message}")
 
     def _explain(self, entries: Sequence[Entry], shown: dict[str, Entry]) -> None:
         """`entries` are one case that went wrong in one way. `shown` has the outputs printed so far."""
         entry = entries[0]
         if entry.output and (first := shown.setdefault(entry.output, entry)) is not entry:
-            entry = replace(entry, output=f"(the same as for {first.id} on {first.transport})")
+            entry = replace(entry, output=f"(the same as for {first.id} on {first.place})")
         self._line()
-        self._line(_word(entry.verdict), " ", (entry.id, "bold"), f" on {_transports(entries)}")
+        self._line(_word(entry.verdict), " ", (entry.id, "bold"), f" on {_places(entries)}")
         lines = [*labelled_lines(entry, self._width - 2), *(("", e.rerun) for e in entries[1:] if e.rerun)]
         for label, text in lines:
             self._line((f"  {label:<{LABEL_WIDTH}}", "dim"), text)
@@ -167,5 +158,6 @@ def _tally(counts: Mapping[Verdict, int]) -> Text:
     return Text(", ").join(parts) if parts else Text("no results")
 
 
-def _transports(entries: Sequence[Entry]) -> str:
-    return " and ".join(dict.fromkeys(entry.transport for entry in entries))
+def _places(entries: Sequence[Entry]) -> str:
+    *others, last = dict.fromkeys(entry.place for entry in entries)
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,17 +1,57 @@
-"""The one way in which lakit writes a file: the new one replaces the old one whole, or the old one stays."""
+"""The one way in which lakit reads a file, up to a limit, and the one way in which it writes one: the new
+file replaces the old one whole, or the old one stays.
+"""
 
 import contextlib
 import errno
+import io
+import itertools
 import os
 import secrets
 import shutil
+import stat
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 PARTIAL_SUFFIX = ".lakit-partial"
 """Ends the name of a file that is still being written. Only a killed process leaves one behind."""
+
+_CHUNK_BYTES = 1 << 20
+_DEVICE_BYTES = 16 << 20
+"""The most that is read from a device, whatever the limit: one such as /dev/zero has no end."""
+
+
+class FileError(OSError):
+    """Its text is one line with the file and the cause, which the command line shows with exit code 2."""
+
+    def __init__(self, verb: str, path: Path, cause: OSError) -> None:
+        super().__init__(cause.errno, cause.strerror or str(cause), str(path))
+        self.verb = verb
+
+    def __str__(self) -> str:
+        return f"cannot {self.verb} {self.filename}: {self.strerror}"
+
+
+def read_file(path: Path, most: int) -> bytes:
+    """The whole of a file or a pipe. Raises FileError, also for more than `most` bytes."""
+    with _blamed("read", path), path.open("rb") as file:
+        return read_rest(file, most)
+
+
+def read_rest(file: BinaryIO, most: int, head: bytes = b"") -> bytes:
+    """The same for an open file, of which `head` has been read already. Raises OSError."""
+    status = os.fstat(file.fileno())
+    if stat.S_ISCHR(status.st_mode):
+        most = min(most, _DEVICE_BYTES)
+    data = io.BytesIO()
+    data.write(head)
+    while max(status.st_size, data.tell()) <= most:
+        if not data.write(file.read(_CHUNK_BYTES)):
+            return data.getvalue()
+    size = f"{status.st_size} bytes, " if status.st_size > most else ""
+    raise OSError(errno.EFBIG, f"it has {size}more than the limit of {most} bytes")
 
 
 def write_file(path: Path, data: bytes) -> None:
@@ -32,26 +72,102 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file to write piece by piece, which takes the place of `path` if the block ends without an error.
 
     Missing folders are made. A link is followed, and a pipe or a device is written to directly.
+    Raises FileError.
     """
-    if path.exists() and not path.is_file():
-        with path.open("wb") as file:
-            yield file
-        return
-    target = Path(os.path.realpath(path))
-    if target.exists() and not os.access(target, os.W_OK):  # a rename would not ask
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f"{target.name[:50]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    with _blamed("write", path):
+        if is_stream(path):
+            with path.open("wb") as file:
+                yield file
+            return
+        target = _target(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = _partial(target)
+        try:
+            with partial.open("xb") as file:
+                yield file
+                _flush(file)
+            _rename(partial, target)
+        finally:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+
+
+def check_writable(path: Path, *, make_folders: bool = True) -> None:
+    """Raises FileError before a long run instead of after it, and changes nothing."""
+    with _blamed("write", path):
+        if is_stream(path):  # a pipe's reader would take our closing for the end
+            return
+        target = _target(path)
+        folder = next(folder for folder in target.parents if folder.exists() or not make_folders)
+        trial = _partial(folder / target.name)
+        trial.touch()
+        trial.unlink()
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe or a device, which cannot be replaced."""
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+class GrowingFile(io.RawIOBase):
+    """For a file of which any beginning is worth having, so that a kill must cost neither it nor the old one.
+
+    It is made at its place if that is free, and else beside it as `NAME.new`, at the first write.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._file: BinaryIO | None = None
+        self._target = _target(path)
+        spares = (Path(f"{self._target}.new{n if n > 1 else ''}") for n in itertools.count(1))
+        self.path = next(p for p in itertools.chain([self._target], spares) if not os.path.lexists(p))
+        if self.path == self._target:
+            with _blamed("write", path):
+                self.write(b"")
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._file = self._file or self.path.open("xb", buffering=0)
+        return self._file.write(data)
+
+    def close(self) -> None:
+        super().close()
+        if self._file and not self._file.closed:
+            with self._file:
+                os.fsync(self._file.fileno())
+
+    def keep(self) -> None:
+        """Once it is closed: let it replace the old file."""
+        with _blamed(f"move {self.path} to", self._target):
+            _rename(self.path, self._target)
+
+    def discard(self) -> None:
+        if self._file:
+            self.path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _blamed(verb: str, path: Path) -> Iterator[None]:
     try:
-        with partial.open("xb") as file:
-            yield file
-            _flush(file)
-        with contextlib.suppress(OSError):
-            shutil.copymode(target, partial)
-        _rename(partial, target)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+        yield
+    except FileError:
+        raise
+    except OSError as error:
+        raise FileError(verb, path, error) from None
+
+
+def _target(path: Path) -> Path:
+    target = Path(os.path.realpath(path))
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "it is a folder")
+    if target.exists() and not os.access(target, os.W_OK):  # a rename would not ask
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    return target
+
+
+def _partial(target: Path) -> Path:
+    return target.with_name(f"{target.name[:50]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
 
 
 def _flush(file: BinaryIO) -> None:
@@ -61,6 +177,8 @@ def _flush(file: BinaryIO) -> None:
 
 
 def _rename(partial: Path, target: Path) -> None:
+    with contextlib.suppress(OSError):
+        shutil.copymode(target, partial)
     # Windows refuses while a virus scanner or a reader has the file open.
     for wait in (0.02, 0.1, 0.3):
         with contextlib.suppress(PermissionError):

@@ -1,7 +1,6 @@
 """The command line. Each subcommand is the `command` of the module named after it."""
 
 import importlib
-import io
 import signal
 import sys
 import traceback
@@ -12,8 +11,9 @@ import click
 
 from lakit import __version__
 from lakit.cli.exits import ExitCode
+from lakit.cli.terminal import guard, say
 from lakit.codec.errors import ProtocolError
-from lakit.codec.text import printable
+from lakit.files import FileError
 
 COMMANDS = (
     "check",
@@ -56,12 +56,16 @@ def run(arguments: Sequence[str] | None = None) -> int:
         # Windows would otherwise expand `--only "reply.*"` and a trainer's arguments as file patterns.
         code = lakit.main(arguments, prog_name="lakit", standalone_mode=False, windows_expand_args=False)
     except click.UsageError as error:
-        error.show()
+        if "\n" not in error.format_message():
+            return _complain(error.format_message(), ExitCode.BAD_INPUT)
+        error.show()  # the help, for a group that was given no command
         return ExitCode.BAD_INPUT
     except click.ClickException as error:
         return _complain(error.format_message(), error.exit_code)
-    except ProtocolError as error:
+    except (ProtocolError, FileError) as error:
         return _complain(str(error), ExitCode.BAD_INPUT)
+    except MemoryError as error:
+        return _complain(f"memory ran out: {error}".removesuffix(": "), ExitCode.BAD_INPUT)
     except (click.Abort, KeyboardInterrupt):
         return _complain("interrupted", ExitCode.INTERRUPTED)
     except Exception:
@@ -77,12 +81,14 @@ def main() -> NoReturn:
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a Windows pipe cannot encode every name
-    sys.exit(run())
+    output, _ = guard("stdout"), guard("stderr")
+    code = run()
+    sys.stdout.flush()
+    if output and output.problem:
+        code = _complain(f"cannot write standard output: {output.problem}", max(code, ExitCode.BAD_INPUT))
+    sys.exit(code)
 
 
 def _complain(message: str, code: int) -> int:
-    click.echo(f"lakit: {printable(message)}", err=True)
+    say(message)
     return code

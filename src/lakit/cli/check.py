@@ -1,56 +1,53 @@
 """`lakit check`: run the conformance cases against a trainer."""
 
-import time
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput, ExitCode
-from lakit.cli.options import ReleaseType, method_option
-from lakit.cli.report_files import ReportFiles, exit_code, report_options
-from lakit.cli.trainer_options import trainer_options
-from lakit.codec import DEFAULT_RELEASE, Method, Transport
+from lakit.cli.options import (
+    ReleaseType,
+    method_option,
+    only_option,
+    skip_option,
+    strict_option,
+)
+from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options
+from lakit.cli.terminal import say, show_columns
+from lakit.cli.trainer_options import timeout_scale_option, trainer_options
+from lakit.codec import DEFAULT_RELEASE, RELEASES, Method, Transport
 from lakit.conformance.cases import (
     Case,
     Check,
     KnownFailures,
     KnownFailuresError,
-    Result,
     Selection,
     SelectionError,
     all_cases,
     read_known_failures,
-    run_check,
 )
 from lakit.conformance.cases.runner import default_jobs
 from lakit.conformance.launching import Target
-from lakit.conformance.reports import Invocation
-from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
-
-
-def _timeout_scale(context: click.Context, parameter: click.Parameter, factor: float) -> float:
-    if not 1 <= factor <= MOST_TIMEOUT_SCALE:  # click's FloatRange lets nan through
-        raise click.BadParameter(f"{factor:g} is not between 1 and {MOST_TIMEOUT_SCALE}")
-    return factor
+from lakit.conformance.reports.checks import CheckRun, Invocation
 
 
 @click.command(short_help="Run the conformance cases against a trainer.")
 @trainer_options()
 @click.option(
     "--engine",
-    metavar=ReleaseType.name,
-    default=DEFAULT_RELEASE.name,
+    "engines",
+    metavar=f"{ReleaseType.name}|all",
+    multiple=True,
+    default=[DEFAULT_RELEASE.name],
     show_default=True,
-    help="The engine release, or a fork.",
+    help="The engine release, or a fork. Repeatable.",
 )
 @method_option
-@click.option(
-    "--only", metavar="GLOB", multiple=True, help="Run only the cases whose id matches. Repeatable."
-)
-@click.option("--skip", metavar="GLOB", multiple=True, help="Leave out those that match. Repeatable.")
+@only_option
+@skip_option
 @click.option("--list", "only_list", is_flag=True, help="Show the cases, and launch nothing.")
-@click.option("--strict", is_flag=True, help="A broken SHOULD fails too.")
+@strict_option
 @click.option("--learning", is_flag=True, help="Add the cases that judge what is learned.")
 @click.option(
     "--known-failures",
@@ -66,19 +63,12 @@ def _timeout_scale(context: click.Context, parameter: click.Parameter, factor: f
     help="How many trainers run at once.  [default: 6 to 12, by the number of cores]",
 )
 @click.option("--fail-fast", is_flag=True, help="Skip the rest after the first failure.")
-@renamed_flag("--patience", "--timeout-scale")
-@click.option(
-    "--timeout-scale",
-    metavar="FACTOR",
-    default=1.0,
-    callback=_timeout_scale,
-    help="Multiply every time limit, for a trainer in a debugger or on an emulator. At least 1.",
-)
+@timeout_scale_option
 @report_options
 def command(
     target: Target,
     transports: tuple[Transport, ...],
-    engine: str,
+    engines: tuple[str, ...],
     method: Method,
     only: tuple[str, ...],
     skip: tuple[str, ...],
@@ -99,69 +89,57 @@ def command(
 
     \b
       lakit check -- python train.py
+      lakit check --engine 5.6 --engine 5.8 -- python train.py
       lakit check --only "reply.*" --html report.html -- ./trainer --port "{port}"
       lakit check --connect 127.0.0.1:48491 --timeout-scale 100
 
     Exits with 0 if nothing fails, 1 if a case fails, 2 for bad usage and 3 for a fault in lakit.
     """
-    release = ReleaseType().convert(engine, None, click.get_current_context())
-    selection = Selection(release, transports, method, only, skip, learning)
+    names = dict.fromkeys(name for given in engines for name in (RELEASES if given == "all" else [given]))
+    selections = {
+        n: Selection(ReleaseType().convert(n), transports, method, only, skip, learning) for n in names
+    }
     try:
-        chosen = selection.cases()
         known = read_known_failures(known_failures) if known_failures else KnownFailures()
         known.check_against(all_cases())
+        check = Check(
+            target,
+            strict=strict,
+            known_failures=known,
+            jobs=jobs,
+            fail_fast=fail_fast,
+            timeout_scale=timeout_scale,
+        )
+        run = CheckRun(
+            [
+                Invocation(replace(check, selection=s), name, str(known_failures or ""))
+                for name, s in selections.items()
+            ]
+        )
     except (SelectionError, KnownFailuresError) as error:
         raise BadInput(str(error)) from None
     if only_list:
-        _list(chosen)
+        _list(run.cases)
         if files.names:
-            click.echo("lakit: --list runs nothing, so no report is written", err=True)
+            say("--list runs nothing, so no report is written")
         return ExitCode.FINE
-    files.check_writable([known_failures or "", *target.command])
-    check = Check(
-        target,
-        selection,
-        strict=strict,
-        known_failures=known,
-        jobs=jobs,
-        fail_fast=fail_fast,
-        timeout_scale=timeout_scale,
-    )
-    return _run(Invocation(check, engine, str(known_failures or "")), files)
-
-
-def _run(invocation: Invocation, files: ReportFiles) -> ExitCode:
-    terminal, began = files.terminal(), time.perf_counter()
-    so_far: list[Result] = []
-    terminal.announce(invocation.report([]))
+    check_outputs(files.names, [known_failures or "", *target.command])
+    terminal = files.terminal()
+    terminal.announce(run.report())
     try:
-        with terminal.progress(len(invocation.check.selection.cases())) as advance:
-
-            def on_result(result: Result) -> None:
-                so_far.append(result)
-                advance(invocation.entry(result))
-
-            results = run_check(invocation.check, on_result)
+        with terminal.progress(len(run.cases)) as advance:
+            report = run.run(advance)
     except KeyboardInterrupt:
         # No file is written: a part of a run could be taken for a run that passed.
-        terminal.show(invocation.report(so_far, time.perf_counter() - began), interrupted=True)
+        terminal.show(run.report(), interrupted=True)
         raise
-    report = invocation.report(results, time.perf_counter() - began)
     terminal.show(report)
     files.write(report)
     return exit_code(report)
 
 
 def _list(chosen: list[tuple[Case, Transport]]) -> None:
-    """One line for each case, with no heading, so that it can be searched and cut."""
     transports: dict[Case, list[str]] = {}
-    for case, transport in chosen:
+    for case, transport in dict.fromkeys(chosen):
         transports.setdefault(case, []).append(transport)
-    rows = [(case.id, case.level, case.requirement, ",".join(own)) for case, own in transports.items()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    click.echo(
-        "\n".join(
-            "  ".join([*map(str.ljust, row, widths), case.sends])
-            for row, case in zip(rows, transports, strict=True)
-        )
-    )
+    show_columns((c.id, c.level, c.requirement, ",".join(own), c.sends) for c, own in transports.items())

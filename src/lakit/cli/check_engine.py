@@ -2,21 +2,25 @@
 
 import contextlib
 import subprocess
-import tempfile
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
-from lakit.cli.limits import limits_option
-from lakit.cli.recording_options import detected_engine_option, seconds_option, strict_option
-from lakit.cli.report_files import ReportFiles, exit_code, report_options
-from lakit.codec import DEFAULT_HOST, DEFAULT_PORT, Limits, Release, Transport, printable
+from lakit.cli.options import (
+    detected_engine_option,
+    limits_option,
+    only_option,
+    seconds_option,
+    skip_option,
+    strict_option,
+)
+from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options
+from lakit.cli.terminal import say, show_columns
+from lakit.codec import DEFAULT_HOST, DEFAULT_PORT, Limits, Release, Transport
 from lakit.conformance.cases import SelectionError
 from lakit.conformance.engine_check import (
-    EngineCase,
     EngineCheck,
     Options,
     SharedMemoryPeer,
@@ -25,7 +29,8 @@ from lakit.conformance.engine_check import (
 )
 from lakit.conformance.engine_check.listening import exposure, listen
 from lakit.conformance.engine_check.peer import Peer
-from lakit.conformance.reports import Report
+from lakit.conformance.launching.scratch import ScratchFolder
+from lakit.conformance.reports import Entry, Report
 from lakit.transport import Launch, LaunchError, parse_address, parse_launch
 from lakit.transport.parent import Launchers
 
@@ -49,10 +54,8 @@ from lakit.transport.parent import Launchers
     help="With shm, create controls for a game to attach to.  [default: socket]",
 )
 @detected_engine_option
-@click.option(
-    "--only", metavar="GLOB", multiple=True, help="Run only the cases whose id matches. Repeatable."
-)
-@click.option("--skip", metavar="GLOB", multiple=True, help="Leave out those that match. Repeatable.")
+@only_option
+@skip_option
 @click.option("--list", "only_list", is_flag=True, help="Show the cases, and wait for no game.")
 @click.option("--risky", is_flag=True, help="Add the cases that can crash a real editor or fail its run.")
 @strict_option
@@ -93,25 +96,17 @@ def command(
         launch = _launch(engine_arguments, address, transport)
         cases = select_cases(launch.transport, only, skip)
         if only_list:
-            _list(cases)
+            show_columns((c.id, c.level, c.requirement, c.sends + " (--risky)" * c.risky) for c in cases)
             return ExitCode.FINE
-        files.check_writable()
+        check_outputs(files.names)
         with contextlib.ExitStack() as stack:
             check = EngineCheck(_open(launch, options, stack), launch.transport, cases, risky, strict)
-            check.on_step = lambda case: _say(f"{case.id}: {case.sends}")
+            check.on_step = lambda case: say(f"{case.id}: {case.sends}")
             began = time.perf_counter()
-            entries = check.run()
+            check.before_ending = lambda entries: files.write_draft(_report(check, entries, began))
+            report = _report(check, check.run(), began)
     except (LaunchError, SelectionError) as error:
         raise BadInput(str(error)) from None
-    config = check.peer.judge.config
-    settings = {
-        "engine": config and config.release.name,
-        "method": config and config.method.name.lower(),
-        "risky": risky,
-        "strict": strict,
-    }
-    subject = f"the game at {check.peer.place}"
-    report = Report("lakit check-engine", subject, entries, settings, seconds=time.perf_counter() - began)
     is_incomplete = check.cut_short and exit_code(report) is ExitCode.FINE
     try:
         files.write(report)  # first, since a game that has launched us may kill us at any moment
@@ -122,6 +117,18 @@ def command(
     if is_incomplete:
         raise Failed(f"the check is incomplete: {check.cut_short}")
     return exit_code(report)
+
+
+def _report(check: EngineCheck, entries: list[Entry], began: float) -> Report:
+    config = check.peer.judge.config
+    settings = {
+        "engine": config and config.release.name,
+        "method": config and config.method.name.lower(),
+        "risky": check.risky,
+        "strict": check.strict,
+    }
+    subject = f"the game at {check.peer.place}"
+    return Report("lakit check-engine", subject, entries, settings, seconds=time.perf_counter() - began)
 
 
 def _launch(arguments: tuple[str, ...], address: str | None, transport: str | None) -> Launch:
@@ -145,24 +152,12 @@ def _open(launch: Launch, options: Options, stack: contextlib.ExitStack) -> Peer
     if over_socket:
         listener = stack.enter_context(listen(launch.host, launch.port))
         if warning := exposure(listener):
-            _say(f"warning: {warning}")
+            say(f"warning: {warning}")
         peer = SocketPeer(listener, options, abandoned)
     else:
-        folder = launch.folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lakit-")))
+        folder = launch.folder or stack.enter_context(ScratchFolder()).path
         peer = SharedMemoryPeer(replace(launch, folder=folder), options, abandoned)
-    _say(f"listening on {peer.place}")
+    say(f"listening on {peer.place}")
     if not launch.by_engine:
-        _say(f"start the game with {subprocess.list2cmdline(peer.game_switches)}")
+        say(f"start the game with {subprocess.list2cmdline(peer.game_switches)}")
     return peer
-
-
-def _list(cases: list[EngineCase]) -> None:
-    rows = [(case.id, case.level, case.requirement) for case in cases]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row, case in zip(rows, cases, strict=True):
-        click.echo("  ".join([*map(str.ljust, row, widths), case.sends + " (--risky)" * case.risky]))
-
-
-def _say(text: str) -> None:
-    with contextlib.suppress(OSError):  # a closed pipe must not end the game's run
-        click.echo(f"lakit: {printable(text)}", err=True)

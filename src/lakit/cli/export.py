@@ -6,9 +6,10 @@ from pathlib import Path
 import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
-from lakit.cli.files import read_network_file
-from lakit.cli.limits import limits_option
+from lakit.cli.options import limits_option
 from lakit.codec import ROLES, Config, Limits, Snapshot, printable
+from lakit.conformance.inspection.inputs import read_networks
+from lakit.files import write_file
 from lakit.reference_trainer import read_checkpoint
 
 
@@ -23,7 +24,7 @@ from lakit.reference_trainer import read_checkpoint
 def command(sources: tuple[Path, ...], output: Path, limits: Limits) -> ExitCode:
     """Write encoder, policy and decoder as one ONNX model.
 
-    SOURCE is an output folder of `lakit train` or its checkpoint; or the networks' files in id order,
+    SOURCE is an output folder of `lakit train` or its checkpoint; or the networks' files, in any order:
     POLICY [CRITIC] ENCODER DECODER.
     """
     if output.suffix.lower() != ".onnx":  # so that a slip cannot overwrite a checkpoint or a snapshot
@@ -36,11 +37,9 @@ def command(sources: tuple[Path, ...], output: Path, limits: Limits) -> ExitCode
         raise BadInput(f"exporting needs {error.name}; {advice}") from None
     try:
         data, difference = export_onnx(networks, config)
-        output.write_bytes(data)
     except ExportError as error:
         raise Failed(str(error)) from None
-    except OSError as error:
-        raise BadInput(f"cannot write {output}: {error.strerror}") from None
+    write_file(output, data)
     click.echo(
         printable(f"Wrote {output}. In onnxruntime it differs from the networks by at most {difference:.1g}.")
     )
@@ -48,12 +47,13 @@ def command(sources: tuple[Path, ...], output: Path, limits: Limits) -> ExitCode
 
 
 def _read(sources: tuple[Path, ...], limits: Limits) -> tuple[dict[str, Snapshot], Config | None]:
-    if len(sources) == 1 and (sources[0].is_dir() or zipfile.is_zipfile(sources[0])):
+    if len(sources) == 1 and (
+        sources[0].is_dir() or (sources[0].is_file() and zipfile.is_zipfile(sources[0]))
+    ):
         checkpoint = read_checkpoint(sources[0], limits)
         return checkpoint.networks, checkpoint.config
-    roles = next((roles for roles in ROLES.values() if len(roles) == len(sources)), None)
-    if roles is None:
+    if len(sources) not in map(len, ROLES.values()):
         raise BadInput(
             "give an output folder or a whole checkpoint, or the files POLICY [CRITIC] ENCODER DECODER"
         )
-    return {role: read_network_file(path, limits) for role, path in zip(roles, sources, strict=True)}, None
+    return read_networks(sources, limits), None

@@ -13,14 +13,12 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import ReleaseType, method_option
-from lakit.cli.trainer_options import trainer_options
+from lakit.cli.trainer_options import timeout_scale_option, trainer_options
 from lakit.codec import DEFAULT_RELEASE, RELEASES, ProtocolError, Transport, printable
 from lakit.conformance.launching import Target
 from lakit.conformance.reports import join_command, lakit_program
-from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
 from lakit.fuzz import Conversation
 from lakit.fuzz.campaign import (
     Campaign,
@@ -86,14 +84,7 @@ def _between(least: float, most: float = math.inf) -> Callable[..., float]:
     metavar="N",
     help="How many trainers run at once.  [default: 3 to 8, by the number of cores]",
 )
-@renamed_flag("--patience", "--timeout-scale")
-@click.option(
-    "--timeout-scale",
-    metavar="FACTOR",
-    default=1.0,
-    callback=_between(1, MOST_TIMEOUT_SCALE),
-    help="Multiply every time limit, for a trainer in a debugger or on an emulator.",
-)
+@timeout_scale_option
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),

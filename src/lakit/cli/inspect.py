@@ -7,12 +7,13 @@ from pathlib import Path
 import click
 
 from lakit.cli.exits import BadInput, ExitCode
-from lakit.cli.limits import limits_option
-from lakit.cli.recording_options import release_option
+from lakit.cli.options import limits_option, release_option
+from lakit.cli.terminal import say
 from lakit.codec import Limits, Release
 from lakit.conformance.inspection import Inspection, inspect_files
 from lakit.conformance.inspection.recordings import RecordingReport
 from lakit.conformance.recording.pcap import PCAP_MAGIC, write_pcap
+from lakit.files import replacing
 
 
 @click.command("inspect", short_help="Say what a config, network or recording holds, and what is wrong.")
@@ -43,7 +44,7 @@ def command(
     if output := json.dumps(inspection.to_json(), indent=2) if as_json else inspection.to_text():
         click.echo(output)
     for error in inspection.errors:
-        click.echo(f"lakit: {error}", err=True)
+        say(error)
     if inspection.errors:
         return ExitCode.BAD_INPUT
     return ExitCode.FINDINGS if inspection.findings else ExitCode.FINE
@@ -53,15 +54,12 @@ def _write_pcap(inspection: Inspection, path: Path) -> None:
     reports = [report for report in inspection.reports if isinstance(report, RecordingReport)]
     if len(reports) != 1:
         raise BadInput(f"--pcap needs one recording or one pair of raw streams, and there are {len(reports)}")
-    try:
+    with replacing(path) as output:
         if path.is_file():
             with path.open("rb") as file:
                 if file.read(len(PCAP_MAGIC)) not in (b"", PCAP_MAGIC):
                     raise BadInput(f"{path} exists and is no pcap file, so --pcap does not replace it")
-        with path.open("wb") as output:
-            write_pcap(reports[0].recording, output)
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+        write_pcap(reports[0].recording, output)
 
 
 def _expand(name: str) -> list[Path]:

@@ -1,25 +1,68 @@
 """Options that several commands share."""
 
+import dataclasses
+import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
-from lakit.codec import Method, Release, find_release
+from lakit.codec import DEFAULT_RELEASE, Limits, Method, Release, find_release
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MOST_SECONDS = 1e6
+_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+_LIMITS = {field.name.removesuffix("_bytes"): field.name for field in dataclasses.fields(Limits)}
+
+
+def look_in_working_folder(name: str) -> None:
+    """For `module:NAME`. `python -m lakit` finds a module here, so `lakit` should too."""
+    if ":" in name and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 class ReleaseType(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
     name = "5.5|5.6|5.7|5.8|module:NAME"
 
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> Release:
+    def convert(
+        self, value: object, param: click.Parameter | None = None, ctx: click.Context | None = None
+    ) -> Release:
         if isinstance(value, Release):
             return value
-        if ":" in str(value) and str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))  # `python -m lakit` finds a module here, so `lakit` should too
+        look_in_working_folder(str(value))
         try:
             return find_release(str(value))
         except ValueError as error:
             self.fail(str(error), param, ctx)
+
+
+def release_option(name: str, destination: str, help: str, **more: Any) -> Callable[[F], F]:
+    return click.option(name, destination, type=ReleaseType(), metavar=ReleaseType.name, help=help, **more)
+
+
+def number_option(
+    *names: str, fits: Callable[[float], bool], wanted: str, default: float | None, **more: Any
+) -> Callable[[F], F]:
+    def check(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+        if value is not None and not fits(value):  # click's FloatRange lets nan through
+            raise click.BadParameter(f"{value:g} is not {wanted}")
+        return value
+
+    return click.option(*names, type=float, default=default, show_default=True, callback=check, **more)
+
+
+def seconds_option(name: str, default: float | None, help: str) -> Callable[[F], F]:
+    return number_option(
+        name,
+        fits=lambda seconds: 0 < seconds <= _MOST_SECONDS,
+        wanted=f"above 0 and at most {_MOST_SECONDS:.0f} seconds",
+        default=default,
+        metavar="SECONDS",
+        help=help,
+    )
 
 
 def _assignments(
@@ -31,14 +74,22 @@ def _assignments(
     return {key.strip(): value.strip() for key, _, value in (text.partition("=") for text in texts)}
 
 
-engine_option = click.option(
-    "--engine",
-    "release",
-    type=ReleaseType(),
-    metavar=ReleaseType.name,
-    default="5.7",
-    show_default=True,
-    help="The engine release, or a fork.",
+def _limits(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Limits:
+    changes = {}
+    for text in texts:
+        match = re.fullmatch(r"(\w+)=(\d{1,15})\s*([KMG]?)(?:i?B)?", text, re.IGNORECASE)
+        if not match or match[1] not in _LIMITS:
+            raise click.BadParameter(f"{text!r} is not NAME=SIZE, with NAME one of {', '.join(_LIMITS)}")
+        changes[_LIMITS[match[1]]] = int(match[2]) * _UNITS[match[3].upper()]
+    return Limits(**changes)
+
+
+engine_option = release_option(
+    "--engine", "release", "The engine release, or a fork.", default=DEFAULT_RELEASE.name, show_default=True
+)
+
+detected_engine_option = release_option(
+    "--engine", "release", "The engine release, or a fork.  [default: as the game's config shows]"
 )
 
 method_option = click.option(
@@ -57,4 +108,23 @@ set_option = click.option(
     multiple=True,
     callback=_assignments,
     help="Change a setting of the config, such as PolicyWindow=1. Repeatable.",
+)
+
+limits_option = click.option(
+    "--limit",
+    "limits",
+    metavar="NAME=SIZE",
+    multiple=True,
+    callback=_limits,
+    help="Change a limit on input: config=16M, snapshot=1G, buffer=8G or nesting=100. Repeatable.",
+)
+
+strict_option = click.option("--strict", is_flag=True, help="A broken SHOULD fails too.")
+
+only_option = click.option(
+    "--only", metavar="GLOB", multiple=True, help="Run only the cases whose id matches. Repeatable."
+)
+
+skip_option = click.option(
+    "--skip", metavar="GLOB", multiple=True, help="Leave out those that match. Repeatable."
 )

@@ -2,8 +2,7 @@
 
 import contextlib
 import json
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,34 +14,35 @@ from threadpoolctl import threadpool_limits
 
 from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput, ExitCode, Failed
-from lakit.cli.files import read_file, read_network_file
-from lakit.cli.limits import limits_option
-from lakit.cli.options import engine_option, method_option, set_option
+from lakit.cli.options import (
+    engine_option,
+    limits_option,
+    look_in_working_folder,
+    method_option,
+    seconds_option,
+    set_option,
+)
+from lakit.cli.terminal import say, show_trainer_output
 from lakit.cli.trainer_options import trainer_options
 from lakit.codec import (
-    ROLES,
-    Config,
     Limits,
     Method,
-    ProtocolError,
     Release,
-    Snapshot,
     Transport,
-    parse_config_files,
-    parse_document,
     printable,
 )
 from lakit.conformance.engine import RunState
 from lakit.conformance.games import GameError
+from lakit.conformance.inspection.inputs import read_config, read_networks
 from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.playing import Iteration, PlayResult, Setup, play, prepare
 from lakit.conformance.playing.loop import MAX_WAIT_S, START_S
 from lakit.conformance.playing.setup import AGENTS, MEMORY
+from lakit.files import check_writable, write_file
 
 T = TypeVar("T")
 
 _FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
-_SECONDS = click.FloatRange(0, 1e6, min_open=True)
 _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
 
 
@@ -92,22 +92,14 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     metavar="POLICY CRITIC ENCODER DECODER",
     help="The first networks: snapshots, bare models or .uasset files. Cloning takes - for the critic.",
 )
-@click.option(
+@seconds_option(
     "--timeout",
-    type=_SECONDS,
-    metavar="SECONDS",
-    help="How long the trainer may be silent.  "
+    None,
+    "How long the trainer may be silent.  "
     f"[default: {START_S:g} until its first networks, then as the engine]",
 )
 @renamed_flag("--patience", "--max-wait")
-@click.option(
-    "--max-wait",
-    type=_SECONDS,
-    metavar="SECONDS",
-    default=MAX_WAIT_S,
-    show_default=True,
-    help="How long to wait for networks, pings or not.",
-)
+@seconds_option("--max-wait", MAX_WAIT_S, "How long to wait for networks, pings or not.")
 @click.option(
     "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the results here."
 )
@@ -132,17 +124,16 @@ def command(
     ENV is cartpole, pendulum, memory, skirmish, random, or a Gymnasium id. With no trainer named, it is
     the reference trainer, or without torch the minimal one.
     """
-    if math.isnan(max_wait + (timeout or 0)):
-        raise BadInput("--timeout and --max-wait need a number of seconds")
     if json_file:
-        _check_writable(json_file)
+        check_writable(json_file, make_folders=False)
+    look_in_working_folder(env)
     try:
         setup = prepare(
             env,
             release=_if_given("release", release),
             method=_if_given("method", method),
-            config=_config(config_files, limits),
-            networks=_networks(network_files, limits),
+            config=read_config(config_files, limits, release) if config_files else None,
+            networks=read_networks(network_files, limits) if network_files else None,
             limits=limits,
             **choices,
         )
@@ -166,7 +157,7 @@ def command(
         finally:
             # Also after Ctrl-C, with the iterations so far.
             if json_file and (result.iterations or result.failed or result.ending is RunState.COMPLETED):
-                _write(json_file, result)
+                write_file(json_file, json.dumps(result.to_json(), indent=2).encode() + b"\n")
     except GameError as error:
         raise BadInput(str(error)) from None
     return _conclude(result)
@@ -177,49 +168,6 @@ def _if_given(name: str, value: T) -> T | None:
     return (
         None if click.get_current_context().get_parameter_source(name) is ParameterSource.DEFAULT else value
     )
-
-
-def _config(paths: Sequence[Path], limits: Limits) -> Config | None:
-    def checked(data: bytes) -> bytes:
-        parse_document(data, limits)
-        return data
-
-    contents = [read_file(path, limits.config_bytes, checked) for path in paths]
-    release = click.get_current_context().params["release"]
-    # A fork's config may have a shape that only the fork describes.
-    fork = release if release.base != release.name else None
-    try:
-        return parse_config_files(contents, limits, fork) if contents else None
-    except ProtocolError as error:
-        raise BadInput(f"{', '.join(map(str, paths))}: {error}") from None
-
-
-def _networks(paths: Sequence[Path] | None, limits: Limits) -> dict[str, Snapshot] | None:
-    if not paths:
-        return None
-    return {
-        role: read_network_file(path, limits)
-        for role, path in zip(ROLES[Method.PPO], paths, strict=True)
-        if (role, str(path)) != ("critic", "-")
-    }
-
-
-def _check_writable(path: Path) -> None:
-    """Before the run, not after it. An earlier file keeps its contents."""
-    try:
-        existed = path.exists()
-        path.open("a").close()
-        if not existed:
-            path.unlink()
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
-
-
-def _write(path: Path, result: PlayResult) -> None:
-    try:
-        path.write_text(json.dumps(result.to_json(), indent=2) + "\n", encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
 @contextlib.contextmanager
@@ -264,10 +212,8 @@ def _display(
 
 def _conclude(result: PlayResult) -> ExitCode:
     for warning in result.warnings:
-        click.echo(f"lakit: warning: {printable(warning)}", err=True)
-    if result.trainer_output:
-        lines = "".join(f"\n  | {line}" for line in result.trainer_output.splitlines())
-        click.echo(f"The trainer's last output:{lines}", err=True)
+        say(f"warning: {warning}")
+    show_trainer_output(result.trainer_output)
     if result.failed:
         raise Failed(result.problem)
     if result.ending is RunState.COMPLETED:

@@ -1,18 +1,23 @@
 """`lakit record`."""
 
 import contextlib
+import io
 import ipaddress
 import os
 import socket
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
-from lakit.cli.limits import limits_option
-from lakit.cli.options import method_option
-from lakit.cli.recording_options import detected_engine_option, seconds_option, strict_option
+from lakit.cli.options import (
+    detected_engine_option,
+    limits_option,
+    method_option,
+    seconds_option,
+    strict_option,
+)
+from lakit.cli.terminal import say, show_trainer_output
 from lakit.cli.trainer_options import trainer_options
 from lakit.codec import (
     DEFAULT_HOST,
@@ -27,10 +32,11 @@ from lakit.codec import (
 )
 from lakit.conformance.engine_check.listening import exposure, game_switches, listen
 from lakit.conformance.inspection.recordings import counted, recording_report, summary
-from lakit.conformance.launching import NoConnection, Target, TrainerLaunch, TrainerProcess
+from lakit.conformance.launching import NoConnection, Target, TrainerLaunch
 from lakit.conformance.recording import Recording
 from lakit.conformance.recording.proxy import Proxy
 from lakit.conformance.recording.writer import Writer
+from lakit.files import GrowingFile, check_writable
 from lakit.transport import parse_address
 
 _GRACE_S = 5.0
@@ -49,7 +55,7 @@ _GRACE_S = 5.0
 )
 @detected_engine_option
 @method_option
-@click.option("--force", is_flag=True, help="Replace RECORDING if it exists.")
+@click.option("--force", is_flag=True, help="Replace RECORDING at the end. Until then, write RECORDING.new.")
 @click.option(
     "--keep-waiting", is_flag=True, help="Wait for more games after the last has gone, until Ctrl-C."
 )
@@ -82,18 +88,20 @@ def command(
     """
     if Transport.SOCKET not in transports:
         raise BadInput("only a socket can be recorded; lakit replay can play that over shared memory")
-    if os.path.lexists(recording) and not force:
+    recording_existed = os.path.lexists(recording)
+    if recording_existed and not force:
         raise BadInput(f"{recording} exists already; choose another name, or add --force")
-    if os.path.lexists(recording) and not recording.is_file():
+    if recording_existed and not recording.is_file():
         raise BadInput(f"{recording} is not an ordinary file")
-    if not recording.parent.is_dir():
-        raise BadInput(f"cannot write {recording}: there is no such folder")
+    check_writable(recording, make_folders=False)
     with listen(*parse_address(address)) as listener:
         _refuse_loop(listener, target)
         with TrainerLaunch(target, release or DEFAULT_RELEASE, Transport.SOCKET, method) as launch:
             ready = _await_launched(launch, timeout)
-            file, previous = _create(recording, force)
-            writer = Writer(file, release.name if release else None)
+            file = GrowingFile(recording)
+            writer = Writer(
+                io.BufferedWriter(file), release.name if release else None, lazy=recording_existed
+            )
             proxy = Proxy(listener, lambda: ready.pop() if ready else launch.connect(timeout), writer)
             try:
                 _announce(listener, target)
@@ -101,19 +109,22 @@ def command(
                 proxy.serve(
                     keep_waiting=keep_waiting,
                     give_up=lambda: bool(process and not process.alive),
-                    on_notice=_say,
+                    on_notice=say,
                 )
             except KeyboardInterrupt:
-                _say("interrupted; judging what was recorded")
+                say("interrupted; judging what was recorded")
             finally:
                 proxy.stop()
                 writer.close()
-                _settle(recording, previous, keep_new=proxy.has_served)
+                if not proxy.has_served:
+                    file.discard()
+                elif not writer.problem:
+                    file.keep()
             _see_off(launch, proxy)
-    if writer.problem:
-        raise BadInput(f"{recording} is incomplete: {writer.problem}")
     if not proxy.has_served:
         raise Failed("no game began training, so nothing was recorded")
+    if writer.problem:
+        raise BadInput(f"{file.path} is incomplete: {writer.problem}")
     return _conclude(Recording(recording, release=release, limits=limits), strict)
 
 
@@ -138,43 +149,15 @@ def _await_launched(launch: TrainerLaunch, timeout: float) -> list[socket.socket
     try:
         return [launch.connect(timeout)]
     except NoConnection as error:
-        _show_output(launch.process)
+        show_trainer_output(launch.process.output_tail())
         raise Failed(str(error)) from None
-
-
-def _show_output(process: TrainerProcess) -> None:
-    if lines := "".join(f"\n  | {line}" for line in process.output_tail().splitlines()):
-        click.echo(f"The trainer's last output:{lines}", err=True)
-
-
-def _create(path: Path, force: bool) -> tuple[BinaryIO, Path | None]:
-    """Also gives the file that is replaced, which is kept until there is something to replace it with."""
-    previous = None
-    try:
-        if force and path.exists():
-            previous = path.rename(path.with_name(f"{path.name}.{os.getpid()}.previous"))
-        return path.open("xb"), previous
-    except OSError as error:
-        if previous:
-            previous.replace(path)
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
-
-
-def _settle(path: Path, previous: Path | None, *, keep_new: bool) -> None:
-    with contextlib.suppress(OSError):
-        if not keep_new:
-            path.unlink()
-            if previous:
-                previous.replace(path)
-        elif previous:
-            previous.unlink()
 
 
 def _announce(listener: socket.socket, target: Target) -> None:
     if warning := exposure(listener):
-        _say(f"warning: {warning}")
-    _say("listening on {}:{}, for the trainer {}".format(*listener.getsockname(), target))
-    _say(f"start the game with {' '.join(game_switches(listener))}")
+        say(f"warning: {warning}")
+    say("listening on {}:{}, for the trainer {}".format(*listener.getsockname(), target))
+    say(f"start the game with {' '.join(game_switches(listener))}")
 
 
 def _see_off(launch: TrainerLaunch, proxy: Proxy) -> None:
@@ -186,8 +169,8 @@ def _see_off(launch: TrainerLaunch, proxy: Proxy) -> None:
     code = launch.process.exit_code
     if code is None or (code == 0 and proxy.has_served):
         return
-    _show_output(launch.process)
-    _say(f"the trainer exited with code {code}")
+    show_trainer_output(launch.process.output_tail())
+    say(f"the trainer exited with code {code}")
 
 
 def _conclude(recording: Recording, strict: bool) -> ExitCode:
@@ -203,8 +186,3 @@ def _conclude(recording: Recording, strict: bool) -> ExitCode:
     counts = f"{counted(len(report.findings), 'failure')} and {counted(len(report.warnings), 'warning')}"
     click.echo(printable(f"Recorded in {recording.path}, with {counts}."))
     return ExitCode.FINDINGS if report.findings or (strict and report.warnings) else ExitCode.FINE
-
-
-def _say(text: str) -> None:
-    with contextlib.suppress(OSError):  # a closed pipe must not end the game's run
-        click.echo(f"lakit: {printable(text)}", err=True)

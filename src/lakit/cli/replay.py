@@ -12,15 +12,16 @@ import click
 
 from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput, ExitCode
-from lakit.cli.limits import limits_option
-from lakit.cli.recording_options import release_option, seconds_option, strict_option
-from lakit.cli.report_files import ReportFiles
+from lakit.cli.options import limits_option, release_option, seconds_option, strict_option
+from lakit.cli.report_files import STDOUT, check_outputs, write_output
+from lakit.cli.terminal import show_trainer_output
 from lakit.cli.trainer_options import trainer_options
 from lakit.codec import Limits, ProtocolError, Release, Transport, printable
 from lakit.conformance.inspection.recordings import counted
 from lakit.conformance.launching import Target
 from lakit.conformance.recording import Replay, ReplayResult, Script, open_recording
 from lakit.conformance.recording.replay import Exchange
+from lakit.files import FileError
 from lakit.spec import Level, requirements
 
 JSON_FORMAT = 1
@@ -94,9 +95,10 @@ def command(
         tolerance = TOLERANCE
     try:
         paths = _paths(recording, *more_files)
-        if json_file is not None:
-            ReportFiles({"json": json_file}).check_writable([*paths, *target.command])
+        check_outputs({"json": json_file}, [*paths, *target.command])
         script = Script(open_recording(paths, recorded_as, limits), connection)
+    except FileError:
+        raise
     except OSError as error:
         raise BadInput(f"cannot read {error.filename or recording}: {error.strerror}") from None
     except ProtocolError as error:
@@ -104,7 +106,7 @@ def command(
         problem = str(error).replace("try --engine", "try --recorded-as")
         raise BadInput(f"{' + '.join([recording, *more_files])}: {problem}") from None
     replay = Replay(script, release or script.config.release, transports[0], tolerance, timeout, max_wait)
-    say = functools.partial(click.echo, err=json_file == "-")
+    say = functools.partial(click.echo, err=json_file == STDOUT)
     if script.cut:
         click.echo(f"lakit: warning: playing only what comes before this: {printable(script.cut)}", err=True)
     heading = f"{script.config.method}, engine {replay.release.name}, {replay.transport}: {target}"
@@ -115,11 +117,12 @@ def command(
     result = replay.run(target, lambda exchange: say(_row(next(numbers), exchange)))
     failures = [f for f in result.findings if strict or requirements()[f.requirement].level is Level.MUST]
     passed = not (failures or result.differences or result.broken_off)
+    show_trainer_output(result.trainer_output, err=json_file == STDOUT)
     for line in _problems(result, [finding.requirement for finding in failures]):
         say(printable(line))
     say(f"{'Passed' if passed else 'Failed'}: {len(result.exchanges)} of {script.buffers} answered.")
     if json_file is not None:
-        _write(json_file, _document(replay, result, passed))
+        write_output(json_file, json.dumps(_document(replay, result, passed), indent=2) + "\n")
     return ExitCode.FINE if passed else ExitCode.FINDINGS
 
 
@@ -139,9 +142,6 @@ def _row(number: int, exchange: Exchange) -> str:
 
 
 def _problems(result: ReplayResult, failed: list[str]) -> Iterator[str]:
-    if result.trainer_output:
-        yield "The trainer's last output:"
-        yield from (f"  | {line}" for line in result.trainer_output.splitlines())
     for finding in result.findings:
         yield f"{'FAIL' if finding.requirement in failed else 'warning'} {finding.requirement}: {finding}"
     yield from (f"DIFFERS {difference}" for difference in result.differences)
@@ -177,15 +177,3 @@ def _document(replay: Replay, result: ReplayResult, passed: bool) -> dict[str, A
         ],
         "differences": result.differences,
     }
-
-
-def _write(name: str, document: dict[str, Any]) -> None:
-    text = json.dumps(document, indent=2)
-    if name == "-":
-        click.echo(text)
-        return
-    try:
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text + "\n", encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"cannot write {name}: {error.strerror}") from None

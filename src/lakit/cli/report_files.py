@@ -1,4 +1,4 @@
-"""`--json`, `--junit` and `--html`, for the commands that give verdicts."""
+"""`--json`, `--junit` and `--html`, and any other output that may be a file or standard output."""
 
 import contextlib
 import functools
@@ -15,15 +15,38 @@ from lakit.cli.exits import BadInput, ExitCode
 from lakit.codec import printable
 from lakit.conformance.cases import Verdict
 from lakit.conformance.reports import Report, Terminal, html_report, json_report, junit_report
+from lakit.files import FileError, check_writable, is_stream, write_file
 
 Callback = Callable[..., Any]
 
-_STDOUT = "-"
+STDOUT = "-"
 _FORMATS = {
     "json": (json_report, "Write the results as JSON. A FILE of - is standard output."),
     "junit": (junit_report, "Write them as JUnit XML."),
     "html": (html_report, "Write them as one page, with a timeline of each exchange."),
 }
+
+
+def check_outputs(names: Mapping[str, str | None], inputs: Iterable[str | Path] = ()) -> None:
+    """Refuses now instead of after the run, and changes nothing. `names` go by option; `inputs` stay."""
+    taken = {_identity(name) for name in inputs if os.path.isfile(name)}  # noqa: PTH113 (never raises)
+    for option, name in names.items():
+        if name is None:
+            continue
+        if not name or name.startswith("--"):
+            raise BadInput(f"--{option} needs the name of a file")
+        if _identity(name) in taken:
+            raise BadInput(f"{name} is named twice, so --{option} would overwrite it")
+        taken.add(_identity(name))
+        if name != STDOUT:
+            check_writable(Path(name))
+
+
+def write_output(name: str, text: str) -> None:
+    if name == STDOUT:
+        click.echo(text, nl=False)
+    else:
+        write_file(Path(name), text.encode())
 
 
 @dataclass(frozen=True)
@@ -33,39 +56,27 @@ class ReportFiles:
 
     def terminal(self) -> Terminal:
         """It makes way for a report that goes to standard output."""
-        return Terminal(sys.stderr if _STDOUT in self.names.values() else sys.stdout)
-
-    def check_writable(self, inputs: Iterable[str | Path] = ()) -> None:
-        """Raises BadInput now instead of after the run, and changes nothing. `inputs` must be kept."""
-        taken = {_identity(name) for name in inputs if os.path.isfile(name)}  # noqa: PTH113 (never raises)
-        for format, name in self.names.items():
-            if not name or name.startswith("--"):
-                raise BadInput(f"--{format} needs the name of a file")
-            if _identity(name) in taken:
-                raise BadInput(f"{name} is named twice, so --{format} would overwrite it")
-            taken.add(_identity(name))
-            try:
-                if name != _STDOUT:
-                    _try_writing(Path(name))
-            except OSError as error:
-                raise BadInput(f"cannot write {name}: {error.strerror}") from None
+        return Terminal(sys.stderr if STDOUT in self.names.values() else sys.stdout)
 
     def write(self, report: Report) -> None:
         """One file that fails does not cost the others."""
         failures = []
         for format, name in self.names.items():
-            text = _FORMATS[format][0](report)
             try:
-                if name == _STDOUT:
-                    click.echo(text, nl=False)
-                else:
-                    Path(name).parent.mkdir(parents=True, exist_ok=True)
-                    Path(name).write_bytes(text.encode())
+                write_output(name, _FORMATS[format][0](report))
+                if name != STDOUT:
                     click.echo(printable(f"Wrote {name}"), err=True)
-            except OSError as error:
-                failures.append(f"cannot write {name}: {error.strerror}")
+            except FileError as error:
+                failures.append(str(error))
         if failures:
             raise BadInput("; ".join(failures))
+
+    def write_draft(self, report: Report) -> None:
+        """For a run that may be killed before `write`, which also reports whatever goes wrong here."""
+        for format, name in self.names.items():
+            if name != STDOUT and not is_stream(Path(name)):
+                with contextlib.suppress(FileError):
+                    write_output(name, _FORMATS[format][0](report))
 
 
 def report_options(callback: Callback) -> Callback:
@@ -90,24 +101,3 @@ def exit_code(report: Report) -> ExitCode:
 
 def _identity(name: str | Path) -> str:
     return os.path.normcase(os.path.realpath(name))
-
-
-def _try_writing(path: Path) -> None:
-    if path.is_fifo():  # its reader would take our closing for the end
-        return
-    if path.exists():
-        path.open("ab").close()
-        return
-    path = Path(os.path.realpath(path))
-    with contextlib.ExitStack() as undo:
-        for folder in reversed(path.parents):
-            if not folder.exists():
-                folder.mkdir(exist_ok=True)
-                undo.callback(_remove_if_empty, folder)
-        path.open("ab").close()
-        path.unlink()
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # another run may have put its report there
-        folder.rmdir()

@@ -10,13 +10,12 @@ import click
 
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import ReleaseType
+from lakit.cli.report_files import STDOUT, check_outputs, write_output
+from lakit.cli.terminal import show_columns
 from lakit.codec import DEFAULT_RELEASE, RELEASES, Release, quoted
 from lakit.codec.describe import Export, config_json_schema, describe, format_json, wireshark_dissector
 from lakit.conformance.diff import RULES, compare, json_report, junit_report, read_export, text_report
 from lakit.spec import requirements
-
-_FILE = click.Path(dir_okay=False, path_type=Path)
-_STDOUT = Path("-")
 
 
 @click.group("spec")
@@ -30,9 +29,7 @@ def show(name: str | None) -> ExitCode:
     """Print the requirement ID with its reason. With no ID, list them all."""
     known = requirements()
     if name is None:
-        width = max(map(len, known))
-        for entry in known.values():
-            click.echo(f"{entry.id:<{width}}  {entry.level:<6}  {_unlinked(entry.text)}")
+        show_columns((entry.id, entry.level, _unlinked(entry.text)) for entry in known.values())
         return ExitCode.FINE
     if name.upper() not in known:
         near = difflib.get_close_matches(name.upper(), known, 3)
@@ -70,14 +67,14 @@ def _unlinked(markdown: str) -> str:
     "data, trainer or regions, and whole for 5.5.",
 )
 @click.option("--wireshark", is_flag=True, help="Write a Wireshark dissector in Lua instead.")
-@click.option("-o", "--output", type=_FILE, metavar="FILE", help="Write to FILE, not to standard output.")
+@click.option("-o", "--output", default=STDOUT, metavar="FILE", help="Write to FILE, not to standard output.")
 def export(
     named: Release | None,
     engine: Release | None,
     json_schema: bool,
     document: str | None,
     wireshark: bool,
-    output: Path | None,
+    output: str,
 ) -> ExitCode:
     """Write the protocol of a release or a fork as JSON."""
     if named and engine and named is not engine:
@@ -92,7 +89,7 @@ def export(
             protocol = config_json_schema(protocol, document or "socket")
         except ValueError as error:
             raise BadInput(str(error)) from None
-    _write(output, wireshark_dissector(protocol) if wireshark else format_json(protocol))
+    write_output(output, wireshark_dissector(protocol) if wireshark else format_json(protocol))
     return ExitCode.FINE
 
 
@@ -106,27 +103,23 @@ def _list_rules(context: click.Context, parameter: click.Parameter, wanted: bool
 @command.command()
 @click.argument("old")
 @click.argument("new")
-@click.option("--json", "json_file", type=_FILE, metavar="FILE", help="Also write the changes as JSON.")
-@click.option("--junit", "junit_file", type=_FILE, metavar="FILE", help="Also write them as JUnit XML.")
+@click.option("--json", "json_file", metavar="FILE", help="Also write the changes as JSON.")
+@click.option("--junit", "junit_file", metavar="FILE", help="Also write them as JUnit XML.")
 @click.option(
     "--rules", is_flag=True, is_eager=True, expose_value=False, callback=_list_rules, help="List the rules."
 )
-def diff(old: str, new: str, json_file: Path | None, junit_file: Path | None) -> ExitCode:
+def diff(old: str, new: str, json_file: str | None, junit_file: str | None) -> ExitCode:
     """Say what changed from OLD to NEW, and exit 1 if that breaks a peer.
 
     Each is a release (5.6), a fork (module:NAME) or a file that `lakit spec export` wrote.
     """
-    taken = {Path(name).resolve() for name in (old, new)}
-    for path in filter(None, (json_file, junit_file)):
-        if path.resolve() in taken:
-            raise BadInput(f"{path} is named twice, so a report would overwrite it")
-        taken.add(path.resolve())
+    check_outputs({"json": json_file, "junit": junit_file}, [old, new])
     changes = compare(_load(old), _load(new))
-    if _STDOUT not in (json_file, junit_file):
+    if STDOUT not in (json_file, junit_file):
         click.echo(text_report(old, new, changes), nl=False)
-    for path_or_none, report in ((json_file, json_report), (junit_file, junit_report)):
-        if path_or_none:
-            _write(path_or_none, report(old, new, changes))
+    for name, report in ((json_file, json_report), (junit_file, junit_report)):
+        if name:
+            write_output(name, report(old, new, changes))
     return ExitCode.FINDINGS if any(change.breaks for change in changes) else ExitCode.FINE
 
 
@@ -134,7 +127,7 @@ def _load(name: str) -> Export:
     looks_like_path = name.lower().endswith(".json") or "/" in name or "\\" in name
     if name not in RELEASES and (looks_like_path or os.path.isfile(name)):  # noqa: PTH113 (never raises)
         return read_export(Path(name))
-    return _describe(ReleaseType().convert(name, None, click.get_current_context()))
+    return _describe(ReleaseType().convert(name))
 
 
 def _describe(release: Release) -> Export:
@@ -144,14 +137,3 @@ def _describe(release: Release) -> Export:
         if release in RELEASES.values():
             raise
         raise BadInput(f"the fork {release.name} cannot be described: {error}") from error
-
-
-def _write(path: Path | None, text: str) -> None:
-    if path is None or path == _STDOUT:
-        click.echo(text, nl=False)
-        return
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None

@@ -13,8 +13,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
-from lakit.cli.limits import limits_option
-from lakit.cli.options import ReleaseType, set_option
+from lakit.cli.options import ReleaseType, limits_option, set_option
 from lakit.codec import Limits, ProtocolError, Release
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.checkpoint import PRESETS

@@ -8,13 +8,28 @@ from typing import Any
 
 import click
 
+from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput
+from lakit.cli.options import number_option
 from lakit.codec import Transport
 from lakit.conformance.launching import Target, default_target, end_everything
 from lakit.conformance.launching.process import find_program
+from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
 from lakit.transport import LaunchError, parse_address
 
 Callback = Callable[..., Any]
+
+
+def timeout_scale_option(callback: Callback) -> Callback:
+    option = number_option(
+        "--timeout-scale",
+        fits=lambda factor: 1 <= factor <= MOST_TIMEOUT_SCALE,
+        wanted=f"between 1 and {MOST_TIMEOUT_SCALE}",
+        default=1.0,
+        metavar="FACTOR",
+        help="Multiply every time limit, for a trainer in a debugger or on an emulator.",
+    )
+    return renamed_flag("--patience", "--timeout-scale")(option(callback))
 
 
 def trainer_options(*, attach: bool = False) -> Callable[[Callback], Callback]:
