@@ -4,7 +4,7 @@ Nothing here blocks or starts a thread: `step` does what is due. The rules it ke
 
 - Each PPO buffer gets exactly one answer, a whole set or Complete, and nothing is sent unasked.
 - A game is pinged only while it waits for that answer, and only while the learner shows progress.
-- When the learner is stuck, games get Complete. Silence or a close would crash a 5.6 editor.
+- However the trainer parts from a game, the game gets Complete: see `farewells`.
 - Every buffer that arrives is handed to the learner or counted in the `Tally`.
 """
 
@@ -13,7 +13,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lakit.codec import (
+    DEFAULT_RELEASE,
     NO_VERSION,
+    Config,
     Event,
     Experience,
     Method,
@@ -23,8 +25,10 @@ from lakit.codec import (
     next_state,
     printable,
 )
+from lakit.codec.order import completes_needed
 from lakit.transport.clock import Clock
 from lakit.transport.config_match import difference
+from lakit.transport.farewells import BRIEF_S, Farewells
 from lakit.transport.link import Cause, Ending, Link, NetworkSet, Run
 from lakit.transport.options import SessionOptions
 
@@ -62,7 +66,9 @@ class _Game:
     link: Link
     idle_limit: float | None
     heard_at: float
+    config: Config | None = None
     run: Run | None = None
+    """None unless it has been let into the run."""
     state: State = State.CONNECTED
     holds: NetworkSet = field(default_factory=lambda: NetworkSet((), NO_VERSION))
     holds_since: int = 0
@@ -71,6 +77,12 @@ class _Game:
     pinged_at: float = 0.0
     late: bool = False
     idle: bool = False
+
+    @property
+    def completes(self) -> int:
+        if self.config is None:
+            return completes_needed(Method.PPO, DEFAULT_RELEASE)  # more than enough does no harm
+        return completes_needed(self.config.method, self.config.release)
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,8 @@ class Hub:
         self.tally = Tally()
         self.learner_idle = False
         """Set while the learner is blocked, waiting for the games. That is no stall."""
+        self.farewells = Farewells(clock)
+        """The games that have yet to take Complete. After the end, call `step` until there are none."""
         self._clock = clock
         self._games: list[_Game] = []
         self._inbox: list[_Arrival] = []
@@ -109,7 +123,7 @@ class Hub:
     def has_timers(self) -> bool:
         """Whether `step` has work to do even if no link has."""
         waiting = any(game.state in (State.WAITING, State.COMPLETED) for game in self._games)
-        return waiting or self._completed_at is not None
+        return waiting or bool(self.farewells) or self._completed_at is not None
 
     def add(self, link: Link, idle_limit: float | None = None) -> None:
         self._games.append(_Game(link, idle_limit, self._clock.now()))
@@ -120,13 +134,16 @@ class Hub:
     def drop(self, link: Link, ending: Ending) -> None:
         for game in [game for game in self._games if game.link is link]:
             self._leave(game, ending)
+        self.farewells.drop(link)
 
     def end(self, ending: Ending) -> None:
         self.ending = self.ending or self._stall or ending
         while self._games:
-            self._games.pop().link.close()
+            self._let_go(self._games.pop())
+        self.farewells.end()
 
     def step(self) -> None:
+        self.farewells.step(self.policy.stall_limit)
         for game in list(self._games):
             while game in self._games:
                 event = game.link.poll(take_experience=game.state not in (State.WAITING, State.COMPLETED))
@@ -189,6 +206,7 @@ class Hub:
             self._leave(game, Ending(Cause.REFUSED, str(error)))
 
     def _join(self, game: _Game, run: Run) -> None:
+        game.config = run.config
         if not run.config.has_trainer_config:
             raise ProtocolError("the config has no TrainerMethod or settings")
         if self.run and (found := difference(self.run, run)):
@@ -237,8 +255,6 @@ class Hub:
         return False
 
     def _answer(self, game: _Game) -> bool:
-        assert game.run is not None
-        config = game.run.config
         if game.state is State.POLLING or self._completed_at is not None:
             send_set = game.holds_since < self._published
         else:
@@ -248,10 +264,8 @@ class Hub:
             game.holds, game.holds_since = self._current, self._published
             game.link.send_set(self._current)
         elif self._completed_at is not None:
-            # The engine reads on through its list after a Complete. One for each id ends that at once.
-            reads_on = game.state is State.WAITING and config.release.timing.reads_on_after_failure
             self._advance(game, Event.COMPLETE)
-            game.link.send_complete(len(config.networks) if reads_on else 1)
+            game.link.send_complete(game.completes)
         else:
             return False
         return True
@@ -289,9 +303,24 @@ class Hub:
         assert game.run is not None
         game.state = next_state(game.run.config.method, game.state, event)
 
+    def _let_go(self, game: _Game) -> None:
+        if not game.link.is_game:
+            game.link.close()
+            return
+        # Over shared memory only one Complete can wait, and a game that attached never sees the exit.
+        needs_us = game.idle_limit is not None and game.completes > 1
+        is_reading = game.state in (State.WAITING, State.POLLING) or game.link.sending
+        wait_s = self.policy.linger if is_reading else self.policy.farewell_limit if needs_us else BRIEF_S
+        if game.state is not State.COMPLETED:
+            game.link.send_complete(game.completes)
+        self.farewells.add(game.link, BRIEF_S if game.idle else wait_s)
+
     def _leave(self, game: _Game, ending: Ending) -> None:
         self._games.remove(game)
-        game.link.close()
+        if ending.cause is Cause.REFUSED:
+            self._let_go(game)
+        else:
+            game.link.close()
         self.tally.left += game.run is not None
         if game.link.is_game:
             self._gone(game, ending)

@@ -1,5 +1,7 @@
 """The command line that an engine, or a person, gives to a trainer."""
 
+import logging
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,10 +9,13 @@ from pathlib import Path
 
 from lakit.codec import DEFAULT_HOST, DEFAULT_PORT, Transport, quoted
 
+log = logging.getLogger("lakit.transport")
+
 _MODES = {"Socket": Transport.SOCKET, "SharedMemory": Transport.SHARED_MEMORY}
 _ALIASES = {"--num-processes": "-n", "--create-mem": "-c", "--make-task-dir": "-d", "--log": "-l"}
 _SWITCHES = {"-l", "-c", "-d"}
 _VALUED = {"-p", "-m", "-g", "-n", "--nne-cpu-path", "--min-batch-size", "--max-batch-size", "--batch-size"}
+ENGINE_OPTIONS = frozenset({*_ALIASES, *_SWITCHES, *_VALUED})
 _GUID = re.compile(r"\{?[0-9A-Fa-f-]{36}\}?|[\w-]{22}")
 _FORMS = "TASK Socket HOST:PORT FOLDER, or TASK SharedMemory FOLDER -g GUID"
 
@@ -53,12 +58,17 @@ def parse_launch(arguments: Sequence[str]) -> Launch:
         return launch
     mode = next((i for i in (2, 1, 0) if i < len(words) and words[i] in _MODES), None)
     if mode is None:
-        raise LaunchError(f"the arguments name no transport; the forms are {_FORMS}")
+        raise LaunchError(
+            f"the arguments {quoted(' '.join(words))} name no transport; the forms are {_FORMS}"
+        )
     rest = words[mode + 1 :]
     positional_form = len(rest) == 3  # 5.5
     launch = replace(launch, transport=_MODES[words[mode]], by_engine=positional_form or "-p" in options)
-    if mode == 1 and not positional_form:
-        launch = replace(launch, task=words[0])
+    if mode and not positional_form:
+        launch = replace(launch, task=words[mode - 1])
+        looks_like_file = words[0].startswith("@") or os.path.isfile(words[0])  # noqa: PTH113 (never raises)
+        if mode == 2 or (looks_like_file and not launch.by_engine):
+            log.warning("%s is not read: a trainer's settings come from the game", quoted(words[0]))
     if launch.transport is Transport.SOCKET and len(rest) <= 3:
         host, port = parse_address(rest[0]) if rest else (DEFAULT_HOST, DEFAULT_PORT)
         return replace(launch, host=host, port=port, folder=Path(rest[1]) if len(rest) > 1 else None)

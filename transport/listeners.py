@@ -1,9 +1,9 @@
 """Where games come in: a listening socket, or slots of shared memory."""
 
+import errno
 import ipaddress
 import itertools
 import logging
-import os
 import selectors
 import socket
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from lakit.codec import (
     DEFAULT_RELEASE,
     LimitError,
     ProtocolError,
+    Signal,
     new_region_name,
     parse_config_files,
     read_regions,
@@ -24,12 +25,14 @@ from lakit.transport.launch import Launch, LaunchError
 from lakit.transport.link import Cause, Ending
 from lakit.transport.memory import SharedArrays, SharedControls
 from lakit.transport.options import SessionOptions
+from lakit.transport.pinger import BackedSocket
 from lakit.transport.quickack import acknowledge_promptly
 from lakit.transport.shm_link import Attachment, SharedMemoryLink
 from lakit.transport.socket_link import SocketLink
 
 log = logging.getLogger("lakit.transport")
 
+_IN_USE = (errno.EADDRINUSE, 10048)  # Winsock has a number of its own
 _EXTERNAL = "-LearningAgentsUseExternalTrainingProcess"
 
 
@@ -54,6 +57,7 @@ class Listener(Protocol):
 class _Connection:
     link: SocketLink
     socket: socket.socket
+    stream: BackedSocket
     is_local: bool
     since: float
     spoke: bool = False
@@ -66,7 +70,7 @@ class SocketListener:
         try:
             self._listener = socket.create_server((launch.host, launch.port), backlog=256)
         except OSError as error:
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            reason = "the port is in use" if error.errno in _IN_USE else error.strerror or error
             raise LaunchError(f"cannot listen on {launch.host}:{launch.port}: {reason}") from None
         self._listener.setblocking(False)
         self._policy, self._clock = policy, clock
@@ -104,11 +108,12 @@ class SocketListener:
                 log.warning("refused a connection from %s, which is not on the allow-list", host)
                 connection.close()
                 continue
+            stream = BackedSocket(connection, bytes([Signal.RecvPing]))
             link = SocketLink(
-                connection, f"{host}:{port}", release=self._policy.release, limits=self._policy.limits
+                stream, f"{host}:{port}", release=self._policy.release, limits=self._policy.limits
             )
             is_local = ipaddress.ip_address(host).is_loopback
-            self._connections.append(_Connection(link, connection, is_local, self._clock.now()))
+            self._connections.append(_Connection(link, connection, stream, is_local, self._clock.now()))
             hub.add(link)
 
     def watch(self, selector: selectors.BaseSelector) -> float | None:
@@ -120,10 +125,24 @@ class SocketListener:
                 acknowledge_promptly(c.socket)
             if events := selectors.EVENT_READ * c.link.reading | selectors.EVENT_WRITE * c.link.sending:
                 selector.register(c.socket, events)
+            self._back_up_pings(c)
+        if any(c.stream.started for c in open_ones):
+            return self._policy.ping_interval / 2
         return None if all(c.joined for c in open_ones) else min(1.0, self._policy.handshake_limit / 4)
 
     def close(self) -> None:
         self._listener.close()
+
+    def _back_up_pings(self, c: _Connection) -> None:
+        """Only for an engine whose waits are over sooner than its timeout says."""
+        timing = c.link.config.release.timing if c.link.config else None
+        if timing and timing.socket_poll_s < timing.turn_s and not c.stream.started:
+            try:
+                c.stream.start(2 * self._policy.ping_interval, self._policy.stall_limit)
+            except OSError as error:
+                log.warning("pings may pause during a slow import, as no process could be started: %s", error)
+        if not c.link.sending:
+            c.stream.beat()
 
     def _drop_strangers(self, hub: Hub) -> None:
         now, policy = self._clock.now(), self._policy

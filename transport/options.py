@@ -55,6 +55,9 @@ class SessionOptions:
     limits: Limits = DEFAULT_LIMITS
     admit: Callable[[Run, Limits], None] = require_fit
     """Raises ProtocolError to refuse a game."""
+    farewell_limit: float = 20.0
+    """How long an ended session stays for a game that attached over shared memory and is still playing.
+    From 5.6 such a game freezes for three timeouts unless the trainer is there when its buffer is full."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.min_batch <= self.max_batch:

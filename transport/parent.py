@@ -1,6 +1,7 @@
 """Noticing that the game that launched this process has died. Shared memory gives no sign of it."""
 
 import contextlib
+import os
 import sys
 
 import psutil
@@ -16,16 +17,27 @@ class Launchers:
     def __init__(self, marker: str) -> None:
         self._processes: list[psutil.Process] = []
         self._orphan = False
-        with contextlib.suppress(psutil.Error):
-            # POSIX gives an orphan a new parent, so there a death before this moment goes unnoticed.
-            self._orphan = sys.platform == "win32" and psutil.Process().parent() is None
-            for ancestor in psutil.Process().parents():
-                self._processes.append(ancestor)
-                if not any(marker in word for word in ancestor.cmdline()):
+        with contextlib.suppress(psutil.Error, OSError):
+            child = psutil.Process()
+            while True:
+                parent = child.parent()
+                self._orphan = _is_orphan(child, parent)
+                if parent is None or self._orphan:
+                    break
+                self._processes.append(child := parent)
+                if not any(marker in word for word in parent.cmdline()):
                     break
 
     def gone(self) -> bool:
         return self._orphan or not all(map(_alive, self._processes))
+
+
+def _is_orphan(child: psutil.Process, parent: psutil.Process | None) -> bool:
+    """Whether its launcher had died before anyone looked."""
+    if sys.platform == "win32":
+        return parent is None
+    # POSIX gives an orphan a new parent. A real one shares the child's session, unless the child began one.
+    return parent is not None and os.getsid(child.pid) not in (child.pid, os.getsid(parent.pid))
 
 
 def _alive(process: psutil.Process) -> bool:

@@ -1,7 +1,11 @@
 """The trainer's end as a learner uses it. A thread of its own keeps the games served meanwhile."""
 
+import atexit
 import contextlib
+import logging
+import math
 import selectors
+import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -10,18 +14,23 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from lakit.codec import Transport
-from lakit.transport.clock import SystemClock
+from lakit.transport.clock import AwakeClock
+from lakit.transport.farewells import BRIEF_S
 from lakit.transport.hub import Delivery, Hub, Tally
 from lakit.transport.launch import Launch, LaunchError, parse_launch
 from lakit.transport.link import Cause, Ending, Run
 from lakit.transport.listeners import Listener, SharedMemoryListener, SocketListener
 from lakit.transport.options import SessionOptions
 from lakit.transport.parent import Launchers
+from lakit.transport.signals import handling
+
+log = logging.getLogger("lakit.transport")
 
 T = TypeVar("T")
 
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-_PARENT_CHECK_S = 0.5
+_PARENT_CHECK_S = 0.4
+_FAREWELL_POLL_S = 0.002
 # Ctrl-C cannot break a wait on Windows, and elsewhere a signal that comes just before one goes unseen.
 _LEARNER_WAKE_S = 0.25
 
@@ -33,12 +42,15 @@ class Session:
         if run := session.start():
             for deliveries in session:
                 session.publish(learn(deliveries), version)
+
+    However the block or the process ends, short of a kill, every game is let go with Complete. For that, a
+    signal that would end the process on the spot raises SystemExit while the session is open.
     """
 
     def __init__(self, launch: Launch | Sequence[str] = (), policy: SessionOptions | None = None) -> None:
         self.launch = launch = launch if isinstance(launch, Launch) else parse_launch(launch)
         self.policy = _with_batch_sizes(policy or SessionOptions(), launch)
-        self._clock = SystemClock()
+        self._clock = AwakeClock()
         self._hub = Hub(self._clock, self.policy)
         over_socket = launch.transport is Transport.SOCKET
         # Before listening: a game that has connected may die at once, and its place is then another's.
@@ -55,7 +67,11 @@ class Session:
         self._interruption: Ending | None = None
         self._fault: BaseException | None = None
         self._thread = threading.Thread(target=self._serve, name="lakit-transport", daemon=True)
+        self._hurried = False
         self._thread.start()
+        self._undo = contextlib.ExitStack()
+        self._undo.enter_context(handling(self._exit_on, only_fatal=True))
+        atexit.register(self.close)
 
     @property
     def place(self) -> str:
@@ -124,20 +140,42 @@ class Session:
 
     def interrupt(self, reason: str = "interrupted") -> None:
         """End the session from another thread or a signal handler."""
-        self._interruption = Ending(Cause.INTERRUPTED, reason)
+        self._interruption = self._interruption or Ending(Cause.INTERRUPTED, reason)
         self._wake()
 
+    def stop_on_signals(self) -> None:
+        """Until it is closed, Ctrl-C and SIGTERM only end the session, so that the learner can save.
+
+        A second Ctrl-C raises KeyboardInterrupt, and no longer waits for games that are playing.
+        """
+        self._undo.enter_context(handling(self._stop_on, only_fatal=False))
+
     def close(self) -> None:
+        """Let the games go, and wait until they have heard."""
+        atexit.unregister(self.close)
         self.interrupt("the trainer closed the session")
-        self._thread.join()
-        self._wake_in.close()
-        self._wake_out.close()
+        with self._undo, self._wake_in, self._wake_out:
+            try:
+                while self._thread.is_alive():
+                    self._thread.join(_LEARNER_WAKE_S)
+            finally:
+                self._hurried = True
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _exit_on(self, number: signal.Signals) -> None:
+        self.interrupt(number.name)
+        raise SystemExit(128 + number)
+
+    def _stop_on(self, number: signal.Signals) -> None:
+        if self._interruption and number == signal.SIGINT:
+            self._hurried = True
+            raise KeyboardInterrupt
+        self.interrupt("Ctrl-C" if number == signal.SIGINT else number.name)
 
     def _wait_for(self, attempt: Callable[[], T]) -> T:
         with self._changed:
@@ -170,23 +208,39 @@ class Session:
         finally:
             with self._changed:
                 self._hub.end(Ending(Cause.INTERRUPTED, "the transport failed"))
-                self._listener.close()
                 self._changed.notify_all()
+            with contextlib.closing(self._listener):
+                self._see_games_off()
 
-    def _step(self, selector: selectors.BaseSelector) -> float | None:
+    def _see_games_off(self) -> None:
+        hub, notice_at = self._hub, self._clock.now() + 2 * BRIEF_S
+        while hub.farewells:
+            self._clock.sleep(_FAREWELL_POLL_S)
+            self._clock.tick()
+            if self._hurried or self._orphaned():
+                hub.farewells.hurry()
+            hub.farewells.step(0)
+            if self._clock.now() > notice_at:
+                notice_at = math.inf
+                log.info("waiting for the games to take Complete; Ctrl-C leaves now, which can freeze them")
+
+    def _step(self, selector: selectors.BaseSelector) -> float:
         """Returns how long to sleep at most."""
+        self._clock.tick()
         with self._changed:
             self._listener.admit(self._hub)
             self._hub.step()
-            if ending := self._interruption or self._orphaned():
+            if orphaned := self._orphaned():
+                self._hurried = True
+            if ending := self._interruption or orphaned:
                 self._hub.end(ending)
             self._changed.notify_all()
             waits = [
                 self._listener.watch(selector),
                 self.policy.ping_interval / 2 if self._hub.has_timers else None,
-                _PARENT_CHECK_S if self._launchers else None,
+                AwakeClock.TICK_S,
             ]
-        return min((wait for wait in waits if wait is not None), default=None)
+        return min(wait for wait in waits if wait is not None)
 
     def _orphaned(self) -> Ending | None:
         if not self._launchers or self._clock.now() - self._parent_checked_at < _PARENT_CHECK_S:

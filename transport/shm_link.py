@@ -86,11 +86,14 @@ class SharedMemoryLink:
 
     def _step(self, take_experience: bool) -> Run | Experience | Ending | None:
         controls, game = self._controls, self._game
+        if self._completes_left is not None and not self._joined:
+            return Ending(Cause.LOST, "a game looks for Complete only once it has sent its networks")
         if game is None:
             if not self.is_game and not controls.read(Control.ConfigSignal):
                 return None
             if self._reusable:
                 controls.write(Control.ConfigSignal, 0)
+                controls.write(Control.CompleteSignal, 0)  # it was meant for the slot's last game
             self.is_game = True
             game = self._game = self._attach()
             if game is None:
@@ -131,6 +134,7 @@ class SharedMemoryLink:
 
     def _offer_complete(self, left: int) -> Ending | None:
         """Only after the last network was taken: the engine looks at the two signals one after the other."""
+        self._controls.write(Control.ExperienceSignal, 0)  # or the game's next run would begin with it raised
         if self._controls.read(Control.CompleteSignal):
             return None
         if left == 0:

@@ -7,6 +7,7 @@ from typing import Protocol
 from lakit.codec import (
     DEFAULT_LIMITS,
     Complete,
+    Config,
     ConfigMessage,
     Decoder,
     Event,
@@ -63,6 +64,8 @@ class SocketLink:
         self._initial: list[bytes] = []
         self._unsent = memoryview(b"")
         self._completed = False
+        self._discarded: memoryview | None = None
+        """Where input goes once it makes no sense. Leaving it unread would block the game, or reset it."""
 
     @property
     def sending(self) -> bool:
@@ -72,10 +75,18 @@ class SocketLink:
     def received(self) -> int:
         return self._decoder.offset
 
+    @property
+    def config(self) -> Config | None:
+        return self._decoder.config
+
     def poll(self, take_experience: bool) -> Run | Experience | Ending | None:
         self._flush()
         try:
             for _ in range(_READS_PER_POLL):
+                if self._discarded is not None:
+                    if not self._stream.recv_into(self._discarded):
+                        return self._disconnected()
+                    continue
                 layout = self._decoder.layout
                 self.reading = take_experience or layout is None or layout.message is not Experience
                 if not self.reading:
@@ -93,6 +104,7 @@ class SocketLink:
         except ProtocolError as error:
             # A JSON object in a config message is a game's mistake. Anything less is junk.
             self.is_game |= b"{" in self._decoder.values.get("json", b"")[:8]
+            self._discarded = memoryview(bytearray(1 << 16))
             return Ending(Cause.REFUSED, str(error))
         return None
 

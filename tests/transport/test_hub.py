@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, ConfigMessage, InitialNetwork, Method, Stop, build_config
-from lakit.transport import Cause, Tally
+from lakit.transport import Cause, Ending, Tally
 from tests.transport.scripted import WORLD, Table, buffer, world
 
 
@@ -205,7 +205,7 @@ def test_a_game_with_another_config_is_refused_with_the_difference(caplog):
     table.join()
     welcome = table.join(world(settings={"Seed": 5}, release=RELEASES["5.6"], seed=9))
     other = table.join(world(settings={"PolicyWindow": 9}))
-    assert (welcome.closed, other.closed, table.hub.ending) == (False, True, None)
+    assert (welcome.heard(), other.heard(), table.hub.ending) == ("", "CCCC", None)
     assert "TrainerSettings.PPOSettings.PolicyWindow is 9, where the run has 4" in caplog.text
 
 
@@ -237,3 +237,27 @@ def test_snapshots_of_another_length_never_reach_the_game():
     table, _ = waiting_game()
     with pytest.raises(ValueError, match="the game's networks have"):
         table.hub.publish([snapshot + b"\0" for snapshot in WORLD.snapshots], 1)
+
+
+def test_a_refused_game_gets_complete_and_is_read_to_the_end_while_the_run_goes_on():
+    table = Table()
+    table.join()
+    refused = table.join()
+    refused.unread += b"\x63" * 100_000
+    table.run(30)
+    assert (refused.heard(), refused.unread, refused.closed, table.hub.ending) == ("CCCC", b"", False, None)
+    refused.ended = True
+    table.run()
+    assert refused.closed
+
+
+def test_complete_follows_a_set_that_is_half_sent():
+    table, game = waiting_game()
+    game.room = 100
+    table.publish(1)
+    table.hub.end(Ending(Cause.INTERRUPTED, "Ctrl-C"))
+    game.room = 1 << 30
+    table.run(2)
+    assert (game.heard(), game.closed) == ("v1CCCC", False)
+    table.run(4)
+    assert game.closed

@@ -72,3 +72,13 @@ def test_the_stock_flags_for_attaching():
 def test_a_wrong_command_line_says_what_is_wrong(arguments, words):
     with pytest.raises(LaunchError, match=words):
         parse_launch(arguments.split())
+
+
+@pytest.mark.parametrize("words", ["s.yaml Training", "@s.yaml Training", "@s.yaml", "s.yaml"])
+def test_a_settings_file_is_named_as_unread(words, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s.yaml").touch()
+    parse_launch(["s.yaml", "-p", "folder", "-m", "module", "Socket", "127.0.0.1:1", "temp"])
+    assert not caplog.text  # the engine could have sent that
+    parse_launch([*words.split(), "Socket", "127.0.0.1:1"])
+    assert "s.yaml' is not read" in caplog.text

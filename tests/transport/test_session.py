@@ -6,13 +6,12 @@ import subprocess
 import sys
 import threading
 from ipaddress import IPv4Network
-from pathlib import Path
 
 import pytest
 
 from lakit.codec import Control, ProtocolError, Region, Slot, Transport, new_region_name
 from lakit.codec.fields import DTYPES
-from lakit.conformance.launching import Target, TrainerLaunch
+from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe import open_probe
 from lakit.transport import (
     Cause,
@@ -24,9 +23,9 @@ from lakit.transport import (
     parse_address,
     region_exists,
 )
+from tests.transport.attaching import LISTEN, attach_arguments, target_of
 from tests.transport.scripted import WORLD
 
-LISTEN = ["Run", "Socket", "127.0.0.1:0", "temp"]
 LONG_ENOUGH = 60
 
 
@@ -37,7 +36,7 @@ def echoing(arguments, **policy):
             for version, _ in enumerate(session):
                 session.publish(run.snapshots, version)
 
-    session = Session(arguments, SessionOptions(**policy))
+    session = Session(arguments, SessionOptions(farewell_limit=0, linger=1, **policy))
     learner = threading.Thread(target=echo)
     learner.start()
     try:
@@ -49,29 +48,14 @@ def echoing(arguments, **policy):
 
 @contextlib.contextmanager
 def game(session, slot=0):
-    """A game that attaches with the switches that the session gives."""
-    switches = dict(
-        switch.removeprefix("-LearningAgents").split("=", 1) for switch in session.game_switches[slot][1:]
-    )
-    if "Port" in switches:
-        target = Target(connect=(switches["IpAddress"], int(switches["Port"])))
-    else:
-        target = Target(controls_guid=switches["ControlsGuid"], config_path=Path(switches["ConfigPath"]))
+    target = target_of(session, slot)
     with TrainerLaunch(target, transport=target.transports[0]) as launch:
         yield open_probe(launch, WORLD, timeout_scale=6)
 
 
-def attach_mode(transport, folder, games=1):
-    return (
-        LISTEN
-        if transport is Transport.SOCKET
-        else ["Run", "SharedMemory", str(folder), "-c", "-d", "-n", str(games)]
-    )
-
-
 @pytest.mark.parametrize("transport", Transport)
 def test_two_games_share_a_gather_and_the_last_stop_ends_it(transport, tmp_path):
-    with echoing(attach_mode(transport, tmp_path, 2), gather_deadline=LONG_ENOUGH) as (session, learner):
+    with echoing(attach_arguments(transport, tmp_path, 2), gather_deadline=LONG_ENOUGH) as (session, learner):
         with game(session) as first, game(session, -1) as second:
             for probe in (first, second):
                 probe.begin()
@@ -88,7 +72,7 @@ def test_two_games_share_a_gather_and_the_last_stop_ends_it(transport, tmp_path)
 @pytest.mark.parametrize("waiting", [False, True])
 @pytest.mark.parametrize("transport", Transport)
 def test_a_game_that_crashed_can_join_again(transport, waiting, tmp_path):
-    with echoing(attach_mode(transport, tmp_path), keep_waiting=True) as (session, _):
+    with echoing(attach_arguments(transport, tmp_path), keep_waiting=True) as (session, _):
         for _ in range(3):
             with game(session) as probe:
                 assert probe.exchange().snapshots == WORLD.snapshots

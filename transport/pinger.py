@@ -1,0 +1,89 @@
+"""A process that pings a game while this one cannot.
+
+A thread needs the interpreter's lock to ping, and loading a large library holds that lock for up to a
+second. That is all the patience that a 5.5 game has on a socket. This file is also the other process's whole
+program, so it imports only from the standard library.
+"""
+
+import contextlib
+import select
+import socket
+import subprocess
+import sys
+
+_BEAT, _HOLD = b".", b"!"
+
+
+class BackedSocket:
+    """A non-blocking socket. After `start`, it is pinged whenever `beat` has not been called for a while."""
+
+    def __init__(self, connection: socket.socket, ping: bytes) -> None:
+        self._connection, self._ping = connection, ping
+        self._control: socket.socket | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self.recv_into, self.shutdown = connection.recv_into, connection.shutdown
+
+    @property
+    def started(self) -> bool:
+        return self._control is not None
+
+    def start(self, interval_s: float, limit_s: float) -> None:
+        """Pings come every `interval_s`, and stop after `limit_s` without a beat. Raises OSError."""
+        self._control, theirs = socket.socketpair()
+        with theirs, self._connection.dup() as game:
+            for each in (theirs, game):
+                each.set_inheritable(True)
+            arguments = (theirs.fileno(), game.fileno(), self._ping.hex(), interval_s, limit_s)
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", __file__, *map(str, arguments)],
+                close_fds=False,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+
+    def beat(self) -> None:
+        """Not while a message is half sent: it also ends the hold that `send` began."""
+        self._tell(_BEAT)
+
+    def send(self, data: memoryview) -> int:
+        if data != self._ping:  # no ping may land inside a message, or after Complete
+            self._tell(_HOLD)
+        return self._connection.send(data)
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        for each in filter(None, (self._control, self._connection)):
+            each.close()
+
+    def _tell(self, word: bytes) -> None:
+        if self._control:
+            with contextlib.suppress(OSError):  # a process that has gone sends no pings
+                self._control.send(word)
+                if word == _HOLD:
+                    self._control.recv(1)
+
+
+def _stand_by(
+    control: socket.socket, game: socket.socket, ping: bytes, interval: float, limit: float
+) -> None:
+    left = limit
+    while True:
+        if not select.select([control], [], [], interval if left > 0 else None)[0]:
+            left -= interval
+            with contextlib.suppress(OSError):
+                game.send(ping)
+        elif (word := control.recv(1)) == _HOLD:
+            left = 0
+            control.send(word)
+        elif word:
+            left = limit
+        else:
+            return
+
+
+if __name__ == "__main__":
+    _control, _game = (socket.socket(fileno=int(number)) for number in sys.argv[1:3])
+    _stand_by(_control, _game, bytes.fromhex(sys.argv[3]), *map(float, sys.argv[4:]))
