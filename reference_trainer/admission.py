@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 
 from lakit.codec import Config, FitError, Limits, Method, ProtocolError, parse_snapshot, standard_config
 from lakit.codec.keys import write_object
-from lakit.codec.schemas import actions, observations, schema_to_json
+from lakit.codec.schemas import actions, observations
+from lakit.codec.schemas.differences import schema_differences
 from lakit.codec.snapshot import non_finite_weights, structure_difference
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.results import SetupError
@@ -15,6 +17,7 @@ from lakit.transport import Run
 log = logging.getLogger("lakit.train")
 
 _LARGEST_BATCH = 1 << 24
+_MOST_CHANGES_NAMED = 20
 
 
 def check_overrides(overrides: Mapping[str, object]) -> None:
@@ -64,6 +67,12 @@ def _check_batches(config: Config) -> None:
 
 
 def _check_resumable(game: Checkpoint, resumed: Checkpoint) -> None:
+    for kind, new, old in (
+        ("observations", game.config.observation_schema, resumed.config.observation_schema),
+        ("actions", game.config.action_schema, resumed.config.action_schema),
+    ):
+        if changes := list(islice(schema_differences(old, new), _MOST_CHANGES_NAMED)):
+            raise FitError(f"the game's {kind} are not those of the checkpoint: {'; '.join(changes)}")
     theirs = game.networks
     for role, ours in resumed.networks.items():
         if found := structure_difference(ours, theirs[role]):
@@ -72,12 +81,4 @@ def _check_resumable(game: Checkpoint, resumed: Checkpoint) -> None:
             raise FitError(
                 f"the game's {role} has the compatibility hash {theirs[role].compatibility_hash}; "
                 f"the checkpoint's has {ours.compatibility_hash}"
-            )
-    for kind, new, old in (
-        ("observation", game.config.observation_schema, resumed.config.observation_schema),
-        ("action", game.config.action_schema, resumed.config.action_schema),
-    ):
-        if schema_to_json(new) != schema_to_json(old):
-            log.warning(
-                "the game's %s schema differs from the checkpoint's, though the networks fit both", kind
             )

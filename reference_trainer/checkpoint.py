@@ -3,12 +3,14 @@
 The file is a zip archive, whose checksums show damage. docs/training/output.md lists its members.
 """
 
+import contextlib
+import functools
 import io
 import json
 import os
+import stat
 import zipfile
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -117,30 +119,49 @@ def build_checkpoint(checkpoint: Checkpoint) -> bytes:
 def read_checkpoint(path: str | os.PathLike[str], limits: Limits = DEFAULT_LIMITS) -> Checkpoint:
     """Read a checkpoint file, or the one in an output folder. Raises CheckpointError, a ProtocolError."""
     file = Path(path)
+    with _opened(file / FILE_NAME if os.path.isdir(file) else file) as archive:  # noqa: PTH112 (never raises)
+        return _read(archive, limits)
+
+
+def stored_config(file: Path, limits: Limits) -> bytes | None:
+    """A checkpoint's config.json, whatever its format. None if the file is no checkpoint."""
+    with contextlib.suppress(CheckpointError), _opened(file) as archive:
+        _member(archive, "state.json", limits.config_bytes)
+        return _member(archive, "config.json", limits.config_bytes)
+    return None
+
+
+@contextlib.contextmanager
+def _opened(file: Path) -> Iterator[zipfile.ZipFile]:
     try:
-        if file.is_dir():
-            file /= FILE_NAME
+        if not stat.S_ISREG(file.stat().st_mode):  # zipfile would read an endless device to its end
+            raise ValueError("it is not a regular file")
         with zipfile.ZipFile(file) as archive:
-            return _read(archive, limits)
+            yield archive
     except FileNotFoundError:
         raise CheckpointError(f"there is no checkpoint at {file}") from None
     except OSError as error:
         raise CheckpointError(f"cannot read the checkpoint {file}: {error.strerror or error}") from None
     except ProtocolError as error:
         raise CheckpointError(f"cannot use the checkpoint {file}: {error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+    except (zipfile.BadZipFile, RuntimeError, ValueError) as error:
         raise CheckpointError(f"{file} is damaged, or is no checkpoint: {error}") from None
 
 
-def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
-    def member(name: str, most: int) -> bytes:
-        if name not in archive.namelist():
-            raise ProtocolError(f"it has no {name}")
-        if (size := archive.getinfo(name).file_size) > most:
-            raise LimitError(f"its {name} has {size} bytes, where at most {most} can be right")
+def _member(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
+    if name not in archive.namelist():
+        raise ProtocolError(f"it has no {name}")
+    if (size := archive.getinfo(name).file_size) > most:
+        raise LimitError(f"its {name} has {size} bytes, where at most {most} can be right")
+    try:
         with archive.open(name) as file:
             return file.read(size + 1)
+    except Exception as error:  # each way of compressing has errors of its own
+        raise zipfile.BadZipFile(f"{name}: {error}") from None
 
+
+def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
+    member = functools.partial(_member, archive)
     state = json.loads(member("state.json", limits.config_bytes))
     _check_state(state)
     config = parse_config(member("config.json", limits.config_bytes), limits)

@@ -14,7 +14,12 @@ from lakit.codec import Config, Method, ProtocolError, ShortExperience, Snapshot
 from lakit.reference_trainer.algorithms.agent import Heartbeat
 from lakit.reference_trainer.algorithms.buffer import Buffer, Prepared, join, prepare
 from lakit.reference_trainer.algorithms.cloning import Cloning
-from lakit.reference_trainer.algorithms.devices import choose_device, describe_device, use_threads
+from lakit.reference_trainer.algorithms.devices import (
+    choose_device,
+    describe_device,
+    device_failure,
+    use_threads,
+)
 from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
 from lakit.reference_trainer.algorithms.learner import Learner, NotFiniteError
 from lakit.reference_trainer.algorithms.ppo import PPO
@@ -32,6 +37,7 @@ log = logging.getLogger("lakit.train")
 _CLONING_ROUND_S = 0.5
 """A cloning game takes one set of networks a frame, so sending them faster would only build a backlog."""
 _MOST_CLONING_ROLL_BACKS = 10
+_MOST_NON_FINITE_BUFFERS = 10
 _MOST_PLACES_NAMED = 3
 _MOST_SETS_REMEMBERED = 10_000
 
@@ -60,9 +66,8 @@ def train(session: Session, run_log: RunLog, options: Options) -> None:
             else:
                 _CloningLoop(session, run_log, Cloning(state, device, plain=options.plain)).run()
     except (MemoryError, RuntimeError) as error:
-        # torch's CPU allocator raises a plain RuntimeError.
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
-            raise TrainingError("out of memory; lower the batch sizes, the window or MaxStepNum") from error
+        if cause := device_failure(error):
+            raise TrainingError(cause) from error
         raise
 
 
@@ -104,6 +109,8 @@ class _PPOLoop:
         self._max_staleness = max_staleness
         self._recent = deque([hash(run_log.checkpoint.snapshots)], maxlen=_MOST_SETS_REMEMBERED)
         self._answered_at = time.perf_counter()
+        self._non_finite: list[str] = []
+        """Why each buffer since the last usable one had no finite episode."""
 
     def run(self) -> None:
         while True:
@@ -127,12 +134,19 @@ class _PPOLoop:
         for delivery in deliveries:
             if self._is_outdated(delivery):
                 fates.append(Fate.OUTDATED)
-            elif prepared := _prepare(delivery, self._learner.config, report):
+            elif prepared := _prepare(delivery, self._learner.config, report, self._non_finite):
                 fates.append(Fate.LEARNT)
                 usable.append((delivery, prepared))
             else:
                 fates.append(Fate.UNUSABLE)
+        if not usable and len(self._non_finite) >= _MOST_NON_FINITE_BUFFERS:
+            run_log.fates.update(fates)
+            raise TrainingError(
+                f"no episode of {len(self._non_finite)} buffers in a row could be learnt from: "
+                f"the game keeps sending a NaN or an infinity in {self._non_finite[-1]}"
+            )
         if usable:
+            self._non_finite.clear()
             try:
                 self._learn(usable, report)
             except NotFiniteError as error:
@@ -188,6 +202,9 @@ class _PPOLoop:
             "experience/avg_episode_length": float(lengths.mean()),
             "experience/stale_fraction": sum(len(span) for span, networks in players if networks) / row,
         }
+        if (whole := np.concatenate([prepared.whole for _, prepared in usable])).any():
+            report.metrics["experience/episode_return"] = float(sums[whole].mean())
+            report.metrics["experience/episode_length"] = float(lengths[whole].mean())
         buffer = join([prepared.buffer for _, prepared in usable])
         metrics, per_update = self._learner.learn(buffer, players, self._heartbeat)
         _, steps = self._learner.group.place(row)
@@ -255,7 +272,7 @@ class _CloningLoop:
         run_log.record(report)
 
     def _take(self, delivery: Delivery, report: GatherReport) -> Fate:
-        if not (prepared := _prepare(delivery, self._learner.config, report)):
+        if not (prepared := _prepare(delivery, self._learner.config, report, [])):
             return Fate.UNUSABLE
         new = prepared.buffer
         # A game that is started again sends the same recording again.
@@ -276,7 +293,7 @@ class _CloningLoop:
         return self._learner.roll_back(previous)
 
 
-def _prepare(delivery: Delivery, config: Config, report: GatherReport) -> Prepared | None:
+def _prepare(delivery: Delivery, config: Config, report: GatherReport, spoilt: list[str]) -> Prepared | None:
     """None, with a warning, if there is nothing in it to learn from."""
     experience, game = delivery.experience, delivery.game
     if experience.buffer_id != 0:
@@ -297,6 +314,7 @@ def _prepare(delivery: Delivery, config: Config, report: GatherReport) -> Prepar
             game,
             "; ".join(f"{count} in {place}" for place, count in places),
         )
+        spoilt.append(places[0][0])
     elif not len(prepared.buffer):
         log.warning("no step of the %d from %s is left after trimming", experience.step_count, game)
     return prepared if len(prepared.buffer) else None

@@ -5,9 +5,7 @@ import gc
 import importlib
 import importlib.util
 import logging
-import signal
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -66,8 +64,10 @@ class Trainer:
         with contextlib.ExitStack() as stack:
             self._console = None if options.quiet else stack.enter_context(_logging_to(Console()))
             self.session = stack.enter_context(Session(arguments, replace(options.policy, admit=self._admit)))
-            self._output = OutputFolder(chosen, self.session.folder, self.session.launch.task)
-            stack.callback(self._output.remove_if_unused)
+            folder = OutputFolder(
+                chosen, self.session.folder, self.session.launch.task, options.policy.limits
+            )
+            self._output = stack.enter_context(contextlib.closing(folder))
             self._cleanup = stack.pop_all()
 
     @property
@@ -79,7 +79,8 @@ class Trainer:
 
         In the main thread it treats Ctrl-C and SIGTERM as a request to save and return.
         """
-        with _ending_on_signals(self.session), self:
+        with self:
+            self.session.stop_on_signals()
             self._announce()
             if run := self.session.start():
                 return self._train(run)
@@ -128,8 +129,7 @@ class Trainer:
             resumed = options.rank.folder(resumed.parent) / resumed.name
         continues = resumed is not None and resumed.resolve() == (self.folder / FILE_NAME).resolve()
         self._output.begin(state, continues=continues)
-        with contextlib.suppress(OSError):  # the checkpoint will say that the folder cannot be written to
-            self._cleanup.enter_context(_logging_to(_LogFile(self.folder / LOG)))
+        log_file = self._cleanup.enter_context(_logging_to(_LogFile(self.folder / LOG)))
         run_log = RunLog(state, session, self._output, options, self._callbacks, self._console)
         try:
             run_log.show("loading torch", state.updates)
@@ -139,18 +139,22 @@ class Trainer:
                 loops.train(session, run_log, options)
             ending = self._ending()
         except BaseException as error:
-            session.close()
-            if run_log.close(Ending(Cause.INTERRUPTED, str(error) or type(error).__name__), failed=True):
+            reason = str(error) or type(error).__name__
+            session.interrupt(reason)
+            if run_log.close(Ending(Cause.INTERRUPTED, reason), failed=True):
                 log.info("saved update %d in %s", run_log.checkpoint.updates, self.folder)
+            log_file.conclude(reason)
             raise
         saved = run_log.close(ending, failed=ending.cause in (Cause.STALLED, Cause.REFUSED))
         buffers, state = run_log.buffers(), run_log.checkpoint
         if not saved:
             raise TrainingError(
-                f"{ending.reason}, and update {state.updates} could not be saved in {self.folder}"
+                f"{ending.reason}, and update {state.updates} could not be saved whole in {self.folder}"
             )
         log.info("saved update %d in %s; received %s", state.updates, self.folder, account(buffers))
-        if ending.cause not in (Cause.STALLED, Cause.REFUSED):
+        if ending.cause in (Cause.STALLED, Cause.REFUSED):
+            log_file.conclude(ending.reason)
+        else:
             log.info("ended: %s", ending.reason)
         if options.rank and ending.reason == "SIGTERM":
             log.warning("torchrun sends SIGTERM when it is stopped, and when another rank was lost")
@@ -187,13 +191,22 @@ def _import_torch() -> None:
             gc.enable()
 
 
-class _LogFile(logging.FileHandler):
+class _LogFile(logging.Handler):
+    """Opens the file for each line, so that it follows a folder that was deleted and made again."""
+
     def __init__(self, path: Path) -> None:
-        super().__init__(path, encoding="utf-8", errors="backslashreplace")
+        super().__init__()
+        self._path = path
         self.setFormatter(LineFormatter("%(asctime)s %(message)s"))
 
-    def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is reported once, by the checkpoint, and not with a traceback for every line."""
+    def emit(self, record: logging.LogRecord) -> None:
+        # A full disk is reported once, by the checkpoint.
+        with contextlib.suppress(OSError), self._path.open("ab") as file:
+            file.write(self.format(record).encode(errors="backslashreplace") + b"\n")
+
+    def conclude(self, cause: str) -> None:
+        """The log's last line. The caller, who gets the error, is the one to print it."""
+        self.handle(logging.makeLogRecord({"msg": f"failed: {cause}", "levelno": logging.ERROR}))
 
 
 @contextlib.contextmanager
@@ -209,30 +222,6 @@ def _logging_to(handler: H) -> Iterator[H]:
         logger.setLevel(level)
         with contextlib.suppress(OSError):
             handler.close()
-
-
-@contextlib.contextmanager
-def _ending_on_signals(session: Session) -> Iterator[None]:
-    asked = False
-
-    def handle(number: int, frame: object) -> None:
-        nonlocal asked
-        if asked and number == signal.SIGINT:
-            raise KeyboardInterrupt  # the way out of a callback that hangs
-        asked = True
-        session.interrupt("Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name)
-
-    before = {}
-    if threading.current_thread() is threading.main_thread():
-        for name in ("SIGINT", "SIGTERM", "SIGBREAK", "SIGHUP"):
-            number = getattr(signal, name, None)
-            if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # as under nohup
-                before[number] = signal.signal(number, handle)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _quoted_switch(switch: str) -> str:

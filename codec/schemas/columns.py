@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from lakit.codec.schemas import actions, observations
-from lakit.codec.schemas.nodes import Node, children_of
+from lakit.codec.schemas.nodes import Node, child_path, children_of
 from lakit.codec.text import printable
 
 _MOST_NAMED = 3
@@ -38,16 +38,12 @@ def _owners(node: Node, column: int, path: str) -> Iterator[str]:
         is_union = shared or isinstance(node, observations.OrInclusive | actions.OrInclusive)
         flag = column - (node.vector_size - len(children)) if is_union else -1
         if flag >= 0:
-            yield f"the flag of {_join(path, children[flag][0])}"
+            yield f"the flag of {child_path(path, children[flag][0])}"
             return
         start = 0
         for name, child in children:
             if start <= column < start + child.vector_size:
-                yield from _owners(child, column - start, _join(path, name))
+                yield from _owners(child, column - start, child_path(path, name))
             start += 0 if shared else child.vector_size
         if not shared and not is_union and column >= start:
             yield here  # an unconfirmed type that is wider than its child
-
-
-def _join(path: str, name: str | None) -> str:
-    return path if name is None else f"{path}.{name}" if path else name

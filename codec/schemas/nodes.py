@@ -56,6 +56,10 @@ def children_of(node: Node) -> Iterator[tuple[str | None, Node]]:
         yield None, element
 
 
+def child_path(path: str, name: str | None) -> str:
+    return path if name is None else f"{path}.{name}" if path else name
+
+
 def schema_to_json(schema: Node, *, modifier_sizes: bool = True) -> dict[str, Any]:
     """The schema as the engine writes it. 5.5 has no `ModifierSize`."""
     sizes = [name for name in schema.SIZES if modifier_sizes or name != "modifier_size"]

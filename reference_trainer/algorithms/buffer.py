@@ -43,6 +43,8 @@ class Prepared:
     reward_sums: Doubles
     """Of each sound episode, after trimming."""
     trimmed_lengths: Indices
+    whole: NDArray[np.bool_]
+    """Which of those the engine cannot have cut to fit the buffer."""
     non_finite: Counter[str]
     """How many episodes were left out, by the place of their first non-finite value."""
 
@@ -62,6 +64,7 @@ def prepare(experience: Experience, config: Config) -> Prepared:
     terminal = np.ones(len(starts), np.bool_)
     successors = {"observations": _first((), len(starts)), "memories": _first((), len(starts))}
     first, stop, learnt_stop = starts, ends, ends
+    whole = np.ones(len(starts), np.bool_)
 
     if isinstance(settings, PPOSettings):
         columns["memories"] = _first(experience.memory_states, steps, config.memory_size)
@@ -74,6 +77,7 @@ def prepare(experience: Experience, config: Config) -> Prepared:
         # episode. Nothing says whether it did, so the last row serves as the successor instead.
         if steps and steps == config.replay_buffers[0].max_steps and not terminal[-1]:
             learnt_stop[-1] = max(min(stop[-1], ends[-1] - 1), first[-1])
+            whole[-1] = False
         shortened = learnt_stop < ends
         terminal &= ~shortened
         successors = {
@@ -102,7 +106,7 @@ def prepare(experience: Experience, config: Config) -> Prepared:
         successor_observations=successors["observations"][kept],
         successor_memories=successors["memories"][kept],
     )
-    return Prepared(buffer, reward_sums, trimmed_lengths, non_finite)
+    return Prepared(buffer, reward_sums, trimmed_lengths, whole[sound], non_finite)
 
 
 def join(buffers: Sequence[Buffer]) -> Buffer:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -13,21 +14,46 @@ from torch import Tensor
 log = logging.getLogger("lakit.train")
 
 _MOST_THREADS = 8
+_OUT_OF_MEMORY = "out of memory|DefaultCPUAllocator|bad_alloc|ALLOC_FAILED"
+_DEVICE_ERROR = "CUDA|CUBLAS|cuDNN|HIP|MPS|Metal"
 
 
 def choose_device(wanted: str, local_rank: int = 0) -> torch.device:
     """`wanted` is the config's Device: CPU or GPU."""
-    if wanted == "GPU":
+    if wanted != "GPU":
+        return torch.device("cpu")
+    try:
         if torch.cuda.is_available():
             if local_rank:
                 torch.cuda.set_device(local_rank % torch.cuda.device_count())
-            return torch.device("cuda")
+            return _tried(torch.device("cuda"))
         if torch.backends.mps.is_available():
-            return torch.device("mps")
-        log.warning(
-            "Device is GPU, but torch %s finds neither CUDA nor MPS; using the CPU", torch.__version__
-        )
+            return _tried(torch.device("mps"))
+        problem = "finds neither CUDA nor MPS"
+    except (RuntimeError, AssertionError) as error:
+        problem = f"cannot compute on it ({_first_line(error)})"
+    log.warning("Device is GPU, but torch %s %s; using the CPU", torch.__version__, problem)
     return torch.device("cpu")
+
+
+def device_failure(error: MemoryError | RuntimeError) -> str | None:
+    """The cause in words, if it lies in the machine. Most drivers raise a plain RuntimeError."""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or re.search(_OUT_OF_MEMORY, str(error)):
+        return "out of memory; lower the batch sizes, the window or MaxStepNum"
+    if re.search(_DEVICE_ERROR, str(error)):
+        return f"the GPU failed ({_first_line(error)}); --set Device=CPU trains without it"
+    return None
+
+
+def _tried(device: torch.device) -> torch.device:
+    """Torch also lists a GPU that it has no kernels for."""
+    square = torch.ones(2, 2, device=device)
+    (square @ square).tanh().sum().item()
+    return device
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def describe_device(device: torch.device) -> str:

@@ -1,4 +1,4 @@
-"""The output folder. No name in it comes from a peer, and no file in it is ever half written."""
+"""The output folder. No name in it comes from a peer, and no file of the user's is touched."""
 
 import contextlib
 import itertools
@@ -6,95 +6,135 @@ import logging
 import os
 import re
 import tempfile
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from lakit.reference_trainer.checkpoint import FILE_NAME, Checkpoint, build_checkpoint, portable_config
+from lakit.codec import ROLES, Limits
+from lakit.files import PARTIAL_SUFFIX, write_files
+from lakit.reference_trainer.checkpoint import (
+    FILE_NAME,
+    Checkpoint,
+    CheckpointError,
+    build_checkpoint,
+    portable_config,
+    read_checkpoint,
+    stored_config,
+)
+from lakit.reference_trainer.output.lock import FolderLock
 from lakit.reference_trainer.results import SetupError
 
 log = logging.getLogger("lakit.train")
 
-CONFIG, LOG, METRICS = "config.json", "train.log", "metrics.jsonl"
-SNAPSHOTS, TENSORBOARD = "Snapshots", "TensorBoard"
-_PARTIAL = ".lakit-partial"
+LOG, METRICS, SNAPSHOTS, TENSORBOARD = "train.log", "metrics.jsonl", "Snapshots", "TensorBoard"
+_CONFIGS = ("config.json", "lakit-config.json")
+"""The second is for a folder in which the user has a config.json of their own."""
+_SNAPSHOT = re.compile(rf"({'|'.join(set().union(*ROLES.values()))})_(latest|[0-9]+)\.bin")
+_FIRST_METRICS = b'{"format": 1, "event": '
 
 
 class OutputFolder:
-    def __init__(self, chosen: Path | None, base: Path | None, task: str) -> None:
+    """Owns the folder until `close`."""
+
+    def __init__(self, chosen: Path | None, base: Path | None, task: str, limits: Limits) -> None:
         """`chosen` by the user; or else a new folder under the engine's `base`, or under the working one."""
         self._created = chosen is None or not os.path.lexists(chosen)
         self._failing: set[str] = set()
-        try:
-            self.folder = (chosen or _new_folder(base or Path(), task)).absolute()
-            self.folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.folder).close()
-        except OSError as error:
-            raise SetupError(
-                f"cannot write to the output folder {chosen or error.filename}: {error.strerror}"
-            ) from None
+        self._writing = threading.Lock()
+        with contextlib.ExitStack() as undo:
+            try:
+                self.folder = (chosen or _new_folder(base or Path(), task)).absolute()
+                self._lock = FolderLock(self.folder)
+                undo.callback(self.close)
+                self._lock.hold()
+                self._earlier = self._find_earlier_run(limits)
+            except OSError as error:
+                raise SetupError(
+                    f"cannot write to the output folder {chosen or error.filename}: {error.strerror}"
+                ) from None
+            undo.pop_all()
 
     def begin(self, checkpoint: Checkpoint, *, continues: bool) -> None:
         """Unless the run `continues` the one in this folder, that one is moved out of its way."""
-        for partial in [*self.folder.glob(f"*{_PARTIAL}"), *self.folder.glob(f"{SNAPSHOTS}/*{_PARTIAL}")]:
-            with contextlib.suppress(OSError):
-                partial.unlink()
-        if not continues:
+        if self._earlier and not continues:
             self._set_aside()
-        self._write({self.folder / CONFIG: portable_config(checkpoint.config)})
+        self._write({self._config: portable_config(checkpoint.config)})
 
     def save(self, checkpoint: Checkpoint) -> bool:
-        """The checkpoint and the `latest` snapshots. False if the checkpoint could not be written."""
-        saved = self._write({self.folder / FILE_NAME: build_checkpoint(checkpoint)})
-        if saved:
-            self.save_snapshots(checkpoint, "latest")
-        return saved
+        """The checkpoint and the `latest` snapshots. False unless all were written."""
+        files = {self.folder / FILE_NAME: build_checkpoint(checkpoint)}
+        if not self._config.exists():
+            files[self._config] = portable_config(checkpoint.config)
+        return self._write(files) and bool(self.save_snapshots(checkpoint, "latest"))
 
     def save_snapshots(self, checkpoint: Checkpoint, label: int | str) -> list[Path]:
-        paths = [self.folder / SNAPSHOTS / f"{role}_{label}.bin" for role in checkpoint.config.roles]
-        return paths if self._write(dict(zip(paths, checkpoint.snapshots, strict=True))) else []
+        files = self._snapshots(checkpoint, label)
+        return list(files) if self._write(files) else []
 
-    def remove_if_unused(self) -> None:
+    def has(self, checkpoint: Checkpoint) -> bool:
+        """Whether what `save` wrote is still there. The editor deletes Intermediate, and so do people."""
+        return all(map(os.path.isfile, [self.folder / FILE_NAME, *self._snapshots(checkpoint, "latest")]))
+
+    def close(self) -> None:
+        self._lock.release()
         if self._created:
             with contextlib.suppress(OSError):
                 self.folder.rmdir()
                 if self.folder.parent.name == "lakit-runs":
                     self.folder.parent.rmdir()
 
+    def _snapshots(self, checkpoint: Checkpoint, label: int | str) -> dict[Path, bytes]:
+        pairs = zip(checkpoint.config.roles, checkpoint.snapshots, strict=True)
+        return {self.folder / SNAPSHOTS / f"{role}_{label}.bin": data for role, data in pairs}
+
     def _write(self, files: Mapping[Path, bytes]) -> bool:
-        """All are on the disk before the first replaces its predecessor, so a full disk changes nothing."""
-        kind = next(iter(files)).suffix  # each kind of file warns once, until it can be written again
-        partials = {path: path.with_name(f"{path.name}.{os.getpid()}{_PARTIAL}") for path in files}
+        first = next(iter(files))  # each kind of file warns once, until it can be written again
         try:
-            for path, data in files.items():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with partials[path].open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-            for path, partial in partials.items():
-                _replace(partial, path)
+            with self._writing:
+                self._lock.hold()
+                write_files(files)
         except OSError as error:
-            if kind not in self._failing:
-                log.warning("cannot write %s: %s; the last good one stays", path, error.strerror or error)
-            self._failing.add(kind)
+            if first.suffix not in self._failing:
+                log.warning("cannot write %s: %s; the last good one stays", first, error.strerror or error)
+            self._failing.add(first.suffix)
             return False
-        finally:
-            for partial in partials.values():
-                with contextlib.suppress(OSError):
-                    partial.unlink()
-        self._failing.discard(kind)
+        self._failing.discard(first.suffix)
         return True
 
+    def _find_earlier_run(self, limits: Limits) -> list[Path]:
+        """Its files. What a kill has left half done is mended."""
+        folder, checkpoint = self.folder, self.folder / FILE_NAME
+        for partial in [*folder.glob(f"*{PARTIAL_SUFFIX}"), *folder.glob(f"{SNAPSHOTS}/*{PARTIAL_SUFFIX}")]:
+            partial.unlink()
+        found = [path for path in (checkpoint, folder / LOG, folder / METRICS) if path.exists()]
+        found += [path for path in folder.glob(f"{SNAPSHOTS}/*") if _SNAPSHOT.fullmatch(path.name)]
+        config = stored_config(checkpoint, limits)
+        if found and not config and not _begins_with(folder / METRICS, _FIRST_METRICS):
+            raise SetupError(f"{found[0]} is not from a run of lakit's, and would be overwritten; move it")
+        usual, other = (folder / name for name in _CONFIGS)
+        is_ours = not usual.exists() or (config is not None and _holds(usual, config))
+        self._config = usual if is_ours else other
+        if not found:
+            return []
+        with contextlib.suppress(CheckpointError):
+            self._mend_latest(read_checkpoint(checkpoint, limits))
+        return [*found, self._config, folder / TENSORBOARD]
+
+    def _mend_latest(self, checkpoint: Checkpoint) -> None:
+        files = self._snapshots(checkpoint, "latest")
+        if any(path.exists() and not _holds(path, data) for path, data in files.items()) and self._write(
+            files
+        ):
+            log.warning("the latest snapshots were not all of update %d; they are now", checkpoint.updates)
+
     def _set_aside(self) -> None:
-        names = [FILE_NAME, CONFIG, LOG, METRICS, SNAPSHOTS, TENSORBOARD]
-        if not (found := [name for name in names if (self.folder / name).exists()]):
-            return
         try:
             earlier = _first_free(self.folder, "earlier")
-            for name in found:
-                with contextlib.suppress(FileNotFoundError):
-                    (self.folder / name).rename(earlier / name)
+            for path in filter(Path.exists, self._earlier):
+                moved = earlier / path.relative_to(self.folder)
+                moved.parent.mkdir(exist_ok=True)
+                path.rename(moved)
         except OSError as error:
             raise SetupError(
                 f"cannot move the earlier run in {self.folder} aside: {error.strerror}"
@@ -104,14 +144,15 @@ class OutputFolder:
         )
 
 
-def _replace(partial: Path, path: Path) -> None:
-    # Windows refuses while a virus scanner or a reader has the file open.
-    for wait in (0.02, 0.1, 0.3):
-        with contextlib.suppress(PermissionError):
-            partial.replace(path)
-            return
-        time.sleep(wait)
-    partial.replace(path)
+def _begins_with(path: Path, data: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(data)) == data
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    return _begins_with(path, data) and path.stat().st_size == len(data)
 
 
 def _new_folder(base: Path, task: str) -> Path:

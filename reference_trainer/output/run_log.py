@@ -130,7 +130,7 @@ class RunLog:
 
     def _tell(self, report: GatherReport, games: int, buffers: str) -> None:
         checkpoint, metrics = self.checkpoint, headlines(report.metrics)
-        trend = report.metrics.get("experience/avg_reward_sum", report.metrics.get("loss/loss", math.nan))
+        trend = report.metrics.get("experience/episode_return", report.metrics.get("loss/loss", math.nan))
         self._status = replace(
             self._status,
             games=games,

@@ -42,7 +42,7 @@ class CheckpointSaver:
         """False if the present state could not be written."""
         with self._lock:
             checkpoint, self._games_left = self.checkpoint, self._session.tally.left
-            if self._saved is not checkpoint:
+            if self._saved is not checkpoint or not self._output.has(checkpoint):
                 self._saved = checkpoint if self._output.save(checkpoint) else None
                 self._due_at = time.perf_counter() + self._interval
             return self._saved is not None

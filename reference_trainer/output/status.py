@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from lakit.reference_trainer.results import Fate
 
 HEADLINES = {
-    "experience/avg_reward_sum": "return",
-    "experience/avg_episode_length": "length",
+    "experience/episode_return": "return",
+    "experience/episode_length": "length",
     "loss/policy": "policy loss",
     "loss/critic": "critic loss",
     "loss/loss": "loss",

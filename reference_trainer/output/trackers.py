@@ -106,7 +106,8 @@ class MLflow:
         mlflow, self._entities = _load("mlflow"), _load("mlflow.entities")
         address, artifacts = address or os.environ.get("MLFLOW_TRACKING_URI", ""), None
         if not address:
-            address = f"sqlite:///{(folder / 'mlflow.db').as_posix()}"
+            database = _load("sqlalchemy").URL.create("sqlite", database=(folder / "mlflow.db").as_posix())
+            address = database.render_as_string()  # which escapes the ? and % of a folder's name
             artifacts = (folder / "mlflow-artifacts").as_uri()
         self._client = client = mlflow.MlflowClient(address)
         found = client.get_experiment_by_name(task)

@@ -114,6 +114,7 @@ class Game:
                 raise ConnectionError("the trainer hung up")
             message = self._decoder.advance(count)
             if isinstance(message, Complete):
+                self.socket.close()  # as the engine does
                 return None
             if isinstance(message, TrainedNetwork):
                 snapshots.append(message.snapshot)

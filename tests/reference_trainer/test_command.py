@@ -75,14 +75,13 @@ def test_a_run_survives_sigkill_a_closed_pipe_and_sigterm(tmp_path):
 @pytest.mark.slow
 def test_a_pipe_that_nobody_reads_stalls_neither_training_nor_the_exit(tmp_path):
     with launched(tmp_path) as process:
-        game = Game(process.place, start())
-        spoilt = experience(game.config, rewards=[float("nan")] * 13)
-        for _ in range(500):
-            game.play(spoilt)
+        game = Game(process.place, start(TrimEpisodeStartStepNum=1))
+        for _ in range(600):
+            game.play(lengths=[1])
         game.stop()
         assert process.wait(PATIENCE) == 0
         assert len(process.stdout.read()) < (process.folder / "train.log").stat().st_size / 1.5
-    assert len(lines(process.folder)) == 500
+    assert len(lines(process.folder)) == 600
 
 
 def test_it_listens_without_torch_loaded_and_leaves_while_that_hangs(tmp_path):
@@ -205,7 +204,10 @@ def test_each_flag_reaches_the_policy(parsed):
         ("--allow everyone", "10.0.0.0/24"),
         ("--stall-limit nan", "number of seconds"),
         ("Training Socket 127.0.0.1:0 --threads 2", "lakit's own go before it"),
-        ("Training Socket {taken}", "cannot listen on"),
+        ("Training Socket {taken}", "the port is in use"),
+        ("--thread 1 Training Socket 127.0.0.1:0", "Did you mean '--threads'"),
+        ("@s.yaml", "'@s.yaml' name no transport"),
+        pytest.param("--resume /dev/zero", "not a regular file", marks=posix_only),
     ],
 )
 def test_a_wrong_command_line_is_one_sentence(tmp_path, monkeypatch, capsys, words, sentence):

@@ -4,9 +4,11 @@ import runpy
 import socket
 import threading
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import torch
 
 from lakit.codec import Method, ProtocolError, build_snapshot, parse_snapshot
 from lakit.codec.snapshot import non_finite_weights, replace_fields
@@ -376,7 +378,47 @@ def test_cloning_adds_a_later_games_recording_once(tmp_path):
 def test_cloning_that_cannot_work_ends_with_the_reason(tmp_path, settings, streams, error, words):
     state = start(Method.CLONING, **settings)
     with Running(tmp_path) as running:
-        running.join(state).send(experience(state.config, **streams))
+        assert running.join(state).play(**streams) is None
         with pytest.raises(error, match=words):
             running.outcome()
     assert read_checkpoint(tmp_path).snapshots == state.snapshots
+
+
+def test_a_column_that_is_never_finite_ends_training_with_its_name(tmp_path):
+    state = start()
+    spoilt = experience(state.config)
+    spoilt.observations[0][:, 2] = np.nan
+    with Running(tmp_path) as running:
+        game = running.join(state)
+        assert all(game.play(buffer) for buffer in [*[spoilt] * 9, None, *[spoilt] * 9])
+        assert game.play(spoilt) is None
+        game.socket.close()
+        with pytest.raises(TrainingError, match=r"10 buffers in a row.* at Target \(column 2\)"):
+            running.outcome()
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"), "out of memory; lower"),
+        (MemoryError(), "out of memory; lower"),
+        (RuntimeError("CUDA error: unspecified launch failure\nSearch for…"), "the GPU failed"),
+    ],
+)
+def test_a_failure_of_the_machine_is_one_sentence_and_the_logs_last_line(tmp_path, monkeypatch, error, words):
+    monkeypatch.setattr(PPO, "learn", Mock(side_effect=error))
+    with Running(tmp_path) as running:
+        game = running.join(start())
+        assert game.play() is None
+        game.socket.close()
+        with pytest.raises(TrainingError, match=words):
+            running.outcome()
+    assert f"failed: {words}" in (tmp_path / "train.log").read_text().splitlines()[-1]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use CUDA")
+def test_a_gpu_that_torch_lists_but_cannot_use_gives_way_to_the_cpu(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    (answer,), _ = play_through(tmp_path, start(Device="GPU"), [0])
+    assert answer != start().snapshots
+    assert "cannot compute on it" in caplog.text

@@ -1,10 +1,12 @@
 """`lakit train`: the reference trainer."""
 
 import contextlib
+import difflib
 import ipaddress
 import logging
 import math
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +21,7 @@ from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.checkpoint import PRESETS
 from lakit.reference_trainer.output.console import Console
 from lakit.transport import Cause, LaunchError, SessionOptions
+from lakit.transport.launch import ENGINE_OPTIONS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,6 +36,8 @@ class _EngineArguments(click.Command):
         while count < len(args) and (name := args[count].partition("=")[0]) in widths:
             count += widths[name] if name == args[count] else 1
         rest = args[count:]
+        if rest and re.fullmatch("--[a-z-]+", name) and name not in ENGINE_OPTIONS:
+            raise click.NoSuchOption(name, possibilities=difflib.get_close_matches(name, widths, 1), ctx=ctx)
         return super().parse_args(ctx, [*args[:count], *["--"] * bool(rest and rest[0] != "--"), *rest])
 
 
@@ -168,7 +173,9 @@ def _train(arguments: tuple[str, ...], options: Options) -> ExitCode:
     except TrainingError as error:
         raise Failed(str(error)) from None
     if outcome.cause is Cause.REFUSED:
-        raise BadInput(f"the game was refused: {outcome.reason}")
+        may_be_fork = outcome.checkpoint and not options.policy.release  # it got as far as a buffer
+        hint = "; if the game's engine is a fork, name it with --engine" if may_be_fork else ""
+        raise BadInput(f"the game was refused: {outcome.reason}{hint}")
     if outcome.cause is Cause.STALLED:
         raise Failed(f"{outcome.reason}; --stall-limit allows more")
     return ExitCode.INTERRUPTED if outcome.reason == "Ctrl-C" else ExitCode.FINE

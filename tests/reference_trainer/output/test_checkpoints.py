@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, Layer, LayerKind, Snapshot, build_snapshot
+from lakit.codec.schemas import observations
 from lakit.codec.snapshot import compress_weights
 from lakit.conformance.networks import build_networks
-from lakit.reference_trainer import CheckpointError, SetupError, TrainingError, read_checkpoint
+from lakit.reference_trainer import CheckpointError, TrainingError, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
-from lakit.reference_trainer.output.folder import OutputFolder
 from lakit.transport import Cause
 from tests.reference_trainer.support import ACTION, OBSERVATION, Running, lines, play_through, start
 
@@ -114,6 +114,12 @@ def test_a_folder_without_a_checkpoint_cannot_be_resumed(tmp_path):
         Running(None, resume=tmp_path)
 
 
+def renamed(state):
+    schema = observations.And({"Target": observations.Continuous(2), "Pace": observations.Continuous(1)})
+    entry = replace(state.config.observation_schemas[0], schema=schema)
+    return replace(state, config=replace(state.config, observation_schemas=(entry,)))
+
+
 def rehashed(state):
     changed = build_snapshot(replace(state.networks["policy"], compatibility_hash=5))
     return replace(state, snapshots=(changed, *state.snapshots[1:]))
@@ -122,10 +128,11 @@ def rehashed(state):
 @pytest.mark.parametrize(
     ("state", "words"),
     [
+        (renamed(start()), "Speed is gone; Target has moved from place 1 to 0; Pace is new"),
         (start(memory=3), "the game's policy is not built like the checkpoint's"),
         (rehashed(start()), "has the compatibility hash 5"),
     ],
-    ids=["structure", "hash"],
+    ids=["names", "structure", "hash"],
 )
 def test_a_game_that_the_checkpoint_does_not_fit_is_refused(tmp_path, state, words):
     shutil.copy(SAMPLE, tmp_path / "checkpoint.zip")
@@ -179,32 +186,11 @@ def test_a_snapshots_number_is_the_updates_that_it_holds(tmp_path, settings, num
     assert {file.name: file.read_bytes() for file in (tmp_path / "Snapshots").iterdir()} == expected
 
 
-def test_an_earlier_run_in_the_output_folder_is_kept(tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
-    (tmp_path / "checkpoint.zip.77.lakit-partial").write_text("left by a kill")
-    play_through(tmp_path, start(), [0, 1])
-    play_through(tmp_path, start(), [0])
-    assert [read_checkpoint(folder).updates for folder in (tmp_path / "earlier", tmp_path)] == [4, 2]
-    assert (tmp_path / "notes.txt").exists()
-    assert not list(tmp_path.rglob("*partial"))
-
-
-@pytest.mark.parametrize("name", ["../../out", "/etc/x", "..\\..\\out", "C:\\x", "..", "a\0b", "x" * 999])
-def test_no_name_leads_out_of_the_output_folder(tmp_path, name):
-    base = tmp_path / "a/b/c"
-    assert OutputFolder(None, base, name).folder.parent == base / "lakit-runs"
-    state = start(SaveSnapshots=True)
-    networks = tuple(replace(network, name=name) for network in state.config.networks)
-    config = replace(state.config, timestamp=name, networks=networks)
-    play_through(base / "chosen", replace(state, config=config), [0])
-    assert all(base / "chosen" in path.parents for path in tmp_path.rglob("*") if path.is_file())
-
-
-def test_two_runs_never_share_a_default_folder(tmp_path):
-    assert len({OutputFolder(None, tmp_path, "Training").folder for _ in range(3)}) == 3
-
-
-def test_an_output_folder_that_cannot_be_made_is_refused(tmp_path):
-    (tmp_path / "file").touch()
-    with pytest.raises(SetupError, match="cannot write to the output folder"):
-        Running(tmp_path / "file/out")
+def test_damage_under_another_compression_is_refused_too(tmp_path):
+    with zipfile.ZipFile(SAMPLE) as good, zipfile.ZipFile(tmp_path / "file", "w", zipfile.ZIP_LZMA) as bad:
+        for name in good.namelist():
+            bad.writestr(name, good.read(name))
+    data = (tmp_path / "file").read_bytes()
+    (tmp_path / "file").write_bytes(data[:50] + b"\xff" * 30 + data[80:])
+    with pytest.raises(CheckpointError, match="is damaged"):
+        read_checkpoint(tmp_path / "file")

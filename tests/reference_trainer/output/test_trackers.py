@@ -3,6 +3,7 @@ import json
 import logging
 import sys
 import threading
+from urllib.parse import quote
 
 import pytest
 
@@ -50,6 +51,16 @@ def test_the_figures_of_a_gather_are_right(tmp_path):
     assert (line["format"], line["gathers"], line["updates"], line["steps"]) == (1, 1, 2, 4)
 
 
+def test_the_shown_return_leaves_out_the_episode_that_was_cut_to_fit(tmp_path):
+    with Running(tmp_path) as running:
+        game = running.join(start(max_steps=9))
+        game.play(lengths=[4, 4, 1], rewards=[1] * 9)
+        game.stop()
+        running.outcome()
+    assert lines(tmp_path)[0]["experience/avg_reward_sum"] == 3
+    assert "return 4, length 4," in (tmp_path / "train.log").read_text()
+
+
 def test_tensorboard_reads_back_every_tag(tmp_path):
     reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     play_through(tmp_path, start(UseTensorBoard=True), [0, 1], callbacks=[mine])
@@ -64,10 +75,10 @@ def test_mlflow_reads_back_every_tag_the_settings_and_the_files(tmp_path, monkey
     monkeypatch.setattr(trackers, "_FAREWELL_S", 300)
     mlflow = pytest.importorskip("mlflow")
     monkeypatch.chdir(tmp_path)
-    folder = tmp_path / "é out"
+    folder = tmp_path / ("é 50%25 b" + "?c" * (sys.platform != "win32"))
     answers, _ = play_through(folder, start(UseMLflow=True, SaveSnapshots=True), [0, 1], callbacks=[mine])
-    assert list(tmp_path.iterdir()) == [folder]
-    client = mlflow.MlflowClient(f"sqlite:///{(folder / 'mlflow.db').as_posix()}")
+    assert (list(tmp_path.iterdir()), (folder / "mlflow.db").is_file()) == ([folder], True)
+    client = mlflow.MlflowClient(f"sqlite:///{quote((folder / 'mlflow.db').as_posix())}")
     (run,) = client.search_runs([client.get_experiment_by_name("Training").experiment_id])
     assert (run.info.status, run.data.params["PolicyWindow"]) == ("FINISHED", "3")
     assert_tracked(

@@ -1,0 +1,37 @@
+"""How two schemas differ, element by element and by name."""
+
+from collections.abc import Iterator
+
+from lakit.codec.schemas.nodes import Node, child_path, children_of, json_key
+from lakit.codec.text import printable, quoted
+
+
+def schema_differences(old: Node, new: Node, path: str = "") -> Iterator[str]:
+    """A sentence for each change that gives a column another meaning, such as `Target.Speed is gone`."""
+    here = printable(path) or "the root"
+    if old.type_name != new.type_name:
+        yield f"{here} is {printable(new.type_name)} where it was {printable(old.type_name)}"
+        return
+    before, after = _own_keys(old), _own_keys(new)
+    for key in before:
+        if before[key] != after[key]:
+            yield f"{here} has {key} {quoted(after[key])} where it had {quoted(before[key])}"
+    olds, news = dict(children_of(old)), dict(children_of(new))
+    places = {name: place for place, name in enumerate(news)}
+    for place, (name, child) in enumerate(olds.items()):
+        inner = child_path(path, name)
+        if name not in news:
+            yield f"{printable(inner)} is gone"
+            continue
+        if places[name] != place:
+            yield f"{printable(inner)} has moved from place {place} to {places[name]}"
+        yield from schema_differences(child, news[name], inner)
+    for name in news:
+        if name not in olds:
+            yield f"{printable(child_path(path, name))} is new"
+
+
+def _own_keys(node: Node) -> dict[str, object]:
+    values = {name: getattr(node, name) for name in node.wire_fields() if name not in ("element", "elements")}
+    keys = {json_key(name): list(v) if name == "element_names" else v for name, v in values.items()}
+    return keys | {"Normalization": node.extra.get("Normalization", "Manual")}
