@@ -10,6 +10,7 @@ from lakit.codec.keys import write_object
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.differences import schema_differences
 from lakit.codec.snapshot import non_finite_weights, structure_difference
+from lakit.codec.text import hash_text
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.results import SetupError
 from lakit.transport import Run
@@ -79,6 +80,6 @@ def _check_resumable(game: Checkpoint, resumed: Checkpoint) -> None:
             raise FitError(f"the game's {role} is not built like the checkpoint's: {found}")
         if theirs[role].compatibility_hash != ours.compatibility_hash:
             raise FitError(
-                f"the game's {role} has the compatibility hash {theirs[role].compatibility_hash}; "
-                f"the checkpoint's has {ours.compatibility_hash}"
+                f"the game's {role} has the compatibility hash {hash_text(theirs[role].compatibility_hash)}; "
+                f"the checkpoint's has {hash_text(ours.compatibility_hash)}"
             )

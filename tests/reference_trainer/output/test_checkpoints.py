@@ -130,7 +130,7 @@ def rehashed(state):
     [
         (renamed(start()), "Speed is gone; Target has moved from place 1 to 0; Pace is new"),
         (start(memory=3), "the game's policy is not built like the checkpoint's"),
-        (rehashed(start()), "has the compatibility hash 5"),
+        (rehashed(start()), "has the compatibility hash 0x00000005"),
     ],
     ids=["names", "structure", "hash"],
 )
