@@ -3,23 +3,33 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import psutil
 
-from lakit.codec import DEFAULT_HOST, new_region_name
+from lakit.codec import DEFAULT_HOST, DEFAULT_RELEASE, RELEASES, Release, new_region_name
 from lakit.reference_trainer.dropin.lakit_trainer import trainer_environment
 from lakit.reference_trainer.dropin.project import Installation, InstallError, read_installation
+from lakit.reference_trainer.dropin.trial import IMPORTS, LONGEST_START_S, Engine, find_engine, try_launch
 from lakit.transport import SharedControls
 
-_LONGEST_START_S = 180
+GAME_TIMEOUT_S = DEFAULT_RELEASE.timing.default_timeout_s
+SLOW_START_ADVICE = (
+    "raise Timeout in the communicator's settings or pass -LearningAgentsTimeout=120, "
+    "or start `lakit train` by hand and attach the game with -LearningAgentsUseExternalTrainingProcess"
+)
+_PACKAGES_ADVICE = (
+    "start the editor once with -ForcePipInstallOnInit, which installs the engine's Python packages "
+    "even where bRunPipInstallOnStartup is False"
+)
 
 # Runs in the trainer's Python, which may be another than ours.
 _SURVEY = """
@@ -50,9 +60,18 @@ class Diagnosis:
 
 
 def diagnose(
-    module: Path | None, port: int, check_options: Callable[[Sequence[str]], str | None]
+    module: Path | None,
+    port: int,
+    check_options: Callable[[Sequence[str]], str | None],
+    *,
+    release: Release | None = None,
+    script: Path | None = None,
+    timeout_s: float = GAME_TIMEOUT_S,
 ) -> Iterator[Diagnosis]:
-    """With no project's `module`, it is this Python that is looked at. `check_options` says what is wrong."""
+    """With no project's `module`, it is this Python that is looked at. `check_options` says what is wrong.
+
+    `release` and `script`, the engine's train.py, replace what the project shows. `timeout_s` is the game's.
+    """
     installation: Installation | None = Installation(sys.executable)
     if module:
         try:
@@ -64,27 +83,63 @@ def diagnose(
             yield Diagnosis("module", "ok", str(module))
             if problem := check_options(installation.options):
                 yield Diagnosis("options", "problem", problem, f"correct OPTIONS in {module.name}")
-        yield _engine_python(module.parents[2])
+        engine = find_engine(module.parents[2])
+        engine = replace(engine, release=release or engine.release, script=script or engine.script)
+        if not engine.python:
+            advice = (
+                "enable the Learning Agents plugin and open the project once: the editor then installs it"
+            )
+            yield Diagnosis("engine's Python", "note", "there is none in Intermediate/PipInstall yet", advice)
+        if installation:
+            yield from _launch(engine, module, timeout_s)
     if installation:
         yield from _trainer_python(os.environ.get("LAKIT_PYTHON") or installation.python)
     yield _port(port)
     yield _shared_memory()
 
 
-def _engine_python(project: Path) -> Diagnosis:
-    folder = project / "Intermediate" / "PipInstall"
-    for python in (folder / "Scripts" / "python.exe", folder / "bin" / "python3"):
-        if python.exists():
-            return Diagnosis("engine's Python", "ok", str(python))
-    advice = "enable the Learning Agents plugin and open the project once: the editor then installs it"
-    return Diagnosis("engine's Python", "note", f"there is none in {folder} yet", advice)
+def _launch(engine: Engine, module: Path, timeout_s: float) -> Iterator[Diagnosis]:
+    if engine.python:
+        release = engine.release or RELEASES["5.6"]  # later releases need all that it needs
+        python, script = engine.python, engine.script
+        how = f"{python} ran {script or f'the imports of engine {release.name}, and the module'}"
+    else:
+        python, script, release = Path(sys.executable), None, RELEASES["5.5"]  # which imports nothing
+        how = "this Python ran the module"
+    if engine.python and not engine.release:
+        found = f"the project does not show it, so {release.name} is tried"
+        yield Diagnosis("release", "note", found, "name it with --engine")
+    try:
+        trial = try_launch(python, script, release, module)
+    except OSError as error:
+        advice = "delete Intermediate/PipInstall, and open the project: the editor makes it again"
+        yield Diagnosis("launch", "problem", f"cannot start {python}: {error.strerror}", advice)
+        return
+    if trial.listened:
+        found = f"{how}; the trainer listened after {trial.seconds:.1f} s, and the game waits {timeout_s:g} s"
+        if trial.seconds < timeout_s / 2:  # a start beside a busy editor, or the day's first, is slower
+            yield Diagnosis("launch", "ok", found)
+        else:
+            state: Literal["note", "problem"] = "note" if trial.seconds < timeout_s else "problem"
+            yield Diagnosis("launch", state, found, SLOW_START_ADVICE)
+    elif trial.exit_code is None:
+        found = f"{how}, and nothing listened within {LONGEST_START_S} s: {trial.last_line}"
+        yield Diagnosis("launch", "problem", found.removesuffix(": "), SLOW_START_ADVICE)
+    else:
+        missing = re.match(r"ModuleNotFoundError: No module named '(\w+)", trial.last_line)
+        if missing and (script or missing[1] in IMPORTS[release.base]):
+            advice = _PACKAGES_ADVICE
+        else:
+            advice = f"mend that; if it is about lakit, correct OPTIONS or PYTHON in {module.name}"
+        found = f"{how}, which exited with code {trial.exit_code}: {trial.last_line}"
+        yield Diagnosis("launch", "problem", found, advice)
 
 
 def _trainer_python(python: str) -> Iterator[Diagnosis]:
     subject = "trainer's Python"
     try:
         command, environment = [python, "-c", _SURVEY], trainer_environment()
-        result = subprocess.run(command, env=environment, capture_output=True, timeout=_LONGEST_START_S)
+        result = subprocess.run(command, env=environment, capture_output=True, timeout=LONGEST_START_S)
         found: dict[str, Any] = dict(json.loads(result.stdout.splitlines()[-1]))
     except (OSError, subprocess.TimeoutExpired, ValueError, IndexError, TypeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it does not answer like a Python"

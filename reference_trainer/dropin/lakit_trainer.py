@@ -41,5 +41,14 @@ def take_over() -> None:
         sys.exit(f"lakit: cannot start {python!a}: {error.strerror}. Run `lakit doctor` on the project.")
 
 
+def train(*arguments: object, **options: object) -> None:
+    """A train.py that calls this has opened the transport itself, and lakit cannot take that over."""
+    sys.exit(
+        "lakit: the engine called train() instead of handing over on import. Check that TrainerFileName is "
+        "lakit_trainer. If it is, start `lakit train` by hand, and attach the game with "
+        "-LearningAgentsUseExternalTrainingProcess."
+    )
+
+
 if __name__ == "lakit_trainer" and {"Socket", "SharedMemory"} & set(sys.argv):
     take_over()

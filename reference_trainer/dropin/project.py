@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
+from lakit.files import FileError, read_file, write_files
 from lakit.reference_trainer.dropin.lakit_trainer import FORMAT
 
 MODULE = "lakit_trainer"
+_LARGEST_MODULE = 1 << 20
 
 
 class InstallError(Exception):
@@ -32,25 +34,21 @@ def module_path(project: Path) -> Path:
 
 
 def install(path: Path, installation: Installation) -> Path | None:
-    """Write the module. Returns where an earlier, different one was moved to."""
+    """Write the module. Returns where an earlier, different one is kept."""
     template = (resources.files(__package__) / f"{MODULE}.py").read_text(encoding="utf-8")
     before, between, after = template.replace('PYTHON = ""', "\0").replace("] = []", "\0").split("\0")
     text = (
         f"{before}PYTHON = {installation.python!r}{between}] = {list(installation.options)!r}{after}".encode()
     )
     try:
-        if path.exists() and path.read_bytes() == text:
+        earlier = read_file(path, _LARGEST_MODULE) if path.exists() else None
+        if earlier is None or earlier == text:
+            write_files({} if earlier else {path: text})
             return None
-        path.parent.mkdir(parents=True, exist_ok=True)
-        backup = None
-        if path.exists():
-            backup = next(
-                p for n in itertools.count(1) if not (p := path.with_suffix(f".py.old{n}")).exists()
-            )
-            path.rename(backup)
-        path.write_bytes(text)
-    except OSError as error:
-        raise InstallError(f"cannot write {path}: {error.strerror}") from None
+        backup = next(p for n in itertools.count(1) if not (p := path.with_suffix(f".py.old{n}")).exists())
+        write_files({backup: earlier, path: text})
+    except FileError as error:
+        raise InstallError(str(error)) from None
     return backup
 
 
@@ -58,13 +56,13 @@ def read_installation(path: Path) -> Installation:
     """The module's two values, without running it."""
     values = {}
     try:
-        for statement in ast.parse(path.read_bytes()).body:
+        for statement in ast.parse(read_file(path, _LARGEST_MODULE)).body:
             if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
                 target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
                 if isinstance(target, ast.Name) and target.id in ("FORMAT", "PYTHON", "OPTIONS"):
                     values[target.id] = ast.literal_eval(statement.value)
-    except OSError as error:
-        raise InstallError(f"cannot read {path}: {error.strerror}") from None
+    except FileError as error:
+        raise InstallError(str(error)) from None
     except (SyntaxError, ValueError, TypeError) as error:
         raise InstallError(f"{path} has a mistake in it: {error}") from None
     python, options = values.get("PYTHON"), values.get("OPTIONS")

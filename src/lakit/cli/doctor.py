@@ -6,8 +6,10 @@ import click
 
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.install import train_options_problem
-from lakit.codec import DEFAULT_PORT, printable
+from lakit.cli.options import release_option, seconds_option
+from lakit.codec import DEFAULT_PORT, Release, printable
 from lakit.reference_trainer.dropin import InstallError, diagnose, module_path
+from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S
 
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 
@@ -17,8 +19,17 @@ _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 @click.option(
     "--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, show_default=True, help="The game's port."
 )
-def command(project: Path | None, port: int) -> ExitCode:
-    """Check a project's set-up, the device and the port.
+@release_option("--engine", "release", "The engine release, or a fork.  [default: as the project shows]")
+@click.option(
+    "--script",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The engine's train.py.  [default: the one beside the engine's Python]",
+)
+@seconds_option("--timeout", GAME_TIMEOUT_S, "The game's own timeout, within which the trainer has to start.")
+def command(
+    project: Path | None, port: int, release: Release | None, script: Path | None, timeout: float
+) -> ExitCode:
+    """Try a project's launch as the engine would, and check the device and the port.
 
     Without a PROJECT it checks this Python.
     """
@@ -27,7 +38,9 @@ def command(project: Path | None, port: int) -> ExitCode:
     except InstallError as error:
         raise BadInput(str(error)) from None
     code = ExitCode.FINE
-    for diagnosis in diagnose(module, port, train_options_problem):
+    for diagnosis in diagnose(
+        module, port, train_options_problem, release=release, script=script, timeout_s=timeout
+    ):
         state = click.style(f"{diagnosis.state:8}", _COLOURS[diagnosis.state])
         click.echo(f"{state}{diagnosis.subject:18}{printable(diagnosis.found)}")
         if diagnosis.advice:

@@ -21,6 +21,7 @@ from lakit.reference_trainer.dropin import (
     module_path,
     read_installation,
 )
+from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE
 
 
 def train_options_problem(options: Sequence[str]) -> str | None:
@@ -57,12 +58,21 @@ def command(project: Path, python: str | None, options: tuple[str, ...]) -> Exit
         backup = install(path, Installation(str(Path(found).absolute()), options))
     except InstallError as error:
         raise BadInput(str(error)) from None
+    intermediate = path.parents[2] / "Intermediate"
     for line in (
         f"Wrote {path}" + (f"; the earlier one is now {backup.name}" if backup else ""),
         "",
         "In the trainer process settings of your training manager, set:",
         f"  CustomTrainerModulePath  {path.parent}",
         f"  TrainerFileName          {MODULE}",
+        "",
+        "A packaged build does not use the first. It needs these settings, or from 5.6 these switches:",
+        f'  NonEditorCustomTrainerModulePath   -LearningAgentsCustomTrainerPath="{path.parent}"',
+        f'  NonEditorIntermediateRelativePath  -LearningAgentsIntermediatePath="{intermediate}"',
+        "  NonEditorEngineRelativePath        -LearningAgentsEnginePath=<the Engine folder>",
+        "",
+        f"From 5.6 the engine imports torch first, and a game waits {GAME_TIMEOUT_S:g} s. If it times out,",
+        f"{SLOW_START_ADVICE}.",
         "",
         f'Then check it with: lakit doctor "{project}"',
     ):

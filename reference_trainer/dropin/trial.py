@@ -1,0 +1,128 @@
+"""The launch that the engine would make, up to the moment at which a game could connect."""
+
+import contextlib
+import json
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from lakit.codec import DEFAULT_HOST, RELEASES, Release, Transport
+from lakit.files import read_file
+from lakit.reference_trainer.dropin.project import MODULE
+
+LONGEST_START_S = 180
+IMPORTS = {
+    "5.5": (),
+    "5.6": ("numpy", "torch"),
+    "5.7": ("numpy", "torch", "smart_open"),
+    "5.8": ("numpy", "torch", "smart_open"),
+}
+"""What each release's train.py imports before the project's module."""
+
+_LEAVING_S = 10
+_LARGEST_FILE = 1 << 20
+_STAND_IN = """
+import importlib, sys
+for name in {imports!r}:
+    importlib.import_module(name)
+sys.path.append({folder!r})
+importlib.import_module({module!r})
+sys.exit("the module did not take over")
+"""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """What a project shows of its engine. None: it does not."""
+
+    python: Path | None
+    release: Release | None
+    script: Path | None
+
+
+@dataclass(frozen=True)
+class Trial:
+    listened: bool
+    seconds: float
+    exit_code: int | None
+    last_line: str
+
+
+def find_engine(project: Path) -> Engine:
+    """The engine's Python is a virtual environment, whose `home` lies inside the engine's folder."""
+    venv = project / "Intermediate" / "PipInstall"
+    python = next((p for p in (venv / "Scripts/python.exe", venv / "bin/python3") if p.exists()), None)
+    names = [_document(file).get("EngineAssociation") for file in project.glob("*.uproject")]
+    scripts: list[Path] = []
+    with contextlib.suppress(OSError):
+        text = read_file(venv / "pyvenv.cfg", _LARGEST_FILE).decode(errors="replace")
+        home = re.search(r"^home\s*=\s*(.*\S)", text, re.MULTILINE)
+        for folder in Path(home[1]).parents if home else ():
+            if folder.name == "Engine":
+                build = _document(folder / "Build" / "Build.version")
+                names.insert(0, f"{build.get('MajorVersion')}.{build.get('MinorVersion')}")
+                for plugin in ("LearningCore", "LearningAgents"):
+                    scripts += folder.glob(f"Plugins/*/{plugin}/Content/Python/train.py")
+    release = next((RELEASES[name] for name in map(str, names) if name in RELEASES), None)
+    return Engine(python, release, next(iter(scripts), None))
+
+
+def try_launch(python: Path, script: Path | None, release: Release, module: Path) -> Trial:
+    """Without the engine's `script`, one stands in that makes the same imports."""
+    stand_in = _STAND_IN.format(imports=IMPORTS[release.base], folder=str(module.parent), module=MODULE)
+    with socket.create_server((DEFAULT_HOST, 0)) as spare:
+        address = spare.getsockname()
+    with tempfile.TemporaryDirectory(prefix="lakit-", ignore_cleanup_errors=True) as folder:
+        arguments = release.arguments(
+            Transport.SOCKET,
+            task="Doctor",
+            module=MODULE,
+            module_dir=str(module.parent),
+            nne_dir=folder,
+            temp_dir=folder,
+            log_flag="-l",
+            log_digit="1",
+            address="{}:{}".format(*address),
+        )
+        program = [str(script.absolute())] if script else ["-c", stand_in]
+        return _run([str(python), *program, *arguments], address, folder)
+
+
+def _run(command: Sequence[str], address: tuple[str, int], folder: str) -> Trial:
+    with tempfile.TemporaryFile() as output:
+        began, listened = time.monotonic(), False
+        # The editor has another working folder than the user, so a relative path has to fail here too.
+        process = psutil.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        try:
+            while not listened and process.poll() is None and time.monotonic() - began < LONGEST_START_S:
+                time.sleep(0.02)
+                with contextlib.suppress(OSError), socket.create_connection(address, 0.2) as connection:
+                    listened = connection.getsockname() != address  # a socket can connect to itself
+            seconds, code = time.monotonic() - began, process.poll()
+        finally:
+            _end(process)
+        output.seek(max(output.tell() - 4096, 0))
+        lines = output.read().decode(errors="replace").strip().splitlines()
+    return Trial(listened, seconds, code, lines[-1] if lines else "")
+
+
+def _end(process: psutil.Popen) -> None:
+    """The trainer gets time to remove the output folder that it has not used."""
+    with contextlib.suppress(psutil.Error):
+        family = [process, *process.children(recursive=True)]
+        process.terminate()
+        for survivor in psutil.wait_procs(family, _LEAVING_S)[1]:
+            survivor.kill()
+
+
+def _document(path: Path) -> dict[str, object]:
+    with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
+        return dict(json.loads(read_file(path, _LARGEST_FILE)))
+    return {}
