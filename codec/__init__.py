@@ -18,6 +18,7 @@ from lakit.codec.config_writer import (
 from lakit.codec.errors import FitError, LimitError, ProtocolError, ReleaseError
 from lakit.codec.fields import Blob, Count, Field, Id, Scalar, Scope, Slot, Streams, Tensor
 from lakit.codec.fit import check_episodes, check_fit, config_misfits, misfits, network_misfits
+from lakit.codec.hazards import Hazard, find_hazards
 from lakit.codec.limits import DEFAULT_LIMITS, Limits
 from lakit.codec.messages import (
     Complete,
@@ -46,7 +47,14 @@ from lakit.codec.regions import (
 )
 from lakit.codec.releases import DEFAULT_RELEASE, RELEASES, ConfigShape, Release, Timing, find_release
 from lakit.codec.schemas import ActionSchema, ObservationSchema, parse_action_schema, parse_observation_schema
-from lakit.codec.settings import CloningSettings, PPOSettings, RunOptions
+from lakit.codec.settings import (
+    CloningSettings,
+    FlowMatchingSettings,
+    FlowMatchingTrainingSettings,
+    PolicySettings,
+    PPOSettings,
+    RunOptions,
+)
 from lakit.codec.sizes import experience_size, message_size
 from lakit.codec.snapshot import Layer, LayerKind, Snapshot, build_snapshot, parse_snapshot, read_network
 from lakit.codec.stream import Decoder, decode, encode, encode_fields
@@ -55,11 +63,13 @@ from lakit.codec.wire import Layout
 from lakit.codec.words import (
     DEFAULT_HOST,
     DEFAULT_PORT,
+    METHODS,
     NO_ID,
     NO_VERSION,
     ROLES,
     CompletionMode,
     Control,
+    MemoryCell,
     Method,
     Party,
     Signal,
@@ -71,6 +81,7 @@ __all__ = [
     "DEFAULT_LIMITS",
     "DEFAULT_PORT",
     "DEFAULT_RELEASE",
+    "METHODS",
     "NO_ID",
     "NO_VERSION",
     "ORDER",
@@ -92,6 +103,9 @@ __all__ = [
     "Experience",
     "Field",
     "FitError",
+    "FlowMatchingSettings",
+    "FlowMatchingTrainingSettings",
+    "Hazard",
     "Id",
     "InitialNetwork",
     "Layer",
@@ -99,6 +113,7 @@ __all__ = [
     "Layout",
     "LimitError",
     "Limits",
+    "MemoryCell",
     "Message",
     "Method",
     "NetworkEntry",
@@ -106,6 +121,7 @@ __all__ = [
     "PPOSettings",
     "Party",
     "Ping",
+    "PolicySettings",
     "ProtocolError",
     "Region",
     "RegionMap",
@@ -141,6 +157,7 @@ __all__ = [
     "encode",
     "encode_fields",
     "experience_size",
+    "find_hazards",
     "find_release",
     "format_document",
     "message_size",

@@ -10,9 +10,18 @@ from lakit.codec.errors import ProtocolError
 from lakit.codec.keys import key, keys_of
 from lakit.codec.releases import DEFAULT_RELEASE, Release
 from lakit.codec.schemas import ActionSchema, ObservationSchema
-from lakit.codec.settings import CloningSettings, PPOSettings, RunOptions, Settings
+from lakit.codec.settings import (
+    EMBED_KEY,
+    SETTINGS,
+    FlowMatchingSettings,
+    Model,
+    PolicySettings,
+    PPOSettings,
+    RunOptions,
+    Settings,
+)
 from lakit.codec.text import quoted
-from lakit.codec.words import ROLES, Method
+from lakit.codec.words import ROLES, MemoryCell, Method
 
 S = TypeVar("S")
 
@@ -87,16 +96,18 @@ class Config:
     release: Release = field(default=DEFAULT_RELEASE, repr=False)
     timestamp: str = "2000-01-01_00-00-00"
     memory_state_num: int | None = None
-    """Cloning's memory width, since it has no memory stream."""
+    """Cloning's memory width before 5.8, as it has no memory stream. `memory_size` serves every release."""
     temp_directory: str | None = None
     has_trainer_config: bool = True
     """False for a data-config.json on its own: the settings are then only defaults."""
     document: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """The JSON that this was read from, unknown keys included."""
+    model: Model | None = None
+    """How the game built its policy or denoiser. Only 5.8 tells, and not in PPO."""
 
     @property
     def method(self) -> Method:
-        return Method.CLONING if isinstance(self.settings, CloningSettings) else Method.PPO
+        return next(method for method, (_, kind) in SETTINGS.items() if isinstance(self.settings, kind))
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -120,14 +131,33 @@ class Config:
     @property
     def memory_size(self) -> int:
         streams = self.replay_buffers[0].memory_states if self.replay_buffers else ()
-        return streams[0].width if streams else self.memory_state_num or 0
+        if streams:
+            return streams[0].width
+        if self.memory_state_num is None and isinstance(self.model, PolicySettings):
+            return 0 if self.model.memory_cell == MemoryCell.NONE else self.model.memory_state_size
+        return self.memory_state_num or 0
+
+    @property
+    def chunk_size(self) -> int:
+        """How many consecutive actions the networks give at once. Only flow matching has more than one."""
+        return self.model.action_chunk_size if isinstance(self.model, FlowMatchingSettings) else 1
+
+    @property
+    def absent_keys(self) -> frozenset[str]:
+        """The keys that this release does not write for this method."""
+        return frozenset(
+            {*self.release.config.absent_keys, *([EMBED_KEY] if self.method is Method.PPO else [])}
+        )
 
     def with_settings(self, changes: Mapping[str, object]) -> Self:
-        """Change settings and run options by their JSON keys. Text is read as on a command line."""
+        """Change settings, options and the model by their JSON keys. Text is read as on a command line."""
         parts: dict[str, Any] = {"settings": self.settings, "options": self.options}
+        parts |= {"model": self.model} if self.model else {}
         owners = {
             name: (part, k) for part, record in parts.items() for name, k in keys_of(record.__class__).items()
         }
+        if self.method is Method.PPO:
+            del owners[EMBED_KEY]
         for name, value in changes.items():
             if name not in owners:
                 near = difflib.get_close_matches(name, owners, 1)
@@ -151,7 +181,7 @@ def standard_config(
     max_steps: int = 10_000,
     release: Release = DEFAULT_RELEASE,
 ) -> Config:
-    """What the engine's own PPO or cloning trainer declares. Settings are the defaults, on the CPU."""
+    """What the engine's own trainer for the method declares. It has the defaults, on the CPU."""
 
     def stream(name: str, width: int, schema_id: int | None = None) -> tuple[Stream, ...]:
         if name in release.config.absent_keys:
@@ -182,15 +212,22 @@ def standard_config(
         )
         for i, (role, size) in enumerate(zip(ROLES[method], network_sizes, strict=True))
     )
-    return Config(
+    model: Model | None = FlowMatchingSettings() if method is Method.FLOW else None
+    if method is Method.CLONING and "PolicySettings" not in release.config.absent_keys:
+        model = PolicySettings(
+            memory_cell=release.usual_cell(memory_size).value, memory_state_size=memory_size
+        )
+    config = Config(
         networks,
         (buffer,),
         (SchemaEntry(0, "Default", observations),),
         (SchemaEntry(0, "Default", actions),),
-        settings=PPOSettings() if ppo else CloningSettings(),
+        settings=SETTINGS[method][1](),
         release=release,
-        memory_state_num=None if ppo else memory_size,
+        memory_state_num=None if ppo or model else memory_size,
+        model=model,
     )
+    return config.with_settings(release.config.cloning_defaults if method is Method.CLONING else {})
 
 
 def _schema_of(streams: Sequence[Stream], schemas: Sequence[SchemaEntry[S]], kind: str) -> S:

@@ -10,7 +10,7 @@ from lakit.codec.keys import expect, member, read_object
 from lakit.codec.limits import DEFAULT_LIMITS, Limits
 from lakit.codec.releases import UE_5_5, UE_5_6, UE_5_7, UE_5_8, Release
 from lakit.codec.schemas import parse_action_schema, parse_observation_schema
-from lakit.codec.settings import SETTINGS, RunOptions
+from lakit.codec.settings import EMBED_KEY, MEMORY_KEY, MODELS, SETTINGS, Model, RunOptions
 from lakit.codec.sizes import experience_size
 from lakit.codec.text import quoted
 from lakit.codec.words import Method
@@ -35,7 +35,7 @@ def parse_config(data: Source, limits: Limits = DEFAULT_LIMITS, release: Release
 def parse_config_files(
     contents: Sequence[Source], limits: Limits = DEFAULT_LIMITS, release: Release | None = None
 ) -> Config:
-    """Read the shared-memory config files, in any order, as one config."""
+    """Read the config files of shared memory or of an export, in any order, as one config."""
     merged: Document = {}
     for content in contents:
         document = parse_document(content, limits)
@@ -73,7 +73,7 @@ def read_config(
 ) -> Config:
     release = release or detect_release(document)
     trainer, path = _trainer_config(document, release.config.trainer_key or TRAINER_KEY)
-    method = _method(trainer, path)
+    method = _method(document, trainer, path)
     settings_key, settings_type = SETTINGS[method]
     settings = expect(trainer.get(settings_key, {}), dict, path + settings_key)
     schemas = member(document, "Schemas", dict)
@@ -90,22 +90,26 @@ def read_config(
         options=read_object(RunOptions, settings | trainer, path.rstrip(".")),
         release=release,
         timestamp=optional("TimeStamp", str) or "",
-        memory_state_num=optional("MemoryStateNum", int),
+        memory_state_num=optional(MEMORY_KEY, int),
         temp_directory=optional(release.config.directory_key, str),
         has_trainer_config="TrainerMethod" in trainer,
         document=document,
+        model=_model(document, method),
     )
     _check_limits(config, limits)
     return config
 
 
 def detect_release(document: Mapping[str, Any]) -> Release:
-    """The release that writes this shape. 5.8 shows only in its schemas, and otherwise reads as 5.7."""
+    """The release that writes this shape. A PPO config of 5.8 shows only in its schemas, or reads as 5.7."""
     if "Networks" not in document:
         if "PolicyNetworkByteNum" in document:
             raise ReleaseError(
                 "this config is from engine 5.4, whose protocol lakit does not speak; it needs 5.5 or later"
             )
+        if "ReplayBuffers" in document and "Schemas" in document:
+            wanted = "give data-config.json too, or with an export of 5.8 model-config.json"
+            raise ProtocolError(f"the key Networks is missing: {wanted}")
         if document.keys() & {"TrainerMethod", "NetworkGuids", TRAINER_KEY, REGIONS_KEY}:
             raise ProtocolError(
                 "the key Networks is missing: if this is one of three config files, give data-config.json too"
@@ -119,11 +123,17 @@ def detect_release(document: Mapping[str, Any]) -> Release:
         return UE_5_5
     if path or "TrainerMethod" in trainer:
         member(trainer, "TrainerMethod", str, path.rstrip("."))
-        settings = trainer.get(SETTINGS[_method(trainer, path)][0])
+        settings = trainer.get(SETTINGS[_method(document, trainer, path)][0])
         if isinstance(settings, dict) and "Device" in settings:
             return UE_5_6
         if "Device" not in trainer:
             raise _unknown("it has no Device, either in the trainer config or in its settings")
+    if (
+        EMBED_KEY in trainer
+        or _method(document, trainer, path) is Method.FLOW
+        or "PolicySettings" in document
+    ):
+        return UE_5_8
     newer = UE_5_8.schema_types - UE_5_7.schema_types
     for node in _objects(document.get("Schemas")):
         if isinstance(node.get("Type"), str) and (
@@ -142,8 +152,17 @@ def _trainer_config(document: Mapping[str, Any], key: str) -> tuple[Document, st
     return (member(document, key, dict), f"{key}.") if key in document else (dict(document), "")
 
 
-def _method(trainer: Document, path: str) -> Method:
-    name = expect(trainer.get("TrainerMethod", Method.PPO.value), str, path + "TrainerMethod")
+def _model(document: Document, method: Method) -> Model | None:
+    if method not in MODELS:
+        return None
+    key, kind = MODELS[method]
+    return read_object(kind, document.get(key, {}), key) if key in document or method is Method.FLOW else None
+
+
+def _method(document: Mapping[str, Any], trainer: Document, path: str) -> Method:
+    """Without a trainer config, a model config tells the method."""
+    likely = next((method for method, (key, _) in MODELS.items() if key in document), Method.PPO)
+    name = expect(trainer.get("TrainerMethod", likely.value), str, path + "TrainerMethod")
     try:
         return Method(name)
     except ValueError:

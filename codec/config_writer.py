@@ -4,13 +4,15 @@ import codecs
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lakit.codec.config import Config, SchemaEntry
 from lakit.codec.config_reader import REGIONS_KEY, Document
 from lakit.codec.keys import write_object
 from lakit.codec.schemas import schema_to_json
-from lakit.codec.settings import SETTINGS
+from lakit.codec.settings import EMBED_KEY, MEMORY_KEY, MODELS, SETTINGS, PolicySettings
+from lakit.codec.words import Method
 
 
 def build_config(config: Config, newline: str = "\n") -> bytes:
@@ -38,6 +40,15 @@ def config_file_documents(config: Config, regions: Document, temp_directory: str
     return {"data": {**shape.constants, **_data_config(config)}, "trainer": trainer, "regions": regions}
 
 
+def export_documents(config: Config, temp_directory: str) -> dict[str, Document]:
+    """The object in each JSON file of an export, under the keys of `release.config.export_files`."""
+    shape, data = config.release.config, _data_config(config)
+    documents = {"trainer": {**_trainer_config(config), shape.directory_key: temp_directory}, "data": data}
+    if "model" in shape.export_files:
+        documents["model"] = {key: data.pop(key) for key in ("Networks", *_model_settings(config))}
+    return documents
+
+
 def build_config_file(document: Mapping[str, Any], newline: str = "\n") -> bytes:
     """A file as the engine saves it: ASCII if that will do, otherwise UTF-16 with a byte-order mark."""
     text = format_document(document, newline)
@@ -61,36 +72,61 @@ def format_document(node: object, newline: str = "\n") -> str:
 
 
 def _data_config(config: Config) -> Document:
-    absent = config.release.config.absent_keys
+    """With the model config behind it, where there is one. That then has the networks."""
+    absent = config.absent_keys
 
-    def schemas(entries: Sequence[SchemaEntry[Any]]) -> list[Document]:
+    def schemas(side: str, entries: Sequence[SchemaEntry[Any]]) -> list[Document]:
         sizes = "ModifierSize" not in absent
+        later = {
+            name
+            for (owner, _), keys in config.release.extra_node_keys.items()
+            if owner == side
+            for name in keys
+        }
         return [
-            {"Id": e.id, "Name": e.name, "Schema": schema_to_json(e.schema, modifier_sizes=sizes)}
+            {
+                "Id": e.id,
+                "Name": e.name,
+                "Schema": schema_to_json(e.schema, modifier_sizes=sizes, later=later),
+            }
             for e in entries
         ]
 
-    return {
-        "Networks": [write_object(network, absent) for network in config.networks],
+    networks = {"Networks": [write_object(network, absent) for network in config.networks]}
+    data = {
         "ReplayBuffers": [write_object(buffer, absent) for buffer in config.replay_buffers],
         "Schemas": {
-            "Observations": schemas(config.observation_schemas),
-            "Actions": schemas(config.action_schemas),
+            "Observations": schemas("Observations", config.observation_schemas),
+            "Actions": schemas("Actions", config.action_schemas),
         },
     }
+    model = _model_settings(config)
+    return {**data, **networks, **model} if model else {**networks, **data}
+
+
+def _model_settings(config: Config) -> Document:
+    model = config.model
+    if config.method is Method.CLONING and config.memory_state_num is not None:  # from another release
+        memory = config.memory_state_num
+        usual = PolicySettings(memory_cell=config.release.usual_cell(memory).value)
+        model = replace(model if isinstance(model, PolicySettings) else usual, memory_state_size=memory)
+    if model is None or (key := MODELS[config.method][0]) in config.absent_keys:
+        return {}
+    return {key: write_object(model)}
 
 
 def _trainer_config(config: Config) -> Document:
-    shape = config.release.config
-    settings = write_object(config.settings, shape.absent_keys)
+    absent = config.absent_keys
+    settings, options = write_object(config.settings, absent), write_object(config.options, absent)
     trainer: Document = {
         "TrainerMethod": config.method.value,
         "TimeStamp": config.timestamp,
         SETTINGS[config.method][0]: settings,
     }
-    (settings if shape.options_in_settings else trainer).update(
-        write_object(config.options, shape.absent_keys)
-    )
-    if config.memory_state_num is not None:
-        trainer["MemoryStateNum"] = config.memory_state_num
+    if EMBED_KEY in options:
+        trainer[EMBED_KEY] = options.pop(EMBED_KEY)
+    (settings if config.release.config.options_in_settings else trainer).update(options)
+    memory = config.memory_size if isinstance(config.model, PolicySettings) else config.memory_state_num
+    if memory is not None and MEMORY_KEY not in absent:
+        trainer[MEMORY_KEY] = memory
     return trainer

@@ -195,6 +195,29 @@ class Tensor(Field):
         return arrays[0] if arrays else None
 
 
+class Matrix(Tensor):
+    """`length` rows of `width` numbers, where both are earlier fields."""
+
+    def __init__(self, type: str, length: str, width: str) -> None:
+        super().__init__(type, length)
+        self.width = width
+
+    def slots(self, name: str, scope: Scope) -> list[Slot]:
+        return [Slot(name, DTYPES[self.type], (self.rows(scope) or 0, scope[self.width]))]
+
+
+class Same(Scalar):
+    """A number that has to be this constant, or the same as this earlier field."""
+
+    def __init__(self, value: int | str, type: str = "i32") -> None:
+        super().__init__(type)
+        self.value = value
+
+    def check(self, value: int, scope: Scope) -> None:
+        if value != (wanted := self.value if isinstance(self.value, int) else scope[self.value]):
+            raise ProtocolError(f"found {value} where {wanted} belongs")
+
+
 class Blob(Tensor):
     """Bytes that have a format of their own: the config's JSON, or a snapshot."""
 

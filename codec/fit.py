@@ -7,7 +7,9 @@ import numpy as np
 from lakit.codec.config import Config
 from lakit.codec.errors import FitError, ProtocolError
 from lakit.codec.messages import Experience
+from lakit.codec.schemas import actions, walk_nodes
 from lakit.codec.snapshot import Snapshot, build_snapshot
+from lakit.codec.text import printable
 from lakit.codec.words import CompletionMode, Method
 
 
@@ -46,7 +48,10 @@ def network_misfits(config: Config, network_id: int, snapshot: Snapshot) -> list
         return size, f"the {what} has {size}"
 
     encoded = with_memory("encoded observation", observation.encoded_size)
+    chunk = plain("chunk of actions", config.chunk_size * action.vector_size)
+    noisy = f"the encoded observation has {observation.encoded_size}, the actions {chunk[0]} and the time 1"
     ends = {
+        "denoiser": ((observation.encoded_size + chunk[0] + 1, noisy), chunk),
         "policy": (encoded, with_memory("encoded action", action.encoded_size)),
         "critic": (encoded, plain("value of a state", 1)),
         "encoder": (
@@ -58,6 +63,8 @@ def network_misfits(config: Config, network_id: int, snapshot: Snapshot) -> list
             plain("action schema's distribution", action.distribution_size),
         ),
     }
+    if config.method is Method.FLOW:
+        ends["decoder"] = (chunk, chunk)
     role = config.roles[network_id]
     problems = [
         f"the {role} {verb} {size} values; {reason}"
@@ -96,6 +103,8 @@ def check_episodes(experience: Experience) -> None:
 
 
 def _config_misfits(config: Config) -> Iterator[str]:
+    if config.method not in config.release.methods:
+        yield f"engine {config.release.name} has no {config.method}, which came with 5.8"
     if len(config.networks) != len(config.roles):
         needed = f"{len(config.roles)} networks ({', '.join(config.roles)})"
         yield f"{config.method} needs {needed}; the config declares {len(config.networks)}"
@@ -116,6 +125,11 @@ def _config_misfits(config: Config) -> Iterator[str]:
             yield f"the {name} stream has {streams[0].width} values; {source} is {size}"
     if config.memory_size < 0:
         yield f"MemoryStateNum is {config.memory_size}; it must be at least 0"
+    if config.method is Method.FLOW:
+        for path, node in walk_nodes(action):
+            if isinstance(node, actions.Union):
+                name = printable(path) or "the action"
+                yield f"{config.method} has no place for a union's flags; {name} is an {node.type_name}"
     if config.method is Method.PPO:
         for name, present in (
             ("a Rewards stream", buffer.rewards),

@@ -62,9 +62,9 @@ class Key:
         return result
 
 
-def key(name: str, default: Any = MISSING, **rules: Any) -> Any:
+def key(name: str, default: Any = MISSING, *, kw_only: Any = MISSING, **rules: Any) -> Any:
     """Declare a dataclass field that is stored under `name`. `rules` are the bounds of `Key`."""
-    return dataclasses.field(default=default, metadata={"name": name, **rules})
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"name": name, **rules})
 
 
 @functools.cache

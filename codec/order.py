@@ -50,6 +50,22 @@ _COMMON: _Table = {
     State.STOPPED: {},
 }
 
+_POLLED: _Table = {
+    **_COMMON,
+    State.PLAYING: {
+        Event.EXPERIENCE: State.POLLING,
+        Event.PING: State.PLAYING,
+        Event.COMPLETE: State.COMPLETING,
+        **_STOP,
+    },
+    State.POLLING: {
+        Event.SET: State.POLLING,
+        Event.PING: State.POLLING,
+        Event.COMPLETE: State.COMPLETED,
+        **_STOP,
+    },
+}
+
 ORDER: Mapping[Method, _Table] = {
     Method.PPO: {
         **_COMMON,
@@ -75,21 +91,8 @@ ORDER: Mapping[Method, _Table] = {
             **_STOP,
         },
     },
-    Method.CLONING: {
-        **_COMMON,
-        State.PLAYING: {
-            Event.EXPERIENCE: State.POLLING,
-            Event.PING: State.PLAYING,
-            Event.COMPLETE: State.COMPLETING,
-            **_STOP,
-        },
-        State.POLLING: {
-            Event.SET: State.POLLING,
-            Event.PING: State.POLLING,
-            Event.COMPLETE: State.COMPLETED,
-            **_STOP,
-        },
-    },
+    Method.CLONING: _POLLED,
+    Method.FLOW: _POLLED,
 }
 
 

@@ -10,8 +10,9 @@ from construct import Struct
 from lakit.codec import wire
 from lakit.codec.fields import Scalar
 from lakit.codec.messages import Message
+from lakit.codec.settings import EMBED_KEY, MEMORY_KEY
 from lakit.codec.wire import Layout
-from lakit.codec.words import Control, Transport
+from lakit.codec.words import Control, MemoryCell, Method, Transport
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class ConfigShape:
     options_in_settings: bool = False
     """Whether Device and the logging keys are inside PPOSettings or BehaviorCloningSettings."""
     absent_keys: frozenset[str] = frozenset()
-    """Keys of the newest release that this one never writes."""
+    """Keys of other releases that this one never writes."""
     constants: Mapping[str, object] = field(default_factory=dict)
     """Top-level keys that always have this value."""
     shared_memory_constants: Mapping[str, object] = field(default_factory=dict)
@@ -35,6 +36,10 @@ class ConfigShape:
         }
     )
     """The shared-memory config files: one for each part, or "whole" for a single file."""
+    cloning_defaults: Mapping[str, object] = field(default_factory=dict)
+    """The cloning settings whose default is this release's own."""
+    export_files: Mapping[str, str] = field(default_factory=dict)
+    """What the File communicator writes, by part. Empty for a release that has none."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,11 @@ class Release:
     absent_action_types: frozenset[str] = frozenset()
     """Types of action node that the newest release has and this one lacks."""
     extra_node_keys: Mapping[tuple[str, str], Mapping[str, type]] = field(default_factory=dict)
-    """Keys of schema nodes that lakit passes through unread, by list of `Schemas` and `Type`."""
+    """Keys of schema nodes that older releases lack, by list of `Schemas` and `Type`."""
+    methods: tuple[Method, ...] = (Method.PPO, Method.CLONING)
+    memory_cells: tuple[MemoryCell, ...] = (MemoryCell.OWN,)
+    misdraws_unions: bool = False
+    """Whether its sampler takes a union's chosen child from another child's parameters."""
 
     def __post_init__(self) -> None:
         if not self.base:
@@ -91,6 +100,10 @@ class Release:
 
     def fork(self, name: str) -> Self:
         return replace(self, name=name)
+
+    def usual_cell(self, memory_size: int) -> MemoryCell:
+        """What a game has that only says how much memory it wants."""
+        return MemoryCell.NONE if not memory_size and MemoryCell.NONE in self.memory_cells else MemoryCell.OWN
 
     @property
     def controls_layout(self) -> Struct:
@@ -112,22 +125,52 @@ def _command_lines(*options: str) -> Mapping[Transport, tuple[str, ...]]:
 
 _TYPES_55 = frozenset({"Null", "Continuous", "And", "OrExclusive", "OrInclusive", "Array", "Set", "Encoding"})
 _TYPES_56 = _TYPES_55 | {f"{n}Discrete{k}clusive" for n in ("", "Named") for k in ("Ex", "In")}
+_EXPORT_FILES = {
+    "trainer": "trainer-config.json",
+    "model": "Networks/model-config.json",
+    "network": "Networks/network_{id}.bin",
+    "data": "ReplayBuffers/data-config.json",
+    "buffer": "ReplayBuffers/replaybuffer_{id}.bin",
+}
+_KEYS_FROM_58 = frozenset({"PolicySettings", EMBED_KEY})
+_KEYS_FROM_57 = frozenset(
+    {
+        "IterationsPerSnapshot",
+        "LearningRateDecayStepSize",
+        "ObservationNoiseScale",
+        "RunEvaluation",
+        "TrainEvalDatasetSplit",
+        "EvaluationFrequency",
+        "BatchCountPerEvaluation",
+    }
+)
 
 UE_5_7 = Release(
     name="5.7",
     layouts=wire.LAYOUTS,
     controls=tuple(Control),
-    config=ConfigShape(),
+    config=ConfigShape(
+        absent_keys=_KEYS_FROM_58,
+        cloning_defaults={"RunEvaluation": True},
+        export_files={part: name for part, name in _EXPORT_FILES.items() if part != "model"},
+    ),
     command_lines=_command_lines(),
     timing=Timing(),
     highest_layer_kind=30,
     schema_types=_TYPES_56 | {"Conv1d", "Conv2d"},
+    memory_cells=tuple(MemoryCell),
 )
 
 UE_5_8 = replace(
     UE_5_7,
     name="5.8",
     base="",
+    config=ConfigShape(
+        absent_keys=frozenset({MEMORY_KEY}),
+        cloning_defaults={"SaveSnapshots": True},
+        export_files=_EXPORT_FILES,
+    ),
+    methods=tuple(Method),
     command_lines=_command_lines("--nne-cpu-path", "{nne_dir}"),
     highest_layer_kind=31,
     schema_types=UE_5_7.schema_types | {"Sparse", "NamedSparse"},
@@ -143,7 +186,8 @@ UE_5_6 = replace(
     UE_5_7,
     name="5.6",
     base="",
-    config=ConfigShape(options_in_settings=True, absent_keys=frozenset({"IterationsPerSnapshot"})),
+    config=ConfigShape(options_in_settings=True, absent_keys=_KEYS_FROM_57 | _KEYS_FROM_58),
+    memory_cells=(MemoryCell.OWN,),
     highest_layer_kind=27,
     schema_types=_TYPES_56,
 )
@@ -187,6 +231,7 @@ UE_5_5 = (
         highest_layer_kind=22,
         schema_types=_TYPES_55,
         hook_arguments=2,
+        misdraws_unions=True,
         absent_action_types=frozenset({"NamedDiscreteExclusive", "NamedDiscreteInclusive"}),
     )
     .with_layout(wire.EXPERIENCE.without("version", "action_modifiers"))

@@ -51,11 +51,25 @@ class Method(StrEnum):
 
     PPO = "PPO"
     CLONING = "BehaviorCloning"
+    FLOW = "FlowMatching"
+
+
+METHODS = {"ppo": Method.PPO, "cloning": Method.CLONING, "flow": Method.FLOW}
+"""Each method's name on a command line and in a report."""
+
+
+class MemoryCell(StrEnum):
+    """What lies in the middle of a policy. Before 5.7 it is always the engine's own cell."""
+
+    NONE = "NoMemoryCell"
+    OWN = "LearningAgentsGRU"
+    GRU = "StandardGRU"
 
 
 ROLES = {
     Method.PPO: ("policy", "critic", "encoder", "decoder"),
     Method.CLONING: ("policy", "encoder", "decoder"),
+    Method.FLOW: ("denoiser", "encoder", "decoder"),
 }
 """What each network id stands for. Only the id tells: a network's name is an arbitrary asset name."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -98,15 +98,16 @@ class Conversation:
 
     @property
     def window(self) -> int:
-        key = "PolicyWindow" if self.method is Method.PPO else "Window"
-        return int(str({**QUICK_SETTINGS[self.method], **self.settings}[key]))
+        """How many consecutive steps a trainer takes at once."""
+        key = {Method.PPO: "PolicyWindow", Method.CLONING: "Window"}.get(self.method, "ActionChunkSize")
+        return int(str({**QUICK_SETTINGS[self.method], **self.settings}.get(key, 1)))
 
     @property
     def fills_its_buffers(self) -> bool:
         """The engine sends a buffer when it has reached one limit. A recording sets both."""
         limits = (self.max_episodes, self.max_steps)
         counts = [(len(b.lengths), sum(b.lengths)) for b in self.buffers]
-        if self.method is Method.CLONING:
+        if self.method is not Method.PPO:
             return counts == [limits] and self.max_steps > 0
         return all(
             episodes <= limits[0]
@@ -128,6 +129,7 @@ class Conversation:
 
     def game(self) -> SampleGame:
         """The config and the networks."""
+        shape: dict[str, Any] = {"gru": True} if self.gru and self.method is not Method.FLOW else {}
         game = build_sample_game(
             self.observation,
             self.action,
@@ -140,8 +142,8 @@ class Conversation:
             hidden_size=self.hidden_size,
             hidden_layers=self.hidden_layers,
             activation=self.activation,
-            gru=self.gru,
             seed=self.seed,
+            **shape,
         )
         names = self.names or self.role_names
         networks = tuple(replace(n, name=name) for n, name in zip(game.config.networks, names, strict=True))

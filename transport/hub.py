@@ -238,7 +238,7 @@ class Hub:
         now, policy = self._clock.now(), self.policy
         if game.state is State.COMPLETED:
             # A cloning game polls once a frame, and may be paused.
-            polls = game.run is not None and game.run.config.method is Method.CLONING
+            polls = game.run is not None and game.run.config.method is not Method.PPO
             if now - game.heard_at > (policy.stall_limit if polls else policy.linger):
                 self._leave(game, Ending(Cause.COMPLETED, "training is complete"))
         elif game.state in (State.WAITING, State.POLLING) and not game.link.sending and self._answer(game):

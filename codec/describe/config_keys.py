@@ -20,8 +20,8 @@ from lakit.codec.keys import Key, keys_of
 from lakit.codec.regions import plan_regions, regions_document
 from lakit.codec.releases import ConfigShape, Release
 from lakit.codec.schemas import actions, observations
-from lakit.codec.schemas.nodes import Node, json_key
-from lakit.codec.settings import SETTINGS, RunOptions
+from lakit.codec.schemas.nodes import ACTIVATIONS, Node, Normalization, json_key
+from lakit.codec.settings import MODELS, SETTINGS, RunOptions
 from lakit.codec.words import ROLES, Method
 
 SOCKET_DOCUMENT = "socket"
@@ -36,10 +36,15 @@ _JSON_TYPES: Mapping[type, str] = {
     list: "array",
     type(None): "null",
 }
+_NODE_CHOICES: Mapping[str, dict[str, Any]] = {
+    "Normalization": {"choices": tuple(Normalization)},
+    "ActivationFunction": {"choices": ACTIVATIONS},
+}
 _RECORDS: Mapping[str, type] = {
     "Networks": NetworkEntry,
     "ReplayBuffers": ReplayBufferEntry,
     **dict(SETTINGS.values()),
+    **dict(MODELS.values()),
 }
 
 
@@ -47,7 +52,7 @@ def describe_keys(release: Release) -> dict[str, Any]:
     values: dict[str, list[Any]] = defaultdict(list)
     methods: dict[str, set[Method]] = defaultdict(set)
     places: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for method in Method:
+    for method in release.methods:
         for document, node in _documents(release, method).items():
             for name, path, value in _top_keys(release.config, document, node):
                 values[name].append(value)
@@ -55,17 +60,21 @@ def describe_keys(release: Release) -> dict[str, Any]:
                 if path not in places[name][document]:
                     places[name][document].append(path)
     constants = {**release.config.constants, **release.config.shared_memory_constants}
-    keys = {}
+    keys: dict[str, Any] = {}
     for name, samples in values.items():
         key = _key(name, samples, keys_of(RunOptions).get(name), _RECORDS.get(name))
         if len(methods[name]) == 1:
             key["method"] = methods[name].pop()
+        elif len(methods[name]) < len(release.methods):
+            key["methods"] = sorted(methods[name])
         if name in constants:
             key["default"] = constants[name]
         if samples[0] in list(Method):
-            key["choices"] = list(Method)
+            key["choices"] = list(release.methods)
         inner = {"keys": key.pop("keys")} if "keys" in key else {}
         keys[name] = key | {"places": places[name]} | inner
+    for name, default in release.config.cloning_defaults.items():
+        keys[SETTINGS[Method.CLONING][0]]["keys"].get(name, {})["default"] = default
     return keys
 
 
@@ -79,7 +88,7 @@ def describe_nodes(release: Release) -> dict[str, Any]:
             "types": {
                 type_name: (_node_keys(kind) if kind else {})
                 | {
-                    key: {"type": _JSON_TYPES[hint], "optional": True}
+                    key: {"type": _JSON_TYPES[hint], "optional": True} | _NODE_CHOICES.get(key, {})
                     for key, hint in release.extra_node_keys.get((name, type_name), {}).items()
                 }
                 for type_name, kind in types.items()

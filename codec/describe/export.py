@@ -4,9 +4,9 @@ import dataclasses
 import json
 from typing import Any
 
-from lakit.codec import snapshot, wire
+from lakit.codec import snapshot, stored, wire
 from lakit.codec.describe.config_keys import describe_keys, describe_nodes
-from lakit.codec.fields import Blob, Count, Field, Id, Scalar, Streams, Tensor
+from lakit.codec.fields import Blob, Count, Field, Id, Matrix, Same, Scalar, Streams, Tensor
 from lakit.codec.messages import Experience
 from lakit.codec.order import ORDER
 from lakit.codec.releases import Release
@@ -15,6 +15,8 @@ from lakit.codec.snapshot.tree import KIND
 from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT, ROLES, CompletionMode, Signal
 
 FORMAT = 1
+REVISION = 2
+"""Counts the corrections of what lakit says about the stock releases. `spec diff` leaves those out."""
 Export = dict[str, Any]
 
 _STREAM_WIDTH = "VectorDimensionNum"
@@ -26,19 +28,23 @@ def describe(release: Release) -> Export:
     signals, messages = _messages(release)
     export = {
         "format": FORMAT,
+        "revision": REVISION,
         "release": {"name": release.name, "base": release.base},
         "byte_order": "little",
         "default_address": {"host": DEFAULT_HOST, "port": DEFAULT_PORT},
         "signals": signals,
         "messages": messages,
         "completion_modes": {mode.name: mode for mode in CompletionMode},
-        "networks": ROLES,
-        "order": ORDER,
+        "networks": {method: ROLES[method] for method in release.methods},
+        "order": {method: ORDER[method] for method in release.methods},
+        "memory_cells": {cell: {} for cell in release.memory_cells},
         "controls": {word.name: index for index, word in enumerate(release.controls_layout.subcons)},
         "regions": _regions(release),
         "config_files": dict(release.config.files),
         "config_keys": describe_keys(release),
         "schema_nodes": describe_nodes(release),
+        "export_files": dict(release.config.export_files),
+        "stored": _stored(release),
         "snapshot": _snapshot(),
         "layer_kinds": {
             kind.name: _layer_kind(kind) for kind in snapshot.LayerKind if kind <= release.highest_layer_kind
@@ -100,6 +106,10 @@ def _field(name: str, field: Field) -> dict[str, Any]:
     if isinstance(field, Streams):
         shape.append(_STREAM_WIDTH)
         details["each"] = field.of
+    elif isinstance(field, Matrix):
+        shape.append(field.width)
+    elif isinstance(field, Same):
+        details["value"] = field.value
     elif isinstance(field, Id):
         details["selects"] = field.among
     elif isinstance(field, Count):
@@ -121,6 +131,18 @@ def _regions(release: Release) -> dict[str, Any]:
         | {key: field[key] for key in ("when", "each") if key in field}
         for field in [network | {"region": "NetworkGuids", "each": "Networks"}, *fields]
         if "region" in field
+    }
+
+
+def _stored(release: Release) -> dict[str, Any]:
+    layouts = {"record_file": stored.RECORD_FILE, "record": stored.RECORD}
+    layouts |= {"replay_file": stored.REPLAY_FILE} if release.config.export_files else {}
+    return {
+        name: [
+            {key: value for key, value in _field(*entry).items() if key not in ("control", "region")}
+            for entry in stored.fields_of(layout).items()
+        ]
+        for name, layout in layouts.items()
     }
 
 

@@ -40,14 +40,25 @@ def config_json_schema(export: Export, document: str = SOCKET_DOCUMENT) -> Schem
                 parent["required"].append(step)
             parent = parent["properties"][step]
         parent["properties"][name] = _value(key, name)
-        if "method" in key:
-            condition = {"properties": {_METHOD_KEY: {"const": key["method"]}}, "required": [_METHOD_KEY]}
-            parent.setdefault("allOf", []).append({"if": condition, "then": {"required": [name]}})
+        if methods := key.get("methods", [key["method"]] if "method" in key else []):
+            # A document that does not name the method cannot be asked for a method's keys.
+            for path in export["config_keys"][_METHOD_KEY]["places"].get(document, ()):
+                rule = {
+                    "if": _having(path.split("."), {"enum": methods}),
+                    "then": _having([*parents, name], {}),
+                }
+                root.setdefault("allOf", []).append(rule)
         else:
             parent["required"].append(name)
     if "Schemas" in root["properties"]:
         root["$defs"] = {family: _node(family, nodes) for family, nodes in export["schema_nodes"].items()}
     return root
+
+
+def _having(path: list[str], value: Schema) -> Schema:
+    for name in reversed(path):
+        value = {"properties": {name: value}, "required": [name]}
+    return value
 
 
 def _object(keys: dict[str, Any], owner: str = "") -> Schema:
@@ -73,7 +84,7 @@ def _value(key: dict[str, Any], name: str, owner: str = "") -> Schema:
 def _node(family: str, nodes: dict[str, Any]) -> Schema:
     node = {"$ref": f"#/$defs/{family}"}
     indexed = {**node, "properties": {"Index": _SIZE}, "required": ["Index"]}
-    values = {
+    values: dict[str, Schema] = {
         "integer": _SIZE,
         "node": node,
         "named nodes": {"type": "object", "additionalProperties": indexed},
@@ -83,7 +94,9 @@ def _node(family: str, nodes: dict[str, Any]) -> Schema:
     def members(keys: dict[str, Any]) -> Schema:
         return {
             "properties": {
-                n: values.get(k["type"], {"type": k["type"].split(" or ")}) for n, k in keys.items()
+                n: values.get(k["type"], {"type": k["type"].split(" or ")})
+                | ({"enum": k["choices"]} if "choices" in k else {})
+                for n, k in keys.items()
             },
             "required": [name for name, key in keys.items() if not key.get("optional")],
         }

@@ -5,9 +5,11 @@ OrExclusive({"Move": Continuous(2), "Use": DiscreteExclusive(3), "Wait": Null()}
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from lakit.codec.schemas.nodes import OFF_WIRE, Node
+from lakit.codec.schemas.nodes import ACTIVATIONS, OFF_WIRE, Node
+
+_DEEPEST_ENCODING = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +148,13 @@ class Encoding(ActionSchema):
     def __post_init__(self) -> None:
         self._derive([self.element])
         self._set(encoded_size=self.encoding_size)
+        if (depth := self.extra.get("EncodingDepth", -1)) in range(_DEEPEST_ENCODING):
+            self._set(layer_num=int(depth))
+        if (function := self.extra.get("ActivationFunction")) in ACTIVATIONS:
+            self._set(activation=function)
+
+    def later_keys(self) -> dict[str, Any]:
+        return {"EncodingDepth": self.layer_num, "ActivationFunction": self.activation}
 
 
 TYPES: Mapping[str, type[ActionSchema]] = {

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from itertools import islice
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import Node, child_path, children_of
 from lakit.codec.text import printable
@@ -19,6 +22,24 @@ def element_at(schema: Node, column: int) -> str:
         raise ValueError(f"column {column} is outside a vector of {schema.vector_size} values")
     names = list(islice(_owners(schema, column, ""), _MOST_NAMED + 1))
     return printable(" or ".join(names[:_MOST_NAMED] + ["others"] * (len(names) > _MOST_NAMED)))
+
+
+def chunk_columns(schema: actions.ActionSchema, steps: int) -> NDArray[np.intp]:
+    """Where a flow-matching decoder has each column of each step of a chunk, as [steps, VectorSize].
+
+    Each leaf owns adjacent columns. The engine leaves their order open, and lakit's is step by step.
+    """
+    if isinstance(schema, actions.Array):
+        children = [schema.element] * (schema.num if schema.vector_size else 0)
+    elif isinstance(schema, actions.And | actions.Encoding):
+        children = [part.schema for part in actions.parts(schema)]
+    else:
+        return np.arange(steps * schema.vector_size).reshape(steps, schema.vector_size)
+    blocks, start = [np.zeros((steps, 0), np.intp)], 0
+    for child in children:
+        blocks.append(start + chunk_columns(child, steps))
+        start += steps * child.vector_size
+    return np.hstack(blocks)
 
 
 def _owners(node: Node, column: int, path: str) -> Iterator[str]:

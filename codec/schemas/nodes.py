@@ -6,12 +6,27 @@ the writer both walk them, so a new type is one class and one entry in its modul
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, ClassVar
 
 OFF_WIRE = {"wire": False}
 """Marks a field that is not in the JSON. Most only tell a stand-in for the engine what to build."""
+
+ACTIVATIONS = ("ELU", "ReLU", "TanH", "GELU")
+_USUAL = {"Normalization": "Manual", "EncodingDepth": 1, "ActivationFunction": "ELU"}
+
+
+class Normalization(StrEnum):
+    """Who scales a Continuous node. In every mode but Manual its values travel in the game's own units."""
+
+    Manual = "Manual"
+    AutoShared = "AutoShared"
+    """One mean and one deviation for all its columns."""
+    AutoPerDimension = "AutoPerDimension"
+    AutoDimensionAverage = "AutoDimensionAverage"
+    """A mean for each column, and the average of their deviations."""
 
 
 def json_key(name: str) -> str:
@@ -27,11 +42,21 @@ class Node:
     vector_size: int = field(init=False, repr=False, metadata=OFF_WIRE)
     encoded_size: int = field(init=False, repr=False, metadata=OFF_WIRE)
     extra: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False, metadata=OFF_WIRE)
-    """Keys that lakit does not interpret, such as 5.8's `Normalization`. They are written back."""
+    """Keys that only some releases write, such as 5.8's `Normalization`, and unknown ones. All are kept."""
 
     @property
     def type_name(self) -> str:
         return type(self).__name__
+
+    @property
+    def normalization(self) -> Normalization:
+        """Manual for every node that does not name another mode."""
+        given = self.extra.get("Normalization")
+        return next((mode for mode in Normalization if mode == given), Normalization.Manual)
+
+    def later_keys(self) -> dict[str, Any]:
+        """The keys that 5.8 adds to this type of node, with the values that stand in for missing ones."""
+        return {"Normalization": Normalization.Manual.value} if self.type_name == "Continuous" else {}
 
     @classmethod
     def wire_fields(cls) -> list[str]:
@@ -60,24 +85,48 @@ def child_path(path: str, name: str | None) -> str:
     return path if name is None else f"{path}.{name}" if path else name
 
 
-def schema_to_json(schema: Node, *, modifier_sizes: bool = True) -> dict[str, Any]:
-    """The schema as the engine writes it. 5.5 has no `ModifierSize`."""
+def walk_nodes(schema: Node, path: str = "") -> Iterator[tuple[str, Node]]:
+    """Every node, parents first, with a path such as `Enemies[].Position`. The root's is empty."""
+    yield path, schema
+    for name, child in children_of(schema):
+        yield from walk_nodes(child, element_path(schema, path, name))
+
+
+def element_path(parent: Node, path: str, name: str | None) -> str:
+    return f"{path}[]" if parent.type_name in ("Array", "Set") else child_path(path, name)
+
+
+def schema_to_json(
+    schema: Node, *, modifier_sizes: bool = True, later: Collection[str] | None = None
+) -> dict[str, Any]:
+    """The schema as the engine writes it. 5.5 has no `ModifierSize`.
+
+    `later` says which of the `later_keys` the release has. Without it, a node has those that it was given.
+    """
     sizes = [name for name in schema.SIZES if modifier_sizes or name != "modifier_size"]
     node = {json_key(name): getattr(schema, name) for name in sizes} | {"Type": schema.type_name}
     for name in schema.wire_fields():
         value = getattr(schema, name)
         if name == "element":
-            value = schema_to_json(value, modifier_sizes=modifier_sizes)
+            value = schema_to_json(value, modifier_sizes=modifier_sizes, later=later)
         elif name == "elements":
             value = {
-                key: schema_to_json(child, modifier_sizes=modifier_sizes) | {"Index": index}
+                key: schema_to_json(child, modifier_sizes=modifier_sizes, later=later) | {"Index": index}
                 for index, (key, child) in enumerate(value.items())
             }
         elif name == "element_names":
             value = list(value)
         node[json_key(name)] = value
-    return node | dict(schema.extra)
+    if later is None:
+        return node | dict(schema.extra)
+    usual = schema.later_keys()
+    return node | {k: v for k, v in {**usual, **schema.extra}.items() if k in later or k not in usual}
 
 
 def _canonical(node: Node) -> str:
-    return json.dumps(schema_to_json(node), sort_keys=True)
+    """A later key with its usual value says what its absence does, so that a game keeps its schema in 5.8."""
+
+    def plain(members: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in members.items() if key not in _USUAL or value != _USUAL[key]}
+
+    return json.dumps(json.loads(json.dumps(schema_to_json(node)), object_hook=plain), sort_keys=True)

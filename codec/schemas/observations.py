@@ -149,7 +149,7 @@ class Encoding(ObservationSchema):
 
 @dataclass(frozen=True, eq=False)
 class Unconfirmed(ObservationSchema):
-    """A type whose sizes are only inferred, so those that a game declares are believed."""
+    """A type that no real game's file has shown yet, so the sizes that a game declares are believed."""
 
     declared_sizes: tuple[int, int] | None = field(default=None, kw_only=True, metadata=OFF_WIRE)
 
@@ -199,12 +199,12 @@ class Conv2d(Unconfirmed):
 
 @dataclass(frozen=True, eq=False)
 class Sparse(Unconfirmed, _Counted):
-    """From 5.8."""
+    """From 5.8: `num` floats, which are 0 where the game set none."""
 
 
 @dataclass(frozen=True, eq=False)
 class NamedSparse(Unconfirmed, _Named):
-    """From 5.8."""
+    """From 5.8: the same, with a float for each name."""
 
 
 @dataclass(frozen=True, eq=False)

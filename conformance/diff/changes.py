@@ -45,7 +45,20 @@ class Change:
 
 def compare(old: Export, new: Export) -> list[Change]:
     """Both come from `describe`, `parse_export` or `read_export`."""
-    return [Change(next(rule for rule in RULES if rule.matches(edit)), edit) for edit in edits(old, new)]
+    lone = set(old.get("networks", ())) ^ set(new.get("networks", ()))
+    found = (edit for edit in edits(old, new) if not _comes_with(edit, lone))
+    return [Change(next(rule for rule in RULES if rule.matches(edit)), edit) for edit in found]
+
+
+def _comes_with(edit: Edit, methods: set[str]) -> bool:
+    """A method that only one side has is one change, with its order of messages and its own keys."""
+    if edit.path == ("config_keys", "TrainerMethod", "choices") and edit.kind is Kind.CHANGED:
+        return bool(methods) and set(map(str, edit.before)) ^ set(map(str, edit.after)) == methods
+    if len(edit.path) != 2 or edit.kind not in (Kind.ADDED, Kind.REMOVED):
+        return False
+    if edit.path[0] == "config_keys":
+        return str((edit.before or edit.after).get("method")) in methods
+    return edit.path[0] == "order" and edit.path[1] in methods
 
 
 def _gist(node: Any) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from lakit.codec import ProtocolError, quoted
 from lakit.codec.describe import FORMAT, Export
+from lakit.conformance.diff.revisions import corrected
 from lakit.files import FileError, read_file
 
 LARGEST_EXPORT = 4 << 20
@@ -90,7 +91,7 @@ def parse_export(data: bytes) -> Export:
     for name, message in export["messages"].items():
         if message["signal"] not in export["signals"]:
             raise ExportError(f"{quoted(message['signal'])} is not in `signals`", path=f"messages.{name}")
-    return export
+    return corrected(export)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

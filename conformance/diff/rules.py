@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from lakit.codec.settings import EMBED_KEY, MEMORY_KEY
 from lakit.conformance.diff.edits import Edit, Kind
 
 
@@ -83,7 +84,7 @@ _COMMAND_LINE = "launch/command_lines/*"
 
 # fmt: off
 RULES: tuple[Rule, ...] = (
-    Rule("release-renamed", FINE, "The name of a release never travels.", "release/..."),
+    Rule("release-renamed", FINE, "The name of a release never travels.", "release/... revision"),
     Rule("byte-order-changed", BOTH, "Every number is read wrongly.", "byte_order"),
     Rule("default-address-changed", BOTH, "Peers that are given no address miss each other.",
          "default_address/..."),
@@ -118,6 +119,12 @@ RULES: tuple[Rule, ...] = (
          "completion_modes/*", ADDED),
     Rule("completion-mode-changed", BOTH, "Episodes are taken to have ended in the wrong way.",
          "completion_modes/*"),
+    Rule("method-added", TRAINERS, "An old trainer cannot train a game that uses it.", "networks/*", ADDED),
+    Rule("method-removed", ENGINES, "An old engine still asks for it.", "networks/*", REMOVED),
+    Rule("memory-cell-added", TRAINERS, "An old trainer may count on the policy's former structure.",
+         "memory_cells/*", ADDED),
+    Rule("memory-cell-removed", ENGINES, "An old engine still builds policies with it.",
+         "memory_cells/*", REMOVED),
     Rule("networks-changed", BOTH, "Only its id tells what a network is for.", "networks/..."),
     Rule("order-changed", BOTH, "One side sends what the other does not expect at that point.", "order/..."),
 
@@ -132,6 +139,15 @@ RULES: tuple[Rule, ...] = (
     Rule("config-file-renamed", BOTH, "The trainer looks for the file under the other name.",
          "config_files/*"),
 
+    Rule("stored-file-added", FINE, "Only a trainer that reads the engine's files has to know it.",
+         "export_files/* stored/*", ADDED),
+    Rule("stored-file-changed", BOTH, "A trainer that reads the engine's files misreads this one.",
+         "export_files/* stored/*/..."),
+
+    Rule("normalization-added", TRAINERS, "An old trainer ignores it, and fails to learn from raw units.",
+         f"config_keys/{EMBED_KEY} {_NODE}/Normalization", ADDED),
+    Rule("memory-width-moved", TRAINERS, "An old cloning trainer reads it. PolicySettings now has the width.",
+         f"config_keys/{MEMORY_KEY}", REMOVED),
     Rule("key-added", FINE, "Old trainers ignore it, and new ones have a default for it.",
          _KEY, ADDED, _can_be_absent),
     Rule("required-key-added", ENGINES, "An old engine does not write it, and it has no default.",
@@ -141,7 +157,7 @@ RULES: tuple[Rule, ...] = (
          f"{_KEY}/places"),
     Rule("key-retyped", BOTH, "The trainer expects another kind of value.", f"{_KEY}/type|items|keys"),
     Rule("key-presence-changed", BOTH, "It is written in other cases, so a trainer may miss it.",
-         f"{_KEY}/optional|method"),
+         f"{_KEY}/optional|method|methods"),
     Rule("key-default-changed", FINE, "An engine writes the value out, whatever its default.",
          f"{_KEY}/default"),
     Rule("key-range-widened", TRAINERS, "The new engine may write a value that old trainers refuse.",

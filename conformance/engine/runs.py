@@ -119,6 +119,8 @@ class PPORun(_Run):
 
 
 class CloningRun(_Run):
+    """Flow matching's exchange is the same."""
+
     def begin(self, recording: Experience) -> bool:
         """Returns whether training has begun. With no steps recorded it does not."""
         if not recording.step_count:

@@ -8,6 +8,7 @@ import numpy as np
 
 from lakit.codec import DEFAULT_RELEASE, Release, quoted
 from lakit.conformance.games.control import CartPole, Pendulum
+from lakit.conformance.games.experts import Courier, Slalom
 from lakit.conformance.games.game import Game, GameError
 from lakit.conformance.games.noise import RandomGame
 from lakit.conformance.games.puzzles import Memory, Skirmish
@@ -17,6 +18,8 @@ GAMES: Mapping[str, Callable[[int, np.random.Generator], Game]] = {
     "pendulum": Pendulum,
     "memory": Memory,
     "skirmish": Skirmish,
+    "courier": Courier,
+    "slalom": Slalom,
     "random": RandomGame,
 }
 

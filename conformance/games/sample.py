@@ -24,8 +24,9 @@ from lakit.codec import (
 )
 from lakit.codec.messages import Floats
 from lakit.conformance.networks import (
-    build_networks,
+    declaring,
     evaluate,
+    networks_for,
     random_modifiers,
     random_observations,
     sample_actions,
@@ -40,8 +41,14 @@ QUICK_SETTINGS: Mapping[Method, Mapping[str, object]] = {
         "PolicyWindow": 4,
     },
     Method.CLONING: {"IterationNum": 20, "BatchSize": 8, "Window": 4},
+    Method.FLOW: {"IterationNum": 20, "BatchSize": 8},
 }
 """So little work that a real trainer answers at once."""
+_MODEL_KEYS = {
+    "hidden_size": "HiddenLayerSize",
+    "hidden_layers": "HiddenLayerNum",
+    "activation": "ActivationFunction",
+}
 
 
 @dataclass(frozen=True)
@@ -99,6 +106,10 @@ class SampleGame:
         lengths: NDArray[np.int32],
     ) -> tuple[Floats, Floats, Floats]:
         """Each row's distribution and the memory that went into it, and each episode's last memory."""
+        if self.config.method is Method.FLOW:  # its recording is an expert's, and there is no policy to ask
+            nothing = np.zeros((len(observations), 0), np.float32)
+            even = np.zeros((len(observations), self.config.action_schema.distribution_size), np.float32)
+            return even, nothing, nothing
         by_role = dict(zip(self.config.roles, networks, strict=False))
         width = self.config.action_schema.encoded_size
         encoded = evaluate(by_role["encoder"], observations)
@@ -127,22 +138,23 @@ def build_sample_game(
     **shape: Any,
 ) -> SampleGame:
     """With default networks, small and perturbed unless `shape` tells `build_networks` otherwise."""
-    networks = build_networks(
-        observation, action, memory_size=memory, **{"hidden_size": 8, "perturbation": 0.02, **shape}
-    )
-    # Hashes with the top bit set and without, since the engine's are signed and the stock trainer's are not.
-    snapshots = tuple(
-        build_snapshot(replace(getattr(networks, role), compatibility_hash=0x9E3779B1 * (i + 1) % 2**32))
-        for i, role in enumerate(ROLES[method])
-    )
     config = standard_config(
         observation,
         action,
-        [len(snapshot) for snapshot in snapshots],
+        [0] * len(ROLES[method]),
         memory_size=memory,
         method=method,
         max_episodes=max_episodes,
         max_steps=max_steps,
         release=release,
     )
-    return SampleGame(config.with_settings({**QUICK_SETTINGS[method], **(settings or {})}), snapshots)
+    shape = {"hidden_size": 8, "perturbation": 0.02, **shape}
+    model = {key: shape[name] for name, key in _MODEL_KEYS.items() if name in shape and config.model}
+    config = config.with_settings({**QUICK_SETTINGS[method], **model, **(settings or {})})
+    networks = list(networks_for(config, **shape).values())
+    # Hashes with the top bit set and without, since the engine's are signed and the stock trainer's are not.
+    snapshots = tuple(
+        build_snapshot(replace(network, compatibility_hash=0x9E3779B1 * (i + 1) % 2**32))
+        for i, network in enumerate(networks)
+    )
+    return SampleGame(declaring(config, networks), snapshots)

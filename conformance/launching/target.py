@@ -13,7 +13,11 @@ from lakit.codec import Method, Release, Transport
 
 _PLACEHOLDER = re.compile(r"\{(address|port|task_dir|guid|config_file)\}")
 _NEEDED = {Transport.SOCKET: {"address", "port"}, Transport.SHARED_MEMORY: {"guid"}}
-_MODULES = {Method.PPO: "train_ppo", Method.CLONING: "train_behavior_cloning"}
+_MODULES = {
+    Method.PPO: "train_ppo",
+    Method.CLONING: "train_behavior_cloning",
+    Method.FLOW: "train_flow_matching",
+}
 
 
 @dataclass(frozen=True)

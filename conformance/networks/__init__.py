@@ -1,5 +1,6 @@
 """What the engine does with networks and schemas, in numpy: building, evaluating and sampling."""
 
+from lakit.conformance.networks.flow import sample_flow
 from lakit.conformance.networks.forward import evaluate
 from lakit.conformance.networks.measures import entropy, log_prob, regularization
 from lakit.conformance.networks.random_vectors import random_modifiers, random_observations
@@ -11,6 +12,8 @@ from lakit.conformance.networks.stacks import (
     build_encoder,
     build_networks,
     build_policy,
+    declaring,
+    networks_for,
     perturb,
 )
 from lakit.conformance.networks.validity import action_problem, modifier_problem, observation_problem
@@ -23,14 +26,17 @@ __all__ = [
     "build_encoder",
     "build_networks",
     "build_policy",
+    "declaring",
     "entropy",
     "evaluate",
     "log_prob",
     "modifier_problem",
+    "networks_for",
     "observation_problem",
     "perturb",
     "random_modifiers",
     "random_observations",
     "regularization",
     "sample_actions",
+    "sample_flow",
 ]

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lakit.codec import LimitError, Limits
+from lakit.codec.schemas.nodes import ACTIVATIONS
 from lakit.codec.snapshot import Layer, LayerKind
-
-ACTIVATIONS = ("ELU", "ReLU", "TanH", "GELU")
 
 
 class BoundedWeights(np.random.Generator):

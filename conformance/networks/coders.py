@@ -30,7 +30,7 @@ def encoder_layer(schema: ObservationSchema, rng: np.random.Generator) -> Layer:
             return blocks.sequence(child, blocks.mlp(rng, widths, schema.activation, activate_last=True))
         case observations.Conv1d() | observations.Conv2d():
             if convolution := _convolution(schema, encoder_layer(schema.element, rng), rng):
-                return convolution
+                return blocks.sequence(convolution, blocks.activation("ReLU", schema.encoded_size))
     if schema.vector_size == schema.encoded_size:
         return blocks.affine(schema.vector_size)
     # What the engine builds for this node is not known, so any layer of the declared sizes has to do.
@@ -56,6 +56,23 @@ def decoder_layer(schema: ActionSchema, rng: np.random.Generator) -> Layer:
                 decoder_layer(schema.element, rng),
             )
     return blocks.copy(0)
+
+
+def flow_decoder_layer(schema: ActionSchema, chunk_size: int) -> Layer:
+    match schema:
+        case actions.Union():
+            raise ValueError(f"flow matching cannot use an {schema.type_name}")
+        case actions.And():
+            return blocks.concat(
+                *[flow_decoder_layer(child, chunk_size) for child in schema.elements.values()]
+            )
+        case actions.Array():
+            return blocks.array(schema.num, flow_decoder_layer(schema.element, chunk_size))
+        case actions.Encoding():
+            return flow_decoder_layer(schema.element, chunk_size)
+        case actions.Null():
+            return blocks.copy(0)
+    return blocks.affine(schema.vector_size * chunk_size)
 
 
 def _logits(schema: actions.Choice) -> Layer:

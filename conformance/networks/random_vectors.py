@@ -23,7 +23,7 @@ def random_observations(
         case observations.DiscreteInclusive() | observations.NamedDiscreteInclusive():
             result[:] = rng.random(result.shape) < 0.5
         case observations.Sparse() | observations.NamedSparse():
-            pass  # their layout is not known, and zeros are what any absent node holds
+            result[:] = np.where(rng.random(result.shape) < 0.3, rng.standard_normal(result.shape), 0)
         case observations.And() | observations.OrExclusive() | observations.OrInclusive():
             _fill_children(schema, result, rng)
         case observations.Array():

@@ -1,22 +1,33 @@
-"""The four networks that the engine builds by default. spec/snapshots.md lists their structure.
+"""The networks that the engine builds by default. spec/snapshots.md lists their structure.
 
 The first weights have the engine's distribution but not its values, and the hashes are lakit's own.
 """
 
 import zlib
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lakit.codec import Config, MemoryCell, Method, PolicySettings, build_snapshot
 from lakit.codec.schemas import ActionSchema, ObservationSchema
-from lakit.codec.snapshot import Layer, LayerKind, Snapshot, replace_fields
+from lakit.codec.snapshot import Layer, LayerKind, Snapshot, replace_fields, walk_layers
 from lakit.conformance.networks import blocks
-from lakit.conformance.networks.coders import decoder_layer, encoder_layer
+from lakit.conformance.networks.coders import decoder_layer, encoder_layer, flow_decoder_layer
 
 Seed = int | np.random.Generator
 
 _CELL_WEIGHT_SCALE = 0.1
 _FIRST_ACTION_SCALE = 0.1
+_CELLS = {LayerKind.MemoryCell: MemoryCell.OWN, LayerKind.GRUCell: MemoryCell.GRU}
+_MODEL_SHAPE = {
+    "hidden_size": "hidden_layer_size",
+    "hidden_layers": "hidden_layer_num",
+    "activation": "activation_function",
+    "cell": "memory_cell",
+    "action_scale": "initial_encoded_action_scale",
+}
 
 
 class Networks(NamedTuple):
@@ -28,6 +39,30 @@ class Networks(NamedTuple):
     decoder: Snapshot
 
 
+def networks_for(config: Config, **shape: Any) -> dict[str, Snapshot]:
+    """What a game with this config begins with, by role. `shape` overrides, as in `build_networks`."""
+    model = asdict(config.model) if config.model else {}
+    shape = {name: model[setting] for name, setting in _MODEL_SHAPE.items() if setting in model} | shape
+    schemas = config.observation_schema, config.action_schema
+    if config.method is Method.FLOW:
+        return build_flow_networks(*schemas, chunk_size=config.chunk_size, **shape)
+    shape.setdefault("cell", config.release.usual_cell(config.memory_size))
+    built = build_networks(*schemas, memory_size=config.memory_size, **shape)._asdict()
+    return {role: built[role] for role in config.roles}
+
+
+def declaring(config: Config, snapshots: Sequence[Snapshot]) -> Config:
+    """The config with these networks' sizes, and with their kind of memory cell if it names one."""
+    sized = zip(config.networks, snapshots, strict=True)
+    networks = tuple(replace(entry, size=len(build_snapshot(snapshot))) for entry, snapshot in sized)
+    model = config.model
+    if isinstance(model, PolicySettings):
+        cells = [_CELLS[layer.kind] for _, layer in walk_layers(snapshots[0]) if layer.kind in _CELLS]
+        if cells or not config.memory_size:
+            model = replace(model, memory_cell=(cells or [MemoryCell.NONE])[0].value)
+    return replace(config, networks=networks, model=model)
+
+
 def build_networks(
     observation: ObservationSchema,
     action: ActionSchema,
@@ -37,6 +72,8 @@ def build_networks(
     hidden_layers: int = 1,
     activation: str = "ELU",
     gru: bool = False,
+    cell: str = MemoryCell.OWN,
+    action_scale: float = _FIRST_ACTION_SCALE,
     seed: Seed = 1234,
     perturbation: float = 0.0,
 ) -> Networks:
@@ -49,7 +86,15 @@ def build_networks(
         "activation": activation,
     }
     networks = Networks(
-        build_policy(observation.encoded_size, action.encoded_size, gru=gru, seed=rng, **shape),
+        build_policy(
+            observation.encoded_size,
+            action.encoded_size,
+            gru=gru,
+            cell=cell,
+            action_scale=action_scale,
+            seed=rng,
+            **shape,
+        ),
         build_critic(observation.encoded_size, seed=rng, **shape),
         build_encoder(observation, seed=rng),
         build_decoder(action, seed=rng),
@@ -57,6 +102,29 @@ def build_networks(
     return (
         Networks(*(perturb(network, perturbation, rng) for network in networks)) if perturbation else networks
     )
+
+
+def build_flow_networks(
+    observation: ObservationSchema,
+    action: ActionSchema,
+    *,
+    chunk_size: int = 1,
+    hidden_size: int = 128,
+    hidden_layers: int = 1,
+    activation: str = "ELU",
+    seed: Seed = 1234,
+    perturbation: float = 0.0,
+) -> dict[str, Snapshot]:
+    """Flow matching's three, by role and in id order. Raises ValueError for an action with a union."""
+    rng, width = np.random.default_rng(seed), chunk_size * action.vector_size
+    widths = [observation.encoded_size + width + 1, *[hidden_size] * (hidden_layers + 1), width]
+    denoiser = blocks.sequence(blocks.mlp(rng, widths, activation, activate_last=False), blocks.affine(width))
+    networks = {
+        "denoiser": _wrap("denoiser", denoiser),
+        "encoder": build_encoder(observation, seed=rng),
+        "decoder": _wrap("decoder", flow_decoder_layer(action, chunk_size)),
+    }
+    return {role: perturb(n, perturbation, rng) if perturbation else n for role, n in networks.items()}
 
 
 def build_policy(
@@ -68,22 +136,28 @@ def build_policy(
     hidden_layers: int = 1,
     activation: str = "ELU",
     gru: bool = False,
+    cell: str = MemoryCell.OWN,
+    action_scale: float = _FIRST_ACTION_SCALE,
     seed: Seed = 1234,
 ) -> Snapshot:
-    """`gru` puts 5.7's GRU cell in the middle. How the engine itself wires that one up is not known."""
-    if gru and not memory_size:
+    """`cell` is a `MemoryCell`, and `gru` is short for the standard GRU."""
+    kind, rng = MemoryCell.GRU if gru else MemoryCell(cell), np.random.default_rng(seed)
+
+    def to_action(widths: Sequence[int]) -> Layer:
+        layers = blocks.mlp(rng, [*widths, encoded_action_size], activation, activate_last=False)
+        return blocks.sequence(layers, blocks.affine(encoded_action_size, std=action_scale))
+
+    if kind is MemoryCell.NONE:
+        if memory_size:
+            raise ValueError("a policy without a memory cell has no memory, so memory_size must be 0")
+        return _wrap("policy", to_action([encoded_observation_size, *[hidden_size] * (hidden_layers + 1)]))
+    if kind is MemoryCell.GRU and not memory_size:
         raise ValueError("a GRU cell's output is its memory, so memory_size cannot be 0")
-    rng = np.random.default_rng(seed)
     inner = [hidden_size] * (hidden_layers // 2 + 1)
     front = blocks.mlp(rng, [encoded_observation_size, *inner, hidden_size], activation, activate_last=True)
-    cell = (_gru_cell if gru else _memory_cell)(rng, hidden_size, memory_size)
-    widths = [cell.output_size - memory_size, *inner, encoded_action_size]
-    back = blocks.sequence(
-        blocks.mlp(rng, widths, activation, activate_last=False),
-        blocks.affine(encoded_action_size, std=_FIRST_ACTION_SCALE),
-    )
-    memory = blocks.copy(memory_size)
-    return _wrap("policy", blocks.sequence(blocks.concat(front, memory), cell, blocks.concat(back, memory)))
+    middle = (_gru_cell if kind is MemoryCell.GRU else _memory_cell)(rng, hidden_size, memory_size)
+    back, memory = to_action([middle.output_size - memory_size, *inner]), blocks.copy(memory_size)
+    return _wrap("policy", blocks.sequence(blocks.concat(front, memory), middle, blocks.concat(back, memory)))
 
 
 def build_critic(

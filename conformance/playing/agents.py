@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lakit.codec import CompletionMode, Experience, Snapshot
+from lakit.codec import CompletionMode, Experience, Method, Snapshot
+from lakit.codec.schemas import chunk_columns
 from lakit.conformance.engine import MAX_EPISODE_STEPS, EngineCrash, EpisodeRecorder, ReplayBuffer
 from lakit.conformance.games.game import Rows
-from lakit.conformance.networks import evaluate, sample_actions
+from lakit.conformance.networks import evaluate, sample_actions, sample_flow
 from lakit.conformance.playing.setup import Setup
 
 
@@ -80,6 +81,9 @@ class Agents:
 
     def _act(self, observations: Rows, modifiers: Rows, noise: float) -> Rows:
         schema = self.game.action_schema
+        if self.config.method is Method.FLOW:  # always with noise. Of each chunk, the first action is taken
+            chunks = _finite("denoiser", sample_flow(self.networks, observations, self.game.rng))
+            return chunks[:, chunk_columns(schema, self.config.chunk_size)[0]]
         output = self._run("policy", np.hstack([self._run("encoder", observations), self._memory]))
         self._memory = output[:, schema.encoded_size :].copy()
         distribution = self._run("decoder", output[:, : schema.encoded_size])
@@ -88,7 +92,10 @@ class Agents:
         )
 
     def _run(self, role: str, inputs: Rows) -> Rows:
-        outputs = evaluate(self.networks[role], inputs)
-        if not np.isfinite(outputs).all():
-            raise EngineCrash(f"the {role} gave a value that is not finite")
-        return outputs
+        return _finite(role, evaluate(self.networks[role], inputs))
+
+
+def _finite(role: str, outputs: Rows) -> Rows:
+    if not np.isfinite(outputs).all():
+        raise EngineCrash(f"the {role} gave a value that is not finite")
+    return outputs

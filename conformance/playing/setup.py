@@ -14,19 +14,22 @@ from lakit.codec import (
     FitError,
     LimitError,
     Limits,
+    MemoryCell,
     Method,
+    PolicySettings,
     Release,
     Snapshot,
     build_snapshot,
     check_fit,
     config_misfits,
     experience_size,
+    find_hazards,
     standard_config,
 )
+from lakit.codec.settings import EMBED_KEY
 from lakit.conformance.engine import LoadResult, engine_load_check
 from lakit.conformance.games import Game, GameError, RandomGame, make_game
-from lakit.conformance.networks import build_networks
-from lakit.conformance.networks.blocks import BoundedWeights
+from lakit.conformance.networks import declaring, networks_for
 
 AGENTS = 16
 MEMORY = 64
@@ -56,6 +59,7 @@ def prepare(
     config: Config | None = None,
     networks: Mapping[str, Snapshot] | None = None,
     limits: Limits = DEFAULT_LIMITS,
+    memory_cell: MemoryCell | None = None,
 ) -> Setup:
     """What is left out comes from `config`, or else is the engine's default. `networks` go by role.
 
@@ -72,21 +76,28 @@ def prepare(
         raise FitError("; ".join(problems))
     else:
         game = RandomGame(agents, rng, config.observation_schema, config.action_schema)
+    settings = dict(settings or {})
+    memory_cell = memory_cell or next((c for c in MemoryCell if c == settings.get("MemoryCell")), None)
+    if memory_cell not in (None, *release.memory_cells):
+        raise GameError(f"engine {release.name} has no {memory_cell}; that choice came with 5.7")
     if memory is None:
-        memory = config.memory_size if config else _memory_of(game, networks)
-    if method is Method.CLONING and game.expert() is None:
+        usual = config.memory_size if config else _memory_of(game, networks)
+        memory = 0 if memory_cell is MemoryCell.NONE else usual
+    if method is not Method.PPO and game.expert() is None:
         raise GameError(f"{name} has no expert to clone; the built-in games have")
 
     declared = _declare(game, release, method, memory, config)
-    declared = _resized(declared, steps, limits).with_settings(settings or {})
-    given = dict(networks or _default_networks(game, memory, seed, limits))
+    declared = _resized(declared, steps, limits).with_settings(settings)
+    if problems := config_misfits(declared):
+        raise FitError("; ".join(problems))
+    if name != "random" and any(hazard.code == "flow-discrete" for hazard in find_hazards(declared)):
+        raise GameError(f"flow matching can play only continuous actions, and {name} has others; try slalom")
+    given = dict(networks or _default_networks(declared, memory_cell, seed))
     if missing := [role for role in declared.roles if role not in given]:
         raise GameError(f"{method} needs a {missing[0]} network")
     snapshots = tuple(given[role] for role in declared.roles)
     if not (config and networks and config.method is method):
-        sizes = (len(build_snapshot(snapshot)) for snapshot in snapshots)
-        entries = (replace(entry, size=size) for entry, size in zip(declared.networks, sizes, strict=True))
-        declared = replace(declared, networks=tuple(entries))
+        declared = declaring(declared, snapshots)
     check_fit(declared, snapshots)
     for role, data in zip(declared.roles, map(build_snapshot, snapshots), strict=True):
         if (load := engine_load_check(release, limits)(data, data)).verdict is not LoadResult.LOADED:
@@ -101,11 +112,17 @@ def _declare(game: Game, release: Release, method: Method, memory: int, config: 
         game.observation_schema, game.action_schema, sizes, memory_size=memory, method=method, release=release
     )
     if config is None or config.method is not method:
-        return standard
+        unscaled = method is not Method.PPO and any(h.code == "auto-unscaled" for h in find_hazards(standard))
+        return standard.with_settings({EMBED_KEY: True} if unscaled else {})
     first, usual = config.replay_buffers[0], standard.replay_buffers[0]
     if memory != config.memory_size:
         first = replace(first, memory_states=usual.memory_states)
         config = replace(config, memory_state_num=standard.memory_state_num)
+        if isinstance(config.model, PolicySettings):
+            model = replace(
+                config.model, memory_cell=release.usual_cell(memory).value, memory_state_size=memory
+            )
+            config = replace(config, model=model)
     if release is not config.release and not (first.action_modifiers and usual.action_modifiers):
         first = replace(first, action_modifiers=usual.action_modifiers)
     return replace(config, release=release, replay_buffers=(first, *config.replay_buffers[1:]))
@@ -131,10 +148,9 @@ def _memory_of(game: Game, networks: Mapping[str, Snapshot] | None) -> int:
     return max(0, networks["policy"].input_size - game.observation_schema.encoded_size)
 
 
-def _default_networks(game: Game, memory: int, seed: int, limits: Limits) -> Mapping[str, Snapshot]:
+def _default_networks(config: Config, cell: MemoryCell | None, seed: int) -> Mapping[str, Snapshot]:
+    shape = {"cell": cell} if cell and config.method is not Method.FLOW else {}
     try:
-        return build_networks(
-            game.observation_schema, game.action_schema, memory_size=memory, seed=BoundedWeights(seed, limits)
-        )._asdict()
+        return networks_for(config, seed=seed, **shape)
     except ValueError as error:
         raise GameError(f"cannot build networks for these schemas: {error}") from None

@@ -18,7 +18,7 @@ from lakit.codec import (
 )
 from lakit.codec.keys import expect, member
 from lakit.codec.schemas import schema_to_json
-from lakit.conformance.networks.blocks import ACTIVATIONS
+from lakit.codec.schemas.nodes import ACTIVATIONS
 from lakit.fuzz.campaign.search import Failure
 from lakit.fuzz.campaign.traits import nodes_of
 from lakit.fuzz.conversation import ENDINGS, PACINGS, REWARDS, SPOILABLE, STOPS, Buffer, Conversation

@@ -151,7 +151,7 @@ def _converse(probe: Probe, conversation: Conversation, until: float, waits: lis
         return
     if conversation.stop == "waiting":
         _send(probe, last)
-    elif conversation.method is Method.CLONING and not conversation.stop:
+    elif conversation.method is not Method.PPO and not conversation.stop:
         probe.wait_until(lambda: probe.completes or probe.gone(), _CLONING_S)
         while probe.gone() and probe.await_answer():  # reports a trainer that left without Complete
             pass
@@ -184,7 +184,7 @@ def _send(probe: Probe, buffer: Buffer) -> None:
 
 
 def _judge_complete(probe: Probe, conversation: Conversation) -> None:
-    if conversation.method is Method.CLONING or "IterationNum" not in conversation.settings:
+    if conversation.method is not Method.PPO or "IterationNum" not in conversation.settings:
         got = f"buffer {probe.buffers} got Complete and no set"
         probe.fail("REPLY-EACH", "a set of networks", got, "training ends with nothing learnt from it")
     if not probe.wait_until(lambda: probe.released, _EXIT_S * probe.timeout_scale):

@@ -17,7 +17,7 @@ from lakit.codec import (
     SchemaEntry,
 )
 from lakit.codec.keys import Key, keys_of
-from lakit.codec.settings import SETTINGS
+from lakit.codec.settings import EMBED_KEY, MEMORY_KEY, MODELS, SETTINGS
 from lakit.fuzz.strategies.schemas import action_schemas, observation_schemas
 from lakit.fuzz.strategies.values import names
 
@@ -33,7 +33,9 @@ def releases() -> st.SearchStrategy[Release]:
 def configs(draw: st.DrawFn, release: Release | None = None, *, least: int = 0) -> Config:
     """With `least` to three networks and replay buffers, any number of streams, and any width down to 0."""
     release = release or draw(releases())
-    absent = release.config.absent_keys
+    method = draw(st.sampled_from(release.methods))
+    absent = release.config.absent_keys | ({EMBED_KEY} if method is Method.PPO else set())
+    model_key, model = MODELS.get(method, ("", None))
 
     def numbered(entry: st.SearchStrategy[Any], least: int, most: int) -> tuple[Any, ...]:
         entries = draw(st.lists(entry, min_size=least, max_size=max(least, most)))
@@ -47,11 +49,12 @@ def configs(draw: st.DrawFn, release: Release | None = None, *, least: int = 0) 
         replay_buffers=numbered(_records(ReplayBufferEntry, absent), least, 3),
         observation_schemas=schemas(observation_schemas(release, depth=1, wide=True)),
         action_schemas=schemas(action_schemas(release, depth=1, wide=True)),
-        settings=draw(_records(SETTINGS[draw(st.sampled_from(Method))][1], absent)),
+        settings=draw(_records(SETTINGS[method][1], absent)),
         options=draw(_records(RunOptions, absent)),
         release=release,
         timestamp=draw(names()),
-        memory_state_num=draw(st.none() | st.integers(0, _SPAN)),
+        memory_state_num=None if MEMORY_KEY in absent else draw(st.none() | st.integers(0, _SPAN)),
+        model=draw(_records(model, absent)) if model and model_key not in absent else None,
     )
 
 

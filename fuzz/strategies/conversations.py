@@ -11,7 +11,7 @@ from lakit.codec import (
     DEFAULT_RELEASE,
     ROLES,
     Experience,
-    LayerKind,
+    MemoryCell,
     Method,
     Release,
     RunOptions,
@@ -20,9 +20,9 @@ from lakit.codec import (
 )
 from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
-from lakit.codec.settings import SETTINGS
+from lakit.codec.schemas.nodes import ACTIVATIONS
+from lakit.codec.settings import EMBED_KEY, SETTINGS
 from lakit.conformance.games import SampleGame
-from lakit.conformance.networks.blocks import ACTIVATIONS
 from lakit.fuzz.conversation import ENDINGS, PACINGS, REWARDS, SPOILABLE, STOPS, Buffer, Conversation
 from lakit.fuzz.hostile import malformations
 from lakit.fuzz.strategies.schemas import action_schemas, observation_schemas
@@ -44,6 +44,7 @@ _BESIDES_BOUNDS: dict[str, tuple[Any, ...]] = {
     "Window": (2, 16),
     "TrimEpisodeStartStepNum": (1, 3),
     "TrimEpisodeEndStepNum": (1, 9),
+    "ObservationNoiseScale": (0.1,),
     "EpsilonClip": (1,),
     "AdvantageMin": (-10,),
     "Seed": (2**31 - 1,),
@@ -60,8 +61,10 @@ def conversations(
     wide: bool = False,
     hostile: bool = False,
 ) -> Conversation:
-    """What a stock game sends. `wide` adds what custom engine code or a shipping build can send, and
-    layers whose bytes are unconfirmed. With `hostile`, one in two ends in something malformed."""
+    """What a stock game sends. `wide` adds what custom engine code or a shipping build can send.
+
+    With `hostile`, one in two ends in something malformed.
+    """
     plain = Conversation(release=release, transport=transport, method=method)
     pacings = PACINGS if transport is Transport.SOCKET else PACINGS[:1]
 
@@ -69,7 +72,9 @@ def conversations(
         return draw(unusual) if draw(st.sampled_from(range(one_in))) == one_in - 1 else usual
 
     observation = _not_empty(observation_schemas(release, wide=wide), observations.Continuous)
-    action = _not_empty(action_schemas(release, wide=wide), actions.Continuous)
+    action = _not_empty(
+        action_schemas(release, wide=wide, unions=method is not Method.FLOW), actions.Continuous
+    )
     count = len(ROLES[method])
     conversation = replace(
         plain,
@@ -87,13 +92,15 @@ def conversations(
         stop=seldom("", st.sampled_from(STOPS[1:]), 4),
         seed=draw(seeds()),
     )
+    if method is Method.FLOW:
+        conversation = replace(conversation, memory=plain.memory)  # which it has no use for
+    elif conversation.memory and MemoryCell.GRU in release.memory_cells:
+        conversation = replace(conversation, gru=seldom(False, st.just(True), 4))
     if wide:
-        has_gru = release.highest_layer_kind >= LayerKind.GRUCell
         widths = st.lists(st.integers(0, 3), min_size=1, max_size=2).map(tuple)
         conversation = replace(
             conversation,
             action=seldom(conversation.action, st.just(actions.Null()), 12),
-            gru=seldom(False, st.just(has_gru and conversation.memory > 0), 4),
             logging=seldom(True, st.just(False), 6),
             unknown_keys=seldom(False, st.just(True), 4),
             extra_streams=seldom((), widths, 4) if method is Method.PPO else (),
@@ -118,7 +125,7 @@ def experiences(draw: st.DrawFn, game: SampleGame) -> Experience:
     """A full buffer, as the game's own networks would play it."""
     (entry,) = game.config.replay_buffers
     seed = draw(seeds())
-    episodes = entry.max_episodes if game.config.method is Method.CLONING else None
+    episodes = entry.max_episodes if game.config.method is not Method.PPO else None
     lengths = _full_lengths(Random(seed), entry.max_episodes, entry.max_steps, episodes)
     return Buffer(lengths, seed=seed).played(game, [parse_snapshot(data) for data in game.snapshots])
 
@@ -133,6 +140,10 @@ def _settings(release: Release, method: Method) -> st.SearchStrategy[dict[str, o
     choices: list[tuple[str, object]] = [
         ("Device", name) for name in keys_of(RunOptions)["Device"].choices[1:]
     ]
+    if method is not Method.PPO and EMBED_KEY not in release.config.absent_keys:
+        choices.append((EMBED_KEY, True))
+    if method is Method.FLOW:
+        choices += [("ActionChunkSize", size) for size in (2, 16)]
     settings: type = SETTINGS[method][1]
     for name, key in keys_of(settings).items():
         values: list[object] = [not key.default] if key.type is bool else [key.least or 0, key.most]
@@ -152,7 +163,7 @@ def _with_buffers(
     max_steps = max_episodes * draw(st.sampled_from(_STEPS_PER_EPISODE)) + draw(st.integers(0, 3))
     # Hundreds of lengths, each drawn on its own, would exhaust what Hypothesis allows one example.
     random = Random(draw(seeds()))
-    if conversation.method is Method.CLONING:
+    if conversation.method is not Method.PPO:
         counts: list[int | None] = [max_episodes]
     else:
         counts = [None] * max(2, min(_MOST_BUFFERS, _MOST_STEPS // max_steps))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from lakit.codec import DEFAULT_RELEASE, ActionSchema, ObservationSchema, Release
 from lakit.codec.messages import Floats
 from lakit.codec.schemas import actions, observations
-from lakit.codec.schemas.nodes import Node
+from lakit.codec.schemas.nodes import ACTIVATIONS, Node, Normalization
 from lakit.conformance.networks import random_modifiers, random_observations, sample_actions
 from lakit.fuzz.strategies.values import distinct_names, seeds
 
@@ -17,24 +17,30 @@ _CONTAINERS = {"element", "elements"}
 _MAY_BE_EMPTY = {"And", "Array"}
 _NEVER_EMPTY = {"OrExclusive", "Set", "DiscreteExclusive", "NamedDiscreteExclusive"}
 """The engine cannot run or sample one of these that holds nothing."""
+_MODES = [mode.value for mode in Normalization]
+_KEY_VALUES: Mapping[tuple[str, str], st.SearchStrategy[Any]] = {
+    ("Observations", "Normalization"): st.sampled_from(_MODES),
+    ("Actions", "Normalization"): st.sampled_from(
+        [m for m in _MODES if m != Normalization.AutoDimensionAverage]
+    ),
+    ("Actions", "EncodingDepth"): st.integers(1, 3),
+    ("Actions", "ActivationFunction"): st.sampled_from(ACTIVATIONS),
+}
 
 
 def observation_schemas(
     release: Release = DEFAULT_RELEASE, *, depth: int = 3, wide: bool = False
 ) -> st.SearchStrategy[ObservationSchema]:
-    """`wide` adds leaves of no width, and the types whose bytes are unconfirmed."""
-    kinds = [
-        kind
-        for name, kind in observations.TYPES.items()
-        if name in release.schema_types and (wide or not issubclass(kind, observations.Unconfirmed))
-    ]
+    """`wide` adds leaves of no width."""
+    kinds = [kind for name, kind in observations.TYPES.items() if name in release.schema_types]
     return _nodes(kinds, _extra_keys(release, "Observations"), depth, wide)
 
 
 def action_schemas(
-    release: Release = DEFAULT_RELEASE, *, depth: int = 3, wide: bool = False
+    release: Release = DEFAULT_RELEASE, *, depth: int = 3, wide: bool = False, unions: bool = True
 ) -> st.SearchStrategy[ActionSchema]:
     kinds = [kind for name, kind in actions.TYPES.items() if name not in release.absent_action_types]
+    kinds = [kind for kind in kinds if unions or not issubclass(kind, actions.Union)]
     return _nodes(kinds, _extra_keys(release, "Actions"), depth, wide)
 
 
@@ -60,7 +66,7 @@ def action_rows(draw: st.DrawFn, schema: ActionSchema, rows: int) -> Sampled:
 
 def _extra_keys(release: Release, side: str) -> dict[str, dict[str, Any]]:
     return {
-        type_name: {key: kind(1) for key, kind in keys.items()}
+        type_name: {key: _KEY_VALUES.get((side, key), st.just(kind(1))) for key, kind in keys.items()}
         for (owner, type_name), keys in release.extra_node_keys.items()
         if owner == side
     }
@@ -87,7 +93,7 @@ def _nodes(
             values[field] = draw(st.sampled_from((1, 2, 3, 4, least if field == "num" else 1)))
     if "kernel_size" in values:
         _make_convolvable(values)
-    return kind(**values, extra=extras.get(name, {}))
+    return kind(**values, extra=draw(st.fixed_dictionaries(extras.get(name, {}))))
 
 
 def _make_convolvable(values: dict[str, Any]) -> None:
@@ -96,5 +102,8 @@ def _make_convolvable(values: dict[str, Any]) -> None:
         kernel_size=min(values["kernel_size"], *sides),
         padding=values["padding"] % 2,
         padding_mode=0,
-        element=observations.Continuous(values["in_channels"] * int(np.prod(sides))),
+        # The engine cannot set up a convolution directly over a leaf.
+        element=observations.And(
+            {"Image": observations.Continuous(values["in_channels"] * int(np.prod(sides)))}
+        ),
     )

@@ -47,7 +47,7 @@ class Learner:
 
     def decayed(self, rate: float) -> float:
         with np.errstate(all="ignore"):
-            decay = np.float64(self.config.settings.learning_rate_decay)
+            decay = np.float64(getattr(self.config.settings, "learning_rate_decay", 1.0))
             return float(rate * decay ** (self.updates // _UPDATES_PER_DECAY))
 
     def commit(self, previous: Checkpoint) -> Checkpoint:

@@ -28,7 +28,7 @@ from lakit.codec import (
 )
 from lakit.codec.schemas import actions, observations
 
-OBSERVATION_SIZE, ACTION_SIZE, MEMORY_SIZE = 3, 2, 4
+OBSERVATION_SIZE, ACTION_SIZE, MEMORY_SIZE, CHUNK_SIZE = 3, 2, 4, 2
 HASH = 0x12345678
 PLATFORM = "win32"
 
@@ -45,6 +45,7 @@ def linear(inputs: int, outputs: int) -> Layer:
 LAYERS = {
     "policy": linear(OBSERVATION_SIZE + MEMORY_SIZE, 2 * ACTION_SIZE + MEMORY_SIZE),
     "critic": linear(OBSERVATION_SIZE + MEMORY_SIZE, 1),
+    "denoiser": linear(OBSERVATION_SIZE + CHUNK_SIZE * ACTION_SIZE + 1, CHUNK_SIZE * ACTION_SIZE),
     "encoder": Layer(LayerKind.Copy, {"Size": OBSERVATION_SIZE}),
     "decoder": Layer(LayerKind.Copy, {"Size": 2 * ACTION_SIZE}),
 }
@@ -52,13 +53,9 @@ SNAPSHOTS = {role: build_snapshot(Snapshot.of(layer, HASH)) for role, layer in L
 
 
 def config(release: Release, method: Method = Method.PPO) -> Config:
-    def extra(family: str) -> dict[str, object]:
-        # The values that an engine gives these keys are not known, so they are left empty.
-        return {key: kind() for key, kind in release.extra_node_keys.get((family, "Continuous"), {}).items()}
-
-    return standard_config(
-        observations.Continuous(OBSERVATION_SIZE, extra=extra("Observations")),
-        actions.Continuous(ACTION_SIZE, extra=extra("Actions")),
+    plain = standard_config(
+        observations.Continuous(OBSERVATION_SIZE),
+        actions.Continuous(ACTION_SIZE),
         [len(SNAPSHOTS[role]) for role in ROLES[method]],
         memory_size=MEMORY_SIZE,
         method=method,
@@ -66,6 +63,7 @@ def config(release: Release, method: Method = Method.PPO) -> Config:
         max_steps=4,
         release=release,
     )
+    return plain.with_settings({"ActionChunkSize": CHUNK_SIZE} if method is Method.FLOW else {})
 
 
 def two_buffers(release: Release) -> Config:

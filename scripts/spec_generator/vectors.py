@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lakit import codec
-from lakit.codec import Config, Control, Method, Release
+from lakit.codec import Config, Control, Method, Release, stored
 from lakit.codec.describe import format_json
 from lakit.spec.golden import FORMAT
 from spec_generator import samples
@@ -23,6 +23,7 @@ def vector_files() -> dict[str, bytes]:
     files = {}
     for name, release in codec.RELEASES.items():
         entries = [*_configs(release), *_snapshots(), *_messages(release), *_shared_memory(release)]
+        entries += _stored(release)
         for entry in entries:
             for number, (part, data) in enumerate(entry["files"].items()):
                 label = part if part.isalpha() else f"region-{number}"
@@ -74,12 +75,16 @@ def _configs(release: Release) -> Iterator[Entry]:
     accented = replace(ppo, networks=(replace(ppo.networks[0], name="Piloté"), *ppo.networks[1:]))
     for name, description, config, newline in (
         ("ppo", "The JSON of a config message.", ppo, "\n"),
-        ("cloning", "Behaviour cloning: three networks and MemoryStateNum.", cloning, "\n"),
+        ("cloning", "Behaviour cloning: three networks, and no memory stream.", cloning, "\n"),
         ("two-buffers", "Two buffers, and two streams in one list.", samples.two_buffers(release), "\n"),
         ("accent", "Windows line ends, and a name outside ASCII in UTF-8.", accented, "\r\n"),
     ):
         files = {"socket": codec.build_config(config, newline)}
         yield _entry("config", f"config-{name}", description, files, meaning=_config_meaning(config))
+    if Method.FLOW in release.methods:
+        flow = samples.config(release, Method.FLOW)
+        files, meaning = {"socket": codec.build_config(flow)}, _config_meaning(flow)
+        yield _entry("config", "config-flow", "Flow matching, with chunks of two.", files, meaning=meaning)
     for name, description, config, folder, newline, platform in (
         ("ascii", "Shared-memory files on Windows.", ppo, "C:/Game", "\r\n", "win32"),
         ("utf16", "An accent in the path makes its file UTF-16.", ppo, "C:/Zoé", "\r\n", "win32"),
@@ -231,3 +236,23 @@ def _shared_memory(release: Release) -> Iterator[Entry]:
         ("buffer-id", "The signal is up, but no buffer is named.", Control.ReplayBufferId, -1),
     ):
         yield entry(f"bad-memory-{name}", description, ready | {control: value}, error=control.name)
+
+
+def _stored(release: Release) -> Iterator[Entry]:
+    config = samples.config(release, Method.CLONING)
+    batch = samples.experience(config)
+    records = [
+        stored.Record(batch.observations[0][rows], batch.actions[0][rows], samples.HASH, 22)
+        for rows in (slice(0, 2), slice(2, 3))
+    ]
+    data = b"".join(stored.build_records(records))
+    meaning = {"records": [{name: _plain(value) for name, value in vars(r).items()} for r in records]}
+    yield _entry("record", "record", "A .record file of two episodes.", {"record": data}, meaning=meaning)
+    yield _entry("record", "bad-record", "The last action is cut.", {"record": data[:-1]}, error="actions")
+    if release.config.export_files:
+        data = b"".join(stored.build_replay_file(batch, config))
+        files = {"config": codec.build_config(config), "buffer": data}
+        meaning = {name: _plain(getattr(batch, name)) for name in stored.fields_of(stored.REPLAY_FILE)}
+        yield _entry("replay-file", "replay-file", "An export's replay buffer.", files, meaning=meaning)
+        files["buffer"] = data[:-1]
+        yield _entry("replay-file", "bad-replay-file", "The last action is cut.", files, error="actions")

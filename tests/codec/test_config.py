@@ -93,7 +93,7 @@ def test_a_config_reads_the_same_however_it_was_saved(save):
     assert config.networks[0].name == "Política 🎮"
 
 
-@pytest.mark.parametrize("method", Method)
+@pytest.mark.parametrize("method", [Method.PPO, Method.CLONING])
 @pytest.mark.parametrize("release", ["5.5", "5.6", "5.7"])
 def test_each_release_is_recognised_from_what_it_writes(release, method):
     config = parse_config(build_config(standard(release, method)))

@@ -27,7 +27,7 @@ def game(width=17, moves=2, **options):
     return sample.config, [parse_snapshot(snapshot) for snapshot in sample.snapshots]
 
 
-@pytest.mark.parametrize("method", Method)
+@pytest.mark.parametrize("method", [Method.PPO, Method.CLONING])
 def test_matching_networks_fit(method):
     assert misfits(*game(method=method)) == []
 

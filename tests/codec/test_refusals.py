@@ -142,7 +142,7 @@ MIXED = UNKNOWN + "its replay buffer has no ActionModifiers, yet TrainerMethod i
         ),
         (
             changed(document(), ("TrainerSettings", "TrainerMethod"), "SAC"),
-            "'SAC' is not PPO or BehaviorCloning (at TrainerSettings.TrainerMethod)",
+            "'SAC' is not PPO or BehaviorCloning or FlowMatching (at TrainerSettings.TrainerMethod)",
         ),
         (
             changed(document(), ("TrainerSettings", "Device"), "tpu"),

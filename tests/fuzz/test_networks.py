@@ -77,7 +77,7 @@ def test_generated_rows_are_ones_that_a_game_can_make(data, release):
     assert action_problem(action, rows.actions, rows.modifiers) is None
 
 
-@given(st.data(), fuzz.releases(), st.sampled_from(Method))
+@given(st.data(), fuzz.releases(), st.sampled_from((Method.PPO, Method.CLONING)))
 def test_a_generated_game_is_one_that_its_release_can_be(data, release, method):
     game = data.draw(fuzz.sample_games(release, method))
     networks = [parse_snapshot(snapshot) for snapshot in game.snapshots]

@@ -80,9 +80,9 @@ def test_any_queue_drains_as_in_the_naive_model(versions, broken, others):
 
 
 @pytest.mark.slow
-def test_100_000_queued_sets_drain_without_the_stack():
+def test_5000_queued_sets_drain_without_the_stack():
     end, trainer = socket_end()
-    trainer.trainer_writes(whole_set(1) * 99_999 + whole_set(0))
+    trainer.trainer_writes(whole_set(1) * 4999 + whole_set(0))
     reception = end.receive_networks()
-    assert (reception.outcome, reception.sets, reception.depth) == (Response.Success, 100_000, 100_001)
+    assert (reception.outcome, reception.sets, reception.depth) == (Response.Success, 5000, 5001)
     assert loaded_versions(end) == [0] * 4

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lakit.codec import RELEASES, Method, ProtocolError, Transport
+from lakit.codec import RELEASES, ProtocolError, Transport
 from lakit.conformance.probe import Finding
 from lakit.fuzz import Buffer, Conversation
 from lakit.fuzz import strategies as fuzz
@@ -22,8 +22,10 @@ from lakit.fuzz.campaign.traits import in_words, nodes_of, traits
 from tests.codec.describe.forks import STUDIO
 
 SAMPLE = Path(__file__).with_name("reproduction-1.json")
-ANY_CONVERSATION = st.tuples(fuzz.releases(), st.sampled_from(Transport), st.sampled_from(Method)).flatmap(
-    lambda setting: fuzz.conversations(*setting, wide=True, hostile=True)
+ANY_CONVERSATION = st.tuples(fuzz.releases(), st.sampled_from(Transport)).flatmap(
+    lambda setting: st.sampled_from(setting[0].methods).flatmap(
+        lambda method: fuzz.conversations(*setting, method, wide=True, hostile=True)
+    )
 )
 
 
@@ -47,7 +49,7 @@ KINDS = {
 
 @pytest.fixture(scope="module")
 def supplied():
-    return list(itertools.islice(supply(fuzz.conversations(), 1), 72))
+    return list(itertools.islice(supply(fuzz.conversations(), 1), 160))
 
 
 def saved(conversation):
@@ -69,9 +71,9 @@ def test_a_seed_repeats_and_another_differs(supplied):
 def test_without_wide_only_what_a_stock_game_sends_is_drawn(supplied):
     for c in supplied:
         assert c.fills_its_buffers
-        assert c.logging and not (c.gru or c.extra_streams or c.unknown_keys or c.malformed)
+        assert c.logging and not (c.extra_streams or c.unknown_keys or c.malformed)
         assert all(buffer.lengths and not buffer.non_finite for buffer in c.buffers)
-        assert not optional_requirements(c) or not c.observation.vector_size
+        assert set(optional_requirements(c)) <= {"CONFIG-NEWER"} or not c.observation.vector_size
 
 
 @pytest.mark.slow
@@ -103,7 +105,7 @@ def test_a_fault_with_one_type_shrinks_alike_whatever_is_inside_it(supplied):
         )
         return frozenset(trait.key for trait in traits(found))
 
-    failing = list(filter(a_set, supplied))[:4]
+    failing = list({c.observation: c for c in filter(a_set, supplied)}.values())[:4]
     assert len({c.observation for c in failing}) > 2
     (keys,) = set(map(smallest, failing))
     assert all(keys <= {trait.key for trait in traits(c)} for c in failing)

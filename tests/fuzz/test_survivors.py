@@ -235,7 +235,7 @@ def test_a_message_field_is_what_its_declaration_says():
     assert (Blob("n").when, Blob("n").region) == ("", "")
 
 
-@pytest.mark.parametrize("method", Method)
+@pytest.mark.parametrize("method", [Method.PPO, Method.CLONING])
 def test_the_standard_config_declares_what_the_engine_does(method):
     ppo = method is Method.PPO
     built = standard_config(observations.Continuous(2), actions.Continuous(3), [8] * (3 + ppo), method=method)

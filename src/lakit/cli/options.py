@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from lakit.codec import DEFAULT_RELEASE, Limits, Method, Release, find_release
+from lakit.codec import DEFAULT_RELEASE, METHODS, Limits, Release, find_release
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -94,10 +94,10 @@ detected_engine_option = release_option(
 
 method_option = click.option(
     "--method",
-    type=click.Choice(["ppo", "cloning"]),
+    type=click.Choice(list(METHODS)),
     default="ppo",
     show_default=True,
-    callback=lambda _context, _parameter, name: Method[name.upper()],
+    callback=lambda _context, _parameter, name: METHODS[name],
     help="The training method.",
 )
 

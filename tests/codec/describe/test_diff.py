@@ -1,6 +1,7 @@
 import copy
 import json
 from dataclasses import replace
+from importlib.resources import files
 
 import pytest
 from hypothesis import given
@@ -64,6 +65,10 @@ EXAMPLES = {
     "field-relocated": (BOTH, f"{FIELDS}/0/control", "NetworkId"),
     "completion-mode-added": (TRAINERS, "completion_modes/Aborted", 3),
     "completion-mode-changed": (BOTH, "completion_modes/Truncated", 3),
+    "method-added": (TRAINERS, "networks/SAC", ["policy"]),
+    "method-removed": (ENGINES, "networks/PPO", GONE),
+    "memory-cell-added": (TRAINERS, "memory_cells/LSTM", {}),
+    "memory-cell-removed": (ENGINES, "memory_cells/StandardGRU", GONE),
     "networks-changed": (BOTH, "networks/PPO", lambda roles: roles[::-1]),
     "order-changed": (BOTH, "order/PPO/waiting/Ping", GONE),
     "control-added": (ENGINES, "controls/Level", 10),
@@ -75,6 +80,10 @@ EXAMPLES = {
     "config-file-added": (ENGINES, "config_files/model", "model-config.json"),
     "config-file-removed": (TRAINERS, "config_files/trainer", GONE),
     "config-file-renamed": (BOTH, "config_files/data", "data.json"),
+    "stored-file-added": (FINE, "export_files/model", "model-config.json"),
+    "stored-file-changed": (BOTH, "stored/record/0/type", "i64"),
+    "normalization-added": (TRAINERS, f"{NODES}/Continuous/Normalization", {"type": "string"}),
+    "memory-width-moved": (TRAINERS, "config_keys/MemoryStateNum", GONE),
     "key-added": (FINE, f"{PPO}/Epochs", {"type": "integer", "default": 1}),
     "required-key-added": (ENGINES, f"{PPO}/Epochs", {"type": "integer"}),
     "key-removed": (TRAINERS, "config_keys/ReplayBuffers/keys/Rewards/keys/Name", GONE),
@@ -165,7 +174,8 @@ def another(value):
 
 @pytest.mark.parametrize("section", sorted(BEFORE.keys() - {"format"}))
 def test_every_value_of_an_export_is_covered_by_a_rule_of_its_own(section):
-    for path, value in places(BEFORE[section], (section,)) if section != "byte_order" else [((section,), "")]:
+    whole = BEFORE[section]
+    for path, value in places(whole, (section,)) if isinstance(whole, dict) else [((section,), whole)]:
         if not isinstance(value, dict | list):
             before = {
                 section: {path[1]: BEFORE[section][path[1]]} if path[1:] else BEFORE[section]
@@ -239,10 +249,16 @@ def test_5_5_to_5_6():
 
 def test_5_6_to_5_7():
     moved = ("Device", "UseTensorBoard", "UseMLflow", "MLflowTrackingUri")
+    cloning = """LearningRateDecayStepSize ObservationNoiseScale IterationsPerSnapshot RunEvaluation
+        TrainEvalDatasetSplit EvaluationFrequency BatchCountPerEvaluation"""
     assert found(golden.export("5.6"), golden.export("5.7")) == {
         *(("release-renamed", f"release.{key}") for key in ("name", "base")),
         *(("key-moved", f"config_keys.{key}.places") for key in moved),
         ("key-added", "config_keys.PPOSettings.IterationsPerSnapshot"),
+        *(("key-added", f"config_keys.BehaviorCloningSettings.{key}") for key in cloning.split()),
+        *(("memory-cell-added", f"memory_cells.{cell}") for cell in ("NoMemoryCell", "StandardGRU")),
+        *(("stored-file-added", f"export_files.{part}") for part in ("trainer", "network", "data", "buffer")),
+        ("stored-file-added", "stored.replay_file"),
         *(("layer-kind-added", f"layer_kinds.{kind}") for kind in ("GRUCell", "Conv1d", "Conv2d")),
         *(("observation-node-added", f"schema_nodes.Observations.types.Conv{n}d") for n in (1, 2)),
     }
@@ -255,6 +271,32 @@ def test_5_7_to_5_8():
         ("node-key-added", "schema_nodes.Actions.types.Encoding.EncodingDepth"),
         ("observation-node-added", "schema_nodes.Observations.types.Sparse"),
     }
+
+
+def test_what_breaks_a_trainer_in_5_8():
+    changes = compare(golden.export("5.7"), golden.export("5.8"))
+    assert {change.path for change in changes if change.rule.verdict in (TRAINERS, BOTH)} == {
+        "config_keys.MemoryStateNum",
+        "config_keys.EmbedNormalizationsInWeights",
+        *(f"schema_nodes.{side}.types.Continuous.Normalization" for side in ("Observations", "Actions")),
+        "networks.FlowMatching",
+        "layer_kinds.Softmax",
+        *(f"launch.command_lines.{transport}" for transport in ("socket", "shm")),
+    }
+
+
+FIRST_REVISION = json.loads(files("lakit.conformance.diff").joinpath("revision-1.json").read_bytes())
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_lakits_own_corrections_are_no_change_of_a_stored_export(release):
+    assert found(reread(FIRST_REVISION[release]), golden.export(release)) == set()
+
+
+def test_a_stored_export_keeps_its_forks_changes():
+    stored = edited(FIRST_REVISION["5.8"], "config_keys/BehaviorCloningSettings/keys/Seed", GONE)
+    changes = found(golden.export("5.8"), reread(stored))
+    assert changes == {("key-removed", "config_keys.BehaviorCloningSettings.Seed")}
 
 
 def test_the_example_fork():
@@ -278,7 +320,10 @@ STOCK = RELEASES["5.7"]
         (replace(STOCK, controls=(*STOCK.controls, "Level")), {"control-added"}),
         (replace(STOCK, config=replace(STOCK.config, constants={"Build": 7})), {"key-added"}),
         (replace(STOCK, config=replace(STOCK.config, trainer_key="Trainer")), {"key-moved"}),
-        (replace(STOCK, config=replace(STOCK.config, absent_keys={"Seed"})), {"key-removed"}),
+        (
+            replace(STOCK, config=replace(STOCK.config, absent_keys=STOCK.config.absent_keys | {"Seed"})),
+            {"key-removed"},
+        ),
         (replace(STOCK, timing=replace(STOCK.timing, signal_timeout_s=2)), {"timeout-shortened"}),
         (replace(STOCK, schema_types=STOCK.schema_types | {"Image"}), {"observation-node-added"}),
         (

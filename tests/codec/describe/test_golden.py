@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lakit import codec
-from lakit.codec import RELEASES, Control, Party, ProtocolError
+from lakit.codec import RELEASES, Control, Party, ProtocolError, stored
 from lakit.spec import golden
 
 VECTORS = golden.vectors()
@@ -92,7 +92,19 @@ def read_snapshot(vector):
     return header | {"kind": snapshot.root.kind.name, "fields": fields}
 
 
+def read_record(vector):
+    records = stored.parse_records(vector.files["record"])
+    return {"records": [{name: plain(value) for name, value in vars(record).items()} for record in records]}
+
+
+def read_replay_file(vector):
+    buffer = stored.parse_replay_file(vector.files["buffer"], codec.parse_config(vector.files["config"]))
+    return {name: plain(getattr(buffer, name)) for name in stored.fields_of(stored.REPLAY_FILE)}
+
+
 READERS = {
+    "record": read_record,
+    "replay-file": read_replay_file,
     "message": read_message,
     "config": read_config,
     "shared-memory": read_memory,

@@ -40,11 +40,18 @@ def test_it_is_a_valid_schema(release):
     Draft202012Validator.check_schema(config_json_schema(describe(release)))
 
 
-@pytest.mark.parametrize("method", Method)
 @pytest.mark.parametrize("release", [*RELEASES.values(), STUDIO], ids=lambda release: release.name)
-def test_what_we_write_fits(release, method):
-    for part, document in written(release, method).items():
-        assert errors(document, release, part) == []
+def test_what_we_write_fits(release):
+    for method in release.methods:
+        for part, document in written(release, method).items():
+            assert errors(document, release, part) == []
+
+
+def test_cloning_in_5_8_needs_its_policy_settings():
+    document = json.loads((ROOT / "tests/vectors/ue58/cloning/config.json").read_bytes())
+    assert errors(document, "5.8") == []
+    del document["PolicySettings"]
+    assert errors(document, "5.8") == ["'PolicySettings' is a required property"]
 
 
 def test_the_captured_configs_fit_5_6():

@@ -125,7 +125,9 @@ def test_a_late_answer_counts_only_when_it_is_seen_again():
 
 
 def test_cloning_has_cases_of_its_own():
-    ppo, cloning = ({case.id for case, _ in Selection(method=method).cases()} for method in Method)
+    ppo, cloning = (
+        {case.id for case, _ in Selection(method=method).cases()} for method in (Method.PPO, Method.CLONING)
+    )
     assert "recording.short" in cloning - ppo
     assert "experience.short" in ppo - cloning
 

@@ -146,7 +146,7 @@ def test_a_config_that_contradicts_itself_is_a_finding(inspect, config):
     assert "PPO needs 4 networks" in text
 
 
-@pytest.mark.parametrize("method", codec.Method)
+@pytest.mark.parametrize("method", codec.DEFAULT_RELEASE.methods)
 def test_the_three_shared_memory_files_are_read_together_or_alone(inspect, method):
     parts = write_parts(make_game(method=method))
     code, document, _ = inspect(*sorted(parts.values(), reverse=True), "policy.bin")

@@ -103,6 +103,6 @@ def test_a_set_of_networks_takes_an_observation_to_an_action(settings):
 )
 def test_later_releases_nodes_get_an_encoder(schema, kind):
     encoder = networks.build_encoder(schema)
-    assert encoder.root.kind == kind
+    assert (encoder.root["Layers"][0] if kind in (29, 30) else encoder.root).kind == kind
     rows = networks.random_observations(schema, 3, np.random.default_rng(0))
     assert networks.evaluate(encoder, rows).shape == (3, schema.encoded_size)

@@ -76,7 +76,7 @@ def test_a_capture_reaches_the_trainer_unchanged_as_any_release(release):
     paths = streams("discrete-stop")
     first, *messages = decode(paths[0].read_bytes(), Party.ENGINE)
     run, buffers = received_by_a_trainer(Script(open_recording(paths)), release)
-    assert run.config.release.name == release.replace("5.8", "5.7")
+    assert run.config.release.name == release
     assert run.snapshots == tuple(message.snapshot for message in messages[:4])
     expected = [replace(m, version=v) for m, v in zip(messages[4:7], (-1, 101, 102), strict=True)]
     if release == "5.5":

@@ -101,7 +101,7 @@ def test_it_applies_to_the_engines_own_policies(name):
     assert_close(*results)
 
 
-@pytest.mark.parametrize("method", Method)
+@pytest.mark.parametrize("method", [Method.PPO, Method.CLONING])
 @pytest.mark.parametrize("gru", [False, True])
 def test_training_reaches_the_same_weights(method, gru):
     networks = build_networks(OBSERVATION, ACTION, memory_size=2, hidden_size=8, gru=gru, perturbation=0.1)
