@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lakit.conformance.cases import Check, run_check
 from lakit.conformance.launching import Target
-from lakit.fuzz.campaign import Campaign, Progress, run_campaign
+from lakit.fuzz.campaign.search import Campaign, Progress, run_campaign
 from lakit.fuzz.campaign.supply import caches_elsewhere
 
 FAULTS = ("alignment", "zero-width", "one-step", "split-read", "non-ascii", "repeated-name")

@@ -6,6 +6,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def hash_text(value: int) -> str:
     """The one spelling of a compatibility hash or a magic number."""
     return f"0x{value & 0xFFFFFFFF:08X}"

@@ -1,6 +1,6 @@
 """Fuzzing, for lakit's own code and for any trainer. See docs/authors/fuzzing.md.
 
-`lakit.fuzz.strategies` and `lakit.fuzz.machines` are for tests. They load Hypothesis, which this does not.
+The supported names are these and those of `lakit.fuzz.strategies`, which loads Hypothesis as this does not.
 """
 
 from lakit.fuzz.conversation import Buffer, Conversation

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from lakit.codec import Config, Method, ProtocolError, ShortExperience, Snapshot
+from lakit.codec.text import counted
 from lakit.reference_trainer.algorithms.agent import Heartbeat
 from lakit.reference_trainer.algorithms.buffer import Buffer, Prepared, join, prepare
 from lakit.reference_trainer.algorithms.cloning import Cloning
@@ -27,7 +28,6 @@ from lakit.reference_trainer.algorithms.process_group import ProcessGroup
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output.run_log import RunLog
-from lakit.reference_trainer.output.status import counted
 from lakit.reference_trainer.ranks.gloo import GlooGroup, RankEndedError
 from lakit.reference_trainer.results import Fate, GatherReport, SetupError, TrainingError
 from lakit.transport import Cause, Delivery, Session

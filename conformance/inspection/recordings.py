@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lakit.codec import Limits, Party, ProtocolError, Release
+from lakit.codec.text import counted
 from lakit.conformance.inspection.report import FileReport, Source, Unreadable, table
 from lakit.conformance.recording import Recording, Transcript, transcribe
 from lakit.conformance.recording.sources import is_recording, stream_sender
@@ -55,10 +56,6 @@ class RecordingReport(FileReport):
                 yield from table([row[not timed :] for row in rows], "><>><<"[not timed :])
         if warnings := self.warnings:
             yield from ("", "Warnings", *(f"  {warning}" for warning in warnings))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def summary(conversation: Conversation) -> str:

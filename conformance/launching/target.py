@@ -59,6 +59,12 @@ class Target:
             return [_PLACEHOLDER.sub(lambda match: values[match[1]], word) for word in self.command]
         return [*self.command, *release.arguments(transport, **values)]
 
+    def as_arguments(self) -> list[str]:
+        """The words that name it at the end of a lakit command."""
+        flags = {"--trainer-path": self.trainer_path, "--trainer-module": self.trainer_module}
+        words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
+        return [*words, *(["--", *self.command] if self.command else ["--connect", str(self)])]
+
     def __str__(self) -> str:
         if self.connect:
             return "{}:{}".format(*self.connect)

@@ -82,11 +82,7 @@ class Invocation:
             words += ["--timeout-scale", f"{check.timeout_scale:g}"]
         if self.known_failures_file and result.verdict is Verdict.FAIL and not result.finding:
             words += ["--known-failures", self.known_failures_file]  # the list is what fails it
-        if target.trainer_path:
-            words += ["--trainer-path", str(target.trainer_path)]
-        if target.trainer_module:
-            words += ["--trainer-module", target.trainer_module]
-        return [*words, *(["--", *target.command] if target.command else ["--connect", str(target)])]
+        return [*words, *target.as_arguments()]
 
     def _subject(self) -> str:
         target = self.check.target

@@ -1,9 +1,11 @@
 """The file that reproduces a failure: a conversation as JSON. docs/authors/fuzzing.md describes it."""
 
 import dataclasses
+import hashlib
 import json
 import re
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from lakit.codec import (
@@ -19,6 +21,7 @@ from lakit.codec import (
 from lakit.codec.keys import expect, member
 from lakit.codec.schemas import schema_to_json
 from lakit.codec.schemas.nodes import ACTIVATIONS
+from lakit.files import read_file, write_file
 from lakit.fuzz.campaign.search import Failure
 from lakit.fuzz.campaign.traits import nodes_of
 from lakit.fuzz.conversation import ENDINGS, PACINGS, REWARDS, SPOILABLE, STOPS, Buffer, Conversation
@@ -50,6 +53,20 @@ _RANGES = {
     "lengths": (1, 100_000),
     "seed": (0, 2**32 - 1),
 }
+
+
+def save_reproduction(failure: Failure, folder: Path) -> Path:
+    data = build_reproduction(failure)
+    path = folder / f"{failure.requirement.lower()}-{hashlib.sha256(data).hexdigest()[:8]}.json"
+    write_file(path, data)
+    return path
+
+
+def read_reproduction(path: Path, release: Release | None) -> Conversation:
+    try:
+        return parse_reproduction(read_file(path, LARGEST_FILE), release)
+    except ProtocolError as error:
+        raise ProtocolError(f"cannot replay {path}: {error}") from None
 
 
 def build_reproduction(failure: Failure) -> bytes:

@@ -6,7 +6,7 @@ import os
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from lakit.aliases.arguments import renamed
@@ -25,6 +25,7 @@ from lakit.transport import LaunchError
 
 _SHORTEST_WAIT_S = 1.0
 _TIMES_THE_USUAL = 3
+_OUTPUT_LINES = 6
 _DEPENDS_ON_INPUT = ("REPLY-FINITE", "REPLY-HEADER", "REPLY-HASH", "REPLY-MODEL", "REPLY-STRUCTURE")
 """Findings that leave the conversation going, yet can come of a trait that the trainer may lack."""
 
@@ -69,6 +70,23 @@ class Failure:
     def words(self) -> str:
         return in_words(self.conversation)
 
+    def lines(self) -> list[str]:
+        """For people."""
+        label = "Smallest:" if self.smallest else "Sent:"
+        lines = [
+            f"{'FAIL' if self.counts else 'WARN'} {self.requirement} ({self.level})",
+            f"  {label:<10}{self.words}",
+            f"  Expected: {self.finding.expected}",
+            f"  Got:      {self.finding.got}",
+            f"  Then:     {self.finding.consequence}",
+        ]
+        cited = dict.fromkeys(trait.requirement for trait in traits(self.conversation) if trait.requirement)
+        if self.smallest and (others := [id for id in cited if id != self.requirement]):
+            lines.append(f"  See also: {', '.join(others)}")
+        for index, line in enumerate(self.output.splitlines()[-_OUTPUT_LINES:]):
+            lines.append(f"  {'' if index else 'Output:':<10}| {line}")
+        return lines
+
 
 @dataclass
 class Progress:
@@ -83,6 +101,7 @@ class Progress:
 
 def run_campaign(campaign: Campaign, on_progress: Callable[[Progress], object] = lambda _: None) -> Progress:
     """`on_progress` is called several times a second, always with the object that is returned in the end.
+    After Ctrl-C while a failure is shrunk, its last call has the smallest failure so far.
 
     Raises LaunchError for a trainer that cannot be started or reached at all.
     """
@@ -107,7 +126,7 @@ class _Search:
         self.progress = Progress()
         self._campaign, self._runner, self._on_progress = campaign, runner, on_progress
         self._began = time.monotonic()
-        self._over = self._trainer_gone = False
+        self._over = self._trainer_gone = self._has_started = False
         self._avoided: list[set[str]] = []
         """The traits of each known failure. Later conversations lose one of them, to get past it."""
         self._muted: set[tuple[str, str]] = set()
@@ -118,7 +137,9 @@ class _Search:
         until = math.inf
         shapes = (campaign.release, campaign.transport, campaign.method)
         drawn = supply(conversations(*shapes, wide=campaign.wide, hostile=campaign.hostile), campaign.seed)
-        source = itertools.islice(itertools.chain(self._first(), map(self._steered, drawn)), campaign.most)
+        # A launched trainer first gets the plain conversation. An attached one may only live for one.
+        first = [_plain(*shapes)] if campaign.target.command else []
+        source = itertools.islice(itertools.chain(first, map(self._steered, drawn)), campaign.most)
         while not self._over and (batch := list(itertools.islice(source, runner.jobs))):
             until = min(until, time.monotonic() + campaign.seconds)  # the first draw is not counted
             outcomes, held_at = runner.hold(batch, until=until, on_wait=self._show), time.monotonic()
@@ -134,6 +155,8 @@ class _Search:
                     raise LaunchError(f"cannot reach the trainer {self._campaign.target}: {outcome.fatal}")
                 self.progress.notes.append("the trainer did not listen again, so the search ended early")
                 return
+            if not self._has_started:
+                self._check_that_it_starts(outcome)
             self.progress.conversations += 1
             self.progress.buffers += outcome.buffers
         found = [(outcome, finding) for outcome in outcomes for finding in outcome.findings.values()]
@@ -142,12 +165,15 @@ class _Search:
                 self._investigate(outcome, finding)
         self._show()
 
-    def _first(self) -> Iterator[Conversation]:
-        """A launched trainer first gets the plain conversation. An attached one may only live for one."""
-        c = self._campaign
-        if c.target.command:
-            buffers = (Buffer(),) * (2 if c.method is Method.PPO else 1)
-            yield Conversation(release=c.release, transport=c.transport, method=c.method, buffers=buffers)
+    def _check_that_it_starts(self, outcome: Outcome) -> None:
+        """A trainer that exits at once, even for the plainest game, has been given nothing to fail on."""
+        c = outcome.conversation
+        if _exited_at_once(outcome):
+            (plain,) = self._runner.hold([_plain(c.release, c.transport, c.method)])
+            if plain.fatal and _exited_at_once(plain):
+                reason = ": ".join([plain.fatal.got, *plain.output.splitlines()[-1:]])
+                raise LaunchError(f"the trainer never started: {reason}")
+        self._has_started = True
 
     def _steered(self, conversation: Conversation) -> Conversation:
         for keys in self._avoided:
@@ -164,8 +190,18 @@ class _Search:
 
     def _investigate(self, outcome: Outcome, finding: Finding) -> None:
         self.progress.shrinking = finding.requirement
-        found = self._shrunk(outcome, finding)
-        self.progress.shrinking = ""
+        steps = [(outcome, finding)]
+        try:
+            found = self._shrunk(steps)
+        except KeyboardInterrupt:
+            certain = [step for step in steps if not step[1].needs_retry]
+            self.progress.failures.append(self._failure(*(certain or steps)[-1], smallest=False))
+            if not certain:
+                self.progress.notes.append("this failure rests on time, and has not been seen a second time")
+            raise
+        finally:
+            self.progress.shrinking = ""
+            self._show()
         if found is None:
             self.progress.notes.append(f"not seen again, so not counted: {finding.got}")
             return
@@ -184,11 +220,11 @@ class _Search:
         self._over |= bool(nothing_works) or (failure.counts and not self._campaign.keep_going)
         self._show()
 
-    def _shrunk(self, outcome: Outcome, finding: Finding) -> tuple[Outcome, Finding, bool] | None:
+    def _shrunk(self, steps: list[tuple[Outcome, Finding]]) -> tuple[Outcome, Finding, bool] | None:
         """Candidates get short timeouts, so one that hangs may only have been slow. A certain finding is
-        traded for such a one only when nothing else makes it smaller."""
+        traded for such a one only when nothing else makes it smaller. Each gain is added to `steps`."""
         until = time.monotonic() + self._campaign.shrink_seconds
-        steps, passed_over = [(outcome, finding)], list[Conversation]()
+        passed_over: list[Conversation] = []
 
         def first_failing(candidates: Sequence[Conversation]) -> Conversation | None:
             outcomes = self._hold(candidates, until, self._short_timeout_scale())
@@ -211,7 +247,7 @@ class _Search:
                 finished and step[0].conversation is steps[-1][0].conversation and not self._trainer_gone,
             )
         # An attached trainer that never listens again has confirmed that it hung.
-        return (outcome, finding, False) if self._trainer_gone else None
+        return (*steps[0], False) if self._trainer_gone else None
 
     def _confirmed(self, steps: list[tuple[Outcome, Finding]]) -> tuple[Outcome, Finding] | None:
         """The last step that holds. Findings that rest on time have to be seen again, with the full wait."""
@@ -264,6 +300,16 @@ class _Search:
     def _show(self) -> None:
         self.progress.seconds = time.monotonic() - self._began
         self._on_progress(self.progress)
+
+
+def _plain(release: Release, transport: Transport, method: Method) -> Conversation:
+    buffers = (Buffer(),) * (2 if method is Method.PPO else 1)
+    return Conversation(release=release, transport=transport, method=method, buffers=buffers)
+
+
+def _exited_at_once(outcome: Outcome) -> bool:
+    fatal = outcome.fatal
+    return fatal is not None and fatal.requirement == "LAUNCH-READY" and not fatal.needs_retry
 
 
 def _is_optional(finding: Finding) -> bool:

@@ -1,20 +1,17 @@
 """An endless, seeded supply of conversations, the most novel first."""
 
 import itertools
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from unittest import mock
+from random import Random
 
 import hypothesis
-from hypothesis import configuration
 from hypothesis import strategies as st
 
 from lakit.fuzz.campaign.traits import traits
 from lakit.fuzz.conversation import Conversation
 
 _DRAWN, _KEPT = 48, 24
-_CONSTANTS = "hypothesis.internal.conjecture.providers.HypothesisProvider._maybe_draw_constant"
+_BYTES_PER_DRAW = 8192
 
 
 def supply(strategy: st.SearchStrategy[Conversation], seed: int) -> Iterator[Conversation]:
@@ -44,36 +41,16 @@ def _pairs(own: set[str], common: set[str]) -> set[tuple[str, ...]]:
 
 
 def _draw(strategy: st.SearchStrategy[Conversation], seed: str) -> list[Conversation]:
+    """From our own bytes. Left to itself, Hypothesis mixes in constants from whatever modules are loaded,
+    so a seed would draw other conversations in another program."""
     drawn: list[Conversation] = []
 
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        hypothesis.settings.get_profile("default"),
-        max_examples=_DRAWN,
-        database=None,
-        deadline=None,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
+    @hypothesis.settings(database=None)
     @hypothesis.given(strategy)
     def collect(conversation: Conversation) -> None:
         drawn.append(conversation)
 
-    with ExitStack() as stack:
-        # Hypothesis mixes in constants from the source of whatever modules are loaded, so a seed would draw
-        # other conversations in another program. It has no setting for that. Older versions do not do it.
-        with suppress(AttributeError, ImportError):
-            stack.enter_context(mock.patch(_CONSTANTS, lambda *arguments, **options: None))
-        collect()
+    random = Random(seed)
+    for _ in range(_DRAWN):
+        collect.hypothesis.fuzz_one_input(random.randbytes(_BYTES_PER_DRAW))  # type: ignore[attr-defined]
     return drawn
-
-
-@contextmanager
-def caches_elsewhere() -> Iterator[None]:
-    """For a command: Hypothesis would leave a `.hypothesis` folder wherever it is run."""
-    with tempfile.TemporaryDirectory(prefix="lakit-", ignore_cleanup_errors=True) as folder:
-        configuration.set_hypothesis_home_dir(folder)
-        try:
-            yield
-        finally:
-            configuration.set_hypothesis_home_dir(None)

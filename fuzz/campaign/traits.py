@@ -11,6 +11,7 @@ from typing import Any
 from lakit.codec import Method, printable
 from lakit.codec.schemas import actions, children_of, observations
 from lakit.codec.schemas.nodes import Node, json_key
+from lakit.codec.text import counted
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import MALFORMATIONS
 
@@ -237,9 +238,9 @@ def _episodes(lengths: tuple[int, ...]) -> str:
     if not lengths:
         return "no episodes"
     if len(set(lengths)) == 1:
-        steps = f"{lengths[0]} step{'s' * (lengths[0] != 1)}"
+        steps = counted(lengths[0], "step")
     elif len(lengths) <= _MOST_LISTED:
         steps = f"{'+'.join(map(str, lengths))} steps"
     else:
         steps = f"{min(lengths)} to {max(lengths)} steps"
-    return f"{len(lengths)} episode{'s' * (len(lengths) != 1)} of {steps}"
+    return f"{counted(len(lengths), 'episode')} of {steps}"

@@ -1,17 +1,5 @@
-"""Both ends under every timing: state machines on a virtual clock, and an exhaustive search."""
+"""lakit's own two ends under every timing: state machines on a virtual clock, and an exhaustive search."""
 
-from lakit.fuzz.machines.handshakes import ShortRun, TrainerResult
-from lakit.fuzz.machines.interleavings import Exploration, Port, explore
-from lakit.fuzz.machines.joined import JoinedEnds
-from lakit.fuzz.machines.timeouts import SharedMemoryTimeouts, SocketTimeouts
+from lakit.aliases import released_names
 
-__all__ = [
-    "Exploration",
-    "JoinedEnds",
-    "Port",
-    "SharedMemoryTimeouts",
-    "ShortRun",
-    "SocketTimeouts",
-    "TrainerResult",
-    "explore",
-]
+__getattr__ = released_names(__name__)

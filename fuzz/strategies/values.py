@@ -24,7 +24,9 @@ def seeds() -> st.SearchStrategy[int]:
 
 def names() -> st.SearchStrategy[str]:
     """Printable text, as in the name of an element."""
-    return st.sampled_from(("A", "B", "C", *ODD_NAMES)) | st.text(_LETTERS, min_size=1, max_size=8)
+    # For st.text, Hypothesis would leave a cache folder wherever `lakit fuzz` is run.
+    words = st.lists(st.sampled_from(_LETTERS), min_size=1, max_size=8).map("".join)
+    return st.sampled_from(("A", "B", "C", *ODD_NAMES)) | words
 
 
 def distinct_names(least: int = 0, most: int = 3) -> st.SearchStrategy[list[str]]:

@@ -10,7 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from lakit.reference_trainer.output.status import Status, counted
+from lakit.codec.text import counted
+from lakit.reference_trainer.output.status import Status
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
 

@@ -9,12 +9,13 @@ from dataclasses import replace
 from statistics import fmean
 
 from lakit.codec import Method, PPOSettings
+from lakit.codec.text import counted
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output.console import Console
 from lakit.reference_trainer.output.folder import METRICS, TENSORBOARD, OutputFolder
 from lakit.reference_trainer.output.saver import CheckpointSaver
-from lakit.reference_trainer.output.status import Status, account, counted, headlines
+from lakit.reference_trainer.output.status import Status, account, headlines
 from lakit.reference_trainer.output.trackers import Background, JsonLines, MLflow, TensorBoard, scalars
 from lakit.reference_trainer.results import Callback, Fate, GatherReport
 from lakit.transport import Ending, Session

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from lakit.codec.text import counted
 from lakit.reference_trainer.results import Fate
 
 HEADLINES = {
@@ -42,10 +43,6 @@ def account(buffers: Mapping[Fate, int]) -> str:
     total = sum(buffers.values())
     fates = ", ".join(f"{count} {fate.replace('_', ' ')}" for fate, count in buffers.items() if count)
     return counted(total, "buffer") + (f" ({fates})" if fates else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _number(value: float) -> str:

@@ -16,8 +16,8 @@ from lakit.codec.schemas.observations import Null
 from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.launching.ports import ReservedPort
 from lakit.fuzz import Buffer, Conversation
-from lakit.fuzz.campaign import Campaign, reproduce, run_campaign
 from lakit.fuzz.campaign.runner import ConversationRunner
+from lakit.fuzz.campaign.search import Campaign, reproduce, run_campaign
 from lakit.fuzz.hostile import malformations
 from tests.fuzz.test_shrinking import SAMPLE
 
@@ -126,11 +126,25 @@ def test_keep_going_finds_each_fault_once(fuzz):
     assert "non-ASCII" in text
 
 
-def test_a_trainer_that_cannot_start_ends_the_search_at_once(fuzz):
-    code, text = fuzz("--seconds", 900, "--keep-going", "--", sys.executable, "-S", "-c", "1/0", "{port}")
-    assert code == 1
-    assert "FAIL LAUNCH-READY" in text
-    assert "ZeroDivisionError" in text
+@pytest.mark.parametrize(
+    "options", [("--seconds", 900, "--keep-going"), ("--transport", "shm"), ("--replay", SAMPLE)]
+)
+def test_a_trainer_that_never_starts_is_bad_input(fuzz, tmp_path, options):
+    code, text = fuzz(*options, "--", sys.executable, "-S", "missing.py")
+    assert (code, list(tmp_path.iterdir())) == (2, [])
+    assert re.search(r"^lakit: the trainer never started.*can't open file.*missing.py", text, re.MULTILINE)
+
+
+def test_an_interrupt_while_shrinking_saves_the_smallest_failure_so_far(fuzz, tmp_path, monkeypatch):
+    def shrink_once(conversation, first_failing, **options):
+        assert first_failing([Conversation().with_buffers((Buffer((1, 8, 8)),))])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("lakit.fuzz.campaign.search.shrink", shrink_once)
+    code, text = fuzz(*UNHURRIED, "--conversations", 3, "--", *trainer("one-step"))
+    (file,) = (tmp_path / "lakit-output" / "fuzz").iterdir()
+    assert code == 130 and ": 1 failure" in text
+    assert json.loads(file.read_bytes())["words"].endswith("3 episodes of 1+8+8 steps")
 
 
 @pytest.mark.slow

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from lakit.codec import RELEASES, Control, Method
-from lakit.fuzz.machines import ShortRun, TrainerResult, explore
-from lakit.fuzz.machines.handshakes import EXITED
+from lakit.fuzz.machines.handshakes import EXITED, ShortRun, TrainerResult
+from lakit.fuzz.machines.interleavings import explore
 
 NETWORKS = 4 if os.environ.get("LAKIT_PROFILE") == "long" else 2
 

@@ -15,7 +15,8 @@ from lakit.codec import RELEASES, ProtocolError, Transport
 from lakit.conformance.probe import Finding
 from lakit.fuzz import Buffer, Conversation
 from lakit.fuzz import strategies as fuzz
-from lakit.fuzz.campaign import Failure, build_reproduction, parse_reproduction
+from lakit.fuzz.campaign.reproduction import build_reproduction, parse_reproduction
+from lakit.fuzz.campaign.search import Failure
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink
 from lakit.fuzz.campaign.supply import supply
 from lakit.fuzz.campaign.traits import in_words, nodes_of, traits

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import run_state_machine_as_test
 
 from lakit.conformance.engine import Response
-from lakit.fuzz.machines import JoinedEnds, SharedMemoryTimeouts, SocketTimeouts
+from lakit.fuzz.machines.joined import JoinedEnds
 from lakit.fuzz.machines.naive import Crash, NaiveSocketEngine
+from lakit.fuzz.machines.timeouts import SharedMemoryTimeouts, SocketTimeouts
 from lakit.transport import Hub
 from tests.conformance.engine.scripts import script, socket_end, whole_set
 from tests.paths import VECTORS

@@ -25,7 +25,25 @@ MOVED: dict[str, dict[str, str]] = {
         "World": "lakit.conformance.games:SampleGame",
         "build_world": "lakit.conformance.games:build_sample_game",
     },
-    "lakit.fuzz": {},
+    "lakit.fuzz.campaign": {
+        "Campaign": "lakit.fuzz.campaign.search:Campaign",
+        "Failure": "lakit.fuzz.campaign.search:Failure",
+        "Progress": "lakit.fuzz.campaign.search:Progress",
+        "reproduce": "lakit.fuzz.campaign.search:reproduce",
+        "run_campaign": "lakit.fuzz.campaign.search:run_campaign",
+        "build_reproduction": "lakit.fuzz.campaign.reproduction:build_reproduction",
+        "parse_reproduction": "lakit.fuzz.campaign.reproduction:parse_reproduction",
+    },
+    "lakit.fuzz.machines": {
+        "ShortRun": "lakit.fuzz.machines.handshakes:ShortRun",
+        "TrainerResult": "lakit.fuzz.machines.handshakes:TrainerResult",
+        "Exploration": "lakit.fuzz.machines.interleavings:Exploration",
+        "Port": "lakit.fuzz.machines.interleavings:Port",
+        "explore": "lakit.fuzz.machines.interleavings:explore",
+        "JoinedEnds": "lakit.fuzz.machines.joined:JoinedEnds",
+        "SharedMemoryTimeouts": "lakit.fuzz.machines.timeouts:SharedMemoryTimeouts",
+        "SocketTimeouts": "lakit.fuzz.machines.timeouts:SocketTimeouts",
+    },
     "lakit.fuzz.strategies": {"worlds": "lakit.fuzz.strategies:sample_games"},
 }
 """For each package, its old names and their places, as `module:name`."""

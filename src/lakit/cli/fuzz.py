@@ -1,10 +1,7 @@
 """`lakit fuzz`: generated conversations against a trainer."""
 
-import hashlib
-import math
 import random
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,38 +11,26 @@ import click
 from click.core import ParameterSource
 
 from lakit.cli.exits import BadInput, ExitCode
-from lakit.cli.options import ReleaseType, method_option
+from lakit.cli.options import ReleaseType, method_option, number_option, strict_option
 from lakit.cli.trainer_options import timeout_scale_option, trainer_options
-from lakit.codec import DEFAULT_RELEASE, RELEASES, ProtocolError, Transport, printable
+from lakit.codec import DEFAULT_RELEASE, RELEASES, Transport, printable
+from lakit.codec.text import counted
 from lakit.conformance.launching import Target
 from lakit.conformance.reports import join_command, lakit_program
+from lakit.files import FileError, check_writable
 from lakit.fuzz import Conversation
-from lakit.fuzz.campaign import (
-    Campaign,
-    Failure,
-    Progress,
-    build_reproduction,
-    parse_reproduction,
-    reproduce,
-    run_campaign,
-)
-from lakit.fuzz.campaign.reproduction import LARGEST_FILE
-from lakit.fuzz.campaign.supply import caches_elsewhere
-from lakit.fuzz.campaign.traits import in_words, traits
+from lakit.fuzz.campaign.reproduction import build_reproduction, read_reproduction, save_reproduction
+from lakit.fuzz.campaign.search import Campaign, Failure, Progress, reproduce, run_campaign
+from lakit.fuzz.campaign.traits import in_words
 
 _LOG_EVERY_S = 10.0
-_OUTPUT_LINES = 6
 _SEARCH_ONLY = ("seed", "seconds", "most", "shrink_seconds", "wide", "hostile", "keep_going", "method")
 
 
-def _between(least: float, most: float = math.inf) -> Callable[..., float]:
-    def check(context: click.Context, parameter: click.Parameter, value: float) -> float:
-        if not least <= value <= most:  # click's FloatRange lets nan through
-            limit = f"at least {least:g}" if math.isinf(most) else f"between {least:g} and {most:g}"
-            raise click.BadParameter(f"{value:g} is not {limit}")
-        return value
-
-    return check
+def _duration_option(name: str, default: float, help: str) -> Callable[[Any], Any]:
+    return number_option(
+        name, fits=lambda s: s >= 0, wanted="at least 0", default=default, metavar="N", help=help
+    )
 
 
 @click.command(short_help="Try generated conversations on a trainer, and shrink those that fail.")
@@ -57,26 +42,12 @@ def _between(least: float, most: float = math.inf) -> Callable[..., float]:
 )
 @method_option
 @click.option("--seed", type=int, metavar="N", help="Picks the conversations.  [default: a random one]")
-@click.option(
-    "--seconds",
-    metavar="N",
-    default=Campaign.seconds,
-    show_default=True,
-    callback=_between(0),
-    help="How long to search.",
-)
+@_duration_option("--seconds", Campaign.seconds, "How long to search.")
 @click.option("--conversations", "most", type=click.IntRange(min=1), metavar="N", help="Stop after so many.")
-@click.option(
-    "--shrink-seconds",
-    metavar="N",
-    default=Campaign.shrink_seconds,
-    show_default=True,
-    callback=_between(0),
-    help="How long to shrink each failure.",
-)
+@_duration_option("--shrink-seconds", Campaign.shrink_seconds, "How long to shrink each failure.")
 @click.option("--wide", is_flag=True, help="Add what only custom engine code or a shipping build sends.")
 @click.option("--hostile", is_flag=True, help="Add malformed conversations, on which it may not hang.")
-@click.option("--strict", is_flag=True, help="A broken SHOULD fails too.")
+@strict_option
 @click.option("--keep-going", is_flag=True, help="Search on after a failure, steering around it.")
 @click.option(
     "--jobs",
@@ -123,23 +94,29 @@ def command(
     given = {name: value for name, value in options.items() if value is not None}
     campaign = Campaign(target, transport=transports[0], **{"seed": random.randrange(10**6), **given})
     if engine:
-        campaign = replace(campaign, release=ReleaseType().convert(engine, None, context))
+        campaign = replace(campaign, release=ReleaseType().convert(engine))
     if replay:
         for parameter in context.command.params:
             name = parameter.name or ""
             if name in _SEARCH_ONLY and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
                 raise BadInput(f"--replay holds one given conversation, so {parameter.opts[0]} has no use")
-        conversation = _read(replay, campaign if engine else None, transports)
+        conversation = read_reproduction(replay, campaign.release if engine else None)
+        if conversation.transport not in transports:
+            raise BadInput(f"{replay} is a conversation over {conversation.transport}, not {transports[0]}")
         click.echo(f"Replaying on {_setting(campaign, conversation)}: {in_words(conversation)}")
         screen = _Screen(campaign, engine, None)
         screen.show(reproduce(campaign, conversation))
     else:
-        _check_writable(output)
+        try:
+            check_writable(output / "reproduction.json")
+        except FileError as error:
+            raise BadInput(
+                f"cannot write to {output}: {error.strerror}; choose another with --output"
+            ) from None
         click.echo(f"Fuzzing {_setting(campaign, campaign)} with --seed {campaign.seed}")
         screen = _Screen(campaign, engine, output)
         try:
-            with caches_elsewhere():
-                run_campaign(campaign, screen.show)
+            run_campaign(campaign, screen.show)
         except KeyboardInterrupt:
             screen.finish()
             raise
@@ -148,28 +125,6 @@ def command(
 
 def _setting(campaign: Campaign, of: Campaign | Conversation) -> str:
     return printable(f"{campaign.target} (engine {of.release.name}, {of.method}, {of.transport})")
-
-
-def _read(path: Path, campaign: Campaign | None, transports: tuple[Transport, ...]) -> Conversation:
-    try:
-        with path.open("rb") as file:
-            conversation = parse_reproduction(
-                file.read(LARGEST_FILE + 1), campaign.release if campaign else None
-            )
-    except (OSError, ProtocolError) as error:
-        raise BadInput(f"cannot replay {path}: {getattr(error, 'strerror', error)}") from None
-    if conversation.transport not in transports:
-        raise BadInput(f"{path} is a conversation over {conversation.transport}, not {transports[0]}")
-    return conversation
-
-
-def _check_writable(folder: Path) -> None:
-    """Now instead of after the search, and without making a folder that may stay empty."""
-    try:
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise BadInput(f"cannot write to {folder}: {error.strerror}; choose another with --output") from None
 
 
 class _Screen:
@@ -184,7 +139,7 @@ class _Screen:
     def show(self, progress: Progress) -> None:
         self._progress = progress
         for failure in progress.failures[self._failures :]:
-            self._say("\n".join(["", *map(printable, self._explain(failure)), ""]))
+            self._say("\n".join(["", *map(printable, [*failure.lines(), *self._save(failure)]), ""]))
         for note in progress.notes[self._notes :]:
             self._say(f"Note: {printable(note)}")
         self._failures, self._notes = len(progress.failures), len(progress.notes)
@@ -201,56 +156,29 @@ class _Screen:
     def finish(self) -> ExitCode:
         failing = sum(failure.counts for failure in self._progress.failures)
         warnings = len(self._progress.failures) - failing
-        verdict = _many(failing, "failure") if failing else "no failure"
-        self._say(f"{self._counts()}: {verdict}" + (f", {_many(warnings, 'warning')}" if warnings else ""))
+        verdict = counted(failing, "failure") if failing else "no failure"
+        self._say(f"{self._counts()}: {verdict}" + (f", {counted(warnings, 'warning')}" if warnings else ""))
         return ExitCode.FINDINGS if failing else ExitCode.FINE
 
     def _counts(self) -> str:
         p = self._progress
-        return (
-            f"{_many(p.conversations, 'conversation')} and {_many(p.buffers, 'buffer')} in {p.seconds:.0f} s"
-        )
+        return f"{counted(p.conversations, 'conversation')} and {counted(p.buffers, 'buffer')} in {p.seconds:.0f} s"
 
-    def _explain(self, failure: Failure) -> list[str]:
-        finding = failure.finding
-        label = "Smallest:" if failure.smallest else "Sent:"
-        lines = [
-            f"{'FAIL' if failure.counts else 'WARN'} {failure.requirement} ({failure.level})",
-            f"  {label:<10}{failure.words}",
-            f"  Expected: {finding.expected}",
-            f"  Got:      {finding.got}",
-            f"  Then:     {finding.consequence}",
-        ]
-        cited = dict.fromkeys(t.requirement for t in traits(failure.conversation) if t.requirement)
-        if failure.smallest and (others := [id for id in cited if id != failure.requirement]):
-            lines.append(f"  See also: {', '.join(others)}")
-        for index, line in enumerate(failure.output.splitlines()[-_OUTPUT_LINES:]):
-            lines.append(f"  {'' if index else 'Output:':<10}| {line}")
-        if self._folder:
-            lines.append(self._save(failure, self._folder))
-        return lines
-
-    def _save(self, failure: Failure, folder: Path) -> str:
-        data = build_reproduction(failure)
-        path = folder / f"{failure.requirement.lower()}-{hashlib.sha256(data).hexdigest()[:8]}.json"
+    def _save(self, failure: Failure) -> list[str]:
+        if not self._folder:
+            return []
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
-        except OSError as error:
-            return (
-                f"  Cannot write {path} ({error.strerror}). It would hold: {' '.join(data.decode().split())}"
-            )
-        campaign, target = self._campaign, self._campaign.target
-        flags = {
-            "--engine": self._engine not in RELEASES and self._engine,
-            "--timeout-scale": campaign.timeout_scale != 1 and f"{campaign.timeout_scale:g}",
-            "--trainer-path": target.trainer_path,
-            "--trainer-module": target.trainer_module,
-        }
+            path = save_reproduction(failure, self._folder)
+        except FileError as error:
+            text = " ".join(build_reproduction(failure).decode().split())
+            return [f"  Unsaved:  {error}. It would hold: {text}"]
+        campaign = self._campaign
         words = [*lakit_program(), "fuzz", "--replay", str(path), *["--strict"] * campaign.strict]
-        words += [word for flag, value in flags.items() if value for word in (flag, str(value))]
-        words += ["--", *target.command] if target.command else ["--connect", str(target)]
-        return f"  Replay:   {join_command(words)}"
+        if self._engine and self._engine not in RELEASES:
+            words += ["--engine", self._engine]
+        if campaign.timeout_scale != 1:
+            words += ["--timeout-scale", f"{campaign.timeout_scale:g}"]
+        return [f"  Replay:   {join_command([*words, *campaign.target.as_arguments()])}"]
 
     def _say(self, text: str) -> None:
         self._status("")
@@ -260,7 +188,3 @@ class _Screen:
         if text or self._status_width:
             click.echo(f"\r{text:<{self._status_width}}" + "\r" * (not text), err=True, nl=False)
         self._status_width = len(text)
-
-
-def _many(count: int, thing: str) -> str:
-    return f"{count} {thing}{'s' * (count != 1)}"

@@ -30,8 +30,9 @@ from lakit.codec import (
     printable,
     quoted,
 )
+from lakit.codec.text import counted
 from lakit.conformance.engine_check.listening import exposure, game_switches, listen
-from lakit.conformance.inspection.recordings import counted, recording_report, summary
+from lakit.conformance.inspection.recordings import recording_report, summary
 from lakit.conformance.launching import NoConnection, Target, TrainerLaunch
 from lakit.conformance.recording import Recording
 from lakit.conformance.recording.proxy import Proxy
