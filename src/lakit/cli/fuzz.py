@@ -162,7 +162,8 @@ class _Screen:
 
     def _counts(self) -> str:
         p = self._progress
-        return f"{counted(p.conversations, 'conversation')} and {counted(p.buffers, 'buffer')} in {p.seconds:.0f} s"
+        held = f"{counted(p.conversations, 'conversation')} and {counted(p.buffers, 'buffer')}"
+        return f"{held} in {p.seconds:.0f} s"
 
     def _save(self, failure: Failure) -> list[str]:
         if not self._folder:

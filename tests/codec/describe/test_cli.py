@@ -7,6 +7,8 @@ import pytest
 from lakit.cli import run
 from lakit.codec import RELEASES
 from lakit.conformance.diff import RULES
+from lakit.conformance.diff.changes import Change
+from lakit.conformance.diff.edits import Edit, Kind
 from lakit.spec import golden, requirements
 from tests.paths import ROOT
 
@@ -119,3 +121,10 @@ def test_show_lists_the_requirements_and_prints_one(spec):
     for part in (wanted.id, wanted.level, wanted.text, wanted.reason, wanted.chapter):
         assert part in " ".join(text.split())
     assert f"did you mean {wanted.id}" in spec("show", wanted.id + "X")[1]
+
+
+def test_a_key_that_moved_shows_every_place():
+    before, after = {"socket": ["A.Key"], "data": ["Key"]}, {"socket": ["B.Key"], "trainer": ["Key"]}
+    rule = next(rule for rule in RULES if rule.id == "key-moved")
+    message = Change(rule, Edit(Kind.CHANGED, ("config_keys", "Key", "places"), before, after)).message
+    assert message == "A.Key (socket), Key (data) -> B.Key (socket), Key (trainer)"

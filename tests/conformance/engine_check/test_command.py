@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import socket
@@ -10,6 +11,7 @@ import pytest
 from lakit.cli import run
 from lakit.codec import RELEASES, Transport
 from lakit.conformance.engine_check import EngineCheck, SocketPeer, select_cases
+from lakit.conformance.launching.ports import ReservedPort
 from tests.conformance.engine_check.games import QUICK
 
 CHECK = [sys.executable, "-m", "lakit", "check-engine", "--timeout", "0.2"]
@@ -86,3 +88,17 @@ def test_the_list_marks_risky_cases(capsys):
     assert run(["check-engine", "--list"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert [line.split()[0] for line in lines if "--risky" in line] == ["set.queued", "end.stop"]
+
+
+def test_the_report_is_there_before_complete_lets_the_game_kill_the_check(tmp_path, monkeypatch):
+    def killed(peer):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(SocketPeer, "complete", killed)
+    with contextlib.closing(ReservedPort()) as port, ThreadPoolExecutor(1) as pool:
+        address, report = f"127.0.0.1:{port.number}", tmp_path / "report.json"
+        only = ["--only", "set.plain", "--only", "buffer.*", "--only", "end.complete"]
+        check = pool.submit(run, ["check-engine", "--listen", address, *only, "--json", str(report)])
+        assert run([*PLAY, "--connect", address]) == 0
+        assert check.result() == 130
+    assert verdicts(report) == {"end.complete": "skipped"}
