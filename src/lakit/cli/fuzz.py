@@ -161,9 +161,8 @@ class _Screen:
         return ExitCode.FINDINGS if failing else ExitCode.FINE
 
     def _counts(self) -> str:
-        p = self._progress
-        held = f"{counted(p.conversations, 'conversation')} and {counted(p.buffers, 'buffer')}"
-        return f"{held} in {p.seconds:.0f} s"
+        held = counted(self._progress.conversations, "conversation")
+        return f"{held} and {counted(self._progress.buffers, 'buffer')} in {self._progress.seconds:.0f} s"
 
     def _save(self, failure: Failure) -> list[str]:
         if not self._folder:
