@@ -242,6 +242,10 @@ RELEASES: Mapping[str, Release] = {release.name: release for release in (UE_5_5,
 DEFAULT_RELEASE = UE_5_7
 
 
+def default_release(method: Method) -> Release:
+    return DEFAULT_RELEASE if method in DEFAULT_RELEASE.methods else UE_5_8
+
+
 def find_release(name: str) -> Release:
     """A stock release by its number, or a fork as `module:NAME`. Raises ValueError with the reason."""
     if name in RELEASES:

@@ -65,7 +65,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "trainer_module": {"metavar": "NAME", "help": "The module, among the engine's arguments."},
     "engine": {"metavar": "RELEASE", "help": "5.5, 5.6, 5.7, 5.8, or a fork as module:NAME."},
     "transport": {"metavar": "socket|shm", "help": "Use only this transport."},
-    "method": {"metavar": "ppo|cloning", "help": "The training method."},
+    "method": {"metavar": "ppo|cloning|flow", "help": "The training method."},
     "strict": {"action": "store_true", "help": "A broken SHOULD fails too."},
     "learning": {"action": "store_true", "help": "Add the cases that judge what is learned."},
     "known_failures": {"metavar": "FILE", "help": "Cases that are expected to fail."},

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lakit.codec import DEFAULT_RELEASE, Method, Transport, find_release, quoted
+from lakit.codec import DEFAULT_RELEASE, METHODS, Transport, find_release, quoted
 from lakit.conformance.cases import (
     Case,
     Check,
@@ -33,8 +33,6 @@ from lakit.transport import LaunchError, parse_address
 Outcomes = dict[str, tuple[str, str, str]]
 """The verdict, the message and the explanation, by the name of the test."""
 
-_METHODS = {"ppo": Method.PPO, "cloning": Method.CLONING}
-
 
 class SettingsError(Exception):
     """What `lakit check` would refuse as bad usage."""
@@ -48,8 +46,8 @@ def invocation_from(settings: Settings) -> Invocation:
     """The program is not looked for yet: a fixture may still build it."""
     try:
         target = _target(settings)
-        if settings.method not in _METHODS:
-            raise ValueError(f"the method is ppo or cloning, not {quoted(settings.method)}")
+        if settings.method not in METHODS:
+            raise ValueError(f"the method is ppo, cloning or flow, not {quoted(settings.method)}")
         if settings.transport not in (None, *target.transports):
             allowed = " or ".join(target.transports)
             raise ValueError(f"the transport of this trainer is {allowed}, not {quoted(settings.transport)}")
@@ -62,7 +60,7 @@ def invocation_from(settings: Settings) -> Invocation:
         selection = Selection(
             find_release(str(settings.engine)) if settings.engine else DEFAULT_RELEASE,
             (Transport(settings.transport),) if settings.transport else target.transports,
-            _METHODS[settings.method],
+            METHODS[settings.method],
             _patterns(settings.only),
             _patterns(settings.skip),
             settings.learning,

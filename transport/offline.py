@@ -150,6 +150,15 @@ def read_records(path: Path) -> Iterator[Record]:
                 held = 0
 
 
+def read_episodes(path: Path, config: Config) -> Iterator[Record]:
+    """The same for an export's replay buffer, with the first stream of each kind."""
+    experience, data = _read_buffer(path, config)
+    for start, length in zip(experience.starts.tolist(), experience.lengths.tolist(), strict=True):
+        rows = slice(start, start + length)
+        yield Record(experience.observations[0][rows], experience.actions[0][rows])
+        _release(data)
+
+
 def _config_files(parts: dict[str, Path], paths: Sequence[Path]) -> list[Path]:
     for part in ("data", "trainer"):
         if part not in parts:
@@ -209,11 +218,7 @@ def _read_buffer(file: Path, config: Config) -> tuple[Experience, mmap.mmap | by
 
 def _episodes(buffers: list[Path], records: list[Path], config: Config) -> Iterator[Record]:
     for file in buffers:
-        experience, data = _read_buffer(file, config)
-        for start, length in zip(experience.starts.tolist(), experience.lengths.tolist(), strict=True):
-            rows = slice(start, start + length)
-            yield Record(experience.observations[0][rows], experience.actions[0][rows])
-            _release(data)
+        yield from read_episodes(file, config)
     wanted, hashes = (config.observation_schema.vector_size, config.action_schema.vector_size), None
     for file in records:
         for number, record in enumerate(read_records(file), 1):

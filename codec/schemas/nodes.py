@@ -55,8 +55,8 @@ class Node:
         return next((mode for mode in Normalization if mode == given), Normalization.Manual)
 
     def later_keys(self) -> dict[str, Any]:
-        """The keys that 5.8 adds to this type of node, with the values that stand in for missing ones."""
-        return {"Normalization": Normalization.Manual.value} if self.type_name == "Continuous" else {}
+        """The keys that 5.8 adds to this type of node, with their values as lakit understands them."""
+        return {"Normalization": self.normalization.value} if self.type_name == "Continuous" else {}
 
     @classmethod
     def wire_fields(cls) -> list[str]:

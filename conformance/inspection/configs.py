@@ -1,10 +1,10 @@
-"""A config of any release, whole or in the three files that shared memory uses."""
+"""A config of any release, whole or in the three files that shared memory or an export uses."""
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,15 +13,19 @@ from lakit.codec import (
     CloningSettings,
     Config,
     Experience,
+    Hazard,
     InitialNetwork,
     Limits,
     Method,
+    NetworkEntry,
     ProtocolError,
+    Release,
     ReplayBufferEntry,
     RunOptions,
     TrainedNetwork,
     config_misfits,
     experience_size,
+    find_hazards,
     message_size,
     parse_document,
     quoted,
@@ -31,7 +35,7 @@ from lakit.codec import (
 from lakit.codec.config_reader import REGIONS_KEY, TRAINER_KEY
 from lakit.codec.keys import expect, keys_of, member, read_object, write_object
 from lakit.codec.releases import UE_5_7
-from lakit.codec.settings import SETTINGS
+from lakit.codec.settings import EMBED_KEY, SETTINGS, PPOSettings
 from lakit.conformance.inspection.report import FileReport, Source, Unreadable, table
 from lakit.conformance.inspection.schemas import schema_lines, schema_nodes
 
@@ -43,6 +47,22 @@ _KEYS_OF_A_WHOLE = {"Networks", "Schemas", "PolicyNetworkByteNum"}
 @dataclass
 class ConfigReport(FileReport):
     config: Config
+
+    @property
+    def lacks_model(self) -> bool:
+        """An export of 5.8 declares its networks in a file of their own."""
+        return "Networks" not in self.config.document
+
+    @property
+    def complete_config(self) -> Config:
+        """With nameless networks in place of missing ones, so that the rest can be judged."""
+        blank = tuple(NetworkEntry(index, "", 0) for index in range(len(self.config.roles)))
+        return replace(self.config, networks=blank) if self.lacks_model else self.config
+
+    @property
+    def hazards(self) -> list[Hazard]:
+        found = find_hazards(self.complete_config)
+        return [h for h in found if self.config.has_trainer_config or h.code != "auto-unscaled"]
 
     @property
     def release_is_certain(self) -> bool:
@@ -79,6 +99,8 @@ class ConfigReport(FileReport):
                 )
             },
             "settings": _settings(config.settings, config.options) if known else None,
+            "model": _settings(config.model) if config.model else None,
+            "hazards": list(map(asdict, self.hazards)),
         }
 
     def lines(self) -> Iterator[str]:
@@ -94,6 +116,8 @@ class ConfigReport(FileReport):
             [value if value is not None else "" for value in entry.values()] for entry in details["networks"]
         ]
         yield from table([["Id", "Role", "Name", "Snapshot", "To trainer", "To engine"], *rows], "><<>>>")
+        if self.lacks_model:
+            yield "  They are declared in model-config.json."
         for buffer in details["replay_buffers"]:
             yield from _buffer_lines(buffer)
         for title, key in (("Observation", "observation_schemas"), ("Action", "action_schemas")):
@@ -102,18 +126,28 @@ class ConfigReport(FileReport):
                 yield from schema_lines(entry["nodes"])
         if self.config.has_trainer_config:
             trainer = self.config.document.get(TRAINER_KEY, self.config.document)
-            yield from _settings_lines(self.config.settings, self.config.options, trainer)
+            yield from _settings_lines(
+                self.config.settings, self.config.options, trainer, self.config.release
+            )
+        if model := details["model"]:
+            yield from ("", "Model", *table([[key, json.dumps(value)] for key, value in model.items()], "<<"))
+        if hazards := self.hazards:
+            yield from ("", "Warnings", *(f"  {hazard.message}" for hazard in hazards))
 
 
 @dataclass
 class PartReport(FileReport):
-    """One of the two files that go with a data-config.json, when that one is not there."""
+    """A file that goes with a data-config.json, when that one is not there."""
 
     document: dict[str, Any]
+    key: ClassVar[str]
+    """What a config has once this part has joined it."""
 
 
 @dataclass
 class TrainerPart(PartReport):
+    key = TRAINER_KEY
+
     method: Method
     records: tuple[Any, RunOptions]
 
@@ -126,7 +160,20 @@ class TrainerPart(PartReport):
 
 
 @dataclass
+class ModelPart(PartReport):
+    key = "Networks"
+
+    def details(self) -> dict[str, Any]:
+        return {"network_count": len(self.document["Networks"])}
+
+    def lines(self) -> Iterator[str]:
+        yield "model config of an export; its schemas are in data-config.json"
+
+
+@dataclass
 class RegionsPart(PartReport):
+    key = REGIONS_KEY
+
     def details(self) -> dict[str, Any]:
         return {
             "network_count": len(self.document["NetworkGuids"]),
@@ -149,6 +196,9 @@ def read_config_file(source: Source, limits: Limits) -> FileReport | None:
         return RegionsPart([source.path], "regions", document)
     if "TrainerMethod" in document and not document.keys() & _KEYS_OF_A_WHOLE:
         return _trainer_part(source, document)
+    if "Networks" in document and not document.keys() & {"ReplayBuffers", "Schemas", "TrainerMethod"}:
+        member(document, "Networks", list)
+        return ModelPart([source.path], "model-config", document)
     return _config_report([source.path], document, limits)
 
 
@@ -161,9 +211,8 @@ def join_parts(reports: list[FileReport], limits: Limits) -> list[FileReport]:
         if isinstance(report, ConfigReport) and not report.config.has_trainer_config:
             document, paths = dict(report.config.document), list(report.paths)
             for part in list(parts):
-                key = TRAINER_KEY if isinstance(part, TrainerPart) else REGIONS_KEY
-                if key not in document and (alone or part.paths[0].parent == paths[0].parent):
-                    document[key] = part.document
+                if part.key not in document and (alone or _job_of(part) == _job_of(report)):
+                    document |= part.document if isinstance(part, ModelPart) else {part.key: part.document}
                     paths += part.paths
                     parts.remove(part)
             try:
@@ -174,17 +223,27 @@ def join_parts(reports: list[FileReport], limits: Limits) -> list[FileReport]:
     return [report for report in joined if not isinstance(report, PartReport) or report in parts]
 
 
+def _job_of(report: FileReport) -> Path:
+    folder = report.paths[0].parent
+    return folder.parent if folder.name in ("Networks", "ReplayBuffers") else folder
+
+
 def _config_report(paths: list[Path], document: dict[str, Any], limits: Limits) -> ConfigReport:
-    config = read_config(document, limits)
-    if not config.has_trainer_config and len(config.networks) == len(ROLES[Method.CLONING]):
+    exported = document.keys() - {TRAINER_KEY} == {"ReplayBuffers", "Schemas"}
+    config = replace(
+        read_config({"Networks": []} | document if exported else document, limits), document=document
+    )
+    polled = exported or len(config.networks) == len(ROLES[Method.CLONING])
+    if not config.has_trainer_config and not config.model and polled:
         config = replace(config, settings=CloningSettings())  # the count is all that tells the method
-    findings = config_misfits(config)
+    report = ConfigReport(paths, "config", config)
+    findings = report.findings = config_misfits(report.complete_config)
     if REGIONS_KEY in document:
         try:
             read_regions(config)
         except ProtocolError as error:
             findings.append(str(error))
-    return ConfigReport(paths, "config", config, findings=findings)
+    return report
 
 
 def _trainer_part(source: Source, document: dict[str, Any]) -> TrainerPart:
@@ -228,16 +287,21 @@ def _buffer_lines(buffer: dict[str, Any]) -> Iterator[str]:
 
 def _settings(*records: Any) -> Mapping[str, Any]:
     """A float is given the shortest digits of the 32-bit number that the engine widened."""
+    absent = [EMBED_KEY] if isinstance(records[0], PPOSettings) else []
     return {
         name: float(str(np.float32(value))) if isinstance(value, float) else value
         for record in records
-        for name, value in write_object(record).items()
+        for name, value in write_object(record, absent).items()
     }
 
 
-def _settings_lines(settings: Any, options: RunOptions, trainer: Mapping[str, Any]) -> Iterator[str]:
+def _settings_lines(
+    settings: Any, options: RunOptions, trainer: Mapping[str, Any], release: Release | None = None
+) -> Iterator[str]:
     """Marking what the file leaves out also shows up a misspelt key."""
-    defaults = _settings(type(settings)())
+    defaults = dict(_settings(type(settings)()))
+    if release and isinstance(settings, CloningSettings):
+        defaults |= release.config.cloning_defaults
     written = {
         name for key, _ in SETTINGS.values() if isinstance(trainer.get(key), dict) for name in trainer[key]
     }

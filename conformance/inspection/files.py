@@ -11,10 +11,12 @@ from lakit.conformance.inspection.matching import Fit, match_networks
 from lakit.conformance.inspection.networks import NetworkReport, read_network_file, search_for_model
 from lakit.conformance.inspection.recordings import open_conversations, read_conversation_file
 from lakit.conformance.inspection.report import FileReport, Source, Unreadable, table
+from lakit.conformance.inspection.stored import against_config, read_stored_file, with_export_files
 
 JSON_FORMAT = 1
 
 READERS: tuple[Callable[[Source, Limits], FileReport | None], ...] = (
+    read_stored_file,
     read_conversation_file,
     read_network_file,
     read_config_file,
@@ -84,14 +86,21 @@ def inspect_files(
 
     `release` is what conversations are read as, in place of the one that their configs show.
     """
-    reports = join_parts(open_conversations([_read(path, limits) for path in paths], release, limits), limits)
+    reports = join_parts(
+        open_conversations([_read(path, limits) for path in with_export_files(paths)], release, limits),
+        limits,
+    )
     configs = [report for report in reports if isinstance(report, ConfigReport)]
+    usable = len(configs) == 1 and not config_misfits(configs[0].complete_config)
+    reports = [against_config(report, configs[0].config if usable else None) for report in reports]
     networks = [report for report in reports if isinstance(report, NetworkReport)]
     if not configs or not networks:
         return Inspection(reports)
     if len(configs) > 1:
         return Inspection(reports, fit_skipped="give only one config for that")
-    if config_misfits(configs[0].config):
+    if configs[0].lacks_model:
+        return Inspection(reports, fit_skipped="give model-config.json for that")
+    if not usable:
         return Inspection(reports, fit_skipped="the config contradicts itself")
     return Inspection(reports, match_networks(configs[0], networks))
 
@@ -99,7 +108,7 @@ def inspect_files(
 def _read(path: Path, limits: Limits) -> FileReport:
     try:
         if path.is_dir():  # which Windows would report as a lack of permission
-            return Unreadable([path], "this is a folder; name the files in it")
+            return Unreadable([path], "this is a folder with no export in it; name the files in it")
         with path.open("rb") as stream:
             source = Source(path, stream)
             if not source.head:

@@ -45,6 +45,11 @@ def read_networks(paths: Sequence[Path], limits: Limits) -> dict[str, Snapshot]:
         paths = [paths[0], *paths[2:]]
     roles = ROLES[Method.PPO if len(paths) == 4 else Method.CLONING]
     snapshots = [_naming([p], read_network, read_file(p, limits.snapshot_bytes), limits) for p in paths]
+    for order in itertools.permutations(ROLES[Method.FLOW]) if len(paths) == 3 else ():
+        networks = dict(zip(order, snapshots, strict=True))
+        agreed = all(role_in_name(path) in (None, role) for path, role in zip(paths, order, strict=True))
+        if agreed and _is_flow(networks):
+            return networks
     ranks = {}
     for order in itertools.permutations(roles):
         networks = dict(zip(order, snapshots, strict=True))
@@ -64,6 +69,12 @@ def _memory_size(networks: Mapping[str, Snapshot]) -> int | None:
     if critic and (critic.input_size, critic.output_size) != (policy.input_size, 1):
         return None
     return memory if 0 <= memory == policy.output_size - networks["decoder"].input_size else None
+
+
+def _is_flow(networks: Mapping[str, Snapshot]) -> bool:
+    denoiser, decoder = networks["denoiser"], networks["decoder"]
+    takes_all = denoiser.input_size == networks["encoder"].output_size + decoder.input_size + 1
+    return takes_all and denoiser.output_size == decoder.input_size == decoder.output_size
 
 
 def _has_cell(network: Snapshot) -> bool:

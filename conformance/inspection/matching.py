@@ -34,7 +34,8 @@ def match_networks(report: ConfigReport, networks: Sequence[NetworkReport]) -> F
         {role: network_misfits(config, index, network.snapshot) for index, role in enumerate(config.roles)}
         for network in networks
     ]
-    roles = [role_in_name(network.paths[0]) for network in networks]
+    numbered = {f"network_{index}.bin": role for index, role in enumerate(config.roles)}  # as in an export
+    roles = [numbered.get(n.paths[0].name) or role_in_name(n.paths[0]) for n in networks]
     for index, problems in enumerate(misfits):
         if roles[index] is None:
             fitting = [role for role in config.roles if not problems[role]]
@@ -54,7 +55,7 @@ def match_networks(report: ConfigReport, networks: Sequence[NetworkReport]) -> F
 
 def _with_memory_size(config: Config, networks: Sequence[NetworkReport]) -> Config:
     """Cloning keeps the memory's width in the trainer config. Without that file, the policy has to tell."""
-    if config.has_trainer_config or config.method is not Method.CLONING:
+    if config.has_trainer_config or config.model or config.method is not Method.CLONING:
         return config
     for network in networks:
         memory = network.snapshot.input_size - config.observation_schema.encoded_size
@@ -64,7 +65,7 @@ def _with_memory_size(config: Config, networks: Sequence[NetworkReport]) -> Conf
 
 
 def role_in_name(path: Path) -> str | None:
-    named = [role for role in ROLES[Method.PPO] if role in path.name.lower()]
+    named = [role for role in {*ROLES[Method.PPO], *ROLES[Method.FLOW]} if role in path.name.lower()]
     return named[0] if len(named) == 1 else None
 
 

@@ -14,6 +14,7 @@ def schema_nodes(schema: Node) -> list[dict[str, Any]]:
     while pending:
         depth, name, node = pending.pop()
         keys = [key for key in node.wire_fields() if key not in ("element", "elements")]
+        later = {key: value for key, value in node.later_keys().items() if node.extra.get(key) == value}
         nodes.append(
             {
                 "depth": depth,
@@ -21,8 +22,8 @@ def schema_nodes(schema: Node) -> list[dict[str, Any]]:
                 "type": node.type_name,
                 "known": not isinstance(node, observations.Unknown),
                 "sizes": {size.removesuffix("_size"): getattr(node, size) for size in node.SIZES},
-                "keys": {json_key(key): getattr(node, key) for key in keys},
-                "unknown_keys": list(node.extra),
+                "keys": {json_key(key): getattr(node, key) for key in keys} | later,
+                "unknown_keys": [key for key in node.extra if key not in later],
             }
         )
         pending += reversed([(depth + 1, *child) for child in children_of(node)])

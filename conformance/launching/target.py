@@ -16,7 +16,7 @@ _NEEDED = {Transport.SOCKET: {"address", "port"}, Transport.SHARED_MEMORY: {"gui
 _MODULES = {
     Method.PPO: "train_ppo",
     Method.CLONING: "train_behavior_cloning",
-    Method.FLOW: "train_flow_matching",
+    Method.FLOW: "learning_core.train_flow_matching",
 }
 
 

@@ -141,7 +141,7 @@ def _or_inclusive(layer: Layer, x: Rows) -> Any:
 def _experts(layer: Layer, x: Rows) -> Any:
     gate = _run(layer["GatingLayer"], x)
     best = np.argsort(-gate, axis=1, kind="stable")[:, :2]
-    weights = _softmax(layer, np.take_along_axis(gate, best, axis=1))
+    weights = _softmax(np.take_along_axis(gate, best, axis=1))
     result = np.zeros((len(x), layer.output_size), np.float32)
     for index, expert in enumerate(layer["SubLayers"]):
         rows, ranks = np.nonzero(best == index)
@@ -180,9 +180,15 @@ def _convolve(layer: Layer, x: Rows, sides: tuple[int, ...], stride: int) -> Any
     return np.moveaxis(result, -1, 1).reshape(len(x), layer.output_size)
 
 
-def _softmax(layer: Layer, x: Rows) -> Any:
+def _softmax(x: Rows) -> Any:
     raised = np.exp(x - x.max(axis=1, keepdims=True))
     return raised / raised.sum(axis=1, keepdims=True)
+
+
+def _softmax_layer(layer: Layer, x: Rows) -> Any:
+    """The engine's shift is never below 0, so very negative inputs give outputs that sum to less than 1."""
+    raised = np.exp(x - x.max(axis=1, keepdims=True, initial=0))
+    return raised / np.maximum(raised.sum(axis=1, keepdims=True), 1e-8)
 
 
 FORWARD: Mapping[LayerKind, Callable[[Layer, Rows], Rows]] = {
@@ -218,5 +224,5 @@ FORWARD: Mapping[LayerKind, Callable[[Layer, Rows], Rows]] = {
     LayerKind.Conv2d: lambda layer, x: _convolve(
         layer, x, (layer["InputHeight"], layer["InputWidth"]), layer["Stride"]
     ),
-    LayerKind.Softmax: _softmax,
+    LayerKind.Softmax: _softmax_layer,
 }

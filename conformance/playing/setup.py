@@ -8,7 +8,6 @@ import numpy as np
 
 from lakit.codec import (
     DEFAULT_LIMITS,
-    DEFAULT_RELEASE,
     ROLES,
     Config,
     FitError,
@@ -26,6 +25,7 @@ from lakit.codec import (
     find_hazards,
     standard_config,
 )
+from lakit.codec.releases import default_release
 from lakit.codec.settings import EMBED_KEY
 from lakit.conformance.engine import LoadResult, engine_load_check
 from lakit.conformance.games import Game, GameError, RandomGame, make_game
@@ -65,8 +65,10 @@ def prepare(
 
     Raises GameError or ProtocolError if the parts do not fit together.
     """
-    release = release or (config.release if config else DEFAULT_RELEASE)
-    method = method or (config.method if config else Method.PPO)
+    method = method or (
+        config.method if config else Method.FLOW if "denoiser" in (networks or ()) else Method.PPO
+    )
+    release = release or (config.release if config else default_release(method))
     rng = np.random.default_rng(seed)
     if config is None:
         game = make_game(name, agents, rng, release)

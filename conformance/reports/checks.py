@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from lakit.codec import DEFAULT_RELEASE, Method, Transport
+from lakit.codec import DEFAULT_RELEASE, METHODS, Method, Transport
 from lakit.conformance.cases import Case, Check, Result, SelectionError, Verdict, run_check
 from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER
 from lakit.conformance.reports.report import Entry, Report
@@ -18,6 +18,8 @@ _BUNDLED = {
     MINIMAL_TRAINER.command: "the minimal trainer",
 }
 _NAMES = {Transport.SOCKET: "The socket", Transport.SHARED_MEMORY: "Shared memory"}
+
+_METHOD_NAMES = {method: name for name, method in METHODS.items()}
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Invocation:
         check, selection = self.check, self.check.selection
         settings = {
             "engine": selection.release.name,
-            "method": "ppo" if selection.method is Method.PPO else "cloning",
+            "method": _METHOD_NAMES[selection.method],
             "transports": [transport.value for transport in selection.transports],
             "only": list(selection.only),
             "skip": list(selection.skip),
@@ -73,7 +75,7 @@ class Invocation:
         if selection.release is not DEFAULT_RELEASE:
             words += ["--engine", self.engine or selection.release.name]
         if selection.method is not Method.PPO:
-            words += ["--method", "cloning"]
+            words += ["--method", _METHOD_NAMES[selection.method]]
         if selection.learning:
             words.append("--learning")
         if check.strict:

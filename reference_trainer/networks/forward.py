@@ -170,6 +170,12 @@ def _convolve(layer: LiveLayer, x: Tensor, sides: tuple[int, ...], stride: int) 
     return convolve(image, layer["Weights"], layer["Biases"], stride, padding).flatten(1)
 
 
+def _softmax(layer: Any, x: Tensor) -> Tensor:
+    """As the engine computes it: very negative inputs give outputs that sum to less than 1."""
+    raised = (x - x.detach().amax(1, keepdim=True).clamp_min(0)).exp()
+    return raised / raised.sum(1, keepdim=True).clamp_min(1e-8)
+
+
 FORWARD: Mapping[LayerKind, Callable[[LiveLayer, Tensor], Tensor]] = {
     LayerKind.Sequence: _sequence,
     LayerKind.Normalize: lambda layer, x: (x - layer["Mean"]) / layer["Std"],
@@ -203,5 +209,5 @@ FORWARD: Mapping[LayerKind, Callable[[LiveLayer, Tensor], Tensor]] = {
     LayerKind.Conv2d: lambda layer, x: _convolve(
         layer, x, (layer["InputHeight"], layer["InputWidth"]), layer["Stride"]
     ),
-    LayerKind.Softmax: lambda layer, x: x.softmax(1),
+    LayerKind.Softmax: _softmax,
 }

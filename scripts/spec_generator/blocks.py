@@ -20,6 +20,7 @@ from spec_generator.markdown import code, fenced, table
 _OPENING = re.compile(r"^<!-- generated: (.*?) -->$", re.MULTILINE)
 _CLOSING = "<!-- end generated -->"
 _DUMP_WIDTH = 12
+_OF_5_8 = (codec.PolicySettings, codec.FlowMatchingSettings, codec.FlowMatchingTrainingSettings)
 
 EXPORTS = {name: describe(release) for name, release in codec.RELEASES.items()}
 DEFAULT = EXPORTS[codec.DEFAULT_RELEASE.name]
@@ -102,6 +103,24 @@ def message(name: str) -> str:
     return table([*headings, "Releases"], rows)
 
 
+def stored(name: str) -> str:
+    return table(
+        ["Field", "Type", "Shape", "Value"],
+        (
+            [code(field["name"]), code(field["type"]), _shape(field), _constant(field.get("value"))]
+            for field in NEWEST["stored"][name]
+        ),
+    )
+
+
+def _constant(value: int | str | None) -> str:
+    return (
+        ""
+        if value is None
+        else code(f"0x{value:08X}" if isinstance(value, int) and value > 9 else str(value))
+    )
+
+
 def hex_dump(name: str) -> str:
     config = samples.config(codec.DEFAULT_RELEASE)
     example = {
@@ -175,6 +194,7 @@ def keys(name: str) -> str:
     rows = []
     for key in keys_of(record).values():
         present = _span(n for n, r in codec.RELEASES.items() if key.name not in r.config.absent_keys)
+        present = "all" if record in _OF_5_8 else present
         default = "" if key.default is MISSING else "absent" if key.default is None else None
         rows.append(
             [
@@ -266,6 +286,10 @@ def releases() -> str:
         "`IterationsPerSnapshot`": lambda e: (
             "yes" if "IterationsPerSnapshot" in e["config_keys"]["PPOSettings"]["keys"] else "no"
         ),
+        "`MemoryStateNum` in cloning": place("MemoryStateNum"),
+        "Methods": lambda e: code(*e["networks"]),
+        "Memory cells": lambda e: code(*e["memory_cells"]),
+        "Files of an export": lambda e: len(e["export_files"]),
         "Key of the working folder": place("TempDirectory"),
         "Shared-memory config files": lambda e: len(e["config_files"]),
         "New observation nodes": new_types("Observations"),
@@ -278,7 +302,7 @@ def releases() -> str:
 
 
 def layer_kinds() -> str:
-    def stored(field: dict[str, Any]) -> str:
+    def spelled(field: dict[str, Any]) -> str:
         bounds = f" ≥ {field['least']}" if field.get("least") else ""
         if field.get("most", 2**31 - 1) < 2**31 - 1:
             bounds += f" ≤ {field['most']}"
@@ -292,7 +316,7 @@ def layer_kinds() -> str:
             [
                 kind["number"],
                 name,
-                "<br>".join(map(stored, kind["fields"])),
+                "<br>".join(map(spelled, kind["fields"])),
                 code(kind["takes"]),
                 code(kind["gives"]),
                 code(*kind["rules"]),
@@ -313,6 +337,7 @@ def requirement_index() -> str:
 BLOCKS: dict[str, Callable[..., str]] = {
     "signals": signals,
     "message": message,
+    "stored": stored,
     "hex": hex_dump,
     "controls": controls,
     "regions": regions,

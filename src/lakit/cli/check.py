@@ -95,9 +95,18 @@ def command(
 
     Exits with 0 if nothing fails, 1 if a case fails, 2 for bad usage and 3 for a fault in lakit.
     """
-    names = dict.fromkeys(name for given in engines for name in (RELEASES if given == "all" else [given]))
+    every = [name for name, release in RELEASES.items() if method in release.methods]
+    names = dict.fromkeys(name for given in engines for name in (every if given == "all" else [given]))
     selections = {
-        n: Selection(ReleaseType().convert(n), transports, method, only, skip, learning) for n in names
+        n: Selection(
+            ReleaseType().convert(n, None, click.get_current_context()),
+            transports,
+            method,
+            only,
+            skip,
+            learning,
+        )
+        for n in names
     }
     try:
         known = read_known_failures(known_failures) if known_failures else KnownFailures()

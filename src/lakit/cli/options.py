@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import click
 
-from lakit.codec import DEFAULT_RELEASE, METHODS, Limits, Release, find_release
+from lakit.codec import DEFAULT_RELEASE, METHODS, Limits, Method, Release, find_release
+from lakit.codec.releases import default_release
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,9 +35,12 @@ class ReleaseType(click.ParamType):  # type: ignore[type-arg]  # generic only in
             return value
         look_in_working_folder(str(value))
         try:
-            return find_release(str(value))
+            release = find_release(str(value))
         except ValueError as error:
             self.fail(str(error), param, ctx)
+        if ctx and (method := ctx.params.get("method", Method.PPO)) not in release.methods:
+            self.fail(f"engine {release.name} has no {method}, which came with 5.8", param, ctx)
+        return release
 
 
 def release_option(name: str, destination: str, help: str, **more: Any) -> Callable[[F], F]:
@@ -92,13 +96,23 @@ detected_engine_option = release_option(
     "--engine", "release", "The engine release, or a fork.  [default: as the game's config shows]"
 )
 
+
+def _method(context: click.Context, parameter: click.Parameter, name: str) -> Method:
+    """A method that the default release lacks brings its own default, under each command's name for it."""
+    if (release := default_release(METHODS[name])) is not DEFAULT_RELEASE:
+        defaults = {"release": release.name, "engine": release.name, "engines": [release.name]}
+        context.default_map = {**(context.default_map or {}), **defaults}
+    return METHODS[name]
+
+
 method_option = click.option(
     "--method",
     type=click.Choice(list(METHODS)),
     default="ppo",
     show_default=True,
-    callback=lambda _context, _parameter, name: METHODS[name],
-    help="The training method.",
+    is_eager=True,
+    callback=_method,
+    help="The training method. With flow, the engine is 5.8.",
 )
 
 set_option = click.option(

@@ -26,6 +26,7 @@ from lakit.cli.terminal import say, show_trainer_output
 from lakit.cli.trainer_options import trainer_options
 from lakit.codec import (
     Limits,
+    MemoryCell,
     Method,
     Release,
     Transport,
@@ -60,6 +61,12 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
 )
 @click.option(
     "--memory", type=click.IntRange(0, 4096), help=f"The policy's memory width.  [default: {MEMORY}]"
+)
+@click.option(
+    "--memory-cell",
+    type=click.Choice([cell.value for cell in MemoryCell]),
+    callback=lambda _context, _parameter, name: name and MemoryCell(name),
+    help="The policy's memory cell, from 5.7.  [default: LearningAgentsGRU, or none with --memory 0]",
 )
 @click.option(
     "--agents",
@@ -121,8 +128,8 @@ def command(
 ) -> ExitCode:
     """Be the game: play ENV against a trainer, and show the return.
 
-    ENV is cartpole, pendulum, memory, skirmish, random, or a Gymnasium id. With no trainer named, it is
-    the reference trainer, or without torch the minimal one.
+    ENV is cartpole, pendulum, memory, skirmish, courier, slalom, random, or a Gymnasium id. With no trainer
+    named, it is the reference trainer, or without torch the minimal one.
     """
     if json_file:
         check_writable(json_file, make_folders=False)

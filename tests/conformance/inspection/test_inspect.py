@@ -1,4 +1,5 @@
 import json
+import shutil
 import struct
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from lakit import cli, codec
 from lakit.codec.schemas import observations as obs
 from lakit.conformance.networks import build_networks
 from tests.conformance.networks.samples import ACTION, OBSERVATION, model, words
+from tests.paths import VECTORS
 
 ROLES = ["policy", "critic", "encoder", "decoder"]
 
@@ -220,3 +222,44 @@ def test_every_real_file_is_read_and_the_matching_sets_fit(inspect, real_files):
         path = real_files / f"{name}.json"
         code, document, _ = inspect(path, *path.parent.glob("*.bin"))
         assert (code, document["fit"]["missing_roles"]) == (expected, [])
+
+
+UE58 = VECTORS / "ue58"
+
+
+def test_an_export_is_one_config_with_its_networks_and_its_buffer(inspect):
+    code, document, text = inspect(UE58 / "export")
+    files = {file["kind"]: file for file in document["files"]}
+    assert (code, document["fit"]["fits"], document["fit"]["missing_roles"]) == (0, True, [])
+    assert (files["config"]["release"], files["config"]["model"]["MemoryStateSize"]) == ("5.8", 4)
+    assert (files["replay-buffer"]["episodes"], files["replay-buffer"]["steps"]) == (2, 200)
+    assert "Normalization AutoPerDimension" in text
+
+
+@pytest.mark.parametrize("name", ["Networks", "ReplayBuffers", "trainer-config.json"])
+def test_each_part_of_an_export_reads_alone(inspect, name):
+    assert inspect(UE58 / "export" / name)[0] == 0
+
+
+def test_a_cut_replay_buffer_is_named(inspect):
+    buffer = Path("export/ReplayBuffers/replaybuffer_0.bin")
+    shutil.copytree(UE58 / "export", "export")
+    buffer.write_bytes(buffer.read_bytes()[:-3])
+    code, _, text = inspect("export")
+    assert code == 2 and f"{buffer}: the file is cut short" in text
+    assert "name the export's folder" in inspect(buffer)[2]
+
+
+def test_a_record_file_and_whether_it_fits_a_config(inspect):
+    code, document, _ = inspect(UE58 / "two-episodes.record", UE58 / "cloning/config.json")
+    widths = {"observation_width": 4, "action_width": 1, "observation_hash": 11, "action_hash": 22}
+    assert (code, document["files"][0]["lengths"]) == (0, [3, 5])
+    assert document["files"][0]["schemas"] == [{**widths, "episodes": 2}]
+    code, _, text = inspect(UE58 / "two-episodes.record", UE58 / "ppo-no-memory.json")
+    assert code == 1 and "the config has 119 and 27" in text
+
+
+def test_a_hazard_is_a_warning(inspect):
+    code, document, text = inspect(UE58 / "ppo-no-memory.json")
+    assert (code, [hazard["code"] for hazard in document["files"][0]["hazards"]]) == (0, ["auto-unscaled"])
+    assert "arrives in the game's own units" in text

@@ -5,7 +5,14 @@ from lakit import codec
 from lakit.codec import Layer, LayerKind, Method, Snapshot, build_snapshot
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import structure_difference, walk_layers
-from lakit.conformance.networks import build_decoder, build_encoder, build_policy, networks_for, sample_flow
+from lakit.conformance.networks import (
+    build_decoder,
+    build_encoder,
+    build_policy,
+    evaluate,
+    networks_for,
+    sample_flow,
+)
 from tests.paths import VECTORS
 
 
@@ -42,6 +49,11 @@ def test_the_layers_after_a_gru_start_from_its_memory():
 def test_a_convolution_has_its_activation():
     schema = observations.Conv1d(4, 1, 2, 3, element=observations.And({"Rays": observations.Sparse(4)}))
     assert kinds(build_encoder(schema)) == "Sequence Conv1d Concat Denormalize ReLU"
+
+
+def test_softmax_sums_to_less_than_1_when_all_inputs_are_very_negative():
+    softmax = Snapshot.of(Layer(LayerKind.Softmax, {"Size": 2}))
+    assert evaluate(softmax, [[-25, -25]]) == pytest.approx(np.full((1, 2), np.exp(-25) / 1e-8))
 
 
 def test_an_action_encoding_has_the_depth_and_activation_of_its_keys():

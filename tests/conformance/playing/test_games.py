@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lakit.codec import RELEASES, CompletionMode, check_episodes
+from lakit.codec import RELEASES, CompletionMode, MemoryCell, Method, build_config, check_episodes
 from lakit.conformance.games import GAMES, GameError, make_game
 from lakit.conformance.networks import action_problem, evaluate, observation_problem
 from lakit.conformance.playing import Agents, prepare
@@ -120,3 +120,49 @@ def test_a_space_without_a_schema_is_refused(register):
     register, spaces = register
     with pytest.raises(GameError, match="a Text space"):
         prepare(register(spaces.Text(4)))
+
+
+def played(name, act):
+    game, total = make_game(name, 200, np.random.default_rng(0)), 0
+    game.reset(np.arange(200))
+    for _ in range(game.LENGTH):
+        total += game.step(act(game))[0].mean()
+    return total
+
+
+def test_the_couriers_return_is_r_squared():
+    assert played("courier", lambda game: game.expert()) == pytest.approx(1)
+    assert played("courier", lambda game: np.tile(game.WIND, (200, 1))) == pytest.approx(0, abs=0.05)
+
+
+def test_slalom_rewards_only_both_modes():
+    assert played("slalom", lambda game: game.expert()) > 0.9
+    assert (
+        played("slalom", lambda game: game.observe())
+        == played("slalom", lambda game: game.observe() + 1)
+        == 0
+    )
+
+
+@pytest.mark.parametrize("release", ["5.7", "5.8"])
+def test_only_5_8_asks_for_the_statistics_of_raw_units(release):
+    text = build_config(prepare("courier", method=Method.CLONING, release=RELEASES[release]).config)
+    asked = [b"AutoPerDimension" in text, b'"EmbedNormalizationsInWeights": true' in text]
+    assert asked == [release == "5.8"] * 2
+
+
+@pytest.mark.parametrize(
+    ("cell", "memory"), [("NoMemoryCell", 0), ("StandardGRU", 64), ("LearningAgentsGRU", 64)]
+)
+def test_the_policy_settings_describe_the_policy(cell, memory):
+    setup = prepare("courier", method=Method.CLONING, release=RELEASES["5.8"], memory_cell=MemoryCell(cell))
+    assert (setup.config.model.memory_cell, setup.config.memory_size) == (cell, memory)
+    assert len(Agents(setup).try_out()) == 16
+
+
+def test_flow_matching_plays_chunks_and_refuses_discrete_actions():
+    setup = prepare("courier", method=Method.FLOW, settings={"ActionChunkSize": 3})
+    assert (setup.config.release.name, setup.networks[2].output_size) == ("5.8", 9)
+    assert len(Agents(setup).try_out()) == 16
+    with pytest.raises(GameError, match="only continuous actions"):
+        prepare("cartpole", method=Method.FLOW)
