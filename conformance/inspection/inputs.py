@@ -45,6 +45,8 @@ def read_networks(paths: Sequence[Path], limits: Limits) -> dict[str, Snapshot]:
         paths = [paths[0], *paths[2:]]
     roles = ROLES[Method.PPO if len(paths) == 4 else Method.CLONING]
     snapshots = [_naming([p], read_network, read_file(p, limits.snapshot_bytes), limits) for p in paths]
+    if len(paths) != len(roles):
+        raise FitError("give a whole set of networks: the files POLICY [CRITIC] ENCODER DECODER")
     for order in itertools.permutations(ROLES[Method.FLOW]) if len(paths) == 3 else ():
         networks = dict(zip(order, snapshots, strict=True))
         agreed = all(role_in_name(path) in (None, role) for path, role in zip(paths, order, strict=True))

@@ -35,7 +35,7 @@ def refusal(tmp_path, monkeypatch, capsys):
         "inspect ZERO",
         "play random --config ZERO",
         "play random --networks ZERO ZERO ZERO ZERO",
-        "export ZERO ZERO ZERO",
+        "export ZERO",
         "check --known-failures ZERO",
         "fuzz --replay ZERO",
         "spec diff 5.7 ZERO",

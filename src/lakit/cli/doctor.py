@@ -14,7 +14,7 @@ from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 
 
-@click.command()
+@click.command(short_help="Try a project's launch, and check the device and the port.")
 @click.argument("project", required=False, type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, show_default=True, help="The game's port."

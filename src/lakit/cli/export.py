@@ -1,13 +1,13 @@
 """`lakit export`: a trained agent as ONNX."""
 
-import zipfile
 from pathlib import Path
+from zipfile import is_zipfile
 
 import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import limits_option
-from lakit.codec import ROLES, Config, Limits, Snapshot, printable
+from lakit.codec import Config, Limits, Snapshot, printable
 from lakit.conformance.inspection.inputs import read_networks
 from lakit.files import write_file
 from lakit.reference_trainer import read_checkpoint
@@ -47,13 +47,10 @@ def command(sources: tuple[Path, ...], output: Path, limits: Limits) -> ExitCode
 
 
 def _read(sources: tuple[Path, ...], limits: Limits) -> tuple[dict[str, Snapshot], Config | None]:
+    first = sources[0]
     if len(sources) == 1 and (
-        sources[0].is_dir() or (sources[0].is_file() and zipfile.is_zipfile(sources[0]))
+        first.is_dir() or first.suffix == ".zip" or (first.is_file() and is_zipfile(first))
     ):
-        checkpoint = read_checkpoint(sources[0], limits)
+        checkpoint = read_checkpoint(first, limits)
         return checkpoint.networks, checkpoint.config
-    if len(sources) not in map(len, ROLES.values()):
-        raise BadInput(
-            "give an output folder or a whole checkpoint, or the files POLICY [CRITIC] ENCODER DECODER"
-        )
     return read_networks(sources, limits), None
