@@ -1,7 +1,11 @@
-"""The errors that a peer's or a file's bytes cause. A caller's own mistake is a ValueError."""
+"""The errors that a user's input or a peer's bytes cause. A caller's own mistake is a ValueError."""
 
 
-class ProtocolError(Exception):
+class InputError(Exception):
+    """Something that lakit was given cannot be used. A command shows it as one line, and exits with 2."""
+
+
+class ProtocolError(InputError):
     """Bytes or a config that break the protocol.
 
     `path` names the field, key or layer, and `offset` the byte, where they are known.

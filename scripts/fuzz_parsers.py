@@ -13,10 +13,12 @@ from random import Random
 
 import atheris
 
-with atheris.instrument_imports(include=["lakit"]):
-    from lakit.fuzz.parsers import PARSERS
-
 ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))
+
+with atheris.instrument_imports(include=["lakit", "tests"]):
+    from tests.fuzz.parsers import PARSERS
+
 LONGEST_INPUT = 16384
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lakit.codec import DEFAULT_HOST, DEFAULT_PORT, Transport, quoted
+from lakit.codec.errors import InputError
 
 log = logging.getLogger("lakit.transport")
 
@@ -20,7 +21,7 @@ _GUID = re.compile(r"\{?[0-9A-Fa-f-]{36}\}?|[\w-]{22}")
 _FORMS = "TASK Socket HOST:PORT FOLDER, or TASK SharedMemory FOLDER -g GUID"
 
 
-class LaunchError(Exception):
+class LaunchError(InputError):
     """The command line cannot be used, or what it names cannot be opened."""
 
 

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from lakit.codec import Transport, quoted
+from lakit.codec.errors import InputError
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.results import Result, Verdict
 from lakit.files import FileError, read_file
@@ -16,7 +17,7 @@ FORMAT = 1
 _LARGEST = 1 << 20
 
 
-class KnownFailuresError(Exception):
+class KnownFailuresError(InputError):
     """The list cannot be used."""
 
 

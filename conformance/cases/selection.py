@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport, quoted
+from lakit.codec.errors import InputError
 from lakit.conformance.cases.case import Case, Script, Turn
 from lakit.conformance.cases.catalog import SCRIPTS
 
 
-class SelectionError(Exception):
+class SelectionError(InputError):
     """The patterns leave nothing to run."""
 
 

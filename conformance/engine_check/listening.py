@@ -4,6 +4,7 @@ import ipaddress
 import os
 import socket
 
+from lakit.codec import quoted
 from lakit.transport import LaunchError
 
 EXTERNAL = "-LearningAgentsUseExternalTrainingProcess"
@@ -16,6 +17,17 @@ def listen(host: str, port: int) -> socket.socket:
         code = getattr(error, "errno", None)
         reason = os.strerror(code) if code and code > 0 else error
         raise LaunchError(f"cannot listen on {host}:{port}: {reason}") from None
+
+
+def is_listening_at(listener: socket.socket, host: str, port: int) -> bool:
+    """Whether a connection to that address would come back to `listener`."""
+    try:
+        theirs = ipaddress.ip_address(socket.gethostbyname(host))
+    except (OSError, UnicodeError):
+        raise LaunchError(f"the host {quoted(host)} has no IPv4 address") from None
+    ours = ipaddress.ip_address(listener.getsockname()[0])
+    same_host = theirs == ours or theirs.is_unspecified or (ours.is_unspecified and theirs.is_loopback)
+    return same_host and port == listener.getsockname()[1]
 
 
 def exposure(listener: socket.socket) -> str | None:

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.codec import ActionSchema, CompletionMode, ObservationSchema
+from lakit.codec.errors import InputError
 
 Rows = NDArray[Any]
 """An array with a row, or a value, for each agent."""
 
 
-class GameError(Exception):
+class GameError(InputError):
     """A game cannot be set up or played as asked. It is no fault of the trainer's."""
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
+from lakit.codec.errors import InputError
 from lakit.files import FileError, read_file, write_files
 from lakit.reference_trainer.dropin.lakit_trainer import FORMAT
 
@@ -13,7 +14,7 @@ MODULE = "lakit_trainer"
 _LARGEST_MODULE = 1 << 20
 
 
-class InstallError(Exception):
+class InstallError(InputError):
     """The project or its module cannot be used."""
 
 

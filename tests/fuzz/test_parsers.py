@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from lakit.codec import Party, build_config, build_snapshot, encode, parse_config
 from lakit.fuzz import strategies as fuzz
-from lakit.fuzz.parsers import LIMITS, PARSERS
 from lakit.fuzz.strategies.values import seeds
+from tests.fuzz.parsers import LIMITS, PARSERS
 
 MOST_CPU_S = 2.0
 """A thousand times what one input takes, and in CPU time, which the machine's load does not add to."""
@@ -78,7 +78,7 @@ def test_a_target_lets_any_other_error_through(monkeypatch):
     def broken(*arguments):
         raise IndexError
 
-    monkeypatch.setattr("lakit.fuzz.parsers.parse_snapshot", broken)
+    monkeypatch.setattr("tests.fuzz.parsers.parse_snapshot", broken)
     with pytest.raises(IndexError):
         PARSERS["snapshots"].run(b"")
 

@@ -12,7 +12,7 @@ import click
 from lakit import __version__
 from lakit.cli.exits import ExitCode
 from lakit.cli.terminal import guard, say
-from lakit.codec.errors import ProtocolError
+from lakit.codec.errors import InputError
 from lakit.files import FileError
 
 COMMANDS = (
@@ -62,7 +62,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return ExitCode.BAD_INPUT
     except click.ClickException as error:
         return _complain(error.format_message(), error.exit_code)
-    except (ProtocolError, FileError) as error:
+    except (InputError, FileError) as error:
         return _complain(str(error), ExitCode.BAD_INPUT)
     except MemoryError as error:
         return _complain(f"memory ran out: {error}".removesuffix(": "), ExitCode.BAD_INPUT)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli.exits import ExitCode
 from lakit.cli.options import (
     ReleaseType,
     method_option,
@@ -21,9 +21,7 @@ from lakit.conformance.cases import (
     Case,
     Check,
     KnownFailures,
-    KnownFailuresError,
     Selection,
-    SelectionError,
     all_cases,
     read_known_failures,
 )
@@ -108,25 +106,22 @@ def command(
         )
         for n in names
     }
-    try:
-        known = read_known_failures(known_failures) if known_failures else KnownFailures()
-        known.check_against(all_cases())
-        check = Check(
-            target,
-            strict=strict,
-            known_failures=known,
-            jobs=jobs,
-            fail_fast=fail_fast,
-            timeout_scale=timeout_scale,
-        )
-        run = CheckRun(
-            [
-                Invocation(replace(check, selection=s), name, str(known_failures or ""))
-                for name, s in selections.items()
-            ]
-        )
-    except (SelectionError, KnownFailuresError) as error:
-        raise BadInput(str(error)) from None
+    known = read_known_failures(known_failures) if known_failures else KnownFailures()
+    known.check_against(all_cases())
+    check = Check(
+        target,
+        strict=strict,
+        known_failures=known,
+        jobs=jobs,
+        fail_fast=fail_fast,
+        timeout_scale=timeout_scale,
+    )
+    run = CheckRun(
+        [
+            Invocation(replace(check, selection=s), name, str(known_failures or ""))
+            for name, s in selections.items()
+        ]
+    )
     if only_list:
         _list(run.cases)
         if files.names:

@@ -19,7 +19,6 @@ from lakit.cli.options import (
 from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options
 from lakit.cli.terminal import say, show_columns
 from lakit.codec import DEFAULT_HOST, DEFAULT_PORT, Limits, Release, Transport
-from lakit.conformance.cases import SelectionError
 from lakit.conformance.engine_check import (
     EngineCheck,
     Options,
@@ -31,7 +30,7 @@ from lakit.conformance.engine_check.listening import exposure, listen
 from lakit.conformance.engine_check.peer import Peer
 from lakit.conformance.launching.scratch import ScratchFolder
 from lakit.conformance.reports import Entry, Report
-from lakit.transport import Launch, LaunchError, parse_address, parse_launch
+from lakit.transport import Launch, parse_address, parse_launch
 from lakit.transport.parent import Launchers
 
 
@@ -92,21 +91,18 @@ def command(
     Exits with 0 if nothing fails, and with 1 if a case fails or the game leaves before it could be judged.
     """
     options = Options(release, limits, wait, timeout, max(Options.reaction_s, 2 * timeout))
-    try:
-        launch = _launch(engine_arguments, address, transport)
-        cases = select_cases(launch.transport, only, skip)
-        if only_list:
-            show_columns((c.id, c.level, c.requirement, c.sends + " (--risky)" * c.risky) for c in cases)
-            return ExitCode.FINE
-        check_outputs(files.names)
-        with contextlib.ExitStack() as stack:
-            check = EngineCheck(_open(launch, options, stack), launch.transport, cases, risky, strict)
-            check.on_step = lambda case: say(f"{case.id}: {case.sends}")
-            began = time.perf_counter()
-            check.before_ending = lambda entries: files.write_draft(_report(check, entries, began))
-            report = _report(check, check.run(), began)
-    except (LaunchError, SelectionError) as error:
-        raise BadInput(str(error)) from None
+    launch = _launch(engine_arguments, address, transport)
+    cases = select_cases(launch.transport, only, skip)
+    if only_list:
+        show_columns((c.id, c.level, c.requirement, c.sends + " (--risky)" * c.risky) for c in cases)
+        return ExitCode.FINE
+    check_outputs(files.names)
+    with contextlib.ExitStack() as stack:
+        check = EngineCheck(_open(launch, options, stack), launch.transport, cases, risky, strict)
+        check.on_step = lambda case: say(f"{case.id}: {case.sends}")
+        began = time.perf_counter()
+        check.before_ending = lambda entries: files.write_draft(_report(check, entries, began))
+        report = _report(check, check.run(), began)
     is_incomplete = check.cut_short and exit_code(report) is ExitCode.FINE
     try:
         files.write(report)  # first, since a game that has launched us may kill us at any moment

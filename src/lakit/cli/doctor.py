@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli.exits import ExitCode
 from lakit.cli.install import train_options_problem
 from lakit.cli.options import release_option, seconds_option
 from lakit.codec import DEFAULT_PORT, Release, printable
-from lakit.reference_trainer.dropin import InstallError, diagnose, module_path
+from lakit.reference_trainer.dropin import diagnose, module_path
 from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S
 
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
@@ -33,10 +33,7 @@ def command(
 
     Without a PROJECT it checks this Python.
     """
-    try:
-        module = module_path(project) if project else None
-    except InstallError as error:
-        raise BadInput(str(error)) from None
+    module = module_path(project) if project else None
     code = ExitCode.FINE
     for diagnosis in diagnose(
         module, port, train_options_problem, release=release, script=script, timeout_s=timeout

@@ -1,4 +1,4 @@
-"""How a command ends. It returns an `ExitCode`, or raises one of these with one sentence."""
+"""How a command ends: it returns an `ExitCode`, or raises one of these or an `InputError`."""
 
 from enum import IntEnum
 

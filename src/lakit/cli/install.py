@@ -50,14 +50,11 @@ def command(project: Path, python: str | None, options: tuple[str, ...]) -> Exit
         raise BadInput(f"there is no program {quoted(python, 200)}")
     if problem := train_options_problem(options):
         raise BadInput(problem)
-    try:
-        path = module_path(project)
-        with contextlib.suppress(InstallError):
-            options = options or read_installation(path).options
-        # Not resolved: a virtual environment's Python is a link, and works only through it.
-        backup = install(path, Installation(str(Path(found).absolute()), options))
-    except InstallError as error:
-        raise BadInput(str(error)) from None
+    path = module_path(project)
+    with contextlib.suppress(InstallError):
+        options = options or read_installation(path).options
+    # Not resolved: a virtual environment's Python is a link, and works only through it.
+    backup = install(path, Installation(str(Path(found).absolute()), options))
     intermediate = path.parents[2] / "Intermediate"
     for line in (
         f"Wrote {path}" + (f"; the earlier one is now {backup.name}" if backup else ""),

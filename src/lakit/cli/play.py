@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from threadpoolctl import threadpool_limits
 
 from lakit.aliases.arguments import renamed_flag
-from lakit.cli.exits import BadInput, ExitCode, Failed
+from lakit.cli.exits import ExitCode, Failed
 from lakit.cli.options import (
     engine_option,
     limits_option,
@@ -33,7 +33,6 @@ from lakit.codec import (
     printable,
 )
 from lakit.conformance.engine import RunState
-from lakit.conformance.games import GameError
 from lakit.conformance.inspection.inputs import read_config, read_networks
 from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.playing import Iteration, PlayResult, Setup, play, prepare
@@ -134,39 +133,36 @@ def command(
     if json_file:
         check_writable(json_file, make_folders=False)
     look_in_working_folder(env)
+    setup = prepare(
+        env,
+        release=_if_given("release", release),
+        method=_if_given("method", method),
+        config=read_config(config_files, limits, release) if config_files else None,
+        networks=read_networks(network_files, limits) if network_files else None,
+        limits=limits,
+        **choices,
+    )
+    result = PlayResult()
     try:
-        setup = prepare(
-            env,
-            release=_if_given("release", release),
-            method=_if_given("method", method),
-            config=read_config(config_files, limits, release) if config_files else None,
-            networks=read_networks(network_files, limits) if network_files else None,
-            limits=limits,
-            **choices,
-        )
-        result = PlayResult()
-        try:
-            # The networks are tiny, and idle BLAS threads would spin on the trainer's cores.
-            with (
-                contextlib.closing(setup.game),
-                threadpool_limits(1),
-                _display(env, setup, target, transports[0], iterations, result) as callbacks,
-            ):
-                result = play(
-                    setup,
-                    target,
-                    transports[0],
-                    iterations=iterations,
-                    timeout_s=timeout,
-                    max_wait_s=max_wait,
-                    **callbacks,
-                )
-        finally:
-            # Also after Ctrl-C, with the iterations so far.
-            if json_file and (result.iterations or result.failed or result.ending is RunState.COMPLETED):
-                write_file(json_file, json.dumps(result.to_json(), indent=2).encode() + b"\n")
-    except GameError as error:
-        raise BadInput(str(error)) from None
+        # The networks are tiny, and idle BLAS threads would spin on the trainer's cores.
+        with (
+            contextlib.closing(setup.game),
+            threadpool_limits(1),
+            _display(env, setup, target, transports[0], iterations, result) as callbacks,
+        ):
+            result = play(
+                setup,
+                target,
+                transports[0],
+                iterations=iterations,
+                timeout_s=timeout,
+                max_wait_s=max_wait,
+                **callbacks,
+            )
+    finally:
+        # Also after Ctrl-C, with the iterations so far.
+        if json_file and (result.iterations or result.failed or result.ending is RunState.COMPLETED):
+            write_file(json_file, json.dumps(result.to_json(), indent=2).encode() + b"\n")
     return _conclude(result)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import ipaddress
 import os
 import socket
 from pathlib import Path
@@ -28,10 +27,9 @@ from lakit.codec import (
     Release,
     Transport,
     printable,
-    quoted,
 )
 from lakit.codec.text import counted
-from lakit.conformance.engine_check.listening import exposure, game_switches, listen
+from lakit.conformance.engine_check.listening import exposure, game_switches, is_listening_at, listen
 from lakit.conformance.inspection.recordings import recording_report, summary
 from lakit.conformance.launching import NoConnection, Target, TrainerLaunch
 from lakit.conformance.recording import Recording
@@ -96,7 +94,8 @@ def command(
         raise BadInput(f"{recording} is not an ordinary file")
     check_writable(recording, make_folders=False)
     with listen(*parse_address(address)) as listener:
-        _refuse_loop(listener, target)
+        if target.connect and is_listening_at(listener, *target.connect):
+            raise BadInput(f"--connect and --listen are both {target}; give the trainer another port")
         with TrainerLaunch(target, release or DEFAULT_RELEASE, Transport.SOCKET, method) as launch:
             ready = _await_launched(launch, timeout)
             file = GrowingFile(recording)
@@ -105,7 +104,10 @@ def command(
             )
             proxy = Proxy(listener, lambda: ready.pop() if ready else launch.connect(timeout), writer)
             try:
-                _announce(listener, target)
+                if warning := exposure(listener):
+                    say(f"warning: {warning}")
+                say("listening on {}:{}, for the trainer {}".format(*listener.getsockname(), target))
+                say(f"start the game with {' '.join(game_switches(listener))}")
                 process = launch.process
                 proxy.serve(
                     keep_waiting=keep_waiting,
@@ -129,20 +131,6 @@ def command(
     return _conclude(Recording(recording, release=release, limits=limits), strict)
 
 
-def _refuse_loop(listener: socket.socket, target: Target) -> None:
-    if target.connect is None:
-        return
-    try:
-        theirs = ipaddress.ip_address(socket.gethostbyname(target.connect[0]))
-    except (OSError, UnicodeError):
-        raise BadInput(f"the host {quoted(target.connect[0])} has no IPv4 address") from None
-    host, port = listener.getsockname()
-    ours = ipaddress.ip_address(host)
-    same_host = theirs == ours or theirs.is_unspecified or (ours.is_unspecified and theirs.is_loopback)
-    if same_host and port == target.connect[1]:
-        raise BadInput(f"--connect and --listen are both {target}; give the trainer another port")
-
-
 def _await_launched(launch: TrainerLaunch, timeout: float) -> list[socket.socket]:
     """The first game's connection. A game that waited behind the proxy would use up its timeout."""
     if launch.process is None:
@@ -152,13 +140,6 @@ def _await_launched(launch: TrainerLaunch, timeout: float) -> list[socket.socket
     except NoConnection as error:
         show_trainer_output(launch.process.output_tail())
         raise Failed(str(error)) from None
-
-
-def _announce(listener: socket.socket, target: Target) -> None:
-    if warning := exposure(listener):
-        say(f"warning: {warning}")
-    say("listening on {}:{}, for the trainer {}".format(*listener.getsockname(), target))
-    say(f"start the game with {' '.join(game_switches(listener))}")
 
 
 def _see_off(launch: TrainerLaunch, proxy: Proxy) -> None:

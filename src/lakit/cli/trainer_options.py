@@ -15,7 +15,7 @@ from lakit.codec import Transport
 from lakit.conformance.launching import Target, default_target, end_everything
 from lakit.conformance.launching.process import find_program
 from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
-from lakit.transport import LaunchError, parse_address
+from lakit.transport import parse_address
 
 Callback = Callable[..., Any]
 
@@ -35,8 +35,8 @@ def timeout_scale_option(callback: Callback) -> Callback:
 def trainer_options(*, attach: bool = False) -> Callable[[Callback], Callback]:
     """Gives the command `target` and `transports`: the one chosen, or all that fit, socket first.
 
-    Put it below the command's own arguments. A LaunchError becomes bad input, and no trainer outlives the
-    command. `attach` adds the options for a running trainer's shared memory.
+    Put it below the command's own arguments. No trainer outlives the command.
+    `attach` adds the options for a running trainer's shared memory.
     """
     options = [
         click.argument("trainer", nargs=-1, type=click.UNPROCESSED, metavar="[-- TRAINER...]"),
@@ -78,8 +78,6 @@ def trainer_options(*, attach: bool = False) -> Callable[[Callback], Callback]:
                     )
                 transports = (Transport(transport),) if transport else target.transports
                 return callback(target=target, transports=transports, **arguments)
-            except LaunchError as error:
-                raise BadInput(str(error)) from None
             finally:
                 end_everything()
 
