@@ -33,7 +33,7 @@ from lakit.transport.socket_link import SocketLink
 log = logging.getLogger("lakit.transport")
 
 _IN_USE = (errno.EADDRINUSE, 10048)  # Winsock has a number of its own
-_EXTERNAL = "-LearningAgentsUseExternalTrainingProcess"
+EXTERNAL = "-LearningAgentsUseExternalTrainingProcess"
 
 
 class Listener(Protocol):
@@ -65,25 +65,34 @@ class _Connection:
     acknowledged: int = 0
 
 
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), backlog=256)
+    except OSError as error:
+        reason = "the port is in use" if error.errno in _IN_USE else error.strerror or str(error)
+    except (UnicodeError, TypeError) as error:  # a name that cannot be encoded
+        reason = str(error)
+    raise LaunchError(f"cannot listen on {host}:{port}: {reason}")
+
+
+def game_switches(listener: socket.socket) -> list[str]:
+    """What a game is started with, to attach to it."""
+    host, port = listener.getsockname()
+    anywhere = ipaddress.ip_address(host).is_unspecified
+    where = f"Hostname={socket.gethostname()}" if anywhere else f"IpAddress={host}"
+    return [EXTERNAL, f"-LearningAgents{where}", f"-LearningAgentsPort={port}"]
+
+
 class SocketListener:
     def __init__(self, launch: Launch, policy: SessionOptions, clock: Clock) -> None:
-        try:
-            self._listener = socket.create_server((launch.host, launch.port), backlog=256)
-        except OSError as error:
-            reason = "the port is in use" if error.errno in _IN_USE else error.strerror or error
-            raise LaunchError(f"cannot listen on {launch.host}:{launch.port}: {reason}") from None
+        self._listener = listen(launch.host, launch.port)
         self._listener.setblocking(False)
         self._policy, self._clock = policy, clock
         self._connections: list[_Connection] = []
         host, self.port = self._listener.getsockname()
         self.place = f"{host}:{self.port}"
         self.is_remote = not ipaddress.ip_address(host).is_loopback
-        where = (
-            f"Hostname={socket.gethostname()}"
-            if ipaddress.ip_address(host).is_unspecified
-            else f"IpAddress={host}"
-        )
-        self.game_switches = [[_EXTERNAL, f"-LearningAgents{where}", f"-LearningAgentsPort={self.port}"]]
+        self.game_switches = [game_switches(self._listener)]
         if self.is_remote:
             who = ", ".join(map(str, policy.allow)) or "anyone who can reach this machine"
             log.warning(
@@ -197,7 +206,7 @@ class SharedMemoryListener:
             raise LaunchError(str(error)) from None
         self.place = str(self.folder)
         path = f"-LearningAgentsConfigPath={(self.folder / 'Configs').absolute()}"
-        self.game_switches = [[_EXTERNAL, f"-LearningAgentsControlsGuid={c.name}", path] for c in self._slots]
+        self.game_switches = [[EXTERNAL, f"-LearningAgentsControlsGuid={c.name}", path] for c in self._slots]
 
     def admit(self, hub: Hub) -> None:
         for index, (controls, link) in enumerate(self._slots.items()):

@@ -21,10 +21,10 @@ from lakit.codec import (
     read_experience,
     read_regions,
 )
-from lakit.conformance.engine_check.listening import EXTERNAL
 from lakit.conformance.engine_check.peer import Left, Options, Peer
 from lakit.conformance.probe import Broken, Finding
 from lakit.transport import Launch, LaunchError, SharedArrays, SharedControls, new_task_folder, region_exists
+from lakit.transport.listeners import EXTERNAL
 
 _TURN_S = 0.002
 _FAREWELL_S = 5.0

@@ -20,10 +20,10 @@ from lakit.codec import (
     TrainedNetwork,
     encode,
 )
-from lakit.conformance.engine_check.listening import game_switches
 from lakit.conformance.engine_check.peer import Left, Options, Peer
 from lakit.conformance.engine_check.stream import GameStream
 from lakit.conformance.probe import Broken
+from lakit.transport.listeners import game_switches
 
 _READ_SIZE = 1 << 20
 _MOST_STRANGERS = 32

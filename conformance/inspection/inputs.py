@@ -57,7 +57,9 @@ def read_networks(paths: Sequence[Path], limits: Limits) -> dict[str, Snapshot]:
         networks = dict(zip(order, snapshots, strict=True))
         if (memory := _memory_size(networks)) is not None:
             named = [role_in_name(path) == role for path, role in zip(paths, order, strict=True)]
-            ranks[order] = all(named), _has_cell(networks["policy"]) or not memory, order == roles, sum(named)
+            reasons = all(named), _has_cell(networks["policy"]) or not memory, order == roles
+            if any(reasons):
+                ranks[order] = *reasons, sum(named)
     best = [order for order, rank in ranks.items() if rank == max(ranks.values())] or [roles]
     if len(best) > 1:
         raise FitError(f"these networks fit together in several ways; give them as {', '.join(roles)}")

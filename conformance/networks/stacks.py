@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lakit.codec import Config, MemoryCell, Method, PolicySettings, build_snapshot
+from lakit.codec import (
+    DEFAULT_LIMITS,
+    Config,
+    LimitError,
+    Limits,
+    MemoryCell,
+    Method,
+    PolicySettings,
+    build_snapshot,
+)
 from lakit.codec.schemas import ActionSchema, ObservationSchema
 from lakit.codec.snapshot import Layer, LayerKind, Snapshot, replace_fields, walk_layers
 from lakit.conformance.networks import blocks
@@ -18,6 +27,7 @@ from lakit.conformance.networks.coders import decoder_layer, encoder_layer, flow
 
 Seed = int | np.random.Generator
 
+_MOST_HIDDEN_LAYERS = 1000
 _CELL_WEIGHT_SCALE = 0.1
 _FIRST_ACTION_SCALE = 0.1
 _CELLS = {LayerKind.MemoryCell: MemoryCell.OWN, LayerKind.GRUCell: MemoryCell.GRU}
@@ -39,10 +49,18 @@ class Networks(NamedTuple):
     decoder: Snapshot
 
 
-def networks_for(config: Config, **shape: Any) -> dict[str, Snapshot]:
-    """What a game with this config begins with, by role. `shape` overrides, as in `build_networks`."""
+def networks_for(
+    config: Config, limits: Limits = DEFAULT_LIMITS, seed: int = 1234, **shape: Any
+) -> dict[str, Snapshot]:
+    """What a game with this config begins with, by role. `shape` overrides, as in `build_networks`.
+
+    Raises LimitError, before they are built, for networks above `limits`.
+    """
     model = asdict(config.model) if config.model else {}
     shape = {name: model[setting] for name, setting in _MODEL_SHAPE.items() if setting in model} | shape
+    if (depth := shape.get("hidden_layers", 0)) > _MOST_HIDDEN_LAYERS:
+        raise LimitError(f"{depth} hidden layers are above the limit of {_MOST_HIDDEN_LAYERS}")
+    shape["seed"] = blocks.BoundedWeights(seed, limits)
     schemas = config.observation_schema, config.action_schema
     if config.method is Method.FLOW:
         return build_flow_networks(*schemas, chunk_size=config.chunk_size, **shape)

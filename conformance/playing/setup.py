@@ -94,7 +94,7 @@ def prepare(
         raise FitError("; ".join(problems))
     if name != "random" and any(hazard.code == "flow-discrete" for hazard in find_hazards(declared)):
         raise GameError(f"flow matching can play only continuous actions, and {name} has others; try slalom")
-    given = dict(networks or _default_networks(declared, memory_cell, seed))
+    given = dict(networks or _default_networks(declared, memory_cell, seed, limits))
     if missing := [role for role in declared.roles if role not in given]:
         raise GameError(f"{method} needs a {missing[0]} network")
     snapshots = tuple(given[role] for role in declared.roles)
@@ -150,9 +150,11 @@ def _memory_of(game: Game, networks: Mapping[str, Snapshot] | None) -> int:
     return max(0, networks["policy"].input_size - game.observation_schema.encoded_size)
 
 
-def _default_networks(config: Config, cell: MemoryCell | None, seed: int) -> Mapping[str, Snapshot]:
+def _default_networks(
+    config: Config, cell: MemoryCell | None, seed: int, limits: Limits
+) -> Mapping[str, Snapshot]:
     shape = {"cell": cell} if cell and config.method is not Method.FLOW else {}
     try:
-        return networks_for(config, seed=seed, **shape)
+        return networks_for(config, limits, seed, **shape)
     except ValueError as error:
         raise GameError(f"cannot build networks for these schemas: {error}") from None

@@ -29,7 +29,7 @@ from lakit.codec import (
     printable,
 )
 from lakit.codec.text import counted
-from lakit.conformance.engine_check.listening import exposure, game_switches, is_listening_at, listen
+from lakit.conformance.engine_check.listening import exposure, is_listening_at
 from lakit.conformance.inspection.recordings import recording_report, summary
 from lakit.conformance.launching import NoConnection, Target, TrainerLaunch
 from lakit.conformance.recording import Recording
@@ -37,6 +37,7 @@ from lakit.conformance.recording.proxy import Proxy
 from lakit.conformance.recording.writer import Writer
 from lakit.files import GrowingFile, check_writable
 from lakit.transport import parse_address
+from lakit.transport.listeners import game_switches, listen
 
 _GRACE_S = 5.0
 

@@ -51,7 +51,7 @@ def test_installing_again_keeps_the_options_and_any_edits(project, module):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--", "--thread", "2"], "'--thread' is not an option"),
+        (["--", "--thread", "2"], "--threads"),
         (["--", "--set", "Bogus=1"], "no setting 'Bogus'"),
         (["--python", "nowhere"], "no program 'nowhere'"),
     ],
