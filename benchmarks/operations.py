@@ -16,6 +16,7 @@ def profile_gather(memory: int, updates: int) -> Counter[str]:
     from lakit.reference_trainer import Checkpoint
     from lakit.reference_trainer.algorithms.buffer import prepare
     from lakit.reference_trainer.algorithms.ppo import PPO
+    from lakit.reference_trainer.algorithms.rollout import Rollout
 
     torch.set_num_threads(1)
     settings = {"CriticWarmupIterations": 0, "IterationsPerGather": updates}
@@ -23,7 +24,7 @@ def profile_gather(memory: int, updates: int) -> Counter[str]:
     learner = PPO(Checkpoint(setup.config, tuple(map(build_snapshot, setup.networks))), torch.device("cpu"))
     buffer = prepare(experience, setup.config).buffer
     with torch.profiler.profile() as profiler:
-        learner.learn(buffer, [(range(len(buffer)), None)], lambda: None)
+        learner.learn(Rollout(learner, buffer))
     shares: Counter[str] = Counter()
     for event in profiler.key_averages():
         kind = "other operations" if event.key.startswith("aten::") else "Python and autograd"

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import ActionSchema, Snapshot
 from lakit.reference_trainer.algorithms.buffer import Buffer
 from lakit.reference_trainer.algorithms.devices import to_device
@@ -16,8 +17,9 @@ from lakit.reference_trainer.networks.distributions import ActionDistribution
 
 Heartbeat = Callable[[], None]
 """Called between pieces of work. It shows that the learner is alive, and raises when it should give up."""
-Work = Callable[["Agent", Sequence[Block]], dict[str, Tensor]]
-"""Adds the gradients for some blocks of a batch to an agent's own, and returns their metrics."""
+Metrics = dict[str, Tensor]
+Work = Callable[["Agent", Sequence[Block]], Metrics]
+"""Adds the gradients for some blocks of a batch to an agent's own, and returns the sums of their metrics."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +64,17 @@ class Agent:
         modifiers = steps.modifiers[rows] if steps.modifiers.shape[1] else None
         return ActionDistribution(self.schema, parameters, modifiers)
 
-    def share_out(self, work: Work, blocks: Sequence[Block]) -> dict[str, Tensor]:
+    def share_out(self, work: Work, blocks: Sequence[Block]) -> Metrics:
         """The fast path gives the blocks to several threads here."""
         return work(self, blocks)
 
+    @renamed(pulse="heartbeat")
     @torch.no_grad()
     def all_values(self, observations: Tensor, memories: Tensor, heartbeat: Heartbeat) -> Tensor:
         blocks = self._blocks(range(len(observations)), heartbeat)
         return torch.cat([self.value(observations[rows], memories[rows]) for rows in blocks])
 
+    @renamed(pulse="heartbeat")
     @torch.no_grad()
     def all_log_probs(self, steps: Steps, span: range, heartbeat: Heartbeat) -> Tensor:
         """Of the recorded actions, each from its recorded memory."""

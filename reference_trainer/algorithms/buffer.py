@@ -95,8 +95,10 @@ def prepare(experience: Experience, config: Config) -> Prepared:
             non_finite[_place(name, int(np.argmin(np.isfinite(values))), config)] += 1
 
     trimmed_lengths = (stop - first)[sound]
-    rewards = columns["rewards"][_rows(first[sound], stop[sound])].sum(1, dtype=np.float64)
-    reward_sums = np.add.reduceat(rewards, np.cumsum(trimmed_lengths) - trimmed_lengths)
+    rewards = columns["rewards"][_rows(first[sound], stop[sound])]
+    reward_sums = np.add.reduceat(
+        rewards, np.cumsum(trimmed_lengths) - trimmed_lengths, dtype=np.float64
+    ).sum(1)
     kept = sound & (learnt_stop > first)
     rows = _rows(first[kept], learnt_stop[kept])
     buffer = Buffer(
@@ -157,7 +159,7 @@ def _non_finite_rows(
 ) -> Iterator[tuple[int, str, Floats]]:
     """For each array and episode, the first row that is not finite."""
     for name, values in columns.items():
-        if not np.isfinite(values).all():
+        if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():  # needs no second array
             bad = np.append(np.flatnonzero(~np.isfinite(values).all(1)), len(values))
             earliest = bad[np.searchsorted(bad, first)]
             for episode in np.flatnonzero(earliest < stop):

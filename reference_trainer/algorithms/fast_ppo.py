@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from lakit.codec import PPOSettings
-from lakit.reference_trainer.algorithms.agent import Heartbeat, Steps
-from lakit.reference_trainer.algorithms.buffer import Buffer, Doubles, Indices
-from lakit.reference_trainer.algorithms.ppo import PPO, Players, Targets
-from lakit.reference_trainer.algorithms.process_group import Metrics
+from lakit.reference_trainer.algorithms.agent import Metrics
+from lakit.reference_trainer.algorithms.buffer import Doubles, Indices
+from lakit.reference_trainer.algorithms.ppo import PPO
+from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.algorithms.windows import Block, Windows
 
 EPOCHS = 3
@@ -25,30 +25,28 @@ LARGEST_KL = 0.05
 
 
 class FastPPO(PPO):
-    def learn(
-        self, buffer: Buffer, players: Players, heartbeat: Heartbeat
-    ) -> tuple[dict[str, float], dict[str, list[float]]]:
+    def learn(self, rollout: Rollout) -> tuple[dict[str, float], dict[str, list[float]]]:
         assert isinstance(self.config.settings, PPOSettings)
-        self.settings = fast_settings(self.config.settings, self.group.place(len(buffer))[1])
+        self.settings = fast_settings(self.config.settings, rollout.total)
         self._stopped_at: Metrics | None = None
-        return super().learn(buffer, players, heartbeat)
+        return super().learn(rollout)
 
     def _warmup_rounds(self) -> int:
         """In every gather, since advantages are only as good as the critic that they are measured against."""
         return super()._warmup_rounds() or min(self.settings.critic_warmup_iterations, WARMUP_ROUNDS)
 
-    def _windows(self, buffer: Buffer, among: tuple[int, int]) -> Windows:
-        recurrent, block_rows = self.config.memory_size > 0, self.agent.block_rows
-        return Epochs(buffer.lengths, self.settings.policy_window, recurrent, block_rows, among, self.random)
+    def _windows(self, rollout: Rollout) -> Windows:
+        lengths, window = rollout.buffer.lengths, self.settings.policy_window
+        return Epochs(
+            lengths, window, self.config.memory_size > 0, self.agent.block_rows, rollout.among, self.random
+        )
 
-    def _shaped(self, raw: Doubles) -> Doubles:
-        return super()._shaped(raw - raw.mean() if self.settings.advantage_normalization else raw)
+    def _shaped(self, advantages: Doubles) -> Doubles:
+        return super()._shaped(advantages - advantages.mean() * self.settings.advantage_normalization)
 
-    def _policy_step(
-        self, steps: Steps, targets: Targets, windows: Windows, rate: float, heartbeat: Heartbeat
-    ) -> Metrics:
+    def _policy_step(self, rollout: Rollout, windows: Windows, rate: float) -> Metrics:
         """Once the policy has moved too far, the critic goes on alone and the last metrics repeat."""
-        metrics = self._stopped_at or super()._policy_step(steps, targets, windows, rate, heartbeat)
+        metrics = self._stopped_at or super()._policy_step(rollout, windows, rate)
         if metrics["policy/kl"] > LARGEST_KL:
             self._stopped_at = metrics
         return metrics
@@ -84,7 +82,7 @@ class Epochs(Windows):
         random: np.random.Generator,
     ) -> None:
         super().__init__(episode_lengths, window, recurrent=recurrent, block_rows=block_rows)
-        self._episode_lengths, self._window = episode_lengths, window if recurrent else 1
+        self._episode_lengths, self._cut = episode_lengths, window if recurrent else 1
         self._rows_per_count = window * int(episode_lengths.sum()) / among[1]
         # GlooGroup have different rows to shuffle, yet the learner's generator must stay the same on all.
         self._random = np.random.default_rng([int(random.integers(2**63)), among[0]])
@@ -94,7 +92,7 @@ class Epochs(Windows):
         """The next windows, with as many rows in all as `count` full ones have."""
         rows = count * self._rows_per_count
         while self._waiting[1, : math.ceil(rows)].sum() < rows:
-            self._waiting = np.hstack([self._waiting, cut(self._episode_lengths, self._window, self._random)])
+            self._waiting = np.hstack([self._waiting, cut(self._episode_lengths, self._cut, self._random)])
         taken = int(np.searchsorted(np.cumsum(self._waiting[1, : math.ceil(rows)]), rows)) + 1
         (starts, lengths), self._waiting = np.hsplit(self._waiting, [taken])
         return self._blocks(starts, lengths, np.ones_like(starts))

@@ -1,22 +1,28 @@
-"""What PPO and cloning share: networks, optimisers and random state, to and from a checkpoint."""
+"""What every method shares: networks, optimisers and random state, to and from a checkpoint."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lakit.codec import build_snapshot
+from lakit.codec import CloningSettings, FlowMatchingTrainingSettings, PPOSettings, Snapshot, build_snapshot
 from lakit.codec.snapshot import non_finite_weights
-from lakit.reference_trainer.algorithms.agent import Agent, Steps
+from lakit.reference_trainer.algorithms.agent import Agent, Heartbeat, Metrics, Steps
 from lakit.reference_trainer.algorithms.buffer import Floats
-from lakit.reference_trainer.algorithms.fast import make_agent
+from lakit.reference_trainer.algorithms.gradients import POSITIONS, accumulate, is_term
 from lakit.reference_trainer.algorithms.optimizer import AdamW, Weights
 from lakit.reference_trainer.algorithms.process_group import ProcessGroup
+from lakit.reference_trainer.algorithms.windows import Block
 from lakit.reference_trainer.checkpoint import MOMENTS, OPTIMIZERS, Checkpoint
+from lakit.reference_trainer.fast import make_agent
 
-_UPDATES_PER_DECAY = 1000
+T = TypeVar("T")
+
+_PPO_DECAY_STEP = 1000
 
 
 class NotFiniteError(Exception):
@@ -27,14 +33,18 @@ class Learner:
     def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
         """`plain` turns the fast path off."""
         config = checkpoint.config
-        self.config = config
+        self.config, self.settings = config, config.settings
         self.device = device
         self.group = ProcessGroup()
-        self.make_agent = Agent if plain else make_agent
-        self.agent = self.make_agent(checkpoint.networks, config.action_schema, device)
+        self.heartbeat: Heartbeat = lambda: None
+        self._plain = plain
+        self.agent = self.agent_of(checkpoint.networks)
         self.weights = {role: Weights(network, device) for role, network in self.agent.networks.items()}
+        settings, largest_norm = config.settings, None
+        if isinstance(settings, PPOSettings) and settings.use_grad_norm_max_clipping:
+            largest_norm = settings.grad_norm_max
         self.optimizers = {
-            name: AdamW({role: self.weights[role] for role in roles}, config.settings.weight_decay)
+            name: AdamW({role: self.weights[role] for role in roles}, settings.weight_decay, largest_norm)
             for name, roles in OPTIMIZERS[config.method].items()
         }
         self.random = np.random.Generator(np.random.PCG64(config.settings.seed % 2**32))
@@ -45,10 +55,45 @@ class Learner:
         self._good.update(checkpoint.arrays)
         self.roll_back(checkpoint)
 
+    def agent_of(self, networks: Mapping[str, Snapshot]) -> Agent:
+        return (Agent if self._plain else make_agent)(networks, self.config.action_schema, self.device)
+
+    def optimize(
+        self,
+        name: str,
+        loss: Callable[[T, Agent, Tensor, list[int]], Metrics],
+        data: T,
+        blocks: Sequence[Block],
+        *,
+        divisor: float,
+        rate: float,
+    ) -> Metrics:
+        """One step of the optimiser `name` on a batch, which the threads and the ranks share out.
+
+        `loss` is a `gradients.Loss` that first takes `data`. The sum of its terms is divided by `divisor`.
+        """
+        optimizer = self.optimizers[f"{name}_optimizer"]
+        optimizer.zero_gradients()
+        sums = self.agent.share_out(partial(accumulate, partial(loss, data), divisor, self.heartbeat), blocks)
+        self.group.all_reduce([*(weights.gradient for weights in optimizer.weights.values()), *sums.values()])
+        positions = sums.pop(POSITIONS)
+        return {
+            **{tag: value if is_term(tag) else value / positions for tag, value in sums.items()},
+            f"loss/{name}": torch.stack([value for tag, value in sums.items() if is_term(tag)]).sum(),
+            **{f"grads/{role}": norm for role, norm in optimizer.step(rate).items()},
+        }
+
     def decayed(self, rate: float) -> float:
+        settings = self.config.settings
+        if isinstance(settings, FlowMatchingTrainingSettings):
+            return rate
+        step = (
+            settings.learning_rate_decay_step_size
+            if isinstance(settings, CloningSettings)
+            else _PPO_DECAY_STEP
+        )
         with np.errstate(all="ignore"):
-            decay = np.float64(getattr(self.config.settings, "learning_rate_decay", 1.0))
-            return float(rate * decay ** (self.updates // _UPDATES_PER_DECAY))
+            return float(rate * np.float64(settings.learning_rate_decay) ** (self.updates // step))
 
     def commit(self, previous: Checkpoint) -> Checkpoint:
         """The present state, which `roll_back` will return to. Raises NotFiniteError if it is unsound."""
@@ -99,8 +144,3 @@ class Learner:
 
     def _arrays(self) -> dict[str, Floats]:
         return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self._tensors().items()}
-
-
-def backward(loss: Tensor) -> None:
-    if loss.requires_grad:  # it does not if the networks have no weights that bear on it
-        torch.autograd.backward(loss)

@@ -31,25 +31,27 @@ class Weights:
 
 
 class AdamW:
-    def __init__(self, weights: Mapping[str, Weights], weight_decay: float) -> None:
+    def __init__(
+        self, weights: Mapping[str, Weights], weight_decay: float, largest_norm: float | None = None
+    ) -> None:
         self.weights = weights
         self.moments = {role: [torch.zeros_like(w.values) for _ in MOMENTS] for role, w in weights.items()}
         self.steps = 0
-        self._weight_decay = weight_decay
+        self._weight_decay, self._largest_norm = weight_decay, largest_norm
 
     def zero_gradients(self) -> None:
         for weights in self.weights.values():
             weights.gradient.zero_()
 
-    def step(self, rate: float, largest_norm: float | None = None) -> dict[str, Tensor]:
-        """Returns the norm of each network's gradient, after it was scaled down to `largest_norm`."""
+    def step(self, rate: float) -> dict[str, Tensor]:
+        """Returns the norm of each network's gradient, after it was scaled down to the largest."""
         self.steps += 1
         norms = {}
         for role, weights in self.weights.items():
             gradient = weights.gradient
             norms[role] = torch.linalg.vector_norm(gradient)
-            if largest_norm is not None:
-                scale = (largest_norm / (norms[role] + 1e-6)).clamp(max=1)
+            if self._largest_norm is not None:
+                scale = (self._largest_norm / (norms[role] + 1e-6)).clamp(max=1)
                 gradient.mul_(scale)
                 norms[role] = norms[role] * scale
             mean, square, largest_square = self.moments[role]

@@ -47,25 +47,28 @@ class Windows:
 
         A batch that needs several blocks gets as many for each of the `threads`.
         """
-        ends = np.repeat(np.cumsum(episode_lengths), episode_lengths)
-        self._lengths = np.minimum(ends - np.arange(len(ends)), window)
+        self._ends, self._window = np.cumsum(episode_lengths), window
+        self._rows = int(episode_lengths.sum())
         self._recurrent = recurrent and window > 1
-        self._first, self._total = among or (0, len(ends))
+        self._first, self._total = among or (0, self._rows)
         self._block_rows = block_rows or (RECURRENT_BLOCK_ROWS if self._recurrent else BLOCK_ROWS)
         self._threads = threads
 
     def draw(self, count: int, random: np.random.Generator) -> list[Block]:
         """`count` windows, uniformly and with replacement. Those in another rank's rows are left to it."""
         starts = random.integers(self._total, size=count) - self._first
-        return self.at(starts[(starts >= 0) & (starts < len(self._lengths))])
+        return self.at(starts[(starts >= 0) & (starts < self._rows)])
 
     def at(self, starts: Indices) -> list[Block]:
         starts, counts = np.unique(starts, return_counts=True)
-        return self._blocks(starts, self._lengths[starts], counts)
+        left = self._ends[np.searchsorted(self._ends, starts, "right")] - starts
+        return self._blocks(starts, np.minimum(left, self._window), counts)
 
     def _blocks(self, starts: Indices, lengths: Indices, counts: Indices) -> list[Block]:
+        if not len(starts):  # a rank with no share in a batch still has to give every metric, as 0
+            return [Block(np.zeros(1, np.int64), np.zeros(1, np.int64), [1])]
         layout = _unrolled if self._recurrent else _merged
-        return list(layout(starts, lengths, counts, self._block_rows, self._threads)) if len(starts) else []
+        return list(layout(starts, lengths, counts, self._block_rows, self._threads))
 
 
 def _even_size(rows: int, most: int, threads: int) -> int:

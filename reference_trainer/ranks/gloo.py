@@ -23,9 +23,7 @@ from torch import Tensor
 
 from lakit.codec import Method, parse_config, printable
 from lakit.reference_trainer.algorithms.agent import Heartbeat
-from lakit.reference_trainer.algorithms.optimizer import Weights
-from lakit.reference_trainer.algorithms.process_group import Metrics, ProcessGroup, is_sum
-from lakit.reference_trainer.algorithms.windows import Block
+from lakit.reference_trainer.algorithms.process_group import ProcessGroup
 from lakit.reference_trainer.checkpoint import Checkpoint, portable_config
 from lakit.reference_trainer.ranks.rank import Rank
 from lakit.reference_trainer.results import SetupError, TrainingError
@@ -97,23 +95,15 @@ class GlooGroup(ProcessGroup):
     def all(self, condition: bool) -> bool:
         return self.place(int(condition))[1] == self._rank.size
 
-    def broadcast(self, tensors: Iterable[Tensor]) -> None:
-        tensors = list(tensors)
-        flat = torch.cat(tensors).cpu()
-        self._add_up(flat.zero_() if self._rank.index else flat)
-        for tensor, values in zip(tensors, flat.split_with_sizes(list(map(len, tensors))), strict=True):
-            tensor.copy_(values)
+    def broadcast(self, vectors: Iterable[Tensor]) -> None:
+        self.all_reduce(vector.zero_() if self._rank.index else vector for vector in vectors)
 
-    def all_reduce(self, weights: Iterable[Weights], metrics: Metrics, blocks: Iterable[Block]) -> Metrics:
-        gradients, positions = [w.gradient for w in weights], sum(int(b.counts.sum()) for b in blocks)
-        shares = [value * (1 if is_sum(tag) else positions) for tag, value in metrics.items()]
-        tail = torch.stack([*shares, shares[0].new_full((), positions)])
-        flat = torch.cat([*gradients, tail]).cpu()
+    def all_reduce(self, vectors: Iterable[Tensor]) -> None:
+        vectors = [vector.view(-1) for vector in vectors]
+        flat = torch.cat(vectors).cpu()
         self._add_up(flat)
-        *sums, tail = flat.to(tail.device).split_with_sizes([*map(len, gradients), len(tail)])
-        for gradient, total in zip(gradients, sums, strict=True):
-            gradient.copy_(total)
-        return {tag: tail[i] / (1 if is_sum(tag) else tail[-1]) for i, tag in enumerate(metrics)}
+        for vector, total in zip(vectors, flat.split_with_sizes(list(map(len, vectors))), strict=True):
+            vector.copy_(total)
 
     def _connect(self) -> None:
         distributed: Any = torch.distributed

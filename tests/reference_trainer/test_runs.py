@@ -41,11 +41,11 @@ def gate(monkeypatch):
     gate, learn = threading.Semaphore(0), PPO.learn
     gate.begun = []
 
-    def held(self, buffer, players, heartbeat):
-        gate.begun.append(players)
+    def held(self, rollout):
+        gate.begun.append(rollout.players)
         while not gate.acquire(timeout=0.01):
-            heartbeat()
-        return learn(self, buffer, players, heartbeat)
+            self.heartbeat()
+        return learn(self, rollout)
 
     monkeypatch.setattr(PPO, "learn", held)
     return gate
@@ -340,7 +340,7 @@ def test_cloning_sends_its_last_networks_and_then_complete(tmp_path):
 def test_cloning_publishes_by_the_clock_and_that_changes_no_byte(tmp_path, monkeypatch):
     results = []
     for seconds in (0, 600):
-        monkeypatch.setattr("lakit.reference_trainer.loops._CLONING_ROUND_S", seconds)
+        monkeypatch.setattr("lakit.reference_trainer.loops.recording._ROUND_S", seconds)
         results.append(clone(tmp_path / str(seconds), start(Method.CLONING)))
     assert results[0][1] == results[1][1]
     assert ([outcome.checkpoint.gathers for *_, outcome in results], results[1][0]) == ([13, 1], [13])

@@ -1,5 +1,7 @@
 """The fast path against the plain one."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -12,9 +14,11 @@ from lakit.conformance.networks import build_networks
 from lakit.reference_trainer.algorithms.agent import Agent, Steps
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.reference_trainer.algorithms.cloning import Cloning
-from lakit.reference_trainer.algorithms.fast import FastAgent, make_agent
-from lakit.reference_trainer.algorithms.ppo import PPO, Targets, policy_gradients
+from lakit.reference_trainer.algorithms.gradients import accumulate
+from lakit.reference_trainer.algorithms.ppo import PPO
+from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.algorithms.windows import Windows
+from lakit.reference_trainer.fast import FastAgent, make_agent
 from tests.paths import ROOT
 from tests.reference_trainer.support import ACTION, OBSERVATION, experience, start
 
@@ -68,14 +72,21 @@ def test_gradients_equal_the_plain_ones(shape, lengths, window, batch, block_row
     advantages, shifts = torch.tensor(rng.normal(size=(2, len(buffer))), dtype=torch.float32)
     plain, fast = (kind(state.networks, ACTION, CPU) for kind in (Agent, FastAgent))
     assert fast.has_fast_policy
-    targets = Targets(advantages, plain.all_log_probs(steps, range(len(buffer)), nothing) + shifts / 5)
+    learner = PPO(state, CPU)
+    rollout = Rollout(learner, buffer)
+    rollout.advantages = advantages
+    rollout.old_log_probs = plain.all_log_probs(steps, range(len(buffer)), nothing) + shifts / 5
 
     results = []
     for agent, size in ((fast, block_rows), (plain, None)):
         windows = Windows(buffer.lengths, window, recurrent=memory > 0, block_rows=size)
         for draw in range(2):  # the second finds the arrays of the first
             blocks = windows.draw(batch, np.random.default_rng(draw))
-            metrics = policy_gradients(agent, steps, targets, blocks, state.config.settings, nothing)
+            metrics = accumulate(
+                partial(learner.policy_loss, rollout), 4 * batch * window, nothing, agent, blocks
+            )
+            positions = metrics.pop("positions")
+            metrics |= {tag: value / positions for tag, value in metrics.items() if "loss" not in tag}
         values = agent.value(steps.observations, steps.memories)
         (values @ advantages / len(values)).backward()
         results.append((gradients(agent), metrics | {"values": values.detach()}))
@@ -112,10 +123,10 @@ def test_training_reaches_the_same_weights(method, gru):
         learner = (PPO if method is Method.PPO else Cloning)(state, CPU, plain=plain)
         assert getattr(learner.agent, "has_fast_policy", None) == (None if plain else not gru)
         if method is Method.PPO:
-            learner.learn(buffer, [(range(len(buffer)), None)], nothing)
+            learner.learn(Rollout(learner, buffer))
         else:
             learner.study(buffer)
-            learner.learn(lambda learner=learner: learner.updates == 3, nothing)
+            learner.learn(lambda learner=learner: learner.updates == 3)
         results.append({role: weights.values for role, weights in learner.weights.items()})
     assert_close(*results)
 
@@ -130,7 +141,7 @@ def test_threads_change_only_the_rounding_and_repeat_exactly(monkeypatch, memory
             patch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
             learner = PPO(state, CPU)
         learner.agent.block_rows, before = 4, real()
-        _, metrics = learner.learn(buffer, [(range(len(buffer)), None)], nothing)
+        _, metrics = learner.learn(Rollout(learner, buffer))
         assert (learner.agent._workers is not None, real()) == (threads > 1, before)
         weights = {role: weights.values for role, weights in learner.weights.items()}
         results.append(weights | {tag: torch.tensor(values) for tag, values in metrics.items()})
@@ -143,9 +154,7 @@ def test_old_log_probabilities_that_wait_are_still_those_from_before_the_gather(
     buffer = prepare(experience(state.config, [500] * 5), state.config).buffer
     fast, plain = PPO(state, CPU), PPO(state, CPU, plain=True)
     monkeypatch.setattr(fast.agent, "all_log_probs", None)
-    found, expected = (
-        learner.learn(buffer, [(range(len(buffer)), None)], nothing)[1] for learner in (fast, plain)
-    )
+    found, expected = (learner.learn(Rollout(learner, buffer))[1] for learner in (fast, plain))
     for tag in ("policy/kl", "loss/policy", "grads/policy"):
         assert found[tag] == pytest.approx(expected[tag], rel=1e-3, abs=1e-6), tag
 

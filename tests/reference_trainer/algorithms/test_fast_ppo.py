@@ -13,6 +13,7 @@ from lakit.reference_trainer import CheckpointError, Options, read_checkpoint
 from lakit.reference_trainer.algorithms import fast_ppo
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.reference_trainer.algorithms.fast_ppo import Epochs, FastPPO, cut, fast_settings
+from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.checkpoint import build_checkpoint
 from tests.reference_trainer.support import experience, play_through, start
 
@@ -24,7 +25,7 @@ def learn(state):
         FastPPO(state, torch.device("cpu")),
         prepare(experience(state.config), state.config).buffer,
     )
-    return learner, learner.learn(buffer, [(range(len(buffer)), None)], lambda: None)[1]
+    return learner, learner.learn(Rollout(learner, buffer))[1]
 
 
 @given(EPISODES, st.integers(1, 8), st.integers(0, 99))

@@ -12,7 +12,8 @@ from lakit.codec.schemas import actions
 from lakit.reference_trainer.algorithms import agent, devices, windows
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.reference_trainer.algorithms.cloning import Cloning
-from lakit.reference_trainer.algorithms.ppo import PPO, Targets, policy_gradients, shaped
+from lakit.reference_trainer.algorithms.ppo import PPO
+from lakit.reference_trainer.algorithms.rollout import Rollout
 from tests.reference_trainer.algorithms.slow_ppo import Slow
 from tests.reference_trainer.support import experience, start
 
@@ -47,7 +48,7 @@ def nothing():
 
 def learn(learner, sent, player=None):
     buffer = prepare(sent, learner.config).buffer
-    return learner.learn(buffer, [(range(len(buffer)), player)], nothing)
+    return learner.learn(Rollout(learner, buffer, [(range(len(buffer)), player)]))
 
 
 def assert_same_weights(learner, slow):
@@ -118,7 +119,7 @@ def test_cloning_matches_the_slow_version(case):
     state = replace(start(Method.CLONING, LearningRateDecay=0.5, **settings | case), updates=998)
     learner, slow, sent = Cloning(state, CPU), Slow(state), experience(state.config)
     learner.study(prepare(sent, state.config).buffer)
-    metrics = learner.learn(lambda: learner.updates == 1002, nothing)
+    metrics = learner.learn(lambda: learner.updates == 1002)
     assert metrics["loss/loss"] == pytest.approx([slow.clone(sent) for _ in range(4)], rel=1e-4)
     assert_same_weights(learner, slow)
 
@@ -137,11 +138,10 @@ def test_the_clip_has_two_sides(advantage, ratio, epsilon, surrogate, pushes):
     state = start(PolicyBatchSize=1, PolicyWindow=1, EpsilonClip=epsilon, ActionRegularizationWeight=0)
     learner = PPO(state, CPU)
     buffer = prepare(experience(state.config, [1], seed=1), state.config).buffer
-    steps = agent.Steps.of(buffer, CPU)
-    old = learner.agent.all_log_probs(steps, range(1), nothing) - ratio
-    blocks = windows.Windows(buffer.lengths, 1, recurrent=True).at(np.array([0]))
-    targets = Targets(torch.tensor([float(advantage)]), old)
-    metrics = policy_gradients(learner.agent, steps, targets, blocks, learner.settings, nothing)
+    rollout = Rollout(learner, buffer)
+    rollout.old_log_probs = learner.agent.all_log_probs(rollout.steps, range(1), nothing) - ratio
+    rollout.advantages = torch.tensor([float(advantage)])
+    metrics = learner._policy_step(rollout, rollout.windows(1), rate=0)
     assert metrics["loss/policy"] == pytest.approx(-surrogate / 4, rel=1e-5)  # the action has 4 values
     assert bool(learner.weights["decoder"].gradient.any()) == pushes
     assert metrics["policy/kl"] == pytest.approx(math.exp(ratio) - 1 - ratio, rel=1e-5)
@@ -149,7 +149,7 @@ def test_the_clip_has_two_sides(advantage, ratio, epsilon, surrogate, pushes):
 
 
 def test_advantages_are_scaled_but_not_centred():
-    found = shaped(np.array([10.0, 11, 12, 0]), start().config.settings)
+    found = PPO(start(), CPU)._shaped(np.array([10.0, 11, 12, 0]))
     assert found == pytest.approx([2.08, 2.28, 2.49, 0], abs=0.005)
 
 
@@ -184,12 +184,11 @@ def test_an_update_reads_nothing_back_from_the_device():
             role: type(learner.weights[role])(learner.agent.networks[role], meta)
             for role in optimizer.weights
         }
-        optimizer.__init__(flat, 0.1)
+        optimizer.__init__(flat, 0.1, 0.5)
     buffer = prepare(experience(state.config), state.config).buffer
-    steps, column = agent.Steps.of(buffer, meta), torch.zeros(len(buffer), device=meta)
-    drawn = windows.Windows(buffer.lengths, 3, recurrent=True)
-    metrics = learner._critic_step(steps, column, drawn, 0.1, nothing)
-    metrics |= learner._policy_step(steps, Targets(column, column), drawn, 0.1, nothing)
+    rollout = Rollout(learner, buffer)
+    rollout.old_log_probs = rollout.advantages = rollout.returns = torch.zeros(len(buffer), device=meta)
+    metrics = learner._critic_step(rollout, 0.1) | learner._policy_step(rollout, rollout.windows(3), 0.1)
     assert {figure.device for figure in metrics.values()} == {meta}
 
 
@@ -205,6 +204,7 @@ def test_an_update_reads_nothing_back_from_the_device():
 def test_the_device_is_chosen_from_what_there_is(monkeypatch, caplog, wanted, cuda, mps, chosen):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr(devices, "_tried", lambda device: device)
     assert devices.choose_device(wanted).type == chosen
     assert ("using the CPU" in caplog.text) == (wanted == "GPU" and chosen == "cpu")
 

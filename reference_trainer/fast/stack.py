@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lakit.codec.snapshot import LayerKind
-from lakit.reference_trainer.algorithms.fast.scratch import Scratch
+from lakit.reference_trainer.fast.scratch import Scratch
 from lakit.reference_trainer.networks.network import BoundLayer
 
 LINEAR = (LayerKind.Linear, LayerKind.CompressedLinear, LayerKind.LipschiztLinear)

@@ -11,7 +11,7 @@ It applies on the CPU, to a policy that is built around a memory cell as the eng
 tests/reference_trainer/algorithms/test_fast.py holds its gradients to the plain ones.
 """
 
-from lakit.reference_trainer.algorithms.fast.agent import FastAgent, make_agent
-from lakit.reference_trainer.algorithms.fast.deferred import DeferredLogProbs, is_worth_deferring
+from lakit.reference_trainer.fast.agent import FastAgent, make_agent
+from lakit.reference_trainer.fast.deferred import DeferredLogProbs, is_worth_deferring
 
 __all__ = ["DeferredLogProbs", "FastAgent", "is_worth_deferring", "make_agent"]

@@ -9,10 +9,10 @@ from torch import Tensor
 from lakit.codec import ActionSchema, Snapshot
 from lakit.codec.snapshot import LayerKind
 from lakit.reference_trainer.algorithms.agent import Agent, Steps, Work
-from lakit.reference_trainer.algorithms.fast.cell import GATES, Cell
-from lakit.reference_trainer.algorithms.fast.stack import LINEAR, Stack, flattened
-from lakit.reference_trainer.algorithms.fast.workers import GradientWorkers
 from lakit.reference_trainer.algorithms.windows import Block
+from lakit.reference_trainer.fast.cell import GATES, Cell
+from lakit.reference_trainer.fast.stack import LINEAR, Stack, flattened
+from lakit.reference_trainer.fast.workers import GradientWorkers
 from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.networks.network import BoundLayer
 

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lakit.reference_trainer.algorithms.fast.scratch import Scratch
-from lakit.reference_trainer.algorithms.fast.stack import gradient_of
+from lakit.reference_trainer.fast.scratch import Scratch
+from lakit.reference_trainer.fast.stack import gradient_of
 from lakit.reference_trainer.networks.network import BoundLayer
 
 GATES = (

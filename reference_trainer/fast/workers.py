@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from lakit.reference_trainer.algorithms.agent import Agent, Work
-from lakit.reference_trainer.algorithms.fast.stack import gradient_of
-from lakit.reference_trainer.algorithms.process_group import is_sum
 from lakit.reference_trainer.algorithms.windows import Block
+from lakit.reference_trainer.fast.stack import gradient_of
 
 
 class GradientWorkers:
@@ -47,6 +46,4 @@ class GradientWorkers:
         for own, copied in self._pairs:
             if copied.grad is not None:
                 gradient_of(own).add_(copied.grad)
-        sizes = torch.tensor([float(sum(block.counts.sum() for block in share)) for share in shares])
-        parts = {tag: torch.stack([metrics[tag] for metrics in results]) for tag in results[0]}
-        return {tag: x.sum() if is_sum(tag) else x @ sizes / sizes.sum() for tag, x in parts.items()}
+        return {tag: torch.stack([sums[tag] for sums in results]).sum(0) for tag in results[0]}
