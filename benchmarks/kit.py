@@ -8,7 +8,6 @@ from pathlib import Path
 from lakit.conformance.cases import Check, run_check
 from lakit.conformance.launching import Target
 from lakit.fuzz.campaign.search import Campaign, Progress, run_campaign
-from lakit.fuzz.campaign.supply import caches_elsewhere
 
 FAULTS = ("alignment", "zero-width", "one-step", "split-read", "non-ascii", "repeated-name")
 _PLAIN_TRAINER = Path(__file__).parents[1] / "tests" / "fuzz" / "plain_trainer.py"
@@ -30,8 +29,7 @@ def fuzzing(fault: str, seed: int) -> tuple[str, str, str]:
         if progress.shrinking or progress.failures:
             shrinking_at.append(progress.seconds)
 
-    with caches_elsewhere():
-        progress = run_campaign(Campaign(target, seed=seed), watch)
+    progress = run_campaign(Campaign(target, seed=seed), watch)
     if not progress.failures:
         return "not found", "", ""
     failure = progress.failures[0]

@@ -98,7 +98,9 @@ def check_writable(path: Path, *, make_folders: bool = True) -> None:
         if is_stream(path):  # a pipe's reader would take our closing for the end
             return
         target = _target(path)
-        folder = next(folder for folder in target.parents if folder.exists() or not make_folders)
+        folder = next(
+            (folder for folder in target.parents if make_folders and folder.exists()), target.parent
+        )
         trial = _partial(folder / target.name)
         trial.touch()
         trial.unlink()
