@@ -5,8 +5,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 
-from lakit.codec import Config, FitError, Limits, Method, ProtocolError, parse_snapshot, standard_config
+from lakit.codec import (
+    ROLES,
+    Config,
+    FitError,
+    Limits,
+    ProtocolError,
+    parse_snapshot,
+    standard_config,
+)
 from lakit.codec.keys import write_object
+from lakit.codec.releases import UE_5_8
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.differences import schema_differences
 from lakit.codec.snapshot import non_finite_weights, structure_difference
@@ -24,21 +33,25 @@ _MOST_CHANGES_NAMED = 20
 def check_overrides(overrides: Mapping[str, object]) -> None:
     """Find a mistake now, although only the game will tell which method the settings are for."""
     configs = [
-        standard_config(observations.Null(), actions.Null(), [0] * count, method=method)
-        for method, count in ((Method.PPO, 4), (Method.CLONING, 3))
+        standard_config(observations.Null(), actions.Null(), [0] * len(roles), method=method, release=UE_5_8)
+        for method, roles in ROLES.items()
     ]
-    likeliest = max(configs, key=lambda config: len(overrides.keys() & write_object(config.settings).keys()))
-    try:
-        _check_batches(likeliest.with_settings(overrides))
-    except ProtocolError as error:
-        raise SetupError(f"cannot change the settings: {error}") from None
+    problems = []
+    for config in sorted(configs, key=lambda c: len(overrides.keys() - write_object(c.settings).keys())):
+        try:
+            return _check_batches(config.with_settings(overrides))
+        except ProtocolError as error:
+            problems.append(error)
+    raise SetupError(f"cannot change the settings: {problems[0]}")
 
 
 def check_game(run: Run, limits: Limits, overrides: Mapping[str, object], resumed: Checkpoint | None) -> None:
     """Raises ProtocolError to refuse it. Its config and networks are known to fit each other."""
     if resumed and resumed.config.method is not run.config.method:
         raise FitError(f"the game asks for {run.config.method}; the checkpoint is of {resumed.config.method}")
-    _check_batches(run.config.with_settings(overrides))
+    _check_batches(config := run.config.with_settings(overrides))
+    if config.model != run.config.model:
+        raise ProtocolError("the shape of the networks is the game's to decide, and --set cannot change it")
     for role, data in zip(run.config.roles, run.snapshots, strict=True):
         if paths := non_finite_weights(parse_snapshot(data, limits)):
             raise ProtocolError(f"the game's {role} has weights that are not finite", path=paths[0])

@@ -35,6 +35,7 @@ from lakit.codec import (
     quoted,
 )
 from lakit.codec.snapshot import non_finite_weights, parameter_count
+from lakit.reference_trainer.units import Scales, scales_from_json, scales_to_json
 
 FORMAT = 1
 FILE_NAME = "checkpoint.zip"
@@ -45,6 +46,7 @@ OPTIMIZERS: Mapping[Method, Mapping[str, tuple[str, ...]]] = {
         "critic_optimizer": ("critic", "encoder"),
     },
     Method.CLONING: {"policy_optimizer": ("policy", "encoder", "decoder")},
+    Method.FLOW: {"denoiser_optimizer": ("denoiser", "encoder")},
 }
 """The networks that each optimiser steps."""
 MOMENTS = ("mean", "square", "largest_square")
@@ -78,10 +80,12 @@ class Checkpoint:
     arrays: Mapping[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
     """The optimisers' moments, and the weights again, since a snapshot may hold them compressed."""
     limits: Limits = field(default=DEFAULT_LIMITS, repr=False)
+    scales: Scales = field(default_factory=dict, repr=False)
+    """The statistics that are folded into `snapshots`. The weights in `arrays` are without them."""
 
     @property
     def networks(self) -> dict[str, Snapshot]:
-        """By role: policy, critic (PPO only), encoder and decoder."""
+        """By role: policy or denoiser, critic (PPO only), encoder and decoder."""
         pairs = zip(self.config.roles, self.snapshots, strict=True)
         return {role: parse_snapshot(data, self.limits) for role, data in pairs}
 
@@ -99,6 +103,7 @@ def build_checkpoint(checkpoint: Checkpoint) -> bytes:
         **({} if checkpoint.preset == PRESETS[0] else {"preset": checkpoint.preset}),
         "optimizer_steps": dict(checkpoint.optimizer_steps),
         "random_state": checkpoint.random_state,
+        **({"scales": scales_to_json(checkpoint.scales)} if checkpoint.scales else {}),
     }
     members = {
         "state.json": json.dumps(state, indent=1).encode(),
@@ -171,6 +176,7 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
         **{name: state[name] for name in (*_COUNTERS, "overrides", "optimizer_steps", "random_state")},
         preset=state.get("preset", PRESETS[0]),
         limits=limits,
+        scales=scales_from_json(state.get("scales", {}), config),
     )
     networks = checkpoint.networks
     check_fit(config, list(networks.values()))

@@ -7,6 +7,7 @@ from pathlib import Path
 from lakit.reference_trainer.checkpoint import PRESETS
 from lakit.reference_trainer.ranks.rank import Rank
 from lakit.transport import SessionOptions
+from lakit.transport.offline import OfflineJob
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,8 @@ class Options:
     """How games are treated. A `lead` above 0 is asynchronous mode."""
     rank: Rank | None = field(default_factory=Rank.from_environment)
     """Taken from torchrun's environment variables. None: train alone, whatever they say."""
+    offline: OfflineJob | None = None
+    """Learn from these files, and wait for no game."""
 
     def __post_init__(self) -> None:
         if self.preset not in (None, *PRESETS):

@@ -17,7 +17,7 @@ from lakit.reference_trainer.admission import check_game, check_overrides, start
 from lakit.reference_trainer.checkpoint import FILE_NAME, read_checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output.console import Console, LineFormatter
-from lakit.reference_trainer.output.folder import LOG, OutputFolder
+from lakit.reference_trainer.output.folder import LOG, SNAPSHOTS, OutputFolder
 from lakit.reference_trainer.output.run_log import RunLog
 from lakit.reference_trainer.output.status import account
 from lakit.reference_trainer.results import Callback, SetupError, TrainingError, TrainingResult
@@ -63,7 +63,8 @@ class Trainer:
 
         with contextlib.ExitStack() as stack:
             self._console = None if options.quiet else stack.enter_context(_logging_to(Console()))
-            self.session = stack.enter_context(Session(arguments, replace(options.policy, admit=self._admit)))
+            policy = replace(options.policy, admit=self._admit)
+            self.session = stack.enter_context(Session(arguments, policy, offline=options.offline))
             folder = OutputFolder(
                 chosen, self.session.folder, self.session.launch.task, options.policy.limits
             )
@@ -109,6 +110,13 @@ class Trainer:
         log.info("output folder: %s", self.folder)
         if self._resumed:
             log.info("resuming from update %d of %s", self._resumed.updates, self._resumed_file)
+        if job := self._options.offline:
+            log.info(
+                "learning from %d steps; the networks go to %s",
+                job.recording.step_count,
+                self.folder / SNAPSHOTS,
+            )
+            return
         log.info(
             "ready, %s %s",
             "attached to" if session.launch.transport is Transport.SHARED_MEMORY else "listening on",

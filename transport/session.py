@@ -20,6 +20,8 @@ from lakit.transport.hub import Delivery, Hub, Tally
 from lakit.transport.launch import Launch, LaunchError, parse_launch
 from lakit.transport.link import Cause, Ending, Run
 from lakit.transport.listeners import Listener, SharedMemoryListener, SocketListener
+from lakit.transport.offline import OfflineJob
+from lakit.transport.offline_link import OfflineLink
 from lakit.transport.options import SessionOptions
 from lakit.transport.parent import Launchers
 from lakit.transport.signals import handling
@@ -47,7 +49,13 @@ class Session:
     signal that would end the process on the spot raises SystemExit while the session is open.
     """
 
-    def __init__(self, launch: Launch | Sequence[str] = (), policy: SessionOptions | None = None) -> None:
+    def __init__(
+        self,
+        launch: Launch | Sequence[str] = (),
+        policy: SessionOptions | None = None,
+        *,
+        offline: OfflineJob | None = None,
+    ) -> None:
         self.launch = launch = launch if isinstance(launch, Launch) else parse_launch(launch)
         self.policy = _with_batch_sizes(policy or SessionOptions(), launch)
         self._clock = AwakeClock()
@@ -57,8 +65,9 @@ class Session:
         self._launchers: Launchers | None = None
         if launch.by_engine and not self.policy.keep_waiting:
             self._launchers = Launchers(f":{launch.port}" if over_socket else launch.guids[0])
-        self._listener: Listener = (SocketListener if over_socket else SharedMemoryListener)(
-            launch, self.policy, self._clock
+        listen = SocketListener if over_socket else SharedMemoryListener
+        self._listener: Listener = (
+            OfflineLink(offline) if offline else listen(launch, self.policy, self._clock)
         )
         self._parent_checked_at = self._clock.now()
         self._changed = threading.Condition()

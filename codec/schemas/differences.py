@@ -34,4 +34,4 @@ def schema_differences(old: Node, new: Node, path: str = "") -> Iterator[str]:
 def _own_keys(node: Node) -> dict[str, object]:
     values = {name: getattr(node, name) for name in node.wire_fields() if name not in ("element", "elements")}
     keys = {json_key(name): list(v) if name == "element_names" else v for name, v in values.items()}
-    return keys | {"Normalization": node.extra.get("Normalization", "Manual")}
+    return keys | {"Normalization": node.normalization.value}

@@ -19,6 +19,8 @@ from lakit.reference_trainer.algorithms.process_group import ProcessGroup
 from lakit.reference_trainer.algorithms.windows import Block
 from lakit.reference_trainer.checkpoint import MOMENTS, OPTIMIZERS, Checkpoint
 from lakit.reference_trainer.fast import make_agent
+from lakit.reference_trainer.networks import Network
+from lakit.reference_trainer.units import Units
 
 T = TypeVar("T")
 
@@ -38,6 +40,7 @@ class Learner:
         self.group = ProcessGroup()
         self.heartbeat: Heartbeat = lambda: None
         self._plain = plain
+        self.units = Units(config, checkpoint.scales)
         self.agent = self.agent_of(checkpoint.networks)
         self.weights = {role: Weights(network, device) for role, network in self.agent.networks.items()}
         settings, largest_norm = config.settings, None
@@ -56,7 +59,16 @@ class Learner:
         self.roll_back(checkpoint)
 
     def agent_of(self, networks: Mapping[str, Snapshot]) -> Agent:
-        return (Agent if self._plain else make_agent)(networks, self.config.action_schema, self.device)
+        """`networks` are as the game has them. The agent works on standardised values."""
+        make = Agent if self._plain or "policy" not in networks else make_agent
+        return make(self.units.unfold(networks), self.config.action_schema, self.device)
+
+    def adopt(self, units: Units) -> None:
+        """Go over to these units, from the game's own."""
+        adopted = units.adopt({role: network.snapshot() for role, network in self.agent.networks.items()})
+        for role in units.scales:
+            self.agent.networks[role].load_state_dict(Network(adopted[role]).state_dict())
+        self.units, self._good = units, self._arrays()
 
     def optimize(
         self,
@@ -102,7 +114,9 @@ class Learner:
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise NotFiniteError(name)
-        snapshots = {role: network.snapshot() for role, network in self.agent.networks.items()}
+        snapshots = self.units.fold(
+            {role: network.snapshot() for role, network in self.agent.networks.items()}
+        )
         for role, snapshot in snapshots.items():
             if paths := non_finite_weights(snapshot):  # compressing a matrix can overflow
                 raise NotFiniteError(f"the {role}'s {paths[0]}")
@@ -114,6 +128,7 @@ class Learner:
             optimizer_steps={name: optimizer.steps for name, optimizer in self.optimizers.items()},
             random_state=dict(self.random.bit_generator.state),
             arrays=arrays,
+            scales=self.units.scales,
         )
 
     def roll_back(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -131,9 +146,12 @@ class Learner:
         for tag, values in metrics.items():
             if not np.isfinite(values).all():
                 raise NotFiniteError(tag)
-        if not self.group.all(self.agent.has_finite_outputs(steps)):
+        if not self.group.all(self.has_finite_outputs(steps)):
             raise NotFiniteError("the networks' output")
         return metrics
+
+    def has_finite_outputs(self, steps: Steps) -> bool:
+        return self.agent.has_finite_outputs(steps)
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {f"weights/{role}": weights.values for role, weights in self.weights.items()}

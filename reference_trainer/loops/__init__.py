@@ -16,6 +16,7 @@ from lakit.reference_trainer.algorithms.devices import (
     use_threads,
 )
 from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
+from lakit.reference_trainer.algorithms.flow import FlowMatching
 from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.algorithms.process_group import ProcessGroup
 from lakit.reference_trainer.checkpoint import Checkpoint
@@ -64,10 +65,10 @@ def train(session: Session, run_log: RunLog, options: Options) -> None:
         raise
 
 
-def _learner_for(state: Checkpoint) -> type[PPO | Cloning]:
+def _learner_for(state: Checkpoint) -> type[PPO | Cloning | FlowMatching]:
     if state.config.method is Method.PPO:
         return FastPPO if state.preset == "fast" else PPO
-    return Cloning
+    return Cloning if state.config.method is Method.CLONING else FlowMatching
 
 
 def _go_on(session: Session) -> None:

@@ -3,6 +3,7 @@
 import logging
 
 from lakit.codec import Config, Method, ShortExperience
+from lakit.codec.hazards import Hazard, find_hazards
 from lakit.codec.text import counted
 from lakit.reference_trainer.algorithms.buffer import Prepared, prepare
 from lakit.reference_trainer.results import GatherReport
@@ -16,6 +17,7 @@ _MOST_PLACES_NAMED = 3
 class Intake:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._warned: set[Hazard] = set()
         self.spoilt: list[str] = []
         """For each buffer since the last usable one, where it was not finite."""
 
@@ -30,6 +32,10 @@ class Intake:
         if isinstance(experience, ShortExperience) and config.method is Method.PPO:
             log.warning("%s sent experience without rewards, which PPO cannot learn from", game)
             return None
+        for hazard in find_hazards(config, experience):
+            if hazard not in self._warned:
+                self._warned.add(hazard)
+                log.warning("%s", hazard.message)
         prepared = prepare(experience, config)
         tag = "experience/non_finite_episodes"
         report.metrics[tag] = report.metrics.get(tag, 0) + prepared.non_finite.total()

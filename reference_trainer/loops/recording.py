@@ -8,7 +8,7 @@ import numpy as np
 
 from lakit.codec import ProtocolError
 from lakit.reference_trainer.algorithms.buffer import Buffer, join
-from lakit.reference_trainer.algorithms.cloning import Cloning
+from lakit.reference_trainer.algorithms.imitation import Imitation
 from lakit.reference_trainer.algorithms.learner import NotFiniteError
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.loops.intake import Intake
@@ -24,11 +24,12 @@ _MOST_ROLL_BACKS = 10
 
 
 class RecordingLoop:
-    def __init__(self, session: Session, run_log: RunLog, learner: Cloning) -> None:
+    def __init__(self, session: Session, run_log: RunLog, learner: Imitation) -> None:
         self._session, self._run_log, self._learner = session, run_log, learner
         self._intake = Intake(learner.config)
         self._recordings: list[Buffer] = []
         self._roll_backs = 0
+        self._published_at = time.perf_counter()
 
     def run(self) -> None:
         session, run_log = self._session, self._run_log
@@ -55,10 +56,13 @@ class RecordingLoop:
             learner.study(join(self._recordings))
         began, every = time.perf_counter(), run_log.snapshot_interval
 
+        def is_time_to_publish() -> bool:
+            at_end = learner.updates >= learner.settings.iteration_num
+            return at_end or time.perf_counter() - self._published_at >= _ROUND_S
+
         def enough() -> bool:
             at_snapshot = every is not None and learner.updates % every == 0
-            at_end = learner.updates >= learner.settings.iteration_num
-            return at_snapshot or at_end or time.perf_counter() - began >= _ROUND_S
+            return at_snapshot or learner.is_evaluation_due or is_time_to_publish()
 
         try:
             per_update = learner.learn(enough)
@@ -76,8 +80,12 @@ class RecordingLoop:
             seconds = time.perf_counter() - began
             report.metrics["time/updates_per_second"] = (learner.updates - previous.updates) / seconds
             run_log.advance(report.checkpoint)
-            self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
+            if learner.is_evaluation_due:
+                report.metrics |= learner.evaluate()
         run_log.record(report)
+        if run_log.is_complete or is_time_to_publish():
+            self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
+            self._published_at = time.perf_counter()
 
     def _take(self, delivery: Delivery, report: GatherReport) -> Fate:
         if not (prepared := self._intake.prepare(delivery, report)):

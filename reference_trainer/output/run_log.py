@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from lakit.codec import Method, PPOSettings
+from lakit.codec import Method
 from lakit.codec.text import counted
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.options import Options
@@ -24,6 +24,7 @@ log = logging.getLogger("lakit.train")
 
 _CLONING_LINE_S = 5.0
 _TREND_LENGTH = 60
+_DOING = {Method.CLONING: "cloning", Method.FLOW: "flow matching"}
 
 
 class RunLog:
@@ -60,8 +61,7 @@ class RunLog:
     @property
     def snapshot_interval(self) -> int | None:
         settings = self.checkpoint.config.settings
-        interval = settings.iterations_per_snapshot if isinstance(settings, PPOSettings) else 1000
-        return interval if settings.save_snapshots and interval else None
+        return (settings.save_snapshots and settings.iterations_per_snapshot) or None
 
     def buffers(self) -> dict[Fate, int]:
         """The counts add up to all that this process has received."""
@@ -139,11 +139,13 @@ class RunLog:
             metrics={**self._status.metrics, **metrics},
             trend=(*self._status.trend, *[trend] * math.isfinite(trend))[-_TREND_LENGTH:],
         )
+        if checkpoint.config.method is not Method.PPO:
+            metrics = dict(self._status.metrics)  # with the last evaluation
         parts = [f"update {checkpoint.updates}", *(f"{label} {value}" for label, value in metrics.items())]
         if checkpoint.config.method is Method.PPO:
             line = f"gather {checkpoint.gathers}: {', '.join(parts)}; {counted(games, 'game')}, {buffers}"
         elif self.is_complete or time.perf_counter() - self._printed_at >= _CLONING_LINE_S:
-            line = f"cloning: {', '.join(parts)}"
+            line = f"{_DOING[checkpoint.config.method]}: {', '.join(parts)}"
         else:
             return
         self._printed_at = time.perf_counter()

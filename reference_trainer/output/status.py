@@ -12,6 +12,7 @@ HEADLINES = {
     "loss/policy": "policy loss",
     "loss/critic": "critic loss",
     "loss/loss": "loss",
+    "eval/loss": "held-out loss",
     "policy/kl": "KL",
     "policy/clip_fraction": "clipped",
     "critic/explained_variance": "explained variance",

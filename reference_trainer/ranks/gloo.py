@@ -55,7 +55,7 @@ class GlooGroup(ProcessGroup):
     def meet(self, own: Checkpoint) -> Checkpoint:
         """Wait until every rank has a game. Returns the state to start from: rank 0's networks and seed."""
         if own.config.method is not Method.PPO:
-            raise SetupError("only PPO can be shared among ranks; run behaviour cloning without torchrun")
+            raise SetupError("only PPO can be shared among ranks; learn from a recording without torchrun")
         self._await(self._connect, "not every rank had a game")
         config = parse_config(self._from_first(portable_config(own.config)), own.limits)
         snapshots = tuple(map(self._from_first, own.snapshots))

@@ -43,7 +43,7 @@ SMALL = {
         "CriticWarmupIterations": 0,
         "LearningRatePolicy": 2**-8,
     },
-    Method.CLONING: {"BatchSize": 8, "Window": 3, "IterationNum": 13},
+    Method.CLONING: {"BatchSize": 8, "Window": 3, "IterationNum": 13, "RunEvaluation": False},
 }
 
 

@@ -346,9 +346,8 @@ def test_cloning_publishes_by_the_clock_and_that_changes_no_byte(tmp_path, monke
     assert ([outcome.checkpoint.gathers for *_, outcome in results], results[1][0]) == ([13, 1], [13])
 
 
-def test_cloning_stops_for_each_numbered_snapshot(tmp_path, monkeypatch):
-    monkeypatch.setattr("lakit.reference_trainer.output.run_log.RunLog.snapshot_interval", 5)
-    clone(tmp_path, start(Method.CLONING, SaveSnapshots=True))
+def test_cloning_stops_for_each_numbered_snapshot(tmp_path):
+    clone(tmp_path, start(Method.CLONING, SaveSnapshots=True, IterationsPerSnapshot=5))
     names = {path.stem for path in tmp_path.glob("Snapshots/policy_*")}
     assert names == {"policy_5", "policy_10", "policy_13", "policy_latest"}
 

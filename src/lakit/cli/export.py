@@ -20,12 +20,19 @@ from lakit.reference_trainer import read_checkpoint
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="agent.onnx", show_default=True
 )
+@click.option(
+    "--flow-steps",
+    type=click.IntRange(1, 100),
+    default=8,
+    show_default=True,
+    help="Flow matching's steps from noise to action.",
+)
 @limits_option
-def command(sources: tuple[Path, ...], output: Path, limits: Limits) -> ExitCode:
-    """Write encoder, policy and decoder as one ONNX model.
+def command(sources: tuple[Path, ...], output: Path, flow_steps: int, limits: Limits) -> ExitCode:
+    """Write an agent's networks as one ONNX model.
 
     SOURCE is an output folder of `lakit train` or its checkpoint; or the networks' files, in any order:
-    POLICY [CRITIC] ENCODER DECODER.
+    POLICY [CRITIC] ENCODER DECODER, or DENOISER ENCODER DECODER.
     """
     if output.suffix.lower() != ".onnx":  # so that a slip cannot overwrite a checkpoint or a snapshot
         raise BadInput(f"the output's name must end in .onnx, unlike {output}")
@@ -36,7 +43,7 @@ def command(sources: tuple[Path, ...], output: Path, limits: Limits) -> ExitCode
         advice = 'in a clone of lakit, run: pip install -c constraints.txt ".[onnx]"'
         raise BadInput(f"exporting needs {error.name}; {advice}") from None
     try:
-        data, difference = export_onnx(networks, config)
+        data, difference = export_onnx(networks, config, flow_steps)
     except ExportError as error:
         raise Failed(str(error)) from None
     write_file(output, data)

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import ipaddress
+import itertools
 import logging
 import math
 import os
@@ -31,9 +32,14 @@ class _EngineArguments(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
-        widths = {name: 1 if option.is_flag else 2 for option in options for name in option.opts}
+        widths = {
+            name: 1 + (0 if option.is_flag else option.nargs) for option in options for name in option.opts
+        }
         count = 0
         while count < len(args) and (name := args[count].partition("=")[0]) in widths:
+            if name == "--offline":  # there is no engine, and the other words are paths
+                words = (w.split("=", 1) if w.startswith("--offline=") else [w] for w in args)
+                return super().parse_args(ctx, list(itertools.chain(*words)))
             count += widths[name] if name == args[count] else 1
         rest = args[count:]
         if rest and re.fullmatch("--[a-z-]+", name) and name not in ENGINE_OPTIONS:
@@ -106,6 +112,19 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
 @click.option(
     "--allow-remote-mlflow", is_flag=True, help="Use the MLflow address of a game that may be remote."
 )
+@click.option(
+    "--offline", is_flag=True, help="Learn from the exports or .record files that follow, with no game."
+)
+@click.option(
+    "--config", "configs", type=Path, metavar="FILE", multiple=True, help="With --offline: the game's config."
+)
+@click.option(
+    "--networks",
+    type=Path,
+    nargs=4,
+    metavar="POLICY - ENCODER DECODER",
+    help="With --offline: the first networks. Default: the export's, or new ones.",
+)
 @limits_option
 @click.option(
     "--engine",
@@ -117,6 +136,9 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
 @click.argument("arguments", metavar="[ENGINE ARGS]", nargs=-1, type=click.UNPROCESSED)
 def command(
     arguments: tuple[str, ...],
+    offline: bool,
+    configs: tuple[Path, ...],
+    networks: tuple[Path, ...] | None,
     keep_waiting: bool,
     asynchronous: bool,
     gather_deadline: float,
@@ -129,7 +151,7 @@ def command(
 ) -> ExitCode:
     """Run the reference trainer.
 
-    It does PPO or behaviour cloning, as the game's config says.
+    It does PPO, behaviour cloning or flow matching, as the game's config says.
 
     ENGINE ARGS are those of the engine's train.py, of any release. With none it listens on 127.0.0.1:48491.
 
@@ -137,6 +159,7 @@ def command(
       lakit train Training Socket 127.0.0.1:48491
       lakit train Training SharedMemory runs -c -d -n 4
       lakit train --resume DIR --set LearningRatePolicy=0.00003
+      lakit train --offline EXPORT --set IterationNum=20000
     """
     if asynchronous and not choices["max_staleness"]:
         raise BadInput("--async needs a --max-staleness of at least 1")
@@ -150,6 +173,14 @@ def command(
         limits=limits,
         release=release,
     )
+    if offline:
+        if not arguments or keep_waiting:
+            raise BadInput("--offline needs an export's folder or .record files, and waits for no game")
+        from lakit.cli.offline import read_job
+
+        choices["offline"], arguments = read_job(list(map(Path, arguments)), configs, networks, policy), ()
+    elif configs or networks:
+        raise BadInput("--config and --networks go with --offline; a running game sends its own")
     try:
         options = Options(policy=policy, **choices)
     except SetupError as error:

@@ -7,6 +7,7 @@ from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
 from lakit.codec.snapshot import LayerKind, build_snapshot, parse_snapshot, structure_difference, walk_arrays
 from lakit.conformance import networks
+from lakit.conformance.networks.hashes import policy_hash
 from tests.conformance.networks.samples import ACTION, OBSERVATION
 from tests.conformance.networks.vectors import NETWORK_CASES, assert_close, each, network_bytes, network_rows
 
@@ -106,3 +107,12 @@ def test_later_releases_nodes_get_an_encoder(schema, kind):
     assert (encoder.root["Layers"][0] if kind in (29, 30) else encoder.root).kind == kind
     rows = networks.random_observations(schema, 3, np.random.default_rng(0))
     assert networks.evaluate(encoder, rows).shape == (3, schema.encoded_size)
+
+
+def test_a_policys_hash_is_the_one_that_a_real_engine_gave_it(real_files):
+    policy, encoder, decoder = (
+        parse_snapshot((real_files / f"ue55-plane/{role}.snapshot.bin").read_bytes())
+        for role in ("policy", "encoder", "decoder")
+    )
+    sizes = policy.input_size - encoder.output_size, encoder.output_size, decoder.input_size
+    assert policy_hash(*sizes) == policy.compatibility_hash

@@ -9,10 +9,12 @@ from lakit.codec import DEFAULT_RELEASE, Method, build_snapshot, parse_snapshot
 from lakit.codec.snapshot import Layer, LayerKind, Snapshot
 from lakit.conformance import evaluate
 from lakit.conformance.cases import all_cases
-from lakit.conformance.networks import random_observations
-from lakit.reference_trainer import Checkpoint
+from lakit.conformance.networks import random_observations, sample_flow
+from lakit.reference_trainer import Checkpoint, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
+from lakit.transport.offline import write_export
 from tests.paths import ROOT
+from tests.reference_trainer.experts import courier, job, means
 
 onnxruntime = pytest.importorskip("onnxruntime")
 export = pytest.importorskip("lakit.reference_trainer.export")
@@ -97,3 +99,24 @@ def test_an_export_has_the_ports_and_metadata_of_format_1():
     model, _ = export.export_onnx(Checkpoint(game.config, game.snapshots).networks, game.config)
     assert interface(model) == interface(str(SAMPLE))
     assert interface(model)[1]["lakit_format"] == "1"
+
+
+@pytest.mark.parametrize("method", [Method.CLONING, Method.FLOW])
+def test_networks_in_a_games_own_units_are_exported_as_the_stand_in_runs_them(tmp_path, method):
+    seen, done = map(np.float32, courier(50))
+    write_export(tmp_path, job(seen, done, method=method, IterationNum=3))
+    folder, model = str(tmp_path / "out"), str(tmp_path / "agent.onnx")
+    assert run(["train", "--offline", str(tmp_path), "--output", folder]) == 0
+    assert run(["export", folder, "--flow-steps", "3", "-o", model]) == 0
+    networks, session = read_checkpoint(folder).networks, onnxruntime.InferenceSession(model)
+    inputs = {
+        "observation": seen,
+        "memory": seen[:, :0],
+        "noise": np.random.default_rng(0).standard_normal((50, 2), np.float32),
+    }
+    found = session.run(None, {port.name: inputs[port.name] for port in session.get_inputs()})[0]
+    flow = method is Method.FLOW
+    expected = (
+        sample_flow(networks, seen, np.random.default_rng(0), steps=3) if flow else means(networks, seen)
+    )
+    assert found[:, :2] == pytest.approx(expected, abs=0.1)
