@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lakit.aliases.arguments import renamed
 from lakit.reference_trainer.checkpoint import PRESETS
 from lakit.reference_trainer.ranks.rank import Rank
 from lakit.transport import SessionOptions
 from lakit.transport.offline import OfflineJob
 
 
+@renamed(policy="session")
 @dataclass(frozen=True, kw_only=True)
 class Options:
     settings: Mapping[str, object] = field(default_factory=dict)
@@ -33,7 +35,7 @@ class Options:
     """Use the game's MLflowTrackingUri even when games on other machines can connect."""
     quiet: bool = False
     """Print nothing. Messages still go to the `lakit` logger and to train.log."""
-    policy: SessionOptions = field(default_factory=SessionOptions)
+    session: SessionOptions = field(default_factory=SessionOptions)
     """How games are treated. A `lead` above 0 is asynchronous mode."""
     rank: Rank | None = field(default_factory=Rank.from_environment)
     """Taken from torchrun's environment variables. None: train alone, whatever they say."""

@@ -50,7 +50,7 @@ class Trainer:
         if importlib.util.find_spec("torch") is None:
             raise SetupError(f"the reference trainer needs torch; {_INSTALL}")
         resume = None if options.resume is None else Path(options.resume)
-        self._resumed = read_checkpoint(resume, options.policy.limits) if resume else None
+        self._resumed = read_checkpoint(resume, options.session.limits) if resume else None
         self._resumed_file = resume / FILE_NAME if resume and resume.is_dir() else resume
         self._overrides = {**(self._resumed.overrides if self._resumed else {}), **options.settings}
         check_overrides(self._overrides)
@@ -63,10 +63,10 @@ class Trainer:
 
         with contextlib.ExitStack() as stack:
             self._console = None if options.quiet else stack.enter_context(_logging_to(Console()))
-            policy = replace(options.policy, admit=self._admit)
-            self.session = stack.enter_context(Session(arguments, policy, offline=options.offline))
+            session_options = replace(options.session, admit=self._admit)
+            self.session = stack.enter_context(Session(arguments, session_options, offline=options.offline))
             folder = OutputFolder(
-                chosen, self.session.folder, self.session.launch.task, options.policy.limits
+                chosen, self.session.folder, self.session.launch.task, options.session.limits
             )
             self._output = stack.enter_context(contextlib.closing(folder))
             self._cleanup = stack.pop_all()
@@ -100,7 +100,7 @@ class Trainer:
         self.close()
 
     def _admit(self, run: Run, limits: Limits) -> None:
-        self._options.policy.admit(run, limits)
+        self._options.session.admit(run, limits)
         check_game(run, limits, self._overrides, self._resumed)
 
     def _announce(self) -> None:
@@ -128,7 +128,7 @@ class Trainer:
 
     def _train(self, run: Run) -> TrainingResult:
         session, options = self.session, self._options
-        state = starting_state(run, options.policy.limits, self._overrides, self._resumed)
+        state = starting_state(run, options.session.limits, self._overrides, self._resumed)
         state = replace(state, preset=options.preset or state.preset)
         if self._resumed:
             session.publish(state.snapshots, state.version)

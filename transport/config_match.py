@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from lakit.codec import DEFAULT_RELEASE, Config, config_document, printable, quoted
+from lakit.codec import Config, config_document, printable, quoted
+from lakit.codec.releases import UE_5_8
 from lakit.codec.snapshot import SNAPSHOT_HEADER_SIZE
 from lakit.transport.link import Run
 
@@ -19,10 +20,11 @@ def difference(first: Run, other: Run) -> str | None:
 
 
 def _comparable(config: Config) -> dict[str, Any]:
+    """In the shape of the newest release, which has a key for everything."""
     networks = tuple(replace(network, name="") for network in config.networks)
     settings = replace(config.settings, seed=0)
     return config_document(
-        replace(config, release=DEFAULT_RELEASE, timestamp="", networks=networks, settings=settings)
+        replace(config, release=UE_5_8, timestamp="", networks=networks, settings=settings)
     )
 
 

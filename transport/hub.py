@@ -12,6 +12,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import (
     DEFAULT_RELEASE,
     NO_VERSION,
@@ -94,9 +95,10 @@ class _Arrival:
     at: float
 
 
+@renamed(policy="options")
 class Hub:
-    def __init__(self, clock: Clock, policy: SessionOptions | None = None) -> None:
-        self.policy = policy or SessionOptions()
+    def __init__(self, clock: Clock, options: SessionOptions | None = None) -> None:
+        self.options = options or SessionOptions()
         self.run: Run | None = None
         """The first game's config and networks."""
         self.ending: Ending | None = None
@@ -143,7 +145,7 @@ class Hub:
         self.farewells.end()
 
     def step(self) -> None:
-        self.farewells.step(self.policy.stall_limit)
+        self.farewells.step(self.options.stall_limit)
         for game in list(self._games):
             while game in self._games:
                 event = game.link.poll(take_experience=game.state not in (State.WAITING, State.COMPLETED))
@@ -152,7 +154,7 @@ class Hub:
                 elif not self._serve(game):
                     break
         if self._completed_at is not None:
-            overdue = self._clock.now() - self._completed_at > self.policy.stall_limit
+            overdue = self._clock.now() - self._completed_at > self.options.stall_limit
             if overdue or not self.game_count:
                 self.end(Ending(Cause.COMPLETED, "training is complete"))
 
@@ -163,7 +165,7 @@ class Hub:
         """The buffers of the next gather, or none if it is not due yet."""
         if self.ending or not self._gather_is_due():
             return []
-        taken, self._inbox = self._inbox[: self.policy.max_batch], self._inbox[self.policy.max_batch :]
+        taken, self._inbox = self._inbox[: self.options.max_batch], self._inbox[self.options.max_batch :]
         for game in self._games:
             game.late = game.run is not None and not game.unlearnt
         self._learning += taken
@@ -211,7 +213,7 @@ class Hub:
             raise ProtocolError("the config has no TrainerMethod or settings")
         if self.run and (found := difference(self.run, run)):
             raise ProtocolError(f"its config differs from that of the run: {found}")
-        self.policy.admit(run, self.policy.limits)
+        self.options.admit(run, self.options.limits)
         if self.run is None:
             self.run, self._current = run, NetworkSet(run.snapshots, 0)
             self.progress()
@@ -235,11 +237,11 @@ class Hub:
 
     def _serve(self, game: _Game) -> bool:
         """Do what is due for one game. True if its link has something new to work on."""
-        now, policy = self._clock.now(), self.policy
+        now, options = self._clock.now(), self.options
         if game.state is State.COMPLETED:
             # A cloning game polls once a frame, and may be paused.
             polls = game.run is not None and game.run.config.method is not Method.PPO
-            if now - game.heard_at > (policy.stall_limit if polls else policy.linger):
+            if now - game.heard_at > (options.stall_limit if polls else options.linger):
                 self._leave(game, Ending(Cause.COMPLETED, "training is complete"))
         elif game.state in (State.WAITING, State.POLLING) and not game.link.sending and self._answer(game):
             game.heard_at, game.idle = now, False
@@ -258,7 +260,7 @@ class Hub:
         if game.state is State.POLLING or self._completed_at is not None:
             send_set = game.holds_since < self._published
         else:
-            send_set = game.unlearnt <= self.policy.lead or self._batch_is_stuck()
+            send_set = game.unlearnt <= self.options.lead or self._batch_is_stuck()
         if send_set:
             self._advance(game, Event.SET)
             game.holds, game.holds_since = self._current, self._published
@@ -271,33 +273,33 @@ class Hub:
         return True
 
     def _keep_waiting(self, game: _Game, now: float) -> None:
-        stuck = not self.learner_idle and now - self._progress_at > self.policy.stall_limit
+        stuck = not self.learner_idle and now - self._progress_at > self.options.stall_limit
         if stuck and self._completed_at is None:
             self._stall = Ending(
-                Cause.STALLED, f"the learner made no progress for {self.policy.stall_limit:g} s"
+                Cause.STALLED, f"the learner made no progress for {self.options.stall_limit:g} s"
             )
             log.warning("%s, so its games get Complete", self._stall.reason)
             self.complete()
-        elif now - game.pinged_at >= self.policy.ping_interval and not game.link.sending:
+        elif now - game.pinged_at >= self.options.ping_interval and not game.link.sending:
             game.pinged_at = now
             game.link.send_ping()
 
     def _batch_is_stuck(self) -> bool:
         """Too few buffers for a gather, and no more to be expected unless their games play again."""
-        return not self._learning and len(self._inbox) < self.policy.min_batch and self._waited_enough()
+        return not self._learning and len(self._inbox) < self.options.min_batch and self._waited_enough()
 
     def _gather_is_due(self) -> bool:
         count = len(self._inbox)
-        if count < self.policy.min_batch:
+        if count < self.options.min_batch:
             return False
-        return self.policy.lead > 0 or count >= self.policy.max_batch or self._waited_enough()
+        return self.options.lead > 0 or count >= self.options.max_batch or self._waited_enough()
 
     def _waited_enough(self) -> bool:
         if not self._inbox:
             return False
         expected = any(g.run and not (g.unlearnt or g.late or g.idle) for g in self._games)
         began = max(self._inbox[0].at, self._published_at)
-        return not expected or self._clock.now() - began >= self.policy.gather_deadline
+        return not expected or self._clock.now() - began >= self.options.gather_deadline
 
     def _advance(self, game: _Game, event: Event) -> None:
         assert game.run is not None
@@ -310,7 +312,7 @@ class Hub:
         # Over shared memory only one Complete can wait, and a game that attached never sees the exit.
         needs_us = game.idle_limit is not None and game.completes > 1
         is_reading = game.state in (State.WAITING, State.POLLING) or game.link.sending
-        wait_s = self.policy.linger if is_reading else self.policy.farewell_limit if needs_us else BRIEF_S
+        wait_s = self.options.linger if is_reading else self.options.farewell_limit if needs_us else BRIEF_S
         if game.state is not State.COMPLETED:
             game.link.send_complete(game.completes)
         self.farewells.add(game.link, BRIEF_S if game.idle else wait_s)
@@ -330,7 +332,7 @@ class Hub:
 
     def _gone(self, game: _Game, ending: Ending) -> None:
         ending = Ending(ending.cause, printable(ending.reason))
-        if self.game_count or self.policy.keep_waiting:
+        if self.game_count or self.options.keep_waiting:
             level = logging.INFO if ending.cause in (Cause.STOPPED, Cause.COMPLETED) else logging.WARNING
             log.log(
                 level,

@@ -84,17 +84,17 @@ def game_switches(listener: socket.socket) -> list[str]:
 
 
 class SocketListener:
-    def __init__(self, launch: Launch, policy: SessionOptions, clock: Clock) -> None:
+    def __init__(self, launch: Launch, options: SessionOptions, clock: Clock) -> None:
         self._listener = listen(launch.host, launch.port)
         self._listener.setblocking(False)
-        self._policy, self._clock = policy, clock
+        self._options, self._clock = options, clock
         self._connections: list[_Connection] = []
         host, self.port = self._listener.getsockname()
         self.place = f"{host}:{self.port}"
         self.is_remote = not ipaddress.ip_address(host).is_loopback
         self.game_switches = [game_switches(self._listener)]
         if self.is_remote:
-            who = ", ".join(map(str, policy.allow)) or "anyone who can reach this machine"
+            who = ", ".join(map(str, options.allow)) or "anyone who can reach this machine"
             log.warning(
                 "listening beyond loopback on %s, with no authentication: %s can feed this trainer",
                 self.place,
@@ -104,7 +104,7 @@ class SocketListener:
     def admit(self, hub: Hub) -> None:
         self._drop_strangers(hub)
         for _ in range(
-            self._policy.max_strangers // 2 + 1
+            self._options.max_strangers // 2 + 1
         ):  # leave new ones a turn to speak before they can be dropped
             try:
                 connection, (host, port) = self._listener.accept()
@@ -113,13 +113,13 @@ class SocketListener:
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             except OSError:
                 return
-            if not self._policy.allows(host):
+            if not self._options.allows(host):
                 log.warning("refused a connection from %s, which is not on the allow-list", host)
                 connection.close()
                 continue
             stream = BackedSocket(connection, bytes([Signal.RecvPing]))
             link = SocketLink(
-                stream, f"{host}:{port}", release=self._policy.release, limits=self._policy.limits
+                stream, f"{host}:{port}", release=self._options.release, limits=self._options.limits
             )
             is_local = ipaddress.ip_address(host).is_loopback
             self._connections.append(_Connection(link, connection, stream, is_local, self._clock.now()))
@@ -136,8 +136,8 @@ class SocketListener:
                 selector.register(c.socket, events)
             self._back_up_pings(c)
         if any(c.stream.started for c in open_ones):
-            return self._policy.ping_interval / 2
-        return None if all(c.joined for c in open_ones) else min(1.0, self._policy.handshake_limit / 4)
+            return self._options.ping_interval / 2
+        return None if all(c.joined for c in open_ones) else min(1.0, self._options.handshake_limit / 4)
 
     def close(self) -> None:
         self._listener.close()
@@ -147,14 +147,14 @@ class SocketListener:
         timing = c.link.config.release.timing if c.link.config else None
         if timing and timing.socket_poll_s < timing.turn_s and not c.stream.started:
             try:
-                c.stream.start(2 * self._policy.ping_interval, self._policy.stall_limit)
+                c.stream.start(2 * self._options.ping_interval, self._options.stall_limit)
             except OSError as error:
                 log.warning("pings may pause during a slow import, as no process could be started: %s", error)
         if not c.link.sending:
             c.stream.beat()
 
     def _drop_strangers(self, hub: Hub) -> None:
-        now, policy = self._clock.now(), self._policy
+        now, options = self._clock.now(), self._options
         self._connections = [c for c in self._connections if not c.link.closed]
         for c in self._connections:
             c.joined = c.joined or hub.has_joined(c.link)
@@ -165,13 +165,13 @@ class SocketListener:
             (c for c in self._connections if not c.joined), key=lambda c: (c.link.is_game, c.is_local)
         )
         for index, c in enumerate(strangers):
-            limit = policy.handshake_limit if c.spoke else policy.silence_limit
+            limit = options.handshake_limit if c.spoke else options.silence_limit
             exempt = c.is_local and not c.spoke and len(self._connections) == 1
-            if index < len(strangers) - policy.max_strangers:
+            if index < len(strangers) - options.max_strangers:
                 hub.drop(
                     c.link,
                     Ending(
-                        Cause.REFUSED, f"more than {policy.max_strangers} connections are in their handshake"
+                        Cause.REFUSED, f"more than {options.max_strangers} connections are in their handshake"
                     ),
                 )
             elif now - c.since > limit and not exempt:
@@ -183,10 +183,10 @@ class SharedMemoryListener:
 
     is_remote = False
 
-    def __init__(self, launch: Launch, policy: SessionOptions, clock: Clock) -> None:
+    def __init__(self, launch: Launch, options: SessionOptions, clock: Clock) -> None:
         assert launch.folder is not None
-        self._launch, self._policy, self._clock = launch, policy, clock
-        self._reusable = policy.keep_waiting or not launch.by_engine
+        self._launch, self._options, self._clock = launch, options, clock
+        self._reusable = options.keep_waiting or not launch.by_engine
         self._slots: dict[SharedControls, SharedMemoryLink | None] = {}
         self._failing_since: dict[str, float] = {}
         self._busy_at = clock.now()
@@ -194,7 +194,7 @@ class SharedMemoryListener:
         try:
             for name in launch.guids or [new_region_name() for _ in range(launch.games)]:
                 self._slots[
-                    SharedControls(name, policy.release or DEFAULT_RELEASE, create=launch.create_controls)
+                    SharedControls(name, options.release or DEFAULT_RELEASE, create=launch.create_controls)
                 ] = None
             self.folder = (
                 new_task_folder(launch.folder, launch.task) if launch.make_task_folder else launch.folder
@@ -212,7 +212,7 @@ class SharedMemoryListener:
         for index, (controls, link) in enumerate(self._slots.items()):
             if link is None or (link.closed and self._reusable):
                 self._slots[controls] = link = self._new_link(controls, f"slot {index}")
-                hub.add(link, None if self._launch.by_engine else self._policy.idle_limit)
+                hub.add(link, None if self._launch.by_engine else self._options.idle_limit)
         seen = (hub.tally.received, [link and (link.is_game, link.sending) for link in self._slots.values()])
         if seen != self._seen:
             self._seen, self._busy_at = seen, self._clock.now()
@@ -236,7 +236,7 @@ class SharedMemoryListener:
     def _attach(self, guid: str) -> Attachment | None:
         try:
             config = parse_config_files(
-                list(map(self._read, self._files(guid))), self._policy.limits, self._policy.release
+                list(map(self._read, self._files(guid))), self._options.limits, self._options.release
             )
             regions = read_regions(config)
             attachment = Attachment(config, regions, SharedArrays(regions))
@@ -253,14 +253,14 @@ class SharedMemoryListener:
     def _files(self, guid: str) -> list[Path]:
         if self._launch.config_file:
             return [self._launch.config_file]
-        names = (self._policy.release or DEFAULT_RELEASE).config.files.values()
+        names = (self._options.release or DEFAULT_RELEASE).config.files.values()
         return [self.folder / "Configs" / name.replace("{guid}", guid) for name in names]
 
     def _read(self, path: Path) -> bytes:
         try:
-            if (size := path.stat().st_size) > self._policy.limits.config_bytes:
+            if (size := path.stat().st_size) > self._options.limits.config_bytes:
                 raise LimitError(
-                    f"{path} has {size} bytes, above the limit of {self._policy.limits.config_bytes}"
+                    f"{path} has {size} bytes, above the limit of {self._options.limits.config_bytes}"
                 )
             return path.read_bytes()
         except OSError as error:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar
 
+from lakit.aliases.arguments import renamed
 from lakit.codec import Transport
 from lakit.transport.clock import AwakeClock
 from lakit.transport.farewells import BRIEF_S
@@ -37,6 +38,7 @@ _FAREWELL_POLL_S = 0.002
 _LEARNER_WAKE_S = 0.25
 
 
+@renamed(policy="options")
 class Session:
     """Listens or attaches as soon as it is made, so make it before any slow import.
 
@@ -52,22 +54,22 @@ class Session:
     def __init__(
         self,
         launch: Launch | Sequence[str] = (),
-        policy: SessionOptions | None = None,
+        options: SessionOptions | None = None,
         *,
         offline: OfflineJob | None = None,
     ) -> None:
         self.launch = launch = launch if isinstance(launch, Launch) else parse_launch(launch)
-        self.policy = _with_batch_sizes(policy or SessionOptions(), launch)
+        self.options = _with_batch_sizes(options or SessionOptions(), launch)
         self._clock = AwakeClock()
-        self._hub = Hub(self._clock, self.policy)
+        self._hub = Hub(self._clock, self.options)
         over_socket = launch.transport is Transport.SOCKET
         # Before listening: a game that has connected may die at once, and its place is then another's.
         self._launchers: Launchers | None = None
-        if launch.by_engine and not self.policy.keep_waiting:
+        if launch.by_engine and not self.options.keep_waiting:
             self._launchers = Launchers(f":{launch.port}" if over_socket else launch.guids[0])
         listen = SocketListener if over_socket else SharedMemoryListener
         self._listener: Listener = (
-            OfflineLink(offline) if offline else listen(launch, self.policy, self._clock)
+            OfflineLink(offline) if offline else listen(launch, self.options, self._clock)
         )
         self._parent_checked_at = self._clock.now()
         self._changed = threading.Condition()
@@ -246,7 +248,7 @@ class Session:
             self._changed.notify_all()
             waits = [
                 self._listener.watch(selector),
-                self.policy.ping_interval / 2 if self._hub.has_timers else None,
+                self.options.ping_interval / 2 if self._hub.has_timers else None,
                 AwakeClock.TICK_S,
             ]
         return min(wait for wait in waits if wait is not None)
@@ -262,9 +264,9 @@ class Session:
         return None
 
 
-def _with_batch_sizes(policy: SessionOptions, launch: Launch) -> SessionOptions:
-    least = launch.min_batch or policy.min_batch
+def _with_batch_sizes(options: SessionOptions, launch: Launch) -> SessionOptions:
+    least = launch.min_batch or options.min_batch
     try:
-        return replace(policy, min_batch=least, max_batch=launch.max_batch or max(policy.max_batch, least))
+        return replace(options, min_batch=least, max_batch=launch.max_batch or max(options.max_batch, least))
     except ValueError as error:
         raise LaunchError(str(error)) from None

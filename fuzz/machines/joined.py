@@ -176,7 +176,7 @@ class JoinedEnds(RuleBasedStateMachine):
             timing = config.release.timing
             limit_s = timing.default_timeout_s * timing.socket_poll_s / timing.turn_s
             # All the stalls of both directions can fall into one wait, and the first ping has to fit in too.
-            spare_s = 0.99 * limit_s - 3 * self.hub.policy.ping_interval
+            spare_s = 0.99 * limit_s - 3 * self.hub.options.ping_interval
             self.socket = _TrainerSocket(self.process, piece, spare_s / (2 * _MOST_STALLS))
             self.end = SocketEnd(self.process, config, first, **options)
             self.hub.add(SocketLink(self.socket, release=config.release))
@@ -200,7 +200,7 @@ class JoinedEnds(RuleBasedStateMachine):
         if self.hub.ending:
             self.process.trainer_exits()
         else:
-            self.clock.call_at(self.clock.now() + self.hub.policy.ping_interval / 2, self._tick)
+            self.clock.call_at(self.clock.now() + self.hub.options.ping_interval / 2, self._tick)
 
     def _learn(self) -> None:
         def finish() -> None:

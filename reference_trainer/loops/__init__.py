@@ -83,7 +83,7 @@ def _process_group(session: Session, run_log: RunLog, options: Options) -> Itera
         yield ProcessGroup()
         return
 
-    ranks = GlooGroup(options.rank, options.policy.stall_limit, lambda: _go_on(session))
+    ranks = GlooGroup(options.rank, options.session.stall_limit, lambda: _go_on(session))
     try:
         run_log.show("waiting for the other ranks", run_log.checkpoint.updates)
         state = ranks.meet(run_log.checkpoint)

@@ -93,7 +93,7 @@ class PPOLoop:
         played_by = hash(delivery.played_by.snapshots)
         if played_by in self._recent:
             # Games that do not wait for each other may each have a gather to themselves.
-            turns = max(self._session.game_count, 1) if self._session.policy.lead else 1
+            turns = max(self._session.game_count, 1) if self._session.options.lead else 1
             if (age := self._recent.index(played_by)) <= self._max_staleness * turns:
                 return False
             why = f"networks that are {counted(age, 'gather')} old, which is more than --max-staleness allows"

@@ -42,7 +42,7 @@ class RecordingLoop:
             self._round(deliveries)
             tally = session.tally
             waiting = tally.received - tally.gathered - tally.empty - tally.declined
-            deliveries = session.gather() if waiting >= session.policy.min_batch else []
+            deliveries = session.gather() if waiting >= session.options.min_batch else []
         session.complete()
 
     def _round(self, deliveries: list[Delivery]) -> None:

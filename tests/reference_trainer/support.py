@@ -134,9 +134,9 @@ class Game:
 class Running:
     """A trainer in a thread of this process."""
 
-    def __init__(self, output, *, callbacks=(), policy=None, arguments=("Socket", "127.0.0.1:0"), **options):
+    def __init__(self, output, *, callbacks=(), session=None, arguments=("Socket", "127.0.0.1:0"), **options):
         self.reports, self.games, self._result = [], [], None
-        options = Options(output=output, quiet=True, policy=policy or SessionOptions(), **options)
+        options = Options(output=output, quiet=True, session=session or SessionOptions(), **options)
         self.trainer = Trainer(arguments, options, callbacks=[*callbacks, self.reports.append])
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()

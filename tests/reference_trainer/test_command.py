@@ -189,7 +189,7 @@ def test_each_flag_reaches_the_policy(parsed):
     flags = "--async --max-staleness 2 --gather-deadline 3 --stall-limit 4 --idle-limit 5 --keep-waiting"
     policy = parsed(*flags.split(), "--allow", "192.0.2.7/24", "--limit", "config=1K", "--engine", "5.6")[
         1
-    ].policy
+    ].session
     assert (policy.lead, policy.gather_deadline, policy.stall_limit, policy.idle_limit) == (2, 3, 4, 5)
     assert (policy.keep_waiting, policy.allow) == (True, (IPv4Network("192.0.2.0/24"),))
     assert (policy.limits.config_bytes, policy.release.name) == (1024, "5.6")

@@ -56,7 +56,7 @@ def test_no_ending_crashes_or_freezes_the_game(
     def end_it(report):
         answered.wait(PATIENCE)
         if way == "stuck":
-            session._hub.policy = SessionOptions(stall_limit=0.5)
+            session._hub.options = SessionOptions(stall_limit=0.5)
         until(lambda: session.tally.received == 1 + waiting or session.ending)
         if way in ERRORS:
             raise ERRORS[way]

@@ -64,7 +64,7 @@ def test_two_ranks_learn_what_one_trainer_with_both_games_does(tmp_path, memory)
     assert all(first == second for first, second in answers)
     assert [first[1] for first, _ in answers] == [0, 2, 4]
 
-    with Running(tmp_path / "one", policy=SessionOptions(min_batch=2, gather_deadline=PATIENCE)) as one:
+    with Running(tmp_path / "one", session=SessionOptions(min_batch=2, gather_deadline=PATIENCE)) as one:
         games, sent = [one.join(state) for state in states], []
 
         def in_order():

@@ -215,7 +215,7 @@ def test_a_stuck_learner_lets_its_game_go(tmp_path):
         game = running.join(start())
         first = game.play()
         # Only now, so that a slow machine cannot reach the limit sooner.
-        running.trainer.session._hub.policy = SessionOptions(stall_limit=0.05)
+        running.trainer.session._hub.options = SessionOptions(stall_limit=0.05)
         assert game.play() is None
         game.socket.close()
         release.set()
@@ -224,7 +224,7 @@ def test_a_stuck_learner_lets_its_game_go(tmp_path):
 
 
 def test_a_gather_takes_one_buffer_from_each_game(tmp_path):
-    with Running(tmp_path, policy=PATIENT) as running:
+    with Running(tmp_path, session=PATIENT) as running:
         games = [running.join(start(seed=seed)) for seed in range(3)]
         for seed, game in enumerate(games):
             game.send(experience(game.config, seed=seed))
@@ -237,7 +237,7 @@ def test_a_gather_takes_one_buffer_from_each_game(tmp_path):
 @pytest.mark.parametrize(("gathers_missed", "fate"), [(2, Fate.LEARNT), (3, Fate.OUTDATED)])
 def test_a_slow_game_is_learnt_from_up_to_the_staleness_bound(tmp_path, gate, gathers_missed, fate):
     gate.release(10)
-    with Running(tmp_path, policy=SessionOptions(gather_deadline=0), max_staleness=2) as running:
+    with Running(tmp_path, session=SessionOptions(gather_deadline=0), max_staleness=2) as running:
         fast, slow = running.join(start()), running.join(start())
         for seed in range(gathers_missed):
             fast.play(seed=seed)
@@ -259,7 +259,7 @@ def test_a_game_with_another_config_is_refused_and_the_run_goes_on(tmp_path, cap
 
 
 def test_with_keep_waiting_a_game_can_crash_and_come_back(tmp_path):
-    with Running(tmp_path, policy=SessionOptions(keep_waiting=True)) as running:
+    with Running(tmp_path, session=SessionOptions(keep_waiting=True)) as running:
         game = running.join(start())
         trained = game.play()
         game.socket.close()
@@ -272,7 +272,7 @@ def test_with_keep_waiting_a_game_can_crash_and_come_back(tmp_path):
 
 
 def test_work_is_saved_when_the_last_game_goes_even_if_the_trainer_waits_on(tmp_path):
-    with Running(tmp_path, policy=SessionOptions(keep_waiting=True), checkpoint_interval=600) as running:
+    with Running(tmp_path, session=SessionOptions(keep_waiting=True), checkpoint_interval=600) as running:
         game = running.join(start())
         answers = [game.play(seed=seed) for seed in range(2)]
         game.stop()
@@ -281,7 +281,7 @@ def test_work_is_saved_when_the_last_game_goes_even_if_the_trainer_waits_on(tmp_
 
 def test_asynchronous_games_play_on_up_to_their_lead(tmp_path, gate):
     state = start()
-    with Running(tmp_path, policy=SessionOptions(lead=1), max_staleness=1) as running:
+    with Running(tmp_path, session=SessionOptions(lead=1), max_staleness=1) as running:
         game = running.join(state)
         assert game.play(seed=0) == state.snapshots
         until(lambda: gate.begun)
@@ -360,7 +360,7 @@ def test_cloning_resumes_exactly(tmp_path):
 
 def test_cloning_adds_a_later_games_recording_once(tmp_path):
     state = start(Method.CLONING, IterationNum=10**9)
-    with Running(tmp_path, policy=SessionOptions(gather_deadline=0)) as running:
+    with Running(tmp_path, session=SessionOptions(gather_deadline=0)) as running:
         for seed in (0, 1, 1):
             running.join(state).send(experience(state.config, seed=seed))
         until(lambda: sum(len(report.fates) for report in running.reports) == 3)

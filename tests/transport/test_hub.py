@@ -201,10 +201,10 @@ def test_episodes_that_do_not_tile_are_refused():
 
 
 def test_a_game_with_another_config_is_refused_with_the_difference(caplog):
-    table = Table()
+    table = Table(world(memory=2))
     table.join()
-    welcome = table.join(world(settings={"Seed": 5}, release=RELEASES["5.6"], seed=9))
-    other = table.join(world(settings={"PolicyWindow": 9}))
+    welcome = table.join(world(memory=2, settings={"Seed": 5}, release=RELEASES["5.6"], seed=9))
+    other = table.join(world(memory=2, settings={"PolicyWindow": 9}))
     assert (welcome.heard(), other.heard(), table.hub.ending) == ("", "CCCC", None)
     assert "TrainerSettings.PPOSettings.PolicyWindow is 9, where the run has 4" in caplog.text
 

@@ -163,7 +163,7 @@ def command(
     """
     if asynchronous and not choices["max_staleness"]:
         raise BadInput("--async needs a --max-staleness of at least 1")
-    policy = SessionOptions(
+    session_options = SessionOptions(
         keep_waiting=keep_waiting,
         lead=choices["max_staleness"] if asynchronous else 0,
         gather_deadline=gather_deadline,
@@ -178,11 +178,14 @@ def command(
             raise BadInput("--offline needs an export's folder or .record files, and waits for no game")
         from lakit.cli.offline import read_job
 
-        choices["offline"], arguments = read_job(list(map(Path, arguments)), configs, networks, policy), ()
+        choices["offline"], arguments = (
+            read_job(list(map(Path, arguments)), configs, networks, session_options),
+            (),
+        )
     elif configs or networks:
         raise BadInput("--config and --networks go with --offline; a running game sends its own")
     try:
-        options = Options(policy=policy, **choices)
+        options = Options(session=session_options, **choices)
     except SetupError as error:
         raise BadInput(str(error)) from None
     if sys.argv[1:2] != ["train"]:  # another program has called this, and wants its process back
@@ -204,7 +207,7 @@ def _train(arguments: tuple[str, ...], options: Options) -> ExitCode:
     except TrainingError as error:
         raise Failed(str(error)) from None
     if outcome.cause is Cause.REFUSED:
-        may_be_fork = outcome.checkpoint and not options.policy.release  # it got as far as a buffer
+        may_be_fork = outcome.checkpoint and not options.session.release  # it got as far as a buffer
         hint = "; if the game's engine is a fork, name it with --engine" if may_be_fork else ""
         raise BadInput(f"the game was refused: {outcome.reason}{hint}")
     if outcome.cause is Cause.STALLED:
