@@ -13,6 +13,32 @@ import sys
 
 _BEAT, _HOLD = b".", b"!"
 
+if sys.platform == "win32":
+
+    def _launch(command: list[str], sockets: list[socket.socket]) -> subprocess.Popen[bytes]:
+        flags, nowhere = subprocess.CREATE_NO_WINDOW, subprocess.DEVNULL
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, creationflags=flags
+        )
+        assert process.stdin
+        with process.stdin:
+            process.stdin.write(" ".join(each.share(process.pid).hex() for each in sockets).encode())
+        return process
+
+    def _given_sockets() -> list[socket.socket]:
+        return [socket.fromshare(bytes.fromhex(word)) for word in sys.stdin.read().split()]
+
+else:
+
+    def _launch(command: list[str], sockets: list[socket.socket]) -> subprocess.Popen[bytes]:
+        numbers, nowhere = [each.fileno() for each in sockets], subprocess.DEVNULL
+        return subprocess.Popen(
+            [*command, *map(str, numbers)], pass_fds=numbers, stdout=nowhere, stderr=nowhere
+        )
+
+    def _given_sockets() -> list[socket.socket]:
+        return [socket.socket(fileno=int(number)) for number in sys.argv[-2:]]
+
 
 class BackedSocket:
     """A non-blocking socket. After `start`, it is pinged whenever `beat` has not been called for a while."""
@@ -30,16 +56,12 @@ class BackedSocket:
     def start(self, interval_s: float, limit_s: float) -> None:
         """Pings come every `interval_s`, and stop after `limit_s` without a beat. Raises OSError."""
         self._control, theirs = socket.socketpair()
-        with theirs, self._connection.dup() as game:
-            for each in (theirs, game):
-                each.set_inheritable(True)
-            arguments = (theirs.fileno(), game.fileno(), self._ping.hex(), interval_s, limit_s)
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", __file__, *map(str, arguments)],
-                close_fds=False,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        # On Windows a virtual environment's python.exe only starts the real one, which has another id.
+        python = getattr(sys, "_base_executable", sys.executable)
+        with theirs:
+            self._process = _launch(
+                [python, "-I", "-S", __file__, self._ping.hex(), str(interval_s), str(limit_s)],
+                [theirs, self._connection],
             )
 
     def beat(self) -> None:
@@ -85,5 +107,5 @@ def _stand_by(
 
 
 if __name__ == "__main__":
-    _control, _game = (socket.socket(fileno=int(number)) for number in sys.argv[1:3])
-    _stand_by(_control, _game, bytes.fromhex(sys.argv[3]), *map(float, sys.argv[4:]))
+    _control, _game = _given_sockets()
+    _stand_by(_control, _game, bytes.fromhex(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3]))

@@ -16,7 +16,8 @@ print("gathered", flush=True)
 if deed == "raise":
     raise MemoryError
 if deed == "hog":
-    ctypes.PyDLL(None).sleep(4)  # keeps the interpreter's lock, as loading a library does
+    # These keep the interpreter's lock, as loading a library does.
+    ctypes.PyDLL("kernel32").Sleep(4000) if sys.platform == "win32" else ctypes.PyDLL(None).sleep(4)
 else:
     sys.stdin.readline()
     time.sleep(0.3)  # the session looks at its limits meanwhile

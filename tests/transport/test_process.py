@@ -19,7 +19,7 @@ from lakit.conformance.launching import TrainerLaunch
 from tests.transport.attaching import attach_arguments, target_with
 from tests.transport.scripted import buffer, world
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and the C library's sleep")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals or sessions")
 TRAINER = [sys.executable, str(Path(__file__).with_name("own_trainer.py"))]
 
 
@@ -38,12 +38,13 @@ def waiting_game(deed, transport, folder, release="5.6"):
         game = PPORun(open_end(launch, sample.config, sample.snapshots, max_wait_s=9))
         assert game.begin()
         exchange = stack.enter_context(ThreadPoolExecutor(1)).submit(game.exchange, buffer(world=sample))
-        assert process.stdout.readline() == b"gathered\n"
+        assert process.stdout.readline().strip() == b"gathered"
         yield process, game, exchange
         game.stop()
         process.wait(60)
 
 
+@posix_only
 @pytest.mark.parametrize("transport", Transport)
 @pytest.mark.parametrize(("deed", "code"), [("raise", 1), ("SIGINT", -2), ("SIGTERM", 143), ("SIGHUP", 129)])
 def test_its_game_gets_complete_even_if_it_never_closes_the_session(deed, code, transport, tmp_path):
@@ -56,12 +57,13 @@ def test_its_game_gets_complete_even_if_it_never_closes_the_session(deed, code, 
 @pytest.mark.slow
 def test_a_55_game_is_pinged_while_the_learner_holds_the_interpreters_lock(tmp_path):
     with waiting_game("hog", Transport.SOCKET, tmp_path, "5.5") as (process, game, exchange):
-        (pinger,) = psutil.Process(process.pid).children()
+        *_, pinger = psutil.Process(process.pid).children(recursive=True)
         assert exchange.result(), game.reason
     assert not pinger.is_running()
 
 
 @pytest.mark.slow
+@posix_only
 def test_time_for_which_the_trainer_was_suspended_is_no_stall(tmp_path):
     with waiting_game("sleep", Transport.SOCKET, tmp_path) as (process, game, exchange):
         process.send_signal(signal.SIGSTOP)
@@ -71,6 +73,7 @@ def test_time_for_which_the_trainer_was_suspended_is_no_stall(tmp_path):
         assert exchange.result(), game.state
 
 
+@posix_only
 def test_a_trainer_whose_launcher_died_before_it_was_up_ends():
     trainer = [sys.executable, "-m", "lakit.conformance.minimal", "Run", "-p", ".", "Socket", "127.0.0.1:0"]
     launcher = ["sh", "-c", '"$@" & echo $!', "sh", *trainer]
