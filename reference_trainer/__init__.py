@@ -7,10 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from lakit.aliases import released_names
-from lakit.reference_trainer.checkpoint import Checkpoint, CheckpointError, read_checkpoint
+from lakit.reference_trainer.checkpoint import Checkpoint, read_checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.results import Fate, GatherReport, SetupError, TrainingError, TrainingResult
 from lakit.reference_trainer.trainer import Trainer
+from lakit.runs.archive import CheckpointError
 
 if TYPE_CHECKING:
     from lakit.reference_trainer.networks import ActionDistribution, Network

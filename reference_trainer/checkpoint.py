@@ -1,18 +1,11 @@
-"""Everything that a run needs in order to go on, and its file. No torch and no pickle.
+"""Everything that a run needs in order to go on, and its file. No torch and no pickle."""
 
-The file is a zip archive, whose checksums show damage. docs/training/output.md lists its members.
-"""
-
-import contextlib
-import functools
 import io
 import json
 import os
-import stat
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,22 +16,17 @@ from lakit.codec import (
     DEFAULT_RELEASE,
     RELEASES,
     Config,
-    LimitError,
     Limits,
     Method,
     ProtocolError,
     Snapshot,
     build_config,
-    check_fit,
-    parse_config,
     parse_snapshot,
     quoted,
 )
-from lakit.codec.snapshot import non_finite_weights, parameter_count
+from lakit.codec.snapshot import parameter_count
 from lakit.reference_trainer.units import Scales, scales_from_json, scales_to_json
-
-FORMAT = 1
-FILE_NAME = "checkpoint.zip"
+from lakit.runs.archive import COUNTERS, FORMAT, check_count, checkpoint_file, member, opened, saved_run
 
 OPTIMIZERS: Mapping[Method, Mapping[str, tuple[str, ...]]] = {
     Method.PPO: {
@@ -52,12 +40,6 @@ OPTIMIZERS: Mapping[Method, Mapping[str, tuple[str, ...]]] = {
 MOMENTS = ("mean", "square", "largest_square")
 
 PRESETS = ("standard", "fast")
-
-_COUNTERS = ("updates", "gathers", "steps", "version")
-
-
-class CheckpointError(ProtocolError):
-    """A checkpoint that is missing, damaged, or from a newer lakit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +80,7 @@ def portable_config(config: Config) -> bytes:
 def build_checkpoint(checkpoint: Checkpoint) -> bytes:
     state = {
         "format": FORMAT,
-        **{name: getattr(checkpoint, name) for name in _COUNTERS},
+        **{name: getattr(checkpoint, name) for name in COUNTERS},
         "overrides": dict(checkpoint.overrides),
         **({} if checkpoint.preset == PRESETS[0] else {"preset": checkpoint.preset}),
         "optimizer_steps": dict(checkpoint.optimizer_steps),
@@ -123,66 +105,22 @@ def build_checkpoint(checkpoint: Checkpoint) -> bytes:
 
 def read_checkpoint(path: str | os.PathLike[str], limits: Limits = DEFAULT_LIMITS) -> Checkpoint:
     """Read a checkpoint file, or the one in an output folder. Raises CheckpointError, a ProtocolError."""
-    file = Path(path)
-    with _opened(file / FILE_NAME if os.path.isdir(file) else file) as archive:  # noqa: PTH112 (never raises)
+    with opened(checkpoint_file(path)) as archive:
         return _read(archive, limits)
 
 
-def stored_config(file: Path, limits: Limits) -> bytes | None:
-    """A checkpoint's config.json, whatever its format. None if the file is no checkpoint."""
-    with contextlib.suppress(CheckpointError), _opened(file) as archive:
-        _member(archive, "state.json", limits.config_bytes)
-        return _member(archive, "config.json", limits.config_bytes)
-    return None
-
-
-@contextlib.contextmanager
-def _opened(file: Path) -> Iterator[zipfile.ZipFile]:
-    try:
-        if not stat.S_ISREG(file.stat().st_mode):  # zipfile would read an endless device to its end
-            raise ValueError("it is not a regular file")
-        with zipfile.ZipFile(file) as archive:
-            yield archive
-    except FileNotFoundError:
-        raise CheckpointError(f"there is no checkpoint at {file}") from None
-    except OSError as error:
-        raise CheckpointError(f"cannot read the checkpoint {file}: {error.strerror or error}") from None
-    except ProtocolError as error:
-        raise CheckpointError(f"cannot use the checkpoint {file}: {error}") from None
-    except (zipfile.BadZipFile, RuntimeError, ValueError) as error:
-        raise CheckpointError(f"{file} is damaged, or is no checkpoint: {error}") from None
-
-
-def _member(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
-    if name not in archive.namelist():
-        raise ProtocolError(f"it has no {name}")
-    if (size := archive.getinfo(name).file_size) > most:
-        raise LimitError(f"its {name} has {size} bytes, where at most {most} can be right")
-    try:
-        with archive.open(name) as file:
-            return file.read(size + 1)
-    except Exception as error:  # each way of compressing has errors of its own
-        raise zipfile.BadZipFile(f"{name}: {error}") from None
-
-
 def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
-    member = functools.partial(_member, archive)
-    state = json.loads(member("state.json", limits.config_bytes))
+    saved = saved_run(archive, limits)
+    config, networks, state = saved.config, saved.networks, saved.state
     _check_state(state)
-    config = parse_config(member("config.json", limits.config_bytes), limits)
     checkpoint = Checkpoint(
         config,
-        tuple(member(f"{role}.bin", limits.snapshot_bytes) for role in config.roles),
-        **{name: state[name] for name in (*_COUNTERS, "overrides", "optimizer_steps", "random_state")},
+        saved.snapshots,
+        **{name: state[name] for name in (*COUNTERS, "overrides", "optimizer_steps", "random_state")},
         preset=state.get("preset", PRESETS[0]),
         limits=limits,
         scales=scales_from_json(state.get("scales", {}), config),
     )
-    networks = checkpoint.networks
-    check_fit(config, list(networks.values()))
-    for role, snapshot in networks.items():
-        if paths := non_finite_weights(snapshot):
-            raise ProtocolError(f"its {role} is not finite", path=paths[0])
     if not checkpoint.updates:  # a new learner is all that such a run needs
         return checkpoint
 
@@ -192,7 +130,7 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
     arrays = {}
     for name, role in owners.items():
         size = 4 * parameter_count(networks[role])
-        if len(data := member(f"{name}.f32", size)) != size:
+        if len(data := member(archive, f"{name}.f32", size)) != size:
             raise ProtocolError(f"its {name}.f32 has {len(data)} bytes; the {role} needs {size}")
         arrays[name] = np.frombuffer(data, "<f4").astype(np.float32)
         if not np.isfinite(arrays[name]).all():
@@ -201,17 +139,13 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
 
 
 def _check_state(state: Any) -> None:
-    found = state.get("format") if isinstance(state, dict) else None
-    if found != FORMAT:
-        raise ProtocolError(f"it has format {quoted(found)}, and this lakit reads format {FORMAT}")
     if state.get("preset", PRESETS[0]) not in PRESETS:
         raise ProtocolError(f"this lakit has no preset {quoted(state['preset'])}", path="state.json")
     for name in ("overrides", "optimizer_steps"):
         if not isinstance(state.get(name), dict):
             raise ProtocolError(f"{name} is {quoted(state.get(name))}, not an object", path="state.json")
-    for name, count in ({name: state.get(name) for name in _COUNTERS} | state["optimizer_steps"]).items():
-        if type(count) is not int or not 0 <= count < 2**63:
-            raise ProtocolError(f"{quoted(name)} is {quoted(count)}, not a count", path="state.json")
+    for name, count in state["optimizer_steps"].items():
+        check_count(name, count)
     try:
         if state["random_state"] is not None:
             np.random.PCG64().state = state["random_state"]

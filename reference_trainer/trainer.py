@@ -14,13 +14,14 @@ from typing import Self, TypeVar
 
 from lakit.codec import Limits, Transport
 from lakit.reference_trainer.admission import check_game, check_overrides, starting_state
-from lakit.reference_trainer.checkpoint import FILE_NAME, read_checkpoint
+from lakit.reference_trainer.checkpoint import read_checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output.console import Console, LineFormatter
 from lakit.reference_trainer.output.folder import LOG, SNAPSHOTS, OutputFolder
 from lakit.reference_trainer.output.run_log import RunLog
 from lakit.reference_trainer.output.status import account
 from lakit.reference_trainer.results import Callback, SetupError, TrainingError, TrainingResult
+from lakit.runs.archive import FILE_NAME
 from lakit.transport import Cause, Ending, Launch, Run, Session, parse_launch
 
 log = logging.getLogger("lakit.train")

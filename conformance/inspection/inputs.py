@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from lakit.codec import (
     ROLES,
@@ -16,23 +16,97 @@ from lakit.codec import (
     Snapshot,
     parse_config_files,
     parse_document,
+    printable,
     read_network,
 )
 from lakit.codec.snapshot import LayerKind, walk_layers
+from lakit.conformance.inspection.editor_log import EditorLog, is_log
+from lakit.conformance.inspection.folders import configs_in, logs_in
 from lakit.conformance.inspection.matching import role_in_name
-from lakit.files import read_file
+from lakit.conformance.inspection.report import Source
+from lakit.conformance.recording import open_recording, transcribe
+from lakit.conformance.recording.sources import is_recording, stream_sender
+from lakit.files import blamed, read_file, read_rest
+from lakit.runs.archive import ZIP_MAGIC, read_saved_run
 
 T = TypeVar("T")
 
 
-def read_config(paths: Sequence[Path], limits: Limits, release: Release) -> Config:
-    """Raises FileError or ProtocolError. A fork's config may have a shape that only the fork describes."""
-    contents = [read_file(path, limits.config_bytes) for path in paths]
+def read_config(
+    paths: Sequence[Path], limits: Limits, release: Release | None, tell: Callable[[str], object]
+) -> Config:
+    """The config in whatever `--config` was given: its file or files, a project, a `Configs` folder, an
+    export, a run's output or checkpoint, a recording, or an editor's log.
+
+    Of several the newest is taken, and `tell` is given a sentence that names it. `release` matters only if
+    it is a fork, whose config may have a shape of its own. Raises FileError or ProtocolError.
+    """
+    fork = release if release and release.base != release.name else None
+    if len(paths) > 1:
+        return _parse(paths, [read_file(path, limits.config_bytes) for path in paths], limits, fork)
+    path = paths[0].parent if paths[0].suffix.lower() == ".uproject" and paths[0].is_file() else paths[0]
+    with blamed("read", path):
+        found = _in_folder(path, limits, fork) if path.is_dir() else _in_file(path, limits, fork)
+    if found is None:
+        raise ProtocolError(
+            f"{path} holds no config. A log has one only if the stock trainer printed it, and a project "
+            "only after a Play that trained; a run's output always has one"
+        )
+    if found.among > 1:
+        tell(printable(f"using the newest of {found.among} configs: {found.place}"))
+    elif path.is_dir():
+        tell(printable(f"using the config in {found.place}"))
+    return found.config
+
+
+class _Found(NamedTuple):
+    config: Config
+    place: str
+    among: int = 1
+    """How many there were to choose from."""
+
+
+def _in_folder(folder: Path, limits: Limits, fork: Release | None) -> _Found | None:
+    if configs := configs_in(folder, limits):
+        return _Found(read_config(configs[0], limits, fork, str), str(configs[0][0]), len(configs))
+    return next(filter(None, (_in_log_file(log, limits, fork) for log in logs_in(folder))), None)
+
+
+def _in_file(path: Path, limits: Limits, fork: Release | None) -> _Found | None:
+    with path.open("rb") as stream:
+        source = Source(path, stream)
+        if source.head.startswith(ZIP_MAGIC):
+            return _Found(read_saved_run(path, limits).config, str(path))
+        if is_recording(source.head) or stream_sender(source.head):
+            return _naming([path], _in_recording, path, limits, fork)
+        if is_log(source.head):
+            return _naming([path], _in_log, source, limits, fork)
+        contents = read_rest(stream, limits.config_bytes, source.head)
+    return _Found(_parse([path], [contents], limits, fork), str(path))
+
+
+def _in_log_file(path: Path, limits: Limits, fork: Release | None) -> _Found | None:
+    with path.open("rb") as stream:
+        return _naming([path], _in_log, Source(path, stream), limits, fork)
+
+
+def _in_log(source: Source, limits: Limits, fork: Release | None) -> _Found | None:
+    log = EditorLog(source.chunks(), limits)
+    if (play := log.last_with_config) and (config := play.config(limits, fork)):
+        return _Found(config, f"{source.path}, Play {play.number} at line {play.line}", log.config_count)
+    return None
+
+
+def _in_recording(path: Path, limits: Limits, fork: Release | None) -> _Found | None:
+    conversations = transcribe(open_recording([path], fork, limits)).conversations
+    found = [_Found(c.config, f"{path}, connection {c.number}") for c in conversations if c.config]
+    return found[-1]._replace(among=len(found)) if found else None
+
+
+def _parse(paths: Sequence[Path], contents: Sequence[bytes], limits: Limits, fork: Release | None) -> Config:
     for path, data in zip(paths, contents, strict=True):
         _naming([path], parse_document, data, limits)
-    return _naming(
-        paths, parse_config_files, contents, limits, release if release.base != release.name else None
-    )
+    return _naming(paths, parse_config_files, contents, limits, fork)
 
 
 def read_networks(paths: Sequence[Path], limits: Limits) -> dict[str, Snapshot]:

@@ -27,6 +27,11 @@ class Source:
         self._stream = stream
         self._data = self.head
 
+    def chunks(self) -> Iterator[bytes]:
+        """The whole file, piece by piece, and only once."""
+        yield self._data
+        yield from iter(lambda: self._stream.read(1 << 20), b"")
+
     def read(self, limit: int) -> bytes:
         """The whole file, unless it has more than `limit` bytes."""
         try:

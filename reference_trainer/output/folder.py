@@ -13,17 +13,10 @@ from pathlib import Path
 
 from lakit.codec import ROLES, Limits
 from lakit.files import PARTIAL_SUFFIX, write_files
-from lakit.reference_trainer.checkpoint import (
-    FILE_NAME,
-    Checkpoint,
-    CheckpointError,
-    build_checkpoint,
-    portable_config,
-    read_checkpoint,
-    stored_config,
-)
+from lakit.reference_trainer.checkpoint import Checkpoint, build_checkpoint, portable_config, read_checkpoint
 from lakit.reference_trainer.output.lock import FolderLock
 from lakit.reference_trainer.results import SetupError
+from lakit.runs.archive import FILE_NAME, CheckpointError, stored_config
 
 log = logging.getLogger("lakit.train")
 

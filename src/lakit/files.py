@@ -36,7 +36,7 @@ class FileError(OSError):
 
 def read_file(path: Path, most: int) -> bytes:
     """The whole of a file or a pipe. Raises FileError, also for more than `most` bytes."""
-    with _blamed("read", path), path.open("rb") as file:
+    with blamed("read", path), path.open("rb") as file:
         return read_rest(file, most)
 
 
@@ -74,7 +74,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     Missing folders are made. A link is followed, and a pipe or a device is written to directly.
     Raises FileError.
     """
-    with _blamed("write", path):
+    with blamed("write", path):
         if is_stream(path):
             with path.open("wb") as file:
                 yield file
@@ -94,7 +94,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def check_writable(path: Path, *, make_folders: bool = True) -> None:
     """Raises FileError before a long run instead of after it, and changes nothing."""
-    with _blamed("write", path):
+    with blamed("write", path):
         if is_stream(path):  # a pipe's reader would take our closing for the end
             return
         target = _target(path)
@@ -123,7 +123,7 @@ class GrowingFile(io.RawIOBase):
         spares = (Path(f"{self._target}.new{n if n > 1 else ''}") for n in itertools.count(1))
         self.path = next(p for p in itertools.chain([self._target], spares) if not os.path.lexists(p))
         if self.path == self._target:
-            with _blamed("write", path):
+            with blamed("write", path):
                 self.write(b"")
 
     def writable(self) -> bool:
@@ -141,7 +141,7 @@ class GrowingFile(io.RawIOBase):
 
     def keep(self) -> None:
         """Once it is closed: let it replace the old file."""
-        with _blamed(f"move {self.path} to", self._target):
+        with blamed(f"move {self.path} to", self._target):
             _rename(self.path, self._target)
 
     def discard(self) -> None:
@@ -150,7 +150,8 @@ class GrowingFile(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def _blamed(verb: str, path: Path) -> Iterator[None]:
+def blamed(verb: str, path: Path) -> Iterator[None]:
+    """Any OSError in the block becomes a FileError that names `path`."""
     try:
         yield
     except FileError:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lakit.cli.terminal import say
-from lakit.codec import DEFAULT_RELEASE, ROLES, Config, Method, Snapshot, build_snapshot
+from lakit.codec import ROLES, Config, Method, Snapshot, build_snapshot
 from lakit.conformance.inspection.inputs import read_config, read_networks
 from lakit.conformance.networks import networks_for
 from lakit.conformance.networks.hashes import policy_hash
@@ -31,7 +31,7 @@ def read_job(
     limits = options.limits
     return open_job(
         paths,
-        config=read_config(configs, limits, options.release or DEFAULT_RELEASE) if configs else None,
+        config=read_config(configs, limits, options.release, say) if configs else None,
         snapshots=_in_id_order(read_networks(networks, limits)) if networks else build,
         limits=limits,
         release=options.release,

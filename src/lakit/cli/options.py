@@ -47,6 +47,19 @@ def release_option(name: str, destination: str, help: str, **more: Any) -> Calla
     return click.option(name, destination, type=ReleaseType(), metavar=ReleaseType.name, help=help, **more)
 
 
+def config_option(purpose: str) -> Callable[[F], F]:
+    """Its paths are for `read_config`."""
+    return click.option(
+        "--config",
+        "config_files",
+        type=click.Path(exists=True, path_type=Path),
+        metavar="PATH",
+        multiple=True,
+        help=f"{purpose}: its file, a project, a Configs folder, a run's output, a recording or an editor's "
+        "log. Repeat it for one that is in several files.",
+    )
+
+
 def number_option(
     *names: str, fits: Callable[[float], bool], wanted: str, default: float | None, **more: Any
 ) -> Callable[[F], F]:

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import ExitCode, Failed
 from lakit.cli.options import (
+    config_option,
     engine_option,
     limits_option,
     look_in_working_folder,
@@ -83,13 +84,7 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     show_default=True,
     help="Seeds the game, its first networks and its action noise.",
 )
-@click.option(
-    "--config",
-    "config_files",
-    type=_FILE,
-    multiple=True,
-    help="A real game's config, for `random`. Repeat it for one that is in several files.",
-)
+@config_option("A real game's config, for `random`")
 @click.option(
     "--networks",
     "network_files",
@@ -137,7 +132,7 @@ def command(
         env,
         release=_if_given("release", release),
         method=_if_given("method", method),
-        config=read_config(config_files, limits, release) if config_files else None,
+        config=read_config(config_files, limits, release, say) if config_files else None,
         networks=read_networks(network_files, limits) if network_files else None,
         limits=limits,
         **choices,

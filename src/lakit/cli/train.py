@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
-from lakit.cli.options import ReleaseType, limits_option, set_option
+from lakit.cli.options import ReleaseType, config_option, limits_option, set_option
 from lakit.codec import Limits, ProtocolError, Release
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.checkpoint import PRESETS
@@ -115,9 +115,7 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
 @click.option(
     "--offline", is_flag=True, help="Learn from the exports or .record files that follow, with no game."
 )
-@click.option(
-    "--config", "configs", type=Path, metavar="FILE", multiple=True, help="With --offline: the game's config."
-)
+@config_option("With --offline, the game's config")
 @click.option(
     "--networks",
     type=Path,
@@ -137,7 +135,7 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
 def command(
     arguments: tuple[str, ...],
     offline: bool,
-    configs: tuple[Path, ...],
+    config_files: tuple[Path, ...],
     networks: tuple[Path, ...] | None,
     keep_waiting: bool,
     asynchronous: bool,
@@ -179,10 +177,10 @@ def command(
         from lakit.cli.offline import read_job
 
         choices["offline"], arguments = (
-            read_job(list(map(Path, arguments)), configs, networks, session_options),
+            read_job(list(map(Path, arguments)), config_files, networks, session_options),
             (),
         )
-    elif configs or networks:
+    elif config_files or networks:
         raise BadInput("--config and --networks go with --offline; a running game sends its own")
     try:
         options = Options(session=session_options, **choices)

@@ -1,0 +1,117 @@
+"""A checkpoint's file, as far as it concerns anyone but a learner: its config, networks and counters.
+
+The file is a zip archive, whose checksums show damage. docs/training/output.md lists its members.
+"""
+
+import contextlib
+import json
+import os
+import stat
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lakit.codec import (
+    Config,
+    LimitError,
+    Limits,
+    ProtocolError,
+    Snapshot,
+    check_fit,
+    parse_config,
+    parse_snapshot,
+    quoted,
+)
+from lakit.codec.snapshot import non_finite_weights
+
+FORMAT = 1
+FILE_NAME = "checkpoint.zip"
+ZIP_MAGIC = b"PK\x03\x04"
+COUNTERS = ("updates", "gathers", "steps", "version")
+
+
+class CheckpointError(ProtocolError):
+    """A checkpoint that is missing, damaged, or from a newer lakit."""
+
+
+@dataclass(frozen=True, eq=False)
+class SavedRun:
+    config: Config
+    snapshots: tuple[bytes, ...] = field(repr=False)
+    networks: dict[str, Snapshot] = field(repr=False)
+    """By role. They fit the config, and are finite."""
+    state: dict[str, Any] = field(repr=False)
+    """state.json, of which the format and the counters have been checked."""
+
+
+def checkpoint_file(path: str | os.PathLike[str]) -> Path:
+    """The file itself, or the one in an output folder."""
+    return Path(path, FILE_NAME) if os.path.isdir(path) else Path(path)  # noqa: PTH112 (never raises)
+
+
+def read_saved_run(path: Path, limits: Limits) -> SavedRun:
+    """Raises CheckpointError."""
+    with opened(checkpoint_file(path)) as archive:
+        return saved_run(archive, limits)
+
+
+def stored_config(file: Path, limits: Limits) -> bytes | None:
+    """A checkpoint's config.json, whatever its format. None if the file is no checkpoint."""
+    with contextlib.suppress(CheckpointError), opened(file) as archive:
+        member(archive, "state.json", limits.config_bytes)
+        return member(archive, "config.json", limits.config_bytes)
+    return None
+
+
+@contextlib.contextmanager
+def opened(file: Path) -> Iterator[zipfile.ZipFile]:
+    """Whatever is wrong with the file, also within the block, becomes a CheckpointError that names it."""
+    try:
+        if not stat.S_ISREG(file.stat().st_mode):  # zipfile would read an endless device to its end
+            raise ValueError("it is not a regular file")
+        with zipfile.ZipFile(file) as archive:
+            yield archive
+    except FileNotFoundError:
+        raise CheckpointError(f"there is no checkpoint at {file}") from None
+    except OSError as error:
+        raise CheckpointError(f"cannot read the checkpoint {file}: {error.strerror or error}") from None
+    except ProtocolError as error:
+        raise CheckpointError(f"cannot use the checkpoint {file}: {error}") from None
+    except (zipfile.BadZipFile, RuntimeError, ValueError) as error:
+        raise CheckpointError(f"{file} is damaged, or is no checkpoint: {error}") from None
+
+
+def member(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
+    if name not in archive.namelist():
+        raise ProtocolError(f"it has no {name}")
+    if (size := archive.getinfo(name).file_size) > most:
+        raise LimitError(f"its {name} has {size} bytes, where at most {most} can be right")
+    try:
+        with archive.open(name) as file:
+            return file.read(size + 1)
+    except Exception as error:  # each way of compressing has errors of its own
+        raise zipfile.BadZipFile(f"{name}: {error}") from None
+
+
+def saved_run(archive: zipfile.ZipFile, limits: Limits) -> SavedRun:
+    state = json.loads(member(archive, "state.json", limits.config_bytes))
+    found = state.get("format") if isinstance(state, dict) else None
+    if found != FORMAT:
+        raise ProtocolError(f"it has format {quoted(found)}, and this lakit reads format {FORMAT}")
+    for name in COUNTERS:
+        check_count(name, state.get(name))
+    config = parse_config(member(archive, "config.json", limits.config_bytes), limits)
+    snapshots = {role: member(archive, f"{role}.bin", limits.snapshot_bytes) for role in config.roles}
+    networks = {role: parse_snapshot(data, limits) for role, data in snapshots.items()}
+    check_fit(config, list(networks.values()))
+    for role, snapshot in networks.items():
+        if paths := non_finite_weights(snapshot):
+            raise ProtocolError(f"its {role} is not finite", path=paths[0])
+    return SavedRun(config, tuple(snapshots.values()), networks, state)
+
+
+def check_count(name: str, count: object) -> None:
+    if type(count) is not int or not 0 <= count < 2**63:
+        raise ProtocolError(f"{quoted(name)} is {quoted(count)}, not a count", path="state.json")
