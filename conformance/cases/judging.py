@@ -68,7 +68,7 @@ def judge(
         finding = outcome.findings.get(case.requirement)
         still_open = case.requirement not in outcome.confirmed
         if strays and still_open:
-            finding, strays = finding or strays[0], []
+            finding, strays = finding if finding and case.level is Level.MUST else strays[0], []
         if finding:
             verdict, message = (
                 Verdict.FAIL if strict or _is_must(case, finding) else Verdict.WARN,

@@ -5,11 +5,12 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import IO, Any, Self
@@ -119,6 +120,20 @@ class TrainerProcess:
         """What the whole tree has used so far."""
         with self._lock:
             return self._tree.cpu_seconds()
+
+    @contextlib.contextmanager
+    def interrupting(self) -> Iterator[None]:
+        """It stands still for the block, and is then asked to stop: by SIGTERM, or on Windows Ctrl-Break.
+
+        Raises OSError or psutil.Error where that cannot be done, as on Windows without a console.
+        """
+        process = psutil.Process(self.pid)
+        process.suspend()
+        try:
+            yield
+            process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
+        finally:
+            process.resume()
 
     def kill_parent(self) -> None:
         """The game dies, and the trainer lives on."""

@@ -1,12 +1,15 @@
 #include "process.h"
 
+#include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
 static pid_t parent;
+static atomic_bool signalled;
 
 void finish(const char *reason)
 {
@@ -35,6 +38,25 @@ void check_parent(void)
     /* An orphan is adopted, not always by process 1. */
     if (parent && getppid() != parent)
         finish("the process that launched this trainer has gone");
+}
+
+static void on_signal(int number)
+{
+    if (atomic_exchange(&signalled, true))
+        _Exit(128 + number);
+}
+
+void watch_signals(void)
+{
+    struct sigaction action = {.sa_handler = on_signal};
+    sigemptyset(&action.sa_mask);
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+bool asked_to_stop(void)
+{
+    return signalled;
 }
 
 void *resize(void *block, size_t size)

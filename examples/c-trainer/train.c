@@ -49,7 +49,7 @@ static int update(Config *config, const Transport *game, const Buffer *buffer, i
     for (int seen = 0; sleep_ms(1), !learner.done;) {
         game->check_game();
         double now = seconds();
-        learner.enough = now - began >= limit;
+        learner.enough = now - began >= limit || asked_to_stop();
         if (seen != learner.updates) {
             seen = learner.updates;
             progressed = now;
@@ -74,11 +74,13 @@ static void run_ppo(Config *config, const Transport *game)
     for (int updates = 0;;) {
         const Buffer *buffer = game->receive_buffer(config);
         int left = config->iterations - updates;
-        if (!left)
-            return; /* Complete is this buffer's answer (END-ITERATIONS, END-BETWEEN-SETS). */
+        if (!left || asked_to_stop())
+            return; /* Complete is this buffer's answer (END-ITERATIONS, END-INTERRUPT, END-BETWEEN-SETS). */
         int target = left < config->iterations_per_gather ? left : config->iterations_per_gather;
         if (buffer_usable(buffer))
             updates += update(config, game, buffer, target, INFINITY);
+        if (asked_to_stop())
+            return;
         game->send_set(config, updates);
     }
 }
@@ -92,7 +94,7 @@ static void run_cloning(Config *config, const Transport *game)
         if (updates < target)
             updates += update(config, game, recording, target - updates, CLONING_SECONDS);
         game->send_set(config, updates);
-    } while (updates < target);
+    } while (updates < target && !asked_to_stop());
     if (target < config->iterations) {
         complete(config, game);
         finish("nothing was learnt: the recording is empty, or holds a NaN or an infinity");
@@ -101,6 +103,7 @@ static void run_cloning(Config *config, const Transport *game)
 
 void train(Config *config, const Transport *game)
 {
+    watch_signals(); /* From here on a game depends on this process. */
     for (int i = 0; i < config->network_count; i++)
         game->receive_network(config);
     if (config->cloning)
@@ -108,5 +111,5 @@ void train(Config *config, const Transport *game)
     else
         run_ppo(config, game);
     complete(config, game);
-    finish("training is complete");
+    finish(asked_to_stop() ? "asked to stop" : "training is complete");
 }

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import psutil
+
 from lakit.codec import Control, Method, Party, encode, encode_fields
 from lakit.conformance.cases.case import CLONING, PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.plain import PAUSE_S
@@ -231,6 +233,29 @@ _death(
 _death("waiting", "straight after a buffer", _waiting, turn=Turn.LAST)
 _death("inside-set", "while the trainer sends its set", _inside_set, turn=Turn.LAST, methods=PPO)
 _death("polling", "while the trainer clones", _polling, turn=Turn.ALONE, methods=CLONING)
+
+
+@catalog.case(
+    "stop.signal",
+    "END-INTERRUPT",
+    "a buffer, and SIGTERM or Ctrl-Break to the trainer before it has answered",
+    turn=Turn.LAST,
+    methods=PPO,
+    needs_process=True,
+)
+def interrupted(probe: Probe) -> None:
+    probe.exchange()
+    assert probe.launch.process
+    try:
+        with probe.launch.process.interrupting():
+            probe.send_experience(probe.buffer())
+    except (OSError, psutil.Error) as error:
+        raise Unsupported(f"the trainer cannot be signalled: {error}") from None
+    probe.wait_until(lambda: probe.completes or probe.gone(), probe.timeout)
+    probe.listen(0.05)
+    if not probe.completes:
+        got = f"{probe.gone() or 'the trainer went on'} with no Complete, after it was asked to stop"
+        probe.note("END-INTERRUPT", "Complete", got, FAILS, needs_retry=True)
 
 
 @catalog.case(

@@ -136,5 +136,6 @@ CATCHES = [
     Catch("never-exits", "death.waiting"),
     Catch("never-exits", "death.inside-set", SHM),
     Catch("never-exits", "death.polling", SOCKET, Method.CLONING),
+    Catch("dies-on-a-signal", "stop.signal", BOTH),
     Catch("trusts-counts", "hostile.counts", BOTH),
 ]

@@ -1,6 +1,7 @@
 """A trainer that shares no code with lakit, and has faults to switch on: `faulty_trainer.py FAULT ARGS...`.
 
-With the fault `none` it conforms. It speaks 5.6 and later, and returns the networks that it was given.
+Several are joined with `+`. With the fault `none` it conforms.
+It speaks 5.6 and later, and returns the networks that it was given.
 """
 
 import json
@@ -8,6 +9,7 @@ import math
 import mmap
 import os
 import select
+import signal
 import socket
 import struct
 import sys
@@ -15,8 +17,9 @@ import threading
 import time
 from array import array
 
-FAULT = sys.argv[1]
+FAULTS = sys.argv[1].split("+")
 PARENT = os.getppid()
+SIGNALLED = []
 NAN = struct.pack("<f", math.nan)
 STREAMS = ("Observations", "Actions", "ActionModifiers", "MemoryStates", "Rewards")
 
@@ -30,7 +33,7 @@ class Gone(Exception):
 
 
 def on(*faults):
-    return FAULT in faults
+    return any(fault in FAULTS for fault in faults)
 
 
 def crash_if(fault, condition):
@@ -98,11 +101,11 @@ class Socket:
                 break
         return bytes(data)
 
-    def expect(self, signal):
+    def expect(self, wanted):
         found = self.read(1)[0]
         if found == 6:
             raise Stopped
-        assert found == signal, f"signal {found}"
+        assert found == wanted, f"signal {found}"
 
     def config(self):
         self.expect(1)
@@ -409,13 +412,15 @@ def train(link):
                     link.ping()
             return finish(link, pairs, 1)
         done = round_number * settings["IterationsPerGather"] >= settings["IterationNum"]
-        if (done and not on("never-completes")) or on("completes-at-once"):
+        if (done and not on("never-completes")) or on("completes-at-once") or SIGNALLED:
             return finish(link, pairs, len(pairs))
         answer(link, pairs, round_number, settings)
     return None
 
 
 def main(arguments):
+    if not on("dies-on-a-signal"):
+        signal.signal(getattr(signal, "SIGBREAK", signal.SIGTERM), lambda *_: SIGNALLED.append(True))
     time.sleep(60 * on("starts-slowly"))
     crash_if("rejects-empty-argument", "" in arguments)
     crash_if("splits-paths", any(" " in argument for argument in arguments))

@@ -83,6 +83,11 @@ def test_a_broken_must_fails_even_in_a_case_about_a_should():
 
 
 @pytest.mark.slow
+def test_a_broken_should_does_not_hide_a_broken_must():
+    [result] = check("nan-weight+crashes-on-stop", "stop.playing", selection=SOCKET)
+    assert (result.verdict, result.finding.requirement) == ("fail", "REPLY-FINITE")
+
+
 def test_strict_makes_a_warning_fail():
     assert [check("mixed-versions", "reply.version", strict=s)[0].verdict for s in (False, True)] == [
         "warn",
