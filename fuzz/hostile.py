@@ -25,7 +25,8 @@ from lakit.codec import (
     encode_fields,
     write_experience,
 )
-from lakit.conformance.probe import Broken, Probe, SharedMemoryProbe, SocketProbe
+from lakit.conformance.judge import Broken, events
+from lakit.conformance.probe import Probe, SharedMemoryProbe, SocketProbe
 from lakit.fuzz.damage import damage_bytes, damage_json
 
 HANG = "SEC-BOUNDS"
@@ -48,37 +49,27 @@ def malformations(transport: Transport) -> list[str]:
 
 
 def provoke(probe: Probe, name: str, experience: Experience, random: Random) -> None:
-    """Send the malformed thing and end the game's side. Raises Broken if the trainer hangs."""
+    """Send the malformed thing and end the game's side."""
     malformation = MALFORMATIONS[name]
     if malformation.in_opening:
         probe.connect()
     else:
         probe.begin()
-    earlier, answers = dict(probe.findings), len(probe.sets)
-
-    def has_reacted() -> bool:
-        return bool(probe.gone() or probe.completes or len(probe.sets) > answers)
-
-    probe.timeline.add(Party.ENGINE, malformation.words)
+    probe.observe(events.Malformed(malformation.words, evident=False))
     with contextlib.suppress(Broken):
         malformation.send(probe, experience, random)
-    try:
+    seen, probe.gives_up = probe.seen, lambda finding: finding.requirement == HANG
+    with contextlib.suppress(Broken):  # an answer that makes no sense is still a sign of life
         if isinstance(probe, SharedMemoryProbe):
-            probe.wait_until(has_reacted, _TIME_TO_LOOK_S)
+            probe.wait_until(lambda: seen.reacted, _TIME_TO_LOOK_S)
             probe.send_stop()
-            stop = probe.controls.read
-            alive = probe.wait_until(lambda: has_reacted() or not stop(Control.StopSignal), probe.timeout)
         else:
             assert isinstance(probe, SocketProbe) and probe.connection
             with contextlib.suppress(OSError):
                 probe.connection.shutdown(socket.SHUT_WR)
-            alive = probe.wait_until(has_reacted, probe.timeout)
-    except Broken:
-        alive = True  # an answer that makes no sense is still a sign of life
-    probe.findings = earlier  # nothing is owed for malformed input, so no answer to it is wrong
-    if not alive:
-        got = f"after {malformation.words}, the trainer neither answered nor left for {probe.timeout:g} s"
-        probe.fail(HANG, "a trainer that ends or recovers", got, "it hangs", needs_retry=True)
+            probe.observe(events.Closed(Party.ENGINE))
+        probe.wait_until(lambda: seen.reacted, seen.timeout + 1)
+    probe.judge.fatal = probe.judge.findings.get(HANG)
 
 
 def _config_values(probe: Probe, experience: Experience, random: Random) -> None:
@@ -102,7 +93,8 @@ def _config_text(probe: Probe, experience: Experience, random: Random) -> None:
         probe.regions, probe.arrays = probe.launch.create_regions(probe.config)
         file = random.choice(list(probe.launch.config_files.values()))
         file.write_bytes(spoiled(file.read_bytes()))
-        probe.controls.write(Control.ConfigSignal, 1)
+        probe.observe(events.Written(Party.ENGINE, probe.config))
+        probe.write(Control.ConfigSignal, 1)
     probe.send_networks()
 
 

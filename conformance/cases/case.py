@@ -1,4 +1,4 @@
-"""What a case is. A script holds one conversation, and each of its cases judges that for one requirement."""
+"""What a case is. A script holds one conversation, and each of its cases reports on one requirement."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -83,6 +83,8 @@ class Script:
     optional_input: bool = False
     """A trainer need not cope with what it sends, so even a crash on that is only a warning."""
     learning: bool = False
+    control: "Case | None" = None
+    """A case about a side effect of this script's input. If that fails too, its requirement is the cause."""
     cases: list["Case"] = field(default_factory=list, repr=False)
 
     def case(self, id: str, requirement: str, sends: str, **limits: Any) -> "Case":

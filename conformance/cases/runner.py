@@ -2,22 +2,30 @@
 
 import contextlib
 import os
+import re
 import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from lakit.aliases.arguments import renamed
-from lakit.codec import Party, Transport
-from lakit.conformance.cases.case import Case, Script, Turn
-from lakit.conformance.cases.judging import Outcome, judge
+from lakit.codec import Transport
+from lakit.conformance.cases.case import Case, Script, Turn, converse
+from lakit.conformance.cases.catalog.plain import plain
 from lakit.conformance.cases.known_failures import KnownFailures
-from lakit.conformance.cases.results import Result, Verdict
+from lakit.conformance.cases.results import Result
 from lakit.conformance.cases.selection import Selection, all_cases, plan_launches
+from lakit.conformance.cases.verdicts import seen_again, verdicts
+from lakit.conformance.judge import Finding, Verdict, trainer_rules
 from lakit.conformance.launching import Target, TrainerLaunch
-from lakit.conformance.probe import Broken, Finding, Probe, Unsupported, open_probe
+from lakit.conformance.probe import Outcome, Probe, open_probe
+from lakit.conformance.probe.base import MOMENT_S
+from lakit.conformance.probe.measuring import find_misreading
+from lakit.conformance.recording.events import save_log
+from lakit.files import FileError
 from lakit.transport import LaunchError
 
 _RESTART_S = 0.5
@@ -40,6 +48,8 @@ class Check:
     fail_fast: bool = False
     timeout_scale: float = 1.0
     """Multiplies every time limit, for a trainer in a debugger or on an emulator."""
+    record: Path | None = None
+    """A folder for a recording of each conversation that gives a case a finding."""
 
 
 def run_check(check: Check, on_result: Callable[[Result], object] = lambda result: None) -> list[Result]:
@@ -80,6 +90,7 @@ class _Run:
         self._skipping: dict[Transport, str] = {}
         self._stopped = False
         self._excused: dict[Transport, set[str]] = {transport: set() for transport in Transport}
+        self._controls: dict[tuple[Script, Transport], Outcome] = {}
         self._cases: dict[tuple[Script, Transport], list[Case]] = {}
         for case, transport in chosen:
             if case.needs_process and not check.target.command:
@@ -121,9 +132,11 @@ class _Run:
                     before += [case.id for case in cases]
                     if outcome.fatal or outcome.unsupported or self._findings(cases, transport, outcome):
                         conversation.close()
-                        probe = None
+                        failed, probe = probe, None
                         outcome = self._retry(script, transport, outcome)
-                    results = self._judge(cases, transport, outcome)
+                        results = self._investigate(cases, transport, outcome, failed)
+                    else:
+                        results = self._verdicts(cases, transport, outcome)
                     self._draw_consequences(script, transport, outcome)
                 except Exception as error:
                     conversation.close()
@@ -154,7 +167,7 @@ class _Run:
             self._launches.add(launch)
             if self._stopped:
                 raise InterruptedError
-        probe = open_probe(launch, game, timeout_scale=check.timeout_scale)
+        probe = open_probe(launch, game, timeout_scale=check.timeout_scale, keep_log=bool(check.record))
         if launch.process is None:
             conversation.callback(time.sleep, _RESTART_S)
             conversation.callback(probe.send_stop)
@@ -165,23 +178,76 @@ class _Run:
         counted = self._findings(self._cases[script, transport], transport, outcome)
         if not (counted and (outcome.after or any(finding.needs_retry for finding in counted))):
             return outcome
-        with contextlib.ExitStack() as conversation:
-            return outcome.seen_again(
-                _perform(script, self._open(conversation, [script], transport)), counted
-            )
+        return seen_again(outcome, self._alone(script, transport), counted)
 
-    def _judge(self, cases: list[Case], transport: Transport, outcome: Outcome) -> list[Result]:
-        return list(
-            judge(cases, transport, outcome, excused=self._excused[transport], strict=self._check.strict)
-        )
+    def _alone(self, script: Script, transport: Transport) -> Outcome:
+        with contextlib.ExitStack() as conversation:
+            return _perform(script, self._open(conversation, [script], transport))
+
+    def _investigate(
+        self, cases: list[Case], transport: Transport, outcome: Outcome, probe: Probe
+    ) -> list[Result]:
+        """The verdicts of a script that went wrong, with the cause and a recording."""
+        fatal, cause = outcome.fatal, self._cause(cases, transport, outcome)
+        if fatal and fatal.requirement in trainer_rules.SYMPTOMS and not self._stopped:
+            # A trainer that cannot take bytes in pieces cannot be measured with them.
+            if cause != "SOCK-SPLIT" and (misreading := find_misreading(probe)):
+                fatal = replace(fatal, got=f"{fatal.got}; the trainer has lost its place: {misreading}")
+            if cause and cause not in [case.requirement for case in cases]:
+                fatal = replace(fatal, requirement=cause)
+            others = {r: f for r, f in outcome.findings.items() if f != outcome.fatal}
+            outcome = replace(outcome, findings={**others, fatal.requirement: fatal}, fatal=fatal)
+        results = self._verdicts(cases, transport, outcome, cause)
+        failed = next((result.case.id for result in results if result.finding), None)
+        if not (self._check.record and failed):
+            return results
+        release = probe.config.release
+        path = self._check.record / re.sub(r"[^\w.-]", "_", f"{failed}.{release.name}.{transport}.lakit")
+        save_log(path, outcome.log, release, probe.thresholds)
+        return [replace(result, recording=str(path)) if result.finding else result for result in results]
+
+    def _cause(self, cases: list[Case], transport: Transport, outcome: Outcome) -> str:
+        """The requirement on input that the trainer has broken, unless it does the same without it."""
+        script, fatal = cases[0].script, outcome.fatal
+        case = next((c for c in cases if c.requirement not in trainer_rules.rule and not c.learning), None)
+        broke_off = fatal is not None and fatal.requirement in trainer_rules.SYMPTOMS
+        if case is None or not (broke_off or (script.optional_input and outcome.findings)):
+            return ""
+        if not self._check.target.command:  # it may not listen again, so there is no control
+            return "" if "LAUNCH-READY" in outcome.findings else case.requirement
+        usual = self._control(plain, transport)
+        if usual.fatal or any(
+            not broke_off and r not in self._excused[transport]
+            for r in usual.findings.keys() & outcome.findings
+        ):
+            return ""
+        if (
+            script.control
+            and transport in script.control.transports
+            and self._control(script.control.script, transport).fatal
+        ):
+            return script.control.requirement
+        return case.requirement
+
+    def _control(self, script: Script, transport: Transport) -> Outcome:
+        if (script, transport) not in self._controls:
+            self._controls[script, transport] = self._alone(replace(script, run=converse), transport)
+        return self._controls[script, transport]
+
+    def _verdicts(
+        self, cases: list[Case], transport: Transport, outcome: Outcome, cause: str = ""
+    ) -> list[Result]:
+        excused, strict = self._excused[transport], self._check.strict
+        return list(verdicts(cases, transport, outcome, excused=excused, cause=cause, strict=strict))
 
     def _findings(self, cases: list[Case], transport: Transport, outcome: Outcome) -> list[Finding]:
-        return [result.finding for result in self._judge(cases, transport, outcome) if result.finding]
+        return [result.finding for result in self._verdicts(cases, transport, outcome) if result.finding]
 
     def _draw_consequences(self, script: Script, transport: Transport, outcome: Outcome) -> None:
         if self._stopped:
             raise InterruptedError  # what it showed is our own doing
         if script.is_prerequisite:
+            self._controls[script, transport] = outcome
             self._excused[transport] = {c.requirement for c in self._cases[script, transport]} & set(
                 outcome.findings
             )
@@ -195,7 +261,7 @@ class _Run:
     def _without_outcome(self, cases: list[Case], transport: Transport, error: Exception) -> list[Result]:
         if self._stopped or isinstance(error, InterruptedError):
             return [Result(case, transport, Verdict.SKIPPED, self._skipping[transport]) for case in cases]
-        if isinstance(error, LaunchError):
+        if isinstance(error, LaunchError | FileError):
             raise error
         message, trace = f"a fault in lakit: {error!r}", traceback.format_exc()
         return [Result(case, transport, Verdict.ERROR, message, output=trace) for case in cases]
@@ -210,26 +276,9 @@ class _Run:
 
 
 def _perform(script: Script, probe: Probe) -> Outcome:
-    fatal = unsupported = None
-    probe.findings, probe.confirmed, probe.evidence = {}, set(), []
-    try:
+    def run(probe: Probe) -> None:
         script.run(probe)
         if script.turn in (Turn.FIRST, Turn.ANY):
-            probe.listen(
-                0.02
-            )  # a byte too many after the last set is this script's finding, not the next one's
-    except Broken as broken:
-        fatal = probe.findings[broken.finding.requirement] = broken.finding
-        probe.timeline.add(None, f"{fatal.requirement}: {fatal.got}")
-    except Unsupported as reason:
-        unsupported = str(reason)
-    process = probe.launch.process
-    if process and fatal:
-        process.wait(0.2)  # a dying trainer's last lines are the ones that matter
-    if process and not process.alive:
-        probe.timeline.add(Party.TRAINER, "has exited")
-    confirmed = probe.confirmed if len(script.cases) > 1 else ()
-    output = process.output_tail() if process else ""
-    return Outcome(
-        probe.findings, fatal, unsupported, confirmed, tuple(probe.evidence), probe.timeline.take(), output
-    )
+            probe.listen(MOMENT_S)  # so that a byte too many is this script's finding, not the next one's
+
+    return probe.perform(run)

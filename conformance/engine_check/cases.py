@@ -1,9 +1,10 @@
 """The cases of `lakit check-engine`, in the order in which one conversation runs them.
 
-A case without a step judges whatever the game sends. A step begins with the game waiting for an answer,
+A case without a step reports on whatever the game sends. A step begins with the game waiting for an answer,
 and leaves it waiting for the next: the buffer that follows is the proof that the game has coped.
 """
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from lakit.codec import Config, Method, Transport
 from lakit.conformance.engine_check.peer import Left, Peer
 from lakit.conformance.engine_check.socket_peer import SocketPeer
-from lakit.conformance.probe import Finding, Unsupported
+from lakit.conformance.judge import Unsupported
 from lakit.spec import Level, requirements
 
 _SOCKET = (Transport.SOCKET,)
@@ -52,7 +53,7 @@ def all_cases() -> list[EngineCase]:
 
 
 def _answer(peer: Peer, *, pings_between: bool = False) -> None:
-    peer.send_set(peer.snapshots, peer.version + _STRIDE, pings_between=pings_between)
+    peer.send_set(peer.snapshots, peer.seen.version + _STRIDE, pings_between=pings_between)
     peer.await_buffer()
 
 
@@ -67,7 +68,7 @@ def _ping(peer: Peer) -> None:
 
 
 def _split(peer: SocketPeer) -> None:
-    peer.send_split_set(peer.version + _STRIDE)
+    peer.send_split_set(peer.seen.version + _STRIDE)
     peer.await_buffer()
 
 
@@ -79,50 +80,27 @@ def _ping_restarts(peer: Peer) -> None:
 def _queue(peer: SocketPeer) -> None:
     if "ENGINE-VERSION" in peer.judge.findings:
         raise Unsupported("only the echoed version shows which set the game kept, and that is wrong")
-    older, newer = peer.version + _STRIDE, peer.version + 2 * _STRIDE
-    peer.send_queued_sets([older, newer])
-    peer.await_buffer(check_echo=False)
-    if peer.echoed != newer:
-        got = f"after the sets {older} and {newer} in one write, the game echoed version {peer.echoed}"
-        peer.judge.record(Finding("ENGINE-QUEUE", f"version {newer}", got, "it plays ever older networks"))
-        if peer.echoed == older:
-            peer.await_buffer()  # the set that it left in the socket has answered the last one
+    peer.send_queued_sets([peer.seen.version + _STRIDE, peer.seen.version + 2 * _STRIDE])
+    peer.await_buffer()
+    if "ENGINE-QUEUE" in peer.judge.findings:
+        peer.await_buffer()  # the set that it left in the socket has answered the last one
 
 
 def _complete(peer: Peer) -> None:
-    is_cloning = peer.config.method is Method.CLONING
-    if is_cloning:
+    if not peer.seen.is_ppo:
         peer.send_set(peer.snapshots, 0)
-    try:
+    with contextlib.suppress(Left):
         peer.complete()
-    except Left as left:
-        # A cloning game plays on meanwhile, so its user can have stopped it.
-        if not left.silent and (is_cloning or not left.stopped):
-            return
-        got = str(left)
-    else:
-        got = f"the connection was still open {peer.options.reaction_s:g} s later"
-    peer.judge.record(
-        Finding(
-            "ENGINE-COMPLETE", "a clean end", f"after Complete, {got}", "a finished run looks like a failure"
-        )
-    )
 
 
 def _stop(peer: Peer) -> None:
     # The last network, so that every release has read the whole set before it gives up.
     *sound, last = peer.snapshots
-    try:
-        peer.send_set([*sound, bytes(byte ^ 0xFF for byte in last[:4]) + last[4:]], peer.version + _STRIDE)
+    with contextlib.suppress(Left):
+        peer.send_set(
+            [*sound, bytes(byte ^ 0xFF for byte in last[:4]) + last[4:]], peer.seen.version + _STRIDE
+        )
         peer.await_buffer()
-    except Left as left:
-        if left.stopped:
-            return
-        got = f"{left}, with no Stop"
-    else:
-        got = "the game played on"
-    got = f"after a snapshot with a wrong magic number, {got}"
-    peer.judge.record(Finding("ENGINE-STOP", "Stop", got, "the trainer is not told that training has failed"))
 
 
 _CASES = (

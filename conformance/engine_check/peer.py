@@ -4,10 +4,10 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
-from lakit.codec import DEFAULT_LIMITS, NO_VERSION, Config, Experience, Limits, Party, Release
-from lakit.conformance.engine_check.content import GameJudge, echo_finding, unanswered_finding
-from lakit.conformance.probe import Broken, Timeline
+from lakit.codec import DEFAULT_LIMITS, Config, Experience, Limits, Party, Release, State
+from lakit.conformance.judge import Broken, Judge, events
 
 PING_INTERVAL_S = 0.1
 """5.5 can use up its timeout in about a second."""
@@ -43,26 +43,22 @@ class Peer(ABC):
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.judge = GameJudge(options.limits)
-        self.timeline = Timeline()
-        self.version = NO_VERSION
-        """That of the last set sent."""
-        self.echoed = NO_VERSION
-        self.completed = False
+        self.judge = Judge([Party.ENGINE], options.release, options.limits)
+        self.seen = self.judge.conversation
         self.is_answered = False
         """Whether the last buffer has had its whole set, so that the game's user can have ended the run."""
-        self._unjudged: Experience | None = None
-        self._buffers = 0
+        self._began = time.perf_counter()
+        self._taken = 0
 
     @property
     def config(self) -> Config:
-        assert self.judge.config
-        return self.judge.config
+        assert self.seen.config
+        return self.seen.config
 
     @property
     def snapshots(self) -> list[bytes]:
         """The game's own networks. Only these are ever sent back, so that its assets stay as they are."""
-        return [snapshot for _, snapshot in sorted(self.judge.snapshots.items())]
+        return [snapshot for _, snapshot in sorted(self.seen.snapshots.items())]
 
     @abstractmethod
     def meet(self) -> None:
@@ -84,25 +80,23 @@ class Peer(ABC):
         """A game that is still there gets Complete first, since hanging up on it crashes an editor."""
 
     @abstractmethod
-    def _poll(self, wait: float) -> Experience | None: ...
+    def _receive(self, wait: float) -> None:
+        """Observe what the game has done, waiting about this long if it has done nothing."""
+
+    def observe(self, event: events.Event) -> None:
+        self.judge.take(time.perf_counter() - self._began, event)
 
     def await_buffer(self, *, check_echo: bool = True) -> None:
-        """Its contents are judged only after it is answered, so that the game is not kept waiting."""
-        self.is_answered = True
-        self.judge_buffer()
-        deadline = time.monotonic() + self.options.wait_s
-        while (experience := self._poll(0.05)) is None:
+        """`check_echo` has no effect: the judge knows which versions a game may echo."""
+        self.is_answered, deadline = True, time.monotonic() + self.options.wait_s
+        while self.seen.buffers <= self._taken:
             if time.monotonic() > deadline:
-                raise Left(f"no buffer came for {self.options.wait_s:g} s", silent=True)
-        self._note_buffer(experience)
-        self._unjudged, self.echoed = experience, experience.version
-        if check_echo and self.carries_version and self.echoed != self.version:
-            self.judge.record(echo_finding(self._buffers, self.echoed, self.version))
+                self.give_up(f"no buffer came for {self.options.wait_s:g} s")
+            self._poll(0.05)
+        self.is_answered, self._taken = False, self._taken + 1
 
     def judge_buffer(self) -> None:
-        experience, self._unjudged = self._unjudged, None
-        if experience is not None:
-            self.judge.take(experience)
+        self.judge.conclude()
 
     def hold(self, seconds: float, *, pinging: bool = False) -> None:
         """Leave the last buffer unanswered for this long."""
@@ -112,26 +106,32 @@ class Peer(ABC):
             if pinging and now >= ping_at:
                 self.ping()
                 ping_at = now + PING_INTERVAL_S
-            self._expect_nothing(0.02)
+            self._poll(0.02)
             if now >= end:
                 return
 
+    def give_up(self, how: str) -> NoReturn:
+        self.observe(events.Abandoned(how))
+        self._check()
+        raise Left(how, silent=True)
+
     @property
     def carries_version(self) -> bool:
-        return False
+        return self.seen.on_socket and "version" in self.config.release.layout(Experience).fields
 
-    def _expect_nothing(self, wait: float) -> None:
-        if (experience := self._poll(wait)) is not None:
-            self._note_buffer(experience)
-            raise Broken(unanswered_finding(self._buffers, after_complete=self.completed))
+    def _poll(self, wait: float) -> None:
+        self._receive(wait)
+        self._check()
 
-    def _note_buffer(self, experience: Experience) -> None:
-        self._buffers += 1
-        self.is_answered = False
-        self.timeline.add(
-            Party.ENGINE, f"experience: {experience.episode_count} episodes, {experience.step_count} steps"
-        )
-
-    def _check_order(self) -> None:
-        if finding := self.judge.findings.get("ENGINE-ORDER"):
-            raise Broken(finding)
+    def _check(self) -> None:
+        seen = self.seen
+        if seen.game.lost_at is not None:
+            self._receive(0.1)  # the bytes that follow can show another release's framing
+        if seen.game.lost_at is not None or seen.game_left:
+            self.judge.conclude()
+        if self.judge.fatal:
+            raise Broken(self.judge.fatal)
+        if seen.game_left:
+            raise Left(
+                seen.game_left, stopped=seen.state is State.STOPPED, silent=events.Abandoned in seen.marks
+            )

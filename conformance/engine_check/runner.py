@@ -7,11 +7,11 @@ from fnmatch import fnmatchcase
 
 from lakit.codec import Transport, printable, quoted
 from lakit.conformance.cases import SelectionError, Verdict
+from lakit.conformance.cases.results import Entry
 from lakit.conformance.engine_check.cases import EngineCase, all_cases
 from lakit.conformance.engine_check.peer import Left, Peer
-from lakit.conformance.probe import Broken, Finding, Moment, Unsupported
-from lakit.conformance.probe.findings import FAILS
-from lakit.conformance.reports import Entry
+from lakit.conformance.judge import Broken, Finding, Moment, Unsupported
+from lakit.conformance.judge.findings import breach
 from lakit.spec import Level
 
 
@@ -55,6 +55,7 @@ class EngineCheck:
             try:
                 self._converse()
             except Broken as broken:
+                self.peer.judge.findings.pop("ENGINE-STOP", None)  # its leaving is part of that fault
                 self.peer.judge.record(broken.finding)
                 self.cut_short = broken.finding.got
             self.before_ending(self._entries())
@@ -64,8 +65,8 @@ class EngineCheck:
 
     def _entries(self) -> list[Entry]:
         self.peer.judge_buffer()
-        self._moments += self.peer.timeline.take()
-        config, timeline = self.peer.judge.config, self._moments
+        self._moments += self.peer.seen.timeline.take()
+        config, timeline = self.peer.seen.config, self._moments
         entries = []
         for case in self.cases:
             finding = self.peer.judge.findings.get(case.requirement)
@@ -106,16 +107,13 @@ class EngineCheck:
                 return
 
     def _open(self) -> bool:
-        judge = self.peer.judge
+        seen = self.peer.seen
         try:
             self.peer.meet()
             self.peer.await_buffer()
         except Left as left:
-            if judge.config and not judge.has_begun and not left.stopped:
-                got = f"{left} where network {len(judge.snapshots)} was due"
-                raise Broken(Finding("ENGINE-ORDER", "every network", got, "training never begins")) from None
             self.cut_short = (
-                f"{left} before its first buffer" if judge.config and not left.silent else str(left)
+                f"{left} before its first buffer" if seen.config and not left.silent else str(left)
             )
             return False
         if not self.peer.config.networks:
@@ -131,7 +129,8 @@ class EngineCheck:
             self._not_run[case] = Verdict.UNSUPPORTED, str(reason)
         except Left as left:
             if not (left.stopped and self.peer.is_answered):
-                raise Broken(Finding(case.requirement, "a game that trains on", str(left), FAILS)) from None
+                # Leaving is how a game fails to cope with the step's input.
+                raise Broken(breach(case.requirement, "a game that trains on", str(left))) from None
             # The protocol has one word for a failure and for a user's wish.
             self.cut_short = (
                 f"the game sent Stop after the set of {case.id}, "
@@ -145,15 +144,13 @@ class EngineCheck:
             return Verdict.FAIL if self.strict or case.level is Level.MUST else Verdict.WARN, str(finding)
         if case in self._not_run:
             return self._not_run[case]
-        judge = self.peer.judge
+        seen = self.peer.seen
         if case.step:
             was_judged = case in self._seconds
         elif case.needs_buffer:
-            was_judged = judge.buffers > 0
+            was_judged = seen.buffers > 0
         else:
-            was_judged = (
-                judge.has_begun if case.requirement == "ENGINE-NETWORKS" else judge.config is not None
-            )
+            was_judged = seen.has_begun if case.requirement == "ENGINE-NETWORKS" else seen.config is not None
         if was_judged:
             return Verdict.PASS, ""
         return (

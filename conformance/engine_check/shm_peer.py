@@ -8,27 +8,28 @@ import numpy as np
 
 from lakit.codec import (
     DEFAULT_RELEASE,
-    Config,
+    Complete,
     Control,
     Experience,
     InitialNetwork,
-    Method,
     Party,
+    Ping,
     ProtocolError,
     RegionMap,
+    TrainedNetwork,
     new_region_name,
     parse_config_files,
     read_experience,
     read_regions,
 )
+from lakit.codec.order import completes_needed
 from lakit.conformance.engine_check.peer import Left, Options, Peer
-from lakit.conformance.probe import Broken, Finding
+from lakit.conformance.judge import events
 from lakit.transport import Launch, LaunchError, SharedArrays, SharedControls, new_task_folder, region_exists
 from lakit.transport.listeners import EXTERNAL
 
 _TURN_S = 0.002
 _FAREWELL_S = 5.0
-_UNREADABLE = "no trainer can read what follows"
 
 
 class SharedMemoryPeer(Peer):
@@ -68,33 +69,28 @@ class SharedMemoryPeer(Peer):
         self._abandoned = abandoned
         self._regions, self._arrays = RegionMap((), ()), SharedArrays(())
         self._unsent: list[tuple[int, bytes]] = []
-        self._has_left = False
+        self.observe(events.Started(shared_memory=True, launched=False, undisturbed=True))
 
     def meet(self) -> None:
         controls = self._controls
         self._await(lambda: controls.read(Control.ConfigSignal), "begin training", self.options.wait_s)
-        self.timeline.add(Party.ENGINE, "raises ConfigSignal")
-        self.judge.take_config(self._read_config())
-        self._open_regions()
+        self._open()
         for network_id, region in enumerate(self._regions.networks):
             controls.write(Control.NetworkSignal, 1)
             self._await(lambda: not controls.read(Control.NetworkSignal), f"send network {network_id}")
-            if (found := controls.read(Control.NetworkId)) != network_id:
-                got = f"NetworkId was {found} after the request for network {network_id}"
-                raise Broken(
-                    Finding("ENGINE-ORDER", f"NetworkId {network_id}", got, "a trainer mixes them up")
-                )
-            self.timeline.add(Party.ENGINE, f"network {network_id}", region.slot.nbytes)
-            self.judge.take(InitialNetwork(network_id, self._arrays(region).tobytes()))
+            self.observe(events.Word(Party.ENGINE, Control.NetworkId, controls.read(Control.NetworkId)))
+            self._check()
+            self.observe(
+                events.Written(Party.ENGINE, InitialNetwork(network_id, self._arrays(region).tobytes()))
+            )
 
     def ping(self, *, until_taken: bool = False) -> None:
-        self.timeline.add(Party.TRAINER, "Ping")
+        self.observe(events.Written(Party.TRAINER, Ping()))
         self._controls.write(Control.PingSignal, 1)
         if until_taken:
             self._await(lambda: not self._controls.read(Control.PingSignal), "lower PingSignal")
 
     def send_set(self, snapshots: Sequence[bytes], version: int, *, pings_between: bool = False) -> None:
-        self.timeline.add(Party.TRAINER, "set", sum(map(len, snapshots)))
         self._unsent = list(enumerate(snapshots))
         while self._unsent:
             if pings_between:
@@ -103,32 +99,30 @@ class SharedMemoryPeer(Peer):
             self._await(lambda: not self._controls.read(Control.NetworkSignal), f"take network {network_id}")
 
     def complete(self) -> None:
-        self.completed = True
-        self.timeline.add(Party.TRAINER, "Complete")
+        self.observe(events.Written(Party.TRAINER, Complete()))
         self._controls.write(Control.CompleteSignal, 1)
         self._await(lambda: not self._controls.read(Control.CompleteSignal), "lower CompleteSignal")
-        self._await(self._release_game(self._completes_needed() - 1), "free its regions")
-        self._expect_nothing(0)
-        self._has_left = True
+        self._await(
+            self._release_game(completes_needed(self.config.method, self.config.release) - 1),
+            "free its regions",
+        )
+        self._poll(0)
         raise Left("the game freed its regions")
 
     def close(self) -> None:
         controls, deadline = self._controls, time.monotonic() + _FAREWELL_S
-        if self.judge.has_begun and not (self._has_left or self.completed):
+        has_left = self.seen.game_left and events.Abandoned not in self.seen.marks
+        if self.seen.has_begun and not (has_left or self.seen.completes):
             while self._unsent and time.monotonic() < deadline:
                 if not controls.read(Control.NetworkSignal):
                     self._offer()
                 time.sleep(_TURN_S)
             controls.write(Control.ExperienceSignal, 0)
-            is_done = self._release_game(self._completes_needed())
+            is_done = self._release_game(completes_needed(self.config.method, self.config.release))
             while time.monotonic() < deadline and not is_done():
                 time.sleep(_TURN_S)
         self._arrays.close()
         controls.close()
-
-    def _completes_needed(self) -> int:
-        reads_on = self.config.method is Method.PPO and self.config.release.timing.reads_on_after_failure
-        return len(self.config.networks) if reads_on else 1
 
     def _release_game(self, completes: int) -> Callable[[], bool]:
         """Gives a step that raises Complete while any are left, and says whether the regions are gone."""
@@ -153,15 +147,24 @@ class SharedMemoryPeer(Peer):
         self._arrays(self._regions.networks[network_id])[:] = np.frombuffer(snapshot, np.uint8)
         self._controls.write(Control.NetworkId, network_id)
         self._controls.write(Control.NetworkSignal, 1)
+        self.observe(events.Written(Party.TRAINER, TrainedNetwork(network_id, snapshot)))
         return network_id
 
-    def _read_config(self) -> Config:
+    def _open(self) -> None:
         try:
-            return parse_config_files(
-                list(map(self._read, self._files)), self.options.limits, self.options.release
+            files = list(map(self._read, self._files))
+            self.observe(
+                events.Written(
+                    Party.ENGINE, parse_config_files(files, self.options.limits, self.options.release)
+                )
             )
+            self._regions = read_regions(self.config)
+            self._arrays = SharedArrays(self._regions)
         except ProtocolError as error:
-            raise Broken(Finding("ENGINE-CONFIG", "a config", str(error), _UNREADABLE)) from None
+            if self.seen.config:
+                self._poll(0)  # a game that stops frees its regions at once
+            self.observe(events.Unreadable(self.seen.config is None, str(error)))
+            self._check()
 
     def _read(self, path: Path) -> bytes:
         try:
@@ -169,16 +172,6 @@ class SharedMemoryPeer(Peer):
                 return file.read(min(path.stat().st_size, self.options.limits.config_bytes + 1))
         except OSError as error:
             raise ProtocolError(f"cannot read {path}: {error.strerror}") from None
-
-    def _open_regions(self) -> None:
-        try:
-            self._regions = read_regions(self.config)
-            self._arrays = SharedArrays(self._regions)
-        except ProtocolError as error:
-            self._check_presence()  # a game that stops frees its regions at once
-            raise Broken(
-                Finding("ENGINE-SIZES", "the regions of the config", str(error), _UNREADABLE)
-            ) from None
 
     def _await(self, condition: Callable[[], object], deed: str, limit: float | None = None) -> None:
         limit = limit or self.options.reaction_s
@@ -189,40 +182,36 @@ class SharedMemoryPeer(Peer):
             late = time.monotonic() > deadline
             if condition():
                 return
-            if acted and not self.judge.has_begun and not self._controls.read(Control.StopSignal):
-                got = f"ExperienceSignal was raised where the game had to {deed}"
-                raise Broken(Finding("ENGINE-ORDER", "the config, networks, then buffers", got, _UNREADABLE))
-            if acted:
-                self._expect_nothing(0)
-            elif self._abandoned() and not condition():
-                self._check_presence()
+            if acted or (self._abandoned() and not condition()):
+                self._poll(0)
             if late:
-                raise Left(f"the game did not {deed} within {limit:g} s", silent=True)
+                self.give_up(f"the game did not {deed} within {limit:g} s")
             time.sleep(_TURN_S)
 
-    def _check_presence(self) -> None:
-        gone = self._abandoned()
-        if self._controls.read(Control.StopSignal):
-            self._controls.write(Control.StopSignal, 0)
-            self._has_left = True
-            self.timeline.add(Party.ENGINE, "Stop")
-            raise Left("the game sent Stop", stopped=True)
-        if gone:
-            self._has_left = True
-            raise Left("the game's process ended")
-
-    def _poll(self, wait: float) -> Experience | None:
-        if not self._controls.read(Control.ExperienceSignal) or not self.judge.has_begun:
-            self._check_presence()
+    def _receive(self, wait: float) -> None:
+        controls, gone = self._controls, self._abandoned()
+        if controls.read(Control.ExperienceSignal) and self.seen.has_begun:
+            self._take_buffer()
+        elif controls.read(Control.StopSignal):
+            controls.write(Control.StopSignal, 0)
+            self.observe(events.Word(Party.ENGINE, Control.StopSignal, 1))
+        elif controls.read(Control.ExperienceSignal) and not self.seen.has_begun:
+            self.observe(events.Word(Party.ENGINE, Control.ExperienceSignal, 1))
+        elif gone:
+            self.observe(events.Died())
+        else:
             time.sleep(min(wait, 5 * _TURN_S))
-            return None
-        if self.completed:  # the regions are closed, and only that a buffer came matters
-            return Experience(step_count=0, starts=np.zeros(0, np.int32), lengths=np.zeros(0, np.int32))
+
+    def _take_buffer(self) -> None:
+        if self.seen.completes:  # the regions are closed, and only that a buffer came matters
+            nothing = np.zeros(0, np.int32)
+            self.observe(
+                events.Written(Party.ENGINE, Experience(step_count=0, starts=nothing, lengths=nothing))
+            )
+            return
         try:
-            return read_experience(self.config, self._regions, self._arrays, self._controls.read)
+            experience = read_experience(self.config, self._regions, self._arrays, self._controls.read)
+            self.observe(events.Written(Party.ENGINE, experience))
         except ProtocolError as error:
-            raise Broken(
-                Finding("ENGINE-SIZES", "counts within the config's", str(error), _UNREADABLE)
-            ) from None
-        finally:
-            self._controls.write(Control.ExperienceSignal, 0)
+            self.observe(events.Unreadable(False, str(error)))
+        self._controls.write(Control.ExperienceSignal, 0)

@@ -4,25 +4,12 @@ import contextlib
 import select
 import socket
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 
-from lakit.codec import (
-    Complete,
-    ConfigMessage,
-    Experience,
-    InitialNetwork,
-    Message,
-    Method,
-    Party,
-    Ping,
-    Stop,
-    TrainedNetwork,
-    encode,
-)
+from lakit.codec import Complete, Message, Method, Party, Ping, TrainedNetwork, encode
+from lakit.codec.order import completes_needed
 from lakit.conformance.engine_check.peer import Left, Options, Peer
-from lakit.conformance.engine_check.stream import GameStream
-from lakit.conformance.probe import Broken
+from lakit.conformance.judge import events
 from lakit.transport.listeners import game_switches
 
 _READ_SIZE = 1 << 20
@@ -43,31 +30,21 @@ class SocketPeer(Peer):
         self.game_switches = game_switches(listener)
         self._listener, self._abandoned = listener, abandoned
         self._connection: socket.socket | None = None
-        self._stream = GameStream(options.release, options.limits)
-        self._inbox: deque[Message] = deque()
         self._unsent = memoryview(b"")
-        self._closed = False
         self._heard_at = self._pinged_at = 0.0
-
-    @property
-    def carries_version(self) -> bool:
-        return "version" in self.config.release.layout(Experience).fields
 
     def meet(self) -> None:
         self._connection = self._accept()
         self._listener.close()
         self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.timeline.add(Party.ENGINE, "connects")
+        self.observe(events.Connected())
         self._heard_at = time.monotonic()
-        while not self.judge.has_begun:
-            if (experience := self._poll(0.05)) is not None:
-                self.judge.take(experience)
-                self._check_order()
-            if not self.judge.has_begun and time.monotonic() - self._heard_at > self.options.reaction_s:
-                raise Left(f"nothing came for {self.options.reaction_s:g} s", silent=True)
+        while not self.seen.has_begun:
+            self._poll(0.05)
+            if not self.seen.has_begun and time.monotonic() - self._heard_at > self.options.reaction_s:
+                self.give_up(f"nothing came for {self.options.reaction_s:g} s")
 
     def ping(self, *, until_taken: bool = False) -> None:
-        self.timeline.add(Party.TRAINER, "Ping")
         self._write(self._encode([Ping()]))
 
     def send_set(self, snapshots: Sequence[bytes], version: int, *, pings_between: bool = False) -> None:
@@ -87,7 +64,7 @@ class SocketPeer(Peer):
         for part in parts:
             for cut in sorted({1, 3, 7, len(part) // 2 | 1, len(part) - 1}):
                 self._flush(keep=later - min(cut, len(part) - 1))
-                self._expect_nothing(_GAP_S)
+                self._poll(_GAP_S)
             later -= len(part)
         self._flush()
 
@@ -97,6 +74,7 @@ class SocketPeer(Peer):
     def complete(self) -> None:
         self._write(self._completes())
         self.hold(self.options.reaction_s)
+        self.give_up(f"the connection was still open {self.options.reaction_s:g} s later")
 
     def close(self) -> None:
         self._listener.close()
@@ -104,7 +82,7 @@ class SocketPeer(Peer):
             return
         with connection, contextlib.suppress(OSError):
             connection.settimeout(_FAREWELL_S)
-            connection.sendall(bytes(self._unsent) + (b"" if self.completed else self._completes()))
+            connection.sendall(bytes(self._unsent) + (b"" if self.seen.completes else self._completes()))
             # Closing with unread bytes would reset the connection, and Complete could be lost.
             deadline = time.monotonic() + _FAREWELL_S
             while time.monotonic() < deadline and connection.recv(_READ_SIZE):
@@ -136,24 +114,15 @@ class SocketPeer(Peer):
         raise Left(f"no game began training on {self.place}", silent=True)
 
     def _set(self, snapshots: Sequence[bytes], version: int) -> list[Message]:
-        self.version = version
-        self.timeline.add(Party.TRAINER, f"set, version {version}", sum(map(len, snapshots)))
         return [TrainedNetwork(i, snapshot, version) for i, snapshot in enumerate(snapshots)]
 
     def _completes(self) -> bytes:
-        self.completed = True
-        self.timeline.add(Party.TRAINER, "Complete")
-        config = self.judge.config
-        if config is None:
-            return self._encode([Complete()] * 4)
-        reads_on = config.method is Method.PPO and config.release.timing.reads_on_after_failure
-        return self._encode([Complete()] * (len(config.networks) if reads_on else 1))
+        method = self.seen.config.method if self.seen.config else Method.PPO
+        return self._encode([Complete()] * completes_needed(method, self.seen.engine))
 
     def _encode(self, messages: Sequence[Message]) -> bytes:
         release = self.options.release
-        return b"".join(
-            piece for message in messages for piece in encode(message, self.judge.config, release)
-        )
+        return b"".join(piece for message in messages for piece in encode(message, self.seen.config, release))
 
     def _write(self, data: bytes) -> None:
         self._unsent = memoryview(data)
@@ -165,73 +134,40 @@ class SocketPeer(Peer):
         moved_at = time.monotonic()
         while len(self._unsent) > keep:
             try:
-                self._unsent = self._unsent[self._connection.send(self._unsent[: len(self._unsent) - keep]) :]
-                moved_at = time.monotonic()
+                sent = self._connection.send(self._unsent[: len(self._unsent) - keep])
+                self.observe(events.Data(Party.TRAINER, bytes(self._unsent[:sent])))
+                self._unsent, moved_at = self._unsent[sent:], time.monotonic()
             except BlockingIOError:
                 if select.select([self._connection], [self._connection], [], 0.05)[0]:
-                    self._expect_nothing(0)
+                    self._poll(0)
                 if time.monotonic() - moved_at > self.options.reaction_s:
-                    raise Left(
-                        f"the game read nothing for {self.options.reaction_s:g} s", silent=True
-                    ) from None
+                    self.give_up(f"the game read nothing for {self.options.reaction_s:g} s")
             except OSError:
                 self.hold(self.options.reaction_s)  # reading tells whether a Stop came first
                 raise Left("the game closed the connection") from None
 
-    def _poll(self, wait: float) -> Experience | None:
-        if not self._inbox:
-            self._receive(wait)
-        if self._inbox:
-            message = self._inbox.popleft()
-            if isinstance(message, Experience):
-                return message
-            self._take(message)
-        elif loss := self._stream.loss:
-            self._receive(0.1)  # the bytes that follow can show another release's framing
-            raise Broken((self._stream.loss or loss).finding)
-        elif self._stream.decoder.layout:
-            self._watch_stall()
-        elif self._closed:
-            self.timeline.add(Party.ENGINE, "closes")
-            raise Left("the game closed the connection")
-        return None
-
-    def _take(self, message: Message) -> None:
-        if isinstance(message, ConfigMessage) and self._stream.decoder.config:
-            self.timeline.add(Party.ENGINE, "config", message.length)
-            self.judge.take_config(self._stream.decoder.config, message.json)
-        elif isinstance(message, InitialNetwork):
-            self.timeline.add(Party.ENGINE, f"network {message.network_id}", len(message.snapshot))
-            self.judge.take(message)
-        elif isinstance(message, Stop):
-            self.timeline.add(Party.ENGINE, "Stop")
-            raise Left("the game sent Stop", stopped=True)
-        self._check_order()
-
-    def _watch_stall(self) -> None:
-        """A game whose message is too short thinks that it is waiting for us."""
-        now = time.monotonic()
-        if self._closed:
-            raise Broken(self._stream.break_off("the game closed the connection").finding)
-        if now - self._heard_at > self.options.reaction_s:
-            raise Broken(self._stream.break_off(f"nothing came for {self.options.reaction_s:g} s").finding)
-        if now - max(self._heard_at, self._pinged_at) > _STALL_PING_S and not (
-            self._unsent or self.completed
-        ):
-            self._pinged_at = now
-            assert self._connection
-            with contextlib.suppress(OSError):
-                self._connection.send(self._encode([Ping()]))
-
     def _receive(self, wait: float) -> None:
         assert self._connection
-        if self._closed or not select.select([self._connection], [], [], wait)[0]:
-            return
-        try:
-            data = self._connection.recv(_READ_SIZE)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        self._closed, self._heard_at = not data, time.monotonic()
-        self._inbox.extend(piece.message for piece in self._stream.feed(data))
+        if select.select([self._connection], [], [], wait)[0]:
+            try:
+                data = self._connection.recv(_READ_SIZE)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            self._heard_at = time.monotonic()
+            self.observe(events.Data(Party.ENGINE, data) if data else events.Closed(Party.ENGINE))
+        elif self.seen.game.decoder.layout and self.seen.is_live:
+            self._watch_stall(self._connection)
+
+    def _watch_stall(self, connection: socket.socket) -> None:
+        """A game whose message is too short thinks that it is waiting for us."""
+        now = time.monotonic()
+        if now - self._heard_at > self.options.reaction_s:
+            self.give_up(f"nothing came for {self.options.reaction_s:g} s")
+        if now - max(self._heard_at, self._pinged_at) > _STALL_PING_S and not (
+            self._unsent or self.seen.completes
+        ):
+            self._pinged_at = now
+            with contextlib.suppress(OSError):
+                connection.send(self._encode([Ping()]))

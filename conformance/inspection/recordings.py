@@ -9,7 +9,7 @@ from lakit.codec.text import counted
 from lakit.conformance.inspection.report import FileReport, Source, Unreadable, table
 from lakit.conformance.recording import Recording, Transcript, transcribe
 from lakit.conformance.recording.sources import is_recording, stream_sender
-from lakit.conformance.recording.transcript import Conversation, Entry
+from lakit.conformance.recording.transcript import Connection, Entry
 from lakit.spec import Level
 
 _WORDS = {"network_id": "id", "buffer_id": "buffer", "episode_count": "episodes", "step_count": "steps"}
@@ -58,13 +58,13 @@ class RecordingReport(FileReport):
             yield from ("", "Warnings", *(f"  {warning}" for warning in warnings))
 
 
-def summary(conversation: Conversation) -> str:
-    config, judge = conversation.config, conversation.judge
+def summary(conversation: Connection) -> str:
+    config, seen = conversation.config, conversation.seen
     if config is None:
         return f"Connection {conversation.number}: no config"
     return (
         f"Connection {conversation.number}: engine {config.release.name}, {config.method}, "
-        f"{counted(judge.game.buffers, 'buffer')}, {counted(judge.sets, 'set')}"
+        f"{counted(seen.buffers, 'buffer')}, {counted(len(seen.sets), 'set')}"
     )
 
 
@@ -121,14 +121,14 @@ def _open(report: Unopened, release: Release | None, limits: Limits) -> FileRepo
         return Unreadable(report.paths, str(error))
 
 
-def _connection(conversation: Conversation) -> dict[str, Any]:
+def _connection(conversation: Connection) -> dict[str, Any]:
     config = conversation.config
     return {
         "number": conversation.number,
         "release": config and config.release.name,
         "method": config and config.method.value,
-        "buffers": conversation.judge.game.buffers,
-        "sets": conversation.judge.sets,
+        "buffers": conversation.seen.buffers,
+        "sets": len(conversation.seen.sets),
         "messages": [
             {
                 "seconds": entry.at,
@@ -141,10 +141,7 @@ def _connection(conversation: Conversation) -> dict[str, Any]:
             }
             for entry in conversation.entries
         ],
-        "findings": [
-            {"requirement": f.requirement, "expected": f.expected, "got": f.got, "effect": f.consequence}
-            for f in conversation.findings
-        ],
+        "findings": [finding.to_json() for finding in conversation.findings],
     }
 
 

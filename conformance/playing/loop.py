@@ -1,42 +1,29 @@
 """Playing a game against a trainer.
 
-The stand-in runs as the engine would, with three allowances, since the point is to train and not to
-judge: the trainer gets long enough to start, a counted millisecond lasts a real one, and the first
-failure ends a list of networks, as waiting out the rest would tell nothing new.
+The point is to train, so the game puts up with more than an editor would: a trainer may take long to
+start. The judge still finds what it would find in any other command.
 """
 
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from lakit.aliases.arguments import renamed
-from lakit.codec import Control, Method, Transport, build_snapshot
-from lakit.conformance.engine import (
-    CloningRun,
-    EngineCrash,
-    EngineEnd,
-    EngineFreeze,
-    PPORun,
-    RunState,
-    SocketEnd,
-    engine_load_check,
-    framing_hint,
-    open_end,
-)
-from lakit.conformance.launching import NoConnection, Target, TrainerLaunch, default_target
+from lakit.codec import Experience, Method, Transport, build_snapshot
+from lakit.conformance.engine import EngineCrash, RunState
+from lakit.conformance.games import SampleGame
+from lakit.conformance.judge import Broken, Finding
+from lakit.conformance.judge.findings import breach
+from lakit.conformance.launching import Target, TrainerLaunch, default_target
 from lakit.conformance.playing.agents import Agents, Episode
 from lakit.conformance.playing.results import Iteration, PlayResult
 from lakit.conformance.playing.setup import Setup
+from lakit.conformance.probe import Probe, open_probe
 
 START_S = 60.0
 MAX_WAIT_S = 600.0
-_FRAME_S = 0.005
-_GRACE_S = 5.0
 
-
-class _Failure(Exception):
-    pass
+_UNPLAYABLE = ("REPLY-HEADER", "REPLY-MODEL", "REPLY-FINITE", "EXP-NON-FINITE")
 
 
 @renamed(patience_s="max_wait_s")
@@ -57,177 +44,109 @@ def play(
     networks are back, and the engine's own timeout after that. `max_wait_s` bounds a wait that pings
     keep alive. A trainer's failure is in the result; one that cannot be launched raises LaunchError.
     """
-    target = target or default_target()
-    config = setup.config
+    target, config, agents, recording = target or default_target(), setup.config, Agents(setup), None
     with TrainerLaunch(target, config.release, transport or target.transports[0], config.method) as launch:
-        return _Player(setup, launch, timeout_s, max_wait_s, on_iteration, on_activity).play(iterations)
+        if config.method is not Method.PPO:
+            on_activity("recording the expert")
+            recording, _ = agents.gather(expert=True)
+            first, *others = config.replay_buffers
+            exact = replace(first, max_episodes=recording.episode_count, max_steps=recording.step_count)
+            config = replace(config, replay_buffers=(exact, *others))
+        game = SampleGame(config, tuple(map(build_snapshot, setup.networks)))
+        probe = open_probe(launch, game, limits=setup.limits, undisturbed=launch.process is not None)
+        probe.thresholds.answer_s = max_wait_s
+        if timeout_s and timeout_s < probe.seen.timeout:
+            probe.thresholds.silence_s = timeout_s
+        player = _Player(probe, agents, timeout_s, on_iteration, on_activity)
+        outcome = probe.perform(lambda probe: player.play(iterations, recording))
+        result = player.result
+        result.findings, result.trainer_output = list(outcome.findings.values()), outcome.output
+        result.warnings = [f"{f.requirement}: {f}" for f in result.findings if f != outcome.fatal]
+        if outcome.fatal:
+            result.ending, result.problem = RunState.FAILED, f"{outcome.fatal.requirement}: {outcome.fatal}"
+        elif probe.seen.completes:
+            result.ending = RunState.COMPLETED
+            if launch.process and launch.process.exit_code:
+                result.warnings.append(
+                    f"the trainer exited with code {launch.process.exit_code} after Complete"
+                )
+                result.trainer_output = launch.process.output_tail()
+    return result
 
 
+@dataclass
 class _Player:
-    def __init__(
-        self,
-        setup: Setup,
-        launch: TrainerLaunch,
-        timeout_s: float | None,
-        max_wait_s: float,
-        on_iteration: Callable[[Iteration], object],
-        on_activity: Callable[[str], object],
-    ) -> None:
-        self._setup, self._launch = setup, launch
-        self._timeout_s, self._max_wait_s = timeout_s, max_wait_s
-        self._on_iteration, self._on_activity = on_iteration, on_activity
-        self._agents = Agents(setup)
-        self._result = PlayResult()
-        self._end: EngineEnd | None = None
+    probe: Probe
+    agents: Agents
+    timeout_s: float | None
+    on_iteration: Callable[[Iteration], object]
+    on_activity: Callable[[str], object]
+    result: PlayResult = field(default_factory=PlayResult)
 
-    def play(self, iterations: int) -> PlayResult:
-        result, process = self._result, self._launch.process
+    def play(self, iterations: int, recording: Experience | None) -> None:
+        probe = self.probe
+        probe.gives_up = self._gives_up
+        self.on_activity("waiting for the trainer to start")
+        probe.begin()
+        if recording:
+            probe.send_experience(recording)
         try:
-            run = (self._ppo if self._setup.config.method is Method.PPO else self._cloning)(iterations)
-            if run.state is RunState.FAILED:
-                raise _Failure(run.reason)
+            while (
+                len(self.result.iterations) < iterations and (self._try_out if recording else self._gather)()
+            ):
+                pass
         except EngineCrash as crash:
-            self._fail(f"the editor would crash: {crash}")
-        except (EngineFreeze, NoConnection, _Failure) as failure:
-            self._fail(str(failure))
-        else:
-            run.stop()
-            result.ending = run.state
-            self._warn_of_silence(run.end)
-            self._take_other_completes(run)
-            if process:
-                self._on_activity("waiting for the trainer to exit")
-                process.wait(_GRACE_S)  # it may be saving its work
-        return result
+            raise Broken(breach("REPLY-FINITE", "finite outputs", str(crash))) from None
+        probe.finish()
+        self.on_activity("waiting for the trainer to exit")
+        probe.await_exit()  # it may be saving its work
 
-    def _ppo(self, iterations: int) -> PPORun:
-        run = PPORun(self._open())
-        run.begin()
-        while run.training and len(self._result.iterations) < iterations:
-            self._on_activity("playing")
-            began = time.perf_counter()
-            experience, episodes = self._agents.gather()
-            self._on_activity("waiting for networks")
-            sent = time.perf_counter()
-            run.exchange(experience)
-            if run.state is not RunState.FAILED:
-                answered = time.perf_counter()
-                self._adopt(run.end)
-                self._report(run.end, episodes, experience.step_count, sent - began, answered - sent)
-        return run
+    def _gather(self) -> bool:
+        """Returns whether training goes on."""
+        self.on_activity("playing")
+        began = self.probe.now()
+        experience, episodes = self.agents.gather()
+        sent = self.probe.now()
+        self.probe.send_experience(experience)
+        goes_on = self._take_networks()
+        self._report(episodes, experience.step_count, sent - began, self.probe.now() - sent)
+        return goes_on
 
-    def _cloning(self, iterations: int) -> CloningRun:
-        self._on_activity("recording the expert")
-        recording, _ = self._agents.gather(expert=True)
-        first, *others = self._setup.config.replay_buffers
-        exact = replace(first, max_episodes=recording.episode_count, max_steps=recording.step_count)
-        self._setup = replace(
-            self._setup, config=replace(self._setup.config, replay_buffers=(exact, *others))
+    def _try_out(self) -> bool:
+        began = self.probe.now()
+        if not self._take_networks():
+            return False
+        came = self.probe.now()
+        self.on_activity("playing")
+        episodes = self.agents.try_out()
+        self._report(
+            episodes, sum(episode.length for episode in episodes), self.probe.now() - came, came - began
         )
-        run = CloningRun(self._open())
-        run.begin(recording)
-        while run.training and len(self._result.iterations) < iterations:
-            self._on_activity("waiting for networks")
-            began = time.perf_counter()
-            if self._poll_for_set(run):
-                came = time.perf_counter()
-                self._adopt(run.end)
-                self._on_activity("playing")
-                episodes = self._agents.try_out()
-                steps = sum(episode.length for episode in episodes)
-                self._report(run.end, episodes, steps, time.perf_counter() - came, came - began)
-        return run
+        return True
 
-    def _poll_for_set(self, run: CloningRun) -> bool:
-        """The engine would poll a dead or stuck trainer for ever, and say nothing."""
-        end, deadline = run.end, time.monotonic() + self._max_wait_s
-        while True:
-            pings, exited = end.pings, end.watch.trainer_exited
-            if run.poll() or not run.training:
-                return run.training
-            if exited:
-                raise _Failure("the trainer exited before the game had read a Complete")
-            if isinstance(end, SocketEnd) and (blockage := end.blockage()):
-                raise _Failure(blockage)
-            if time.monotonic() > deadline:
-                raise _Failure(f"no networks came for {self._max_wait_s:g} s")
-            if end.pings == pings:
-                time.sleep(_FRAME_S)
+    def _take_networks(self) -> bool:
+        self.on_activity("waiting for networks")
+        answer, judge = self.probe.await_answer(), self.probe.judge
+        if faulty := next(
+            (requirement for requirement in _UNPLAYABLE if requirement in judge.findings), None
+        ):
+            self.probe.listen(0.3)  # a stream that is out of step shows only in the bytes that follow
+            judge.conclude()
+            raise Broken(judge.findings[faulty])
+        self.agents.networks = dict(zip(self.probe.config.roles, self.probe.networks, strict=True))
+        return answer is not None
 
-    def _open(self) -> EngineEnd:
-        self._on_activity("waiting for the trainer to start")
-        setup = self._setup
-        self._end = end = open_end(
-            self._launch,
-            setup.config,
-            [build_snapshot(network) for network in setup.networks],
-            timeout_s=self._timeout_s or START_S,
-            max_wait_s=self._max_wait_s,
-            load_check=engine_load_check(setup.config.release, setup.limits),
-        )
-        end.timing = replace(end.timing, socket_poll_s=end.timing.turn_s, reads_on_after_failure=False)
-        self._allow(end, self._timeout_s or START_S)
-        return end
+    def _gives_up(self, finding: Finding) -> bool:
+        seen = self.probe.seen
+        if not finding.needs_retry:  # a trainer that ends early with Complete has let the game go
+            return not (seen.completes and finding.requirement == "REPLY-EACH")
+        untaken = seen.fair - (seen.untaken_since or seen.fair) if seen.experience_raised else 0.0
+        allowed = self.timeout_s or (0.0 if seen.sets else START_S)
+        return max(seen.silence, untaken) > allowed or seen.fair - seen.moved_at > seen.max_wait
 
-    def _allow(self, end: EngineEnd, silence_s: float | None) -> None:
-        """None: as long as the engine allows."""
-        own = end.config.release.timing
-        end.timeout_s = silence_s or own.default_timeout_s
-        end.timing = replace(
-            end.timing, signal_timeout_s=own.signal_timeout_s and (silence_s or own.signal_timeout_s)
-        )
-
-    def _adopt(self, end: EngineEnd) -> None:
-        networks = dict(self._agents.networks)
-        for role, load in zip(end.config.roles, end.loaded.loads, strict=True):
-            if load is None:
-                continue
-            sentence = f"the trainer sent a faulty {role}: {load.reason}"
-            if load.snapshot is None:
-                raise _Failure(sentence)
-            if load.reason and sentence not in self._result.warnings:
-                self._result.warnings.append(sentence)
-            networks[role] = load.snapshot
-        self._agents.networks = networks
-        self._allow(end, self._timeout_s)
-
-    def _report(
-        self, end: EngineEnd, episodes: Sequence[Episode], steps: int, play_s: float, wait_s: float
-    ) -> None:
+    def _report(self, episodes: Sequence[Episode], steps: int, play_s: float, wait_s: float) -> None:
         returns, lengths = zip(*episodes, strict=True)
-        iteration = Iteration(
-            fmean(returns), fmean(lengths), len(episodes), steps, play_s, wait_s, end.version
-        )
-        self._result.iterations.append(iteration)
-        self._on_iteration(iteration)
-
-    def _take_other_completes(self, run: PPORun | CloningRun) -> None:
-        """The engine would read on, so a considerate trainer waits to give it a Complete for each id."""
-        end, controls = run.end, self._launch.controls
-        reads_on = isinstance(run, PPORun) and end.config.release.timing.reads_on_after_failure
-        if not (controls and reads_on and run.reception and run.state is RunState.COMPLETED):
-            return
-        left, deadline = len(end.config.networks) - len(run.reception.responses), time.monotonic() + _GRACE_S
-        while left and not end.watch.trainer_exited and time.monotonic() < deadline:
-            if controls.read(Control.CompleteSignal):
-                controls.write(Control.CompleteSignal, 0)
-                left -= 1
-            time.sleep(_FRAME_S)
-
-    def _warn_of_silence(self, end: EngineEnd) -> None:
-        own = end.config.release.timing
-        limit = (isinstance(end, SocketEnd) and own.signal_timeout_s) or own.default_timeout_s
-        if end.longest_silence_s > limit:
-            silence = f"the trainer was once silent for {end.longest_silence_s:.0f} s"
-            self._result.warnings.append(f"{silence}; an editor gives up after {limit:g} s without a ping")
-
-    def _fail(self, problem: str) -> None:
-        result, process, end = self._result, self._launch.process, self._end
-        parts = [problem]
-        # A dying trainer closes its socket a moment before it exits.
-        if process and process.wait(0.5) and "exited with code" not in problem:
-            parts.append(f"its exit code was {process.exit_code}")
-        if isinstance(end, SocketEnd) and (hint := framing_hint(end.opening, end.config.release)):
-            parts.append(hint)
-        result.ending, result.problem = RunState.FAILED, "; ".join(parts)
-        result.trainer_output = process.output_tail() if process else ""
+        version = self.probe.seen.version
+        iteration = Iteration(fmean(returns), fmean(lengths), len(episodes), steps, play_s, wait_s, version)
+        self.result.iterations.append(iteration)
+        self.on_iteration(iteration)

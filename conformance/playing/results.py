@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from lakit.conformance.engine import RunState
+from lakit.conformance.judge import Finding
 
 FORMAT = 1
 
@@ -30,13 +31,14 @@ class PlayResult:
     problem: str = ""
     """Why it failed, in one sentence."""
     trainer_output: str = ""
-    """A launched trainer's last lines, after a failure."""
+    """A launched trainer's last lines, if there are findings."""
     warnings: list[str] = field(default_factory=list)
     """What an editor would not have put up with, though the run went on."""
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def failed(self) -> bool:
         return self.ending is RunState.FAILED
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        return {"format": FORMAT, **asdict(self), "findings": [f.to_json() for f in self.findings]}

@@ -20,6 +20,8 @@ class FairClock:
 
     def __init__(self, process: TrainerProcess | None) -> None:
         self._process = process
+        self.held_up_s = 0.0
+        """How far it is behind the wall clock."""
         self._now = 0.0
         self._wall = time.perf_counter()
         self._idle, self._total = _machine_times()
@@ -30,7 +32,9 @@ class FairClock:
         if wall - self._wall >= _TICK_S:
             passed, self._wall = wall - self._wall, wall
             # A long gap between two looks was the probe's own delay, which may have held the trainer up.
-            self._now += min(passed, 2 * _TICK_S) * self._speed(passed)
+            counted = min(passed, 2 * _TICK_S) * self._speed(passed)
+            self._now += counted
+            self.held_up_s += passed - counted
         return self._now
 
     def _speed(self, passed: float) -> float:

@@ -1,5 +1,7 @@
 """The probe for a launch's transport."""
 
+from typing import Any
+
 from lakit.aliases.arguments import renamed
 from lakit.codec import Transport
 from lakit.conformance.games.sample import SampleGame
@@ -10,8 +12,8 @@ from lakit.conformance.probe.socket_probe import SocketProbe
 
 
 @renamed(stage="launch", world="game", patience="timeout_scale")
-def open_probe(
-    launch: TrainerLaunch, game: SampleGame, *, timeout_scale: float = 1.0, seed: int = 0
-) -> Probe:
-    kind = SocketProbe if launch.transport is Transport.SOCKET else SharedMemoryProbe
-    return kind(launch, game, timeout_scale=timeout_scale, seed=seed)
+def open_probe(launch: TrainerLaunch, game: SampleGame, **options: Any) -> Probe:
+    """`options` are those of `Probe`."""
+    return (SocketProbe if launch.transport is Transport.SOCKET else SharedMemoryProbe)(
+        launch, game, **options
+    )

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from lakit.aliases.arguments import renamed
-from lakit.codec import NO_ID, Control, Experience, Party, Region, RegionMap, write_experience
+from lakit.codec import NO_ID, Control, Experience, InitialNetwork, Party, Region, RegionMap, write_experience
 from lakit.conformance.games.sample import SampleGame
+from lakit.conformance.judge import events
+from lakit.conformance.judge.thresholds import PAUSE_S
 from lakit.conformance.launching import TrainerLaunch
-from lakit.conformance.probe.base import Probe
-from lakit.conformance.probe.findings import FAILS
+from lakit.conformance.probe.base import MOMENT_S, Probe
 from lakit.transport import SharedArrays
 
 
@@ -33,6 +34,8 @@ class SharedMemoryProbe(Probe):
         self.stale: Callable[[Region], object] | None = None
         """Fills each region of experience before a buffer is written over its first rows."""
         self._taking = False
+        self._raised: set[Control] = set()
+        """Our signals that the trainer has yet to lower."""
 
     def connect(self) -> None:
         """The controls were there before the trainer was."""
@@ -46,41 +49,38 @@ class SharedMemoryProbe(Probe):
         self.regions, self.arrays = self.launch.create_regions(
             self.config, edit=edit_each, newline=self.newline
         )
-        self.timeline.add(Party.ENGINE, "writes the config files and raises ConfigSignal")
-        self.controls.write(Control.ConfigSignal, 1)
+        self.observe(events.Written(Party.ENGINE, self.config))
+        self.write(Control.ConfigSignal, 1)
 
     def send_networks(self, count: int | None = None) -> None:
         self.begun = True
         for network_id, snapshot in enumerate(self.game.snapshots[:count]):
-            ready = "LAUNCH-READY" in self.confirmed
-            self._await(
-                lambda: self.controls.read(Control.NetworkSignal),
-                "SHM-ASK",
-                f"asking for network {network_id}",
-                ready,
-            )
-            self.confirmed.add("LAUNCH-READY")
-            self.timeline.add(Party.TRAINER, "asks for a network")
+            self._await(lambda: self.controls.read(Control.NetworkSignal))
+            self.observe(events.Word(Party.TRAINER, Control.NetworkSignal, 1))
             time.sleep(self.leisure)
             self.arrays(self.regions.networks[network_id])[:] = np.frombuffer(snapshot, np.uint8)
             self.controls.write(Control.NetworkId, network_id)
-            self.controls.write(Control.NetworkSignal, 0)
-            self.timeline.add(Party.ENGINE, f"network {network_id}", len(snapshot))
+            self.observe(events.Written(Party.ENGINE, InitialNetwork(network_id, snapshot)))
+            self.write(Control.NetworkSignal, 0)
         self._taking = count is None
+        self.listen(MOMENT_S * self._taking)  # a request too many would otherwise pass for an answer
 
     def send_stop(self) -> None:
-        self.timeline.add(Party.ENGINE, "Stop")
-        self.controls.write(Control.StopSignal, 1)
+        self.write(Control.StopSignal, 1)
         self.terminate()
 
     def terminate(self) -> None:
         self._taking = False
         self.launch.free_regions()
 
+    def write(self, control: Control, value: int) -> None:
+        self.controls.write(control, value)
+        self.observe(events.Word(Party.ENGINE, control, value))
+        if value and control in (Control.ExperienceSignal, Control.StopSignal):
+            self._raised.add(control)
+
     def await_experience_taken(self) -> None:
-        self._await(
-            lambda: not self.controls.read(Control.ExperienceSignal), "SHM-TAKE", "lowering ExperienceSignal"
-        )
+        self._await(lambda: Control.ExperienceSignal not in self._raised)
 
     def _write_experience(self, experience: Experience) -> None:
         self.await_experience_taken()
@@ -91,87 +91,47 @@ class SharedMemoryProbe(Probe):
         self.written = write_experience(self.config, self.regions, self.arrays, experience)
         for control, value in self.written.items():
             self.controls.write(control, value)
-        self.controls.write(Control.ExperienceSignal, 1)
+        self.observe(events.Written(Party.ENGINE, experience))
+        self.write(Control.ExperienceSignal, 1)
 
-    def _await(
-        self, condition: Callable[[], object], requirement: str, deed: str, ready: bool = True
-    ) -> None:
-        """One of the engine's waits, which a Ping restarts. Until the trainer is `ready`, it is still
-        starting."""
-        began = self._heard_at = self.clock.now()
-        while True:
-            gone, now = self.gone(), self.clock.now()
-            if condition():
-                return
-            self._pump()
-            if ready := ready or self.pings > 0:
-                self.confirmed.add("LAUNCH-READY")
-            broken = requirement if ready else "LAUNCH-READY"
-            if gone:
-                self.fail(broken, f"a trainer {deed}", f"{gone} before {deed}", FAILS)
-            if now - self._heard_at > self.timeout and not condition():
-                got = f"the trainer was silent for {self.timeout:g} s without {deed}"
-                self.fail(
-                    broken, f"a trainer {deed}", got, f"the engine times out, and {FAILS}", needs_retry=True
-                )
-            if now - began > (limit := self.answer_limit * self.timeout_scale):
-                got = f"the trainer pinged for {limit:g} s without {deed}"
-                self.fail(broken, f"a trainer {deed}", got, "the editor stays frozen", needs_retry=True)
-
-    def _read(self, wait: float) -> None:
-        controls = self.controls
-        # In this order, a Ping or a network that was raised before Complete is taken before it.
+    def _read(self, wait: float) -> bool:
+        controls, looked_at = self.controls, self.now()
+        # In this order, whatever the trainer did before it raised a signal is observed before that.
         complete = self._taking and controls.read(Control.CompleteSignal)
+        offered = self._taking and controls.read(Control.NetworkSignal)
+        for control in [control for control in self._raised if not controls.read(control)]:
+            self._raised.remove(control)
+            self.observe(events.Word(Party.TRAINER, control, 0))
         if controls.read(Control.PingSignal):
-            controls.write(Control.PingSignal, 0)
-            self._heard()
-            self._on_ping()
-        if self._taking and controls.read(Control.NetworkSignal):
+            self._lower(Control.PingSignal)
+        if offered:
             self._take_network()
         elif complete:
-            controls.write(Control.CompleteSignal, 0)
-            self._on_complete()
-        else:
-            time.sleep(wait / 2 if self._partial else wait)
+            self._lower(Control.CompleteSignal)
+        self.observe(events.Quiet(), looked_at)
+        if not (offered or complete):
+            time.sleep(wait / 2 if self.seen.partial else wait)
+        return bool(offered or complete)
+
+    def _lower(self, signal: Control) -> None:
+        self.observe(events.Word(Party.TRAINER, signal, 1))
+        self.write(signal, 0)
 
     def _take_network(self) -> None:
-        offered = self._offer()
-        wait, self.hold_next_offer = max(self.leisure, self.hold_next_offer), 0.0
+        self.observe(offer := self._offer())
+        # A wrong id may be one that the trainer has yet to write.
+        second_look = PAUSE_S * (offer.network_id != len(self.seen.partial))
+        wait, self.hold_next_offer = max(self.leisure, self.hold_next_offer, second_look), 0.0
         if wait:
             time.sleep(wait)
-            if self.controls.read(Control.CompleteSignal) and not self.completes:
-                self.note(
-                    "END-TAKEN",
-                    "CompleteSignal only after the last network has been taken",
-                    "CompleteSignal was raised while a network was still on offer",
-                    "now and then the engine sees Complete first, and the game is left with a mixed set",
-                )
-            if self._offer() != offered:
-                got = "NetworkId or the region changed while NetworkSignal was raised"
-                self.fail(
-                    "SHM-OFFER",
-                    "both written first, then left alone",
-                    got,
-                    "the editor crashes on the id, or loads half a network",
-                )
-        network_id, snapshot = offered
-        if not self.buffers and network_id != 0:
-            got = "NetworkSignal was raised again after the last initial network"
-            self.fail(
-                "SHM-ASK",
-                "one request for each network",
-                got,
-                "the editor takes it for a reply, and crashes on the id",
-            )
-        self._check_id(network_id)
+            if self.controls.read(Control.CompleteSignal):
+                self.observe(events.Word(Party.TRAINER, Control.CompleteSignal, 1))
+            if (again := self._offer()) != offer:
+                self.observe(again)
         self.controls.write(Control.NetworkId, NO_ID)
-        self.controls.write(Control.NetworkSignal, 0)
-        self._heard()
-        if snapshot:
-            self._on_network(network_id, snapshot)
+        self.write(Control.NetworkSignal, 0)
 
-    def _offer(self) -> tuple[int, bytes]:
+    def _offer(self) -> events.Offered:
         network_id, regions = self.controls.read(Control.NetworkId), self.regions.networks
-        return network_id, self.arrays(regions[network_id]).tobytes() if 0 <= network_id < len(
-            regions
-        ) else b""
+        is_known = 0 <= network_id < len(regions)
+        return events.Offered(network_id, self.arrays(regions[network_id]).tobytes() if is_known else b"")

@@ -6,36 +6,29 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 from enum import Enum
-from typing import Any, NoReturn
+from typing import Any
 
 from lakit.aliases.arguments import renamed
 from lakit.codec import (
-    Complete,
     ConfigMessage,
-    Decoder,
     Experience,
     InitialNetwork,
     Message,
     Party,
-    Ping,
-    ProtocolError,
     Stop,
-    TrainedNetwork,
     config_document,
     encode,
     format_document,
 )
-from lakit.conformance.games.sample import SampleGame
+from lakit.conformance.games import SampleGame
+from lakit.conformance.judge import Broken, events
 from lakit.conformance.launching import NoConnection, TrainerLaunch
-from lakit.conformance.probe import framing
 from lakit.conformance.probe.base import Probe
-from lakit.conformance.probe.findings import FAILS, Broken, Finding
 
 _READ_SIZE = 1 << 16
 _DRIBBLE_GAP_S = 0.002
-_AFTERMATH_S = 0.2
-_RESTART_PATIENCE = 3
-"""A trainer that is attached to has to be started again after each case, perhaps by hand."""
+_DYING_S = 0.5
+"""A dying trainer closes its socket a moment before it exits, and its exit code says more."""
 
 
 class Pacing(Enum):
@@ -52,43 +45,24 @@ class SocketProbe(Probe):
         self.hold_next_set = 0.0
         """Stop reading for this long once the next set has begun, so that the trainer's write is held up."""
         self.connection: socket.socket | None = None
-        self.closed_by_trainer = False
-        self._decoder = Decoder(Party.TRAINER, game.config)
-        self._held: list[memoryview] = []
-        self._last_byte_at = self._empty_at = 0.0
-        # The bytes since the last whole network began, to explain a stream that loses its place.
-        self._recent, self._recent_offset = bytearray(), 0
-        self._arrivals: list[int] = []
-        self._last_network: tuple[int, int] | None = None
+        self._has_ended = False
+        self._unsent: list[memoryview] = []
 
     def connect(self) -> None:
         if self.connection is None:
-            self.connection = self.open_connection()
-            self.connection.setblocking(False)
-            self.timeline.add(Party.ENGINE, "connects")
-            self.confirmed.add("LAUNCH-READY")
+            self.attach(self.open_connection())
+
+    def attach(self, connection: socket.socket) -> None:
+        self.connection = connection
+        connection.setblocking(False)
+        self.observe(events.Connected())
 
     def open_connection(self) -> socket.socket:
         """Any connection to the trainer, once it listens."""
-        began = self.clock.now()
-        limit = self.timeout * (1 if self.launch.process else _RESTART_PATIENCE)
         while True:
-            late = self.clock.now() - began > limit
             with contextlib.suppress(NoConnection):
                 return self.launch.connect(0.1)
             self._pump(0)
-            expected = "a listener on {}:{}".format(*self.launch.address or ())
-            if gone := self.gone():
-                self.fail("LAUNCH-READY", expected, f"{gone} before it listened", FAILS)
-            if late:
-                got = f"nothing listened within {limit:g} s"
-                self.fail(
-                    "LAUNCH-READY",
-                    expected,
-                    got,
-                    f"the engine gives up, and {FAILS}",
-                    needs_retry=bool(self.launch.process),
-                )
 
     def config_message(self) -> ConfigMessage:
         document = config_document(self.config)
@@ -97,40 +71,37 @@ class SocketProbe(Probe):
         return ConfigMessage(format_document(document, self.newline).encode(errors="surrogatepass"))
 
     def send_config(self) -> None:
-        message = self.config_message()
-        self.timeline.add(Party.ENGINE, "config", message.length)
-        self.send(message)
+        self.send(self.config_message())
 
     def send_networks(self, count: int | None = None) -> None:
         self.begun = True
         for network_id, snapshot in enumerate(self.game.snapshots[:count]):
-            self.timeline.add(Party.ENGINE, f"network {network_id}", len(snapshot))
             self.send(InitialNetwork(network_id, snapshot))
 
     def send_stop(self) -> None:
-        self.timeline.add(Party.ENGINE, "Stop")
-        with contextlib.suppress(Broken):  # a trainer that has gone already need not hear it
-            self.send(Stop())
-            self.flush()
+        if self.connection:
+            with contextlib.suppress(Broken):  # a trainer that has gone already need not hear it
+                self.send(Stop())
+                self.flush()
         self.terminate()
 
     def terminate(self) -> None:
         if self.connection:
-            self.timeline.add(Party.ENGINE, "closes")
+            self.observe(events.Closed(Party.ENGINE))
             self.connection.close()
         self.connection = None
 
     def send(self, message: Message) -> None:
         fields = encode(message, self.config)
         if self.pacing is Pacing.JOINED:
-            self._held += fields
+            self._unsent += fields
         elif self.pacing is Pacing.DRIBBLE:
             self.write([piece for field in fields for piece in self._crumbs(field)], _DRIBBLE_GAP_S)
         else:
             self.write(fields)
 
     def flush(self) -> None:
-        held, self._held = self._held, []
+        held, self._unsent = self._unsent, []
         if held:
             self.write([b"".join(held)])
 
@@ -144,9 +115,6 @@ class SocketProbe(Probe):
             self._write(self.connection, memoryview(piece))
             if gap:
                 time.sleep(gap)
-
-    def gone(self) -> str | None:
-        return super().gone() or ("the trainer closed the connection" if self.closed_by_trainer else None)
 
     def _write_experience(self, experience: Experience) -> None:
         self.send(experience)
@@ -163,163 +131,46 @@ class SocketProbe(Probe):
         return (field[start:end] for start, end in zip(cuts, [*cuts[1:], size], strict=True))
 
     def _write(self, connection: socket.socket, rest: memoryview) -> None:
-        moved_at = self.clock.now()
         while rest:
             try:
-                rest = rest[connection.send(rest) :]
-                moved_at = self.clock.now()
+                sent = connection.send(rest)
             except BlockingIOError:
+                self.observe(events.Blocked())
                 self._pump(0)
-                if (
-                    not select.select([], [connection], [], 0.05)[1]
-                    and self.clock.now() - moved_at > self.timeout
-                ):
-                    got = f"the trainer has read nothing for {self.timeout:g} s"
-                    self.fail(
-                        "REPLY-EACH",
-                        "a trainer that reads",
-                        got,
-                        "the editor freezes in its write",
-                        needs_retry=True,
-                    )
+                select.select([], [connection], [], 0.05)
             except OSError:
-                self.closed_by_trainer = True
-                self._lost_while_sending()
+                self._await(lambda: self._has_ended)  # reading tells how it has left
+                return
+            else:
+                self.observe(events.Data(Party.ENGINE, bytes(rest[:sent])))
+                rest = rest[sent:]
 
-    def _lost_while_sending(self) -> NoReturn:
-        if self.launch.process:
-            self.launch.process.wait(0.5)  # its exit code says more than the closed socket
-        self.fail("REPLY-EACH", "a trainer that reads", f"{self.gone()} while the game was sending", FAILS)
-
-    def _read(self, wait: float) -> None:
+    def _read(self, wait: float) -> bool:
         self.flush()
-        if self.connection is None or self.closed_by_trainer:
+        looked_at, wait = self.now(), wait if self.seen.is_inside_set or self.seen.completes else 10 * wait
+        if self.connection is None or self._has_ended:
             time.sleep(wait)
-            return
-        if (data := self._receive(self.connection, wait if self._mid_set() else 10 * wait)) is None:
-            return
-        if self._partial and self._decoder.layout is None:
-            self._pause = max(self._pause, self._empty_at - self._last_byte_at)
-        self._last_byte_at = time.perf_counter()
-        self._heard()
-        self._take(data)
-        if self.hold_next_set and self._mid_set():
-            self.timeline.add(Party.ENGINE, f"reads nothing for {self.hold_next_set:g} s")
-            time.sleep(self.hold_next_set)
-            self.hold_next_set = 0.0
-            self._heard()
+        elif select.select([self.connection], [], [], wait)[0]:
+            self._receive(self.connection, looked_at)
+            return True
+        self.observe(events.Quiet(), min(looked_at + wait, self.now()))
+        return False
 
-    def _receive(self, connection: socket.socket, wait: float) -> bytes | None:
-        looked_at = time.perf_counter()
-        if not select.select([connection], [], [], wait)[0]:
-            self._empty_at = looked_at + wait
-            return None
+    def _receive(self, connection: socket.socket, looked_at: float) -> None:
         try:
             data = connection.recv(_READ_SIZE)
         except OSError:
             data = b""
         if not data:
-            self.closed_by_trainer = True
-            self.timeline.add(Party.TRAINER, "closes")
-            return None
-        if self._decoder.layout is None and self._decoder.offset == self._recent_offset + len(self._recent):
-            data = self._skip_pings(data)
-        if data:
-            self._arrivals.append(self._recent_offset + len(self._recent))
-            self._recent += data
-        return data
-
-    def _skip_pings(self, data: bytes) -> bytes:
-        """Counts a run of pings at once. One by one, a flood would come faster than it is decoded."""
-        rest = data.lstrip(b"".join(encode(Ping(), self.config)))
-        if len(rest) < len(data):
-            self._on_ping(len(data) - len(rest))
-        return rest
-
-    def _take(self, data: bytes) -> None:
-        decoder = self._decoder
-        start = decoder.message_offset
-        try:
-            for message in decoder.feed(data):
-                if isinstance(message, TrainedNetwork):
-                    self._check_framing(start, message.network_id)
-                    self._last_network = (start, message.network_id)
-                    self._on_network(message.network_id, message.snapshot, message.version)
-                elif isinstance(message, Complete):
-                    self._on_complete()
-                elif isinstance(message, Ping):
-                    self._on_ping()
-                start = decoder.message_offset
-        except ProtocolError as error:
-            self._explain(start)
-            assert error.offset is not None
-            if decoder.layout is None:
-                raise Broken(
-                    framing.stray_byte(self._recent[error.offset - self._recent_offset], self.config)
-                ) from None
-            at = error.offset - self._recent_offset
-            self._check_id(int.from_bytes(self._recent[at : at + 4], "little", signed=True))
-            self.fail("REPLY-ORDER", "a network's id", error.problem, "the editor crashes")
-        if "network_id" in decoder.values:  # the engine does not wait for the rest to crash
-            self._check_framing(start, decoder.values["network_id"])
-        self._forget(self._last_network[0] if self._last_network else start)
-
-    def _check_framing(self, start: int, network_id: int) -> None:
-        if network_id != len(self._partial) and not self.completes:
-            self._explain(start)
-            self._check_id(network_id)
-        if finding := framing.shifted_header(self._desynced(start, len(self._partial), limit=128)):
-            raise Broken(finding)
-
-    def _explain(self, start: int) -> None:
-        """The message at `start` is wrong. Raises if the cause is a shifted header, or the network
-        before it."""
-        end = time.perf_counter() + _AFTERMATH_S
-        while self.connection and not self.closed_by_trainer and time.perf_counter() < end:
-            self._receive(self.connection, 0.02)
-        finding = None
-        if self._last_network:
-            finding = framing.wrong_length(self._desynced(*self._last_network), start - self._last_network[0])
-        if finding is None and self._decoder.layout is not None:
-            finding = framing.shifted_header(self._desynced(start, len(self._partial)))
-        if finding:
-            raise Broken(finding)
-
-    def _desynced(self, start: int, network_id: int, limit: int | None = None) -> framing.DesyncedBytes:
-        at = start - self._recent_offset
-        data = bytes(self._recent[at : at + limit] if limit else self._recent[at:])
-        arrivals = [] if limit else [arrival - start for arrival in self._arrivals]
-        return framing.DesyncedBytes(
-            self.config, network_id, data, arrivals, self.game.snapshots[0][: framing.MAGIC_SIZE]
-        )
-
-    def _forget(self, before: int) -> None:
-        if before > self._recent_offset:
-            del self._recent[: before - self._recent_offset]
-            self._recent_offset = before
-            self._arrivals = [arrival for arrival in self._arrivals if arrival >= before]
-
-    def _mid_set(self) -> bool:
-        return super()._mid_set() or self._decoder.layout is not None
-
-    def _position(self) -> str:
-        return (
-            f"inside the message of network {len(self._partial)}"
-            if self._decoder.layout
-            else super()._position()
-        )
-
-    def _after_losing_trainer(self) -> str:
-        if self.launch.process and self.launch.process.alive and self.config.release.timing.signal_timeout_s:
-            return f"{FAILS}, and 5.6 crashes as it reports that"
-        return super()._after_losing_trainer()
-
-    def _silence(self) -> Finding:
-        if self._decoder.layout is None:
-            return super()._silence()
-        desynced = self._desynced(self._decoder.message_offset, len(self._partial))
-        missing = desynced.size - len(desynced.data)
-        got = f"the message of network {desynced.network_id} stalled {missing} bytes before its end"
-        # A stall can be anywhere. One close to the end is a snapshot that is too short.
-        requirement = "REPLY-LENGTH" if missing <= desynced.size // 4 else "TIME-SILENCE"
-        return Finding(requirement, f"{desynced.size} bytes", got, f"the engine times out, and {FAILS}", True)
+            self._has_ended, process = True, self.launch.process
+            if process and not self.seen.completes and process.wait(_DYING_S):
+                self._observe_exit()
+            self.observe(events.Closed(Party.TRAINER))
+            return
+        self.observe(events.Data(Party.TRAINER, data))
+        if len(data) < _READ_SIZE:
+            self.observe(events.Quiet(), looked_at)
+        if self.hold_next_set and self.seen.is_inside_set:
+            self.seen.timeline.add(Party.ENGINE, f"reads nothing for {self.hold_next_set:g} s")
+            time.sleep(self.hold_next_set)
+            self.hold_next_set = 0.0

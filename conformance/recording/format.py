@@ -14,7 +14,8 @@ from typing import BinaryIO
 from lakit.codec import Party, ProtocolError
 
 MAGIC = b"\x89LAKIT-REC\r\n\x1a\n"
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same, without the kinds EVENT and REGION."""
 OPENING = MAGIC + struct.pack("<H", FORMAT)
 LARGEST_RECORD = 4 << 20
 
@@ -35,6 +36,10 @@ class Kind(IntEnum):
     UNREACHABLE = 6
     """The trainer took no connection for this game. The data says why."""
     END = 7
+    EVENT = 8
+    """Any other event of the judge's, as JSON. With connection 0 it is about the trainer as a whole."""
+    REGION = 9
+    """A part of the snapshot of the offer that follows."""
 
 
 @dataclass(frozen=True)
@@ -82,9 +87,8 @@ def _check_opening(opening: bytes) -> None:
             raise ProtocolError("this is not a recording")
     if len(opening) < len(OPENING):
         raise Damage("the recording is cut off inside its opening", offset=len(opening))
-    if opening != OPENING:
-        found = int.from_bytes(opening[len(MAGIC) :], "little")
-        raise ProtocolError(f"this recording has format {found}; this lakit reads format {FORMAT}")
+    if not 1 <= (found := int.from_bytes(opening[len(MAGIC) :], "little")) <= FORMAT:
+        raise ProtocolError(f"this recording has format {found}; this lakit reads up to format {FORMAT}")
 
 
 def _read_record(file: BinaryIO, offset: int) -> Record:
@@ -94,7 +98,7 @@ def _read_record(file: BinaryIO, offset: int) -> Record:
     if len(head) < _HEAD.size + _CHECKSUM.size:
         raise Damage("the recording is cut off inside a record", offset=offset)
     kind, party, connection, nanoseconds, length = _HEAD.unpack_from(head)
-    if not Kind.BEGIN <= kind <= Kind.END or party >= len(_PARTIES) or length > LARGEST_RECORD:
+    if not Kind.BEGIN <= kind <= max(Kind) or party >= len(_PARTIES) or length > LARGEST_RECORD:
         raise Damage("the recording is damaged: these bytes start no record", offset=offset)
     data = file.read(length)
     if len(data) < length:

@@ -16,10 +16,9 @@ from lakit.codec import (
     config_misfits,
     parse_snapshot,
 )
-from lakit.conformance.engine_check.stream import GameStream
+from lakit.conformance.judge.streams import GameStream, TrainerStream
 from lakit.conformance.recording.format import Damage, Kind
 from lakit.conformance.recording.sources import Recording
-from lakit.conformance.recording.trainer_stream import TrainerStream
 
 
 @dataclass
@@ -79,7 +78,7 @@ class Script:
                 partial = [*partial[: message.network_id], message.snapshot]
                 if turn and not turn.completed and len(partial) == len(self.snapshots):
                     turn.sets += 1
-                    if turn.sets == 1 or self.config.method is Method.CLONING:
+                    if turn.sets == 1 or self.config.method is not Method.PPO:
                         turn.answer = tuple(partial)
         if turn:
             yield turn
@@ -111,7 +110,7 @@ class Script:
         except Damage as damage:
             self.cut = str(damage)
         for number, game in games.items():
-            if self.connection in (None, number):
-                loss = game.loss or (game.decoder.layout and not self.cut and game.break_off("it ends"))
-                if loss:
-                    self.cut = f"the game's stream lost its place at offset {loss.offset}: {loss.finding.got}"
+            is_lost = game.lost_at is not None or (game.decoder.layout and not self.cut)
+            if is_lost and self.connection in (None, number):
+                loss = game.explain("it ends")
+                self.cut = f"the game's stream lost its place at offset {loss.offset}: {loss.problem}"

@@ -15,6 +15,10 @@ _INTERVAL_S = 0.02
 _LARGEST_BACKLOG = 1 << 30
 
 
+def heading(engine: str | None, **more: float) -> bytes:
+    return json.dumps({"lakit": __version__, "began": time.time(), "engine": engine, **more}).encode()
+
+
 class Writer:
     """`add` only queues. A thread checksums and writes, which are both done without the GIL.
 
@@ -32,8 +36,7 @@ class Writer:
         self._queued_bytes = self._written_bytes = 0
         self._closing = threading.Event()
         self._may_write = not lazy
-        about = {"lakit": __version__, "began": time.time(), "engine": engine}
-        self.add(Kind.BEGIN, data=json.dumps(about).encode())
+        self.add(Kind.BEGIN, data=heading(engine))
         self._thread = threading.Thread(target=self._run, name="lakit-recording", daemon=True)
         self._thread.start()
 

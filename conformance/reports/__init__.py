@@ -1,11 +1,12 @@
 """Verdicts for people and programs. Each format takes a `Report`, and `Invocation` makes one from a check."""
 
+from lakit.conformance.cases.results import Entry
 from lakit.conformance.reports.checks import Invocation
 from lakit.conformance.reports.explanation import explain, headline
 from lakit.conformance.reports.html_page import html_report
 from lakit.conformance.reports.json_file import json_report
 from lakit.conformance.reports.junit_file import junit_report
-from lakit.conformance.reports.report import Entry, Report
+from lakit.conformance.reports.report import Report
 from lakit.conformance.reports.shells import Shell, join_command, lakit_program
 from lakit.conformance.reports.terminal import Terminal
 

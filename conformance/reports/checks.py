@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from lakit.codec import DEFAULT_RELEASE, METHODS, Method, Transport
 from lakit.conformance.cases import Case, Check, Result, SelectionError, Verdict, run_check
+from lakit.conformance.cases.results import Entry
 from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER
-from lakit.conformance.reports.report import Entry, Report
+from lakit.conformance.reports.report import Report
 from lakit.conformance.reports.shells import Shell, current_shell, join_command, lakit_program
 
 MOST_TIMEOUT_SCALE = 100_000
@@ -51,7 +52,7 @@ class Invocation:
     def entry(self, result: Result) -> Entry:
         return Entry(
             id=result.case.id,
-            requirement=result.case.requirement,
+            requirement=result.broken or result.case.requirement,
             transport=result.transport.value,
             verdict=result.verdict,
             message=result.message,
@@ -62,6 +63,8 @@ class Invocation:
             output=result.output,
             timeline=result.timeline,
             after=result.after,
+            others=result.others,
+            recording=result.recording,
             rerun=join_command(self.rerun(result), self.shell),
         )
 

@@ -1,14 +1,13 @@
 """One entry in full, for the terminal, JUnit and pytest."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 
 from lakit.codec import printable
-from lakit.conformance.reports.report import Entry
+from lakit.conformance.cases.results import Entry
+from lakit.conformance.judge.findings import plain_text
 
 LABEL_WIDTH = 11
-_LINK = re.compile(r"\[([^]]*)\]\([^)]*\)")
 
 
 def explain(entry: Entry, width: int = 100) -> str:
@@ -19,7 +18,7 @@ def explain(entry: Entry, width: int = 100) -> str:
 def labelled_lines(entry: Entry, width: int) -> Iterator[tuple[str, str]]:
     """A line that continues another has no label. Output and the command are never wrapped."""
     cited = [
-        ("broke" if index else "rule", f"{rule.id} ({rule.level}): {without_links(rule.text)}")
+        ("seen as" if index else "rule", f"{rule.id} ({rule.level}): {plain_text(rule.text)}")
         for index, rule in enumerate(entry.cited)
     ]
     for label, text in entry.account() + cited:
@@ -37,8 +36,3 @@ def labelled_lines(entry: Entry, width: int) -> Iterator[tuple[str, str]]:
 
 def headline(entry: Entry) -> str:
     return printable(f"{entry.id} on {entry.place}" + (f": {entry.message}" if entry.message else ""))
-
-
-def without_links(markdown: str) -> str:
-    """The links of a requirement's text lead to files of the specification, which a report lacks."""
-    return _LINK.sub(r"\1", markdown)

@@ -9,8 +9,8 @@ from importlib import resources
 
 from lakit import __version__
 from lakit.codec import printable
-from lakit.conformance.probe import Moment
-from lakit.conformance.reports.explanation import without_links
+from lakit.conformance.judge import Moment
+from lakit.conformance.judge.findings import plain_text
 from lakit.conformance.reports.report import WORST_FIRST, Report, count_verdicts
 from lakit.conformance.reports.terminal import describe_settings
 from lakit.spec import requirements
@@ -69,7 +69,7 @@ def _digest(text: str) -> str:
 
 def _code_spans(markdown: str) -> list[str]:
     """Prose and code by turns."""
-    return re.split("`([^`]*)`", without_links(markdown))
+    return re.split("`([^`]*)`", plain_text(markdown))
 
 
 def _end(timeline: Sequence[Moment]) -> float:

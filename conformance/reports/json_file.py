@@ -4,7 +4,8 @@ import json
 
 from lakit import __version__
 from lakit.conformance.cases import Verdict
-from lakit.conformance.reports.report import Entry, Report
+from lakit.conformance.cases.results import Entry
+from lakit.conformance.reports.report import Report
 
 FORMAT = 1
 
@@ -26,12 +27,6 @@ def json_report(report: Report) -> str:
 
 
 def _case(entry: Entry, report: Report) -> dict[str, object]:
-    finding = entry.finding and {
-        "requirement": entry.finding.requirement,
-        "expected": entry.finding.expected,
-        "got": entry.finding.got,
-        "effect": entry.finding.consequence,
-    }
     return {
         "id": entry.id,
         "requirement": entry.requirement,
@@ -42,7 +37,9 @@ def _case(entry: Entry, report: Report) -> dict[str, object]:
         "message": entry.message,
         "seconds": round(entry.seconds, 3),
         "sent": entry.sent,
-        "finding": finding,
+        "finding": entry.finding and entry.finding.to_json(),
+        "also": [finding.to_json() for finding in entry.others],
+        "recording": entry.recording or None,
         "evidence": entry.evidence,
         "output": entry.output,
         "after": entry.after,

@@ -4,9 +4,10 @@ import json
 from typing import Literal
 
 from lakit.conformance.cases import Verdict
+from lakit.conformance.cases.results import Entry
 from lakit.conformance.junit import JUnitCase, JUnitSuite
 from lakit.conformance.reports.explanation import explain
-from lakit.conformance.reports.report import Entry, Report
+from lakit.conformance.reports.report import Report
 
 # JUnit has no warning. One passes, as it does in the exit code, and keeps its explanation as output.
 _OUTCOMES: dict[Verdict, Literal["failure", "error", "skipped"]] = {

@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lakit.codec import printable
-from lakit.conformance.cases.results import Verdict
-from lakit.conformance.probe import Finding, Moment
-from lakit.spec import Level, Requirement, requirements
+from lakit.conformance.cases.results import Entry
+from lakit.conformance.judge import Verdict
 
 WORST_FIRST = (
     Verdict.ERROR,
@@ -18,65 +16,6 @@ WORST_FIRST = (
     Verdict.UNSUPPORTED,
     Verdict.PASS,
 )
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One case on one transport. Its texts are raw: each format makes them safe in its own way."""
-
-    id: str
-    requirement: str
-    transport: str
-    verdict: Verdict
-    message: str = ""
-    seconds: float = 0.0
-    sent: str = ""
-    finding: Finding | None = None
-    evidence: tuple[str, ...] = ()
-    output: str = ""
-    timeline: tuple[Moment, ...] = ()
-    after: tuple[str, ...] = ()
-    rerun: str = ""
-    """A command, already quoted for the user's shell."""
-    engine: str = ""
-    """The release, in a report that covers several."""
-
-    @property
-    def place(self) -> str:
-        return f"{self.engine} {self.transport}".lstrip()
-
-    @property
-    def group(self) -> str:
-        return self.id.partition(".")[0]
-
-    @property
-    def level(self) -> Level:
-        return requirements()[self.requirement].level
-
-    @property
-    def cited(self) -> list[Requirement]:
-        """The case's requirement and, if its input provoked a breach of another, that one."""
-        ids = [self.requirement, *([self.finding.requirement] if self.finding else [])]
-        return [requirements()[id] for id in dict.fromkeys(ids)]
-
-    def account(self) -> list[tuple[str, str]]:
-        """What happened, as labelled lines of printable text."""
-        rows = [("sent", self.sent)]
-        if self.after:
-            rows.append(("after", f"{', '.join(self.after)}, on the same launch; alone, it passes"))
-        if finding := self.finding:
-            rows += [("expected", finding.expected), ("got", finding.got), ("effect", finding.consequence)]
-        else:
-            rows.append(("reason", self.message))
-        rows.append(("measured", "; ".join(self.evidence)))
-        return [(label, printable(text)) for label, text in rows if text]
-
-    def output_lines(self) -> list[str]:
-        return [printable(line.expandtabs()) for line in self.output.splitlines()]
-
-    @property
-    def output_label(self) -> str:
-        return "traceback" if self.verdict is Verdict.ERROR else "output"
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from rich.text import Text
 
 from lakit.codec import printable
 from lakit.conformance.cases import Verdict
+from lakit.conformance.cases.results import Entry
 from lakit.conformance.reports.explanation import LABEL_WIDTH, headline, labelled_lines
-from lakit.conformance.reports.report import Entry, Report, count_verdicts
+from lakit.conformance.reports.report import Report, count_verdicts
 
 _STYLES = {
     Verdict.PASS: "green",

@@ -1,4 +1,4 @@
-"""Holds conversations with a trainer, a launch for each, through the probe that judges them."""
+"""Holds conversations with a trainer, a launch for each, through the probe."""
 
 import itertools
 import math
@@ -12,19 +12,18 @@ from random import Random
 from typing import Any, Self
 
 from lakit.codec import Method, encode
+from lakit.conformance.judge import Finding
+from lakit.conformance.judge.thresholds import INSTANT_S
 from lakit.conformance.launching import Target, TrainerLaunch
-from lakit.conformance.probe import Broken, Finding, Pacing, Probe, SocketProbe, open_probe
+from lakit.conformance.probe import Pacing, Probe, SocketProbe, open_probe
+from lakit.conformance.probe.base import MOMENT_S
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import MALFORMATIONS, provoke
-from lakit.spec import requirements
 
 _PACINGS = {"fields": Pacing.FIELDS, "split": Pacing.DRIBBLE, "joined": Pacing.JOINED}
 _CONFIG_GAP_S = 0.04
-_AFTERMATH_S = 0.02
-"""For a byte too many after the last set."""
 _TICK_S = 0.25
 """The probe's clock can be this far behind."""
-_EXIT_S = 5.0
 _CLONING_S = 2.0
 _RESTART_S = 0.5
 """For an attached trainer to go, so that the next conversation does not reach it as it exits."""
@@ -83,29 +82,19 @@ class ConversationRunner:
         self._pool.shutdown(cancel_futures=True)
 
     def _hold(self, conversation: Conversation, until: float, timeout_scale: float) -> Outcome:
-        game, fatal, output = conversation.game(), None, ""
+        game, waits = conversation.game(), list[float]()
         with self._launch(conversation) as launch:
             probe = open_probe(launch, game, timeout_scale=timeout_scale, seed=conversation.seed)
-            waits: list[float] = []
-            try:
-                _converse(probe, conversation, until, waits)
-            except Broken as broken:
-                fatal = probe.findings[broken.finding.requirement] = broken.finding
-                # Over a socket the next buffer may be what meets the trainer's end, so there is one to spare.
-                conversation = replace(conversation, buffers=conversation.buffers[: probe.buffers + 1])
-            if probe.sets and waits:
+            found = probe.perform(lambda probe: _converse(probe, conversation, until, waits))
+            if probe.seen.sets and waits:
                 self.waits.append(max(waits))
             if launch.process is None:
                 probe.send_stop()
                 time.sleep(_RESTART_S)
-            elif probe.findings:
-                launch.process.wait(0.2 if fatal else 0)  # a dying trainer's last lines matter most
-                output = launch.process.output_tail()
-        base = conversation.release.base
-        findings = {
-            r: f for r, f in probe.findings.items() if base in requirements()[r].releases or f is fatal
-        }
-        return Outcome(conversation, findings, fatal, probe.buffers, output)
+        buffers = probe.seen.buffers
+        if found.fatal:  # over a socket the next buffer may be what meets the trainer's end, so one is spared
+            conversation = replace(conversation, buffers=conversation.buffers[: buffers + 1])
+        return Outcome(conversation, found.findings, found.fatal, buffers, found.output)
 
     @contextmanager
     def _launch(self, c: Conversation) -> Iterator[TrainerLaunch]:
@@ -143,7 +132,7 @@ def _converse(probe: Probe, conversation: Conversation, until: float, waits: lis
             with _timed(probe, waits):
                 answer = probe.await_answer()
             if answer is None:
-                _judge_complete(probe, conversation)
+                probe.finish(2 * INSTANT_S)
             if answer is None or time.monotonic() > until:
                 return
     if malformed:
@@ -152,13 +141,12 @@ def _converse(probe: Probe, conversation: Conversation, until: float, waits: lis
     if conversation.stop == "waiting":
         _send(probe, last)
     elif conversation.method is not Method.PPO and not conversation.stop:
-        probe.wait_until(lambda: probe.completes or probe.gone(), _CLONING_S)
-        while probe.gone() and probe.await_answer():  # reports a trainer that left without Complete
-            pass
+        probe.wait_until(lambda: probe.seen.completes, _CLONING_S)
     else:
-        probe.listen(_AFTERMATH_S)
-    if conversation.stop and not probe.completes:
-        _stop(probe)
+        probe.listen(MOMENT_S)
+    if conversation.stop and not probe.seen.completes and probe.launch.process:
+        probe.send_stop()
+        probe.await_exit()
 
 
 def _open(probe: Probe, pacing: str) -> None:
@@ -181,29 +169,6 @@ def _send(probe: Probe, buffer: Buffer) -> None:
             probe.flush()
         probe.pacing = _PACINGS[buffer.pacing]
     probe.send_experience(experience)
-
-
-def _judge_complete(probe: Probe, conversation: Conversation) -> None:
-    if conversation.method is not Method.PPO or "IterationNum" not in conversation.settings:
-        got = f"buffer {probe.buffers} got Complete and no set"
-        probe.fail("REPLY-EACH", "a set of networks", got, "training ends with nothing learnt from it")
-    if not probe.wait_until(lambda: probe.released, _EXIT_S * probe.timeout_scale):
-        got = f"after {probe.completes} Complete the trainer neither sent more nor left"
-        expected = "one Complete for each network, or an end"
-        probe.note("END-RELEASE", expected, got, "the editor is frozen for 30 s", needs_retry=True)
-
-
-def _stop(probe: Probe) -> None:
-    process, limit = probe.launch.process, _EXIT_S * probe.timeout_scale
-    if process is None:
-        return
-    probe.send_stop()
-    if not probe.wait_until(lambda: not process.alive, limit):
-        got = f"the trainer was still running {limit:g} s after Stop"
-        probe.note("END-STOP", "an exit", got, "it holds its port and its memory", needs_retry=True)
-    elif process.exit_code:
-        got = f"the trainer exited with code {process.exit_code} after Stop"
-        probe.note("END-STOP", "exit code 0", got, "its log shows a crash")
 
 
 def _add_unknown_keys(document: dict[str, Any]) -> None:

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 
 from lakit.aliases.arguments import renamed
 from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport
+from lakit.conformance.judge import Finding
 from lakit.conformance.launching import Target
-from lakit.conformance.probe import Finding
 from lakit.fuzz.campaign.runner import ConversationRunner, Outcome
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without
 from lakit.fuzz.campaign.supply import supply

@@ -9,7 +9,7 @@ import numpy as np
 from lakit.codec import ActionSchema, Method, ObservationSchema, Release, Stream
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
-from lakit.conformance.cases.case import PPO, Catalog, Setup, converse, flat
+from lakit.conformance.cases.case import PPO, SHARED_MEMORY, Catalog, Script, Setup, converse, flat
 from lakit.conformance.games import SampleGame
 from lakit.conformance.probe import Probe
 
@@ -40,6 +40,12 @@ catalog.case(
     "names outside ASCII (UTF-8 on a socket, UTF-16 in a file), with escapes, and like the config's own keys",
     Setup(_odd_names, memory=4, adjust=_named("Política", "Критик", "符号器", "Décodeur 🎮")),
 )(converse)
+
+
+WIDE_TEXT = Script(converse, Setup(adjust=_named("Política", "Critic", "Encoder", "Decoder"))).case(
+    "config.utf-16", "CONFIG-TEXT", "one accent, and nothing else that is odd", transports=SHARED_MEMORY
+)
+"""Only a control for other cases: `config.non-ascii` covers it."""
 
 
 @catalog.case("config.crlf", "CONFIG-TEXT", "a config with Windows line ends", Setup(flat(9, 1, 2), memory=7))

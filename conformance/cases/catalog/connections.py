@@ -1,13 +1,15 @@
 """What can happen to bytes, connections and regions on their way."""
 
+import contextlib
 import itertools
 import time
 
-from lakit.codec import Control, Method, Party, encode, read_experience
+from lakit.codec import Control, Method, encode, read_experience
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse, flat
 from lakit.conformance.cases.catalog.timing import LONG_S, long_wait
+from lakit.conformance.judge import Broken, Unsupported, events
 from lakit.conformance.launching import NoConnection
-from lakit.conformance.probe import Broken, Pacing, Probe, SharedMemoryProbe, SocketProbe, Unsupported
+from lakit.conformance.probe import Pacing, Probe, SharedMemoryProbe, SocketProbe
 from lakit.transport import region_exists
 
 catalog = Catalog()
@@ -30,7 +32,6 @@ def config_in_pieces(probe: SocketProbe) -> None:
     data = b"".join(encode(probe.config_message(), probe.config))
     cuts = [0, 1, 3, 5, data.index("í".encode()) + 1, len(data) - 1, len(data)]
     probe.connect()
-    probe.timeline.add(Party.ENGINE, "config, in 6 pieces", len(data))
     probe.write([data[start:end] for start, end in itertools.pairwise(cuts)], _SETTLE_S)
     probe.pacing = Pacing.DRIBBLE
     probe.send_networks()
@@ -81,7 +82,7 @@ def slow_game(probe: Probe) -> None:
         probe.hold_next_set = 1.5
     elif isinstance(probe, SharedMemoryProbe):
         # A cloning game takes networks between frames, so it can be paused with one on offer.
-        pause = LONG_S if probe.config.method is Method.CLONING else _HITCH_S
+        pause = LONG_S if probe.config.method is not Method.PPO else _HITCH_S
         probe.leisure, probe.hold_next_offer = 0.3, long_wait(probe, pause)
     probe.exchange()
     probe.listen(_SETTLE_S)
@@ -96,7 +97,7 @@ def slow_game(probe: Probe) -> None:
 )
 def port_probe(probe: SocketProbe) -> None:
     probe.open_connection().close()
-    probe.timeline.add(None, "a stranger connects and closes")
+    probe.seen.timeline.add(None, "a stranger connects and closes")
     time.sleep(_SETTLE_S)
     converse(probe)
 
@@ -110,7 +111,7 @@ def port_probe(probe: SocketProbe) -> None:
 )
 def silent_stranger(probe: SocketProbe) -> None:
     with probe.open_connection():
-        probe.timeline.add(None, "a stranger connects")
+        probe.seen.timeline.add(None, "a stranger connects")
         time.sleep(_SETTLE_S)
         converse(probe)
 
@@ -127,19 +128,17 @@ def silent_stranger(probe: SocketProbe) -> None:
 def second_game(probe: SocketProbe) -> None:
     probe.exchange()
     second = SocketProbe(probe.launch, probe.game, timeout_scale=probe.timeout_scale, seed=1)
-    try:
-        second.connection = probe.launch.connect(0.5)
-        second.connection.setblocking(False)
-        probe.timeline.add(None, "a second game connects, and sends its config, networks and a buffer")
+    with contextlib.suppress(NoConnection, Broken):
+        second.attach(probe.launch.connect(0.5))
+        probe.seen.timeline.add(None, "a second game connects, and sends its config, networks and a buffer")
         second.send_experience(second.buffer())
         time.sleep(_SETTLE_S)
-    except (NoConnection, Broken):
-        second.terminate()
     probe.exchange()
-    second.wait_until(
-        lambda: second.sets or second.gone() or not second.connection, _SECOND_GAME_S * probe.timeout_scale
-    )
-    if not (second.sets or second.pings):
+    with contextlib.suppress(Broken):
+        second.wait_until(
+            lambda: second.seen.sets or not second.connection, _SECOND_GAME_S * probe.timeout_scale
+        )
+    if not (second.seen.sets or second.seen.pings) or second.seen.completes:
         probe.exchange()
         raise Unsupported("the trainer serves one game at a time")
     second.await_answer()
@@ -148,8 +147,8 @@ def second_game(probe: SocketProbe) -> None:
             game.send_experience(game.buffer())
         for game in (probe, second):
             game.await_answer()
-    for finding in second.findings.values():
-        probe.record(finding)
+    for finding in second.judge.conclude():
+        probe.judge.record(finding)
 
 
 @catalog.case(
@@ -168,23 +167,11 @@ def left_alone(probe: SharedMemoryProbe) -> None:
         control.name for control, value in probe.written.items() if probe.controls.read(control) != value
     ]
     changed += ["the rows of the buffer"] * (found != experience)
-    if changed:
-        probe.note(
-            "SHM-LEAVE",
-            "the game's data left as it is",
-            f"the trainer changed {changed[0]}",
-            "this engine overwrites it",
-        )
-    probe.timeline.add(Party.ENGINE, "Stop")
-    probe.controls.write(Control.StopSignal, 1)
-    probe.wait_until(probe.gone, 3 * probe.timeout_scale)
+    for name in changed:
+        probe.observe(events.Tampered(f"changed {name}"))
+    probe.write(Control.StopSignal, 1)
+    probe.wait_until(lambda: probe.seen.has_exited, 3 * probe.timeout_scale)
     time.sleep(0.5)  # Python's resource tracker removes regions only after the exit
     names = [probe.controls.name, *(region.name for region in probe.regions if region.name)]
     if missing := [name for name in names if not region_exists(name)]:
-        got = f"the trainer removed {len(missing)} of the game's {len(names)} regions"
-        probe.note(
-            "SHM-LEAVE",
-            "regions that only the game removes",
-            got,
-            "a trainer that is started again cannot find them",
-        )
+        probe.observe(events.Tampered(f"removed {len(missing)} of the game's {len(names)} regions"))

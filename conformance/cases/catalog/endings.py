@@ -8,19 +8,12 @@ import psutil
 
 from lakit.codec import Control, Method, Party, encode, encode_fields
 from lakit.conformance.cases.case import CLONING, PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn
-from lakit.conformance.cases.catalog.plain import PAUSE_S
-from lakit.conformance.cases.catalog.timing import BUSY, cpu_share
-from lakit.conformance.probe import Probe, SharedMemoryProbe, SocketProbe, Unsupported
-from lakit.conformance.probe.findings import FAILS
+from lakit.conformance.cases.catalog.timing import usage
+from lakit.conformance.judge import Unsupported, events
+from lakit.conformance.judge.thresholds import PAUSE_S
+from lakit.conformance.probe import Probe, SharedMemoryProbe, SocketProbe
 
 catalog = Catalog()
-
-EXIT_S = 5.0
-RELEASE_S = 5.0
-_LINGER_S = 1.0
-_INSTANT_S = 0.15
-"""Ending a process takes a while. One that is gone within this has not waited for anything."""
-_MOST_BUFFERS = 8
 
 # 13 is no multiple of any likely interval between sets, so the last updates need a set of their own.
 _SHORT_RUN = Setup(settings={Method.PPO: {"IterationNum": 4}, Method.CLONING: {"IterationNum": 13}})
@@ -31,57 +24,18 @@ _ENDLESS = Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}})
 def complete(probe: Probe) -> None:
     if isinstance(probe, SharedMemoryProbe):
         probe.leisure = PAUSE_S
-    _play_to_the_end(probe)
-    assert probe.completed_at is not None
-    probe.confirmed |= {"END-ITERATIONS", "END-BETWEEN-SETS"}
-    process = probe.launch.process
-    # The game holds the connection open meanwhile, as one whose frame is slow would.
-    while (waited := time.perf_counter() - probe.completed_at) < 0.9 * _LINGER_S and (
-        not process or process.alive
-    ):
-        probe.listen(0.001)
-    if process and not process.alive and isinstance(probe, SocketProbe):
-        got = f"the trainer exited {1000 * waited:.0f} ms after Complete, with the game still connected"
-        loses = FAILS if probe.config.method is Method.PPO else "it polls for ever"
-        consequence = f"an engine that sees the exit first never reads Complete, and {loses}"
-        for requirement in ["END-LINGER"] + ["END-NO-RACE"] * (waited < _INSTANT_S):
-            probe.note(
-                requirement, "a trainer that waits for the game to close", got, consequence, needs_retry=True
-            )
-    if not probe.wait_until(lambda: probe.released, RELEASE_S * probe.timeout_scale):
-        got = f"after {probe.completes} Complete the trainer neither sent more nor left"
-        probe.note(
-            "END-RELEASE",
-            "one Complete for each network, or an end",
-            got,
-            "the editor is frozen for 30 s",
-            needs_retry=True,
-        )
-    if probe.pings_after_complete > 1:  # one may have crossed it
-        got = f"{probe.pings_after_complete} pings came after Complete"
-        probe.note(
-            "END-LAST-WORD", "nothing but Complete", got, "the editor stays frozen for as long as they come"
-        )
-
-
-def _play_to_the_end(probe: Probe) -> None:
-    iterations = probe.config.settings.iteration_num
+    seen, findings = probe.seen, probe.judge.findings
     probe.exchange()
-    if probe.config.method is Method.CLONING:
-        probe.wait_until(lambda: probe.completes or probe.gone(), probe.timeout)
-        probe.listen(0.05)
-    while probe.config.method is Method.PPO and not probe.completes and probe.buffers < _MOST_BUFFERS:
-        probe.send_experience(probe.buffer())
-        probe.await_answer()
-    if probe.completes:
-        return
-    if probe.gone():
-        probe.await_answer()  # reports how it left
-    got = f"no Complete came in {len(probe.sets)} sets, with IterationNum at {iterations}"
-    probe.note(
-        "END-ITERATIONS", f"Complete after {iterations} updates", got, "training goes on until it is stopped"
-    )
-    raise Unsupported("the trainer never sent Complete")
+    while not (seen.completes or "END-ITERATIONS" in findings):
+        if seen.is_ppo:
+            probe.send_experience(probe.buffer())
+            probe.await_answer()
+        else:
+            probe.listen(0.01)
+    if not seen.completes:
+        raise Unsupported("the trainer never sent Complete")
+    probe.confirmed |= {"END-ITERATIONS", "END-BETWEEN-SETS"}
+    probe.finish()
 
 
 _TO_THE_END = "buffers until IterationNum is reached"
@@ -98,9 +52,7 @@ def _before_config(probe: Probe) -> None:
     probe.connect()
     if isinstance(probe, SharedMemoryProbe):
         # Nothing shows that it has started. A game that dies before that cannot be noticed by anyone.
-        assert probe.launch.process
-        process = probe.launch.process
-        probe.wait_until(lambda: cpu_share(probe, process, 0.5) < 0.05, probe.timeout)
+        probe.wait_until(lambda: usage(probe, 0.5).cpu_share < 0.05, probe.seen.timeout)
     probe.listen(0.2)
 
 
@@ -134,52 +86,26 @@ def _waiting(probe: Probe) -> None:
 def _inside_set(probe: SharedMemoryProbe | SocketProbe) -> None:
     probe.send_experience(probe.buffer())
     if isinstance(probe, SharedMemoryProbe):
-        probe.wait_until(lambda: probe.networks_due or probe.gone(), probe.timeout)
+        probe.wait_until(lambda: probe.seen.partial, probe.seen.timeout)
     else:
         time.sleep(0.5)  # the set lies unread, so closing resets the connection
 
 
 def _polling(probe: Probe) -> None:
     probe.send_experience(probe.buffer())
-    probe.wait_until(lambda: probe.sets or probe.gone(), probe.timeout / 2)
+    probe.wait_until(lambda: probe.seen.sets, probe.seen.timeout / 2)
 
 
 def _send_half(probe: SocketProbe, what: str, data: bytes) -> None:
     probe.write([data[: len(data) // 2 | 1]])
-    probe.timeline.add(Party.ENGINE, f"half of a {what}")
-
-
-def _exits(probe: Probe, requirement: str, after: str) -> bool:
-    process, limit = probe.launch.process, EXIT_S * probe.timeout_scale
-    assert process
-    if probe.wait_until(lambda: not process.alive, limit):
-        return True
-    got = f"the trainer was still running {limit:g} s after {after}"
-    probe.note(
-        requirement,
-        "an exit",
-        got,
-        "it holds its port and its memory until someone kills it",
-        needs_retry=True,
-    )
-    return False
+    probe.seen.timeline.add(Party.ENGINE, f"half of a {what}")
 
 
 def _stop(point: str, when: str, reach: Callable[[Any], None], **options: Any) -> None:
     def run(probe: Probe) -> None:
         reach(probe)
         probe.send_stop()
-        if (
-            _exits(probe, "END-STOP", "Stop")
-            and probe.launch.process
-            and (code := probe.launch.process.exit_code)
-        ):
-            probe.note(
-                "END-STOP",
-                "exit code 0",
-                f"the trainer exited with code {code} after Stop",
-                "its log shows a crash",
-            )
+        probe.await_exit()
 
     catalog.case(f"stop.{point}", "END-STOP", f"Stop {when}", _ENDLESS, needs_process=True, **options)(run)
 
@@ -190,20 +116,8 @@ def _death(
     def run(probe: Probe) -> None:
         reach(probe)
         probe.die()
-        process = probe.launch.process
-        if (
-            not _exits(probe, "END-DEATH", "its game died")
-            and process
-            and (share := cpu_share(probe, process, 1.5)) > BUSY
-        ):
-            got = f"the trainer used {share:.0%} of a core after its game died"
-            probe.note(
-                "END-NO-SPIN",
-                "a trainer that exits or sleeps",
-                got,
-                "it spins until someone kills it",
-                needs_retry=True,
-            )
+        if not probe.await_exit():
+            probe.observe(usage(probe, 1.5))
 
     script = catalog.script(_ENDLESS, kills_game=True, **options)(run)
     script.case(f"death.{point}", "END-DEATH", f"a game that dies {when}", needs_process=True)
@@ -251,11 +165,11 @@ def interrupted(probe: Probe) -> None:
             probe.send_experience(probe.buffer())
     except (OSError, psutil.Error) as error:
         raise Unsupported(f"the trainer cannot be signalled: {error}") from None
-    probe.wait_until(lambda: probe.completes or probe.gone(), probe.timeout)
-    probe.listen(0.05)
-    if not probe.completes:
-        got = f"{probe.gone() or 'the trainer went on'} with no Complete, after it was asked to stop"
-        probe.note("END-INTERRUPT", "Complete", got, FAILS, needs_retry=True)
+    probe.observe(events.Interrupted())
+    if probe.wait_until(
+        lambda: probe.seen.completes or "END-INTERRUPT" in probe.judge.findings, probe.seen.timeout + 1
+    ):
+        probe.finish()
 
 
 @catalog.case(
@@ -268,8 +182,8 @@ def interrupted(probe: Probe) -> None:
 )
 def impossible_counts(probe: Probe) -> None:
     probe.exchange()
-    sets, steps = len(probe.sets), 2**31 - 1
-    probe.timeline.add(Party.ENGINE, f"experience: a step count of {steps}")
+    steps = 2**31 - 1
+    probe.observe(events.Malformed(f"a step count of {steps}, above MaxStepNum", evident=True))
     if isinstance(probe, SocketProbe):
         fields = dict(encode_fields(probe.buffer(), probe.config))
         fields["step_count"] = memoryview(steps.to_bytes(4, "little"))
@@ -277,15 +191,5 @@ def impossible_counts(probe: Probe) -> None:
     elif isinstance(probe, SharedMemoryProbe):
         probe.controls.write(Control.ExperienceStepNum, steps)
         probe.controls.write(Control.ExperienceSignal, 1)
-    probe.buffers += 1
-    if not probe.wait_until(
-        lambda: probe.gone() or probe.completes or len(probe.sets) > sets, EXIT_S * probe.timeout_scale
-    ):
-        got = "the trainer neither left nor answered after a step count above MaxStepNum"
-        probe.note(
-            "SEC-BOUNDS",
-            "a trainer that drops the game",
-            got,
-            "it waits for gigabytes that never come",
-            needs_retry=True,
-        )
+    probe.gives_up = lambda finding: finding.requirement == "SEC-BOUNDS"
+    probe.wait_until(lambda: probe.seen.reacted, probe.seen.timeout + 1)

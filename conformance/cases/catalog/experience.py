@@ -133,6 +133,7 @@ _shapes("experience.empty", "EXP-EMPTY", "a buffer with no episodes", [(8, 8), (
     "EXP-NON-FINITE",
     "a NaN, and then an infinity, in each array of floats but the modifiers",
     Setup(flat(4, 2, 0)),
+    turn=Turn.ALONE,
 )
 def non_finite(probe: Probe) -> None:
     spoiled = [("observations", (3, 0), np.inf)]
@@ -153,9 +154,8 @@ def non_finite(probe: Probe) -> None:
             experience.completion_modes[3:] = CompletionMode.Truncated  # so that their final rows count
         getattr(experience, name)[0][place] = value
         probe.exchange(experience)
-        if finding := probe.findings.pop("REPLY-FINITE", None):
-            got = f"after one {value} in the {name.replace('_', ' ')}: {finding.got}"
-            probe.fail("EXP-NON-FINITE", finding.expected, got, finding.consequence)
+        if "EXP-NON-FINITE" in probe.judge.findings:
+            return
 
 
 catalog.case(
@@ -182,7 +182,7 @@ _LONG_EPISODE = 66_000
     seconds=2,
 )
 def large(probe: Probe) -> None:
-    probe.answer_limit *= 4
+    probe.thresholds.answer_s *= 4
     probe.exchange(probe.buffer(_LARGE))
     if probe.config.method is Method.PPO:
         _send_each(probe, [[1] * _MANY_EPISODES])

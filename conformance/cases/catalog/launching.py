@@ -5,7 +5,9 @@ import ipaddress
 import psutil
 
 from lakit.conformance.cases.case import SOCKET, Catalog, Setup, Turn, converse, flat
-from lakit.conformance.probe import SocketProbe, Unsupported
+from lakit.conformance.cases.catalog.config import WIDE_TEXT
+from lakit.conformance.judge import Unsupported, events
+from lakit.conformance.probe import SocketProbe
 
 catalog = Catalog()
 
@@ -31,6 +33,7 @@ catalog.case(
     "a project folder with accents and other scripts",
     Setup(flat(2, 0, 7), memory=2, folder="Zoë/Игра-ゲーム"),
     needs_process=True,
+    control=WIDE_TEXT,  # the folder is named in a config file, which is then UTF-16
 )(converse)
 
 
@@ -45,7 +48,7 @@ catalog.case(
 def address(probe: SocketProbe) -> None:
     probe.connect()
     assert probe.launch.process and probe.launch.address
-    host, port = probe.launch.address
+    port = probe.launch.address[1]
     try:
         root = psutil.Process(probe.launch.process.pid)
         sockets = [
@@ -55,12 +58,6 @@ def address(probe: SocketProbe) -> None:
         raise Unsupported(f"the trainer's sockets cannot be listed: {error}") from None
     listeners = [s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr.port == port]
     for ip in listeners:
-        if not ipaddress.ip_address(ip).is_loopback:
-            probe.note(
-                "SEC-ADDRESS",
-                f"a listener on {host}",
-                f"the trainer listens on {ip}",
-                "the whole network can reach it",
-            )
+        probe.observe(events.Listening(ip, ipaddress.ip_address(ip).is_loopback))
     if not listeners:
         raise Unsupported("no listener of the trainer's can be seen once a game has connected")

@@ -1,10 +1,9 @@
 """Long waits, on either side."""
 
-import time
-
 from lakit.codec import Method, Party
 from lakit.conformance.cases.case import CLONING, PPO, SOCKET, Catalog, Setup, Turn, converse
-from lakit.conformance.launching import TrainerProcess
+from lakit.conformance.judge import events
+from lakit.conformance.judge.thresholds import FRAMES_WINDOW_S
 from lakit.conformance.probe import Probe
 from lakit.conformance.probe.cpu_demand import cpu_demand
 
@@ -12,14 +11,14 @@ catalog = Catalog()
 
 LONG_S = 12.0
 """Past the engine's own timeout, which is what a trainer is tempted to copy."""
-BUSY = 0.25
-_PIPE_BYTES = 4096
-_FRAMES_PER_S = 30
 
 
-def cpu_share(probe: Probe, process: TrainerProcess, seconds: float) -> float:
-    """How much of a core the trainer uses over the next while."""
-    return cpu_demand(process, lambda: probe.listen(seconds))
+def usage(probe: Probe, seconds: float) -> events.Usage:
+    """What a launched trainer uses over the next while."""
+    process = probe.launch.process
+    assert process
+    printed = process.output_bytes
+    return events.Usage(cpu_demand(process, lambda: probe.listen(seconds)), process.output_bytes - printed)
 
 
 def long_wait(probe: Probe, seconds: float = LONG_S) -> float:
@@ -37,21 +36,13 @@ def late_config(probe: Probe) -> None:
 @catalog.script(seconds=LONG_S, methods=PPO)
 def long_play(probe: Probe) -> None:
     probe.exchange()
-    probe.timeline.add(Party.ENGINE, f"plays for {long_wait(probe):g} s")
+    probe.seen.timeline.add(Party.ENGINE, f"plays for {long_wait(probe):g} s")
     probe.listen(long_wait(probe) / 4)  # it may still be logging or saving
-    if process := probe.launch.process:
-        printed = process.output_bytes
-        share = cpu_share(probe, process, long_wait(probe) * 3 / 4)
-        printed = process.output_bytes - printed
+    if probe.launch.process:
+        probe.observe(used := usage(probe, long_wait(probe) * 3 / 4))
         probe.evidence.append(
-            f"while the game played it used {share:.0%} of a core and printed {printed} bytes"
+            f"meanwhile it used {used.cpu_share:.0%} of a core and printed {used.printed_bytes} bytes"
         )
-        if share > BUSY:
-            got = f"the trainer used {share:.0%} of a core while the game played"
-            probe.note("TIME-IDLE", f"under {BUSY:.0%}", got, "the game runs slower for it", needs_retry=True)
-        if printed > _PIPE_BYTES:
-            got = f"the trainer printed {printed} bytes while the game played"
-            probe.note("LAUNCH-OUTPUT", "no more than a pipe holds", got, "it blocks until the next buffer")
     else:
         probe.listen(long_wait(probe) * 3 / 4)
     probe.exchange()
@@ -77,19 +68,11 @@ _HEAVY = {
 )
 def long_update(probe: Probe) -> None:
     """Updates of the engine's default size. A trainer that does not ping gets through tiny ones by luck."""
-    probe.answer_limit *= 4
+    probe.thresholds.answer_s *= 4
     probe.exchange(probe.buffer([50] * 4))
-    probe.longest_silence = 0.0  # starting up is judged by the engine's own limit alone
-    began = time.perf_counter()
+    began = probe.now()
     probe.exchange(probe.buffer([100] * 20))
-    probe.evidence.append(f"the answer took {time.perf_counter() - began:.1f} s; a quick one needs no pings")
-    timing = probe.config.release.timing
-    limit = (2.0 if timing.socket_poll_s >= timing.turn_s else 1.0) * probe.timeout_scale
-    probe.evidence.append(f"the longest silence was {probe.longest_silence:.1f} s")
-    if probe.longest_silence > limit:
-        got = f"the trainer was silent for {probe.longest_silence:.1f} s while the game waited"
-        consequence = "with a larger buffer or a slower machine the engine times out"
-        probe.note("TIME-PING", f"a Ping at least every {limit:g} s", got, consequence, needs_retry=True)
+    probe.evidence.append(f"the answer took {probe.now() - began:.1f} s; a quick one needs no pings")
 
 
 long_update.case("timing.long-update", "TIME-SILENCE", "networks and batches of the engine's default size")
@@ -104,21 +87,12 @@ long_update.case("ping.long-update", "TIME-PING", "networks and batches of the e
     transports=SOCKET,
     methods=CLONING,
     turn=Turn.ALONE,
-    seconds=3,
+    seconds=4,
 )
 def backlog(probe: Probe) -> None:
+    seen = probe.seen
     probe.send_experience(probe.buffer())
-    probe.wait_until(lambda: probe.sets or probe.pings or probe.gone(), probe.timeout)
-    before, seconds = probe.pings + len(probe.sets), 2.0
+    probe.wait_until(lambda: seen.sets or seen.pings, seen.timeout)
+    before, seconds = seen.pings + len(seen.sets), 2 * FRAMES_WINDOW_S
     probe.listen(seconds)
-    rate = (probe.pings + len(probe.sets) - before) / seconds
-    probe.evidence.append(f"{rate:.0f} pings and sets a second")
-    if rate > _FRAMES_PER_S:
-        got = f"{rate:.0f} pings and sets came each second"
-        probe.note(
-            "CLONE-BACKLOG",
-            f"at most {_FRAMES_PER_S}",
-            got,
-            "the game falls ever further behind",
-            needs_retry=True,
-        )
+    probe.evidence.append(f"{(seen.pings + len(seen.sets) - before) / seconds:.0f} pings and sets a second")

@@ -22,6 +22,13 @@ MOVED: dict[str, dict[str, str]] = {
     },
     "lakit.conformance.launching": {"Stage": "lakit.conformance.launching:TrainerLaunch"},
     "lakit.conformance.probe": {
+        "Broken": "lakit.conformance.judge:Broken",
+        "Finding": "lakit.conformance.judge:Finding",
+        "Moment": "lakit.conformance.judge:Moment",
+        "ReceivedSet": "lakit.conformance.judge.conversation:ReceivedSet",
+        "Timeline": "lakit.aliases.judging:Timeline",
+        "Unsupported": "lakit.conformance.judge:Unsupported",
+        "judge_snapshot": "lakit.aliases.judging:judge_snapshot",
         "World": "lakit.conformance.games:SampleGame",
         "build_world": "lakit.conformance.games:build_sample_game",
     },

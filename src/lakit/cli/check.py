@@ -28,6 +28,7 @@ from lakit.conformance.cases import (
 from lakit.conformance.cases.runner import default_jobs
 from lakit.conformance.launching import Target
 from lakit.conformance.reports.checks import CheckRun, Invocation
+from lakit.files import check_writable
 
 
 @click.command(short_help="Run the conformance cases against a trainer.")
@@ -61,6 +62,12 @@ from lakit.conformance.reports.checks import CheckRun, Invocation
     help="How many trainers run at once.  [default: 6 to 12, by the number of cores]",
 )
 @click.option("--fail-fast", is_flag=True, help="Skip the rest after the first failure.")
+@click.option(
+    "--record",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Keep each failing conversation here, for lakit inspect and lakit replay.",
+)
 @timeout_scale_option
 @report_options
 def command(
@@ -76,6 +83,7 @@ def command(
     known_failures: Path | None,
     jobs: int,
     fail_fast: bool,
+    record: Path | None,
     timeout_scale: float,
     files: ReportFiles,
 ) -> ExitCode:
@@ -115,6 +123,7 @@ def command(
         jobs=jobs,
         fail_fast=fail_fast,
         timeout_scale=timeout_scale,
+        record=record,
     )
     run = CheckRun(
         [
@@ -128,6 +137,8 @@ def command(
             say("--list runs nothing, so no report is written")
         return ExitCode.FINE
     check_outputs(files.names, [known_failures or "", *target.command])
+    if record:
+        check_writable(record / "case.lakit")
     terminal = files.terminal()
     terminal.announce(run.report())
     try:

@@ -117,7 +117,7 @@ def command(
 
 
 def _report(check: EngineCheck, entries: list[Entry], began: float) -> Report:
-    config = check.peer.judge.config
+    config = check.peer.seen.config
     settings = {
         "engine": config and config.release.name,
         "method": config and config.method.name.lower(),

@@ -40,6 +40,7 @@ from lakit.conformance.playing import Iteration, PlayResult, Setup, play, prepar
 from lakit.conformance.playing.loop import MAX_WAIT_S, START_S
 from lakit.conformance.playing.setup import AGENTS, MEMORY
 from lakit.files import check_writable, write_file
+from lakit.spec import Level
 
 T = TypeVar("T")
 
@@ -104,6 +105,9 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
 @click.option(
     "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the results here."
 )
+@click.option(
+    "--strict", is_flag=True, help="Exit with 1 if the trainer breaks a MUST, though the run went on."
+)
 @limits_option
 def command(
     env: str,
@@ -117,6 +121,7 @@ def command(
     timeout: float | None,
     max_wait: float,
     json_file: Path | None,
+    strict: bool,
     limits: Limits,
     **choices: Any,
 ) -> ExitCode:
@@ -158,7 +163,7 @@ def command(
         # Also after Ctrl-C, with the iterations so far.
         if json_file and (result.iterations or result.failed or result.ending is RunState.COMPLETED):
             write_file(json_file, json.dumps(result.to_json(), indent=2).encode() + b"\n")
-    return _conclude(result)
+    return _conclude(result, strict)
 
 
 def _if_given(name: str, value: T) -> T | None:
@@ -208,7 +213,7 @@ def _display(
         yield {"on_iteration": show, "on_activity": lambda text: progress.update(task, description=text)}
 
 
-def _conclude(result: PlayResult) -> ExitCode:
+def _conclude(result: PlayResult, strict: bool) -> ExitCode:
     for warning in result.warnings:
         say(f"warning: {warning}")
     show_trainer_output(result.trainer_output)
@@ -216,4 +221,6 @@ def _conclude(result: PlayResult) -> ExitCode:
         raise Failed(result.problem)
     if result.ending is RunState.COMPLETED:
         click.echo("The trainer has completed its training.")
+    if strict and (broken := [f.requirement for f in result.findings if f.level is Level.MUST]):
+        raise Failed(f"the trainer has broken {' and '.join(broken)}")
     return ExitCode.FINE

@@ -1,9 +1,10 @@
 """`lakit record`."""
 
-import contextlib
 import io
+import math
 import os
 import socket
+import threading
 from pathlib import Path
 
 import click
@@ -31,15 +32,19 @@ from lakit.codec import (
 from lakit.codec.text import counted
 from lakit.conformance.engine_check.listening import exposure, is_listening_at
 from lakit.conformance.inspection.recordings import recording_report, summary
+from lakit.conformance.judge import events
+from lakit.conformance.judge.thresholds import EXIT_S
 from lakit.conformance.launching import NoConnection, Target, TrainerLaunch
 from lakit.conformance.recording import Recording
+from lakit.conformance.recording.events import event_data
+from lakit.conformance.recording.format import Kind
 from lakit.conformance.recording.proxy import Proxy
 from lakit.conformance.recording.writer import Writer
 from lakit.files import GrowingFile, check_writable
 from lakit.transport import parse_address
 from lakit.transport.listeners import game_switches, listen
 
-_GRACE_S = 5.0
+_LATE_S = 0.2
 
 
 @click.command(short_help="Record what a game and a trainer say to each other, and judge both.")
@@ -104,17 +109,23 @@ def command(
                 io.BufferedWriter(file), release.name if release else None, lazy=recording_existed
             )
             proxy = Proxy(listener, lambda: ready.pop() if ready else launch.connect(timeout), writer)
+            watcher = threading.Thread(target=_note_exit, args=(launch, writer), daemon=True)
             try:
                 if warning := exposure(listener):
                     say(f"warning: {warning}")
                 say("listening on {}:{}, for the trainer {}".format(*listener.getsockname(), target))
                 say(f"start the game with {' '.join(game_switches(listener))}")
                 process = launch.process
+                if process:
+                    writer.add(Kind.EVENT, data=event_data(events.Started(False, not keep_waiting, True)))
+                    watcher.start()
                 proxy.serve(
                     keep_waiting=keep_waiting,
                     give_up=lambda: bool(process and not process.alive),
                     on_notice=say,
                 )
+                if process and proxy.has_served:
+                    watcher.join(EXIT_S + _LATE_S)  # it may be saving its work
             except KeyboardInterrupt:
                 say("interrupted; judging what was recorded")
             finally:
@@ -143,12 +154,15 @@ def _await_launched(launch: TrainerLaunch, timeout: float) -> list[socket.socket
         raise Failed(str(error)) from None
 
 
+def _note_exit(launch: TrainerLaunch, writer: Writer) -> None:
+    if launch.process and launch.process.wait(math.inf):
+        writer.add(Kind.EVENT, data=event_data(events.Exited(launch.process.exit_code)))
+
+
 def _see_off(launch: TrainerLaunch, proxy: Proxy) -> None:
     """Shows the last lines of a launched trainer that has failed."""
     if launch.process is None:
         return
-    with contextlib.suppress(KeyboardInterrupt):
-        launch.process.wait(_GRACE_S * proxy.has_served)  # it may be saving its work
     code = launch.process.exit_code
     if code is None or (code == 0 and proxy.has_served):
         return

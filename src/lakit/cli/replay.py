@@ -22,7 +22,7 @@ from lakit.conformance.launching import Target
 from lakit.conformance.recording import Replay, ReplayResult, Script, open_recording
 from lakit.conformance.recording.replay import Exchange
 from lakit.files import FileError
-from lakit.spec import Level, requirements
+from lakit.spec import Level
 
 JSON_FORMAT = 1
 TOLERANCE = 1e-5
@@ -115,7 +115,7 @@ def command(
     say(_ROW.format(*columns).rstrip())
     numbers = itertools.count(1)
     result = replay.run(target, lambda exchange: say(_row(next(numbers), exchange)))
-    failures = [f for f in result.findings if strict or requirements()[f.requirement].level is Level.MUST]
+    failures = [f for f in result.findings if strict or f.level is Level.MUST]
     passed = not (failures or result.differences or result.broken_off)
     show_trainer_output(result.trainer_output, err=json_file == STDOUT)
     for line in _problems(result, [finding.requirement for finding in failures]):
@@ -165,15 +165,6 @@ def _document(replay: Replay, result: ReplayResult, passed: bool) -> dict[str, A
             }
             for e in result.exchanges
         ],
-        "findings": [
-            {
-                "requirement": f.requirement,
-                "level": requirements()[f.requirement].level,
-                "expected": f.expected,
-                "got": f.got,
-                "effect": f.consequence,
-            }
-            for f in result.findings
-        ],
+        "findings": [finding.to_json() for finding in result.findings],
         "differences": result.differences,
     }

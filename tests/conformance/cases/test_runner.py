@@ -14,9 +14,10 @@ from lakit.conformance.cases import (
     read_known_failures,
     run_check,
 )
-from lakit.conformance.cases.judging import Outcome, judge
+from lakit.conformance.cases import verdicts as judging
+from lakit.conformance.judge import Finding
 from lakit.conformance.launching import MINIMAL_TRAINER, Target
-from lakit.conformance.probe import Finding, fair_clock
+from lakit.conformance.probe import Outcome, fair_clock
 from tests.conformance.cases.trainers import check, not_passed, verdicts
 
 SOCKET = {"transports": (Transport.SOCKET,)}
@@ -122,7 +123,9 @@ def test_a_late_answer_counts_only_when_it_is_seen_again():
     outcome = Outcome({late.requirement: late}, late)
 
     def verdict(retry):
-        [result] = judge([CASES["config.crlf"]], Transport.SOCKET, outcome.seen_again(retry, [late]))
+        [result] = judging.verdicts(
+            [CASES["config.crlf"]], Transport.SOCKET, judging.seen_again(outcome, retry, [late])
+        )
         return result.verdict, result.evidence
 
     assert verdict(outcome) == ("fail", ())

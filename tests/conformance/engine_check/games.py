@@ -68,7 +68,7 @@ NO_FAULT = Fault("")
 def play(end, experience, buffers=20):
     with contextlib.suppress(EngineCrash), contextlib.ExitStack() as stack:
         stack.callback(end.terminate)
-        if end.config.method is Method.CLONING:
+        if end.config.method is not Method.PPO:
             run = CloningRun(end)
             run.begin(experience)
             while run.training:

@@ -36,9 +36,9 @@ def test_a_fault_is_caught_by_its_case_alone(tmp_path, name, transport):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", Method)
 @pytest.mark.parametrize(
-    ("release", "transport"), [(r, t) for r in RELEASES for t in Transport if (r, t) != ("5.5", SHM)]
+    ("release", "transport", "method"),
+    [(r, t, m) for r in RELEASES for t in Transport for m in RELEASES[r].methods if (r, t) != ("5.5", SHM)],
 )
 def test_the_plain_stand_in_passes_and_ends_cleanly(tmp_path, release, transport, method):
     check, entries, ending = check_game(tmp_path, transport, release=release, method=method)

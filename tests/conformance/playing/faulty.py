@@ -6,7 +6,7 @@ import struct
 import sys
 import time
 
-from lakit.codec import Decoder, Experience, InitialNetwork, Party
+from lakit.codec import Decoder, Experience, InitialNetwork, Party, Stop
 
 
 def reply(fault, snapshots):
@@ -32,8 +32,11 @@ def main(fault, port):
         for message in decoder.feed(data):
             if isinstance(message, InitialNetwork):
                 snapshots.append(message.snapshot)
+            elif isinstance(message, Stop) and fault == "dies-on-stop":
+                sys.exit("cannot save")
             elif isinstance(message, Experience):
                 buffers += 1
+                time.sleep(2.5 * (fault == "slow"))
                 if fault == "dies" or (fault == "dies-later" and buffers == 2):
                     sys.exit("[red]out of cheese\x1b[2J")
                 if fault == "hangs" and buffers == 2:

@@ -81,12 +81,12 @@ def test_a_real_games_files(real_files, capsys, folder, config, suffix, options,
 @pytest.mark.parametrize(
     ("fault", "options", "words"),
     [
-        ("order", [], "the editor would crash: the engine expected network 0 and got 3"),
+        ("order", [], "the editor crashes: the engine expected network 0 and got 3"),
         ("old", [], "this looks like 5.5 framing; try --engine 5.5"),
         ("none", ["--engine", "5.5"], "this looks like 5.7 framing"),
-        ("nan", [], "faulty critic: root.Layers[4]"),
+        ("nan", [], "root.Layers[4].Weights; none during PPO training, which never evaluates the critic"),
         ("stray", [], "the byte 99 came in place of network 0"),
-        ("stray", ["--method", "cloning"], "the byte 99 starts no message"),
+        ("stray", ["--method", "cloning"], "the byte 99 came between two messages; the game polls for ever"),
         ("dies", ["--method", "cloning"], "out of cheese"),
     ],
 )
@@ -107,17 +107,41 @@ def test_a_changed_hash_is_one_warning(lakit_play):
     assert (code, errors.count("compatibility hash")) == (0, 1)
 
 
+def test_strict_fails_a_run_that_went_on_after_a_broken_must(lakit_play):
+    code, errors, result = lakit_play("memory", "--strict", *SMALL, *PATIENT, "--", *faulty("hash"))
+    assert (code, len(result["iterations"])) == (1, 2)
+    assert [finding["requirement"] for finding in result["findings"]] == ["REPLY-HASH"]
+    assert "the trainer has broken REPLY-HASH" in errors
+
+
+def test_a_silence_that_play_puts_up_with_is_still_a_broken_must():
+    stock = RELEASES["5.7"]
+    hasty = replace(stock.fork("hasty"), timing=replace(stock.timing, signal_timeout_s=0.1))
+    result = play(prepare("memory", steps=20, release=hasty), Target(faulty("slow")), iterations=1)
+    assert (result.failed, len(result.iterations)) == (False, 1)
+    assert [(finding.requirement, finding.level) for finding in result.findings] == [("TIME-SILENCE", "MUST")]
+
+
+def test_a_trainer_that_crashes_after_stop_is_a_warning_with_its_output(lakit_play):
+    code, errors, _ = lakit_play("memory", "--strict", *SMALL, *PATIENT, "--", *faulty("dies-on-stop"))
+    assert code == 0
+    assert "warning: END-STOP: the trainer exited with code 1 after Stop" in errors
+    assert "| cannot save" in errors
+
+
 def test_after_its_first_networks_a_trainer_has_only_the_engines_timeout():
     stock = RELEASES["5.7"]
     hasty = replace(stock.fork("hasty"), timing=replace(stock.timing, signal_timeout_s=0.01))
     result = play(prepare("memory", steps=20, release=hasty), Target(faulty("hangs")))
     assert len(result.iterations) == 1
-    assert result.problem.startswith("the editor would crash: no ping or network came for 0.01 s")
+    assert result.problem.startswith(
+        "TIME-SILENCE: nothing came for 0.01 s after buffer 2; the editor crashes"
+    )
 
 
 def test_pings_do_not_hold_the_game_for_ever():
     result = play(prepare("memory", steps=20), Target(faulty("pings")), timeout_s=120, max_wait_s=0.5)
-    assert "frozen for over 0.5 s" in result.problem
+    assert "buffer 2 had no answer after 0.5 s; the editor stays frozen" in result.problem
 
 
 @pytest.mark.parametrize("transport", Transport)

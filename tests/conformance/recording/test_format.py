@@ -30,7 +30,7 @@ def read_until_damage(data):
 
 def test_the_layout_is_as_documented():
     head = bytes([3, 1]) + struct.pack("<IQI", 2, 1_500_000_000, 1)
-    by_hand = b"\x89LAKIT-REC\r\n\x1a\n\x01\x00" + head + struct.pack("<I", zlib.crc32(head + b"\7")) + b"\7"
+    by_hand = b"\x89LAKIT-REC\r\n\x1a\n\x02\x00" + head + struct.pack("<I", zlib.crc32(head + b"\7")) + b"\7"
     assert file_of([Record(Kind.DATA, 2, 1.5, TRAINER, b"\7")]) == by_hand
 
 
@@ -48,7 +48,7 @@ def test_a_recording_of_format_1_stays_readable(capsys):
     ]
     times = [message["seconds"] for message in connection["messages"]]
     assert times == sorted(times) and times[0] < times[-1]
-    assert file_of(RECORDS) == WHOLE
+    assert file_of(RECORDS)[len(OPENING) :] == WHOLE[len(OPENING) :]
 
 
 @given(st.integers(len(OPENING), len(WHOLE) - 1))
@@ -76,7 +76,7 @@ def test_inspect_shows_what_came_before_the_damage_and_blames_no_peer(tmp_path, 
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (WHOLE[:14] + b"\2\0" + WHOLE[16:], "has format 2"),
+        (WHOLE[:14] + b"\3\0" + WHOLE[16:], "has format 3"),
         (WHOLE.replace(b"\r\n", b"\n"), "copied as text"),
     ],
     ids=["newer", "text"],

@@ -78,7 +78,7 @@ FAULTY = {
     "END-BETWEEN-SETS": [buffer(), sends(NETWORKS[0]), COMPLETE],
     "END-LAST-WORD": [buffer(), COMPLETE, PING],
     "END-RELEASE": [buffer(), COMPLETE, 30.0, (ENGINE, Kind.CLOSE)],
-    "LAUNCH-READY REPLY-EACH": [(TRAINER, Kind.UNREACHABLE)],
+    "LAUNCH-READY": [(TRAINER, Kind.UNREACHABLE)],
     "ENGINE-VERSION": [buffer(), answer(3), buffer(3), answer(4), buffer(3)],
     "ENGINE-WAITS": [buffer(), buffer()],
     "ENGINE-COMPLETE": [buffer(), *[COMPLETE] * 4, buffer()],

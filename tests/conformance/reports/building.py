@@ -2,8 +2,8 @@
 
 from lakit.codec import Party, Transport
 from lakit.conformance.cases import Check, Result, Verdict, all_cases
+from lakit.conformance.judge import Finding, Moment
 from lakit.conformance.launching import Target
-from lakit.conformance.probe import Finding, Moment
 from lakit.conformance.reports import Invocation, Shell
 
 HOSTILE = (

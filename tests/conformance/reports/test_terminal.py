@@ -47,7 +47,7 @@ def test_a_failure_is_explained_in_full():
 
 def test_a_provoked_requirement_stands_beside_the_cases_own():
     text = shown(report(result("config.large", "fail", finding=WRONG_ID, after=("config.crlf",))))
-    assert re.search(r"rule +CONFIG-SIZE.*broke +REPLY-ORDER", text, re.DOTALL)
+    assert re.search(r"rule +CONFIG-SIZE.*seen as +REPLY-ORDER", text, re.DOTALL)
     assert re.search(r"after +config.crlf, on the same launch", text)
 
 

@@ -10,8 +10,9 @@ from lakit.conformance.cases.catalog.learning.episodes import Episode, play, sta
 from lakit.conformance.cases.catalog.learning.goals import SIDES, expert, read_parts
 from lakit.conformance.cases.catalog.learning.memory import MEMORY, cued, read_recall
 from lakit.conformance.cases.catalog.learning.policies import every_type
-from lakit.conformance.cases.catalog.learning.practice import NETWORKS, Reading, judge
-from lakit.conformance.cases.catalog.learning.rates import judge_frozen
+from lakit.conformance.cases.catalog.learning.practice import NETWORKS, submit
+from lakit.conformance.cases.catalog.learning.rates import read_frozen
+from lakit.conformance.judge.events import Reading
 from lakit.conformance.networks import sample_actions
 from lakit.conformance.probe import Probe
 
@@ -37,11 +38,11 @@ def _imitate(
     """`sides` has the one that is acted on in each row."""
     schema = probe.config.action_schema
     recorded = sample_actions(schema, [expert(schema, side) for side in sides], None, probe.rng)
-    probe.answer_limit *= _PATIENCE
+    probe.thresholds.answer_s *= _PATIENCE
     probe.exchange(replace(play(probe, episodes), actions=(recorded,)))
     while not all(reading.is_right for reading in read()):
         if probe.await_answer() is None:
-            judge(probe, requirement, read(), f"after {_STEPS} iterations")
+            submit(probe, requirement, read(), f"after {_STEPS} iterations")
             return
 
 
@@ -103,4 +104,4 @@ def imitation_rate(probe: Probe) -> None:
     probe.exchange()
     while probe.await_answer():
         pass
-    judge_frozen(probe, "LearningRate", probe.config.roles)
+    read_frozen(probe, "LearningRate", probe.config.roles)

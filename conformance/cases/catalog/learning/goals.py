@@ -12,7 +12,7 @@ from lakit.codec import ActionSchema, Experience
 from lakit.codec.messages import Floats
 from lakit.codec.schemas import actions
 from lakit.conformance.cases.catalog.learning.episodes import Episode, unroll
-from lakit.conformance.cases.catalog.learning.practice import Reading
+from lakit.conformance.judge.events import Reading
 from lakit.conformance.networks import sample_actions
 from lakit.conformance.probe import Probe
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from lakit.conformance.cases.case import PPO, Case, Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.learning.episodes import Episode, play, value
-from lakit.conformance.cases.catalog.learning.practice import Reading, practise
+from lakit.conformance.cases.catalog.learning.practice import practise
+from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe import Probe
 
 TOLERANCE = 0.75

@@ -21,7 +21,8 @@ from lakit.conformance.cases.catalog.learning.goals import (
 )
 from lakit.conformance.cases.catalog.learning.lessons import Taught, Worth, lesson_case
 from lakit.conformance.cases.catalog.learning.plain_policy import with_plain_policy
-from lakit.conformance.cases.catalog.learning.practice import NETWORKS, SETTINGS, Reading, practise
+from lakit.conformance.cases.catalog.learning.practice import NETWORKS, SETTINGS, practise
+from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe import Probe
 
 catalog = Catalog()

@@ -5,19 +5,17 @@ So a requirement is met as soon as its readings have been right a few rounds run
 they are still typically wrong after many. Rounds are counted, never timed.
 """
 
-import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from lakit.codec import Experience
+from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe import Probe
 
 MOST_ROUNDS = 100
 _STEADY_ROUNDS = 3
 _TYPICAL_OF = 15
-
-GOES_WRONG = "training goes on and learns the wrong thing, and nobody is told"
 
 SETTINGS: Mapping[str, object] = {
     "LearningRatePolicy": 0.003,
@@ -36,31 +34,12 @@ SETTINGS: Mapping[str, object] = {
 NETWORKS = {"hidden_size": 24}
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A number taken from the networks, and the range that it belongs in."""
-
-    what: str
-    value: float
-    expected: str
-    low: float = -math.inf
-    high: float = math.inf
-
-    @property
-    def is_right(self) -> bool:
-        return self.low <= self.value <= self.high
-
-    @property
-    def miss(self) -> float:
-        return max(self.low - self.value, self.value - self.high)
-
-
 Readings = Mapping[str, Sequence[Reading]]
 """By requirement."""
 
 
 def practise(probe: Probe, buffer: Callable[[], Experience], read: Callable[[], Readings]) -> set[str]:
-    """Returns the requirements that were met. The others are noted as findings."""
+    """Returns the requirements that were met. The others become findings."""
     history: list[Readings] = []
     met: set[str] = set()
     for rounds in range(1, MOST_ROUNDS + 1):
@@ -77,18 +56,15 @@ def practise(probe: Probe, buffer: Callable[[], Experience], read: Callable[[], 
     for requirement in history[-1].keys() - met:
         series = zip(*(past[requirement] for past in history[-_TYPICAL_OF:]), strict=True)
         typical = [replace(s[-1], value=statistics.median(r.value for r in s)) for s in series]
-        if judge(probe, requirement, typical, f"after {MOST_ROUNDS} buffers"):
+        if submit(probe, requirement, typical, f"after {MOST_ROUNDS} buffers"):
             met.add(requirement)
     return met
 
 
-def judge(probe: Probe, requirement: str, readings: Sequence[Reading], when: str) -> bool:
-    """Whether all are right. If not, the one that is furthest off is noted."""
-    wrong = [reading for reading in readings if not reading.is_right]
-    if wrong:
-        worst = max(wrong, key=lambda reading: reading.miss)
-        got = f"{when}, {worst.what} is {worst.value:.2f} and should be {worst.expected}"
-        if probe.sets[-1].snapshots == probe.game.snapshots:
-            got += " (the networks came back unchanged)"
-        probe.note(requirement, f"{worst.expected} for {worst.what}", got, GOES_WRONG)
-    return not wrong
+def submit(probe: Probe, requirement: str, readings: Sequence[Reading], when: str) -> bool:
+    """Gives the judge the reading that is furthest off. Returns whether all are right."""
+    worst = max(readings, key=lambda reading: (not reading.is_right, reading.miss))
+    if probe.seen.sets[-1].snapshots == probe.game.snapshots:
+        when += ", with the networks still unchanged"
+    probe.observe(replace(worst, what=f"{when}, {worst.what}", requirement=requirement))
+    return worst.is_right

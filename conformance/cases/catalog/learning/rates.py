@@ -8,7 +8,8 @@ from lakit.codec import Method, parse_snapshot
 from lakit.codec.snapshot import walk_layers
 from lakit.conformance.cases.case import PPO, Catalog, Setup
 from lakit.conformance.cases.catalog.learning.episodes import network
-from lakit.conformance.cases.catalog.learning.practice import GOES_WRONG
+from lakit.conformance.cases.catalog.learning.practice import submit
+from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe import Probe
 
 catalog = Catalog()
@@ -17,11 +18,12 @@ _LEAST_ROUNDS, _MOST_ROUNDS = 3, 30
 _ROUNDING = 1e-6
 
 
-def judge_frozen(probe: Probe, key: str, roles: Collection[str]) -> None:
-    for role in roles:
-        if (moved := _movement(probe, role)) > _ROUNDING:
-            got = f"with {key} at 0, a weight of the {role} has moved by {moved:.2g}"
-            probe.note("LEARN-RATE", f"the {role} as it was sent", got, "what the user froze is overwritten")
+def read_frozen(probe: Probe, key: str, roles: Collection[str]) -> None:
+    moved = [
+        Reading(f"the largest change in the {role}", _movement(probe, role), "0", high=_ROUNDING)
+        for role in roles
+    ]
+    submit(probe, "LEARN-RATE", moved, f"with {key} at 0")
 
 
 def _movement(probe: Probe, role: str) -> float:
@@ -42,12 +44,14 @@ def _zero_rate(id: str, key: str, frozen: Collection[str], learning: Collection[
     def run(probe: Probe) -> None:
         for rounds in range(1, _MOST_ROUNDS + 1):
             probe.exchange()
-            judge_frozen(probe, key, frozen)
+            read_frozen(probe, key, frozen)
             idle = [role for role in learning if _movement(probe, role) <= _ROUNDING]
             if rounds >= _LEAST_ROUNDS and not idle:
                 return
-        got = f"with only {key} at 0, the {idle[0]} is unchanged after {_MOST_ROUNDS} buffers"
-        probe.note("LEARN-RATE", f"a {idle[0]} that learns at its own rate", got, GOES_WRONG)
+        moved = Reading(
+            f"the largest change in the {idle[0]}", _movement(probe, idle[0]), "above 0", low=2 * _ROUNDING
+        )
+        submit(probe, "LEARN-RATE", [moved], f"after {_MOST_ROUNDS} buffers with only {key} at 0")
 
 
 # Both rates reach the encoder in the stock trainer, but a trainer may leave it to either.

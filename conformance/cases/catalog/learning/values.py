@@ -8,7 +8,8 @@ from lakit.conformance.cases.case import PPO, SHARED_MEMORY, Catalog, Setup, Tur
 from lakit.conformance.cases.catalog.learning.episodes import PADDING, REST, Episode, play, states, value
 from lakit.conformance.cases.catalog.learning.lessons import Taught, Worth, drill, lesson_case
 from lakit.conformance.cases.catalog.learning.plain_policy import with_plain_policy
-from lakit.conformance.cases.catalog.learning.practice import NETWORKS, SETTINGS, Reading, practise
+from lakit.conformance.cases.catalog.learning.practice import NETWORKS, SETTINGS, practise
+from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe import Probe
 
 catalog = Catalog()

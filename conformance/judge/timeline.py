@@ -1,6 +1,6 @@
 """What was sent and what came, and when."""
 
-import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from lakit.codec import Party
@@ -13,7 +13,7 @@ class Moment:
     at: float
     """Seconds since the launch."""
     party: Party | None
-    """None for a remark of the probe's."""
+    """None for a finding or a remark."""
     what: str
     size: int = 0
     """In bytes, where that matters."""
@@ -25,13 +25,13 @@ class Moment:
 class Timeline:
     """Keeps the beginning and the end of a long conversation."""
 
-    def __init__(self) -> None:
-        self._began = time.perf_counter()
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
         self._moments: list[Moment] = []
         self._left_out = 0
 
     def add(self, party: Party | None, what: str, size: int = 0, count: int = 1) -> None:
-        at, moments = time.perf_counter() - self._began, self._moments
+        at, moments = self._now(), self._moments
         if moments and (moments[-1].party, moments[-1].what) == (party, what):
             moments[-1] = replace(moments[-1], count=moments[-1].count + count, until=at)
             return

@@ -1,0 +1,258 @@
+"""Each requirement on a game that the events can decide, once.
+
+The others are about input that a game has to cope with, and it breaks one by leaving on that input.
+"""
+
+import codecs
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lakit.codec import (
+    NO_VERSION,
+    Config,
+    ConfigMessage,
+    Control,
+    Experience,
+    FitError,
+    InitialNetwork,
+    Party,
+    SchemaEntry,
+    Snapshot,
+    State,
+    Stream,
+    check_episodes,
+    config_misfits,
+    network_misfits,
+)
+from lakit.codec.snapshot import SNAPSHOT_MAGIC, non_finite_weights, walk_layers
+from lakit.conformance.judge import events
+from lakit.conformance.judge.conversation import Conversation, Step
+from lakit.conformance.judge.rules import Got, Rules, lost
+from lakit.conformance.judge.streams import Cause
+from lakit.conformance.networks import action_problem, modifier_problem, observation_problem
+
+rule = Rules()
+
+_PACKED = "what the schema can pack"
+
+
+@rule("ENGINE-CONFIG", "a whole config, in UTF-8", Step.CONFIG, Step.LOST)
+def _config(c: Conversation, step: Step) -> Got:
+    if step is Step.LOST:
+        return lost(c, Cause.CONFIG)
+    if (
+        isinstance(c.piece.message, ConfigMessage)
+        and c.on_socket
+        and not _is_plain_utf8(c.piece.message.json)
+    ):
+        return "the config is not UTF-8 without a byte-order mark"
+    return "the config has no TrainerMethod" if c.config and not c.config.has_trainer_config else None
+
+
+@rule("ENGINE-CONFIG-FIT", "sizes that agree", Step.CONFIG)
+def _fit(c: Conversation, step: Step) -> Got:
+    return next(iter(config_misfits(c.config)), None) if c.config else None
+
+
+@rule("ENGINE-NETWORKS", "a network that fits its role", Step.INITIAL_NETWORK)
+def _networks(c: Conversation, step: Step) -> Got:
+    assert c.config and isinstance(c.piece.message, InitialNetwork)
+    network_id, snapshot = c.piece.message.network_id, c.returned
+    if not isinstance(snapshot, Snapshot):
+        return f"network {network_id} does not parse: {snapshot}"
+    problems = [] if config_misfits(c.config) else list(network_misfits(c.config, network_id, snapshot))
+    problems += [
+        f"network {network_id} has a NaN or an infinity in {at}" for at in non_finite_weights(snapshot)
+    ]
+    problems += [
+        f"network {network_id} has a {layer.kind.name} layer at {path}, which {c.engine.name} lacks"
+        for path, layer in walk_layers(snapshot)
+        if layer.kind > c.engine.highest_layer_kind
+    ]
+    return next(iter(problems), None)
+
+
+_ORDER = (Step.OUT_OF_ORDER, Step.INITIAL_NETWORK, Step.EVENT, Step.GAME_LEFT, Step.LOST)
+
+
+@rule("ENGINE-ORDER", "the config, the networks in id order, then buffers", *_ORDER, fatal=True)
+def _order(c: Conversation, step: Step) -> Got:
+    due = f"where network {len(c.snapshots)} was due"
+    match step, c.piece.message, c.event:
+        case Step.OUT_OF_ORDER, _, _:
+            return c.out_of_order
+        case Step.LOST, _, _:
+            return lost(c, Cause.ORDER)
+        case Step.INITIAL_NETWORK, InitialNetwork(network_id), _ if network_id != len(c.snapshots):
+            return f"network {network_id} came {'again after the whole set' if c.has_begun else due}"
+        case Step.EVENT, _, events.Word(Party.ENGINE, Control.NetworkId, found) if found != len(c.snapshots):
+            return f"NetworkId was {found} {due}"
+        case Step.EVENT, _, events.Word(Party.ENGINE, Control.ExperienceSignal) if not c.has_begun:
+            return f"ExperienceSignal was raised {due}"
+        case Step.GAME_LEFT, _, _ if c.config and c.state is State.CONFIGURED and c.in_step:
+            return None if c.game.decoder.layout else f"{c.game_left} {due}"
+    return None
+
+
+@rule("ENGINE-SIZES", "the sizes that the config gives", Step.LOST)
+def _sizes(c: Conversation, step: Step) -> Got:
+    return lost(c, Cause.SIZES)
+
+
+def _content(requirement: str, expected: str) -> Callable[[Callable[[Config, Experience], Any]], object]:
+    """Decorates a function that gives what is wrong in a buffer."""
+
+    def add(problem_of: Callable[[Config, Experience], Any]) -> object:
+        def decide(c: Conversation, step: Step) -> Got:
+            assert c.config and c.unjudged
+            problem = problem_of(c.config, c.unjudged[1])
+            return f"in buffer {c.unjudged[0]}, {problem}" if problem else None
+
+        return rule(requirement, expected, Step.CONTENT)(decide)
+
+    return add
+
+
+@_content("ENGINE-EPISODES", "episodes that lie end to end")
+def _episodes(config: Config, experience: Experience) -> str | None:
+    empty = np.flatnonzero(experience.lengths == 0)
+    problem = _episode_problem(replace(experience, completion_modes=None))
+    return problem or (f"episode {empty[0]} has no steps" if len(empty) else None)
+
+
+@_content("ENGINE-COMPLETION", "Truncated or Terminated")
+def _completion(config: Config, experience: Experience) -> str | None:
+    nothing = np.zeros(0, np.int32)
+    return _episode_problem(replace(experience, starts=nothing, lengths=nothing, step_count=0))
+
+
+def _episode_problem(experience: Experience) -> str | None:
+    try:
+        check_episodes(experience)
+    except FitError as error:
+        return error.problem
+    return None
+
+
+@rule("ENGINE-FINITE", "finite numbers", Step.BUFFER)
+def _finite(c: Conversation, step: Step) -> Got:
+    return c.non_finite and f"there is {c.non_finite}"
+
+
+@_content("ENGINE-OBSERVATIONS", _PACKED)
+def _observations(config: Config, experience: Experience) -> str | None:
+    streams = config.replay_buffers[experience.buffer_id].observations
+    for name, arrays in (("", experience.observations), ("final ", experience.final_observations)):
+        for _, schema, rows in _described(streams, arrays, config.observation_schemas):
+            if problem := observation_problem(schema, rows):
+                return f"{name}observations, {problem}"
+    return None
+
+
+@_content("ENGINE-MODIFIERS", _PACKED)
+def _modifiers(config: Config, experience: Experience) -> str | None:
+    problems = (modifier_problem(schema, rows) for _, schema, rows in _masks(config, experience))
+    return next((f"action modifiers, {problem}" for problem in problems if problem), None)
+
+
+@_content("ENGINE-ACTIONS", "an action that can be sampled")
+def _actions(config: Config, experience: Experience) -> str | None:
+    masks = {(i, id(s)): rows for i, s, rows in _masks(config, experience) if not modifier_problem(s, rows)}
+    streams = config.replay_buffers[experience.buffer_id].actions
+    for index, schema, rows in _described(streams, experience.actions, config.action_schemas):
+        modifiers = masks.get((index, id(schema)))
+        # Absent modifiers are made up as zeros, and a schema can ask for any number of those.
+        affordable = modifiers is not None or schema.modifier_size <= 64 * schema.vector_size
+        if affordable and (problem := action_problem(schema, rows, modifiers)):
+            return f"actions, {problem}"
+    return None
+
+
+@rule("ENGINE-VERSION", "the version of the last network", Step.ECHO)
+def _version(c: Conversation, step: Step) -> Got:
+    number, echoed = c.echoes[0]
+    if not c.on_socket or "version" not in c.engine.layout(Experience).fields or _is_unanswered(c):
+        return None
+    if number == 1:
+        return f"buffer 1 echoes version {echoed} in place of {NO_VERSION}" if echoed != NO_VERSION else None
+    last = f" in place of {c.sets[-1].versions[-1]}" if c.timed and c.sets else ""
+    return f"buffer {number} echoes version {echoed}{last}" if c.is_ppo and not c.echo_is_known else None
+
+
+@rule("ENGINE-WAITS", "a game that waits for a set", Step.ECHO, fatal=True)
+def _waits(c: Conversation, step: Step) -> Got:
+    number = c.echoes[0][0]
+    return (
+        f"buffer {number} came before buffer {number - 1} was answered"
+        if _is_unanswered(c) and not c.completes
+        else None
+    )
+
+
+def _is_unanswered(c: Conversation) -> bool:
+    return c.is_ppo and len(c.sets) < c.echoes[0][0] - 1
+
+
+@rule("ENGINE-QUEUE", "the version of the last set", Step.BUFFER)
+def _queue(c: Conversation, step: Step) -> Got:
+    if not (c.drained and c.experience):
+        return None
+    older, newer = c.sets[-1 - c.drained].versions[-1], c.sets[-1].versions[-1]
+    got = f"after the sets {older} and {newer} in one piece, the game echoed version {older}"
+    return got if c.experience.version == older < newer else None
+
+
+@rule("ENGINE-COMPLETE", "a clean end", Step.ECHO, Step.GAME_LEFT, fatal=True)
+def _complete(c: Conversation, step: Step) -> Got:
+    if not c.completes:
+        return None
+    if step is Step.ECHO:
+        late = _is_unanswered(c) or (c.timed and c.drains and c.state is State.COMPLETED)
+        return f"buffer {c.echoes[0][0]} came after Complete" if late else None
+    # A game that is not waiting plays on meanwhile, so its user can have stopped it.
+    was_answer = State.COMPLETED in c.marks and c.is_ppo and not c.partial and c.last_silence <= c.timeout
+    failed = c.state is State.STOPPED and was_answer and c.timed and c.in_step
+    return f"after Complete, {c.game_left}" if failed or isinstance(c.event, events.Abandoned) else None
+
+
+@rule("ENGINE-STOP", "Stop", Step.GAME_LEFT, Step.BUFFER)
+def _stop(c: Conversation, step: Step) -> Got:
+    if not c.in_step or not c.timed:
+        return None
+    if step is Step.GAME_LEFT:
+        silently = c.has_begun and not c.completes and c.state is not State.STOPPED
+        return f"{c.game_left} after buffer {c.buffers}, with no Stop" if silently else None
+    magic = SNAPSHOT_MAGIC.to_bytes(4, "little")
+    if c.sets and not c.sets[-1].queued and any(s[:4] != magic for s in c.sets[-1].snapshots):
+        return "after a snapshot with a wrong magic number, the game played on"
+    return None
+
+
+def _is_plain_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return not data.startswith(codecs.BOM_UTF8) and b"\0" not in data
+
+
+def _masks(config: Config, experience: Experience) -> Iterator[tuple[int, Any, Any]]:
+    streams = config.replay_buffers[experience.buffer_id].action_modifiers
+    return _described(streams, experience.action_modifiers, config.action_schemas, lambda s: s.modifier_size)
+
+
+def _described(
+    streams: Sequence[Stream],
+    arrays: Sequence[Any],
+    schemas: Sequence[SchemaEntry[Any]],
+    width: Callable[[Any], int] = lambda schema: schema.vector_size,
+) -> Iterator[tuple[int, Any, Any]]:
+    """Each array that has values, all finite, and a schema of its width."""
+    by_id = {entry.id: entry.schema for entry in schemas}
+    for index, (stream, rows) in enumerate(zip(streams, arrays, strict=False)):
+        schema = by_id.get(stream.schema_id) if stream.schema_id is not None else None
+        if schema is not None and rows.size and rows.shape[1] == width(schema) and np.isfinite(rows).all():
+            yield index, schema, rows

@@ -1,0 +1,95 @@
+"""The judge: it gives each step of a conversation to the rules, and keeps what they find."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from lakit.codec import DEFAULT_LIMITS, Limits, Party, Release
+from lakit.conformance.judge import engine_rules, events, trainer_rules
+from lakit.conformance.judge.conversation import Conversation, Step
+from lakit.conformance.judge.effects import Excerpt
+from lakit.conformance.judge.findings import Finding, breach
+from lakit.conformance.judge.rules import Rule
+from lakit.conformance.judge.streams import Cause
+from lakit.conformance.judge.thresholds import Thresholds
+from lakit.spec import requirements
+
+RULES = {Party.TRAINER: trainer_rules.rule, Party.ENGINE: engine_rules.rule}
+
+
+class Judge:
+    """Give it the events in the order of time, and then call `conclude`. It judges only `parties`."""
+
+    def __init__(
+        self,
+        parties: Collection[Party],
+        release: Release | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+        thresholds: Thresholds | None = None,
+        *,
+        timed: bool = True,
+    ) -> None:
+        self.conversation = Conversation(release, limits, thresholds or Thresholds(), timed)
+        self.findings: dict[str, Finding] = {}
+        """The first of each requirement. Effects are derived only by `conclude`."""
+        self.fatal: Finding | None = None
+        """Why the conversation cannot go on. A command that goes on all the same clears it."""
+        self._rules = {
+            step: [rule for party in parties for rule in RULES[party].values() if step in rule.steps]
+            for step in Step
+        }
+        self._excerpt = Excerpt(self.conversation)
+        self._replayed: set[str] = set()
+        self._in_last_snapshot: set[str] = set()
+
+    def take(self, at: float, event: events.Event) -> None:
+        self._apply(self.conversation.take(at, event))
+        self._excerpt.take(event, keep=bool(self._replayed))
+        if isinstance(event, events.Reading) and not event.is_right:
+            got = f"{event.what} is {event.value:.3g} and should be {event.expected}"
+            self.record(breach(event.requirement, event.expected, got))
+
+    def record(self, finding: Finding) -> None:
+        if self.findings.setdefault(finding.requirement, finding) is finding:
+            self.conversation.timeline.add(None, f"{finding.requirement}: {finding.got}")
+
+    def conclude(self) -> list[Finding]:
+        """Judges what had to wait, and derives the effects. The conversation may go on afterwards."""
+        self._apply(self.conversation.finish())
+        replayed, self._replayed = self._replayed & self.findings.keys(), set()
+        if replayed and (effect := self._excerpt.effect(broken_off=self.fatal is not None)):
+            for requirement in replayed:
+                finding = self.findings[requirement]
+                words = effect.words if effect.is_whole else f"{effect.words}; {finding.consequence}"
+                self.findings[requirement] = replace(finding, consequence=words)
+        self.fatal = self.fatal and self.findings.get(self.fatal.requirement, self.fatal)
+        return list(self.findings.values())
+
+    def _apply(self, steps: Iterable[Step]) -> None:
+        c = self.conversation
+        for step in steps:
+            loss = c.losses.get(Party.TRAINER) if step is Step.LOST else None
+            if loss and loss.cause in (Cause.LENGTH, Cause.PING_INSIDE):
+                for requirement in self._in_last_snapshot:  # its bytes were out of step
+                    self.findings.pop(requirement, None)
+            known = set(self.findings) if step is Step.NETWORK else None
+            for rule in self._rules[step]:
+                if got := rule.decide(c, step):
+                    self._find(rule, step, *((got, rule.expected) if isinstance(got, str) else got))
+            if known is not None:
+                self._in_last_snapshot = self.findings.keys() - known
+
+    def _find(self, rule: Rule, step: Step, got: str, expected: str) -> None:
+        c, requirement = self.conversation, rule.requirement
+        fatal = rule.fatal or step is Step.LOST
+        if not fatal and c.engine.base not in requirements()[requirement].releases:
+            return
+        finding = breach(requirement, expected, got, timed=rule.timed or step is Step.QUIET)
+        # Nothing but not hanging is owed for malformed input, though the conversation may be over.
+        if not c.malformed or requirement == "SEC-BOUNDS" or requirement.startswith("ENGINE"):
+            if step is Step.LOST:
+                self.findings.pop(requirement, None)
+            if rule.replayed and not self._excerpt.is_cut:
+                self._replayed.add(requirement)
+            self.record(finding)
+        if fatal:
+            self.fatal = self.fatal or finding

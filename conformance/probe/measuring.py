@@ -1,0 +1,74 @@
+"""Finds out how long a trainer takes a buffer to be, by sending one piece by piece on a launch of its own.
+
+A trainer that misreads a buffer only hangs or dies, often a buffer later. The byte at which it answers
+tells what it has misread.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import accumulate
+
+from lakit.codec import NO_VERSION, Experience, Transport, encode
+from lakit.conformance.judge import Broken, events
+from lakit.conformance.judge.misreading import explain_misreading, misreadings
+from lakit.conformance.launching import TrainerLaunch
+from lakit.conformance.probe.base import Probe
+from lakit.conformance.probe.socket_probe import SocketProbe
+
+_LARGEST = 4 << 20
+_STEP_S, _IDLE_CPU_S = 0.1, 0.015
+_BUDGET_S = 30.0
+
+
+def find_misreading(failed: Probe) -> str:
+    """What the trainer makes of the last buffers of a conversation that broke off, if it misreads one."""
+    if not (failed.seen.on_socket and failed.launch.process) or failed.seen.completes:
+        return ""
+    for experience in reversed(failed.last_buffers):
+        experience = replace(experience, version=NO_VERSION)
+        *ends, size = accumulate(map(len, encode(experience, failed.config)))
+        if size > _LARGEST:
+            continue
+        lengths = sorted(misreadings(failed.config, experience))
+        taken, answered = _measure(failed, experience, [size - 1, size, *(n for n in lengths if n > size)])
+        if 0 < taken < size:
+            shorter = sorted({*ends, *(n for n in lengths if n < size), size - 1})
+            taken, answered = _measure(failed, experience, shorter)
+        if 0 < taken < size or (taken > size and answered):
+            return explain_misreading(failed.config, experience, taken, answered)
+    return ""
+
+
+def _measure(failed: Probe, experience: Experience, lengths: Iterable[int]) -> tuple[int, bool]:
+    """The first length at which the trainer reacts, or 0, and whether it does so with an answer."""
+    config, deadline = failed.config, time.monotonic() + _BUDGET_S
+    with TrainerLaunch(failed.launch.target, config.release, Transport.SOCKET, config.method) as launch:
+        probe = SocketProbe(launch, failed.game, timeout_scale=failed.timeout_scale)
+        probe.edit, probe.newline = failed.edit, failed.newline
+        seen, data, sent = probe.seen, b"".join(encode(experience, config)), 0
+
+        def reacts() -> bool:
+            """Waits until it does, or stops computing."""
+            assert launch.process
+            while time.monotonic() < deadline:
+                before = launch.process.cpu_seconds()
+                probe.listen(_STEP_S)
+                if seen.reacted or seen.is_inside_set or launch.process.cpu_seconds() - before < _IDLE_CPU_S:
+                    break
+            return seen.reacted or seen.is_inside_set
+
+        with contextlib.suppress(Broken):
+            probe.begin()
+            probe.observe(events.Malformed("a buffer, piece by piece", evident=False))
+            if reacts():
+                return 0, False
+            for length in lengths:
+                piece, sent = data.ljust(length, b"\0")[sent:length], length
+                probe.write([piece], gap=0.001)
+                if reacts():
+                    break
+            else:
+                sent = 0
+        return sent, bool(seen.sets or seen.is_inside_set)
