@@ -11,7 +11,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lakit.codec import DEFAULT_RELEASE, METHODS, Transport, find_release, quoted
+from lakit.codec import METHODS, Transport, find_release, quoted
+from lakit.codec.releases import default_release
 from lakit.conformance.cases import (
     Case,
     Check,
@@ -58,7 +59,9 @@ def invocation_from(settings: Settings) -> Invocation:
         if settings.jobs is not None and settings.jobs < 1:
             raise ValueError(f"the number of jobs is at least 1, not {settings.jobs}")
         selection = Selection(
-            find_release(str(settings.engine)) if settings.engine else DEFAULT_RELEASE,
+            find_release(str(settings.engine))
+            if settings.engine
+            else default_release(METHODS[settings.method]),
             (Transport(settings.transport),) if settings.transport else target.transports,
             METHODS[settings.method],
             _patterns(settings.only),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -129,7 +129,6 @@ class Conversation:
 
     def game(self) -> SampleGame:
         """The config and the networks."""
-        shape: dict[str, Any] = {"gru": True} if self.gru and self.method is not Method.FLOW else {}
         game = build_sample_game(
             self.observation,
             self.action,
@@ -143,7 +142,7 @@ class Conversation:
             hidden_layers=self.hidden_layers,
             activation=self.activation,
             seed=self.seed,
-            **shape,
+            gru=self.gru,
         )
         names = self.names or self.role_names
         networks = tuple(replace(n, name=name) for n, name in zip(game.config.networks, names, strict=True))

@@ -1,11 +1,20 @@
 """What a case is. A script holds one conversation, and each of its cases reports on one requirement."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
-from lakit.codec import ActionSchema, Method, ObservationSchema, Release, Transport
+from lakit.codec import (
+    ActionSchema,
+    FlowMatchingTrainingSettings,
+    Method,
+    ObservationSchema,
+    Release,
+    RunOptions,
+    Transport,
+)
+from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.games import SampleGame, build_sample_game
 from lakit.conformance.probe import Probe
@@ -18,6 +27,8 @@ SOCKET = (Transport.SOCKET,)
 SHARED_MEMORY = (Transport.SHARED_MEMORY,)
 PPO = (Method.PPO,)
 CLONING = (Method.CLONING,)
+FLOW = (Method.FLOW,)
+IMITATION = (Method.CLONING, Method.FLOW)
 
 
 def flat(observation: int = 5, continuous: int = 2, discrete: int = 3) -> Schemas:
@@ -37,6 +48,7 @@ class Setup:
     recording: Sequence[int] = EPISODES
     """The episode lengths of cloning's one buffer, which also give its maximum counts."""
     settings: Mapping[Method, Mapping[str, object]] = field(default_factory=dict)
+    """Flow matching takes those of cloning's that it has too, unless it is given its own."""
     networks: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `build_networks`."""
     adjust: Callable[[SampleGame], SampleGame] | None = None
@@ -45,17 +57,35 @@ class Setup:
 
     def game(self, release: Release, method: Method) -> SampleGame:
         ppo = method is Method.PPO
+        (observation, action), settings = self.schemas(release), self.settings.get(method)
+        if method is Method.FLOW:
+            action, known = _continuous(action), keys_of(FlowMatchingTrainingSettings) | keys_of(RunOptions)
+            settings = settings or {
+                k: v for k, v in self.settings.get(Method.CLONING, {}).items() if k in known
+            }
         game = build_sample_game(
-            *self.schemas(release),
+            observation,
+            action,
             release=release,
             method=method,
             memory=self.memory,
             max_episodes=self.max_episodes if ppo else len(self.recording),
             max_steps=self.max_steps if ppo else sum(self.recording),
-            settings=self.settings.get(method),
+            settings=settings,
             **self.networks,
         )
         return self.adjust(game) if self.adjust else game
+
+
+def _continuous(node: ActionSchema) -> ActionSchema:
+    """The same tree with floats in place of every choice, which flow matching cannot play."""
+    if isinstance(node, actions.Choice):
+        return actions.Continuous(node.vector_size)
+    if isinstance(node, actions.And):
+        return replace(node, elements={name: _continuous(child) for name, child in node.elements.items()})
+    if isinstance(node, actions.Array | actions.Encoding):
+        return replace(node, element=_continuous(node.element))
+    return node
 
 
 class Turn(Enum):
@@ -86,6 +116,14 @@ class Script:
     control: "Case | None" = None
     """A case about a side effect of this script's input. If that fails too, its requirement is the cause."""
     cases: list["Case"] = field(default_factory=list, repr=False)
+    contrast: Callable[[Any], None] | None = None
+    """A script for cloning that a check of PPO runs too has this: the same as it was before 5.8.
+
+    If the trainer cannot hold that conversation either, it does not clone, and the case is unsupported.
+    """
+
+    def method(self, checked: Method) -> Method:
+        return Method.CLONING if self.contrast and checked is Method.PPO else checked
 
     def case(self, id: str, requirement: str, sends: str, **limits: Any) -> "Case":
         """Add a case. `limits` are its `transports`, `methods` and `needs_process`."""

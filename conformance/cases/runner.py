@@ -20,6 +20,7 @@ from lakit.conformance.cases.results import Result
 from lakit.conformance.cases.selection import Selection, all_cases, plan_launches
 from lakit.conformance.cases.verdicts import seen_again, verdicts
 from lakit.conformance.judge import Finding, Verdict, trainer_rules
+from lakit.conformance.judge.findings import breach
 from lakit.conformance.launching import Target, TrainerLaunch
 from lakit.conformance.probe import Outcome, Probe, open_probe
 from lakit.conformance.probe.base import MOMENT_S
@@ -93,7 +94,8 @@ class _Run:
         self._controls: dict[tuple[Script, Transport], Outcome] = {}
         self._cases: dict[tuple[Script, Transport], list[Case]] = {}
         for case, transport in chosen:
-            if case.needs_process and not check.target.command:
+            borrowed = case.script.method(check.selection.method) is not check.selection.method
+            if (case.needs_process or borrowed) and not check.target.command:
                 self._report(
                     Result(case, transport, Verdict.UNSUPPORTED, "it needs a trainer that lakit launches")
                 )
@@ -124,7 +126,8 @@ class _Run:
             for index, script in enumerate(scripts):
                 cases, began = self._cases[script, transport], time.perf_counter()
                 try:
-                    if transport in self._skipping:
+                    # A script with a contrast can tell why the plain conversation failed.
+                    if transport in self._skipping and not (script.contrast and self._check.target.command):
                         raise InterruptedError
                     if probe is None:
                         probe, before = self._open(conversation, scripts[index:], transport), []
@@ -133,7 +136,9 @@ class _Run:
                     if outcome.fatal or outcome.unsupported or self._findings(cases, transport, outcome):
                         conversation.close()
                         failed, probe = probe, None
-                        outcome = self._retry(script, transport, outcome)
+                        outcome = (self._contrasted if script.contrast else self._retry)(
+                            script, transport, outcome
+                        )
                         results = self._investigate(cases, transport, outcome, failed)
                     else:
                         results = self._verdicts(cases, transport, outcome)
@@ -149,7 +154,7 @@ class _Run:
         self, conversation: contextlib.ExitStack, scripts: Sequence[Script], transport: Transport
     ) -> Probe:
         check, setup = self._check, scripts[0].setup
-        release, method = check.selection.release, check.selection.method
+        release, method = check.selection.release, scripts[0].method(check.selection.method)
         game = setup.game(release, method)
         kills_game = any(script.kills_game for script in scripts)
         launch = TrainerLaunch(
@@ -179,6 +184,21 @@ class _Run:
         if not (counted and (outcome.after or any(finding.needs_retry for finding in counted))):
             return outcome
         return seen_again(outcome, self._alone(script, transport), counted)
+
+    def _contrasted(self, script: Script, transport: Transport, outcome: Outcome) -> Outcome:
+        """Such a script reports only on its own requirement. The others have their cases."""
+        requirement = script.cases[0].requirement
+        if script.contrast and self._check.target.command and (outcome.fatal or outcome.unsupported):
+            older = self._alone(replace(script, run=script.contrast), transport)
+            if older.fatal or older.unsupported:
+                why = "the trainer does not take this job in its older form either"
+                return replace(outcome, findings={}, fatal=None, unsupported=why)
+            outcome = self._retry(script, transport, outcome)
+            if outcome.fatal or outcome.unsupported:
+                fatal = outcome.fatal or breach(requirement, "a set", "the trainer ended without sending one")
+                fatal = replace(fatal, requirement=requirement)
+                outcome = replace(outcome, findings={requirement: fatal}, fatal=fatal)
+        return replace(outcome, findings={r: f for r, f in outcome.findings.items() if r == requirement})
 
     def _alone(self, script: Script, transport: Transport) -> Outcome:
         with contextlib.ExitStack() as conversation:

@@ -29,6 +29,8 @@ class Selection:
 
     def cases(self) -> list[tuple[Case, Transport]]:
         """In the order of a report. Raises SelectionError for a pattern that is no use."""
+        if self.method not in self.release.methods:
+            raise SelectionError(f"engine {self.release.name} has no {self.method}, which came with 5.8")
         for pattern in self.only + self.skip:
             if not any(fnmatchcase(case.id, pattern) for case in all_cases()):
                 raise SelectionError(f"{quoted(pattern)} matches no case; --list shows them")

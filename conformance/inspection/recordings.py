@@ -30,7 +30,8 @@ class RecordingReport(FileReport):
 
     @property
     def warnings(self) -> list[str]:
-        return list(self.transcript.problems(Level.SHOULD))
+        hazards = (h.message for c in self.transcript.conversations for h in c.hazards)
+        return [*self.transcript.problems(Level.SHOULD), *dict.fromkeys(hazards)]
 
     def details(self) -> dict[str, Any]:
         damage = self.transcript.damage

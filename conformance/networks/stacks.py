@@ -63,6 +63,7 @@ def networks_for(
     shape["seed"] = blocks.BoundedWeights(seed, limits)
     schemas = config.observation_schema, config.action_schema
     if config.method is Method.FLOW:
+        shape = {name: value for name, value in shape.items() if name not in ("cell", "gru")}
         return build_flow_networks(*schemas, chunk_size=config.chunk_size, **shape)
     shape.setdefault("cell", config.release.usual_cell(config.memory_size))
     built = build_networks(*schemas, memory_size=config.memory_size, **shape)._asdict()

@@ -153,7 +153,7 @@ def _memory_of(game: Game, networks: Mapping[str, Snapshot] | None) -> int:
 def _default_networks(
     config: Config, cell: MemoryCell | None, seed: int, limits: Limits
 ) -> Mapping[str, Snapshot]:
-    shape = {"cell": cell} if cell and config.method is not Method.FLOW else {}
+    shape = {"cell": cell} if cell else {}
     try:
         return networks_for(config, limits, seed, **shape)
     except ValueError as error:

@@ -10,10 +10,12 @@ from lakit.codec import (
     Config,
     ConfigMessage,
     Experience,
+    Hazard,
     InitialNetwork,
     Message,
     Party,
     TrainedNetwork,
+    find_hazards,
     printable,
 )
 from lakit.conformance.judge import Finding, Judge, Thresholds, events
@@ -47,6 +49,7 @@ class Connection:
     def __init__(self, number: int, recording: Recording, begin: Record) -> None:
         self.number = number
         self.entries: list[Entry] = []
+        self.hazards: dict[Hazard, None] = {}
         scale, answer_s = (about(begin).get(key) for key in ("timeout_scale", "answer_s"))
         self.from_probe = (
             isinstance(scale, int | float) and isinstance(answer_s, int | float) and 0 < scale < 1e9
@@ -100,6 +103,10 @@ class Connection:
     def _add(self, party: Party, piece: Piece) -> None:
         name, last = type(piece.message).__name__, self.entries[-1] if self.entries else None
         fields = _fields(piece.message, self.seen.game.decoder.config)
+        config = self.seen.game.decoder.config
+        if config and isinstance(piece.message, ConfigMessage | Experience):
+            buffer = piece.message if isinstance(piece.message, Experience) else None
+            self.hazards |= dict.fromkeys(find_hazards(config, buffer))
         count = piece.size if name == "Ping" else 1
         if last and piece.size == count and last.message == name:
             last.count, last.size = last.count + count, last.size + count

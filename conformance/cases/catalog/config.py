@@ -6,10 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import ActionSchema, Method, ObservationSchema, Release, Stream
+from lakit.codec import ActionSchema, MemoryCell, Method, ObservationSchema, Release, Stream
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
-from lakit.conformance.cases.case import PPO, SHARED_MEMORY, Catalog, Script, Setup, converse, flat
+from lakit.codec.settings import MEMORY_KEY
+from lakit.conformance.cases.case import (
+    CLONING,
+    FLOW,
+    PPO,
+    SHARED_MEMORY,
+    Catalog,
+    Script,
+    Setup,
+    Turn,
+    converse,
+    flat,
+)
 from lakit.conformance.games import SampleGame
 from lakit.conformance.probe import Probe
 
@@ -105,6 +117,16 @@ _UNUSUAL = {
     "LearningRateDecay": 0.5,
     "ActionEntropyWeight": 0.01,
 }
+_UNUSUAL_CLONING = {
+    **_UNUSUAL,
+    "BatchSize": 1,
+    "Window": 1,
+    "LearningRateDecayStepSize": 1,
+    "ObservationNoiseScale": 0.5,
+    "RunEvaluation": True,
+    "EvaluationFrequency": 1,
+    "EmbedNormalizationsInWeights": True,
+}
 _UNUSUAL_PPO = {
     **_UNUSUAL,
     "IterationsPerSnapshot": 0,
@@ -124,7 +146,7 @@ catalog.case(
     "config.unusual-settings",
     "CONFIG-SETTINGS",
     "settings at the ends of their ranges, snapshots on, and the device GPU",
-    Setup(settings={Method.PPO: _UNUSUAL_PPO, Method.CLONING: {**_UNUSUAL, "BatchSize": 1, "Window": 1}}),
+    Setup(settings={Method.PPO: _UNUSUAL_PPO, Method.CLONING: _UNUSUAL_CLONING}),
 )(converse)
 
 
@@ -143,7 +165,12 @@ catalog.case(
     "config.opposite-settings",
     "CONFIG-SETTINGS",
     "settings at the other ends: no discounting, the largest numbers, and a snapshot after each update",
-    Setup(settings={Method.PPO: _HIGHEST_PPO, Method.CLONING: {**_HIGHEST, "Window": 32}}),
+    Setup(
+        settings={
+            Method.PPO: _HIGHEST_PPO,
+            Method.CLONING: {**_HIGHEST, "Window": 32, "IterationsPerSnapshot": 1},
+        }
+    ),
 )(converse)
 
 
@@ -255,11 +282,17 @@ def _edges(release: Release) -> Schemas:
 
 
 def _convolutions(release: Release) -> Schemas:
-    senses = {
-        "Lidar": obs.Conv1d(6, 2, 3, 3, obs.Continuous(12), padding=1),
-        "Depth": obs.Conv2d(4, 4, 1, 2, 2, obs.Continuous(16), stride=2),
+    """The containers around each convolution keep clear of the engine's hazards."""
+    senses: dict[str, ObservationSchema] = {
+        "Lidar": obs.Array(
+            1, obs.Conv1d(6, 2, 3, 3, obs.And({"Rays": obs.Continuous(12)}), padding=1, padding_mode=1)
+        ),
+        "Depth": obs.Array(1, obs.Conv2d(4, 4, 1, 2, 2, obs.And({"Pixels": obs.Continuous(16)}), stride=2)),
+        "Items": obs.Sparse(3),
+        "Buffs": obs.NamedSparse(["Haste", "Shield"]),
     }
-    return obs.And(senses), act.Continuous(2)
+    known = {name: node for name, node in senses.items() if node.type_name in release.schema_types}
+    return obs.And(known), act.Continuous(2)
 
 
 catalog.case(
@@ -277,7 +310,41 @@ catalog.case(
 catalog.case(
     "schema.newer-layers",
     "CONFIG-NEWER",
-    "convolutions in the encoder and a GRU in the policy",
+    "convolutions in the encoder, a GRU in the policy, and in 5.8 sparse nodes",
     Setup(_convolutions, memory=8, networks={"gru": True}),
-    optional_input=True,
+)(converse)
+catalog.case(
+    "schema.no-cell",
+    "CONFIG-NEWER",
+    "a policy that is one stack of layers, with no memory cell",
+    Setup(memory=0, networks={"cell": MemoryCell.NONE, "hidden_layers": 2}),
+    methods=PPO + CLONING,
+)(converse)
+
+
+def _with_memory_key(probe: Probe) -> None:
+    def add(document: dict[str, Any]) -> None:
+        if "TrainerMethod" in (trainer := document.get("TrainerSettings", document)):
+            trainer[MEMORY_KEY] = probe.config.memory_size
+
+    probe.edit = add
+    converse(probe)
+
+
+catalog.case(
+    "cloning.memory-width",
+    "CLONE-MEMORY",
+    "a cloning config whose memory width is only in PolicySettings",
+    Setup(memory=5),
+    methods=PPO + CLONING,
+    turn=Turn.ALONE,
+    contrast=_with_memory_key,
+)(converse)
+
+catalog.case(
+    "flow.chunks",
+    "FLOW-CHUNKS",
+    "chunks of 6 actions with several leaves, and episodes that are shorter and longer than that",
+    Setup(settings={Method.FLOW: {"ActionChunkSize": 6, "NormalizeLatents": True}}),
+    methods=FLOW,
 )(converse)

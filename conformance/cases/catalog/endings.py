@@ -7,7 +7,7 @@ from typing import Any
 import psutil
 
 from lakit.codec import Control, Method, Party, encode, encode_fields
-from lakit.conformance.cases.case import CLONING, PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn
+from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.timing import usage
 from lakit.conformance.judge import Unsupported, events
 from lakit.conformance.judge.thresholds import PAUSE_S
@@ -130,7 +130,7 @@ _stop("before-experience", "before the first buffer", _before_experience, turn=T
 _stop("playing", "while the game plays", _playing, turn=Turn.LAST, methods=PPO)
 _stop("waiting", "straight after a buffer", _waiting, turn=Turn.LAST)
 _stop("inside-set", "while the trainer sends its set", _inside_set, turn=Turn.LAST, methods=PPO)
-_stop("polling", "while the trainer clones", _polling, turn=Turn.ALONE, methods=CLONING)
+_stop("polling", "while the trainer clones", _polling, turn=Turn.ALONE, methods=IMITATION)
 
 _death("before-config", "before it sends the config", _before_config, turn=Turn.ALONE)
 _death("inside-config", "half way through the config", _inside_config, turn=Turn.ALONE, transports=SOCKET)
@@ -146,7 +146,7 @@ _death(
 )
 _death("waiting", "straight after a buffer", _waiting, turn=Turn.LAST)
 _death("inside-set", "while the trainer sends its set", _inside_set, turn=Turn.LAST, methods=PPO)
-_death("polling", "while the trainer clones", _polling, turn=Turn.ALONE, methods=CLONING)
+_death("polling", "while the trainer clones", _polling, turn=Turn.ALONE, methods=IMITATION)
 
 
 @catalog.case(

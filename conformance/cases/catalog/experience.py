@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lakit.codec import CompletionMode, Method, Region
-from lakit.conformance.cases.case import CLONING, PPO, SHARED_MEMORY, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, Catalog, Setup, Turn, converse, flat
 from lakit.conformance.probe import Probe, SharedMemoryProbe
 from lakit.conformance.probe.base import EPISODES
 
@@ -193,7 +193,7 @@ def large(probe: Probe) -> None:
     "EXP-COUNTS",
     "a recording of one episode of 66,000 steps",
     Setup(recording=(_LONG_EPISODE,)),
-    methods=CLONING,
+    methods=IMITATION,
 )
 def one_episode(probe: Probe) -> None:
     pieces = probe.buffer([100] * (_LONG_EPISODE // 100))  # far quicker to play, and it records no memory
@@ -204,7 +204,7 @@ def _recording(id: str, requirement: str, sends: str, lengths: Sequence[int]) ->
     def send(probe: Probe) -> None:
         probe.exchange(probe.buffer(lengths))
 
-    catalog.case(id, requirement, sends, Setup(recording=lengths), methods=CLONING)(send)
+    catalog.case(id, requirement, sends, Setup(recording=lengths), methods=IMITATION)(send)
 
 
 _recording("recording.one-step", "EXP-COUNTS", "a recording of 301 episodes of one step", [1] * 301)

@@ -1,7 +1,7 @@
 """Long waits, on either side."""
 
 from lakit.codec import Method, Party
-from lakit.conformance.cases.case import CLONING, PPO, SOCKET, Catalog, Setup, Turn, converse
+from lakit.conformance.cases.case import IMITATION, PPO, SOCKET, Catalog, Setup, Turn, converse
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import FRAMES_WINDOW_S
 from lakit.conformance.probe import Probe
@@ -85,7 +85,7 @@ long_update.case("ping.long-update", "TIME-PING", "networks and batches of the e
     "a recording to train on without end",
     Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}}),
     transports=SOCKET,
-    methods=CLONING,
+    methods=IMITATION,
     turn=Turn.ALONE,
     seconds=4,
 )

@@ -14,6 +14,7 @@ class Catch(NamedTuple):
     method: Method = Method.PPO
     says: str = ""
     """A part of the message."""
+    release: str = "5.7"
 
 
 CATCHES = [
@@ -73,6 +74,10 @@ CATCHES = [
     Catch("shallow-json", "schema.every-type"),
     Catch("no-empty-structs", "schema.edges"),
     Catch("no-convolutions", "schema.newer-layers"),
+    Catch("looks-for-the-cell", "schema.no-cell", release="5.8"),
+    Catch("reads-memory-key", "cloning.memory-width", BOTH, release="5.8"),
+    Catch("reads-memory-key", "cloning.memory-width", SOCKET, Method.CLONING, release="5.8"),
+    Catch("single-actions", "flow.chunks", BOTH, Method.FLOW, release="5.8"),
     Catch("pads-modes", "experience.alignment", says="pads completion_modes (offset 41) to a multiple of 4"),
     Catch("one-step-episodes", "experience.one-step", BOTH),
     Catch("byte-counts-episodes", "experience.full-of-episodes"),

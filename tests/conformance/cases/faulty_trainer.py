@@ -310,6 +310,7 @@ def inspect_config(config, settings):
     crash_if("short-counts-observations", buffer["Observations"][0]["VectorDimensionNum"] > 32767)
     crash_if("flat-schemas-only", '"Set"' in text)
     crash_if("no-empty-structs", '"Elements": {}' in text)
+    crash_if("single-actions", config.get("FlowMatchingSettings", {}).get("ActionChunkSize", 1) > 1)
     crash_if("no-convolutions", '"Conv1d"' in text)
 
 
@@ -321,7 +322,7 @@ def inspect_buffer(buffer, settings, lengths, modes):
     crash_if("byte-counts-episodes", len(lengths) > 255)
     crash_if("off-by-one-at-max-steps", steps == buffer["MaxStepNum"])
     crash_if("drops-cut-row", steps == buffer["MaxStepNum"] and lengths[-1] == 1 and modes[-1:] == b"\1")
-    crash_if("needs-a-whole-window", steps < settings.get("PolicyWindow", settings.get("Window")))
+    crash_if("needs-a-whole-window", steps < settings.get("PolicyWindow", settings.get("Window", 1)))
     crash_if("short-counts-steps", steps > 65535)
     crash_if("long-episodes", max(lengths, default=0) > 65535)
     crash_if("short-counts-episodes", len(lengths) > 32767)
@@ -388,9 +389,13 @@ def finish(link, pairs, times):
 def train(link):
     config, trainer = link.config()
     cloning = trainer["TrainerMethod"] != "PPO"
-    settings = trainer["BehaviorCloningSettings" if cloning else "PPOSettings"]
+    settings = next(value for key, value in trainer.items() if key.endswith("Settings"))
+    if "ppo-only" in FAULTS and cloning:  # which is no fault
+        sys.exit("this trainer does not clone")
+    crash_if("reads-memory-key", cloning and "MemoryStateNum" not in trainer)
     inspect_config(config, settings)
     snapshots = link.networks([network["MaxByteNum"] for network in config["Networks"]])
+    crash_if("looks-for-the-cell", struct.pack("<II", 11, 8) not in snapshots[0])
     if on("networks-by-name"):
         by_name = {n["Name"]: snapshot for n, snapshot in zip(config["Networks"], snapshots, strict=True)}
         snapshots = [by_name[network["Name"]] for network in config["Networks"]]

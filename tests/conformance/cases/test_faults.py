@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lakit.codec import RELEASES, Method
 from lakit.conformance.cases import Verdict, all_cases
 from lakit.spec import Level
-from tests.conformance.cases.faults import CATCHES
+from tests.conformance.cases.faults import CATCHES, SOCKET
 from tests.conformance.cases.trainers import SOURCE, check
 
 
@@ -21,7 +22,12 @@ def outcomes(request):
     ]
     with ThreadPoolExecutor(8) as pool:
         yield {
-            c: pool.submit(check, c.fault, c.case, selection={"transports": c.transports, "method": c.method})
+            c: pool.submit(
+                check,
+                c.fault,
+                c.case,
+                selection={"transports": c.transports, "method": c.method, "release": RELEASES[c.release]},
+            )
             for c in (item.callspec.params["catch"] for item in items)
         }
 
@@ -36,6 +42,18 @@ def test_the_fault_is_caught_by_its_case(outcomes, catch):
         assert catch.says in result.message
         if len(result.case.script.cases) > 1 and result.case.requirement != "TIME-PATIENCE":
             assert result.finding.requirement == result.case.requirement, result.message
+
+
+def test_a_trainer_that_does_not_clone_is_not_failed_for_that():
+    chosen = {"transports": SOCKET, "release": RELEASES["5.8"], "learning": True}
+    results = check("ppo-only", "cloning.memory-width", "learning.raw-units", selection=chosen)
+    assert [result.verdict for result in results] == [Verdict.UNSUPPORTED] * 2
+
+
+def test_the_memory_key_is_named_although_the_plain_conversation_fails():
+    chosen = {"transports": SOCKET, "release": RELEASES["5.8"], "method": Method.CLONING}
+    results = check("reads-memory-key", "reply.each", "cloning.memory-width", selection=chosen)
+    assert (results[-1].verdict, results[-1].broken) == (Verdict.FAIL, "CLONE-MEMORY")
 
 
 def test_every_case_catches_a_fault():

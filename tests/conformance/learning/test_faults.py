@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from lakit.codec import Method, Transport
+from lakit.codec import RELEASES, Method, Transport
 from lakit.conformance.cases import all_cases
 from lakit.conformance.launching import Target
 from tests.conformance.learning.checking import assert_caught, check, check_textbook
@@ -47,6 +47,18 @@ CLONING_FAULTS = {
     "memory-detached": "learning.imitation-recall",
     "own-learning-rate": "learning.imitation-rate",
 }
+FAULTS_IN_5_8 = [
+    ("auto-ignored", "learning.raw-units", Method.CLONING),
+    ("statistics-kept", "learning.raw-units", Method.FLOW),
+    ("noise-left-out", "learning.modes", Method.FLOW),
+    ("flows-backwards", "learning.modes", Method.FLOW),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "case", "method"), FAULTS_IN_5_8)
+def test_a_fault_with_what_5_8_adds_is_caught(fault, case, method):
+    assert_caught(check_textbook(fault, only=[case], method=method, release=RELEASES["5.8"])[case])
 
 
 @pytest.mark.slow
@@ -72,4 +84,5 @@ def test_learning_from_stale_rows_is_caught(monkeypatch):
 
 def test_every_learning_case_has_a_fault():
     covered = {*PPO_FAULTS.values(), *TYPE_FAULTS.values(), *CLONING_FAULTS.values(), "learning.stale-rows"}
+    covered |= {case for _, case, _ in FAULTS_IN_5_8}
     assert covered == {case.id for case in all_cases() if case.learning}

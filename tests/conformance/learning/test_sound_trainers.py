@@ -20,7 +20,10 @@ def not_passed(results):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", Method)
 def test_a_textbook_trainer_passes(method):
-    assert not_passed(check_textbook(method=method)) == {}
+    assert (
+        not_passed(check_textbook(method=method, release=RELEASES["5.7" if method is Method.PPO else "5.8"]))
+        == {}
+    )
 
 
 @pytest.mark.slow
@@ -47,7 +50,9 @@ def test_the_oldest_release_has_no_masks_or_named_actions():
 @pytest.mark.slow
 @pytest.mark.parametrize("method", Method)
 def test_a_trainer_that_echoes_the_networks_fails(method):
-    results = check(MINIMAL_TRAINER, method=method, transport=Transport.SHARED_MEMORY)
+    results = check(
+        MINIMAL_TRAINER, method=method, release=RELEASES["5.8"], transport=Transport.SHARED_MEMORY
+    )
     results.pop("learning.imitation-rate", None)  # there an echo is the right answer
     for case, result in results.items():
         assert result.verdict is Verdict.FAIL, case

@@ -1,4 +1,4 @@
-"""PPO and cloning as a textbook has them, with small faults to switch on.
+"""PPO, cloning and flow matching as a textbook has them, with small faults to switch on.
 
 By default it differs from the reference trainer wherever a sound trainer may: the exponentiated ratio,
 centred advantages, squared error, epochs of minibatches, whole episodes, one optimiser, no warm-up, no
@@ -12,6 +12,7 @@ import torch
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from lakit.codec import CompletionMode, Method, build_snapshot, parse_snapshot
+from lakit.codec.snapshot import replace_fields
 from lakit.reference_trainer import Network
 from tests.conformance.learning.likelihood import log_prob
 
@@ -79,6 +80,7 @@ def train(session, fault="", style=Style()):
 class Learner:
     def __init__(self, run, fault, style):
         self.config, self.settings, self.fault, self.style = run.config, run.config.settings, fault, style
+        self.statistics = None
         self.random = np.random.default_rng(0)
         self.networks = {
             role: Network(parse_snapshot(data))
@@ -87,10 +89,59 @@ class Learner:
         self.optimizer = Adam([(p, self._rate(r)) for r, n in self.networks.items() for p in n.parameters()])
 
     def snapshots(self):
-        return [build_snapshot(network.snapshot()) for network in self.networks.values()]
+        networks = {role: network.snapshot() for role, network in self.networks.items()}
+        if self.statistics and self.fault != "statistics-kept":
+            for role, (mean, spread) in zip(("encoder", "decoder"), self.statistics, strict=True):
+                networks[role] = self._in_game_units(networks[role], role, mean.numpy(), spread.numpy())
+        return [build_snapshot(network) for network in networks.values()]
+
+    def _in_game_units(self, network, role, mean, spread):
+        """For an And of leaves that are all AutoPerDimension, with one leaf of actions."""
+        start = 0
+
+        def fold(path, layer):
+            nonlocal start
+            if layer.kind.name != "Denormalize":
+                return {}
+            if role == "encoder":
+                own = slice(start, start := start + layer["Size"])
+                return {
+                    "Std": layer["Std"] / spread[own],
+                    "Mean": layer["Mean"] - mean[own] * layer["Std"] / spread[own],
+                }
+            scale = np.concatenate([spread, np.ones_like(spread)])[: layer["Size"]]
+            shift = np.concatenate([mean, np.log(spread)])[: layer["Size"]]
+            return {"Std": scale * layer["Std"], "Mean": scale * layer["Mean"] + shift}
+
+        return replace_fields(network, fold)
+
+    def _match_flow(self):
+        rows = self.random.integers(len(self.actions), size=self.settings.batch_size)
+        target = self.actions[rows]
+        noise = torch.tensor(self.random.standard_normal(target.shape, np.float32))
+        time = torch.tensor(self.random.random((len(rows), 1), np.float32))
+        noise *= self.fault != "noise-left-out"
+        velocity = noise - target if self.fault == "flows-backwards" else target - noise
+        inputs = [
+            self.networks["encoder"](self.observations[rows]),
+            (1 - time) * noise + time * target,
+            time,
+        ]
+        self.optimizer.minimise(((self.networks["denoiser"](torch.cat(inputs, 1)) - velocity) ** 2).mean())
 
     def imitate(self, recording):
         self._load(recording)
+        if self.config.options.embed_normalizations and self.fault != "auto-ignored":
+            self.statistics = [(rows.mean(0), rows.std(0)) for rows in (self.observations, self.actions)]
+            self.observations, self.actions = (
+                (rows - mean) / spread
+                for rows, (mean, spread) in zip(
+                    (self.observations, self.actions), self.statistics, strict=True
+                )
+            )
+        if self.config.method is Method.FLOW:
+            self._match_flow()
+            return
         if self.fault == "actions-one-row-late":
             self.actions = self.actions.roll(1, 0)
         batch = self.random.permutation(recording.episode_count)[: self.settings.batch_size]
@@ -121,7 +172,7 @@ class Learner:
     def _rate(self, role):
         if self.fault == "own-learning-rate":
             return 0.005
-        if self.config.method is Method.CLONING:
+        if self.config.method is not Method.PPO:
             return self.settings.learning_rate
         critic = self.fault != "one-rate-policy" and (role == "critic" or self.fault == "one-rate-critic")
         return self.settings.learning_rate_critic if critic else self.settings.learning_rate_policy

@@ -1,6 +1,14 @@
 """The cases of `--learning`: tiny tasks with known answers. spec/learning.md has the rules that they keep."""
 
-from lakit.conformance.cases.catalog.learning import cloning, memory, policies, rates, trimming, values
+from lakit.conformance.cases.catalog.learning import (
+    cloning,
+    experts,
+    memory,
+    policies,
+    rates,
+    trimming,
+    values,
+)
 
 catalog = [
     *values.catalog,
@@ -9,4 +17,5 @@ catalog = [
     *memory.catalog,
     *rates.catalog,
     *cloning.catalog,
+    *experts.catalog,
 ]

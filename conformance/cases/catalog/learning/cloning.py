@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from lakit.codec import Method
 from lakit.codec.schemas import actions
-from lakit.conformance.cases.case import CLONING, Catalog, Setup
+from lakit.conformance.cases.case import CLONING, IMITATION, Catalog, Setup
 from lakit.conformance.cases.catalog.learning.episodes import Episode, play, states
 from lakit.conformance.cases.catalog.learning.goals import SIDES, expert, read_parts
 from lakit.conformance.cases.catalog.learning.memory import MEMORY, cued, read_recall
 from lakit.conformance.cases.catalog.learning.policies import every_type
-from lakit.conformance.cases.catalog.learning.practice import NETWORKS, submit
+from lakit.conformance.cases.catalog.learning.practice import NETWORKS, await_learning
 from lakit.conformance.cases.catalog.learning.rates import read_frozen
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.networks import sample_actions
@@ -20,8 +20,6 @@ catalog = Catalog()
 
 _STEPS = 600
 _SETTINGS = {Method.CLONING: {"IterationNum": _STEPS, "LearningRate": 0.01, "BatchSize": 32, "Window": 4}}
-_PATIENCE = 4
-"""A trainer may make all of its steps before it sends anything."""
 
 # The state flips on every step, so an action that is paired with the wrong row is the opposite one.
 _FLIPPING = [Episode([*SIDES] * 3), Episode([*reversed(SIDES)] * 2)] * 12
@@ -38,12 +36,7 @@ def _imitate(
     """`sides` has the one that is acted on in each row."""
     schema = probe.config.action_schema
     recorded = sample_actions(schema, [expert(schema, side) for side in sides], None, probe.rng)
-    probe.thresholds.answer_s *= _PATIENCE
-    probe.exchange(replace(play(probe, episodes), actions=(recorded,)))
-    while not all(reading.is_right for reading in read()):
-        if probe.await_answer() is None:
-            submit(probe, requirement, read(), f"after {_STEPS} iterations")
-            return
+    await_learning(probe, requirement, replace(play(probe, episodes), actions=(recorded,)), read)
 
 
 def _lengths(episodes: Sequence[Episode]) -> list[int]:
@@ -97,7 +90,7 @@ def imitation_recall(probe: Probe) -> None:
     "LEARN-RATE",
     "a recording, with LearningRate at 0",
     Setup(settings={Method.CLONING: {"LearningRate": 0}}),
-    methods=CLONING,
+    methods=IMITATION,
     learning=True,
 )
 def imitation_rate(probe: Probe) -> None:

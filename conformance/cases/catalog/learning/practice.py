@@ -61,6 +61,18 @@ def practise(probe: Probe, buffer: Callable[[], Experience], read: Callable[[], 
     return met
 
 
+def await_learning(
+    probe: Probe, requirement: str, recording: Experience, read: Callable[[], Sequence[Reading]]
+) -> None:
+    """Send a recording. The first set that is right meets the requirement, and the last one can break it."""
+    probe.thresholds.answer_s *= 4  # a trainer may make all of its steps before it sends anything
+    probe.exchange(recording)
+    while not all(reading.is_right for reading in read()):
+        if probe.await_answer() is None:
+            submit(probe, requirement, read(), f"after {probe.config.settings.iteration_num} iterations")
+            return
+
+
 def submit(probe: Probe, requirement: str, readings: Sequence[Reading], when: str) -> bool:
     """Gives the judge the reading that is furthest off. Returns whether all are right."""
     worst = max(readings, key=lambda reading: (not reading.is_right, reading.miss))

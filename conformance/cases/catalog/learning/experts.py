@@ -1,0 +1,123 @@
+"""What 5.8 adds to imitation: values in the game's own units, and an expert with two modes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lakit.codec import Experience, Method, SchemaEntry
+from lakit.codec.schemas import actions, observations
+from lakit.codec.settings import EMBED_KEY
+from lakit.conformance.cases.case import FLOW, Catalog, Setup, Turn
+from lakit.conformance.cases.catalog.learning.practice import await_learning
+from lakit.conformance.games.experts import Courier, Slalom
+from lakit.conformance.games.game import Game, Rows
+from lakit.conformance.judge.events import Reading
+from lakit.conformance.networks import evaluate, sample_actions, sample_flow
+from lakit.conformance.probe import Probe
+
+catalog = Catalog()
+
+_LENGTHS = (20,) * 100
+_TRIALS = 400
+_LEAST_R2 = 0.8
+_SETTINGS = {"IterationNum": 1000, "LearningRate": 0.003, "BatchSize": 128}
+
+
+def _setup(game: type[Game], **settings: object) -> Setup:
+    return Setup(
+        lambda release: (game.observation_schema, game.action_schema),
+        memory=0,
+        recording=_LENGTHS,
+        settings={
+            Method.CLONING: {**_SETTINGS, **settings, "Window": 1},
+            Method.FLOW: {**_SETTINGS, **settings},
+        },
+        networks={"hidden_size": 64, "perturbation": 0},  # a new leaf layer is exactly the identity
+    )
+
+
+def _states(kind: type[Game], count: int, probe: Probe) -> Game:
+    """In these games one step does not lead to the next, so each agent can stand for a step."""
+    game = kind(count, probe.rng)
+    game.reset(np.arange(count))
+    return game
+
+
+def _recording(kind: type[Game], probe: Probe, noise: float = 0.0) -> Experience:
+    game = _states(kind, sum(_LENGTHS), probe)
+    expert = np.asarray(game.expert())
+    recorded = probe.rng.normal(expert, noise * expert.std(axis=0)).astype(np.float32)
+    return replace(probe.buffer(_LENGTHS), observations=(game.observe(),), actions=(recorded,))
+
+
+def _act(probe: Probe, game: Game) -> Rows:
+    networks = dict(zip(probe.config.roles, probe.networks, strict=True))
+    if probe.config.method is Method.FLOW:
+        return sample_flow(networks, game.observe(), probe.rng)
+    rows = game.observe()
+    for role in ("encoder", "policy", "decoder"):
+        rows = evaluate(networks[role], rows)
+    return sample_actions(game.action_schema, rows, None, probe.rng, 0.0)
+
+
+def _in_scaled_units(probe: Probe) -> None:
+    seen = observations.And(dict.fromkeys(("Position", "Target"), observations.Continuous(3)))
+    done = actions.And({"Velocity": actions.Continuous(3)})
+    config = replace(
+        probe.config,
+        observation_schemas=(SchemaEntry(0, "Default", seen),),
+        action_schemas=(SchemaEntry(0, "Default", done),),
+    )
+    probe.game = replace(probe.game, config=config.with_settings({EMBED_KEY: False, "IterationNum": 20}))
+    probe.exchange(probe.buffer(_LENGTHS))
+
+
+@catalog.case(
+    "learning.raw-units",
+    "LEARN-UNITS",
+    "a recording in centimetres, far from the origin, whose statistics the trainer is to embed",
+    _setup(Courier, **{EMBED_KEY: True}),
+    turn=Turn.ALONE,
+    contrast=_in_scaled_units,
+    learning=True,
+    seconds=3,
+)
+def raw_units(probe: Probe) -> None:
+    game = _states(Courier, _TRIALS, probe)
+    expert = np.asarray(game.expert(), np.float64)
+
+    def read() -> list[Reading]:
+        with np.errstate(all="ignore"):
+            worst = (1 - np.mean((_act(probe, game) - expert) ** 2, axis=0) / expert.var(axis=0)).min()
+        return [Reading("R² of an action on raw values", worst, f"{_LEAST_R2} or more", low=_LEAST_R2)]
+
+    # Without noise the best deviation would be 0, and a sound trainer's loss would run away.
+    await_learning(probe, "LEARN-UNITS", _recording(Courier, probe, noise=0.1), read)
+
+
+@catalog.case(
+    "learning.modes",
+    "LEARN-MODES",
+    "a recording of an expert who passes each pole on either side",
+    _setup(Slalom),
+    methods=FLOW,
+    learning=True,
+    seconds=3,
+)
+def modes(probe: Probe) -> None:
+    game = _states(Slalom, _TRIALS, probe)
+
+    def read() -> list[Reading]:
+        offsets = _act(probe, game) - game.observe()
+        left, right = (float(np.mean(abs(offsets - s * Slalom.OFFSET) < Slalom.LEEWAY)) for s in (-1, 1))
+        shares = {
+            "on the left": (left, 0.25),
+            "on the right": (right, 0.25),
+            "on a side": (left + right, 0.7),
+        }
+        return [
+            Reading(f"the share of actions {where}", share, f"{least} or more", low=least)
+            for where, (share, least) in shares.items()
+        ]
+
+    await_learning(probe, "LEARN-MODES", _recording(Slalom, probe), read)
