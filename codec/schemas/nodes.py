@@ -15,7 +15,8 @@ OFF_WIRE = {"wire": False}
 """Marks a field that is not in the JSON. Most only tell a stand-in for the engine what to build."""
 
 ACTIVATIONS = ("ELU", "ReLU", "TanH", "GELU")
-_USUAL = {"Normalization": "Manual", "EncodingDepth": 1, "ActivationFunction": "ELU"}
+USUAL_KEYS = {"Normalization": "Manual", "EncodingDepth": 1, "ActivationFunction": "ELU"}
+"""The keys that 5.8 adds, with the values that say what their absence does."""
 
 
 class Normalization(StrEnum):
@@ -124,9 +125,11 @@ def schema_to_json(
 
 
 def _canonical(node: Node) -> str:
-    """A later key with its usual value says what its absence does, so that a game keeps its schema in 5.8."""
+    """Without the usual keys, so that a game keeps its schema when it moves to 5.8."""
 
     def plain(members: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in members.items() if key not in _USUAL or value != _USUAL[key]}
+        return {
+            key: value for key, value in members.items() if key not in USUAL_KEYS or value != USUAL_KEYS[key]
+        }
 
     return json.dumps(json.loads(json.dumps(schema_to_json(node)), object_hook=plain), sort_keys=True)

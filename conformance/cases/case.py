@@ -59,7 +59,10 @@ class Setup:
         ppo = method is Method.PPO
         (observation, action), settings = self.schemas(release), self.settings.get(method)
         if method is Method.FLOW:
-            action, known = _continuous(action), keys_of(FlowMatchingTrainingSettings) | keys_of(RunOptions)
+            action, known = (
+                _continuous(action),
+                {*keys_of(FlowMatchingTrainingSettings), *keys_of(RunOptions)},
+            )
             settings = settings or {
                 k: v for k, v in self.settings.get(Method.CLONING, {}).items() if k in known
             }

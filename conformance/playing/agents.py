@@ -1,11 +1,12 @@
 """A game's agents: running the networks tick by tick, and recording what happens."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from lakit.codec import CompletionMode, Experience, Method, Snapshot
+from lakit.codec import CompletionMode, Config, Experience, Method, Snapshot
 from lakit.codec.schemas import chunk_columns
 from lakit.conformance.engine import MAX_EPISODE_STEPS, EngineCrash, EpisodeRecorder, ReplayBuffer
 from lakit.conformance.games.game import Rows
@@ -59,6 +60,13 @@ class Agents:
                 self._reset(np.flatnonzero(modes))
         experience = buffer.take()
         return experience, episodes[: experience.episode_count]
+
+    def record_expert(self) -> tuple[Config, Experience]:
+        """A recording, and the config that has its exact counts."""
+        recording, _ = self.gather(expert=True)
+        first, *others = self.config.replay_buffers
+        exact = replace(first, max_episodes=recording.episode_count, max_steps=recording.step_count)
+        return replace(self.config, replay_buffers=(exact, *others)), recording
 
     def try_out(self) -> list[Episode]:
         """One episode for each agent, without noise, as a finished game would run the networks."""

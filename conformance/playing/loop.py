@@ -5,7 +5,7 @@ start. The judge still finds what it would find in any other command.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from lakit.aliases.arguments import renamed
@@ -48,10 +48,7 @@ def play(
     with TrainerLaunch(target, config.release, transport or target.transports[0], config.method) as launch:
         if config.method is not Method.PPO:
             on_activity("recording the expert")
-            recording, _ = agents.gather(expert=True)
-            first, *others = config.replay_buffers
-            exact = replace(first, max_episodes=recording.episode_count, max_steps=recording.step_count)
-            config = replace(config, replay_buffers=(exact, *others))
+            config, recording = agents.record_expert()
         game = SampleGame(config, tuple(map(build_snapshot, setup.networks)))
         probe = open_probe(launch, game, limits=setup.limits, undisturbed=launch.process is not None)
         probe.thresholds.answer_s = max_wait_s

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from lakit.codec import (
     config_document,
     parse_snapshot,
 )
-from lakit.codec.keys import keys_of
+from lakit.codec.keys import keys_of, write_object
 from lakit.codec.schemas import children_of
-from lakit.codec.schemas.nodes import Node
+from lakit.codec.schemas.nodes import USUAL_KEYS, Node
 from lakit.codec.snapshot import walk_layers
 from lakit.conformance.recording.script import Script
 
@@ -33,6 +33,8 @@ _STOCK_TYPES = frozenset[str]().union(*(release.schema_types for release in RELE
 def losses(script: Script, release: Release, transport: Transport) -> list[str]:
     """What this release and transport cannot carry, by name. A version is made anew, so it is no loss."""
     found = list(_buffer_losses(script, release, transport))
+    if script.config.method not in release.methods:
+        return [f"the method {script.config.method}"]
     if release is not script.config.release:
         found += [*_schema_losses(script.config, release), *_setting_losses(script.config, release)]
         for snapshot in script.snapshots:
@@ -137,12 +139,16 @@ def _schema_losses(config: Config, release: Release) -> Iterator[str]:
                 yield f"the {node.type_name} node of the {side.lower()}"
             place = (side, node.type_name)
             for key in config.release.extra_node_keys.get(place, {}):
-                if key in node.extra and key not in release.extra_node_keys.get(place, {}):
+                if node.extra.get(key, USUAL_KEYS.get(key)) != USUAL_KEYS.get(
+                    key
+                ) and key not in release.extra_node_keys.get(place, {}):
                     yield f"the key {key} of a {node.type_name} node"
 
 
 def _setting_losses(config: Config, release: Release) -> Iterator[str]:
     for record in (config.settings, config.options):
-        for name, key in keys_of(cast(type, type(record))).items():
-            if name in release.config.absent_keys and getattr(record, key.attribute) != key.default:
+        defaults = write_object(type(record)())
+        for name, value in write_object(record).items():
+            usual = defaults[name], config.release.config.cloning_defaults.get(name, defaults[name])
+            if name in release.config.absent_keys and value not in usual:
                 yield f"the setting {name}"

@@ -6,7 +6,6 @@ A parser may refuse its input with ProtocolError. What it accepts has to survive
 import contextlib
 import functools
 import io
-import itertools
 import json
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -24,7 +23,6 @@ from lakit.codec import (
     InitialNetwork,
     Limits,
     Message,
-    Method,
     Party,
     Ping,
     ProtocolError,
@@ -41,6 +39,7 @@ from lakit.codec import (
     parse_snapshot,
     read_network,
     read_regions,
+    stored,
 )
 from lakit.conformance.recording import Recording, transcribe
 from lakit.conformance.recording.format import OPENING, Kind, Record, build_record, read_records
@@ -147,6 +146,24 @@ def _config_seeds() -> Iterator[bytes]:
                 yield json.dumps(parse_config_files(list(vector.files.values())).document).encode()
 
 
+def read_stored(data: bytes) -> None:
+    """As a .record file, and as an export's replay buffer."""
+    with contextlib.suppress(ProtocolError):
+        assert b"".join(stored.build_records(list(stored.parse_records(data)))) == data
+    with contextlib.suppress(ProtocolError):
+        config = _stored_config()
+        assert b"".join(stored.build_replay_file(stored.parse_replay_file(data, config), config)) == data
+
+
+@functools.cache
+def _stored_config() -> Config:
+    return parse_config(next(v.files["config"] for v in vectors() if v.kind == "replay-file"))
+
+
+def _stored_seeds() -> Iterator[bytes]:
+    return (v.files[part] for v in vectors("5.8") for part in ("record", "buffer") if part in v.files)
+
+
 _FRAME = struct.Struct("<BBBH")
 """Kind; party and connection; tenths of a second since the last; length."""
 
@@ -180,7 +197,7 @@ def _sealed(frames: bytes) -> bytes:
 
 
 def _recording_seeds() -> Iterator[bytes]:
-    for release, method in itertools.product(RELEASES.values(), Method):
+    for release, method in [(each, method) for each in RELEASES.values() for method in each.methods]:
         conversation = Conversation(release=release, method=method, hidden_size=1, memory=1)
         game = conversation.game()
         networks = list(enumerate(game.snapshots))
@@ -205,5 +222,6 @@ PARSERS: Mapping[str, Parser] = {
     "messages": Parser(read_messages, _message_seeds),
     "snapshots": Parser(read_snapshots, _snapshot_seeds),
     "configs": Parser(read_configs, _config_seeds, damage_json),
+    "stored": Parser(read_stored, _stored_seeds),
     "recordings": Parser(read_recordings, _recording_seeds),
 }

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from threadpoolctl import threadpool_limits
 
 from lakit.aliases.arguments import renamed_flag
-from lakit.cli.exits import ExitCode, Failed
+from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import (
     config_option,
     engine_option,
@@ -31,16 +31,18 @@ from lakit.codec import (
     Method,
     Release,
     Transport,
+    build_snapshot,
     printable,
 )
 from lakit.conformance.engine import RunState
 from lakit.conformance.inspection.inputs import read_config, read_networks
 from lakit.conformance.launching import MINIMAL_TRAINER, Target
-from lakit.conformance.playing import Iteration, PlayResult, Setup, play, prepare
+from lakit.conformance.playing import Agents, Iteration, PlayResult, Setup, play, prepare
 from lakit.conformance.playing.loop import MAX_WAIT_S, START_S
 from lakit.conformance.playing.setup import AGENTS, MEMORY
 from lakit.files import check_writable, write_file
 from lakit.spec import Level
+from lakit.transport.offline import OfflineJob, write_export
 
 T = TypeVar("T")
 
@@ -108,6 +110,12 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
 @click.option(
     "--strict", is_flag=True, help="Exit with 1 if the trainer breaks a MUST, though the run went on."
 )
+@click.option(
+    "--export",
+    "export_folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Start no trainer: write the job to this new folder, as the engine's File communicator does.",
+)
 @limits_option
 def command(
     env: str,
@@ -122,6 +130,7 @@ def command(
     max_wait: float,
     json_file: Path | None,
     strict: bool,
+    export_folder: Path | None,
     limits: Limits,
     **choices: Any,
 ) -> ExitCode:
@@ -142,6 +151,8 @@ def command(
         limits=limits,
         **choices,
     )
+    if export_folder:
+        return _export(setup, export_folder)
     result = PlayResult()
     try:
         # The networks are tiny, and idle BLAS threads would spin on the trainer's cores.
@@ -164,6 +175,18 @@ def command(
         if json_file and (result.iterations or result.failed or result.ending is RunState.COMPLETED):
             write_file(json_file, json.dumps(result.to_json(), indent=2).encode() + b"\n")
     return _conclude(result, strict)
+
+
+def _export(setup: Setup, folder: Path) -> ExitCode:
+    if setup.config.method is Method.PPO or not setup.config.release.config.export_files:
+        raise BadInput("--export needs --method cloning or flow, and engine 5.7 or later")
+    if any(folder.glob("*")):
+        raise BadInput(f"{folder} is not empty; --export needs a new folder")
+    with contextlib.closing(setup.game):
+        config, recording = Agents(setup).record_expert()
+    write_export(folder, OfflineJob(config, tuple(map(build_snapshot, setup.networks)), recording))
+    click.echo(printable(f"Wrote a recording of {recording.step_count:,} steps to {folder}"))
+    return ExitCode.FINE
 
 
 def _if_given(name: str, value: T) -> T | None:

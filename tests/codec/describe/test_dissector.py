@@ -190,3 +190,12 @@ def test_bad_streams_get_one_problem_and_no_guesses_after_it(tmp_path):
         [problem] = problems(messages)
         assert words in problem
         assert "Stop" not in names(messages)
+
+
+def test_5_8s_config_sizes_the_messages_although_its_networks_come_last(tmp_path):
+    own = files("5.8")
+    sent = opening(own["config-flow"]["socket"]) + own["initial-network"]["message"]
+    sent += own["experience-cloning"]["message"] + own["stop"]["message"]
+    link = Connection(50000)
+    [shown] = dissect(tmp_path, lua("5.8"), link.open() + link.send("engine", sent)).values()
+    assert (names(shown), problems(shown)) == (["ConfigMessage", "InitialNetwork", "Experience", "Stop"], [])

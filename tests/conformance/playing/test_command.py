@@ -8,12 +8,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from lakit import cli
 from lakit.cli import run
-from lakit.codec import RELEASES, Transport, build_config, build_snapshot, new_region_name
+from lakit.codec import METHODS, RELEASES, Transport, build_config, build_snapshot, new_region_name
 from lakit.conformance.launching import MINIMAL_TRAINER, Target, TrainerProcess
 from lakit.conformance.launching.tree import is_alive
 from lakit.conformance.playing import play, prepare
 from lakit.transport import region_exists
+from lakit.transport.offline import open_job
 from tests.conformance.launching.test_process import until
 
 MINIMAL = ["--", *MINIMAL_TRAINER.command]
@@ -248,3 +250,13 @@ def test_a_stock_trainer_learns(request, release, fixture):
     result = play(setup, target, iterations=4, timeout_s=300)
     assert not result.failed, result.trainer_output
     assert result.iterations[-1].mean_return > 2 * result.iterations[0].mean_return
+
+
+@pytest.mark.parametrize("options", [("--method", "flow"), ("--method", "cloning", "--engine", "5.7")])
+def test_a_job_is_exported_as_the_file_communicator_would(tmp_path, options):
+    arguments = ["play", "courier", *options, "--steps", "100", "--export", str(tmp_path)]
+    assert cli.run(arguments) == 0
+    job = open_job([tmp_path])
+    assert (job.config.method, job.recording.step_count) == (METHODS[options[1]], 100)
+    assert cli.run(["inspect", str(tmp_path)]) == 0
+    assert cli.run(arguments) == 2  # it replaces nothing

@@ -208,3 +208,34 @@ def test_a_damaged_recording_plays_what_is_left(tmp_path, capsys):
 def test_bad_input(capsys, arguments, words):
     assert run(["replay", *map(str, arguments), *MINIMAL]) == 2
     assert words in capsys.readouterr().err
+
+
+def of_5_8(method):
+    schemas = observations.Continuous(2), actions.Continuous(1)
+    return build_sample_game(*schemas, release=RELEASES["5.8"], method=method, memory=3)
+
+
+@pytest.mark.parametrize("transport", Transport)
+def test_flow_matching_is_replayed_only_as_5_8(tmp_path, capsys, transport):
+    game = of_5_8(Method.FLOW)
+    path = str(recorded(tmp_path / "r", game, wire(game, *networks(game)), b"\5"))
+    assert run(["replay", path, "--transport", transport.value, "--compare", *MINIMAL]) == 0
+    assert run(["replay", path, "--engine", "5.7", *MINIMAL]) == 2
+    assert "would lose the method FlowMatching" in capsys.readouterr().err
+
+
+def test_cloning_moves_between_releases_with_its_memory(tmp_path):
+    script = Script(Recording(recorded(tmp_path / "r", of_5_8(Method.CLONING))))
+    assert losses(script, RELEASES["5.6"], SOCKET) == []
+    assert (
+        config_document(translate_config(script.config, RELEASES["5.6"]))["TrainerSettings"]["MemoryStateNum"]
+        == 3
+    )
+
+
+def test_inspect_warns_of_a_mask_that_leaves_one_option(tmp_path, capsys):
+    game = build_sample_game(observations.Continuous(2), actions.And({"Jump": actions.DiscreteExclusive(2)}))
+    buffer = buffer_of(game)
+    buffer.action_modifiers[0][0] = 1, 1, 1, 0
+    run(["inspect", str(recorded(tmp_path / "r", game, wire(game, *networks(game)), experience=buffer))])
+    assert "the action Jump is left with one option" in capsys.readouterr().out
