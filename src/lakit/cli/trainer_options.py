@@ -49,7 +49,7 @@ def trainer_options(*, attach: bool = False) -> Callable[[Callback], Callback]:
         click.option(
             "--trainer-module",
             metavar="NAME",
-            help="The module, among the engine's arguments.  [default: train_ppo or train_behavior_cloning]",
+            help="The module, among the engine's arguments.  [default: the method's, such as train_ppo]",
         ),
         click.option(
             "--transport", type=click.Choice([t.value for t in Transport]), help="Use this transport."
