@@ -30,7 +30,7 @@ _RESTART_S = 0.5
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Trial:
     conversation: Conversation
     """Without the buffers that a fatal finding kept from being sent."""
     findings: Mapping[str, Finding]
@@ -61,7 +61,7 @@ class ConversationRunner:
         until: float = math.inf,
         timeout_scale: float | None = None,
         on_wait: Callable[[], object] = lambda: None,
-    ) -> list[Outcome]:
+    ) -> list[Trial]:
         """Side by side. Once `time.monotonic()` has passed `until`, each stops after its present buffer."""
         futures = [
             self._pool.submit(self._hold, c, until, timeout_scale or self.timeout_scale)
@@ -81,7 +81,7 @@ class ConversationRunner:
             launch.close()
         self._pool.shutdown(cancel_futures=True)
 
-    def _hold(self, conversation: Conversation, until: float, timeout_scale: float) -> Outcome:
+    def _hold(self, conversation: Conversation, until: float, timeout_scale: float) -> Trial:
         game, waits = conversation.game(), list[float]()
         with self._launch(conversation) as launch:
             probe = open_probe(launch, game, timeout_scale=timeout_scale, seed=conversation.seed)
@@ -94,7 +94,7 @@ class ConversationRunner:
         buffers = probe.seen.buffers
         if found.fatal:  # over a socket the next buffer may be what meets the trainer's end, so one is spared
             conversation = replace(conversation, buffers=conversation.buffers[: buffers + 1])
-        return Outcome(conversation, found.findings, found.fatal, buffers, found.output)
+        return Trial(conversation, found.findings, found.fatal, buffers, found.output)
 
     @contextmanager
     def _launch(self, c: Conversation) -> Iterator[TrainerLaunch]:

@@ -13,7 +13,7 @@ from lakit.aliases.arguments import renamed
 from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport
 from lakit.conformance.judge import Finding
 from lakit.conformance.launching import Target
-from lakit.fuzz.campaign.runner import ConversationRunner, Outcome
+from lakit.fuzz.campaign.runner import ConversationRunner, Trial
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without
 from lakit.fuzz.campaign.supply import supply
 from lakit.fuzz.campaign.traits import in_words, traits
@@ -148,7 +148,7 @@ class _Search:
             self._over |= time.monotonic() >= until
         self._show()
 
-    def take(self, outcomes: Sequence[Outcome]) -> None:
+    def take(self, outcomes: Sequence[Trial]) -> None:
         for outcome in outcomes:
             if self._is_unreachable(outcome):
                 if not self.progress.conversations:
@@ -165,7 +165,7 @@ class _Search:
                 self._investigate(outcome, finding)
         self._show()
 
-    def _check_that_it_starts(self, outcome: Outcome) -> None:
+    def _check_that_it_starts(self, outcome: Trial) -> None:
         """A trainer that exits at once, even for the plainest game, has been given nothing to fail on."""
         c = outcome.conversation
         if _exited_at_once(outcome):
@@ -182,13 +182,13 @@ class _Search:
                 conversation = without(conversation, [present[conversation.seed % len(present)]])
         return conversation
 
-    def _is_known(self, outcome: Outcome, finding: Finding) -> bool:
+    def _is_known(self, outcome: Trial, finding: Finding) -> bool:
         keys = {trait.key for trait in traits(outcome.conversation)}
         return _signature(outcome, finding) in self._muted or (
             _depends_on_input(outcome, finding) and any(avoided <= keys for avoided in self._avoided)
         )
 
-    def _investigate(self, outcome: Outcome, finding: Finding) -> None:
+    def _investigate(self, outcome: Trial, finding: Finding) -> None:
         self.progress.shrinking = finding.requirement
         steps = [(outcome, finding)]
         try:
@@ -220,7 +220,7 @@ class _Search:
         self._over |= bool(nothing_works) or (failure.counts and not self._campaign.keep_going)
         self._show()
 
-    def _shrunk(self, steps: list[tuple[Outcome, Finding]]) -> tuple[Outcome, Finding, bool] | None:
+    def _shrunk(self, steps: list[tuple[Trial, Finding]]) -> tuple[Trial, Finding, bool] | None:
         """Candidates get short timeouts, so one that hangs may only have been slow. A certain finding is
         traded for such a one only when nothing else makes it smaller. Each gain is added to `steps`."""
         until = time.monotonic() + self._campaign.shrink_seconds
@@ -249,7 +249,7 @@ class _Search:
         # An attached trainer that never listens again has confirmed that it hung.
         return (*steps[0], False) if self._trainer_gone else None
 
-    def _confirmed(self, steps: list[tuple[Outcome, Finding]]) -> tuple[Outcome, Finding] | None:
+    def _confirmed(self, steps: list[tuple[Trial, Finding]]) -> tuple[Trial, Finding] | None:
         """The last step that holds. Findings that rest on time have to be seen again, with the full wait."""
         certain = max((index for index, step in enumerate(steps) if not step[1].needs_retry), default=-1)
         doubtful = steps[certain + 1 :]
@@ -264,7 +264,7 @@ class _Search:
 
     def _hold(
         self, batch: Sequence[Conversation], until: float = math.inf, timeout_scale: float | None = None
-    ) -> list[Outcome]:
+    ) -> list[Trial]:
         if self._trainer_gone:
             return []
         # An attached trainer needs the full wait, to be started again.
@@ -278,7 +278,7 @@ class _Search:
         wait = max(_SHORTEST_WAIT_S, _TIMES_THE_USUAL * statistics.median(self._runner.waits))
         return min(wait / self._campaign.release.timing.default_timeout_s, self._campaign.timeout_scale)
 
-    def _is_unreachable(self, outcome: Outcome) -> bool:
+    def _is_unreachable(self, outcome: Trial) -> bool:
         if (
             not self._campaign.target.command
             and outcome.fatal
@@ -287,7 +287,7 @@ class _Search:
             self._over = self._trainer_gone = True
         return self._trainer_gone
 
-    def _failure(self, outcome: Outcome, finding: Finding, smallest: bool) -> Failure:
+    def _failure(self, outcome: Trial, finding: Finding, smallest: bool) -> Failure:
         requirement = finding.requirement
         if _depends_on_input(outcome, finding) and requirement != HANG:
             requirement = next(iter(optional_requirements(outcome.conversation)), requirement)
@@ -307,7 +307,7 @@ def _plain(release: Release, transport: Transport, method: Method) -> Conversati
     return Conversation(release=release, transport=transport, method=method, buffers=buffers)
 
 
-def _exited_at_once(outcome: Outcome) -> bool:
+def _exited_at_once(outcome: Trial) -> bool:
     fatal = outcome.fatal
     return fatal is not None and fatal.requirement == "LAUNCH-READY" and not fatal.needs_retry
 
@@ -316,11 +316,11 @@ def _is_optional(finding: Finding) -> bool:
     return requirements()[finding.requirement].level is not Level.MUST
 
 
-def _depends_on_input(outcome: Outcome, finding: Finding) -> bool:
+def _depends_on_input(outcome: Trial, finding: Finding) -> bool:
     return finding is outcome.fatal or finding.requirement in _DEPENDS_ON_INPUT
 
 
-def _alike(attempt: Outcome, outcome: Outcome, finding: Finding) -> Finding | None:
+def _alike(attempt: Trial, outcome: Trial, finding: Finding) -> Finding | None:
     """A stream that is out of step ends now in a crash, now in a hang, so all fatal findings are alike."""
     found = attempt.findings.get(finding.requirement)
     if found is None and finding is outcome.fatal and finding.requirement != HANG:
@@ -330,6 +330,6 @@ def _alike(attempt: Outcome, outcome: Outcome, finding: Finding) -> Finding | No
     return found
 
 
-def _signature(outcome: Outcome, finding: Finding) -> tuple[str, str]:
+def _signature(outcome: Trial, finding: Finding) -> tuple[str, str]:
     last_line = outcome.output.rpartition("\n")[2] if finding is outcome.fatal else ""
     return finding.requirement, re.sub(r"\d+", "", last_line)

@@ -18,6 +18,7 @@ from lakit.cli import run
 from lakit.conformance.cases import Selection
 from lakit.conformance.launching import MINIMAL_TRAINER
 from lakit.conformance.launching.ports import ReservedPort
+from tests.conformance.cases.trainers import SOURCE
 from tests.conformance.reports.trainers import Trainer
 
 SOCKET = ("--transport", "socket")
@@ -62,11 +63,22 @@ def test_a_failure_exits_with_1_and_its_command_reruns_it(check, tmp_path):
 
 @pytest.mark.slow
 def test_a_warning_fails_only_when_strict(check, tmp_path):
-    arguments = ("--only", "stop.playing", *SOCKET, "--", *Trainer(tmp_path, "lingering").command)
+    arguments = ("--only", "stop.playing", *SOCKET, "--", *Trainer(tmp_path, "grumpy").command)
     code, out, _ = check(*arguments)
     assert code == 0 and "WARN stop.playing" in out
     code, out, _ = check("--strict", *arguments)
     assert code == 1 and "FAIL stop.playing" in out
+
+
+def test_a_failing_conversation_is_kept_for_inspect(check, tmp_path, capsys):
+    trainer = [sys.executable, "-S", str(SOURCE), "swaps-networks"]
+    code, out, _ = check("--only", "reply.order", "--record", tmp_path / "kept", "--", *trainer)
+    files = sorted((tmp_path / "kept").iterdir())
+    assert [file.name for file in files] == ["reply.order.5.7.shm.lakit", "reply.order.5.7.socket.lakit"]
+    assert code == 1 and "recording" in out
+    for file in files:
+        assert run(["inspect", str(file)]) == 1
+        assert "REPLY-ORDER" in capsys.readouterr().out
 
 
 def test_known_failures_are_strict(check, tmp_path):

@@ -62,7 +62,7 @@ def read_experience(game, buffer):
 
 
 def serve(game):
-    networks, version = {}, 0
+    networks, version, updates = {}, 0, 0
     while (signal := read(game, 1)[0]) != 6:
         if signal == 1:
             config = read_config(game)
@@ -73,6 +73,11 @@ def serve(game):
         elif signal == 2:
             buffer = config["ReplayBuffers"][0]
             read_experience(game, buffer)
+            if settings := config.get("TrainerSettings", config).get("PPOSettings"):
+                if updates >= settings["IterationNum"]:
+                    game.sendall(b"\5" * 4)
+                    continue
+                updates += settings["IterationsPerGather"]
             version += -1 if "falling-version" in FAULTS else 1
             stamp = struct.pack("<i", 1000 + version) * ("ActionModifiers" in buffer)
             game.sendall(b"".join(struct.pack("<Bi", 3, i) + stamp + networks[k] for i, k in enumerate(keys)))

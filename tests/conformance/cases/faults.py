@@ -14,6 +14,11 @@ class Catch(NamedTuple):
     method: Method = Method.PPO
     says: str = ""
     """A part of the message."""
+
+    @property
+    def is_ppo(self):
+        return self.method is Method.PPO
+
     release: str = "5.7"
 
 
@@ -25,7 +30,8 @@ CATCHES = [
     Catch("completes-at-once", "reply.each"),
     Catch("silent", "reply.in-time", BOTH, says="after 40 s"),
     Catch("swaps-networks", "reply.order", BOTH, says="the engine expected network 2 and got 3"),
-    Catch("forgets-decoder", "reply.order", BOTH),
+    Catch("forgets-decoder", "reply.order", says="the editor crashes after 10 s"),
+    Catch("forgets-decoder", "reply.order", SHM, says="mixed set"),
     Catch("byte-too-many", "reply.length"),
     Catch("float-too-few", "reply.length", says="4 bytes short"),
     Catch("last-byte-missing", "reply.length"),
@@ -41,8 +47,10 @@ CATCHES = [
     Catch("nan-weight", "reply.finite", BOTH),
     Catch("mixed-versions", "reply.version"),
     Catch("falling-version", "reply.version"),
-    Catch("answers-twice", "reply.once", BOTH),
+    Catch("answers-twice", "reply.once"),
+    Catch("answers-twice", "reply.once", SHM, says="training fails at buffer 4"),
     Catch("leaves-experience-raised", "shm.take", SHM, Method.CLONING),
+    Catch("leaves-experience-raised", "shm.take", SHM, says="training fails at buffer 2 after 10 s"),
     Catch("signals-first", "shm.offer", SHM),
     Catch("does-not-wait", "shm.offer", SHM),
     Catch("stray-byte", "socket.signals"),
@@ -68,7 +76,7 @@ CATCHES = [
     Catch("divides-by-one-minus-decay", "config.opposite-settings"),
     Catch("no-snapshot-folder", "config.opposite-settings"),
     Catch("nothing-left-after-trims", "config.trims"),
-    Catch("first-stream-only", "config.streams"),
+    Catch("first-stream-only", "config.streams", says="reads only the first stream of each list"),
     Catch("needs-observations", "config.no-observations"),
     Catch("flat-schemas-only", "schema.every-type"),
     Catch("shallow-json", "schema.every-type"),
@@ -79,6 +87,7 @@ CATCHES = [
     Catch("reads-memory-key", "cloning.memory-width", SOCKET, Method.CLONING, release="5.8"),
     Catch("single-actions", "flow.chunks", BOTH, Method.FLOW, release="5.8"),
     Catch("pads-modes", "experience.alignment", says="pads completion_modes (offset 41) to a multiple of 4"),
+    Catch("skips-modifiers", "reply.each", says="most likely it skips action_modifiers[0] (offset"),
     Catch("one-step-episodes", "experience.one-step", BOTH),
     Catch("byte-counts-episodes", "experience.full-of-episodes"),
     Catch("off-by-one-at-max-steps", "experience.full-of-steps", BOTH),
@@ -120,6 +129,7 @@ CATCHES = [
     Catch("complete-overtakes", "complete.after-taking", SHM, Method.CLONING),
     Catch("never-completes", "complete.sent"),
     Catch("pings-after-complete", "complete.last-word"),
+    Catch("one-ping-after-complete", "complete.last-word"),
     Catch("set-after-complete", "complete.last-word", BOTH),
     Catch("set-after-complete", "complete.last-word", BOTH, Method.CLONING),
     Catch("one-complete", "complete.release", BOTH, says="frozen for 30 s"),

@@ -137,7 +137,12 @@ class Socket:
             ("MemoryStates", "HasFinalMemoryStates"),
         ):
             self.streams(buffer[name] * buffer[flag], episodes)
-        return lengths, modes, {name: self.streams(buffer[name], steps) for name in STREAMS}
+        skipped = "ActionModifiers" if on("skips-modifiers") else None
+        return (
+            lengths,
+            modes,
+            {name: self.streams(buffer[name], steps) for name in STREAMS if name != skipped},
+        )
 
     def streams(self, declared, rows):
         widths = [
@@ -378,6 +383,9 @@ def answer(link, pairs, round_number, settings):
 def finish(link, pairs, times):
     if on("complete-inside-set"):
         link.send(pairs[:2], 99)
+    if on("one-ping-after-complete"):
+        link.complete(1)
+        link.ping()
     link.complete(1 if on("one-complete", "pings-after-complete", "set-after-complete") else times)
     if on("set-after-complete"):
         link.send([(i, snapshot[:-4] + bytes(4)) for i, snapshot in pairs], 99)

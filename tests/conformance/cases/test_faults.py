@@ -1,59 +1,88 @@
-"""Every case is able to fail, and fails for the reason that it is there for."""
+"""Every case is able to fail, for the reason that it is there for, and the other commands agree with it.
 
+Every fault goes through `check`, and its recording through `inspect` and `replay`. Those in HABITS also go
+through `play`, `record` and `fuzz`. With LAKIT_PROFILE=long, every fault does.
+"""
+
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from lakit.codec import RELEASES, Method
+from lakit.codec import Transport
 from lakit.conformance.cases import Verdict, all_cases
 from lakit.spec import Level
-from tests.conformance.cases.faults import CATCHES, SOCKET
+from tests.conformance.cases import commands
+from tests.conformance.cases.faults import CATCHES
 from tests.conformance.cases.trainers import SOURCE, check
+
+HABITS = {
+    *("completes-at-once", "silent", "swaps-networks", "forgets-decoder", "byte-too-many", "older-framing"),
+    *("hash-loses-sign", "model-magic", "other-activation", "nan-weight", "mixed-versions", "stray-byte"),
+    *("pauses-in-set", "ping-after-header", "complete-inside-set", "never-completes", "one-complete"),
+    *("one-ping-after-complete", "asks-once-more", "signals-first", "leaves-experience-raised"),
+}
+"""Any ordinary conversation brings these out, so no command may miss them."""
+
+
+def through_the_commands(catch, folder):
+    """For each transport: the result of the case, and the requirements that each other command names."""
+    selection = {"transports": catch.transports, "method": catch.method}
+    for result in check(catch.fault, catch.case, selection=selection, record=folder):
+        found, transport = {}, result.transport
+        if result.recording:
+            found["inspect"] = commands.by_inspect(Path(result.recording))
+            found["replay"] = commands.by_replay(catch, transport, Path(result.recording))
+        if (catch.fault in HABITS and catch.is_ppo) or os.environ.get("LAKIT_PROFILE") == "long":
+            found["play"], found["fuzz"] = (
+                commands.by_play(catch, transport),
+                commands.by_fuzz(catch, transport),
+            )
+            if transport is Transport.SOCKET:
+                found["record"] = commands.by_record(catch, folder / "proxied.lakit")
+        yield result, {command: {f.requirement for f in findings} for command, findings in found.items()}
 
 
 @pytest.fixture(scope="module")
-def outcomes(request):
+def outcomes(request, tmp_path_factory):
     """Most of these only wait, so those that are asked for run side by side."""
-    items = [
-        item
-        for item in request.session.items
-        if "outcomes" in item.fixturenames and item.module is request.module
-    ]
-    with ThreadPoolExecutor(8) as pool:
+    items = [i for i in request.session.items if "outcomes" in i.fixturenames and i.module is request.module]
+    with ThreadPoolExecutor(12) as pool:
         yield {
-            c: pool.submit(
-                check,
-                c.fault,
-                c.case,
-                selection={"transports": c.transports, "method": c.method, "release": RELEASES[c.release]},
-            )
-            for c in (item.callspec.params["catch"] for item in items)
+            catch: pool.submit(list, through_the_commands(catch, tmp_path_factory.mktemp("fault")))
+            for catch in dict.fromkeys(item.callspec.params["catch"] for item in items)
         }
 
 
+each_catch = pytest.mark.parametrize("catch", CATCHES, ids=lambda c: f"{c.fault}/{c.case}/{c.method}")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("catch", CATCHES, ids=lambda c: f"{c.fault}/{c.case}/{c.method}")
+@each_catch
 def test_the_fault_is_caught_by_its_case(outcomes, catch):
-    results = outcomes[catch].result()
+    results = [result for result, _ in outcomes[catch].result()]
     assert [result.transport for result in results] == list(catch.transports)
     for result in results:
         assert result.verdict is (Verdict.FAIL if result.case.level is Level.MUST else Verdict.WARN), result
         assert catch.says in result.message
-        if len(result.case.script.cases) > 1 and result.case.requirement != "TIME-PATIENCE":
-            assert result.finding.requirement == result.case.requirement, result.message
+        if len(result.case.script.cases) > 1:
+            assert result.broken == result.case.requirement, result.message
 
 
-def test_a_trainer_that_does_not_clone_is_not_failed_for_that():
-    chosen = {"transports": SOCKET, "release": RELEASES["5.8"], "learning": True}
-    results = check("ppo-only", "cloning.memory-width", "learning.raw-units", selection=chosen)
-    assert [result.verdict for result in results] == [Verdict.UNSUPPORTED] * 2
-
-
-def test_the_memory_key_is_named_although_the_plain_conversation_fails():
-    chosen = {"transports": SOCKET, "release": RELEASES["5.8"], "method": Method.CLONING}
-    results = check("reads-memory-key", "reply.each", "cloning.memory-width", selection=chosen)
-    assert (results[-1].verdict, results[-1].broken) == (Verdict.FAIL, "CLONE-MEMORY")
+@pytest.mark.slow
+@each_catch
+def test_the_commands_name_the_same_requirement(outcomes, catch):
+    """A level belongs to its requirement, so they agree on that too."""
+    for result, found in outcomes[catch].result():
+        broken = result.finding.requirement
+        if catch.case != "socket.second-game":  # a recording of a case holds only its first game
+            assert broken in found["inspect"], found
+        for command, named in found.items():
+            assert named <= found["inspect"] | {broken}, (command, broken, found)
+            if catch.fault in HABITS and catch.is_ppo:
+                assert broken in named, (command, broken, found)
 
 
 def test_every_case_catches_a_fault():

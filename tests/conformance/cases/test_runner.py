@@ -89,6 +89,30 @@ def test_a_broken_should_does_not_hide_a_broken_must():
     assert (result.verdict, result.finding.requirement) == ("fail", "REPLY-FINITE")
 
 
+def test_a_failure_names_the_requirement_that_was_broken():
+    [result] = check("hash-loses-sign+nan-weight+mixed-versions", "config.crlf", selection=SOCKET)
+    assert result.broken == "REPLY-HASH"
+    assert [finding.requirement for finding in result.others] == ["REPLY-FINITE", "REPLY-VERSION"]
+
+
+def test_optional_input_does_not_excuse_a_trainer_that_fails_without_it():
+    [result] = run_check(
+        Check(Target((sys.executable, "-S", "-c", "")), Selection(only=("config.unknown-keys",), **SOCKET))
+    )
+    assert (result.verdict, result.broken) == ("fail", "LAUNCH-READY")
+
+
+def test_a_path_is_not_blamed_for_the_utf_16_config_that_it_causes():
+    [result] = check(
+        "ascii-only", "launch.path-accents", selection={"transports": (Transport.SHARED_MEMORY,)}
+    )
+    assert (result.verdict, result.broken, result.finding.requirement) == (
+        "fail",
+        "CONFIG-TEXT",
+        "CONFIG-TEXT",
+    )
+
+
 def test_strict_makes_a_warning_fail():
     assert [check("mixed-versions", "reply.version", strict=s)[0].verdict for s in (False, True)] == [
         "warn",

@@ -5,7 +5,7 @@ from lakit.conformance.cases import Check, Selection, run_check
 from lakit.conformance.launching import Target
 
 SOURCE = Path(__file__).with_name("faulty_trainer.py")
-PATIENCE = 0.3
+TIMEOUT_SCALE = 0.3
 """Shortens every limit, and so the wait for a fault that is a hang."""
 
 
@@ -13,7 +13,7 @@ def faulty(fault):
     return Target((sys.executable, "-S", str(SOURCE), fault))
 
 
-def check(fault, *only, timeout_scale=PATIENCE, selection=None, **options):
+def check(fault, *only, timeout_scale=TIMEOUT_SCALE, selection=None, **options):
     return run_check(
         Check(
             faulty(fault), Selection(only=only, **(selection or {})), timeout_scale=timeout_scale, **options

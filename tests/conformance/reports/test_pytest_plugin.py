@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-import lakit.conformance.pytest_items  # noqa: F401 (or pytester would import numpy anew for each run)
+import lakit.conformance.pytest_plugin.items  # noqa: F401 (or pytester would import numpy anew for each run)
 from tests.conformance.reports.trainers import Trainer
 
 pytest_plugins = ["pytester"]
@@ -76,7 +76,7 @@ def test_a_failure_is_explained_and_what_depends_on_it_is_skipped(suite, run):
 @pytest.mark.slow
 def test_a_broken_should_warns_and_a_known_failure_is_an_xfail(pytester, suite, run):
     pytester.makefile(".txt", known="stop.waiting")
-    suite("lingering", only=["stop.playing", "stop.waiting"], transport="socket", known_failures="known.txt")
+    suite("grumpy", only=["stop.playing", "stop.waiting"], transport="socket", known_failures="known.txt")
     result = run()
     result.assert_outcomes(passed=1, xfailed=1, warnings=1)
     result.stdout.fnmatch_lines(["*ConformanceWarning: stop.playing?socket?: *"])

@@ -17,6 +17,7 @@ _BODIES = {
     "sound": _MINIMAL,
     "dead": "sys.exit('no GPU <found>')",
     "picky": "if '' in sys.argv: sys.exit('an empty argument')" + _MINIMAL,  # fails launch.empty-argument
+    "grumpy": _MINIMAL + "sys.exit(1)",  # so stop.* warn
     "lingering": _MINIMAL + "import time; time.sleep(600)",  # never exits, so stop.* warn
 }
 

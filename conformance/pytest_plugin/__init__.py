@@ -5,43 +5,14 @@ It has no assertions for pytest to rewrite: PYTEST_DONT_REWRITE
 """
 
 import argparse
-import os
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pytest
 
-from lakit.aliases.arguments import renamed
+from lakit.conformance.pytest_plugin.settings import ConformanceWarning, Settings, Word
 
 __all__ = ["ConformanceWarning", "conformance_tests"]
-
-Word = str | os.PathLike[str]
-
-
-class ConformanceWarning(UserWarning):
-    """The trainer breaks a SHOULD."""
-
-
-@renamed(patience="timeout_scale")
-@dataclass(frozen=True)
-class Settings:
-    """The flags of `lakit check`, as the user gave them."""
-
-    trainer: Word | Sequence[Word] = ()
-    connect: str | None = None
-    trainer_path: Word | None = None
-    trainer_module: str | None = None
-    engine: str | None = None
-    transport: str | None = None
-    method: str = "ppo"
-    only: str | Sequence[str] = ()
-    skip: str | Sequence[str] = ()
-    strict: bool = False
-    learning: bool = False
-    known_failures: Word | None = None
-    jobs: int | None = None
-    timeout_scale: float = 1.0
 
 
 def conformance_tests(trainer: Word | Sequence[Word] = (), **flags: Any) -> Callable[[], None]:
@@ -87,7 +58,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "lakit: a conformance case of lakit")
     given = _given(config)
     if given.keys() & {"trainer", "connect"}:
-        from lakit.conformance.pytest_suite import SettingsError, invocation_from
+        from lakit.conformance.pytest_plugin.suite import SettingsError, invocation_from
 
         try:
             invocation_from(Settings(**given))
@@ -105,7 +76,7 @@ def pytest_make_collect_report(
     if isinstance(collector, pytest.Session):
         given = _given(collector.config)
         if given.keys() & {"trainer", "connect"}:
-            from lakit.conformance.pytest_items import OptionsModule
+            from lakit.conformance.pytest_plugin.items import OptionsModule
 
             report.result.append(OptionsModule.for_session(collector, Settings(**given)))
     return report
@@ -116,7 +87,7 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: objec
     # `type`, since a module can hold proxies that raise on any attribute, and mocks that have them all.
     if type(obj) is not type(conformance_tests) or "lakit_settings" not in vars(obj):
         return None
-    from lakit.conformance.pytest_items import Suite
+    from lakit.conformance.pytest_plugin.items import Suite
 
     overrides = {key: value for key, value in _given(collector.config).items() if key in _FOR_EVERY_SUITE}
     settings = Settings(**{**vars(vars(obj)["lakit_settings"]), **overrides})

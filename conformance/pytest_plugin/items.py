@@ -1,4 +1,4 @@
-"""For the pytest plugin: the nodes that it adds to pytest's tree."""
+"""The nodes that it adds to pytest's tree."""
 
 import sys
 import warnings
@@ -11,8 +11,8 @@ import pytest
 
 from lakit.codec import Transport, printable
 from lakit.conformance.cases import Case, Verdict
-from lakit.conformance.pytest_plugin import ConformanceWarning, Settings
-from lakit.conformance.pytest_suite import (
+from lakit.conformance.pytest_plugin.settings import ConformanceWarning, Settings
+from lakit.conformance.pytest_plugin.suite import (
     Outcomes,
     SettingsError,
     invocation_from,

@@ -1,4 +1,4 @@
-"""For the pytest plugin: from settings to a check, and one run of it for all of its tests."""
+"""From settings to a check, and one run of it for all of its tests."""
 
 import contextlib
 import json
@@ -26,7 +26,7 @@ from lakit.conformance.cases import (
     run_check,
 )
 from lakit.conformance.launching import Target
-from lakit.conformance.pytest_plugin import Settings, Word
+from lakit.conformance.pytest_plugin.settings import Settings, Word
 from lakit.conformance.reports import Invocation, explain
 from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
 from lakit.transport import LaunchError, parse_address

@@ -1,0 +1,130 @@
+"""Events in, findings out. recording/test_transcript.py has a conversation for most of the rules."""
+
+import struct
+
+import numpy as np
+import pytest
+
+from lakit.codec import Control, InitialNetwork, Party, TrainedNetwork
+from lakit.conformance.judge import Judge, events
+from lakit.conformance.judge.misreading import explain_misreading, misreadings
+from lakit.conformance.judge.trainer_rules import rule
+from tests.conformance.engine_check.games import buffer_of, small_game
+from tests.conformance.recording.support import networks, nudged, opening, wire
+
+ENGINE, TRAINER = Party
+GAME = small_game("5.6")
+BUFFER, SET = (
+    events.Data(ENGINE, wire(GAME, buffer_of(GAME))),
+    events.Data(TRAINER, wire(GAME, *networks(GAME))),
+)
+PING, COMPLETE = events.Data(TRAINER, b"\7"), events.Data(TRAINER, b"\5")
+SOCKET = [events.Started(False, True, False), events.Connected(), events.Data(ENGINE, opening(GAME))]
+SHM = [
+    events.Started(True, True, False),
+    events.Written(ENGINE, GAME.config),
+    events.Word(ENGINE, Control.ConfigSignal, 1),
+]
+for pair in enumerate(GAME.snapshots):
+    SHM += [
+        events.Word(TRAINER, Control.NetworkSignal, 1),
+        events.Written(ENGINE, InitialNetwork(*pair)),
+        events.Word(ENGINE, Control.NetworkSignal, 0),
+    ]
+
+
+def judged(*script, parties=(TRAINER,)):
+    """A number lets that many quiet seconds pass."""
+    judge, now = Judge(parties, GAME.config.release), 0.0
+    for step in script:
+        now += step if isinstance(step, float) else 0
+        judge.take(now, events.Quiet() if isinstance(step, float) else step)
+    return {finding.requirement: finding.consequence for finding in judge.conclude()}
+
+
+def shm_round(critic):
+    yield from (events.Written(ENGINE, buffer_of(GAME)), events.Word(ENGINE, Control.ExperienceSignal, 1))
+    yield events.Word(TRAINER, Control.ExperienceSignal, 0)
+    for network_id, snapshot in enumerate(GAME.snapshots):
+        yield events.Offered(network_id, critic if network_id == 1 else snapshot)
+        yield events.Word(ENGINE, Control.NetworkSignal, 0)
+
+
+def with_word(snapshot, offset, value):
+    return snapshot[:offset] + struct.pack("<I", value) + snapshot[offset + 4 :]
+
+
+def test_one_ping_after_complete_is_a_broken_must():
+    assert judged(*SOCKET, BUFFER, COMPLETE, PING, *[COMPLETE] * 3).keys() == {"END-LAST-WORD"}
+
+
+@pytest.mark.parametrize(("per_second", "floods"), [(400, True), (200, False)])
+def test_a_flood_of_pings_is_told_by_its_rate(per_second, floods):
+    found = judged(*SOCKET, BUFFER, SET, *[1 / per_second, PING] * 2 * per_second)
+    assert found.keys() == {"SOCK-PING-WAITING"} | ({"SOCK-PING-FLOOD"} if floods else set())
+
+
+def test_one_ping_may_cross_the_set():
+    assert judged(*SOCKET, BUFFER, SET, 0.01, PING, 5.0) == {}
+
+
+def test_complete_while_the_game_plays_answers_its_next_buffer():
+    script = [*SOCKET, BUFFER, SET, 1.0, *[COMPLETE] * 4, 60.0, BUFFER, events.Closed(ENGINE)]
+    assert judged(*script, parties=Party).keys() <= {"ENGINE-VERSION"}  # BUFFER echoes no version
+
+
+def test_time_for_which_the_trainer_was_held_up_does_not_count():
+    assert judged(*SOCKET, BUFFER, events.HeldUp(11.0), 12.0, SET) == {}
+    assert judged(*SOCKET, BUFFER, 12.0, SET).keys() == {"TIME-SILENCE"}
+
+
+def test_silence_on_the_third_buffer_crashes_the_editor_with_no_later_set():
+    found = judged(*SOCKET, BUFFER, SET, BUFFER, SET, BUFFER, 0.5, PING, 10.5)
+    assert (
+        found["TIME-SILENCE"].startswith("the editor crashes after 40 s")
+        or "after 41 s" in found["TIME-SILENCE"]
+    )
+
+
+def test_a_set_that_comes_late_meets_the_wrong_id():
+    assert "expected network 1 and got 0" in judged(*SOCKET, BUFFER, 15.0, SET)["TIME-SILENCE"]
+
+
+def test_a_short_model_length_in_the_critic_fails_the_next_set_without_a_crash():
+    critic = with_word(GAME.snapshots[1], 20, len(GAME.snapshots[1]) - 28)
+    assert judged(*SHM, *shm_round(critic))["REPLY-HEADER"].startswith("training fails at buffer 2")
+
+
+@pytest.mark.parametrize("critic", [nudged(GAME.snapshots[1], np.nan), with_word(GAME.snapshots[1], 8, 99)])
+def test_a_faulty_critic_does_nothing_during_training(critic):
+    answer = [
+        TrainedNetwork(i, critic if i == 1 else snapshot, 0) for i, snapshot in enumerate(GAME.snapshots)
+    ]
+    for script in ([*SOCKET, BUFFER, events.Data(TRAINER, wire(GAME, *answer))], [*SHM, *shm_round(critic)]):
+        assert list(judged(*script).values()) == [
+            "none during PPO training, which never evaluates the critic"
+        ]
+
+
+def test_the_effect_of_a_late_fault_is_replayed_from_its_own_round():
+    found = judged(*SOCKET, *[BUFFER, SET] * 50, BUFFER, events.Exited(1))
+    assert found["REPLY-EACH"].startswith("training fails at buffer 51")
+
+
+def test_nothing_but_a_reaction_is_owed_for_malformed_input():
+    malformed = [*SOCKET, events.Malformed("junk", evident=True)]
+    assert judged(*malformed, events.Data(TRAINER, b"oops"), 20.0) == {}
+    assert judged(*malformed, 20.0).keys() == {"SEC-BOUNDS"}
+
+
+def test_a_requirement_has_only_one_rule():
+    with pytest.raises(AssertionError, match="has a rule already"):
+        rule("REPLY-ORDER", "")(lambda c, step: None)
+
+
+def test_a_misreading_is_named_by_the_length_that_it_gives():
+    experience = buffer_of(GAME)
+    size = len(wire(GAME, experience))
+    assert any("skips rewards[0]" in guess for guess in misreadings(GAME.config, experience)[size - 44])
+    assert "pads completion_modes (offset 41)" in explain_misreading(GAME.config, experience, size + 1, True)
+    assert explain_misreading(GAME.config, experience, 17, False).endswith("at offset 17, in step_count")
