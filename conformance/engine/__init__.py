@@ -2,19 +2,17 @@
 
 from lakit.aliases import released_names
 from lakit.conformance.engine.end import EngineEnd
-from lakit.conformance.engine.framing import framing_hint, guess_framing
 from lakit.conformance.engine.loaded import LoadedNetworks
-from lakit.conformance.engine.loading import Load, LoadCheck, LoadResult, engine_load_check
+from lakit.conformance.engine.loading import Load, LoadResult, engine_load_check
 from lakit.conformance.engine.opening import open_end
 from lakit.conformance.engine.replay_buffer import MAX_EPISODE_STEPS, EpisodeRecorder, ReplayBuffer
-from lakit.conformance.engine.responses import EngineCrash, EngineFreeze, Reception, Response
+from lakit.conformance.engine.responses import EngineCrash, EngineFreeze
 from lakit.conformance.engine.runs import CloningRun, PPORun, RunState
 from lakit.conformance.engine.scripted import ScriptedSocket, VirtualClock
 from lakit.conformance.engine.scripted_memory import ScriptedMemory
 from lakit.conformance.engine.shm_end import SharedMemoryEnd
 from lakit.conformance.engine.socket_end import SocketEnd
-from lakit.conformance.engine.waiting import Watched, turns_allowed
-from lakit.conformance.engine.wire import SocketWire, Wire
+from lakit.conformance.engine.wire import SocketWire
 
 __all__ = [
     "MAX_EPISODE_STEPS",
@@ -24,13 +22,10 @@ __all__ = [
     "EngineFreeze",
     "EpisodeRecorder",
     "Load",
-    "LoadCheck",
     "LoadResult",
     "LoadedNetworks",
     "PPORun",
-    "Reception",
     "ReplayBuffer",
-    "Response",
     "RunState",
     "ScriptedMemory",
     "ScriptedSocket",
@@ -38,13 +33,8 @@ __all__ = [
     "SocketEnd",
     "SocketWire",
     "VirtualClock",
-    "Watched",
-    "Wire",
     "engine_load_check",
-    "framing_hint",
-    "guess_framing",
     "open_end",
-    "turns_allowed",
 ]
 
 __getattr__ = released_names(__name__)

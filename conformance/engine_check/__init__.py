@@ -1,17 +1,12 @@
 """Being the trainer, in order to check a game. See docs/protocol/checking-games.md."""
 
-from lakit.conformance.engine_check.cases import EngineCase, all_cases
+from lakit.aliases import released_names
+from lakit.conformance.engine_check.cases import all_cases
 from lakit.conformance.engine_check.peer import Options
 from lakit.conformance.engine_check.runner import EngineCheck, select_cases
 from lakit.conformance.engine_check.shm_peer import SharedMemoryPeer
 from lakit.conformance.engine_check.socket_peer import SocketPeer
 
-__all__ = [
-    "EngineCase",
-    "EngineCheck",
-    "Options",
-    "SharedMemoryPeer",
-    "SocketPeer",
-    "all_cases",
-    "select_cases",
-]
+__all__ = ["EngineCheck", "Options", "SharedMemoryPeer", "SocketPeer", "all_cases", "select_cases"]
+
+__getattr__ = released_names(__name__)

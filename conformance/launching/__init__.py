@@ -4,7 +4,7 @@ A trainer that cannot be started at all is a `lakit.transport.LaunchError`.
 """
 
 from lakit.aliases import released_names
-from lakit.conformance.launching.launch import EditDocuments, NoConnection, TrainerLaunch
+from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
 from lakit.conformance.launching.process import TrainerProcess
 from lakit.conformance.launching.registry import end_everything
 from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target, default_target
@@ -12,7 +12,6 @@ from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINE
 __all__ = [
     "MINIMAL_TRAINER",
     "REFERENCE_TRAINER",
-    "EditDocuments",
     "NoConnection",
     "Target",
     "TrainerLaunch",

@@ -1,20 +1,11 @@
 """Recording conversations, reading them and playing them back. See docs/protocol/recording.md."""
 
-from lakit.conformance.recording.format import Damage
-from lakit.conformance.recording.pcap import write_pcap
+from lakit.aliases import released_names
 from lakit.conformance.recording.replay import Replay, ReplayResult
 from lakit.conformance.recording.script import Script
 from lakit.conformance.recording.sources import Recording, open_recording
 from lakit.conformance.recording.transcript import Transcript, transcribe
 
-__all__ = [
-    "Damage",
-    "Recording",
-    "Replay",
-    "ReplayResult",
-    "Script",
-    "Transcript",
-    "open_recording",
-    "transcribe",
-    "write_pcap",
-]
+__all__ = ["Recording", "Replay", "ReplayResult", "Script", "Transcript", "open_recording", "transcribe"]
+
+__getattr__ = released_names(__name__)

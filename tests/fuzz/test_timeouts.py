@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import run_state_machine_as_test
 
-from lakit.conformance.engine import Response
+from lakit.conformance.engine.responses import Response
 from lakit.fuzz.machines.joined import JoinedEnds
 from lakit.fuzz.machines.naive import Crash, NaiveSocketEngine
 from lakit.fuzz.machines.timeouts import SharedMemoryTimeouts, SocketTimeouts

@@ -15,12 +15,28 @@ MOVED: dict[str, dict[str, str]] = {
         "Report": "lakit.reference_trainer:GatherReport",
     },
     "lakit.conformance": {},
-    "lakit.conformance.diff": {"Verdict": "lakit.conformance.diff.rules:Compatibility"},
+    "lakit.conformance.diff": {
+        "Change": "lakit.conformance.diff.changes:Change",
+        "ExportError": "lakit.conformance.diff.reading:ExportError",
+        "Rule": "lakit.conformance.diff.rules:Rule",
+        "Verdict": "lakit.conformance.diff.rules:Compatibility",
+    },
     "lakit.conformance.engine": {
+        "LoadCheck": "lakit.conformance.engine.loading:LoadCheck",
+        "Reception": "lakit.conformance.engine.responses:Reception",
+        "Response": "lakit.conformance.engine.responses:Response",
+        "Watched": "lakit.conformance.engine.waiting:Watched",
+        "Wire": "lakit.conformance.engine.wire:Wire",
+        "framing_hint": "lakit.conformance.engine.framing:framing_hint",
+        "guess_framing": "lakit.conformance.engine.framing:guess_framing",
+        "turns_allowed": "lakit.conformance.engine.waiting:turns_allowed",
         "HeldNetworks": "lakit.conformance.engine.loaded:LoadedNetworks",
         "Verdict": "lakit.conformance.engine.loading:LoadResult",
     },
-    "lakit.conformance.launching": {"Stage": "lakit.conformance.launching:TrainerLaunch"},
+    "lakit.conformance.launching": {
+        "EditDocuments": "lakit.conformance.launching.launch:EditDocuments",
+        "Stage": "lakit.conformance.launching:TrainerLaunch",
+    },
     "lakit.conformance.probe": {
         "Broken": "lakit.conformance.judge:Broken",
         "Finding": "lakit.conformance.judge:Finding",
@@ -31,6 +47,24 @@ MOVED: dict[str, dict[str, str]] = {
         "judge_snapshot": "lakit.aliases.judging:judge_snapshot",
         "World": "lakit.conformance.games:SampleGame",
         "build_world": "lakit.conformance.games:build_sample_game",
+    },
+    "lakit.conformance.engine_check": {
+        "EngineCase": "lakit.conformance.engine_check.cases:EngineCase",
+    },
+    "lakit.conformance.games": {
+        "GAMES": "lakit.conformance.games.catalogue:GAMES",
+    },
+    "lakit.conformance.networks": {
+        "Networks": "lakit.conformance.networks.stacks:Networks",
+        "perturb": "lakit.conformance.networks.stacks:perturb",
+    },
+    "lakit.conformance.recording": {
+        "Damage": "lakit.conformance.recording.format:Damage",
+        "write_pcap": "lakit.conformance.recording.pcap:write_pcap",
+    },
+    "lakit.conformance.reports": {
+        "Shell": "lakit.conformance.reports.shells:Shell",
+        "headline": "lakit.conformance.reports.explanation:headline",
     },
     "lakit.fuzz.campaign": {
         "Campaign": "lakit.fuzz.campaign.search:Campaign",

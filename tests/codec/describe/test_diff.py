@@ -11,7 +11,8 @@ from lakit import codec
 from lakit.codec import RELEASES, Experience, Scalar
 from lakit.codec.describe import describe, format_json
 from lakit.conformance import diff
-from lakit.conformance.diff import RULES, Compatibility, ExportError, compare, parse_export
+from lakit.conformance.diff import RULES, Compatibility, compare, parse_export
+from lakit.conformance.diff.reading import ExportError
 from lakit.spec import golden
 from tests.codec.describe.forks import STUDIO
 

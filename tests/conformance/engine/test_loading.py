@@ -8,14 +8,13 @@ from lakit.codec.schemas import actions, observations
 from lakit.conformance.engine import (
     EngineCrash,
     LoadResult,
-    Response,
     ScriptedSocket,
     SocketEnd,
     VirtualClock,
     engine_load_check,
-    framing_hint,
-    guess_framing,
 )
+from lakit.conformance.engine.framing import framing_hint, guess_framing
+from lakit.conformance.engine.responses import Response
 from lakit.conformance.networks import build_critic, build_policy
 
 GOOD = build_snapshot(build_critic(3, memory_size=0, hidden_size=20))

@@ -7,15 +7,8 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, Control, Count, LayerKind, Limits, TrainedNetwork, build_snapshot
-from lakit.conformance.engine import (
-    EngineCrash,
-    EngineFreeze,
-    Load,
-    LoadResult,
-    Reception,
-    Response,
-    engine_load_check,
-)
+from lakit.conformance.engine import EngineCrash, EngineFreeze, Load, LoadResult, engine_load_check
+from lakit.conformance.engine.responses import Reception, Response
 from lakit.conformance.networks import build_critic, build_policy
 from tests.conformance.engine.scripts import (
     one_step,

@@ -1,7 +1,8 @@
 import pytest
 
 from lakit.codec import Control, read_experience
-from lakit.conformance.engine import EngineCrash, Response
+from lakit.conformance.engine import EngineCrash
+from lakit.conformance.engine.responses import Response
 from tests.conformance.engine.scripts import one_step, shm_end, snapshot
 
 OK, TIMEOUT = Response.Success, Response.Timeout

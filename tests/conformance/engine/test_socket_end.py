@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, Party, Scalar, TrainedNetwork, decode
-from lakit.conformance.engine import EngineCrash, EngineFreeze, Response, turns_allowed
-from lakit.conformance.engine.waiting import FOREVER
+from lakit.conformance.engine import EngineCrash, EngineFreeze
+from lakit.conformance.engine.responses import Response
+from lakit.conformance.engine.waiting import FOREVER, turns_allowed
 from tests.conformance.engine.scripts import one_step, script, snapshot, socket_end, tiny_config, whole_set
 
 OK = Response.Success

@@ -20,15 +20,8 @@ from lakit.codec import (
     parse_snapshot,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.engine import (
-    CloningRun,
-    EngineCrash,
-    PPORun,
-    Response,
-    SharedMemoryEnd,
-    SocketEnd,
-    SocketWire,
-)
+from lakit.conformance.engine import CloningRun, EngineCrash, PPORun, SharedMemoryEnd, SocketEnd, SocketWire
+from lakit.conformance.engine.responses import Response
 from lakit.conformance.engine_check import EngineCheck, Options, SharedMemoryPeer, SocketPeer, select_cases
 from lakit.conformance.games import build_sample_game
 from lakit.conformance.launching import Target, TrainerLaunch

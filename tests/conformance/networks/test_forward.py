@@ -8,7 +8,8 @@ import pytest
 
 from lakit.codec.schemas import observations as obs
 from lakit.codec.snapshot import Layer, LayerKind, Snapshot, build_snapshot, parse_model, parse_snapshot
-from lakit.conformance.networks import blocks, build_encoder, evaluate, perturb, random_observations
+from lakit.conformance.networks import blocks, build_encoder, evaluate, random_observations
+from lakit.conformance.networks.stacks import perturb
 from tests.conformance.networks.samples import OBSERVATION, conv1d, conv2d, gru, model, unconfirmed_layers
 from tests.conformance.networks.vectors import NETWORK_CASES, assert_close, network_bytes
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from lakit.cli import run
 from lakit.codec import Limits, ProtocolError
 from lakit.conformance.inspection import inspect_files
-from lakit.conformance.recording import Damage, Recording, Script, transcribe, write_pcap
-from lakit.conformance.recording.format import LARGEST_RECORD, OPENING, Kind, Record, read_records
+from lakit.conformance.recording import Recording, Script, transcribe
+from lakit.conformance.recording.format import LARGEST_RECORD, OPENING, Damage, Kind, Record, read_records
+from lakit.conformance.recording.pcap import write_pcap
 from tests.conformance.recording.support import ENGINE, SAMPLE, TRAINER, file_of, streams
 
 WHOLE = SAMPLE.read_bytes()

@@ -4,7 +4,8 @@ from lakit.codec import Party, Transport
 from lakit.conformance.cases import Check, Result, Verdict, all_cases
 from lakit.conformance.judge import Finding, Moment
 from lakit.conformance.launching import Target
-from lakit.conformance.reports import Invocation, Shell
+from lakit.conformance.reports import Invocation
+from lakit.conformance.reports.shells import Shell
 
 HOSTILE = (
     "</pre></dd><script>document.title='owned'</script><img src=x onerror=alert(1)> ]]> &amp; \"' "
