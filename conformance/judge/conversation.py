@@ -5,6 +5,8 @@ There are two times. `now` goes by the wall clock, and serves rates and races. `
 for which the trainer was held up, and serves the limits on waits.
 """
 
+import bisect
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -151,8 +153,10 @@ class Conversation:
     unjudged: tuple[int, Experience] | None = None
     non_finite: str = ""
     """The last value of a buffer that was not finite."""
-    echoes: list[tuple[int, int]] = field(default_factory=list)
+    echoes: deque[tuple[int, int]] = field(default_factory=deque)
     """The number and version of each buffer that has yet to be held against the sets."""
+    sets_with: dict[int, list[int]] = field(default_factory=dict)
+    """For each version, the numbers of the sets that ended with it."""
     echoed_set: int = 0
     echo_is_known: bool = False
     game_left: str = ""
@@ -377,7 +381,7 @@ class Conversation:
             if offer.network_id != len(self.partial) and not self.completes:
                 problem = wrong_id(len(self.partial), offer.network_id)
                 yield from self._lose(Party.TRAINER, Loss(0, Cause.NETWORK_ID, problem))
-            elif offer.snapshot and Party.TRAINER not in self.losses:
+            elif self._fits(offer) and Party.TRAINER not in self.losses:
                 network = TrainedNetwork(offer.network_id, offer.snapshot)
                 yield from self._take_message(Party.TRAINER, Piece(0, len(offer.snapshot), network))
         elif control is Control.StopSignal and not raised:
@@ -467,11 +471,13 @@ class Conversation:
     def _match_echoes(self) -> Iterator[Step]:
         """Each buffer uses up a set at least, so it echoes a later one than the buffer before."""
         while self.echoes and self.in_step:
-            later = range(self.echoed_set, len(self.sets) if self.echoes[0][0] > 1 else 0)
-            found = next((n + 1 for n in later if self.sets[n].versions[-1] == self.echoes[0][1]), None)
-            self.echo_is_known, self.echoed_set = found is not None, found or self.echoed_set
+            number, version = self.echoes[0]
+            candidates = self.sets_with.get(version, []) if number > 1 else []
+            index = bisect.bisect_right(candidates, self.echoed_set)
+            self.echo_is_known = index < len(candidates)
+            self.echoed_set = candidates[index] if self.echo_is_known else self.echoed_set
             yield Step.ECHO
-            del self.echoes[0]
+            self.echoes.popleft()
         self.echoes.clear()
 
     def _take_network(self, config: Config, network: TrainedNetwork) -> Iterator[Step]:
@@ -501,6 +507,7 @@ class Conversation:
             self.sets[-1] = ReceivedSet((), last.versions, last.queued, last.pause)
         snapshots, versions = zip(*((n.snapshot, n.version) for n in self.partial), strict=True)
         self.sets.append(ReceivedSet(snapshots, versions, self.queued, self.pause))
+        self.sets_with.setdefault(versions[-1], []).append(len(self.sets))
         self.partial, self.pause, self.set_at, self.reacted = [], 0.0, self.now, True
         self.backlog.count += 1
         self.moved_at = self.fair
@@ -530,6 +537,12 @@ class Conversation:
 
     def _restart_wait(self) -> None:
         self.heard_at = self.moved_at = self.fair
+
+    def _fits(self, offer: events.Offered) -> bool:
+        networks = self.config.networks if self.config else ()
+        return any(
+            (network.id, network.size) == (offer.network_id, len(offer.snapshot)) for network in networks
+        )
 
     def _parse(self, snapshot: bytes) -> Snapshot | ProtocolError:
         try:

@@ -110,7 +110,7 @@ class Excerpt:
             rounds += rounds[1:][-1:] * _MORE_ROUNDS
         try:
             return _Replay(c, c.config, rounds).run(first, broken_off)
-        except (ProtocolError, MemoryError):  # a recorded config can be one that no engine runs
+        except (ProtocolError, ValueError, MemoryError):  # a recording can hold what no engine runs
             return None
 
     def _is_pinging(self) -> bool:

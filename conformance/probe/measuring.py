@@ -6,8 +6,9 @@ tells what it has misread.
 
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 
 from lakit.codec import NO_VERSION, Experience, Transport, encode
@@ -22,7 +23,7 @@ _STEP_S, _IDLE_CPU_S = 0.1, 0.015
 _BUDGET_S = 30.0
 
 
-def find_misreading(failed: Probe) -> str:
+def find_misreading(failed: Probe, is_cancelled: Callable[[], bool]) -> str:
     """What the trainer makes of the last buffers of a conversation that broke off, if it misreads one."""
     if not (failed.seen.on_socket and failed.launch.process) or failed.seen.completes:
         return ""
@@ -32,16 +33,19 @@ def find_misreading(failed: Probe) -> str:
         if size > _LARGEST:
             continue
         lengths = sorted(misreadings(failed.config, experience))
-        taken, answered = _measure(failed, experience, [size - 1, size, *(n for n in lengths if n > size)])
+        measure = partial(_measure, failed, is_cancelled, experience)
+        taken, answered = measure([size - 1, size, *(n for n in lengths if n > size)])
         if 0 < taken < size:
             shorter = sorted({*ends, *(n for n in lengths if n < size), size - 1})
-            taken, answered = _measure(failed, experience, shorter)
+            taken, answered = measure(shorter)
         if 0 < taken < size or (taken > size and answered):
             return explain_misreading(failed.config, experience, taken, answered)
     return ""
 
 
-def _measure(failed: Probe, experience: Experience, lengths: Iterable[int]) -> tuple[int, bool]:
+def _measure(
+    failed: Probe, is_cancelled: Callable[[], bool], experience: Experience, lengths: Iterable[int]
+) -> tuple[int, bool]:
     """The first length at which the trainer reacts, or 0, and whether it does so with an answer."""
     config, deadline = failed.config, time.monotonic() + _BUDGET_S
     with TrainerLaunch(failed.launch.target, config.release, Transport.SOCKET, config.method) as launch:
@@ -53,6 +57,8 @@ def _measure(failed: Probe, experience: Experience, lengths: Iterable[int]) -> t
             """Waits until it does, or stops computing."""
             assert launch.process
             while time.monotonic() < deadline:
+                if is_cancelled():
+                    raise InterruptedError
                 before = launch.process.cpu_seconds()
                 probe.listen(_STEP_S)
                 if seen.reacted or seen.is_inside_set or launch.process.cpu_seconds() - before < _IDLE_CPU_S:

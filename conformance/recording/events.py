@@ -1,6 +1,7 @@
 """Between the judge's events and a recording's records."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -72,6 +73,8 @@ def event_of(record: Record, region: bytes = b"") -> events.Event:
         kind = _BY_NAME[values["event"]]
         if kind is events.Exited:
             return events.Exited(values["code"] and int(values["code"]))
+        if kind is events.HeldUp and not 0 <= values["seconds"] < math.inf:
+            raise ValueError
         if kind in _UNSTORED or (kind is events.Reading and values["requirement"] not in requirements()):
             raise ValueError
         return kind(*(field.type(values[field.name]) for field in fields(kind) if callable(field.type)))

@@ -174,3 +174,18 @@ def test_fuzz_raw_streams(folder, engine_edits, trainer_edits):
     use_in_every_way(recording)
     for path, party in zip(paths, (ENGINE, TRAINER), strict=True):
         assert b"".join(r.data for r in recording.records() if r.party is party) == path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"[",
+        b"{}",
+        b'{"event": "Data"}',
+        b'{"event": "HeldUp", "seconds": NaN}',
+        b'{"event": "Word", "party": 3}',
+    ],
+)
+def test_an_event_that_makes_no_sense_is_damage(tmp_path, data):
+    (tmp_path / "r").write_bytes(file_of([*RECORDS[:-1], Record(Kind.EVENT, 1, 9.0, data=data), RECORDS[-1]]))
+    assert "an event that lakit does not know" in str(transcribe(Recording(tmp_path / "r")).damage)
