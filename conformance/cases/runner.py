@@ -210,8 +210,10 @@ class _Run:
         """The verdicts of a script that went wrong, with the cause and a recording."""
         fatal, cause = outcome.fatal, self._cause(cases, transport, outcome)
         if fatal and fatal.requirement in trainer_rules.SYMPTOMS and not self._stopped:
-            # A trainer that cannot take bytes in pieces cannot be measured with them.
-            if cause != "SOCK-SPLIT" and (misreading := find_misreading(probe, lambda: self._stopped)):
+            # A fault in how it handles the socket is no misreading, and would spoil the measurement.
+            if not cause.startswith("SOCK-") and (
+                misreading := find_misreading(probe, lambda: self._stopped)
+            ):
                 fatal = replace(fatal, got=f"{fatal.got}; the trainer has lost its place: {misreading}")
             if cause and cause not in [case.requirement for case in cases]:
                 fatal = replace(fatal, requirement=cause)

@@ -322,12 +322,12 @@ class Conversation:
                 self.timeline.add(Party.ENGINE, words)
             case events.Interrupted():
                 self.timeline.add(None, "the trainer is asked to stop")
+            case events.Offered() if self.offer and self.offer != event:
+                problem = "NetworkId or the region changed while NetworkSignal was raised"
+                yield from self._lose(Party.TRAINER, Loss(0, Cause.OFFER, problem))
             case events.Offered():
-                if self.offer is None:
-                    yield from self._hear()
-                else:  # it has changed on offer, so nothing that follows can be relied on
-                    self.in_step = False
-                self.offer = event if self.in_step else None
+                yield from self._hear()
+                self.offer = event
             case events.Written(_, Config() as config):
                 yield from self._take_config(config)
             case events.Written(party, message) if not isinstance(message, Config):

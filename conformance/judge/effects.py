@@ -115,7 +115,10 @@ class Excerpt:
 
     def _is_pinging(self) -> bool:
         c = self._c
-        is_recent = len(self._pinged_at) == 2 and self._ended_at - self._pinged_at[0] < 2 * PING_S
+        if len(self._pinged_at) < 2:
+            return False
+        before, last = self._pinged_at
+        is_recent = self._ended_at - last < max(2 * (last - before), PING_S) and c.silence < c.timeout
         return is_recent and isinstance(c.piece.message, Ping | Stop) and not c.trainer_left
 
 

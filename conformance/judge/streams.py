@@ -24,8 +24,9 @@ from lakit.codec import (
     TrainedNetwork,
     detect_release,
     message_size,
+    parse_snapshot,
 )
-from lakit.codec.snapshot import SNAPSHOT_MAGIC
+from lakit.codec.snapshot import SNAPSHOT_HEADER_SIZE, SNAPSHOT_MAGIC
 from lakit.conformance.engine.framing import framing_hint
 
 _MAGIC = SNAPSHOT_MAGIC.to_bytes(4, "little")
@@ -43,6 +44,7 @@ class Cause(Enum):
     PING_INSIDE = auto()
     HEADER = auto()
     LENGTH = auto()
+    OFFER = auto()
 
 
 class Piece(NamedTuple):
@@ -262,6 +264,8 @@ class TrainerStream(_Stream):
         if 0 < following < size:
             return Cause.LENGTH, f"{snapshot} is about {size - following} bytes short"
         if lost_at == start + size and lost_at not in self._arrivals and following != size:
+            if _was_shifted(data[header:size]) and self._ping in data:
+                return Cause.PING_INSIDE, f"{snapshot} is shifted from some point on, as by a Ping inside it"
             return Cause.LENGTH, f"more bytes follow {snapshot}: it is too long, or has a Ping inside"
         return None
 
@@ -269,6 +273,15 @@ class TrainerStream(_Stream):
         del self._recent[: before - self._recent_offset]
         self._recent_offset = before
         self._arrivals = [arrival for arrival in self._arrivals if arrival >= before]
+
+
+def _was_shifted(snapshot: bytes) -> bool:
+    """Whether its header gives the right length, and yet it does not parse."""
+    try:
+        parse_snapshot(snapshot)
+    except ProtocolError:
+        return snapshot[20:24] == (len(snapshot) - SNAPSHOT_HEADER_SIZE).to_bytes(4, "little", signed=True)
+    return False
 
 
 def wrong_id(due: int, found: int) -> str:

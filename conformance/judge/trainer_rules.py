@@ -95,11 +95,9 @@ def _overdue(c: Conversation, silence: float, waited: float, deed: str) -> Got:
     return None
 
 
-@rule("SHM-OFFER", "both written first, then left alone", Step.EVENT, fatal=True)
+@rule("SHM-OFFER", "both written first, then left alone", Step.LOST)
 def _offer(c: Conversation, step: Step) -> Got:
-    if isinstance(c.event, events.Offered) and c.offer and c.offer != c.event:
-        return "NetworkId or the region changed while NetworkSignal was raised"
-    return None
+    return lost(c, Cause.OFFER)
 
 
 @rule("SHM-LEAVE", "the game's regions and controls left as they are", Step.EVENT)

@@ -73,6 +73,8 @@ def _measure(
             for length in lengths:
                 piece, sent = data.ljust(length, b"\0")[sent:length], length
                 probe.write([piece], gap=0.001)
+                if length == len(data):  # a slow answer must not pass for one to the bytes that follow
+                    probe.wait_until(lambda: seen.reacted or seen.is_inside_set, seen.timeout / 2)
                 if reacts():
                     break
             else:

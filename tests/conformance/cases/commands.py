@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 
-from lakit.codec import ProtocolError
+from lakit.codec import RELEASES, Method, ProtocolError
 from lakit.conformance.launching import Target
 from lakit.conformance.playing import play, prepare
 from lakit.conformance.recording import Recording, Replay, Script, transcribe
@@ -33,7 +33,15 @@ def _play(catch, target, transport, **waits):
     if catch.fault == "completes-at-once":
         settings["IterationNum"] = 100
     iterations = 9 if catch.case.startswith("complete.") else 2
-    setup = prepare("memory", method=catch.method, steps=20, agents=2, memory=2, settings=settings)
+    setup = prepare(
+        "pendulum" if catch.method is Method.FLOW else "memory",
+        release=RELEASES[catch.release],
+        method=catch.method,
+        steps=20,
+        agents=2,
+        memory=2,
+        settings=settings,
+    )
     return play(setup, target, transport, iterations=iterations, **waits)
 
 
@@ -43,7 +51,17 @@ def by_play(catch, transport):
 
 def by_record(catch, path):
     """The game gives up only after the engine's own timeout, which is the one that a recording is held to."""
-    command = [sys.executable, "-m", "lakit", "record", path, "--listen", "127.0.0.1:0", "--timeout", "20"]
+    command = [
+        sys.executable,
+        "-m",
+        "lakit",
+        "record",
+        path,
+        "--listen",
+        "127.0.0.1:0",
+        "--engine",
+        catch.release,
+    ]
     with subprocess.Popen(
         [*command, "--", *faulty(catch.fault).command],
         stdout=subprocess.DEVNULL,
@@ -59,6 +77,7 @@ def by_record(catch, path):
 def by_fuzz(catch, transport):
     ends = catch.case.startswith("complete.")
     conversation = Conversation(
+        release=RELEASES[catch.release],
         transport=transport,
         method=catch.method,
         buffers=(Buffer(),) * (9 if ends else 2) if catch.is_ppo else (Buffer(),),

@@ -14,12 +14,11 @@ class Catch(NamedTuple):
     method: Method = Method.PPO
     says: str = ""
     """A part of the message."""
+    release: str = "5.7"
 
     @property
     def is_ppo(self):
         return self.method is Method.PPO
-
-    release: str = "5.7"
 
 
 CATCHES = [

@@ -269,6 +269,12 @@ class SharedMemory:
         return lengths, modes, streams
 
     def send(self, snapshots, version, pause=0.0):
+        if on("does-not-wait"):  # for long enough that even a game without a core sees it
+            snapshots = [
+                (i, snapshot[:16] + bytes([n]) + snapshot[17:])
+                for n in range(50)
+                for i, snapshot in snapshots
+            ]
         for network_id, snapshot in snapshots:
             if on("signals-first"):
                 self.controls[4] = 1

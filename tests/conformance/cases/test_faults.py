@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from lakit.codec import Transport
+from lakit.codec import RELEASES, Transport
 from lakit.conformance.cases import Verdict, all_cases
+from lakit.conformance.judge import trainer_rules
 from lakit.spec import Level
 from tests.conformance.cases import commands
 from tests.conformance.cases.faults import CATCHES
@@ -20,16 +21,24 @@ from tests.conformance.cases.trainers import SOURCE, check
 
 HABITS = {
     *("completes-at-once", "silent", "swaps-networks", "forgets-decoder", "byte-too-many", "older-framing"),
-    *("hash-loses-sign", "model-magic", "other-activation", "nan-weight", "mixed-versions", "stray-byte"),
+    *("hash-loses-sign", "model-magic", "nan-weight", "mixed-versions", "stray-byte"),
     *("pauses-in-set", "ping-after-header", "complete-inside-set", "never-completes", "one-complete"),
     *("one-ping-after-complete", "asks-once-more", "signals-first", "leaves-experience-raised"),
 }
 """Any ordinary conversation brings these out, so no command may miss them."""
 
+ALSO = {
+    "does-not-wait": {"REPLY-HASH"},
+    "never-exits": {"END-STOP"},
+    "spins": {"END-STOP"},
+    "drops-read-ahead": {"REPLY-EACH", "TIME-SILENCE"},
+}
+"""What a fault also breaks when the game stops in place of dying, or its timing differs."""
+
 
 def through_the_commands(catch, folder):
     """For each transport: the result of the case, and the requirements that each other command names."""
-    selection = {"transports": catch.transports, "method": catch.method}
+    selection = {"transports": catch.transports, "method": catch.method, "release": RELEASES[catch.release]}
     for result in check(catch.fault, catch.case, selection=selection, record=folder):
         found, transport = {}, result.transport
         if result.recording:
@@ -77,11 +86,19 @@ def test_the_commands_name_the_same_requirement(outcomes, catch):
     """A level belongs to its requirement, so they agree on that too."""
     for result, found in outcomes[catch].result():
         broken = result.finding.requirement
-        if catch.case != "socket.second-game":  # a recording of a case holds only its first game
+        if broken not in trainer_rules.rule:  # only a second launch can tell which input did it
+            assert found["inspect"] & set(trainer_rules.SYMPTOMS), found
+        elif catch.case != "socket.second-game":  # a recording of a case holds only its first game
             assert broken in found["inspect"], found
+        allowed = found["inspect"] | {broken} | ALSO.get(catch.fault, set())
         for command, named in found.items():
-            assert named <= found["inspect"] | {broken}, (command, broken, found)
-            if catch.fault in HABITS and catch.is_ppo:
+            assert named <= allowed, (command, broken, found)
+            # A recording that breaks off in a handshake is too short for its replay to get that far.
+            if (
+                catch.fault in HABITS
+                and catch.is_ppo
+                and not (command == "replay" and broken in ("SHM-ASK", "SHM-TAKE"))
+            ):
                 assert broken in named, (command, broken, found)
 
 

@@ -128,3 +128,8 @@ def test_a_misreading_is_named_by_the_length_that_it_gives():
     assert any("skips rewards[0]" in guess for guess in misreadings(GAME.config, experience)[size - 44])
     assert "pads completion_modes (offset 41)" in explain_misreading(GAME.config, experience, size + 1, True)
     assert explain_misreading(GAME.config, experience, 17, False).endswith("at offset 17, in step_count")
+
+
+def test_an_answer_over_shared_memory_is_a_reaction_to_malformed_input():
+    answer = list(shm_round(GAME.snapshots[1]))[3:]
+    assert judged(*SHM, events.Malformed("junk", evident=True), *answer, 20.0) == {}

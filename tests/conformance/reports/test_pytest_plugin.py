@@ -33,7 +33,14 @@ def test_importing_it_adds_only_itself():
         f"import sys, pytest; before = set(sys.modules); import {PLUGIN}; print(*set(sys.modules) - before)"
     )
     added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert sorted(added) == ["lakit", "lakit.conformance", PLUGIN]
+    assert sorted(added) == [
+        "lakit",
+        "lakit.aliases",
+        "lakit.aliases.arguments",
+        "lakit.conformance",
+        PLUGIN,
+        f"{PLUGIN}.settings",
+    ]
 
 
 def test_it_is_inert_unless_asked(pytester, run):
