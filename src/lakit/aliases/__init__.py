@@ -3,7 +3,6 @@
 A package that has such names ends with `__getattr__ = released_names(__name__)`.
 """
 
-import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -92,6 +91,8 @@ MOVED: dict[str, dict[str, str]] = {
 
 def released_names(package: str) -> Callable[[str], Any]:
     def look_up(name: str) -> Any:
+        import pkgutil  # late: every pytest run loads this package for the plugin
+
         if name not in MOVED[package]:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return pkgutil.resolve_name(MOVED[package][name])
