@@ -4,7 +4,6 @@ A trainer that misreads a buffer only hangs or dies, often a buffer later. The b
 tells what it has misread.
 """
 
-import contextlib
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -20,7 +19,8 @@ from lakit.conformance.probe.socket_probe import SocketProbe
 
 _LARGEST = 4 << 20
 _STEP_S, _IDLE_CPU_S = 0.1, 0.015
-_BUDGET_S = 30.0
+_BUDGET_S = 20.0
+"""For one launch. A trainer that never stops computing cannot be measured."""
 
 
 def find_misreading(failed: Probe, is_cancelled: Callable[[], bool]) -> str:
@@ -56,16 +56,17 @@ def _measure(
         def reacts() -> bool:
             """Waits until it does, or stops computing."""
             assert launch.process
-            while time.monotonic() < deadline:
+            while True:
                 if is_cancelled():
                     raise InterruptedError
+                if time.monotonic() > deadline:
+                    raise TimeoutError
                 before = launch.process.cpu_seconds()
                 probe.listen(_STEP_S)
                 if seen.reacted or seen.is_inside_set or launch.process.cpu_seconds() - before < _IDLE_CPU_S:
-                    break
-            return seen.reacted or seen.is_inside_set
+                    return seen.reacted or seen.is_inside_set
 
-        with contextlib.suppress(Broken):
+        try:
             probe.begin()
             probe.observe(events.Malformed("a buffer, piece by piece", evident=False))
             if reacts():
@@ -78,5 +79,9 @@ def _measure(
                 if reacts():
                     break
             else:
-                sent = 0
+                return 0, False
+        except TimeoutError:
+            return 0, False
+        except Broken:
+            pass  # it has left, or answered with nonsense
         return sent, bool(seen.sets or seen.is_inside_set)
