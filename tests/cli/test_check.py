@@ -96,7 +96,8 @@ def test_fail_fast_skips_the_rest(check, tmp_path):
     code, *_ = check(
         "--only", "config.c*", "--fail-fast", "--jobs", 1, "--json", "out.json", "--", *trainer.command
     )
-    assert (code, sorted(verdicts().values()), len(trainer.launches())) == (1, ["fail", "skipped"], 1)
+    # One launch for the case, and one for the plain conversation that tells whether its input is to blame.
+    assert (code, sorted(verdicts().values()), len(trainer.launches())) == (1, ["fail", "skipped"], 2)
 
 
 def test_a_fault_in_the_kit_exits_with_3(check, monkeypatch):
