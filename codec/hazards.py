@@ -42,8 +42,13 @@ class Hazard:
     message: str
 
 
-def find_hazards(config: Config, experience: Experience | None = None) -> list[Hazard]:
-    """Those of the config and, given one of its buffers, those of the masks. None if the config is unfit."""
+def find_hazards(
+    config: Config, experience: Experience | None = None, *, standardized: bool = False
+) -> list[Hazard]:
+    """Those of the config and, given one of its buffers, those of the masks. None if the config is unfit.
+
+    `standardized`: the trainer standardises observations without being asked.
+    """
     if config_misfits(config):
         return []
     seen, done = config.observation_schema, config.action_schema
@@ -56,7 +61,7 @@ def find_hazards(config: Config, experience: Experience | None = None) -> list[H
             (side, "auto-unscaled", path)
             for side, schema in (("observation", seen), ("action", done))
             for path, node in walk_nodes(schema)
-            if node.normalization is not Normalization.Manual
+            if node.normalization is not Normalization.Manual and not (standardized and side == "observation")
         ]
     if experience is not None and experience.buffer_id == 0 and experience.action_modifiers:
         masked = _single_options(done, experience.action_modifiers[0], "")

@@ -14,16 +14,24 @@ from lakit.reference_trainer.trainer import Trainer
 from lakit.runs.archive import CheckpointError
 
 if TYPE_CHECKING:
+    from lakit.reference_trainer.algorithms.algorithm import Algorithm
+    from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
+    from lakit.reference_trainer.algorithms.ppo import PPO
+    from lakit.reference_trainer.algorithms.rollout import Rollout
     from lakit.reference_trainer.networks import ActionDistribution, Network
 
 __all__ = [
+    "PPO",
     "ActionDistribution",
+    "Algorithm",
     "Checkpoint",
     "CheckpointError",
+    "FastPPO",
     "Fate",
     "GatherReport",
     "Network",
     "Options",
+    "Rollout",
     "SetupError",
     "Trainer",
     "TrainingError",
@@ -32,7 +40,17 @@ __all__ = [
 ]
 
 
+_NEED_TORCH = {
+    "ActionDistribution": "networks",
+    "Network": "networks",
+    "Algorithm": "algorithms.algorithm",
+    "FastPPO": "algorithms.fast_ppo",
+    "PPO": "algorithms.ppo",
+    "Rollout": "algorithms.rollout",
+}
+
+
 def __getattr__(name: str) -> Any:
-    if name in ("ActionDistribution", "Network"):
-        return getattr(importlib.import_module(f"{__name__}.networks"), name)
+    if name in _NEED_TORCH:
+        return getattr(importlib.import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
     return released_names(__name__)(name)

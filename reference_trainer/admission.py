@@ -1,6 +1,8 @@
 """Whether a game can be trained, and the state that its run starts from. No torch."""
 
+import importlib.util
 import logging
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
@@ -12,6 +14,8 @@ from lakit.codec import (
     Limits,
     ProtocolError,
     parse_snapshot,
+    printable,
+    quoted,
     standard_config,
 )
 from lakit.codec.keys import write_object
@@ -21,6 +25,7 @@ from lakit.codec.schemas.differences import schema_differences
 from lakit.codec.snapshot import non_finite_weights, structure_difference
 from lakit.codec.text import hash_text
 from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.results import SetupError
 from lakit.transport import Run
 
@@ -43,6 +48,21 @@ def check_overrides(overrides: Mapping[str, object]) -> None:
         except ProtocolError as error:
             problems.append(error)
     raise SetupError(f"cannot change the settings: {problems[0]}")
+
+
+def check_learner(options: Options, resumed: Checkpoint | None) -> None:
+    """As far as that goes without importing it, which would load torch before the trainer listens."""
+    if options.learner:
+        module, _, name = options.learner.partition(":")
+        if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
+            raise SetupError(f"the learner must be named as module:NAME, not {quoted(options.learner)}")
+        if (package := module.partition(".")[0]) not in sys.modules and not importlib.util.find_spec(package):
+            raise SetupError(f"cannot load the learner {options.learner}: there is no module {package}")
+    elif resumed and resumed.learner and not options.preset:
+        raise SetupError(
+            f"this run used --learner {printable(resumed.learner)}; "
+            "name it again, or choose a --preset to go on with PPO"
+        )
 
 
 def check_game(run: Run, limits: Limits, overrides: Mapping[str, object], resumed: Checkpoint | None) -> None:

@@ -25,7 +25,8 @@ from lakit.codec import (
     quoted,
 )
 from lakit.codec.snapshot import parameter_count
-from lakit.reference_trainer.units import Scales, scales_from_json, scales_to_json
+from lakit.reference_trainer.scales import Scales
+from lakit.reference_trainer.units import scales_from_json, scales_to_json
 from lakit.runs.archive import COUNTERS, FORMAT, check_count, checkpoint_file, member, opened, saved_run
 
 OPTIMIZERS: Mapping[Method, Mapping[str, tuple[str, ...]]] = {
@@ -64,6 +65,10 @@ class Checkpoint:
     limits: Limits = field(default=DEFAULT_LIMITS, repr=False)
     scales: Scales = field(default_factory=dict, repr=False)
     """The statistics that are folded into `snapshots`. The weights in `arrays` are without them."""
+    normalize: bool = False
+    """Whether --normalize was asked for. The fast preset does it unasked."""
+    learner: str = ""
+    """The --learner. It is only compared, since a file must not choose the code that runs."""
 
     @property
     def networks(self) -> dict[str, Snapshot]:
@@ -83,6 +88,8 @@ def build_checkpoint(checkpoint: Checkpoint) -> bytes:
         **{name: getattr(checkpoint, name) for name in COUNTERS},
         "overrides": dict(checkpoint.overrides),
         **({} if checkpoint.preset == PRESETS[0] else {"preset": checkpoint.preset}),
+        **({"normalize": True} if checkpoint.normalize else {}),
+        **({"learner": checkpoint.learner} if checkpoint.learner else {}),
         "optimizer_steps": dict(checkpoint.optimizer_steps),
         "random_state": checkpoint.random_state,
         **({"scales": scales_to_json(checkpoint.scales)} if checkpoint.scales else {}),
@@ -118,6 +125,8 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
         saved.snapshots,
         **{name: state[name] for name in (*COUNTERS, "overrides", "optimizer_steps", "random_state")},
         preset=state.get("preset", PRESETS[0]),
+        normalize=state.get("normalize") is True,
+        learner=str(state.get("learner", "")),
         limits=limits,
         scales=scales_from_json(state.get("scales", {}), config),
     )
@@ -133,7 +142,14 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
         if len(data := member(archive, f"{name}.f32", size)) != size:
             raise ProtocolError(f"its {name}.f32 has {len(data)} bytes; the {role} needs {size}")
         arrays[name] = np.frombuffer(data, "<f4").astype(np.float32)
-        if not np.isfinite(arrays[name]).all():
+    if checkpoint.learner:  # the modules that it keeps, with the same room as the game's networks
+        room = len(owners) * limits.snapshot_bytes
+        for name in (n.removesuffix(".f32") for n in archive.namelist() if n.endswith(".f32")):
+            if name not in arrays:
+                arrays[name] = np.frombuffer(member(archive, f"{name}.f32", room), "<f4").astype(np.float32)
+                room -= arrays[name].nbytes
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
             raise ProtocolError(f"its {name}.f32 is not finite")
     return replace(checkpoint, arrays=arrays)
 

@@ -18,6 +18,10 @@ class Options:
     """Changes to the game's settings, by their keys in its config."""
     preset: str | None = None
     """`standard` or `fast`. None: that of the run that is resumed, or else the standard one."""
+    normalize: bool = False
+    """Have PPO work on standardised observations and returns. The fast preset does so anyway."""
+    learner: str | None = None
+    """`module:NAME` of an `Algorithm` that takes the place of PPO."""
     plain: bool = False
     """Turn the fast path off. That changes nothing but the rounding and the time."""
     threads: int | None = None
@@ -45,6 +49,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.preset not in (None, *PRESETS):
             raise ValueError(f"the preset must be {' or '.join(PRESETS)}, not {self.preset!r}")
+        if self.learner and self.preset:
+            raise ValueError("a preset and a learner exclude each other; derive the learner from FastPPO")
         if self.threads is not None and self.threads < 1:
             raise ValueError(f"threads must be at least 1, not {self.threads}")
         if self.max_staleness < 0:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from lakit.codec import Limits, Transport
-from lakit.reference_trainer.admission import check_game, check_overrides, starting_state
+from lakit.reference_trainer.admission import check_game, check_learner, check_overrides, starting_state
 from lakit.reference_trainer.checkpoint import read_checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output.console import Console, LineFormatter
@@ -55,6 +55,7 @@ class Trainer:
         self._resumed_file = resume / FILE_NAME if resume and resume.is_dir() else resume
         self._overrides = {**(self._resumed.overrides if self._resumed else {}), **options.settings}
         check_overrides(self._overrides)
+        check_learner(options, self._resumed)
         chosen = Path(options.output) if options.output else self._resumed_file and self._resumed_file.parent
         if options.rank:
             arguments = options.rank.launch(
@@ -131,6 +132,7 @@ class Trainer:
         session, options = self.session, self._options
         state = starting_state(run, options.session.limits, self._overrides, self._resumed)
         state = replace(state, preset=options.preset or state.preset)
+        state = replace(state, normalize=options.normalize or state.normalize, learner=options.learner or "")
         if self._resumed:
             session.publish(state.snapshots, state.version)
         resumed = self._resumed_file

@@ -1,37 +1,23 @@
 """Between a game's own units and the standardised values that a learner works on. No torch.
 
-The statistics are folded into the Denormalize layer of each continuous leaf only when networks are sent or
-saved. Training the folded layer would not work: one step of Adam is larger than its whole scale.
+The statistics are folded into the Denormalize layer of each continuous leaf, and into the critic's last
+layer, only when networks are sent or saved. Training the folded layer would not work: one step of Adam is
+larger than its whole scale.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lakit.codec import Config, FitError, Layer, LayerKind, Method, Snapshot, printable
 from lakit.codec.schemas import Normalization
 from lakit.codec.schemas.leaves import Leaf, leaves_of
-from lakit.codec.snapshot import replace_fields, walk_arrays, walk_layers
+from lakit.codec.snapshot import compress_weights, expand_weights, replace_fields, walk_arrays, walk_layers
+from lakit.reference_trainer.scales import Doubles, Floats, Moments, Scale, Scales, measure
 
-Floats = NDArray[np.float32]
-Doubles = NDArray[np.float64]
-
-_SMALLEST_STD = 1e-3
-_SMALLEST_RELATIVE_STD = 1e-4
-"""Of the mean. The engine computes x / σ - μ / σ in float32, which has seven digits."""
-_VALUES_AT_ONCE = 1 << 20
-
-
-class Scale(NamedTuple):
-    mean: Doubles
-    std: Doubles
-
-
-Scales = Mapping[str, Mapping[int, Scale]]
-"""For the encoder and the decoder, those of some leaves, by their place in `leaves_of` the schema."""
+LINEAR = (LayerKind.Linear, LayerKind.CompressedLinear, LayerKind.LipschiztLinear)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +36,24 @@ class Units:
         """With the statistics that the Auto nodes ask for."""
         scales = {
             role: {
-                index: _measure(leaf, rows, is_input=role == "encoder")
+                index: measure(leaf, rows, is_input=role == "encoder")
                 for index, leaf in enumerate(self.leaves[role])
                 if leaf.node.normalization is not Normalization.Manual
             }
             for role, rows in (("encoder", observations), ("decoder", actions))
         }
         return Units(self.config, {role: own for role, own in scales.items() if own})
+
+    def with_scales(self, role: str, scales: Mapping[int, Scale]) -> "Units":
+        return Units(self.config, {**self.scales, role: scales})
+
+    @property
+    def returns(self) -> tuple[float, float]:
+        """The mean and the deviation by which the critic's output is standardised."""
+        if "critic" not in self.scales:
+            return 0.0, 1.0
+        mean, std, _ = self.scales["critic"][0]
+        return float(mean[0]), float(std[0])
 
     def standardize(self, role: str, rows: Floats) -> Floats:
         """Observations for the `encoder`, and actions for the `decoder`."""
@@ -65,7 +62,8 @@ class Units:
         scaled = [(self.leaves[role][index], scale) for index, scale in self.scales[role].items()]
         means = by_column(rows, [(leaf, scale.mean) for leaf, scale in scaled], 0)
         stds = by_column(rows, [(leaf, scale.std) for leaf, scale in scaled], 1)
-        return ((rows - means) / stds).astype(np.float32)
+        with np.errstate(over="ignore"):  # an infinity shows up in the loss, and is rolled back there
+            return ((rows - means) / stds).astype(np.float32)
 
     def fold(self, networks: Mapping[str, Snapshot]) -> dict[str, Snapshot]:
         """Networks that work on standardised values, as the game needs them."""
@@ -76,20 +74,25 @@ class Units:
 
     def adopt(self, networks: Mapping[str, Snapshot]) -> dict[str, Snapshot]:
         """Where to start from. Trained networks keep their behaviour, and new ones have none to keep."""
+        return dict(networks) if self.are_new(networks) else self.unfold(networks)
+
+    def are_new(self, networks: Mapping[str, Snapshot]) -> bool:
+        """As the engine makes them: no bias has moved, and no layer holds statistics."""
         biases = (
             array for n in networks.values() for path, array in walk_arrays(n) if path.endswith("Biases")
         )
-        layers = (layer for role in self.scales for _, layer, _ in self._layers(role, networks[role]))
-        is_new = not any(map(np.any, biases)) and all(
-            (x["Std"] == 1).all() and not x["Mean"].any() for x in layers
-        )
-        return dict(networks) if is_new else self.unfold(networks)
+        roles = [role for role in self.leaves if role in networks and role in self.scales]
+        layers = [layer for role in roles for _, layer, _ in self.layers(role, networks[role])]
+        return not any(map(np.any, biases)) and all(map(is_identity, layers))
 
     def _converted(self, role: str, network: Snapshot, *, fold: bool) -> Snapshot:
         if role not in self.scales:
             return network
+        if role == "critic":
+            shift, factor = self.returns
+            return scaled_output(network, *((factor, shift) if fold else (1 / factor, -shift / factor)))
         changes = {}
-        for path, layer, (mean, std) in self._layers(role, network):
+        for path, layer, (mean, std, _) in self.layers(role, network):
             s, m = layer["Std"].astype(np.float64), layer["Mean"].astype(np.float64)
             if role == "encoder":  # the layer is applied to (x - μ) / σ
                 s, m = (s / std, m - mean * s / std) if fold else (s * std, m + mean * s)
@@ -103,9 +106,9 @@ class Units:
                 changes[path] = {"Std": s.astype(np.float32), "Mean": m.astype(np.float32)}
         return replace_fields(network, lambda path, _: changes.get(path, {}))
 
-    def _layers(self, role: str, network: Snapshot) -> Iterator[tuple[str, Layer, Scale]]:
+    def layers(self, role: str, network: Snapshot) -> Iterator[tuple[str, Layer, Scale]]:
         """Raises FitError unless the network has a layer for each leaf, as the engine builds it."""
-        layers = [(p, x) for p, x in walk_layers(network) if x.kind is LayerKind.Denormalize and x.input_size]
+        layers = leaf_layers(network)
         copies = (
             1 if role == "encoder" else self.config.chunk_size if self.config.method is Method.FLOW else 2
         )
@@ -121,6 +124,31 @@ class Units:
             yield *layers[index], scale
 
 
+def leaf_layers(network: Snapshot) -> list[tuple[str, Layer]]:
+    """In an encoder or a decoder that the engine has built, there is one for each leaf, in their order."""
+    return [(p, x) for p, x in walk_layers(network) if x.kind is LayerKind.Denormalize and x.input_size]
+
+
+def is_identity(layer: Layer) -> bool:
+    return bool((layer["Std"] == 1).all()) and not layer["Mean"].any()
+
+
+def scaled_output(network: Snapshot, factor: float, shift: float) -> Snapshot:
+    """Raises FitError unless the network ends in a linear layer."""
+    path, last = "root", network.root
+    while last.kind is LayerKind.Sequence and last["Layers"]:
+        path, last = f"{path}.Layers[{len(last['Layers']) - 1}]", last["Layers"][-1]
+    if last.kind not in LINEAR:
+        raise FitError("the critic does not end in a linear layer, so the statistics cannot be put into it")
+    compressed = last.kind is LayerKind.CompressedLinear
+    with np.errstate(all="ignore"):  # an infinity is found in the snapshot, and never sent
+        weights = (expand_weights(last) if compressed else last["Weights"]).astype(np.float64) * factor
+        fields: dict[str, Any] = {"Weights": weights.astype(np.float32)}
+        fields = dict(compress_weights(fields["Weights"])) if compressed else fields
+        fields["Biases"] = (last["Biases"].astype(np.float64) * factor + shift).astype(np.float32)
+    return replace_fields(network, lambda own, _: fields if own == path else {})
+
+
 def by_column(rows: Floats, values: Iterable[tuple[Leaf, Doubles | float]], elsewhere: float) -> Doubles:
     """Each leaf's value wherever it is present, in a shape that broadcasts to that of `rows`."""
     values = list(values)
@@ -134,44 +162,32 @@ def by_column(rows: Floats, values: Iterable[tuple[Leaf, Doubles | float]], else
 
 
 def scales_to_json(scales: Scales) -> dict[str, Any]:
+    """Each is its mean and its deviation. A running one adds its variance and its count."""
+
+    def rows(scale: Scale) -> list[Doubles]:
+        mean, std, seen = scale
+        return [mean, std, *((seen.variance, np.full_like(mean, seen.total)) if seen else ())]
+
     return {
-        role: {str(index): [scale.mean.tolist(), scale.std.tolist()] for index, scale in own.items()}
+        role: {str(index): np.array(rows(scale)).tolist() for index, scale in own.items()}
         for role, own in scales.items()
     }
 
 
 def scales_from_json(stored: Any, config: Config) -> Scales:
     """Raises ValueError unless they are scales of this config's leaves."""
+    widths = {role: [x.columns.shape[1] for x in leaves] for role, leaves in Units(config).leaves.items()}
+    widths |= {"critic": [1]} if "critic" in config.roles else {}
     scales: dict[str, dict[int, Scale]] = {}
     try:
         for role, own in stored.items():
-            widths = {str(i): leaf.columns.shape[1] for i, leaf in enumerate(Units(config).leaves[role])}
-            for index, pair in own.items():
-                values = np.array(pair, np.float64).reshape(2, widths[index])
-                if not (np.isfinite(values).all() and (values[1] > 0).all()):
+            by_index = {str(index): width for index, width in enumerate(widths[role])}
+            for index, rows in own.items():
+                values = np.array(rows, np.float64).reshape(4 if len(rows) == 4 else 2, by_index[index])
+                if not (np.isfinite(values).all() and (values[1] > 0).all() and (values[2:] >= 0).all()):
                     raise ValueError
-                scales.setdefault(role, {})[int(index)] = Scale(*values)
+                seen = Moments(float(values[3, 0]), values[0], values[2]) if len(values) == 4 else None
+                scales.setdefault(role, {})[int(index)] = Scale(values[0], values[1], seen)
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
         raise ValueError("its statistics are not those of its schemas") from None
     return scales
-
-
-def _measure(leaf: Leaf, rows: Floats, *, is_input: bool) -> Scale:
-    """In pieces, since the rows may be a file of gigabytes."""
-    size = max(_VALUES_AT_ONCE // max(leaf.columns.size + leaf.flags.size, 1), 1)
-    count, mean, squares = 0, *np.zeros((2, leaf.columns.shape[1]))
-    for begin in range(0, len(rows), size):
-        if len(values := leaf.values(rows[begin : begin + size]).astype(np.float64)):
-            shift, share = values.mean(0) - mean, len(values) / (count + len(values))
-            squares += values.var(0) * len(values) + shift**2 * count * share
-            count, mean = count + len(values), mean + shift * share
-    if not count:
-        return Scale(mean, np.ones_like(mean))
-    std = np.sqrt(squares / count)
-    if leaf.node.normalization is Normalization.AutoShared:
-        mean, std = np.full_like(mean, mean.mean()), np.full_like(std, np.sqrt((std**2).mean() + mean.var()))
-    elif leaf.node.normalization is Normalization.AutoDimensionAverage:
-        std = np.full_like(std, std.mean())
-    if is_input:  # a column that never moved in the recording may move in play, and must not swamp the rest
-        std = np.where(std > 0, np.maximum(std, _SMALLEST_RELATIVE_STD * abs(mean)), np.maximum(abs(mean), 1))
-    return Scale(mean, np.maximum(std, _SMALLEST_STD))

@@ -12,6 +12,7 @@ class CartPole(Game):
     observation_schema = observations.Continuous(4)
     action_schema = actions.DiscreteExclusive(2)
     step_limit = 500
+    solved_at = 475.0
 
     GRAVITY, CART_MASS, POLE_MASS, HALF_LENGTH, FORCE, DT = 9.8, 1.0, 0.1, 0.5, 10.0, 0.02
     TRACK, LEAN = 2.4, np.radians(12)
@@ -48,6 +49,7 @@ class Pendulum(Game):
     observation_schema = observations.Continuous(3)
     action_schema = actions.Continuous(1)
     step_limit = 200
+    solved_at = -200.0
 
     FALL, PUSH, TORQUE, TOP_SPIN, DT = 15.0, 3.0, 2.0, 8.0, 0.05
 

@@ -24,6 +24,8 @@ class Game(ABC):
     action_schema: ActionSchema
     step_limit: int | None = None
     """The length at which the game itself truncates an episode."""
+    solved_at: float | None = None
+    """The mean return from which the task counts as solved."""
 
     def __init__(self, agents: int, rng: np.random.Generator) -> None:
         self.agents = agents

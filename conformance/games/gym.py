@@ -29,6 +29,7 @@ class GymGame(Game):
             self.close()
             raise
         self.step_limit = first.spec.max_episode_steps if first.spec else None
+        self.solved_at = first.spec.reward_threshold if first.spec else None
         self._seen = np.zeros((agents, self.observation_schema.vector_size), np.float32)
 
     def observe(self) -> Rows:
@@ -50,9 +51,10 @@ class GymGame(Game):
     def _step(self, actions: Rows) -> tuple[Rows, Rows]:
         rewards, modes = np.zeros(self.agents), np.zeros(self.agents)
         with self._blamed("failed in step"):
+            taken, space = to_actions(self._envs[0].action_space, actions), self._envs[0].observation_space
             for agent, env in enumerate(self._envs):
-                seen, reward, terminated, truncated, _ = env.step(to_action(env.action_space, actions[agent]))
-                self._seen[agent] = np.asarray(spaces.flatten(env.observation_space, seen))
+                seen, reward, terminated, truncated, _ = env.step(taken[agent])
+                self._seen[agent] = np.asarray(spaces.flatten(space, seen))
                 rewards[agent] = float(reward)
                 if terminated or truncated:
                     modes[agent] = CompletionMode.Terminated if terminated else CompletionMode.Truncated
@@ -95,24 +97,27 @@ def action_schema(space: Space[Any]) -> ActionSchema:
     return actions.And({name: action_schema(child) for name, child in _children(space).items()})
 
 
-def to_action(space: Space[Any], vector: Rows) -> Any:
-    """A member of the space. Where a Box has both bounds, -1 and 1 stand for them."""
+def to_actions(space: Space[Any], rows: Rows) -> list[Any]:
+    """A member of the space for each row. Where a Box has both bounds, -1 and 1 stand for them."""
     if isinstance(space, spaces.Box):
         bounded = space.bounded_below & space.bounded_above
         low, high = (
             np.where(bounded, space.low, -1.0).astype(float),
             np.where(bounded, space.high, 1.0).astype(float),
         )
-        values = np.clip(
-            (high + low) / 2 + (high - low) / 2 * vector.reshape(space.shape), space.low, space.high
-        )
-        return np.asarray(values if np.issubdtype(space.dtype, np.floating) else np.rint(values), space.dtype)
+        values = (high + low) / 2 + (high - low) / 2 * rows.reshape(len(rows), *space.shape)
+        values = np.clip(values, space.low, space.high)
+        values = values if np.issubdtype(space.dtype, np.floating) else np.rint(values)
+        return [np.asarray(member, space.dtype) for member in values]
     if isinstance(space, spaces.Tuple | spaces.Dict):
         children = list(_children(space).values())
-        pieces = np.split(vector, np.cumsum([spaces.flatdim(child) for child in children], dtype=int))
-        members = tuple(map(to_action, children, pieces))
-        return dict(zip(space.spaces, members, strict=True)) if isinstance(space, spaces.Dict) else members
-    return spaces.unflatten(space, vector)
+        pieces = np.split(rows, np.cumsum([spaces.flatdim(child) for child in children], dtype=int), 1)
+        parts = list(map(to_actions, children, pieces))
+        members = [tuple(part[row] for part in parts) for row in range(len(rows))]
+        if isinstance(space, spaces.Dict):
+            return [dict(zip(space.spaces, member, strict=True)) for member in members]
+        return members
+    return [spaces.unflatten(space, row) for row in rows]
 
 
 def _children(space: Space[Any]) -> dict[str, Space[Any]]:

@@ -36,6 +36,20 @@ class Buffer:
     def __len__(self) -> int:
         return len(self.observations)
 
+    @property
+    def next_observations(self) -> Floats:
+        """What followed each step."""
+        following = np.roll(self.observations, -1, 0)
+        following[np.cumsum(self.lengths) - 1] = self.successor_observations
+        return following
+
+    @property
+    def terminated(self) -> NDArray[np.bool_]:
+        """For each step, whether nothing followed it."""
+        ended = np.zeros(len(self), np.bool_)
+        ended[np.cumsum(self.lengths) - 1] = self.terminal
+        return ended
+
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
@@ -118,7 +132,7 @@ def join(buffers: Sequence[Buffer]) -> Buffer:
 
 
 def advantages(
-    buffer: Buffer, values: Floats, successor_values: Floats, discount: float, gae_lambda: float
+    buffer: Buffer, values: Doubles, successor_values: Doubles, discount: float, gae_lambda: float
 ) -> Doubles:
     """Generalised advantage estimates, from the critic's value of each row and each episode's successor."""
     last = np.cumsum(buffer.lengths) - 1

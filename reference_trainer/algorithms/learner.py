@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lakit.codec import CloningSettings, FlowMatchingTrainingSettings, PPOSettings, Snapshot, build_snapshot
 from lakit.codec.snapshot import non_finite_weights
@@ -40,7 +40,8 @@ class Learner:
         self.group = ProcessGroup()
         self.heartbeat: Heartbeat = lambda: None
         self._plain = plain
-        self.units = Units(config, checkpoint.scales)
+        self._kept: dict[str, nn.Module] = {}
+        self.units = self._good_units = Units(config, checkpoint.scales)
         self.agent = self.agent_of(checkpoint.networks)
         self.weights = {role: Weights(network, device) for role, network in self.agent.networks.items()}
         settings, largest_norm = config.settings, None
@@ -65,10 +66,18 @@ class Learner:
 
     def adopt(self, units: Units) -> None:
         """Go over to these units, from the game's own."""
-        adopted = units.adopt({role: network.snapshot() for role, network in self.agent.networks.items()})
-        for role in units.scales:
-            self.agent.networks[role].load_state_dict(Network(adopted[role]).state_dict())
-        self.units, self._good = units, self._arrays()
+        adopted = units.adopt(self.snapshots())
+        self.load({role: adopted[role] for role in units.scales})
+        self.units = self._good_units = units
+        self._good = self._arrays()
+
+    def snapshots(self, *roles: str) -> dict[str, Snapshot]:
+        """The networks as they are here, which is without the statistics. With no role named, all."""
+        return {role: self.agent.networks[role].snapshot() for role in roles or self.agent.networks}
+
+    def load(self, networks: Mapping[str, Snapshot]) -> None:
+        for role, snapshot in networks.items():
+            self.agent.networks[role].load_state_dict(Network(snapshot).state_dict())
 
     def optimize(
         self,
@@ -114,13 +123,11 @@ class Learner:
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise NotFiniteError(name)
-        snapshots = self.units.fold(
-            {role: network.snapshot() for role, network in self.agent.networks.items()}
-        )
+        snapshots = self.units.fold(self.snapshots())
         for role, snapshot in snapshots.items():
             if paths := non_finite_weights(snapshot):  # compressing a matrix can overflow
                 raise NotFiniteError(f"the {role}'s {paths[0]}")
-        self._good = arrays
+        self._good, self._good_units = arrays, self.units
         return replace(
             previous,
             snapshots=tuple(map(build_snapshot, snapshots.values())),
@@ -134,10 +141,10 @@ class Learner:
     def roll_back(self, checkpoint: Checkpoint) -> Checkpoint:
         """Return to the last commit. The random state moves on, so that other batches are drawn next."""
         for name, tensor in self._tensors().items():
-            tensor.copy_(torch.tensor(self._good[name]))
+            tensor.copy_(torch.tensor(self._good[name]).view_as(tensor))
         for name, optimizer in self.optimizers.items():
             optimizer.steps = checkpoint.optimizer_steps.get(name, 0)
-        self.updates = checkpoint.updates
+        self.updates, self.units = checkpoint.updates, self._good_units
         return replace(checkpoint, random_state=dict(self.random.bit_generator.state))
 
     def conclude(self, updates: Sequence[Mapping[str, Tensor]], steps: Steps) -> dict[str, list[float]]:
@@ -158,6 +165,8 @@ class Learner:
         for name, optimizer in self.optimizers.items():
             for role, moments in optimizer.moments.items():
                 tensors |= {f"{name}/{role}/{kind}": m for kind, m in zip(MOMENTS, moments, strict=True)}
+        for name, module in self._kept.items():
+            tensors |= {f"buffers/{name}/{k}": b for k, b in module.named_buffers() if b.is_floating_point()}
         return tensors
 
     def _arrays(self) -> dict[str, Floats]:

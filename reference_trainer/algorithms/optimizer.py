@@ -22,9 +22,11 @@ class Weights:
         parameters = list(network.parameters())
         self.values = torch.cat([torch.zeros(0, device=device), *(p.detach().flatten() for p in parameters)])
         self.gradient = torch.zeros_like(self.values)
+        self.places: dict[str, slice] = {}
+        """Where each parameter lies in `values`, by the last part of its name."""
         begin = 0
-        for parameter in parameters:
-            part = slice(begin, begin + parameter.numel())
+        for name, parameter in network.named_parameters():
+            part = self.places[name.rpartition(".")[2]] = slice(begin, begin + parameter.numel())
             parameter.data = self.values[part].view_as(parameter)
             parameter.grad = self.gradient[part].view_as(parameter)
             begin = part.stop
@@ -37,7 +39,10 @@ class AdamW:
         self.weights = weights
         self.moments = {role: [torch.zeros_like(w.values) for _ in MOMENTS] for role, w in weights.items()}
         self.steps = 0
-        self._weight_decay, self._largest_norm = weight_decay, largest_norm
+        self.largest_norm, self.amsgrad = largest_norm, True
+        self.rate_factors: dict[str, Tensor | float] = {}
+        """For some roles, a factor on the rate: one for the network, or one for each of its values."""
+        self._weight_decay = weight_decay
 
     def zero_gradients(self) -> None:
         for weights in self.weights.values():
@@ -50,15 +55,18 @@ class AdamW:
         for role, weights in self.weights.items():
             gradient = weights.gradient
             norms[role] = torch.linalg.vector_norm(gradient)
-            if self._largest_norm is not None:
-                scale = (self._largest_norm / (norms[role] + 1e-6)).clamp(max=1)
+            if self.largest_norm is not None:
+                scale = (self.largest_norm / (norms[role] + 1e-6)).clamp(max=1)
                 gradient.mul_(scale)
                 norms[role] = norms[role] * scale
             mean, square, largest_square = self.moments[role]
             mean.lerp_(gradient, 1 - _BETA_1)
             square.mul_(_BETA_2).addcmul_(gradient, gradient, value=1 - _BETA_2)
             torch.maximum(largest_square, square, out=largest_square)
-            spread = largest_square.sqrt().div_(math.sqrt(1 - _BETA_2**self.steps)).add_(_EPSILON)
+            spread = (largest_square if self.amsgrad else square).sqrt()
+            spread.div_(math.sqrt(1 - _BETA_2**self.steps)).add_(_EPSILON)
+            if role in self.rate_factors:
+                spread.div_(self.rate_factors[role])
             weights.values.mul_(1 - rate * self._weight_decay)
             weights.values.sub_(mean.div(spread).mul_(rate / (1 - _BETA_1**self.steps)))
         return norms

@@ -9,64 +9,75 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lakit.codec import PPOSettings
 from lakit.reference_trainer.algorithms.agent import Agent, Metrics
+from lakit.reference_trainer.algorithms.algorithm import Algorithm
 from lakit.reference_trainer.algorithms.buffer import Doubles
-from lakit.reference_trainer.algorithms.learner import Learner
 from lakit.reference_trainer.algorithms.metrics import critic_metrics, policy_metrics, update_metrics
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.algorithms.windows import Windows
+from lakit.reference_trainer.networks import ActionDistribution
 
 _STEPS_PER_WARMUP = 25
 
 
-class PPO(Learner):
-    settings: PPOSettings
+class PPO(Algorithm):
+    """The losses are written for each row. To add one, extend `policy_terms` or `critic_loss`."""
 
     def learn(self, rollout: Rollout) -> tuple[dict[str, float], dict[str, list[float]]]:
-        """One gather. Returns its own metrics, and those of each update."""
         settings = self.settings
         policy_rate = self.decayed(settings.learning_rate_policy)
         critic_rate = self.decayed(settings.learning_rate_critic)
 
-        # Before the warm-up, which changes the encoder that the policy shares with the critic.
+        # Before new statistics and the warm-up, which change the encoder that the policy shares.
         rollout.take_old_log_probs(settings)
+        self._start(rollout)
 
-        for _ in range(self._warmup_rounds()):
-            _, returns = rollout.estimate(settings.discount_factor, settings.gae_lambda)
-            rollout.returns = rollout.own(returns)
+        for _ in range(settings.critic_warmup_iterations if self.updates == 0 else 0):
+            self._estimate(rollout)
             for _ in range(_STEPS_PER_WARMUP):
                 self._critic_step(rollout, critic_rate)
 
-        advantages, returns = rollout.estimate(settings.discount_factor, settings.gae_lambda)
-        rollout.advantages, rollout.returns = rollout.own(self._shaped(advantages)), rollout.own(returns)
+        metrics = self._estimate(rollout)
+        return metrics, self.conclude(self._updates(rollout, critic_rate, policy_rate), rollout.steps)
 
-        windows, updates = self._windows(rollout), []
-        for _ in range(settings.iterations_per_gather):
+    def _estimate(self, rollout: Rollout) -> dict[str, float]:
+        advantages, returns = rollout.estimate(self.settings.discount_factor, self.settings.gae_lambda)
+        mean, std = self.units.returns
+        rollout.advantages = rollout.own(self._shaped(advantages / std))
+        rollout.returns = rollout.own((returns - mean) / std)
+        return critic_metrics(advantages, returns)
+
+    def _updates(self, rollout: Rollout, critic_rate: float, policy_rate: float) -> list[Metrics]:
+        windows, updates = rollout.windows(self.settings.policy_window), []
+        for _ in range(self.settings.iterations_per_gather):
             critic = self._critic_step(rollout, critic_rate)
             policy = self._policy_step(rollout, windows, policy_rate)
             updates.append(update_metrics(critic, policy))
             self.updates += 1
-        return critic_metrics(advantages, returns), self.conclude(updates, rollout.steps)
+        return updates
 
     def critic_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
         """The terms of the loss, for each row."""
         values = agent.value(rollout.steps.observations[rows], rollout.steps.memories[rows])
+        mean, std = self.units.returns
         return {
-            "loss/critic_ret": (rollout.returns[rows] - values).abs(),
-            "loss/critic_reg": self.settings.return_regularization_weight * values.abs(),
+            "loss/critic_ret": self._critic_error(rollout.returns[rows] - values),
+            "loss/critic_reg": self.settings.return_regularization_weight * (values + mean / std).abs(),
         }
 
     def policy_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
+        steps = rollout.steps
+        return self.policy_terms(rollout, rows, agent.act(steps, rows, live, steps.memories[rows[: live[0]]]))
+
+    def policy_terms(self, rollout: Rollout, rows: Tensor, distribution: ActionDistribution) -> Metrics:
+        """A value for each row. The tags that begin with `loss/` are minimised, and the others watched."""
         settings, steps = self.settings, rollout.steps
-        distribution = agent.act(steps, rows, live, steps.memories[rows[: live[0]]])
         advantages, entropy = rollout.advantages[rows], distribution.entropy()
 
-        # Unlike the textbook's, this surrogate weighs the logarithm of the ratio.
         log_ratio = distribution.log_prob(steps.actions[rows]) - rollout.old_log_probs[rows]
         lowest = math.log1p(-settings.epsilon_clip) if settings.epsilon_clip < 1 else -math.inf
         clipped = log_ratio.clamp(lowest, math.log1p(settings.epsilon_clip))
-        surrogate = torch.minimum(advantages * log_ratio, advantages * clipped)
+        surrogate = torch.minimum(advantages * self._ratio(log_ratio), advantages * self._ratio(clipped))
         return {
             "loss/policy_surr": -settings.action_surrogate_weight * surrogate,
             "loss/policy_ent": -settings.action_entropy_weight * entropy,
@@ -87,11 +98,12 @@ class PPO(Learner):
         divisor = settings.policy_batch_size * settings.policy_window * max(self.agent.schema.action_count, 1)
         return self.optimize("policy", self.policy_loss, rollout, blocks, divisor=divisor, rate=rate)
 
-    def _warmup_rounds(self) -> int:
-        return self.settings.critic_warmup_iterations if self.updates == 0 else 0
+    def _critic_error(self, difference: Tensor) -> Tensor:
+        return difference.abs()
 
-    def _windows(self, rollout: Rollout) -> Windows:
-        return rollout.windows(self.settings.policy_window)
+    def _ratio(self, log_ratio: Tensor) -> Tensor:
+        """Unlike the textbook's, the stock surrogate weighs the logarithm of the ratio."""
+        return log_ratio
 
     def _shaped(self, advantages: Doubles) -> Doubles:
         """They are scaled but not centred: with AdvantageMin at 0, their sign decides which steps teach."""

@@ -14,6 +14,8 @@ from lakit.reference_trainer.algorithms.buffer import Doubles
 class ProcessGroup:
     """Every rank must make the same calls in the same order."""
 
+    size = 1
+
     def place(self, rows: int) -> tuple[int, int]:
         """Where this rank's rows begin among everyone's, and how many those are."""
         return 0, rows

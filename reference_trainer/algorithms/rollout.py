@@ -1,6 +1,7 @@
 """One gather's rows on the device, with what PPO holds them against, and their place among the ranks."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from lakit.codec import PPOSettings, Snapshot
 from lakit.reference_trainer.algorithms.agent import Steps
-from lakit.reference_trainer.algorithms.buffer import Buffer, Doubles, Floats, advantages
+from lakit.reference_trainer.algorithms.buffer import Buffer, Doubles, advantages
 from lakit.reference_trainer.algorithms.devices import to_device
 from lakit.reference_trainer.algorithms.learner import Learner, NotFiniteError
 from lakit.reference_trainer.algorithms.windows import Block, Windows
@@ -19,6 +20,7 @@ Players = Sequence[tuple[range, Mapping[str, Snapshot] | None]]
 
 
 class Rollout:
+    steps: Steps
     old_log_probs: Tensor
     advantages: Tensor
     returns: Tensor
@@ -26,12 +28,23 @@ class Rollout:
     def __init__(self, learner: Learner, buffer: Buffer, players: Players = ()) -> None:
         self.buffer = buffer
         self.players = players or [(range(len(buffer)), None)]
-        self.steps = Steps.of(buffer, learner.device)
         self.among = self._first, self.total = learner.group.place(len(buffer))
         """Where these rows begin among those of all ranks, and how many those are."""
         self.rows = Windows(buffer.lengths, 1, recurrent=False, among=self.among)
         self._learner = learner
         self._deferred: DeferredLogProbs | None = None
+        self.standardize()
+
+    def standardize(self) -> None:
+        """Make `steps` in the learner's present units. `buffer` stays in the game's."""
+        learner, buffer = self._learner, self.buffer
+        seen, last = (
+            learner.units.standardize("encoder", rows)
+            for rows in (buffer.observations, buffer.successor_observations)
+        )
+        taken = learner.units.standardize("decoder", buffer.actions)
+        self.steps = Steps.of(replace(buffer, observations=seen, actions=taken), learner.device)
+        self._successors = [to_device(array, learner.device) for array in (last, buffer.successor_memories)]
 
     def windows(self, length: int) -> Windows:
         agent = self._learner.agent
@@ -61,10 +74,9 @@ class Rollout:
             self._deferred.fill(blocks)
 
     def estimate(self, discount: float, gae_lambda: float) -> tuple[Doubles, Doubles]:
-        """The advantage of every rank's rows, and the return that the critic should have predicted."""
+        """In the game's units: the advantage of every rank's rows, and the critic's target for each."""
         learner, buffer = self._learner, self.buffer
-        successors = (buffer.successor_observations, buffer.successor_memories)
-        successor_values = self._values(*(to_device(array, learner.device) for array in successors))
+        successor_values = self._values(*self._successors)
         values = self._values(self.steps.observations, self.steps.memories)
         finite = np.isfinite(values).all() and np.isfinite(successor_values[~buffer.terminal]).all()
         if not learner.group.all(bool(finite)):
@@ -78,5 +90,8 @@ class Rollout:
             part = values[self._first : self._first + len(self.buffer)].astype(np.float32)
         return to_device(part, self._learner.device)
 
-    def _values(self, observations: Tensor, memories: Tensor) -> Floats:
-        return self._learner.agent.all_values(observations, memories, self._learner.heartbeat).cpu().numpy()
+    def _values(self, observations: Tensor, memories: Tensor) -> Doubles:
+        learner = self._learner
+        mean, std = learner.units.returns
+        values = learner.agent.all_values(observations, memories, learner.heartbeat)
+        return mean + std * values.cpu().numpy().astype(np.float64)

@@ -11,10 +11,11 @@ from lakit.codec.snapshot import LayerKind
 from lakit.reference_trainer.algorithms.agent import Agent, Steps, Work
 from lakit.reference_trainer.algorithms.windows import Block
 from lakit.reference_trainer.fast.cell import GATES, Cell
-from lakit.reference_trainer.fast.stack import LINEAR, Stack, flattened
+from lakit.reference_trainer.fast.stack import Stack, flattened
 from lakit.reference_trainer.fast.workers import GradientWorkers
 from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.networks.network import BoundLayer
+from lakit.reference_trainer.units import LINEAR
 
 Pass = Callable[[Tensor], Tensor]
 
@@ -60,7 +61,8 @@ class FastAgent(Agent):
     def act(self, steps: Steps, rows: Tensor, live: list[int], memory: Tensor) -> ActionDistribution:
         if (policy := self._policy) is None:
             return super().act(steps, rows, live, memory)
-        distinct, row_of = torch.unique(rows, return_inverse=True) if len(live) > 1 else (rows, None)
+        unrolls = len(live) > 1 and isinstance(policy, _Policy)
+        distinct, row_of = torch.unique(rows, return_inverse=True) if unrolls else (rows, None)
         if len(distinct) == len(rows):
             distinct, row_of = rows, None
         encoded = self.networks["encoder"](steps.observations.index_select(0, distinct))
@@ -78,8 +80,10 @@ class _Policy:
         self._front, self._cell, self._back = Stack(front), Cell(cell), Stack(back)
 
     @classmethod
-    def of(cls, root: BoundLayer, schema: ActionSchema) -> "_Policy | None":
+    def of(cls, root: BoundLayer, schema: ActionSchema) -> "_Policy | _Memoryless | None":
         layers = list(flattened(root))
+        if root.output_size == schema.encoded_size and layers and layers[0].kind in LINEAR:
+            return _Memoryless(root)
         if [layer.kind for layer in layers] != [LayerKind.Concat, LayerKind.MemoryCell, LayerKind.Concat]:
             return None
         before, cell, after = layers
@@ -100,6 +104,17 @@ class _Policy:
 
     def backward(self, gradient: Tensor) -> Tensor:
         return self._front.backward(self._cell.backward(self._back.backward(gradient)))
+
+
+class _Memoryless:
+    def __init__(self, root: BoundLayer) -> None:
+        self._stack = Stack(root)
+
+    def forward(self, x: Tensor, row_of: Tensor | None, live: list[int], memory: Tensor) -> Tensor:
+        return self._stack.forward(x)
+
+    def backward(self, gradient: Tensor) -> Tensor:
+        return self._stack.backward(gradient)
 
 
 class _Link:

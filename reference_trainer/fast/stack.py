@@ -12,9 +12,10 @@ from torch import Tensor
 from lakit.codec.snapshot import LayerKind
 from lakit.reference_trainer.fast.scratch import Scratch
 from lakit.reference_trainer.networks.network import BoundLayer
+from lakit.reference_trainer.units import LINEAR
 
-LINEAR = (LayerKind.Linear, LayerKind.CompressedLinear, LayerKind.LipschiztLinear)
 _ACTIVATIONS = (LayerKind.ELU, LayerKind.ReLU, LayerKind.TanH)
+_LOG2_E = 1.4426950408889634
 _LOWEST_EXPONENT = -40.0
 """Below it ELU is -1 to the last bit, and `exp` heads for subnormal numbers, which are slow."""
 
@@ -70,7 +71,7 @@ class _Dense:
         y = torch.addmm(self._biases, x, self._weights, out=self._scratch("y", *shape))
         self._x, self._slope = x, self._scratch("slope", *shape)
         if self._activation is LayerKind.ELU:
-            torch.clamp(y, _LOWEST_EXPONENT, 0, out=self._slope).exp_()
+            torch.clamp(y, _LOWEST_EXPONENT, 0, out=self._slope).mul_(_LOG2_E).exp2_()
             y.relu_().add_(self._slope).sub_(1)
         elif self._activation is LayerKind.ReLU:
             torch.sign(y.relu_(), out=self._slope)

@@ -7,19 +7,16 @@ from collections.abc import Iterator
 
 import torch
 
-from lakit.codec import Method, ProtocolError
-from lakit.reference_trainer.algorithms.cloning import Cloning
+from lakit.codec import ProtocolError
+from lakit.reference_trainer.algorithms.algorithm import Algorithm
 from lakit.reference_trainer.algorithms.devices import (
     choose_device,
     describe_device,
     device_failure,
     use_threads,
 )
-from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
-from lakit.reference_trainer.algorithms.flow import FlowMatching
-from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.algorithms.process_group import ProcessGroup
-from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.loops.learners import blamed, learner_for
 from lakit.reference_trainer.loops.ppo import PPOLoop
 from lakit.reference_trainer.loops.recording import RecordingLoop
 from lakit.reference_trainer.options import Options
@@ -46,8 +43,9 @@ def train(session: Session, run_log: RunLog, options: Options) -> None:
             contextlib.suppress(_SessionEndedError),
             torch.enable_grad(),
             _process_group(session, run_log, options) as group,
+            blamed(run_log.checkpoint.learner, (_SessionEndedError, RankEndedError)),
         ):
-            learner = _learner_for(run_log.checkpoint)(run_log.checkpoint, device, plain=options.plain)
+            learner = learner_for(run_log.checkpoint)(run_log.checkpoint, device, plain=options.plain)
             shown = weakref.proxy(learner)  # a cycle would keep the ranks' port, and the device's memory
 
             def heartbeat() -> None:
@@ -55,7 +53,7 @@ def train(session: Session, run_log: RunLog, options: Options) -> None:
                 run_log.show("learning", shown.updates)
 
             learner.group, learner.heartbeat = group, heartbeat
-            if isinstance(learner, PPO):
+            if isinstance(learner, Algorithm):
                 PPOLoop(session, run_log, learner, options.max_staleness).run()
             else:
                 RecordingLoop(session, run_log, learner).run()
@@ -63,12 +61,6 @@ def train(session: Session, run_log: RunLog, options: Options) -> None:
         if cause := device_failure(error):
             raise TrainingError(cause) from error
         raise
-
-
-def _learner_for(state: Checkpoint) -> type[PPO | Cloning | FlowMatching]:
-    if state.config.method is Method.PPO:
-        return FastPPO if state.preset == "fast" else PPO
-    return Cloning if state.config.method is Method.CLONING else FlowMatching
 
 
 def _go_on(session: Session) -> None:

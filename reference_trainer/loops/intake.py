@@ -15,8 +15,8 @@ _MOST_PLACES_NAMED = 3
 
 
 class Intake:
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, *, standardized: bool = False) -> None:
+        self._config, self._standardized = config, standardized
         self._warned: set[Hazard] = set()
         self.spoilt: list[str] = []
         """For each buffer since the last usable one, where it was not finite."""
@@ -32,7 +32,7 @@ class Intake:
         if isinstance(experience, ShortExperience) and config.method is Method.PPO:
             log.warning("%s sent experience without rewards, which PPO cannot learn from", game)
             return None
-        for hazard in find_hazards(config, experience):
+        for hazard in find_hazards(config, experience, standardized=self._standardized):
             if hazard not in self._warned:
                 self._warned.add(hazard)
                 log.warning("%s", hazard.message)

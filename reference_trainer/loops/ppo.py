@@ -10,9 +10,9 @@ import numpy as np
 
 from lakit.codec import Snapshot
 from lakit.codec.text import counted
+from lakit.reference_trainer.algorithms.algorithm import Algorithm
 from lakit.reference_trainer.algorithms.buffer import Prepared, join
 from lakit.reference_trainer.algorithms.learner import NotFiniteError
-from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.loops.intake import Intake
 from lakit.reference_trainer.output.run_log import RunLog
@@ -26,9 +26,9 @@ _MOST_SETS_REMEMBERED = 10_000
 
 
 class PPOLoop:
-    def __init__(self, session: Session, run_log: RunLog, learner: PPO, max_staleness: int) -> None:
+    def __init__(self, session: Session, run_log: RunLog, learner: Algorithm, max_staleness: int) -> None:
         self._session, self._run_log, self._learner = session, run_log, learner
-        self._intake = Intake(learner.config)
+        self._intake = Intake(learner.config, standardized=learner.normalizer is not None)
         self._max_staleness = max_staleness
         self._recent = deque([hash(run_log.checkpoint.snapshots)], maxlen=_MOST_SETS_REMEMBERED)
         self._answered_at = time.perf_counter()

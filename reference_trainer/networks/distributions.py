@@ -6,11 +6,12 @@ NaN, in the value or in the gradient.
 """
 
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
 from lakit.codec.schemas import ActionSchema, actions
 
@@ -54,10 +55,35 @@ class ActionDistribution:
     def regularization(self) -> Tensor:
         return self._parameters.abs().sum(-1)
 
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        """Actions drawn as the engine draws them, `[..., vector_size]`."""
+        with torch.no_grad():
+            return self.rsample(generator)
+
+    def rsample(self, generator: torch.Generator | None = None) -> Tensor:
+        """As `sample`, but continuous values have a gradient. Choices have none."""
+
+        def noise(like: Tensor) -> Tensor:
+            uniform = torch.rand(like.shape, generator=generator, dtype=like.dtype, device=like.device)
+            return uniform.clamp(min=torch.finfo(like.dtype).eps / 4)
+
+        return self._draw(noise)
+
+    def mode(self) -> Tensor:
+        """What the engine does with no noise. Continuous values have a gradient."""
+        return self._draw(None)
+
+    def _draw(self, noise: "_Noise") -> Tensor:
+        return self._root.draw(noise).reshape(*self._batch, self._schema.vector_size)
+
     def _rows(self, values: Tensor, width: int, what: str) -> Tensor:
         if values.shape != (shape := (*self._batch, width)):
             raise ValueError(f"the {what} need the shape {shape}, not {tuple(values.shape)}")
         return values.reshape(math.prod(self._batch), width)
+
+
+_Noise = Callable[[Tensor], Tensor] | None
+"""Gives uniform values between 0 and 1, in the shape of its argument."""
 
 
 class _Term(Protocol):
@@ -65,6 +91,7 @@ class _Term(Protocol):
 
     def log_prob(self, taken: Tensor) -> Tensor: ...
     def entropy(self, exact: bool) -> Tensor: ...
+    def draw(self, noise: _Noise) -> Tensor: ...
 
 
 def _term(schema: ActionSchema, rows: Tensor, modifiers: Tensor | None) -> _Term:
@@ -72,7 +99,7 @@ def _term(schema: ActionSchema, rows: Tensor, modifiers: Tensor | None) -> _Term
         return _Nothing(rows)
     match schema:
         case actions.Continuous():
-            return _Normal(rows, _allowed(schema.num, modifiers))
+            return _Normal(schema, rows, modifiers)
         case actions.Array():
             return _Copies(schema, rows, modifiers)
         case actions.Union():
@@ -114,10 +141,13 @@ class _Nothing:
     def entropy(self, exact: bool) -> Tensor:
         return self._zeros
 
+    def draw(self, noise: _Noise) -> Tensor:
+        return self._zeros.new_zeros(len(self._zeros), 0)
+
 
 class _Normal:
-    def __init__(self, rows: Tensor, allowed: Tensor | None) -> None:
-        self._allowed = allowed
+    def __init__(self, schema: actions.Continuous, rows: Tensor, modifiers: Tensor | None) -> None:
+        self._allowed, self._modifiers = _allowed(schema.num, modifiers), modifiers
         self._means, self._raw_log_stds = rows.chunk(2, 1)
 
     def _log_stds(self) -> Tensor:
@@ -133,6 +163,14 @@ class _Normal:
 
     def entropy(self, exact: bool) -> Tensor:
         return _only(self._allowed, self._log_stds() + (0.5 + _HALF_LOG_TAU)).sum(1)
+
+    def draw(self, noise: _Noise) -> Tensor:
+        values = self._means
+        if noise:
+            values = values + self._log_stds().exp() * torch.special.ndtri(noise(values))
+        if self._allowed is None or self._modifiers is None:
+            return values
+        return torch.where(self._allowed, values, self._modifiers[:, -values.shape[1] :])
 
 
 class _Choice:
@@ -164,6 +202,19 @@ class _Choice:
             outcomes = torch.cat([outcomes, self._log_sigmoid(-self._logits)], 1)
         return -(outcomes.exp() * outcomes).sum(1)
 
+    def draw(self, noise: _Noise) -> Tensor:
+        """Logistic noise passes 0 with the sigmoid's odds, and Gumbel noise is largest with the softmax's."""
+        scores = self._logits.detach()
+        if not self._exclusive:
+            return _only(
+                self.allowed, (scores + (noise(scores).logit() if noise else 0) > 0).to(scores.dtype)
+            )
+        if self.allowed is not None:
+            scores = torch.where(self.allowed, scores, torch.finfo(scores.dtype).min)
+        if noise:  # from the largest, or huge equal logits would swallow it
+            scores = scores - scores.amax(1, keepdim=True) - (-noise(scores).log()).log()
+        return torch.zeros_like(scores).scatter(1, scores.argmax(1, keepdim=True), 1)
+
 
 class _Joined:
     def __init__(self, schema: ActionSchema, rows: Tensor, modifiers: Tensor | None) -> None:
@@ -174,6 +225,9 @@ class _Joined:
 
     def entropy(self, exact: bool) -> Tensor:
         return torch.stack([child.entropy(exact) for _, _, child in self._children]).sum(0)
+
+    def draw(self, noise: _Noise) -> Tensor:
+        return torch.cat([child.draw(noise) for _, _, child in self._children], 1)
 
 
 class _Copies:
@@ -193,10 +247,14 @@ class _Copies:
     def entropy(self, exact: bool) -> Tensor:
         return self._child.entropy(exact).reshape(self._shape).sum(1)
 
+    def draw(self, noise: _Noise) -> Tensor:
+        copies = self._child.draw(noise)
+        return copies.reshape(self._shape[0], self._shape[1] * copies.shape[1])
+
 
 class _Union:
     def __init__(self, schema: actions.Union, rows: Tensor, modifiers: Tensor | None) -> None:
-        self._count = schema.num
+        self._count, self._width = schema.num, schema.vector_size
         self._gate = _Choice(schema, rows[:, -schema.num :], modifiers)
         self._children = _children(schema, rows, modifiers)
 
@@ -216,3 +274,11 @@ class _Union:
             share = _only(None if allowed is None else allowed[:, index], child.entropy(exact))
             total = total + (share if chances is None else chances[:, index] * share)
         return total
+
+    def draw(self, noise: _Noise) -> Tensor:
+        gate = self._gate.draw(noise)
+        action = pad(gate, (self._width - self._count, 0))
+        for index, columns, child in self._children:
+            values = _only(gate[:, index, None] != 0, child.draw(noise))
+            action = action + pad(values, (columns.start, self._width - columns.stop))
+        return action

@@ -48,9 +48,9 @@ class Network(nn.Module):
                 compressed = _is_compressed(layer, field.name)
                 values = torch.from_numpy(expand_weights(layer) if compressed else layer[field.name].copy())
                 if field.trainable and values.numel():
-                    self.tensors.register_parameter(_name(path, field.name), nn.Parameter(values))
+                    self.tensors.register_parameter(parameter_name(path, field.name), nn.Parameter(values))
                 else:
-                    self.tensors.register_buffer(_name(path, field.name), values, persistent=False)
+                    self.tensors.register_buffer(parameter_name(path, field.name), values, persistent=False)
         self.root = _bind(self._template, self.tensors)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class Network(nn.Module):
         fields = {}
         for field in layer.schema.tensors:
             if field.trainable:
-                tensor = getattr(self.tensors, _name(path, field.name)).detach()
+                tensor = getattr(self.tensors, parameter_name(path, field.name)).detach()
                 values = tensor.to("cpu", copy=True).float().numpy()
                 if not _is_compressed(layer, field.name):
                     fields[field.name] = values
@@ -99,7 +99,7 @@ class BoundLayer:
         self._forward = FORWARD[layer.kind]
         self._fields = {**layer.fields, **children}
         self._holder = holder
-        self._tensor_names = {field.name: _name(path, field.name) for field in layer.schema.tensors}
+        self._tensor_names = {field.name: parameter_name(path, field.name) for field in layer.schema.tensors}
 
     def __getitem__(self, name: str) -> Any:
         # Looked up each time, because moving a module to another device replaces its tensors.
@@ -133,5 +133,6 @@ def _is_compressed(layer: Layer, field: str) -> bool:
     return layer.kind == LayerKind.CompressedLinear and field == "Weights"
 
 
-def _name(path: str, field: str) -> str:
+def parameter_name(path: str, field: str) -> str:
+    """Among `Network.tensors`."""
     return f"{path}.{field}".replace(".", "/")

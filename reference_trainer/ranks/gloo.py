@@ -47,7 +47,7 @@ class GlooGroup(ProcessGroup):
             raise SetupError(
                 f"there are {rank.size} ranks, but this torch was built without torch.distributed"
             )
-        self._rank, self._heartbeat = rank, heartbeat
+        self._rank, self._heartbeat, self.size = rank, heartbeat, rank.size
         self._patience = timedelta(seconds=min(max(patience_s, _SHORTEST_PATIENCE_S), _LONGEST_PATIENCE_S))
         self._store: Any = None
         self._group: Any = None
@@ -65,7 +65,7 @@ class GlooGroup(ProcessGroup):
         if origin != _origin(own):
             raise SetupError(
                 f"rank {self._rank.index} starts from {_origin(own)}, and rank 0 from {printable(origin)}; "
-                "give every rank the same --resume and --preset"
+                "give every rank the same --resume, --preset, --normalize and --learner"
             )
         seeded = own.config.with_settings({"Seed": config.settings.seed})
         return replace(own, config=seeded, snapshots=snapshots)
@@ -143,7 +143,8 @@ def _origin(checkpoint: Checkpoint) -> str:
     for name in sorted(checkpoint.arrays):
         digest.update(checkpoint.arrays[name].tobytes())
     weights = f" ({digest.hexdigest()[:8]})" if checkpoint.arrays else ""
-    return f"update {checkpoint.updates}{weights} with the {checkpoint.preset} preset"
+    how = checkpoint.learner or f"the {checkpoint.preset} preset"
+    return f"update {checkpoint.updates}{weights} with {how}{' and --normalize' * checkpoint.normalize}"
 
 
 def _in_thread(call: Callable[[], T]) -> Future[T]:

@@ -28,6 +28,7 @@ from lakit.codec import (
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.networks import build_networks, random_modifiers, sample_actions
 from lakit.reference_trainer import Checkpoint, Options, Trainer
+from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.transport import SessionOptions
 
 PATIENCE = 120
@@ -91,6 +92,18 @@ def experience(config, lengths=(5, 1, 7), modes=None, seed=0, **given):
         completion_modes=modes,
         **{name: (values,) for name, values in streams.items()},
     )
+
+
+def learn(kind, state, **how):
+    """One gather, with no game. Returns the checkpoint after it, and the metrics of each update."""
+    import torch
+
+    from lakit.reference_trainer import Rollout
+
+    learner = kind(state, torch.device("cpu"))
+    buffer = prepare(experience(state.config, **how), state.config).buffer
+    metrics = learner.learn(Rollout(learner, buffer))[1]
+    return learner.commit(state), metrics
 
 
 class Game:

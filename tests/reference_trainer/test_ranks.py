@@ -56,15 +56,16 @@ def train(ranks, states, seeds):
     return answers, [ranks[0].outcome(), *outcomes]
 
 
-@pytest.mark.parametrize("memory", [0, 2])
-def test_two_ranks_learn_what_one_trainer_with_both_games_does(tmp_path, memory):
+@pytest.mark.parametrize(("memory", "normalize"), [(0, False), (2, False), (0, True)])
+def test_two_ranks_learn_what_one_trainer_with_both_games_does(tmp_path, memory, normalize):
     states = [start(memory=memory, seed=seed, Seed=seed, **LIVELY) for seed in range(2)]
-    with two_ranks(tmp_path / "two") as ranks:
+    with two_ranks(tmp_path / "two", normalize=normalize) as ranks:
         answers, outcomes = train(ranks, states, range(3))
     assert all(first == second for first, second in answers)
     assert [first[1] for first, _ in answers] == [0, 2, 4]
 
-    with Running(tmp_path / "one", session=SessionOptions(min_batch=2, gather_deadline=PATIENCE)) as one:
+    together = SessionOptions(min_batch=2, gather_deadline=PATIENCE)
+    with Running(tmp_path / "one", session=together, normalize=normalize) as one:
         games, sent = [one.join(state) for state in states], []
 
         def in_order():

@@ -41,7 +41,7 @@ def measured(observation, rows):
     units = units_of(observation, actions.Null()).measured(
         np.float32(rows), np.zeros((len(rows), 0), np.float32)
     )
-    return [[list(part) for part in scale] for scale in units.scales["encoder"].values()]
+    return [[list(scale.mean), list(scale.std)] for scale in units.scales["encoder"].values()]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def measured(observation, rows):
     ],
 )
 def test_each_mode_has_its_statistics_also_in_pieces(mode, mean, std, monkeypatch):
-    monkeypatch.setattr("lakit.reference_trainer.units._VALUES_AT_ONCE", 6)
+    monkeypatch.setattr("lakit.reference_trainer.scales._VALUES_AT_ONCE", 6)
     assert measured(auto(observations, 2, mode), [[0, 10], [2, 16]] * 2) == [
         [pytest.approx(mean), pytest.approx(std)]
     ]

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import math
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,7 +38,7 @@ from lakit.codec import (
 )
 from lakit.conformance.engine import RunState
 from lakit.conformance.inspection.inputs import read_config, read_networks
-from lakit.conformance.launching import MINIMAL_TRAINER, Target
+from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.conformance.playing import Agents, Iteration, PlayResult, Setup, play, prepare
 from lakit.conformance.playing.loop import MAX_WAIT_S, START_S
 from lakit.conformance.playing.setup import AGENTS, MEMORY
@@ -137,7 +139,8 @@ def command(
     """Be the game: play ENV against a trainer, and show the return.
 
     ENV is cartpole, pendulum, memory, skirmish, courier, slalom, random, or a Gymnasium id. With no trainer
-    named, it is the reference trainer, or without torch the minimal one.
+    named, it is the reference trainer, or without torch the minimal one. The reference trainer takes its fast
+    preset, unless --set or --config gives settings, which are then the stock algorithm's.
     """
     if json_file:
         check_writable(json_file, make_folders=False)
@@ -153,6 +156,9 @@ def command(
     )
     if export_folder:
         return _export(setup, export_folder)
+    untuned = not (click.get_current_context().params["trainer"] or choices["settings"] or config_files)
+    if untuned and target == REFERENCE_TRAINER and setup.config.method is Method.PPO:
+        target = Target((*target.command, "--preset", "fast"))
     result = PlayResult()
     try:
         # The networks are tiny, and idle BLAS threads would spin on the trainer's cores.
@@ -214,6 +220,7 @@ def _display(
     )
     progress = Progress(*columns, console=console, transient=True, refresh_per_second=4)
     task = progress.add_task("", total=iterations)
+    began = time.perf_counter()
 
     def show(it: Iteration) -> None:
         so_far.iterations.append(it)
@@ -231,6 +238,12 @@ def _display(
         )
         console.print(_ROW.format(len(so_far.iterations), *figures))
         progress.advance(task)
+        mark, earlier = setup.game.solved_at, [each.mean_return for each in so_far.iterations[:-1]]
+        if mark is not None and max(earlier, default=-math.inf) < mark <= it.mean_return:
+            seconds = time.perf_counter() - began
+            console.print(
+                f"Solved after {seconds:.0f} s: the mean return has reached {mark:g}.", style="bold"
+            )
 
     with progress if console.is_terminal else contextlib.nullcontext():
         yield {"on_iteration": show, "on_activity": lambda text: progress.update(task, description=text)}

@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
-from lakit.cli.options import ReleaseType, config_option, limits_option, set_option
+from lakit.cli.options import ReleaseType, config_option, limits_option, look_in_working_folder, set_option
 from lakit.codec import Limits, ProtocolError, Release
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.checkpoint import PRESETS
@@ -77,6 +77,10 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
     type=click.Choice(PRESETS),
     help="`fast` changes the algorithm, to learn sooner. Default: standard, or that of the resumed run.",
 )
+@click.option(
+    "--normalize", is_flag=True, help="Standardise PPO's observations and returns. Part of --preset fast."
+)
+@click.option("--learner", metavar="module:NAME", help="An algorithm of your own, in the place of PPO.")
 @click.option("--plain", is_flag=True, help="Turn the fast path off: the same gradients, more slowly.")
 @click.option(
     "--threads", type=click.IntRange(1, 1024), metavar="N", help="Default: half of the cores, up to 8."
@@ -182,9 +186,10 @@ def command(
         )
     elif config_files or networks:
         raise BadInput("--config and --networks go with --offline; a running game sends its own")
+    look_in_working_folder(choices["learner"] or "")
     try:
         options = Options(session=session_options, **choices)
-    except SetupError as error:
+    except (SetupError, ValueError) as error:
         raise BadInput(str(error)) from None
     if sys.argv[1:2] != ["train"]:  # another program has called this, and wants its process back
         return _train(arguments, options)

@@ -4,66 +4,60 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
-from lakit.codec import PPOSettings
-from lakit.reference_trainer import CheckpointError, Options, read_checkpoint
+from lakit.codec import build_snapshot
+from lakit.conformance.networks import build_networks, evaluate
+from lakit.reference_trainer import CheckpointError, FastPPO, Options, read_checkpoint
 from lakit.reference_trainer.algorithms import fast_ppo
-from lakit.reference_trainer.algorithms.buffer import prepare
-from lakit.reference_trainer.algorithms.fast_ppo import Epochs, FastPPO, cut, fast_settings
-from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.checkpoint import build_checkpoint
-from tests.reference_trainer.support import experience, play_through, start
-
-EPISODES = st.lists(st.integers(1, 20), min_size=1, max_size=6).map(np.array)
+from tests.reference_trainer.support import ACTION, OBSERVATION, learn, play_through, start
 
 
-def learn(state):
-    learner, buffer = (
-        FastPPO(state, torch.device("cpu")),
-        prepare(experience(state.config), state.config).buffer,
-    )
-    return learner, learner.learn(Rollout(learner, buffer))[1]
+def log_stds(state):
+    """Of Steer, for random inputs."""
+    inputs = np.random.default_rng(0).normal(size=(9, ACTION.encoded_size))
+    return evaluate(state.networks["decoder"], inputs)[:, 1]
 
 
-@given(EPISODES, st.integers(1, 8), st.integers(0, 99))
-def test_an_epoch_has_each_row_once_and_no_window_leaves_its_episode(episodes, window, seed):
-    starts, lengths = cut(episodes, window, np.random.default_rng(seed))
-    rows = [
-        row for first, length in zip(starts, lengths, strict=True) for row in range(first, first + length)
-    ]
-    assert sorted(rows) == list(range(episodes.sum()))
-    episode_of = np.repeat(np.arange(len(episodes)), episodes)
-    assert (episode_of[starts] == episode_of[starts + lengths - 1]).all()
-    assert lengths.max() <= window
-    assert (np.bincount(episode_of[starts])[episodes <= window] == 1).all()
+def new(**settings):
+    return start(networks=build_networks(OBSERVATION, ACTION, memory_size=2, hidden_size=8), **settings)
 
 
-@given(EPISODES, st.integers(1, 8), st.integers(1, 9), st.booleans())
-def test_batches_use_the_rows_evenly(episodes, window, count, recurrent):
-    random, uses = np.random.default_rng(0), np.zeros(episodes.sum(), np.int64)
-    epochs = Epochs(episodes, window, recurrent, 16, (0, len(uses)), random)
-    for _ in range(5):
-        before = uses.sum()
-        for block in epochs.draw(count, random):
-            np.add.at(uses, block.rows, block.counts)
-        assert 0 <= uses.sum() - before - count * window < window
-        assert np.ptp(uses) <= 1
+def test_a_new_policy_learns_one_deviation_for_all_states():
+    found = log_stds(learn(FastPPO, learn(FastPPO, new())[0], seed=1)[0])
+    assert np.ptp(found) == 0
+    assert 0 < abs(found[0] - fast_ppo.FIRST_LOG_STD) < 0.2
 
 
-@pytest.mark.parametrize("rate", [0, 0.02])
-def test_a_rate_of_zero_or_a_high_one_stays(rate):
-    settings = fast_settings(PPOSettings(learning_rate_policy=rate, learning_rate_critic=rate), 10_000)
-    assert settings.learning_rate_policy == settings.learning_rate_critic == rate
+def test_a_trained_policy_keeps_its_deviations():
+    before = start(LearningRatePolicy=1e-9)
+    assert log_stds(learn(FastPPO, before)[0]) == pytest.approx(log_stds(before), abs=1e-5)
 
 
-def test_the_policy_stops_once_it_has_moved_too_far_and_the_critic_goes_on():
-    learner, metrics = learn(start(LearningRatePolicy=0.1, IterationsPerGather=8))
-    steps = learner.optimizers["policy_optimizer"].steps
-    assert 1 < steps < 8 == learner.optimizers["critic_optimizer"].steps == learner.updates
-    assert max(metrics["policy/kl"][: steps - 1]) <= fast_ppo.LARGEST_KL < metrics["policy/kl"][steps - 1]
+@pytest.mark.parametrize(
+    ("key", "frozen"),
+    [("LearningRatePolicy", {"policy", "decoder"}), ("LearningRateCritic", {"critic"})],
+)
+def test_a_rate_of_zero_freezes_even_new_networks(key, frozen):
+    before = new(**{key: 0})
+    after = learn(FastPPO, learn(FastPPO, before)[0], seed=1)[0]
+    kept = {role for role, network in after.networks.items() if build_snapshot(network) in before.snapshots}
+    assert kept == frozen
+
+
+@pytest.mark.parametrize("updates", [1, 3, 200])
+def test_a_gather_has_as_many_updates_as_the_game_asks_for(updates):
+    after, metrics = learn(FastPPO, start(IterationsPerGather=updates))
+    assert after.updates == len(metrics["loss/policy"]) == updates
+
+
+def test_the_policy_is_braked_once_it_has_moved_far(monkeypatch):
+    def moved():
+        return learn(FastPPO, start(LearningRatePolicy=0.3, IterationsPerGather=24))[1]["policy/kl"][-1]
+
+    braked = moved()
+    monkeypatch.setattr(fast_ppo, "LARGEST_KL", np.inf)
+    assert braked < moved() / 2
 
 
 def test_a_resumed_run_keeps_its_preset_and_gives_the_same_bytes(tmp_path):

@@ -1,0 +1,108 @@
+"""The base of whatever learns from the buffers of a running game. See docs/training/own-algorithm.md."""
+
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lakit.codec import PPOSettings
+from lakit.reference_trainer.algorithms.agent import Metrics
+from lakit.reference_trainer.algorithms.buffer import Floats
+from lakit.reference_trainer.algorithms.devices import to_device
+from lakit.reference_trainer.algorithms.learner import Learner
+from lakit.reference_trainer.algorithms.normalizer import Normalizer
+from lakit.reference_trainer.algorithms.optimizer import AdamW, Weights
+from lakit.reference_trainer.algorithms.rollout import Rollout
+from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.networks import ActionDistribution
+from lakit.reference_trainer.results import SetupError
+
+M = TypeVar("M", bound=nn.Module)
+
+
+class Algorithm(Learner):
+    """Write `update`, and `setup` and `begin` if you need them."""
+
+    settings: PPOSettings
+    always_normalizes = False
+
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
+        # The fast path allows one pass of a network for each backward pass, which a user's loss may not keep.
+        super().__init__(checkpoint, device, plain=plain or bool(checkpoint.learner))
+        self.normalizer = Normalizer(self) if checkpoint.normalize or self.always_normalizes else None
+        self._is_users = bool(checkpoint.learner)
+        self._seed_torch()
+        self.setup()
+        for name, tensor in self._tensors().items():
+            if name in self._good and self._good[name].size != tensor.numel():
+                raise SetupError(
+                    f"the checkpoint's {name} has {self._good[name].size} values, "
+                    f"and the learner's has {tensor.numel()}"
+                )
+        self._good = self._arrays() | self._good
+        self.roll_back(checkpoint)
+
+    def setup(self) -> None:
+        """Called once, before a checkpoint is loaded. This is the place for `keep`."""
+
+    def begin(self, rollout: Rollout) -> None:
+        """Called for each gather, before its updates."""
+
+    def update(self, rollout: Rollout) -> Metrics:
+        """Called IterationsPerGather times for each gather. Returns a scalar under each tag."""
+        raise NotImplementedError(f"{type(self).__name__} has no update method")
+
+    def learn(self, rollout: Rollout) -> tuple[dict[str, float], dict[str, list[float]]]:
+        """One gather. Returns its own metrics, and those of each update."""
+        self._start(rollout)
+        updates = []
+        for _ in range(self.settings.iterations_per_gather):
+            self.heartbeat()
+            updates.append({tag: torch.as_tensor(x).detach() for tag, x in self.update(rollout).items()})
+            self.updates += 1
+        return {}, self.conclude(updates, rollout.steps)
+
+    def keep(self, name: str, module: M) -> M:
+        """Put a module of your own on the device and into checkpoints, and give it the optimiser `name`."""
+        if not (name.isascii() and name.isidentifier()) or name in self.weights:
+            raise ValueError(f"a kept module needs a name of its own that is an identifier, not {name!r}")
+        self.weights[name] = Weights(module.to(self.device), self.device)
+        self.optimizers[f"{name}_optimizer"] = AdamW({name: self.weights[name]}, self.settings.weight_decay)
+        self._kept[name] = module
+        return module
+
+    def minimize(self, name: str, loss: Tensor, rate: float) -> Tensor:
+        """One step of the optimiser `policy`, `critic`, or a kept module's. Ranks take their mean."""
+        optimizer = self.optimizers[f"{name}_optimizer"]
+        optimizer.zero_gradients()
+        torch.autograd.backward(loss / self.group.size)
+        self.group.all_reduce(weights.gradient for weights in optimizer.weights.values())
+        optimizer.step(rate)
+        return loss.detach()
+
+    def standardized(self, observations: Floats) -> Tensor:
+        """Observations in the game's units, as the networks here take them now."""
+        return to_device(self.units.standardize("encoder", observations), self.device)
+
+    def policy(
+        self, observations: Tensor, memories: Tensor | None = None, modifiers: Tensor | None = None
+    ) -> ActionDistribution:
+        """For standardised observations. With no memories, they are 0."""
+        networks, schema = self.agent.networks, self.agent.schema
+        if memories is None:
+            memories = observations.new_zeros(len(observations), self.config.memory_size)
+        output = networks["policy"](torch.cat([networks["encoder"](observations), memories], 1))
+        return ActionDistribution(schema, networks["decoder"](output[:, : schema.encoded_size]), modifiers)
+
+    def _start(self, rollout: Rollout) -> None:
+        self._seed_torch(rollout.among[0])
+        if self.normalizer:
+            self.normalizer.follow(rollout, self.settings)
+        self.begin(rollout)
+
+    def _seed_torch(self, first_row: int = 0) -> None:
+        """So that a user's run repeats, and resumes, as ours do. Ours never draw from torch."""
+        if self._is_users:
+            seeds = np.random.SeedSequence([self.settings.seed % 2**32, self.updates, first_row])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
