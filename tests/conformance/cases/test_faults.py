@@ -29,11 +29,12 @@ HABITS = {
 
 ALSO = {
     "does-not-wait": {"REPLY-HASH"},
+    "removes-regions": {"REPLY-EACH"},
     "never-exits": {"END-STOP"},
     "spins": {"END-STOP"},
     "drops-read-ahead": {"REPLY-EACH", "TIME-SILENCE"},
 }
-"""What a fault also breaks when the game stops in place of dying, or its timing differs."""
+"""What a fault also breaks when the game stops in place of dying, plays on, or is timed otherwise."""
 
 
 def through_the_commands(catch, folder):
