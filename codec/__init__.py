@@ -18,7 +18,7 @@ from lakit.codec.config_writer import (
 from lakit.codec.errors import FitError, LimitError, ProtocolError, ReleaseError
 from lakit.codec.fields import Blob, Count, Field, Id, Scalar, Scope, Slot, Streams, Tensor
 from lakit.codec.fit import check_episodes, check_fit, config_misfits, misfits, network_misfits
-from lakit.codec.hazards import Hazard, find_hazards
+from lakit.codec.hazards import Diagnosis, find_hazards
 from lakit.codec.limits import DEFAULT_LIMITS, Limits
 from lakit.codec.messages import (
     Complete,
@@ -99,13 +99,13 @@ __all__ = [
     "Control",
     "Count",
     "Decoder",
+    "Diagnosis",
     "Event",
     "Experience",
     "Field",
     "FitError",
     "FlowMatchingSettings",
     "FlowMatchingTrainingSettings",
-    "Hazard",
     "Id",
     "InitialNetwork",
     "Layer",

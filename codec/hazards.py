@@ -35,7 +35,7 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Hazard:
+class Diagnosis:
     code: str
     element: str | None
     """The path of the schema element, or None for a schema's root."""
@@ -44,7 +44,7 @@ class Hazard:
 
 def find_hazards(
     config: Config, experience: Experience | None = None, *, standardized: bool = False
-) -> list[Hazard]:
+) -> list[Diagnosis]:
     """Those of the config and, given one of its buffers, those of the masks. None if the config is unfit.
 
     `standardized`: the trainer standardises observations without being asked.
@@ -67,7 +67,7 @@ def find_hazards(
         masked = _single_options(done, experience.action_modifiers[0], "")
         found += [("action", "one-option", path) for path in masked]
     return [
-        Hazard(code, path or None, " ".join(filter(None, ["the", side, printable(path), _ADVICE[code]])))
+        Diagnosis(code, path or None, " ".join(filter(None, ["the", side, printable(path), _ADVICE[code]])))
         for side, code, path in dict.fromkeys(found)
     ]
 

@@ -33,6 +33,7 @@ log = logging.getLogger("lakit.train")
 
 _LARGEST_BATCH = 1 << 24
 _MOST_CHANGES_NAMED = 20
+_INIT_FROM = "--init-from starts a new run from its weights"
 
 
 def check_overrides(overrides: Mapping[str, object]) -> None:
@@ -106,7 +107,9 @@ def _check_resumable(game: Checkpoint, resumed: Checkpoint) -> None:
         ("actions", game.config.action_schema, resumed.config.action_schema),
     ):
         if changes := list(islice(schema_differences(old, new), _MOST_CHANGES_NAMED)):
-            raise FitError(f"the game's {kind} are not those of the checkpoint: {'; '.join(changes)}")
+            raise FitError(
+                f"the game's {kind} are not those of the checkpoint: {'; '.join(changes)}; {_INIT_FROM}"
+            )
     theirs = game.networks
     for role, ours in resumed.networks.items():
         if found := structure_difference(ours, theirs[role]):

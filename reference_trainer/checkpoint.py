@@ -63,6 +63,8 @@ class Checkpoint:
     arrays: Mapping[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
     """The optimisers' moments, and the weights again, since a snapshot may hold them compressed."""
     limits: Limits = field(default=DEFAULT_LIMITS, repr=False)
+    score: float | None = field(default=None, kw_only=True)
+    """Written only with the best so far: its return, or its held-out loss."""
     scales: Scales = field(default_factory=dict, repr=False)
     """The statistics that are folded into `snapshots`. The weights in `arrays` are without them."""
     normalize: bool = False
@@ -92,6 +94,7 @@ def build_checkpoint(checkpoint: Checkpoint) -> bytes:
         **({"learner": checkpoint.learner} if checkpoint.learner else {}),
         "optimizer_steps": dict(checkpoint.optimizer_steps),
         "random_state": checkpoint.random_state,
+        **({} if checkpoint.score is None else {"score": checkpoint.score}),
         **({"scales": scales_to_json(checkpoint.scales)} if checkpoint.scales else {}),
     }
     members = {

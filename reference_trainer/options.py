@@ -30,6 +30,14 @@ class Options:
     """None: the folder that is resumed, or else a new one."""
     resume: Path | None = None
     """An output folder, or a checkpoint file."""
+    continue_run: bool = False
+    """Resume `output` if it holds a run."""
+    init_from: Path | None = None
+    """An output folder or a checkpoint, whose weights a new run starts from. A resumed run ignores it."""
+    keep: int = 0
+    """How many of the latest checkpoints also stay under their numbers."""
+    recorded: Mapping[str, object] = field(default_factory=dict)
+    """The options for the run's settings.toml, as `lakit train` names them."""
     checkpoint_interval: float = 5.0
     """The least time between two checkpoints, in seconds. With 0, every gather writes one."""
     max_staleness: int = 4
@@ -53,5 +61,7 @@ class Options:
             raise ValueError("a preset and a learner exclude each other; derive the learner from FastPPO")
         if self.threads is not None and self.threads < 1:
             raise ValueError(f"threads must be at least 1, not {self.threads}")
+        if self.keep < 0:
+            raise ValueError(f"keep must be at least 0, not {self.keep}")
         if self.max_staleness < 0:
             raise ValueError(f"max_staleness must be at least 0, not {self.max_staleness}")

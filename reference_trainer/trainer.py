@@ -5,6 +5,7 @@ import gc
 import importlib
 import importlib.util
 import logging
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,13 +15,14 @@ from typing import Self, TypeVar
 
 from lakit.codec import Limits, Transport
 from lakit.reference_trainer.admission import check_game, check_learner, check_overrides, starting_state
-from lakit.reference_trainer.checkpoint import read_checkpoint
+from lakit.reference_trainer.checkpoint import Checkpoint, read_checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output.console import Console, LineFormatter
 from lakit.reference_trainer.output.folder import LOG, SNAPSHOTS, OutputFolder
 from lakit.reference_trainer.output.run_log import RunLog
 from lakit.reference_trainer.output.status import account
 from lakit.reference_trainer.results import Callback, SetupError, TrainingError, TrainingResult
+from lakit.reference_trainer.transfer import carry_over
 from lakit.runs.archive import FILE_NAME
 from lakit.transport import Cause, Ending, Launch, Run, Session, parse_launch
 
@@ -50,8 +52,10 @@ class Trainer:
         self._callbacks = callbacks
         if importlib.util.find_spec("torch") is None:
             raise SetupError(f"the reference trainer needs torch; {_INSTALL}")
-        resume = None if options.resume is None else Path(options.resume)
+        resume = _run_to_resume(options)
         self._resumed = read_checkpoint(resume, options.session.limits) if resume else None
+        source = None if resume else options.init_from
+        self._source = read_checkpoint(source, options.session.limits) if source else None
         self._resumed_file = resume / FILE_NAME if resume and resume.is_dir() else resume
         self._overrides = {**(self._resumed.overrides if self._resumed else {}), **options.settings}
         check_overrides(self._overrides)
@@ -68,7 +72,7 @@ class Trainer:
             session_options = replace(options.session, admit=self._admit)
             self.session = stack.enter_context(Session(arguments, session_options, offline=options.offline))
             folder = OutputFolder(
-                chosen, self.session.folder, self.session.launch.task, options.session.limits
+                chosen, self.session.folder, self.session.launch.task, options.session.limits, options.keep
             )
             self._output = stack.enter_context(contextlib.closing(folder))
             self._cleanup = stack.pop_all()
@@ -104,6 +108,8 @@ class Trainer:
     def _admit(self, run: Run, limits: Limits) -> None:
         self._options.session.admit(run, limits)
         check_game(run, limits, self._overrides, self._resumed)
+        if self._source:
+            carry_over(self._source, Checkpoint(run.config, run.snapshots, limits=limits))
 
     def _announce(self) -> None:
         session = self.session
@@ -133,14 +139,19 @@ class Trainer:
         state = starting_state(run, options.session.limits, self._overrides, self._resumed)
         state = replace(state, preset=options.preset or state.preset)
         state = replace(state, normalize=options.normalize or state.normalize, learner=options.learner or "")
-        if self._resumed:
+        notes: list[str] = []
+        if self._source:
+            state, notes = carry_over(self._source, state)
+        if self._resumed or self._source:
             session.publish(state.snapshots, state.version)
         resumed = self._resumed_file
         if resumed and options.rank:
             resumed = options.rank.folder(resumed.parent) / resumed.name
         continues = resumed is not None and resumed.resolve() == (self.folder / FILE_NAME).resolve()
-        self._output.begin(state, continues=continues)
+        self._output.begin(state, _resolved(options, state), continues=continues)
         log_file = self._cleanup.enter_context(_logging_to(_LogFile(self.folder / LOG)))
+        for note in notes:
+            log.info("from %s, %s", options.init_from, note)
         run_log = RunLog(state, session, self._output, options, self._callbacks, self._console)
         try:
             run_log.show("loading torch", state.updates)
@@ -187,6 +198,21 @@ class Trainer:
     def _ending(self) -> Ending:
         assert self.session.ending
         return self.session.ending
+
+
+def _run_to_resume(options: Options) -> Path | None:
+    if options.continue_run:
+        if not options.output:
+            raise SetupError("--continue needs --output, the folder that holds the run")
+        if os.path.lexists(Path(options.output, FILE_NAME)):
+            return Path(options.output)
+    return None if options.resume is None else Path(options.resume)
+
+
+def _resolved(options: Options, state: Checkpoint) -> dict[str, object]:
+    """With what a checkpoint has decided in their place."""
+    preset = {} if state.learner else {"preset": state.preset}
+    return {**options.recorded, **preset, "normalize": state.normalize}
 
 
 def _import_torch() -> None:

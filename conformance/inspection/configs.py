@@ -12,8 +12,8 @@ from lakit.codec import (
     ROLES,
     CloningSettings,
     Config,
+    Diagnosis,
     Experience,
-    Hazard,
     InitialNetwork,
     Limits,
     Method,
@@ -60,7 +60,7 @@ class ConfigReport(FileReport):
         return replace(self.config, networks=blank) if self.lacks_model else self.config
 
     @property
-    def hazards(self) -> list[Hazard]:
+    def hazards(self) -> list[Diagnosis]:
         found = find_hazards(self.complete_config)
         return [h for h in found if self.config.has_trainer_config or h.code != "auto-unscaled"]
 

@@ -7,10 +7,12 @@ from typing import Any
 
 from lakit.codec import DEFAULT_LIMITS, Limits, ProtocolError, Release, config_misfits, printable
 from lakit.conformance.inspection.configs import ConfigReport, join_parts, read_config_file
+from lakit.conformance.inspection.logs import read_log_file
 from lakit.conformance.inspection.matching import Fit, match_networks
 from lakit.conformance.inspection.networks import NetworkReport, read_network_file, search_for_model
 from lakit.conformance.inspection.recordings import open_conversations, read_conversation_file
 from lakit.conformance.inspection.report import FileReport, Source, Unreadable, table
+from lakit.conformance.inspection.runs import is_run, read_run_file, read_run_folder
 from lakit.conformance.inspection.stored import against_config, read_stored_file, with_export_files
 
 JSON_FORMAT = 1
@@ -18,7 +20,9 @@ JSON_FORMAT = 1
 READERS: tuple[Callable[[Source, Limits], FileReport | None], ...] = (
     read_stored_file,
     read_conversation_file,
+    read_run_file,
     read_network_file,
+    read_log_file,
     read_config_file,
     search_for_model,
 )
@@ -107,8 +111,12 @@ def inspect_files(
 
 def _read(path: Path, limits: Limits) -> FileReport:
     try:
+        if is_run(path):
+            return read_run_folder(path, limits)
         if path.is_dir():  # which Windows would report as a lack of permission
-            return Unreadable([path], "this is a folder with no export in it; name the files in it")
+            return Unreadable(
+                [path], "this is a folder with no export in it and no run; name the files in it"
+            )
         with path.open("rb") as stream:
             source = Source(path, stream)
             if not source.head:
@@ -122,7 +130,9 @@ def _read(path: Path, limits: Limits) -> FileReport:
         return Unreadable([path], error.strerror or str(error))
     except ProtocolError as error:
         return Unreadable([path], str(error))
-    return Unreadable([path], "this is not a config, a recording, a snapshot, a model or a .uasset with one")
+    return Unreadable(
+        [path], "this is not a config, a recording, a log, a run, a snapshot, a model or a .uasset with one"
+    )
 
 
 def _names(report: FileReport) -> str:

@@ -46,14 +46,15 @@ def _walk(root: Path, limits: Limits) -> Iterator[list[Path]]:
             yield [folder / _DATA.name, *filter(Path.is_file, others)]
         else:
             files = (folder / name for name in names if name.lower().endswith(".json"))
-            yield from ([file] for file in files if _is_whole_config(file, limits))
+            yield from ([file] for file in files if is_config_file(file, limits))
 
 
-def _is_whole_config(file: Path, limits: Limits) -> bool:
+def is_config_file(file: Path, limits: Limits) -> bool:
+    """Even a broken one. An exported protocol names the same keys, under `config_keys`."""
     if not file.is_file() or file.stat().st_size > limits.config_bytes:
         return False
     text = read_file(file, limits.config_bytes).replace(b"\0", b"")  # which also reads UTF-16
-    return b'"Networks"' in text and b'"ReplayBuffers"' in text
+    return b'"Networks"' in text and b'"ReplayBuffers"' in text and b'"config_keys"' not in text
 
 
 def _age(file: Path) -> tuple[float, str]:

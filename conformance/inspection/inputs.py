@@ -21,7 +21,7 @@ from lakit.codec import (
 )
 from lakit.codec.snapshot import LayerKind, walk_layers
 from lakit.conformance.inspection.editor_log import EditorLog, is_log
-from lakit.conformance.inspection.folders import configs_in, logs_in
+from lakit.conformance.inspection.folders import configs_in, is_config_file, logs_in
 from lakit.conformance.inspection.matching import role_in_name
 from lakit.conformance.inspection.report import Source
 from lakit.conformance.recording import open_recording, transcribe
@@ -57,6 +57,19 @@ def read_config(
     elif path.is_dir():
         tell(printable(f"using the config in {found.place}"))
     return found.config
+
+
+def is_game(path: Path, limits: Limits) -> bool:
+    """Whether it is for `read_config`, going by its looks. Raises FileError."""
+    with blamed("read", path):
+        if path.is_dir() or path.suffix.lower() == ".uproject":
+            return True
+        if not path.is_file():
+            return False
+        with path.open("rb") as stream:
+            head = Source(path, stream).head
+        is_stored = head.startswith(ZIP_MAGIC) or is_recording(head) or stream_sender(head) or is_log(head)
+        return bool(is_stored) or is_config_file(path, limits)
 
 
 class _Found(NamedTuple):

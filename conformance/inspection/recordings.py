@@ -1,12 +1,12 @@
 """A recording, or the raw streams of a socket."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from lakit.codec import Limits, Party, ProtocolError, Release
 from lakit.codec.text import counted
-from lakit.conformance.inspection.report import FileReport, Source, Unreadable, table
+from lakit.conformance.inspection.report import FileReport, Source, Unreadable, diagnosis_lines, table
 from lakit.conformance.recording import Recording, Transcript, transcribe
 from lakit.conformance.recording.sources import is_recording, stream_sender
 from lakit.conformance.recording.transcript import Connection, Entry
@@ -30,8 +30,13 @@ class RecordingReport(FileReport):
 
     @property
     def warnings(self) -> list[str]:
-        hazards = (h.message for c in self.transcript.conversations for h in c.hazards)
-        return [*self.transcript.problems(Level.SHOULD), *dict.fromkeys(hazards)]
+        return list(self.transcript.problems(Level.SHOULD))
+
+    @property
+    def diagnoses(self) -> list[dict[str, Any]]:
+        """Those that several connections share are said once."""
+        found = {(d.code, d.element): d for c in self.transcript.conversations for d in c.diagnoses}
+        return list(map(asdict, found.values()))
 
     def details(self) -> dict[str, Any]:
         damage = self.transcript.damage
@@ -39,6 +44,7 @@ class RecordingReport(FileReport):
             "connections": list(map(_connection, self.transcript.conversations)),
             "damage": damage and {"offset": damage.offset, "problem": damage.problem},
             "warnings": self.warnings,
+            "diagnoses": self.diagnoses,
         }
 
     def lines(self) -> Iterator[str]:
@@ -57,6 +63,7 @@ class RecordingReport(FileReport):
                 yield from table([row[not timed :] for row in rows], "><>><<"[not timed :])
         if warnings := self.warnings:
             yield from ("", "Warnings", *(f"  {warning}" for warning in warnings))
+        yield from diagnosis_lines(self.diagnoses)
 
 
 def summary(conversation: Connection) -> str:

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -67,6 +67,11 @@ class Unreadable(FileReport):
 
     def details(self) -> dict[str, Any]:
         return {"error": self.error}
+
+
+def diagnosis_lines(diagnoses: Iterable[Mapping[str, Any]], title: str = "Diagnoses") -> list[str]:
+    lines = [f"  {diagnosis['code']}: {diagnosis['message']}" for diagnosis in diagnoses]
+    return ["", title, *lines] if lines else []
 
 
 def table(rows: Sequence[Sequence[object]], align: str) -> Iterator[str]:

@@ -3,16 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lakit.codec import Config, Limits, ProtocolError
+from lakit.codec import Config, Experience, Limits, ProtocolError
 from lakit.codec.stored import RECORD_START, Record
 from lakit.codec.text import hash_text
-from lakit.conformance.inspection.report import FileReport, Source, Unreadable, table
+from lakit.conformance.inspection.report import FileReport, Source, Unreadable, diagnosis_lines, table
+from lakit.conformance.inspection.runs import is_run
+from lakit.runs.diagnosis import Examiner
 from lakit.transport.offline import find_parts, read_episodes, read_records
 
 
@@ -21,6 +23,7 @@ class StoredReport(FileReport):
     lengths: list[int]
     shapes: Counter[tuple[int, int, int, int]]
     """How many episodes have each pair of widths and of schema hashes."""
+    diagnoses: list[dict[str, Any]] = field(default_factory=list)
 
     def details(self) -> dict[str, Any]:
         names = ["observation_width", "action_width"] + ["observation_hash", "action_hash"] * self._has_hashes
@@ -28,6 +31,7 @@ class StoredReport(FileReport):
             "episodes": len(self.lengths),
             "steps": sum(self.lengths),
             "lengths": self.lengths,
+            "diagnoses": self.diagnoses,
             "schemas": [
                 dict(zip(names, shape, strict=False), episodes=n) for shape, n in self.shapes.items()
             ],
@@ -44,6 +48,7 @@ class StoredReport(FileReport):
             rows += [[n, *shape[:2], *map(hash_text, shape[2:])] for shape, n in self.shapes.items()]
             columns = 5 if self._has_hashes else 3
             yield from ("", *table([row[:columns] for row in rows], ">" * columns))
+        yield from diagnosis_lines(self.diagnoses)
 
     @property
     def _has_hashes(self) -> bool:
@@ -59,7 +64,7 @@ def with_export_files(paths: Sequence[Path]) -> list[Path]:
     """A folder stands for the files of its newest export, or for its `.record` files."""
     found = []
     for path in paths:
-        parts, records = find_parts(path) if path.is_dir() else ({}, [])
+        parts, records = find_parts(path) if path.is_dir() and not is_run(path) else ({}, [])
         networks = sorted(parts.pop("network").parent.glob("network_*.bin")) if "network" in parts else []
         found += [*parts.values(), *networks, *records] or [path]
     return found
@@ -78,7 +83,7 @@ def against_config(report: FileReport, config: Config | None) -> FileReport:
     if isinstance(report, Unsized):
         if config is None:
             return Unreadable([path], "only its config sizes a replay buffer; name the export's folder")
-        return _report(path, "replay-buffer", read_episodes(path, config))
+        report = _report(path, "replay-buffer", read_episodes(path, config))
     if isinstance(report, StoredReport) and config:
         wanted = config.observation_schema.vector_size, config.action_schema.vector_size
         report.findings += [
@@ -88,7 +93,27 @@ def against_config(report: FileReport, config: Config | None) -> FileReport:
             for shape, count in report.shapes.items()
             if shape[:2] != wanted
         ]
+        if all(shape[:2] == wanted for shape in report.shapes):
+            episodes = read_records(path) if report.kind == "record" else read_episodes(path, config)
+            report.diagnoses = list(_diagnoses(episodes, config, sum(report.lengths)))
     return report
+
+
+def _diagnoses(episodes: Iterator[Record], config: Config, steps: int) -> Iterator[dict[str, Any]]:
+    """Judged once, at the end, as a trainer judges a recording. The config's own hazards are said with it."""
+    examiner = Examiner(config, least_steps=steps)
+    examiner.take_config()
+    for episode in episodes:
+        length = len(episode.observations)
+        experience = Experience(
+            step_count=length,
+            starts=np.zeros(1, np.int32),
+            lengths=np.array([length], np.int32),
+            observations=(episode.observations,),
+            actions=(episode.actions,),
+        )
+        yield from map(asdict, examiner.take(experience))
+    yield from map(asdict, examiner.conclude())
 
 
 def _report(path: Path, kind: str, episodes: Iterator[Record]) -> FileReport:

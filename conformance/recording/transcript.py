@@ -9,13 +9,13 @@ from lakit.codec import (
     CompletionMode,
     Config,
     ConfigMessage,
+    Diagnosis,
     Experience,
-    Hazard,
     InitialNetwork,
     Message,
     Party,
     TrainedNetwork,
-    find_hazards,
+    config_misfits,
     printable,
 )
 from lakit.conformance.judge import Finding, Judge, Thresholds, events
@@ -23,6 +23,7 @@ from lakit.conformance.judge.streams import Piece
 from lakit.conformance.recording.events import event_of
 from lakit.conformance.recording.format import Damage, Kind, Record
 from lakit.conformance.recording.sources import Recording, about
+from lakit.runs.diagnosis import Examiner
 from lakit.spec import Level
 
 _ENDINGS = {Kind.CLOSE: "closes", Kind.RESET: "resets", Kind.UNREACHABLE: "unreachable"}
@@ -49,7 +50,8 @@ class Connection:
     def __init__(self, number: int, recording: Recording, begin: Record) -> None:
         self.number = number
         self.entries: list[Entry] = []
-        self.hazards: dict[Hazard, None] = {}
+        self.diagnoses: list[Diagnosis] = []
+        self._examiner: Examiner | None = None
         scale, answer_s = (about(begin).get(key) for key in ("timeout_scale", "answer_s"))
         self.from_probe = (
             isinstance(scale, int | float) and isinstance(answer_s, int | float) and 0 < scale < 1e9
@@ -94,6 +96,7 @@ class Connection:
 
     def finish(self) -> None:
         self.judge.conclude()
+        self.diagnoses += self._examiner.conclude() if self._examiner else []
         for party, loss in self.seen.losses.items():
             size = max(self._sent[party] - loss.offset, 0)
             self.entries.append(
@@ -104,9 +107,11 @@ class Connection:
         name, last = type(piece.message).__name__, self.entries[-1] if self.entries else None
         fields = _fields(piece.message, self.seen.game.decoder.config)
         config = self.seen.game.decoder.config
-        if config and isinstance(piece.message, ConfigMessage | Experience):
-            buffer = piece.message if isinstance(piece.message, Experience) else None
-            self.hazards |= dict.fromkeys(find_hazards(config, buffer))
+        if config and isinstance(piece.message, ConfigMessage) and not config_misfits(config):
+            self._examiner = Examiner(config)
+            self.diagnoses += self._examiner.take_config()
+        elif self._examiner and isinstance(piece.message, Experience):
+            self.diagnoses += self._examiner.take(piece.message)
         count = piece.size if name == "Ping" else 1
         if last and piece.size == count and last.message == name:
             last.count, last.size = last.count + count, last.size + count

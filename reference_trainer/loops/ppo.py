@@ -28,7 +28,8 @@ _MOST_SETS_REMEMBERED = 10_000
 class PPOLoop:
     def __init__(self, session: Session, run_log: RunLog, learner: Algorithm, max_staleness: int) -> None:
         self._session, self._run_log, self._learner = session, run_log, learner
-        self._intake = Intake(learner.config, standardized=learner.normalizer is not None)
+        self._intake = Intake(learner.config)
+        run_log.diagnoses.begin(normalized=learner.normalizer is not None)
         self._max_staleness = max_staleness
         self._recent = deque([hash(run_log.checkpoint.snapshots)], maxlen=_MOST_SETS_REMEMBERED)
         self._answered_at = time.perf_counter()
@@ -88,8 +89,8 @@ class PPOLoop:
         return True
 
     def _is_outdated(self, delivery: Delivery) -> bool:
-        if not self._learner.updates:  # so far, one game's starting weights are as good as another's
-            return False
+        if not (self._learner.updates or self._run_log.began_trained):
+            return False  # so far, one game's starting weights are as good as another's
         played_by = hash(delivery.played_by.snapshots)
         if played_by in self._recent:
             # Games that do not wait for each other may each have a gather to themselves.

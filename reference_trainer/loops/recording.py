@@ -27,6 +27,7 @@ class RecordingLoop:
     def __init__(self, session: Session, run_log: RunLog, learner: Imitation) -> None:
         self._session, self._run_log, self._learner = session, run_log, learner
         self._intake = Intake(learner.config)
+        run_log.diagnoses.begin(normalized=False)
         self._recordings: list[Buffer] = []
         self._roll_backs = 0
         self._published_at = time.perf_counter()

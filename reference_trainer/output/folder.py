@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import logging
 import os
 import re
@@ -16,23 +17,30 @@ from lakit.files import PARTIAL_SUFFIX, write_files
 from lakit.reference_trainer.checkpoint import Checkpoint, build_checkpoint, portable_config, read_checkpoint
 from lakit.reference_trainer.output.lock import FolderLock
 from lakit.reference_trainer.results import SetupError
+from lakit.runs import settings
 from lakit.runs.archive import FILE_NAME, CheckpointError, stored_config
+from lakit.runs.history import BEST, METRICS, RANGES, Ranges
 
 log = logging.getLogger("lakit.train")
 
-LOG, METRICS, SNAPSHOTS, TENSORBOARD = "train.log", "metrics.jsonl", "Snapshots", "TensorBoard"
+LOG, SNAPSHOTS, TENSORBOARD = "train.log", "Snapshots", "TensorBoard"
+BEST_SNAPSHOTS = "BestSnapshots"
 _CONFIGS = ("config.json", "lakit-config.json")
 """The second is for a folder in which the user has a config.json of their own."""
-_SNAPSHOT = re.compile(rf"({'|'.join(set().union(*ROLES.values()))})_(latest|[0-9]+)\.bin")
+_SNAPSHOT = re.compile(rf"({'|'.join(set().union(*ROLES.values()))})_(latest|best|[0-9]+)\.bin")
+_KEPT = re.compile(r"checkpoint_([0-9]+)\.zip")
 _FIRST_METRICS = b'{"format": 1, "event": '
 
 
 class OutputFolder:
     """Owns the folder until `close`."""
 
-    def __init__(self, chosen: Path | None, base: Path | None, task: str, limits: Limits) -> None:
+    def __init__(
+        self, chosen: Path | None, base: Path | None, task: str, limits: Limits, keep: int = 0
+    ) -> None:
         """`chosen` by the user; or else a new folder under the engine's `base`, or under the working one."""
         self._created = chosen is None or not os.path.lexists(chosen)
+        self._keep = keep
         self._failing: set[str] = set()
         self._writing = threading.Lock()
         with contextlib.ExitStack() as undo:
@@ -48,18 +56,38 @@ class OutputFolder:
                 ) from None
             undo.pop_all()
 
-    def begin(self, checkpoint: Checkpoint, *, continues: bool) -> None:
+    def begin(self, checkpoint: Checkpoint, options: Mapping[str, object], *, continues: bool) -> None:
         """Unless the run `continues` the one in this folder, that one is moved out of its way."""
         if self._earlier and not continues:
             self._set_aside()
         self._write({self._config: portable_config(checkpoint.config)})
+        free = (path for name in settings.NAMES if not os.path.lexists(path := self.folder / name))
+        if file := settings.saved_settings(self.folder) or next(free, None):
+            self._write({file: settings.build_settings(options, checkpoint.config)})
 
     def save(self, checkpoint: Checkpoint) -> bool:
         """The checkpoint and the `latest` snapshots. False unless all were written."""
         files = {self.folder / FILE_NAME: build_checkpoint(checkpoint)}
         if not self._config.exists():
             files[self._config] = portable_config(checkpoint.config)
-        return self._write(files) and bool(self.save_snapshots(checkpoint, "latest"))
+        if not (self._write(files) and self.save_snapshots(checkpoint, "latest")):
+            return False
+        kept = self.folder / f"checkpoint_{checkpoint.updates}.zip"
+        if self._keep and checkpoint.updates and self._write({kept: files[self.folder / FILE_NAME]}):
+            with contextlib.suppress(OSError):  # Windows refuses while a reader has one open
+                for path in self._kept()[: -self._keep]:
+                    path.unlink()
+        return True
+
+    def save_best(self, checkpoint: Checkpoint) -> bool:
+        return self._write(
+            {self.folder / BEST: build_checkpoint(checkpoint), **self._snapshots(checkpoint, "best")}
+        )
+
+    def save_ranges(self, ranges: Ranges) -> None:
+        text = json.dumps({"format": 1, "observations": ranges}, indent=1)
+        with contextlib.suppress(OSError):  # a full disk is reported once, by the checkpoint
+            write_files({self.folder / RANGES: text.encode()})
 
     def save_snapshots(self, checkpoint: Checkpoint, label: int | str) -> list[Path]:
         files = self._snapshots(checkpoint, label)
@@ -77,9 +105,15 @@ class OutputFolder:
                 if self.folder.parent.name == "lakit-runs":
                     self.folder.parent.rmdir()
 
+    def _kept(self) -> list[Path]:
+        """The oldest first."""
+        numbered = ((int(m[1]), path) for path in self.folder.iterdir() if (m := _KEPT.fullmatch(path.name)))
+        return [path for _, path in sorted(numbered)]
+
     def _snapshots(self, checkpoint: Checkpoint, label: int | str) -> dict[Path, bytes]:
         pairs = zip(checkpoint.config.roles, checkpoint.snapshots, strict=True)
-        return {self.folder / SNAPSHOTS / f"{role}_{label}.bin": data for role, data in pairs}
+        folder = self.folder / (BEST_SNAPSHOTS if label == "best" else SNAPSHOTS)
+        return {folder / f"{role}_{label}.bin": data for role, data in pairs}
 
     def _write(self, files: Mapping[Path, bytes]) -> bool:
         first = next(iter(files))  # each kind of file warns once, until it can be written again
@@ -98,10 +132,15 @@ class OutputFolder:
     def _find_earlier_run(self, limits: Limits) -> list[Path]:
         """Its files. What a kill has left half done is mended."""
         folder, checkpoint = self.folder, self.folder / FILE_NAME
-        for partial in [*folder.glob(f"*{PARTIAL_SUFFIX}"), *folder.glob(f"{SNAPSHOTS}/*{PARTIAL_SUFFIX}")]:
-            partial.unlink()
-        found = [path for path in (checkpoint, folder / LOG, folder / METRICS) if path.exists()]
-        found += [path for path in folder.glob(f"{SNAPSHOTS}/*") if _SNAPSHOT.fullmatch(path.name)]
+        for name in ("", SNAPSHOTS, BEST_SNAPSHOTS):
+            for partial in list((folder / name).glob(f"*{PARTIAL_SUFFIX}")):
+                partial.unlink()
+        found = [
+            folder / name for name in (FILE_NAME, LOG, METRICS, RANGES, BEST) if (folder / name).exists()
+        ]
+        found += self._kept()
+        snapshots = (path for name in (SNAPSHOTS, BEST_SNAPSHOTS) for path in folder.glob(f"{name}/*"))
+        found += [path for path in snapshots if _SNAPSHOT.fullmatch(path.name)]
         config = stored_config(checkpoint, limits)
         if found and not config and not _begins_with(folder / METRICS, _FIRST_METRICS):
             raise SetupError(f"{found[0]} is not from a run of lakit's, and would be overwritten; move it")
@@ -112,7 +151,7 @@ class OutputFolder:
             return []
         with contextlib.suppress(CheckpointError):
             self._mend_latest(read_checkpoint(checkpoint, limits))
-        return [*found, self._config, folder / TENSORBOARD]
+        return [*found, self._config, folder / TENSORBOARD, *filter(None, [settings.saved_settings(folder)])]
 
     def _mend_latest(self, checkpoint: Checkpoint) -> None:
         files = self._snapshots(checkpoint, "latest")

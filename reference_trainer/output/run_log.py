@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from statistics import fmean
 
 from lakit.codec import Method
@@ -13,11 +13,13 @@ from lakit.codec.text import counted
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output.console import Console
-from lakit.reference_trainer.output.folder import METRICS, TENSORBOARD, OutputFolder
+from lakit.reference_trainer.output.folder import TENSORBOARD, OutputFolder
 from lakit.reference_trainer.output.saver import CheckpointSaver
 from lakit.reference_trainer.output.status import Status, account, headlines
 from lakit.reference_trainer.output.trackers import Background, JsonLines, MLflow, TensorBoard, scalars
+from lakit.reference_trainer.output.watching import BestSoFar, Diagnoses
 from lakit.reference_trainer.results import Callback, Fate, GatherReport
+from lakit.runs.history import METRICS
 from lakit.transport import Ending, Session
 
 log = logging.getLogger("lakit.train")
@@ -45,6 +47,9 @@ class RunLog:
         self._saver = CheckpointSaver(checkpoint, output, session, options.checkpoint_interval)
         self._numbered = checkpoint.updates
         self._printed_at = -math.inf
+        self.began_trained = bool(checkpoint.updates or options.init_from)
+        self.diagnoses = Diagnoses(checkpoint.config, output, trained=self.began_trained)
+        self._best = BestSoFar(checkpoint, output, options.session.lead)
         self._lines = JsonLines(output.folder / METRICS)
         self._lines.write("start", {"method": checkpoint.config.method, **self._counters()})
         self._trackers = self._open_trackers()
@@ -105,6 +110,10 @@ class RunLog:
         fields = {**self._counters(), "games": games, "deliveries": deliveries, "buffers": buffers}
         self._lines.write("gather", fields | {k: v for k, v in report.metrics.items() if k not in fields})
         self._tell(report, games, account(buffers))
+        for diagnosis in self.diagnoses.take(report):
+            log.warning("%s [%s]", diagnosis.message, diagnosis.code)
+            self._lines.write("diagnosis", {**self._counters(), **asdict(diagnosis)})
+        self._saver.add(self._best.take(report), self.diagnoses.ranges() if report.deliveries else [])
 
     def close(self, ending: Ending, *, failed: bool) -> bool:
         """False if the last state could not be saved."""

@@ -6,6 +6,7 @@ import time
 
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.output.folder import OutputFolder
+from lakit.runs.history import Ranges
 from lakit.transport import Session
 
 _LOOK_S = 0.25
@@ -24,6 +25,8 @@ class CheckpointSaver:
         self.checkpoint = checkpoint
         self._output, self._session, self._interval = output, session, interval
         self._saved = checkpoint if output.save(checkpoint) else None
+        self._best: Checkpoint | None = None
+        self._ranges: Ranges = []
         self._due_at = -math.inf
         self._games_left = 0
         self._lock = threading.Lock()
@@ -38,6 +41,12 @@ class CheckpointSaver:
         else:
             self._waiting.set()
 
+    def add(self, best: Checkpoint | None, ranges: Ranges) -> None:
+        """What is known only after a gather has been answered goes to the disk with the next save."""
+        with self._lock:
+            self._best, self._ranges = best or self._best, ranges or self._ranges
+        self._waiting.set()
+
     def save(self) -> bool:
         """False if the present state could not be written."""
         with self._lock:
@@ -45,6 +54,11 @@ class CheckpointSaver:
             if self._saved is not checkpoint or not self._output.has(checkpoint):
                 self._saved = checkpoint if self._output.save(checkpoint) else None
                 self._due_at = time.perf_counter() + self._interval
+            if self._saved and self._best and self._output.save_best(self._best):
+                self._best = None
+            if self._saved and self._ranges:
+                self._output.save_ranges(self._ranges)
+                self._ranges = []
             return self._saved is not None
 
     def close(self) -> bool:

@@ -11,12 +11,14 @@ from lakit.cli.options import limits_option, release_option
 from lakit.cli.terminal import say
 from lakit.codec import Limits, Release
 from lakit.conformance.inspection import Inspection, inspect_files
+from lakit.conformance.inspection.page import runs_page
 from lakit.conformance.inspection.recordings import RecordingReport
+from lakit.conformance.inspection.runs import RunReport
 from lakit.conformance.recording.pcap import PCAP_MAGIC, write_pcap
-from lakit.files import replacing
+from lakit.files import replacing, write_file
 
 
-@click.command("inspect", short_help="Say what a config, network or recording holds, and what is wrong.")
+@click.command("inspect", short_help="Say what a config, network, run or log holds, and what is wrong.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 @release_option(
@@ -27,20 +29,31 @@ from lakit.files import replacing
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also write the conversation for Wireshark.",
 )
+@click.option(
+    "--html", type=click.Path(dir_okay=False, path_type=Path), help="Also draw the runs, on one page."
+)
 @limits_option
 def command(
-    files: tuple[str, ...], as_json: bool, release: Release | None, pcap: Path | None, limits: Limits
+    files: tuple[str, ...],
+    as_json: bool,
+    release: Release | None,
+    pcap: Path | None,
+    html: Path | None,
+    limits: Limits,
 ) -> ExitCode:
     """Say what each FILE holds, and what is wrong with it.
 
-    A FILE is a config, a snapshot, a bare model, a .uasset, a recording, or one of the two raw streams of
-    a socket. Given one config and some networks, it also says whether they fit.
+    A FILE is a config, a snapshot, a bare model, a .uasset, a run's folder, a checkpoint, an editor's log, an
+    export, a .record file, a recording, or one of the two raw streams of a socket. Given one config and some
+    networks, it also says whether they fit.
 
     Exits with 1 if there are findings, and with 2 if a file cannot be read.
     """
     inspection = inspect_files([path for name in files for path in _expand(name)], limits, release)
     if pcap and not inspection.errors:
         _write_pcap(inspection, pcap)
+    if html and not inspection.errors:
+        _write_page(inspection, html)
     if output := json.dumps(inspection.to_json(), indent=2) if as_json else inspection.to_text():
         click.echo(output)
     for error in inspection.errors:
@@ -60,6 +73,20 @@ def _write_pcap(inspection: Inspection, path: Path) -> None:
                 if file.read(len(PCAP_MAGIC)) not in (b"", PCAP_MAGIC):
                     raise BadInput(f"{path} exists and is no pcap file, so --pcap does not replace it")
         write_pcap(reports[0].recording, output)
+
+
+def _write_page(inspection: Inspection, path: Path) -> None:
+    runs = [report for report in inspection.reports if isinstance(report, RunReport)]
+    if not runs:
+        raise BadInput("--html draws runs; name the output folder of one or more")
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(9).lower() not in (b"", b"<!doctype") and path.suffix.lower() not in (
+                ".html",
+                ".htm",
+            ):
+                raise BadInput(f"{path} exists and is no page, so --html does not replace it")
+    write_file(path, runs_page(runs).encode())
 
 
 def _expand(name: str) -> list[Path]:

@@ -11,6 +11,8 @@ import click
 from lakit.cli import train
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.codec import printable, quoted
+from lakit.codec.errors import InputError
+from lakit.files import FileError
 from lakit.reference_trainer import SetupError
 from lakit.reference_trainer.admission import check_overrides
 from lakit.reference_trainer.dropin import (
@@ -30,8 +32,10 @@ def train_options_problem(options: Sequence[str]) -> str | None:
         check_overrides(given["settings"])
     except click.UsageError as error:
         return error.format_message()
-    except SetupError as error:
+    except (SetupError, BadInput, InputError, FileError) as error:
         return str(error)
+    if given["continue_run"] and not given["output"]:
+        return "--continue needs --output, the folder that holds the run"
     rest = given["arguments"]
     return f"{quoted(rest[0])} is not an option of `lakit train`" if rest else None
 

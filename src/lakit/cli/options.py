@@ -52,7 +52,7 @@ def config_option(purpose: str) -> Callable[[F], F]:
     return click.option(
         "--config",
         "config_files",
-        type=click.Path(exists=True, path_type=Path),
+        type=Path,
         metavar="PATH",
         multiple=True,
         help=f"{purpose}: its file, a project, a Configs folder, a run's output, a recording or an editor's "

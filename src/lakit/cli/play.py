@@ -1,6 +1,7 @@
 """`lakit play`."""
 
 import contextlib
+import functools
 import json
 import math
 import time
@@ -15,6 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from threadpoolctl import threadpool_limits
 
 from lakit.aliases.arguments import renamed_flag
+from lakit.cli.evaluate import GIVEN_NETWORKS, evaluate
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import (
     config_option,
@@ -62,7 +64,7 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     type=click.IntRange(1),
     default=20,
     show_default=True,
-    help="Buffers to send; in cloning, sets of networks to take.",
+    help="Buffers to send; in cloning, sets of networks to take; with --evaluate, episodes for each agent.",
 )
 @click.option(
     "--memory", type=click.IntRange(0, 4096), help=f"The policy's memory width.  [default: {MEMORY}]"
@@ -118,6 +120,14 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     type=click.Path(file_okay=False, path_type=Path),
     help="Start no trainer: write the job to this new folder, as the engine's File communicator does.",
 )
+@click.option(
+    "--evaluate",
+    "evaluated",
+    metavar="[PATH]",
+    is_flag=False,
+    flag_value=GIVEN_NETWORKS,
+    help="Start no trainer: score a run's or a checkpoint's policy, or that of --networks, without noise.",
+)
 @limits_option
 def command(
     env: str,
@@ -133,6 +143,7 @@ def command(
     json_file: Path | None,
     strict: bool,
     export_folder: Path | None,
+    evaluated: str | None,
     limits: Limits,
     **choices: Any,
 ) -> ExitCode:
@@ -145,15 +156,23 @@ def command(
     if json_file:
         check_writable(json_file, make_folders=False)
     look_in_working_folder(env)
-    setup = prepare(
+    networks = read_networks(network_files, limits) if network_files else None
+    set_up = functools.partial(
+        prepare,
         env,
         release=_if_given("release", release),
         method=_if_given("method", method),
         config=read_config(config_files, limits, release, say) if config_files else None,
-        networks=read_networks(network_files, limits) if network_files else None,
         limits=limits,
         **choices,
     )
+    if evaluated is not None:
+        if export_folder:
+            raise BadInput("choose one of --evaluate and --export")
+        with threadpool_limits(1):
+            rounds = _if_given("iterations", iterations) or 1
+            return evaluate(env, evaluated, networks, set_up, rounds, json_file, limits)
+    setup = set_up(networks=networks)
     if export_folder:
         return _export(setup, export_folder)
     untuned = not (click.get_current_context().params["trainer"] or choices["settings"] or config_files)

@@ -5,22 +5,25 @@ import os
 import re
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import click
 
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import ReleaseType
 from lakit.cli.report_files import STDOUT, check_outputs, write_output
-from lakit.cli.terminal import show_columns
-from lakit.codec import DEFAULT_RELEASE, RELEASES, Release, quoted
+from lakit.cli.terminal import say, show_columns
+from lakit.codec import DEFAULT_LIMITS, DEFAULT_RELEASE, RELEASES, Config, Release, quoted
 from lakit.codec.describe import Export, config_json_schema, describe, format_json, wireshark_dissector
-from lakit.conformance.diff import RULES, compare, json_report, junit_report, read_export, text_report
+from lakit.conformance.diff import RULES, compare, games, read_export
+from lakit.conformance.diff import reports as protocol_reports
+from lakit.conformance.inspection.inputs import is_game, read_config
 from lakit.spec import requirements
 
 
 @click.group("spec")
 def command() -> None:
-    """Read the specification; export or compare releases."""
+    """Read the specification; export or compare releases; compare two games."""
 
 
 @command.command()
@@ -112,22 +115,35 @@ def diff(old: str, new: str, json_file: str | None, junit_file: str | None) -> E
     """Say what changed from OLD to NEW, and exit 1 if that breaks a peer.
 
     Each is a release (5.6), a fork (module:NAME) or a file that `lakit spec export` wrote.
+
+    Or each is a game: a config, a project, a run's output, a recording or an editor's log. It then exits 1
+    if networks that were trained for OLD no longer fit NEW.
     """
     check_outputs({"json": json_file, "junit": junit_file}, [old, new])
-    changes = compare(_load(old), _load(new))
+    before, after = _load(old), _load(new)
+    changes: Any
+    reports: Any
+    if isinstance(before, Config) and isinstance(after, Config):
+        changes, reports = games.compare_games(before, after), games
+    elif isinstance(before, Config) or isinstance(after, Config):
+        raise BadInput("one of these is a game and the other a protocol; give two of a kind")
+    else:
+        changes, reports = compare(before, after), protocol_reports
     if STDOUT not in (json_file, junit_file):
-        click.echo(text_report(old, new, changes), nl=False)
-    for name, report in ((json_file, json_report), (junit_file, junit_report)):
+        click.echo(reports.text_report(old, new, changes), nl=False)
+    for name, report in ((json_file, reports.json_report), (junit_file, reports.junit_report)):
         if name:
             write_output(name, report(old, new, changes))
     return ExitCode.FINDINGS if any(change.breaks for change in changes) else ExitCode.FINE
 
 
-def _load(name: str) -> Export:
+def _load(name: str) -> Export | Config:
     looks_like_path = name.lower().endswith(".json") or "/" in name or "\\" in name
-    if name not in RELEASES and (looks_like_path or os.path.isfile(name)):  # noqa: PTH113 (never raises)
-        return read_export(Path(name))
-    return _describe(ReleaseType().convert(name))
+    if name in RELEASES or not (looks_like_path or os.path.exists(name)):  # noqa: PTH110 (never raises)
+        return _describe(ReleaseType().convert(name))
+    if is_game(Path(name), DEFAULT_LIMITS):
+        return read_config([Path(name)], DEFAULT_LIMITS, None, say)
+    return read_export(Path(name))
 
 
 def _describe(release: Release) -> Export:

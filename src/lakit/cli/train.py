@@ -17,6 +17,7 @@ import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import ReleaseType, config_option, limits_option, look_in_working_folder, set_option
+from lakit.cli.train_settings import resolved_options, with_settings
 from lakit.codec import Limits, ProtocolError, Release
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.checkpoint import PRESETS
@@ -25,6 +26,8 @@ from lakit.transport import Cause, LaunchError, SessionOptions
 from lakit.transport.launch import ENGINE_OPTIONS
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_PATH = click.Path(readable=False, path_type=Path)
 
 
 class _EngineArguments(click.Command):
@@ -39,12 +42,13 @@ class _EngineArguments(click.Command):
         while count < len(args) and (name := args[count].partition("=")[0]) in widths:
             if name == "--offline":  # there is no engine, and the other words are paths
                 words = (w.split("=", 1) if w.startswith("--offline=") else [w] for w in args)
-                return super().parse_args(ctx, list(itertools.chain(*words)))
+                return super().parse_args(ctx, with_settings(ctx, list(itertools.chain(*words))))
             count += widths[name] if name == args[count] else 1
         rest = args[count:]
         if rest and re.fullmatch("--[a-z-]+", name) and name not in ENGINE_OPTIONS:
             raise click.NoSuchOption(name, possibilities=difflib.get_close_matches(name, widths, 1), ctx=ctx)
-        return super().parse_args(ctx, [*args[:count], *["--"] * bool(rest and rest[0] != "--"), *rest])
+        ours = with_settings(ctx, args[:count])
+        return super().parse_args(ctx, [*ours, *["--"] * bool(rest and rest[0] != "--"), *rest])
 
 
 def _networks(
@@ -71,6 +75,13 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
 
 
 @click.command(cls=_EngineArguments)
+@click.option(
+    "--settings",
+    "settings_file",
+    metavar="FILE",
+    expose_value=False,
+    help="Read options and settings from a TOML file.",
+)
 @set_option
 @click.option(
     "--preset",
@@ -85,8 +96,22 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
 @click.option(
     "--threads", type=click.IntRange(1, 1024), metavar="N", help="Default: half of the cores, up to 8."
 )
-@click.option("--output", type=Path, metavar="DIR", help="The output folder. Default: a new one.")
-@click.option("--resume", type=Path, metavar="DIR", help="Go on from an output folder's checkpoint.")
+@click.option("--output", type=_PATH, metavar="DIR", help="The output folder. Default: a new one.")
+@click.option("--resume", type=_PATH, metavar="DIR", help="Go on from an output folder's checkpoint.")
+@click.option("--continue", "continue_run", is_flag=True, help="Resume --output if it holds a run.")
+@click.option(
+    "--init-from",
+    type=_PATH,
+    metavar="PATH",
+    help="Start from a run's or a checkpoint's weights, by element name.",
+)
+@click.option(
+    "--keep",
+    type=click.IntRange(0),
+    metavar="N",
+    default=0,
+    help="Also keep the last N checkpoints, numbered.",
+)
 @_seconds("--checkpoint-interval", Options.checkpoint_interval, "Least time between checkpoints.", zero=True)
 @click.option("--keep-waiting", is_flag=True, help="Wait for more games after the last one has gone.")
 @click.option("--async", "asynchronous", is_flag=True, help="Let games play on while the trainer learns.")
@@ -188,7 +213,9 @@ def command(
         raise BadInput("--config and --networks go with --offline; a running game sends its own")
     look_in_working_folder(choices["learner"] or "")
     try:
-        options = Options(session=session_options, **choices)
+        options = Options(
+            session=session_options, recorded=resolved_options(click.get_current_context()), **choices
+        )
     except (SetupError, ValueError) as error:
         raise BadInput(str(error)) from None
     if sys.argv[1:2] != ["train"]:  # another program has called this, and wants its process back

@@ -1,3 +1,4 @@
+import os
 import socket
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 from lakit.cli import run
 from lakit.conformance.launching.ports import ReservedPort
 from lakit.reference_trainer.dropin import Installation, read_installation
+from tests.conformance.inspection.logs import plugin, write_log
 
 
 @pytest.fixture
@@ -93,3 +95,11 @@ def test_doctor_says_what_to_do(project, module, port, capsys):
         assert run(["doctor", str(project), "--port", port]) == 1
     out = capsys.readouterr().out
     assert all(words in out for words in ("cannot run gone", "correct OPTIONS", "cannot listen on"))
+
+
+def test_doctor_explains_the_error_in_the_newest_log(project, port, capsys, monkeypatch):
+    monkeypatch.setattr("lakit.cli.doctor.diagnose", lambda *arguments, **options: ())
+    os.utime(write_log(project / "Saved" / "Logs" / "Old.log", plugin("Got invalid reward", "Error")), (0, 0))
+    write_log(project / "Saved" / "Logs" / "Game.log", plugin("No agents added to Manager", "Error"))
+    assert run(["doctor", str(project), "--port", port]) == 0
+    assert "To do: call AddAgent" in capsys.readouterr().out

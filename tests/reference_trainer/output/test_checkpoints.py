@@ -114,8 +114,8 @@ def test_a_folder_without_a_checkpoint_cannot_be_resumed(tmp_path):
         Running(None, resume=tmp_path)
 
 
-def renamed(state):
-    schema = observations.And({"Target": observations.Continuous(2), "Pace": observations.Continuous(1)})
+def renamed(state, name="Pace"):
+    schema = observations.And({"Target": observations.Continuous(2), name: observations.Continuous(1)})
     entry = replace(state.config.observation_schemas[0], schema=schema)
     return replace(state, config=replace(state.config, observation_schemas=(entry,)))
 
@@ -128,11 +128,12 @@ def rehashed(state):
 @pytest.mark.parametrize(
     ("state", "words"),
     [
-        (renamed(start()), "Speed is gone; Target has moved from place 1 to 0; Pace is new"),
+        (renamed(start()), "Speed is gone; Pace is new; --init-from"),
+        (renamed(start(), "Speed"), "Target has moved from place 1 to 0"),
         (start(memory=3), "the game's policy is not built like the checkpoint's"),
         (rehashed(start()), "has the compatibility hash 0x00000005"),
     ],
-    ids=["names", "structure", "hash"],
+    ids=["names", "places", "structure", "hash"],
 )
 def test_a_game_that_the_checkpoint_does_not_fit_is_refused(tmp_path, state, words):
     shutil.copy(SAMPLE, tmp_path / "checkpoint.zip")

@@ -1,0 +1,359 @@
+"""`--init-from`: trained weights, carried by element name into the networks of a game that has changed.
+
+The encoder and the decoder mirror their schemas, so old and new are walked together. Each step gives the new
+layer, and for each of its encoded values the old one's index, or -1. The Linear layer that reads those values
+gets zero rows for the new ones, so that they start with no influence. No torch.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lakit.codec import Config, FitError, Layer, LayerKind, Method, Snapshot, build_snapshot, printable
+from lakit.codec.schemas import actions, children_of, observations
+from lakit.codec.schemas.leaves import leaves_of
+from lakit.codec.schemas.nodes import Node, element_path
+from lakit.codec.snapshot import (
+    compress_weights,
+    expand_weights,
+    replace_fields,
+    structure_difference,
+    walk_layers,
+)
+from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.scales import Scale
+
+Sources = NDArray[np.intp]
+
+_LINEAR = (LayerKind.Linear, LayerKind.CompressedLinear)
+_UNLIKELY = 6.0
+"""How far a new option's logit starts below the others', which makes it 400 times less likely."""
+
+
+class _Part(NamedTuple):
+    path: str
+    node: Node
+    layer: Layer
+
+
+@dataclass
+class _Coder:
+    """One of the two networks that mirror a schema."""
+
+    kept: dict[str, tuple[str, Sources]] = field(default_factory=dict)
+    """For each leaf's new path, its old one and the sources of its values."""
+
+    def carry(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
+        node, layer, fresh = new.node, new.layer, (new.layer, np.full(new.node.encoded_size, -1))
+        if _is_struct(old) or _is_struct(new):
+            return self._struct(old, new)
+        if type(node) is not type(old.node) or layer.kind is not old.layer.kind:
+            return fresh
+        if layer.kind is LayerKind.Denormalize:
+            return self._leaf(old, new)
+        if layer.kind is LayerKind.Array:
+            child, sources = self.carry(*(_inner(p, p.layer["SubLayer"]) for p in (old, new)))
+            copies = [
+                _shifted(sources, i * _inner(old, layer).node.encoded_size) if i < old.layer["ElementNum"]
+                else np.full(len(sources), -1)
+                for i in range(layer["ElementNum"])
+            ]  # fmt: skip
+            return _with(layer, SubLayer=child), _joined(copies)
+        if isinstance(node, actions.Union):
+            return self._choice(old, new)
+        if isinstance(node, observations.OrExclusive | observations.OrInclusive):
+            return self._union(old, new) if _agree(old.layer, layer) else fresh
+        if layer.kind is LayerKind.AggregateSet and _agree(old.layer, layer):
+            child, sources = self.carry(*(_inner(p, p.layer["SubLayer"]) for p in (old, new)))
+            heads = {
+                n: _adapted(old.layer[n], layer[n], sources) for n in ("QueryLayer", "KeyLayer", "ValueLayer")
+            }
+            return _with(layer, SubLayer=child, **heads), np.arange(node.encoded_size)
+        if node.type_name == "Encoding" and layer.kind is LayerKind.Sequence:
+            return self._encoding(old, new) if node.encoded_size == old.node.encoded_size else fresh
+        if node == old.node and not structure_difference(Snapshot.of(old.layer), Snapshot.of(layer)):
+            for leaf in leaves_of(node):  # a convolution, say: all or nothing
+                tail = f".{leaf.path}" if leaf.path else ""
+                self.kept[(new.path + tail).lstrip(".")] = (
+                    (old.path + tail).lstrip("."),
+                    np.arange(leaf.columns.shape[1]),
+                )
+            return old.layer, np.arange(node.encoded_size)
+        return fresh
+
+    def _struct(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
+        """Structs have no weights, so an element is also found in another struct if its name is its own."""
+        olds, news = list(_members(old)), list(_members(new))
+        offsets = np.cumsum([0, *(part.node.encoded_size for part in olds)])
+        by_path = {part.path.removeprefix(old.path): i for i, part in enumerate(olds)}
+        found = [by_path.pop(part.path.removeprefix(new.path), None) for part in news]
+        left = (
+            [_name(olds[i]) for i in by_path.values()],
+            [_name(p) for p, i in zip(news, found, strict=True) if i is None],
+        )
+        once = {name for name, count in Counter(left[0]).items() if count == 1 == left[1].count(name)}
+        by_name = {_name(olds[i]): i for i in by_path.values() if _name(olds[i]) in once}
+        layers, sources = [], []
+        for part, index in zip(news, found, strict=True):
+            index = by_name.get(_name(part)) if index is None else index
+            if index is None:
+                layers.append(part.layer)
+                sources.append(np.full(part.node.encoded_size, -1))
+            else:
+                layer, own = self.carry(olds[index], part)
+                layers.append(layer)
+                sources.append(_shifted(own, offsets[index]))
+        return _restructured(new, iter(layers)), _joined(sources)
+
+    def _leaf(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
+        sources = _options(old.node, new.node)
+        if (sources >= 0).any():
+            self.kept[new.path] = old.path, sources
+        if isinstance(new.node, actions.Continuous):  # the means, and then the deviations
+            sources = _joined([sources, _shifted(sources, old.node.vector_size)])
+        layer = _affine(old.layer, new.layer, sources)
+        if isinstance(new.node, actions.Choice) and (sources >= 0).any():
+            floor = layer["Mean"][sources >= 0].min() if new.node.exclusive else 0
+            layer = _with(layer, Mean=np.where(sources < 0, floor - _UNLIKELY, layer["Mean"]))
+        return layer, sources
+
+    def _choice(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
+        """A union of actions: its children side by side, and then its own logits."""
+        olds, news = (_children(part, part.layer["Layers"]) for part in (old, new))
+        offsets = np.cumsum([0, *(part.node.encoded_size for part in olds)])
+        carried = []
+        for part, index in zip(news, _options(old.node, new.node), strict=True):
+            layer, own = (
+                self.carry(olds[index], part)
+                if index >= 0
+                else (part.layer, np.full(part.node.encoded_size, -1))
+            )
+            carried.append((layer, _shifted(own, offsets[index])))
+        logits, own = self._leaf(*(part._replace(layer=part.layer["Layers"][-1]) for part in (old, new)))
+        layers, sources = zip(*carried, (logits, _shifted(own, offsets[-1])), strict=True)
+        return _with(new.layer, Layers=layers), _joined(sources)
+
+    def _union(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
+        olds, news = (_children(part, part.layer["SubLayers"]) for part in (old, new))
+        lists = {child.name: list(new.layer[child.name]) for child in new.layer.schema.children}
+        options = _options(old.node, new.node)
+        for place, index in enumerate(options):
+            if index >= 0:
+                lists["SubLayers"][place], sources = self.carry(olds[index], news[place])
+                for name in lists.keys() - {"SubLayers"}:
+                    lists[name][place] = _adapted(old.layer[name][index], lists[name][place], sources)
+        pooled = new.node.encoded_size - len(news)
+        return _with(new.layer, **lists), _joined([np.arange(pooled), _shifted(options, pooled)])
+
+    def _encoding(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
+        """The child comes before a small network in an encoder, and after one in a decoder."""
+        is_action = isinstance(new.node, actions.Encoding)
+        place, layers = -is_action, list(new.layer["Layers"])
+        layers[place], sources = self.carry(*(_inner(p, p.layer["Layers"][place]) for p in (old, new)))
+        ends = (None, sources) if is_action else (sources, None)
+        layers[1] = _adapted(old.layer["Layers"][1], layers[1], *ends)
+        return _with(new.layer, Layers=layers), np.arange(new.node.encoded_size)
+
+
+def carry_over(source: Checkpoint, game: Checkpoint) -> tuple[Checkpoint, list[str]]:
+    """The game's state with the source's weights, and sentences on what was kept. Raises FitError."""
+    if (source.config.method is Method.FLOW) != (game.config.method is Method.FLOW):
+        raise FitError(f"the networks of {source.config.method} are of no use to {game.config.method}")
+    olds, networks = source.networks, game.networks
+    coders, sources = {"encoder": _Coder(), "decoder": _Coder()}, {}
+    notes: list[str] = []
+    is_flow = game.config.method is Method.FLOW
+    if is_flow and (source.config.action_schema, source.config.chunk_size) != (
+        game.config.action_schema,
+        game.config.chunk_size,
+    ):
+        raise FitError("flow matching can start from a run only if its actions and chunks are the same")
+    roots = {"decoder": olds["decoder"].root} if is_flow else {}
+    for role, side in (("encoder", "observations"), ("decoder", "actions"))[: 2 - is_flow]:
+        old, new = _schema(source.config, role), _schema(game.config, role)
+        try:
+            roots[role], sources[role] = coders[role].carry(
+                _Part("", old, olds[role].root), _Part("", new, networks[role].root)
+            )
+        except (KeyError, IndexError, ValueError):
+            raise FitError(f"the {role} is not built as the engine builds one from its schema") from None
+        notes += _account(side, old, new, coders[role].kept)
+    if not coders["encoder"].kept:
+        raise FitError("none of the game's observations has the name and type of one in that run")
+    for role in [role for role in networks if role not in coders]:
+        try:
+            if role not in olds:
+                raise FitError("that run has none")
+            outputs = sources["decoder"] if role == "policy" else None
+            encoded = source.config.observation_schema.encoded_size
+            roots[role] = _adapted(olds[role].root, networks[role].root, sources["encoder"], outputs, encoded)
+        except FitError as error:
+            if role != "critic":
+                raise FitError(f"the game's {role} cannot take the weights of that run: {error}") from None
+            notes.append(f"the critic starts anew: {error}")
+    snapshots = tuple(
+        build_snapshot(replace(n, root=roots.get(role, n.root))) for role, n in networks.items()
+    )
+    scales = {role: own for role, own in source.scales.items() if role in roots}
+    for role in scales.keys() & sources.keys():
+        scales[role] = dict(_scales(source, game.config, role, coders[role].kept))
+    scales = {role: own for role, own in scales.items() if own}
+    # A game that needed statistics will need them for what is new, too.
+    normalize = game.normalize or (bool(scales) and game.config.method is Method.PPO)
+    return replace(game, snapshots=snapshots, scales=scales, normalize=normalize), notes
+
+
+def _schema(config: Config, role: str) -> Node:
+    return config.observation_schema if role == "encoder" else config.action_schema
+
+
+def _scales(
+    source: Checkpoint, config: Config, role: str, kept: Mapping[str, tuple[str, Sources]]
+) -> Iterator[tuple[int, Scale]]:
+    """The statistics that are in the leaves that stayed, by their new places. They no longer move."""
+    places = {leaf.path: index for index, leaf in enumerate(leaves_of(_schema(source.config, role)))}
+    for index, leaf in enumerate(leaves_of(_schema(config, role))):
+        if leaf.path in kept and (scale := source.scales[role].get(places[kept[leaf.path][0]])):
+            sources = kept[leaf.path][1]
+            mean, std = (
+                np.where(sources < 0, new, old[sources]) for old, new in ((scale.mean, 0), (scale.std, 1))
+            )
+            yield index, Scale(mean, std)
+
+
+def _account(side: str, old: Node, new: Node, kept: Mapping[str, tuple[str, Sources]]) -> Iterator[str]:
+    def named(path: str) -> str:
+        return printable(path) or "the root"
+
+    groups = {
+        "kept": [
+            named(path)
+            + (f" (was {named(was)})" if was != path else "")
+            + (f" ({(sources >= 0).sum()} of its {len(sources)} values)" if (sources < 0).any() else "")
+            for path, (was, sources) in kept.items()
+        ],
+        "new": [named(leaf.path) for leaf in leaves_of(new) if leaf.path not in kept],
+        "dropped": [named(x.path) for x in leaves_of(old) if x.path not in {was for was, _ in kept.values()}],
+    }
+    return (f"{word} {side}: {', '.join(names)}" for word, names in groups.items() if names)
+
+
+def _adapted(
+    old: Layer, new: Layer, inputs: Sources | None, outputs: Sources | None = None, width: int | None = None
+) -> Layer:
+    """A stack of layers with `old`'s weights, rearranged at its two ends.
+
+    `inputs` point into the first `width` rows of the first Linear layer. Further rows, the memory's, follow.
+    """
+    olds, news = ([(p, x) for p, x in walk_layers(root) if x.schema.tensors] for root in (old, new))
+    linear = [place for place, (_, layer) in enumerate(news) if layer.kind in _LINEAR]
+    if [path for path, _ in olds] != [path for path, _ in news] or not linear:
+        raise FitError("it has another number of hidden layers, or another memory cell")
+    if _activations(old) != _activations(new):
+        raise FitError("it has another activation function")
+    changes = {}
+    for place, ((path, was), (_, layer)) in enumerate(zip(olds, news, strict=True)):
+        rows, columns = np.arange(was.input_size), np.arange(was.output_size)
+        if place == linear[0] and inputs is not None:
+            rows = _joined([inputs, rows[was.input_size if width is None else width :]])
+        if place >= linear[-1] and outputs is not None:
+            columns = outputs
+        is_linear = layer.kind in _LINEAR and was.kind in _LINEAR
+        if len(columns) != layer.output_size or (
+            len(rows) != layer.input_size if is_linear else was.kind != layer.kind
+        ):
+            raise FitError(
+                f"its hidden layers or its memory have other sizes: {layer!r} where there was {was!r}"
+            )
+        changes[path] = (
+            _linear(was, layer, rows, columns) if is_linear else _affine(was, layer, columns)
+        ).fields
+    return replace_fields(Snapshot.of(new), lambda path, _: changes.get(path, {})).root
+
+
+def _activations(root: Layer) -> set[LayerKind]:
+    return {x.kind for _, x in walk_layers(root)} & {
+        LayerKind.ELU,
+        LayerKind.ReLU,
+        LayerKind.TanH,
+        LayerKind.GELU,
+    }
+
+
+def _linear(old: Layer, new: Layer, rows: Sources, columns: Sources) -> Layer:
+    matrix = expand_weights(old) if old.kind is LayerKind.CompressedLinear else old["Weights"]
+    matrix = np.pad(matrix, (0, 1))[np.ix_(rows, columns)]  # -1 finds the zeros of the padding
+    weights = compress_weights(matrix) if new.kind is LayerKind.CompressedLinear else {"Weights": matrix}
+    return _with(new, Biases=np.pad(old["Biases"], (0, 1))[columns], **weights)
+
+
+def _affine(old: Layer, new: Layer, sources: Sources) -> Layer:
+    """Any layer that has its weights value by value."""
+    names = [tensor.name for tensor in new.schema.tensors if new[tensor.name].shape == sources.shape]
+    return _with(new, **{n: np.where(sources < 0, new[n], np.pad(old[n], (0, 1))[sources]) for n in names})
+
+
+def _options(old: Node, new: Node) -> Sources:
+    """Values go by their names if they have any, and else by their places."""
+    before, after = (
+        list(
+            getattr(node, "element_names", None) or getattr(node, "elements", None) or range(node.vector_size)
+        )
+        for node in (old, new)
+    )
+    places = {name: place for place, name in enumerate(before)}
+    return np.array([places.get(name, -1) for name in after], np.intp)
+
+
+def _is_struct(part: _Part) -> bool:
+    return part.node.type_name == "And" and part.layer.kind is LayerKind.Concat
+
+
+def _members(part: _Part) -> Iterator[_Part]:
+    if _is_struct(part):
+        for child in _children(part, part.layer["Layers"]):
+            yield from _members(child)
+    else:
+        yield part
+
+
+def _restructured(part: _Part, members: Iterator[Layer]) -> Layer:
+    if not _is_struct(part):
+        return next(members)
+    return _with(
+        part.layer, Layers=[_restructured(c, members) for c in _children(part, part.layer["Layers"])]
+    )
+
+
+def _children(part: _Part, layers: Sequence[Layer]) -> list[_Part]:
+    children = enumerate(children_of(part.node))
+    return [_Part(element_path(part.node, part.path, name), node, layers[i]) for i, (name, node) in children]
+
+
+def _inner(part: _Part, layer: Layer) -> _Part:
+    return _children(part, [layer])[0]
+
+
+def _name(part: _Part) -> str:
+    return part.path.rpartition(".")[2]
+
+
+def _agree(old: Layer, new: Layer) -> bool:
+    sizes = ("OutputEncodingSize", "AttentionEncodingSize", "AttentionHeadNum")
+    return all(old.fields.get(name) == new.fields.get(name) for name in sizes)
+
+
+def _with(layer: Layer, **fields: Any) -> Layer:
+    return Layer(layer.kind, {**layer.fields, **fields})
+
+
+def _shifted(sources: Sources, offset: int) -> Sources:
+    return np.where(sources < 0, -1, sources + offset)
+
+
+def _joined(parts: Sequence[Sources]) -> Sources:
+    return np.concatenate([np.zeros(0, np.intp), *parts])

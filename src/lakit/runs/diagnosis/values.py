@@ -1,0 +1,46 @@
+"""What the rules share: a leaf's values, and the words for an element and a number."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lakit.codec import Diagnosis, printable
+from lakit.codec.schemas.leaves import Leaf
+
+Rows = NDArray[Any]
+
+LARGE = 30.0
+"""A root mean square above this is far out of scale. Speeds in metres and angles in radians stay below."""
+
+_VALUES_AT_ONCE = 1 << 22
+
+
+def pieces(rows: Rows) -> Iterator[Rows]:
+    """A recording may be a file of gigabytes."""
+    size = max(_VALUES_AT_ONCE // max(rows.shape[1], 1), 1)
+    return (rows[begin : begin + size] for begin in range(0, len(rows), size))
+
+
+def columns_of(leaf: Leaf, rows: Rows) -> Rows:
+    """[width, n] and contiguous, which numpy reduces many times faster than a few wide rows."""
+    if len(leaf.columns) == 1 and not leaf.flags.size:
+        return np.ascontiguousarray(rows[:, leaf.columns[0, 0] : leaf.columns[0, -1] + 1].T)
+    return np.ascontiguousarray(leaf.values(rows).T)
+
+
+def about(code: str, side: str, leaf: Leaf, text: str) -> Diagnosis:
+    return Diagnosis(
+        code, leaf.path or None, " ".join(filter(None, ["the", side, printable(leaf.path), text]))
+    )
+
+
+def which_value(leaf: Leaf, column: int) -> str:
+    return f" in value {column}" if leaf.columns.shape[1] > 1 else ""
+
+
+def rounded(value: float) -> str:
+    """To two digits, such as `15,000`."""
+    value = float(f"{value:.2g}")
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:g}"

@@ -1,0 +1,74 @@
+import pytest
+
+from lakit import cli
+from lakit.cli import train
+from lakit.cli.train_settings import resolved_options
+from lakit.runs.settings import build_settings, game_settings
+from tests.reference_trainer.support import start
+
+
+def parse(*words):
+    return train.command.make_context("lakit train", list(map(str, words)))
+
+
+@pytest.fixture
+def file(tmp_path):
+    def file(text, encoding="utf-8"):
+        (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
+        return tmp_path / "mine.toml"
+
+    return file
+
+
+def save(folder, *words):
+    (folder / "settings.toml").write_bytes(build_settings(resolved_options(parse(*words)), start().config))
+    return folder / "settings.toml"
+
+
+def test_the_command_line_overrides_the_file(file, tmp_path):
+    text = "threads = 2\r\nmax_staleness = 7\r\nasync = true\r\n"
+    text += "output = 'run'\r\n[set]\r\nSeed = 1\r\nSaveSnapshots = true"
+    given = parse(
+        "--threads", 3, "--settings", file(text, "utf-8-sig"), "--set", "Seed=2", "Task", "Socket"
+    ).params
+    assert (given["threads"], given["max_staleness"], given["asynchronous"]) == (3, 7, True)
+    assert given["settings"] == {"Seed": "2", "SaveSnapshots": "true"}
+    assert (given["output"], given["arguments"]) == (tmp_path / "run", ("Task", "Socket"))
+
+
+def test_saved_settings_give_the_same_options_but_not_the_same_folder(tmp_path):
+    words = "--normalize --learner a:B --keep 2 --stall-limit inf "
+    words += "--allow 10.0.0.0/8 --limit buffer=1G --engine 5.6"
+    before, after = (
+        parse(*words.split()).params,
+        parse("--settings", save(tmp_path, *words.split(), "--output", "x")).params,
+    )
+    config = start(Seed=5).config.with_settings(after.pop("settings"))
+    assert game_settings(config) == game_settings(start().config)
+    assert after | {"settings": {}} == before
+
+
+def test_continue_takes_the_runs_options_but_no_code_and_no_peers(tmp_path):
+    save(tmp_path, "--keep", 2, "--threads", 2, "--normalize", "--learner", "a:B", "--allow-remote-mlflow")
+    given = parse("--output", tmp_path, "--continue", "--threads", 3).params
+    assert (given["keep"], given["threads"], given["normalize"]) == (2, 3, True)
+    assert (given["learner"], given["allow_remote_mlflow"], given["settings"]) == (None, False, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("thread = 2", "did you mean threads?"),
+        ("LearningRatePolicy = 0.1", "go under [set]"),
+        ("threads = 0", "mine.toml: threads"),
+        ("threads = [1]", "where one value belongs"),
+        ("plain = 'no'", "true or false"),
+        ('output = "C:\\Users\\me"', "single quotes"),
+        ("format = 2", "format 2"),
+        ("[set]\nSede = 1", "did you mean Seed?"),
+        ("continue = true", "--continue needs --output"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(file, text, words, capsys):
+    assert cli.run(["train", "--settings", str(file(text))]) == 2
+    assert words in capsys.readouterr().err

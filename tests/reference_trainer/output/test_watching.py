@@ -1,0 +1,92 @@
+"""Diagnoses, the best networks, and going on from a run."""
+
+import json
+
+import numpy as np
+
+from lakit import cli
+from lakit.codec import build_snapshot, standard_config
+from lakit.codec.schemas import observations
+from lakit.conformance.networks import build_networks
+from lakit.reference_trainer import Checkpoint, Fate, read_checkpoint
+from lakit.runs.settings import read_settings
+from tests.reference_trainer.support import ACTION, OBSERVATION, SMALL, Running, lines, play_through, start
+from tests.reference_trainer.test_transfer import behaviour, seen_by
+
+
+def play_rewards(output, rewards, **options):
+    """A buffer for each reward. Returns the networks that played each."""
+    with Running(output, checkpoint_interval=0, **options) as running:
+        game, players = running.join(read_checkpoint(output) if options.get("continue_run") else start()), []
+        for reward in rewards:
+            players.append(game.snapshots)
+            game.play(rewards=[reward] * 13)
+        game.stop()
+        running.outcome()
+    return players
+
+
+def test_a_diagnosis_is_said_once_in_the_log_and_the_metrics(tmp_path):
+    with Running(tmp_path) as running:
+        game = running.join(start())
+        for seed in range(2):
+            far = np.random.default_rng(seed).normal([0, 15_000, 0], 1, (600, 3))
+            game.play(lengths=[20] * 30, observations=far)
+        game.stop()
+        running.outcome()
+    (found,) = [line for line in lines(tmp_path, "diagnosis") if line["code"] != "one-option"]
+    assert (found["code"], found["element"], found["gathers"]) == ("observation-scale", "Target", 1)
+    assert (tmp_path / "train.log").read_text().count(found["message"]) == 1
+    assert json.loads((tmp_path / "observation-ranges.json").read_text())["observations"][1]["max"] > 15_000
+
+
+def test_the_best_networks_are_those_that_played_the_best_gather_of_any_start(tmp_path):
+    players = play_rewards(tmp_path, [1, 3, 2])
+    play_rewards(tmp_path, [2], continue_run=True)
+    assert read_checkpoint(tmp_path / "checkpoint_best.zip").snapshots == players[1]
+    assert (tmp_path / "BestSnapshots" / "policy_best.bin").read_bytes() == players[1][0]
+    assert read_checkpoint(tmp_path).gathers == 4
+
+
+def test_keep_leaves_the_last_checkpoints_and_a_new_run_moves_them_aside(tmp_path):
+    play_rewards(tmp_path, [1] * 6, keep=2)
+    play_rewards(tmp_path, [])
+    kept = {path.name for path in (tmp_path / "earlier").glob("checkpoint_*")}
+    assert kept == {"checkpoint_10.zip", "checkpoint_12.zip", "checkpoint_best.zip"}
+    assert not list(tmp_path.glob("checkpoint_*")) and (tmp_path / "earlier" / "settings.toml").exists()
+
+
+def test_continue_starts_a_run_where_there_is_none_and_spares_the_users_settings(tmp_path):
+    (tmp_path / "settings.toml").write_text("keep = 1")
+    play_through(tmp_path, start(), [0], continue_run=True, settings={"Seed": "7"})
+    assert (tmp_path / "settings.toml").read_text() == "keep = 1"
+    assert read_settings(tmp_path / "lakit-settings.toml")["set"]["Seed"] == 7
+
+
+def test_a_changed_game_gets_the_old_behaviour_and_learns_on_with_its_statistics(tmp_path):
+    source = play_through(tmp_path / "old", start(), [0, 1], normalize=True)[1].checkpoint
+    speed, target = OBSERVATION.elements.values()
+    seen = observations.And({"Speed": speed, "Fuel": observations.Continuous(1), "Target": target})
+    snapshots = tuple(map(build_snapshot, build_networks(seen, ACTION, memory_size=2, hidden_size=8)))
+    config = standard_config(seen, ACTION, list(map(len, snapshots)), memory_size=2)
+    config = config.with_settings(
+        SMALL[config.method] | {"LearningRatePolicy": 1e-7, "LearningRateCritic": 1e-7}
+    )
+    answers, result = play_through(
+        tmp_path / "new", Checkpoint(config, snapshots), [0, 1], init_from=tmp_path / "old"
+    )
+    rows = seen_by(seen)
+    for answer in answers:
+        after = behaviour(Checkpoint(config, answer), rows)
+        for old, new in zip(behaviour(source, rows[:, [0, 2, 3]]), after, strict=True):
+            np.testing.assert_allclose(new, old, atol=1e-3)
+    assert (result.buffers[Fate.OUTDATED], result.buffers[Fate.LEARNT]) == (1, 1)
+    assert "new observations: Fuel" in (tmp_path / "new" / "train.log").read_text()
+
+
+def test_a_run_is_scored_only_on_its_own_game(tmp_path, capsys):
+    play_through(tmp_path, start(), [0])
+    assert cli.run(["play", "cartpole", "--evaluate", str(tmp_path)]) == 2
+    assert "not those of that run" in capsys.readouterr().err
+    assert cli.run(["play", "random", "--agents", "2", "--evaluate", str(tmp_path)]) == 0
+    assert "2 episodes without noise" in capsys.readouterr().out
