@@ -22,8 +22,10 @@ from lakit.codec import (
 )
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.games import SampleGame, build_sample_game
+from lakit.conformance.games.real import RealGame
 from lakit.conformance.games.sample import QUICK_SETTINGS
 
+MOST_STEPS = 100_000
 PLAIN_LENGTH = 8
 """Longer than the window, and no edge of anything."""
 
@@ -91,6 +93,9 @@ class Conversation:
     malformed: str = ""
     """One of `hostile.MALFORMATIONS`. It spoils the opening or the last buffer."""
     seed: int = 0
+    real_game: RealGame | None = field(default=None, repr=False)
+    """A user's own, in place of the schemas, networks and names above. In PPO it keeps its own limits too,
+    and those above only say how full the buffers are."""
 
     @property
     def role_names(self) -> tuple[str, ...]:
@@ -100,11 +105,15 @@ class Conversation:
     def window(self) -> int:
         """How many consecutive steps a trainer takes at once."""
         key = {Method.PPO: "PolicyWindow", Method.CLONING: "Window"}.get(self.method, "ActionChunkSize")
+        if self.real_game and self.method is Method.FLOW:
+            return self.real_game.config.chunk_size
         return int(str({**QUICK_SETTINGS[self.method], **self.settings}.get(key, 1)))
 
     @property
     def fills_its_buffers(self) -> bool:
         """The engine sends a buffer when it has reached one limit. A recording sets both."""
+        if self.real_game and any(self.real_game.misfit(buffer.lengths) for buffer in self.buffers):
+            return False
         limits = (self.max_episodes, self.max_steps)
         counts = [(len(b.lengths), sum(b.lengths)) for b in self.buffers]
         if self.method is not Method.PPO:
@@ -129,6 +138,8 @@ class Conversation:
 
     def game(self) -> SampleGame:
         """The config and the networks."""
+        if self.real_game:
+            return self.real_game.varied(self.settings, self.buffers[0].lengths)
         game = build_sample_game(
             self.observation,
             self.action,

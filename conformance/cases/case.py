@@ -7,9 +7,11 @@ from typing import Any
 
 from lakit.codec import (
     ActionSchema,
+    FlowMatchingSettings,
     FlowMatchingTrainingSettings,
     Method,
     ObservationSchema,
+    PolicySettings,
     Release,
     RunOptions,
     Transport,
@@ -17,6 +19,7 @@ from lakit.codec import (
 from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.games import SampleGame, build_sample_game
+from lakit.conformance.games.real import RealGame
 from lakit.conformance.probe import Probe
 from lakit.conformance.probe.base import EPISODES
 from lakit.spec import Level, requirements
@@ -37,11 +40,26 @@ def flat(observation: int = 5, continuous: int = 2, discrete: int = 3) -> Schema
     return lambda release: (observations.And({"Senses": observations.Continuous(observation)}), action)
 
 
+_USUAL_SCHEMAS = flat()
+_SHAPE = {
+    "schemas": "schemas",
+    "memory": "networks",
+    "networks": "networks",
+    "adjust": "names or streams",
+    "max_episodes": "buffer limits",
+    "max_steps": "buffer limits",
+}
+"""The fields of a Setup that a real game cannot vary, and what they decide."""
+
+
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """A launch and a game. Scripts with the same Setup object share one, in PPO."""
+    """A launch and a game. Scripts with the same Setup object share one, in PPO.
 
-    schemas: Schemas = field(default_factory=flat)
+    A user's real game takes the place of the made-up one, unless a field that is in `_SHAPE` has been set.
+    """
+
+    schemas: Schemas = field(default_factory=lambda: _USUAL_SCHEMAS)
     memory: int = 3
     max_episodes: int = 64
     max_steps: int = 512
@@ -55,20 +73,19 @@ class Setup:
     folder: str = "Project"
     logging: bool = True
 
-    def game(self, release: Release, method: Method) -> SampleGame:
-        ppo = method is Method.PPO
-        (observation, action), settings = self.schemas(release), self.settings.get(method)
-        if method is Method.FLOW:
-            action, known = (
-                _continuous(action),
-                {*keys_of(FlowMatchingTrainingSettings), *keys_of(RunOptions)},
-            )
-            settings = settings or {
-                k: v for k, v in self.settings.get(Method.CLONING, {}).items() if k in known
-            }
+    any_game: bool = False
+    """Its schemas, networks and limits are only for variety, so a real game's will do."""
+    unchanged: bool = False
+    """It is for a real game only, and leaves even its settings as they are."""
+
+    def game(self, release: Release, method: Method, real: RealGame | None = None) -> SampleGame:
+        ppo, settings = method is Method.PPO, self._settings_for(method)
+        if real:
+            return real if self.unchanged else real.varied(settings, self.recording)
+        observation, action = self.schemas(release)
         game = build_sample_game(
             observation,
-            action,
+            _continuous(action) if method is Method.FLOW else action,
             release=release,
             method=method,
             memory=self.memory,
@@ -78,6 +95,20 @@ class Setup:
             **self.networks,
         )
         return self.adjust(game) if self.adjust else game
+
+    def needs(self, method: Method) -> str:
+        """What it has of its own, such as "schemas", so that no real game will do. Or nothing."""
+        if self._settings_for(method).keys() & {*keys_of(PolicySettings), *keys_of(FlowMatchingSettings)}:
+            return "networks"
+        usual = Setup()
+        own = (what for name, what in _SHAPE.items() if getattr(self, name) != getattr(usual, name))
+        return "" if self.any_game else next(own, "")
+
+    def _settings_for(self, method: Method) -> Mapping[str, object]:
+        if method is not Method.FLOW or method in self.settings:
+            return self.settings.get(method, {})
+        known = {*keys_of(FlowMatchingTrainingSettings), *keys_of(RunOptions)}
+        return {k: v for k, v in self.settings.get(Method.CLONING, {}).items() if k in known}
 
 
 def _continuous(node: ActionSchema) -> ActionSchema:
@@ -127,6 +158,16 @@ class Script:
 
     def method(self, checked: Method) -> Method:
         return Method.CLONING if self.contrast and checked is Method.PPO else checked
+
+    def misfit(self, game: RealGame | None) -> str:
+        """Why it cannot be run with this game, or nothing."""
+        if game is None:
+            return ""
+        if self.learning:
+            return "it needs a task with a known answer, and not this game"
+        method = game.config.method
+        needs = self.setup.needs(method) if self.method(method) is method else "networks"
+        return needs and f"it needs other {needs} than this game has"
 
     def case(self, id: str, requirement: str, sends: str, **limits: Any) -> "Case":
         """Add a case. `limits` are its `transports`, `methods` and `needs_process`."""

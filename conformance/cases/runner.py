@@ -11,6 +11,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from lakit.aliases.arguments import renamed
 from lakit.codec import Transport
 from lakit.conformance.cases.case import Case, Script, Turn, converse
@@ -19,6 +21,7 @@ from lakit.conformance.cases.known_failures import KnownFailures
 from lakit.conformance.cases.results import Result
 from lakit.conformance.cases.selection import Selection, all_cases, plan_launches
 from lakit.conformance.cases.verdicts import seen_again, verdicts
+from lakit.conformance.games.real import OtherGameNeeded
 from lakit.conformance.judge import Finding, Verdict, trainer_rules
 from lakit.conformance.judge.findings import breach
 from lakit.conformance.launching import Target, TrainerLaunch
@@ -62,7 +65,11 @@ def run_check(check: Check, on_result: Callable[[Result], object] = lambda resul
     chosen = check.selection.cases()
     check.known_failures.check_against(all_cases())
     run = _Run(check, chosen, on_result)
-    with ThreadPoolExecutor(check.jobs if check.target.command else 1, "lakit-check") as pool:
+    # With a real game's networks, idle BLAS threads would spin on the trainers' cores.
+    with (
+        threadpool_limits(1),
+        ThreadPoolExecutor(check.jobs if check.target.command else 1, "lakit-check") as pool,
+    ):
         try:
             for prerequisites in (True, False):
                 _wait_for([pool.submit(run.serve, *launch) for launch in run.plan(prerequisites)])
@@ -95,7 +102,9 @@ class _Run:
         self._cases: dict[tuple[Script, Transport], list[Case]] = {}
         for case, transport in chosen:
             borrowed = case.script.method(check.selection.method) is not check.selection.method
-            if (case.needs_process or borrowed) and not check.target.command:
+            if misfit := case.script.misfit(check.selection.game):
+                self._report(Result(case, transport, Verdict.SKIPPED, misfit))
+            elif (case.needs_process or borrowed) and not check.target.command:
                 self._report(
                     Result(case, transport, Verdict.UNSUPPORTED, "it needs a trainer that lakit launches")
                 )
@@ -155,7 +164,7 @@ class _Run:
     ) -> Probe:
         check, setup = self._check, scripts[0].setup
         release, method = check.selection.release, scripts[0].method(check.selection.method)
-        game = setup.game(release, method)
+        game = setup.game(release, method, check.selection.game)
         kills_game = any(script.kills_game for script in scripts)
         launch = TrainerLaunch(
             check.target,
@@ -246,6 +255,7 @@ class _Run:
         if (
             script.control
             and transport in script.control.transports
+            and not script.control.script.misfit(self._check.selection.game)
             and self._control(script.control.script, transport).fatal
         ):
             return script.control.requirement
@@ -283,6 +293,8 @@ class _Run:
     def _without_outcome(self, cases: list[Case], transport: Transport, error: Exception) -> list[Result]:
         if self._stopped or isinstance(error, InterruptedError):
             return [Result(case, transport, Verdict.SKIPPED, self._skipping[transport]) for case in cases]
+        if isinstance(error, OtherGameNeeded):
+            return [Result(case, transport, Verdict.SKIPPED, str(error)) for case in cases]
         if isinstance(error, LaunchError | FileError):
             raise error
         message, trace = f"a fault in lakit: {error!r}", traceback.format_exc()

@@ -1,13 +1,14 @@
 """Which cases run, and which of them share a launch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport, quoted
 from lakit.codec.errors import InputError
 from lakit.conformance.cases.case import Case, Script, Turn
 from lakit.conformance.cases.catalog import SCRIPTS
+from lakit.conformance.games.real import RealGame
 
 
 class SelectionError(InputError):
@@ -26,6 +27,8 @@ class Selection:
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     learning: bool = False
+    game: RealGame | None = field(default=None, kw_only=True)
+    """A user's own, in place of the made-up ones. It is of this release and method."""
 
     def cases(self) -> list[tuple[Case, Transport]]:
         """In the order of a report. Raises SelectionError for a pattern that is no use."""
@@ -39,13 +42,16 @@ class Selection:
             for case in all_cases()
             for transport in self.transports
             if case.applies(self.release, transport, self.method)
+            and (self.game or not case.script.setup.unchanged)
             and (not self.only or _matches(case, self.only))
             and not _matches(case, self.skip)
         ]
         chosen = [(case, transport) for case, transport in named if self.learning or not case.learning]
         if not chosen:
             hint = (
-                "add --learning" if named else "see --list with the same --engine, --method and --transport"
+                "add --learning"
+                if named
+                else "see --list with the same --engine, --method, --config and --transport"
             )
             raise SelectionError(f"no case is left to run; {hint}")
         return chosen

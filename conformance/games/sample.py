@@ -56,6 +56,10 @@ class SampleGame:
     config: Config
     snapshots: tuple[bytes, ...] = field(repr=False)
 
+    def fitted(self, lengths: Sequence[int]) -> Sequence[int]:
+        """As much of these episodes as a buffer holds. A made-up game is made to hold them all."""
+        return lengths
+
     def play(
         self, networks: Sequence[Snapshot], lengths: Sequence[int], rng: np.random.Generator
     ) -> Experience:

@@ -167,7 +167,8 @@ class Probe(ReleasedProbe, ABC):
             self.send_config()
             self.send_networks()
 
-    def buffer(self, lengths: Sequence[int] = EPISODES) -> Experience:
+    def buffer(self, lengths: Sequence[int] | None = None) -> Experience:
+        lengths = self.game.fitted(EPISODES) if lengths is None else lengths
         return self.game.play(self.networks, lengths, self.rng)
 
     def send_experience(self, experience: Experience) -> None:

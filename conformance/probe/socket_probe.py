@@ -1,6 +1,7 @@
 """The probe's end of a socket."""
 
 import contextlib
+import itertools
 import select
 import socket
 import time
@@ -99,6 +100,13 @@ class SocketProbe(Probe):
             self.write([piece for field in fields for piece in self._crumbs(field)], _DRIBBLE_GAP_S)
         else:
             self.write(fields)
+
+    def send_config_in_pieces(self, gap: float) -> None:
+        """Cut inside its length, and inside a character if one has several bytes."""
+        data = b"".join(encode(self.config_message(), self.config))
+        inside_a_letter = next((at + 1 for at in range(5, len(data)) if data[at] > 127), len(data) // 2)
+        cuts = (0, 1, 3, 5, inside_a_letter, len(data) - 1, len(data))
+        self.write([data[start:end] for start, end in itertools.pairwise(cuts)], gap)
 
     def flush(self) -> None:
         held, self._unsent = self._unsent, []

@@ -19,7 +19,8 @@ def conformance_tests(trainer: Word | Sequence[Word] = (), **flags: Any) -> Call
     """Assign this to a name in a test module, and pytest collects a test for each case and transport.
 
     `trainer` is the command, and `flags` are those of `lakit check`: connect, trainer_path, trainer_module,
-    engine, transport, method, only, skip, strict, learning, known_failures, jobs and timeout_scale.
+    engine, transport, method, config, networks, only, skip, strict, learning, known_failures, jobs and
+    timeout_scale.
     """
 
     def without_the_plugin() -> None:
@@ -34,7 +35,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "connect": {"metavar": "HOST:PORT", "help": "Add them for a trainer that is already listening."},
     "trainer_path": {"metavar": "DIR", "help": "The custom trainer folder, among the engine's arguments."},
     "trainer_module": {"metavar": "NAME", "help": "The module, among the engine's arguments."},
-    "engine": {"metavar": "RELEASE", "help": "5.5, 5.6, 5.7, 5.8, or a fork as module:NAME."},
+    "engine": {
+        "metavar": "RELEASE",
+        "action": "append",
+        "help": "5.5 to 5.8, all, or a fork as module:NAME. Repeatable.",
+    },
+    "config": {"metavar": "PATH", "action": "append", "help": "Check against this game."},
+    "networks": {"metavar": "FILE", "nargs": 4, "help": "Its policy, critic, encoder and decoder."},
     "transport": {"metavar": "socket|shm", "help": "Use only this transport."},
     "method": {"metavar": "ppo|cloning|flow", "help": "The training method."},
     "strict": {"action": "store_true", "help": "A broken SHOULD fails too."},
@@ -58,10 +65,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "lakit: a conformance case of lakit")
     given = _given(config)
     if given.keys() & {"trainer", "connect"}:
-        from lakit.conformance.pytest_plugin.suite import SettingsError, invocation_from
+        from lakit.conformance.pytest_plugin.suite import SettingsError, invocations_from
 
         try:
-            invocation_from(Settings(**given))
+            invocations_from(Settings(**given))
         except SettingsError as error:
             raise pytest.UsageError(f"lakit: {error}") from None
     elif stray := [name for name in given if name not in _FOR_EVERY_SUITE]:

@@ -15,26 +15,34 @@ from lakit.conformance.pytest_plugin.settings import ConformanceWarning, Setting
 from lakit.conformance.pytest_plugin.suite import (
     Outcomes,
     SettingsError,
-    invocation_from,
+    invocations_from,
     name_of,
     once_among_processes,
     run_tests,
 )
+from lakit.conformance.reports import Invocation
 
 
 class Suite(pytest.Collector):
     """One trainer's cases. The first of its tests runs all that are selected, side by side."""
 
-    def __init__(self, *, settings: Settings, **node: Any) -> None:
+    def __init__(self, *, settings: Settings | Invocation, **node: Any) -> None:
         super().__init__(**node)
         self._settings = settings
         self._outcomes: Outcomes | None = None
 
-    def collect(self) -> Iterator[pytest.Item]:
+    def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
+        """With several engines, it holds a suite for each."""
         try:
-            self._invocation = invocation_from(self._settings)
+            given = self._settings
+            self._invocation, *others = [given] if isinstance(given, Invocation) else invocations_from(given)
         except SettingsError as error:
             raise self.CollectError(f"lakit: {self.name}: {printable(str(error))}") from None
+        if others:
+            yield from (
+                Suite.from_parent(self, name=i.engine, settings=i) for i in (self._invocation, *others)
+            )
+            return
         for pair in self._invocation.check.selection.cases():
             yield CaseTest.from_parent(self, name=name_of(*pair), suite=self, pair=pair)
 

@@ -22,9 +22,9 @@ class Settings:
     connect: str | None = None
     trainer_path: Word | None = None
     trainer_module: str | None = None
-    engine: str | None = None
+    engine: str | Sequence[str] | None = None
     transport: str | None = None
-    method: str = "ppo"
+    method: str | None = None
     only: str | Sequence[str] = ()
     skip: str | Sequence[str] = ()
     strict: bool = False
@@ -32,3 +32,5 @@ class Settings:
     known_failures: Word | None = None
     jobs: int | None = None
     timeout_scale: float = 1.0
+    config: Word | Sequence[Word] = ()
+    networks: Sequence[Word] = ()

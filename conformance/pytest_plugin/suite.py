@@ -7,28 +7,28 @@ import shlex
 import signal
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from lakit.codec import METHODS, Transport, find_release, quoted
-from lakit.codec.releases import default_release
+from lakit.codec.errors import InputError
 from lakit.conformance.cases import (
     Case,
     Check,
     KnownFailures,
-    KnownFailuresError,
     Selection,
-    SelectionError,
     Verdict,
     all_cases,
     read_known_failures,
     run_check,
 )
+from lakit.conformance.inspection.game_files import selections_for
 from lakit.conformance.launching import Target
 from lakit.conformance.pytest_plugin.settings import Settings, Word
 from lakit.conformance.reports import Invocation, explain
-from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
+from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE, CheckRun
+from lakit.files import FileError
 from lakit.transport import LaunchError, parse_address
 
 Outcomes = dict[str, tuple[str, str, str]]
@@ -43,11 +43,11 @@ def name_of(case: Case, transport: Transport) -> str:
     return f"{case.id}[{transport}]"
 
 
-def invocation_from(settings: Settings) -> Invocation:
-    """The program is not looked for yet: a fixture may still build it."""
+def invocations_from(settings: Settings) -> list[Invocation]:
+    """One for each engine that has cases. The program is not looked for yet: a fixture may still build it."""
     try:
         target = _target(settings)
-        if settings.method not in METHODS:
+        if settings.method is not None and settings.method not in METHODS:
             raise ValueError(f"the method is ppo, cloning or flow, not {quoted(settings.method)}")
         if settings.transport not in (None, *target.transports):
             allowed = " or ".join(target.transports)
@@ -58,26 +58,29 @@ def invocation_from(settings: Settings) -> Invocation:
             )
         if settings.jobs is not None and settings.jobs < 1:
             raise ValueError(f"the number of jobs is at least 1, not {settings.jobs}")
-        selection = Selection(
-            find_release(str(settings.engine))
-            if settings.engine
-            else default_release(METHODS[settings.method]),
-            (Transport(settings.transport),) if settings.transport else target.transports,
-            METHODS[settings.method],
-            _patterns(settings.only),
-            _patterns(settings.skip),
-            settings.learning,
+        base = Selection(
+            transports=(Transport(settings.transport),) if settings.transport else target.transports,
+            only=_several(settings.only),
+            skip=_several(settings.skip),
+            learning=settings.learning,
         )
-        selection.cases()
+        selections = selections_for(
+            base,
+            {name: None if name == "all" else find_release(name) for name in _several(settings.engine or ())},
+            METHODS[settings.method] if settings.method else None,
+            [Path(path) for path in _several(settings.config)],
+            [Path(path) for path in _several(settings.networks)],
+        )
         known = (
             read_known_failures(Path(settings.known_failures)) if settings.known_failures else KnownFailures()
         )
         known.check_against(all_cases())
-    except (ValueError, LaunchError, SelectionError, KnownFailuresError) as error:
+        check = Check(target, base, settings.strict, known, timeout_scale=settings.timeout_scale)
+        check, listed = replace(check, jobs=settings.jobs or check.jobs), str(settings.known_failures or "")
+        run = CheckRun([Invocation(replace(check, selection=s), n, listed) for n, s in selections.items()])
+    except (ValueError, InputError, FileError) as error:
         raise SettingsError(str(error)) from None
-    check = Check(target, selection, settings.strict, known, timeout_scale=settings.timeout_scale)
-    check = replace(check, jobs=settings.jobs or check.jobs)
-    return Invocation(check, str(settings.engine or ""), str(settings.known_failures or ""))
+    return run.invocations
 
 
 def run_tests(
@@ -176,5 +179,9 @@ def _words(trainer: Word | Sequence[Word]) -> tuple[str, ...]:
         raise ValueError(f"the command {quoted(trainer, 200)} has a quote that is not closed") from None
 
 
-def _patterns(patterns: str | Sequence[str]) -> tuple[str, ...]:
-    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+def _several(given: object) -> tuple[str, ...]:
+    return (
+        tuple(map(str, given))
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else (str(given),)
+    )

@@ -46,6 +46,8 @@ class Invocation:
             "learning": selection.learning,
             "patience": check.timeout_scale,
         }
+        if selection.game:
+            settings |= selection.game.files
         entries = [self.entry(result) for result in results]
         return Report("lakit check", self._subject(), entries, settings, self._notes(), seconds)
 
@@ -75,7 +77,9 @@ class Invocation:
         for id in (*result.after, result.case.id):
             words += ["--only", id]
         words += ["--transport", result.transport.value]
-        if selection.release is not DEFAULT_RELEASE:
+        if selection.game:
+            words += selection.game.as_arguments()
+        if selection.game or selection.release is not DEFAULT_RELEASE:
             words += ["--engine", self.engine or selection.release.name]
         if selection.method is not Method.PPO:
             words += ["--method", _METHOD_NAMES[selection.method]]
@@ -106,9 +110,9 @@ class Invocation:
             if target.command
             else "--connect reaches a trainer only by its socket",
         }
-        return tuple(
-            f"{_NAMES[t]} is left out: {reasons[t]}." for t in Transport if t not in target.transports
-        )
+        left_out = [t for t in Transport if t not in target.transports]
+        game = self.check.selection.game
+        return (*(game.notes if game else ()), *(f"{_NAMES[t]} is left out: {reasons[t]}." for t in left_out))
 
 
 class CheckRun:
@@ -119,7 +123,8 @@ class CheckRun:
 
     def __init__(self, invocations: Sequence[Invocation]) -> None:
         self._is_several = len(invocations) > 1
-        self._heading = invocations[0].report([])
+        notes = dict.fromkeys(note for invocation in invocations for note in invocation.report([]).notes)
+        self._heading = replace(invocations[0].report([]), notes=tuple(notes))
         self._planned: list[tuple[Invocation, list[tuple[Case, Transport]]]] = []
         for invocation in invocations:
             try:
@@ -132,6 +137,7 @@ class CheckRun:
         if self._is_several:
             names = ", ".join(invocation.engine for invocation, _ in self._planned)
             self._heading = replace(self._heading, settings={**self._heading.settings, "engine": names})
+        self.invocations = [invocation for invocation, _ in self._planned]
         self.cases = [pair for _, pairs in self._planned for pair in pairs]
         self._entries: list[Entry] = []
         self._began = time.perf_counter()

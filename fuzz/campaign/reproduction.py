@@ -1,5 +1,6 @@
 """The file that reproduces a failure: a conversation as JSON. docs/authors/fuzzing.md describes it."""
 
+import base64
 import dataclasses
 import hashlib
 import json
@@ -15,20 +16,36 @@ from lakit.codec import (
     Release,
     Transport,
     parse_action_schema,
+    parse_config,
     parse_observation_schema,
+    parse_snapshot,
     quoted,
 )
+from lakit.codec.config_writer import config_document
 from lakit.codec.keys import expect, member
 from lakit.codec.schemas import schema_to_json
 from lakit.codec.schemas.nodes import ACTIVATIONS
+from lakit.conformance.games import GameError
+from lakit.conformance.games.real import RealGame
+from lakit.conformance.inspection.game_files import real_game
 from lakit.files import read_file, write_file
 from lakit.fuzz.campaign.search import Failure
 from lakit.fuzz.campaign.traits import nodes_of
-from lakit.fuzz.conversation import ENDINGS, PACINGS, REWARDS, SPOILABLE, STOPS, Buffer, Conversation
+from lakit.fuzz.conversation import (
+    ENDINGS,
+    MOST_STEPS,
+    PACINGS,
+    REWARDS,
+    SPOILABLE,
+    STOPS,
+    Buffer,
+    Conversation,
+)
 from lakit.fuzz.hostile import MALFORMATIONS, malformations
 
 FORMAT = 1
-LARGEST_FILE = 16 << 20
+LARGEST_FILE = 64 << 20
+_LARGEST_NETWORKS = 32 << 20
 
 _CHOICES: dict[str, Collection[str]] = {
     "transport": list(Transport),
@@ -48,9 +65,9 @@ _RANGES = {
     "hidden_size": (1, _WIDEST),
     "hidden_layers": (0, 16),
     "extra_streams": (0, _WIDEST),
-    "max_episodes": (1, 100_000),
-    "max_steps": (1, 100_000),
-    "lengths": (1, 100_000),
+    "max_episodes": (1, MOST_STEPS),
+    "max_steps": (1, MOST_STEPS),
+    "lengths": (1, MOST_STEPS),
     "seed": (0, 2**32 - 1),
 }
 
@@ -69,15 +86,24 @@ def read_reproduction(path: Path, release: Release | None) -> Conversation:
         raise ProtocolError(f"cannot replay {path}: {error}") from None
 
 
+def holds_whole(game: RealGame) -> bool:
+    """Whether the file has all of it. Built networks are built again, and huge ones are left out."""
+    return not game.has_own_networks or sum(map(len, game.snapshots)) <= _LARGEST_NETWORKS
+
+
 def build_reproduction(failure: Failure) -> bytes:
     c = failure.conversation
     values = {field.name: getattr(c, field.name) for field in dataclasses.fields(c)}
-    del values["release"]
+    del values["release"], values["real_game"]
     values.update(
         observation=schema_to_json(c.observation),
         action=schema_to_json(c.action),
         buffers=[dataclasses.asdict(buffer) for buffer in c.buffers],
     )
+    if game := c.real_game:
+        kept = game.snapshots if game.has_own_networks and holds_whole(game) else ()
+        networks = [base64.b64encode(snapshot).decode() for snapshot in kept]
+        values["real_game"] = {"config": config_document(game.config), "networks": networks}
     document = {
         "format": FORMAT,
         "engine": c.release.name,
@@ -106,10 +132,28 @@ def parse_reproduction(data: bytes, release: Release | None = None) -> Conversat
         raise ProtocolError(f"it has format {version}, and this lakit reads format {FORMAT}")
     if release is None and (release := RELEASES.get(name := member(document, "engine", str))) is None:
         raise ProtocolError(f"it is for the fork {quoted(name)}; name that with --engine module:NAME")
-    values = _read(Conversation(), member(document, "conversation", dict), "conversation")
-    conversation = Conversation(**{**values, "release": release})
-    _check(conversation)
+    node = member(document, "conversation", dict)
+    game = _game(node.pop("real_game"), release) if "real_game" in node else None
+    conversation = Conversation(
+        **_read(Conversation(), node, "conversation"), release=release, real_game=game
+    )
+    check_conversation(conversation)
     return conversation
+
+
+def _game(node: object, release: Release) -> RealGame:
+    path = "conversation.real_game"
+    parts = expect(node, dict, path)
+    fork = release if release.base != release.name else None
+    config = parse_config(json.dumps(member(parts, "config", dict, path)).encode(), release=fork)
+    try:
+        texts = member(parts, "networks", list, path)
+        networks = [
+            parse_snapshot(base64.b64decode(expect(text, str, path), validate=True)) for text in texts
+        ]
+        return real_game(config, dict(zip(config.roles, networks, strict=False)), release)
+    except (ValueError, GameError) as error:
+        raise ProtocolError(str(error), path=path) from None
 
 
 def _read(plain: Any, node: dict[str, Any], path: str) -> dict[str, Any]:
@@ -150,11 +194,12 @@ def _value(name: str, value: Any, kind: type, path: str) -> Any:
     return expect(value, kind, path)
 
 
-def _check(c: Conversation) -> None:
+def check_conversation(c: Conversation) -> None:
     nodes = nodes_of(c.observation) + nodes_of(c.action)
     sizes = [getattr(node, name) for node in nodes for name in (*node.SIZES, *node.wire_fields())]
     for wrong, problem in (
         (not re.fullmatch(r"\w[\w -]{0,63}", c.folder), "the folder is not a plain name"),
+        (c.real_game and c.real_game.config.method is not c.method, "its game has another method"),
         (len(c.names) not in (0, len(c.role_names)), f"it needs no names or {len(c.role_names)}"),
         (not c.buffers or not c.fills_its_buffers, "each buffer has to reach a limit, and pass neither"),
         (c.malformed not in ("", *malformations(c.transport)), f"{c.malformed} needs a socket"),

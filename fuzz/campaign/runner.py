@@ -1,6 +1,5 @@
 """Holds conversations with a trainer, a launch for each, through the probe."""
 
-import itertools
 import math
 import threading
 import time
@@ -11,7 +10,7 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, Self
 
-from lakit.codec import Method, encode
+from lakit.codec import Method
 from lakit.conformance.judge import Finding
 from lakit.conformance.judge.thresholds import INSTANT_S
 from lakit.conformance.launching import Target, TrainerLaunch
@@ -154,10 +153,7 @@ def _open(probe: Probe, pacing: str) -> None:
     if isinstance(probe, SocketProbe):
         probe.pacing = _PACINGS[pacing]
         if pacing == "split":
-            data = b"".join(encode(probe.config_message(), probe.config))
-            inside_a_letter = next((at + 1 for at in range(5, len(data)) if data[at] > 127), len(data) // 2)
-            cuts = (0, 1, 3, 5, inside_a_letter, len(data) - 1, len(data))
-            probe.write([data[start:end] for start, end in itertools.pairwise(cuts)], _CONFIG_GAP_S)
+            probe.send_config_in_pieces(_CONFIG_GAP_S)
             probe.send_networks()
     probe.begin()
 

@@ -9,8 +9,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from threadpoolctl import threadpool_limits
+
 from lakit.aliases.arguments import renamed
 from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport
+from lakit.conformance.games.real import RealGame
 from lakit.conformance.judge import Finding
 from lakit.conformance.launching import Target
 from lakit.fuzz.campaign.runner import ConversationRunner, Trial
@@ -48,6 +51,8 @@ class Campaign:
     keep_going: bool = False
     jobs: int = field(default_factory=lambda: min(max(os.cpu_count() or 1, 3), 8))
     timeout_scale: float = 1.0
+    game: RealGame | None = None
+    """A user's own. It is of this release and method."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,10 @@ def run_campaign(campaign: Campaign, on_progress: Callable[[Progress], object] =
 
     Raises LaunchError for a trainer that cannot be started or reached at all.
     """
-    with ConversationRunner(campaign.target, campaign.jobs, campaign.timeout_scale) as runner:
+    with (
+        threadpool_limits(1),
+        ConversationRunner(campaign.target, campaign.jobs, campaign.timeout_scale) as runner,
+    ):
         search = _Search(campaign, runner, on_progress)
         search.run()
     return search.progress
@@ -136,9 +144,12 @@ class _Search:
         campaign, runner = self._campaign, self._runner
         until = math.inf
         shapes = (campaign.release, campaign.transport, campaign.method)
-        drawn = supply(conversations(*shapes, wide=campaign.wide, hostile=campaign.hostile), campaign.seed)
+        drawn = supply(
+            conversations(*shapes, wide=campaign.wide, hostile=campaign.hostile, game=campaign.game),
+            campaign.seed,
+        )
         # A launched trainer first gets the plain conversation. An attached one may only live for one.
-        first = [_plain(*shapes)] if campaign.target.command else []
+        first = [_plain(*shapes, campaign.game)] if campaign.target.command else []
         source = itertools.islice(itertools.chain(first, map(self._steered, drawn)), campaign.most)
         while not self._over and (batch := list(itertools.islice(source, runner.jobs))):
             until = min(until, time.monotonic() + campaign.seconds)  # the first draw is not counted
@@ -169,7 +180,7 @@ class _Search:
         """A trainer that exits at once, even for the plainest game, has been given nothing to fail on."""
         c = outcome.conversation
         if _exited_at_once(outcome):
-            (plain,) = self._runner.hold([_plain(c.release, c.transport, c.method)])
+            (plain,) = self._runner.hold([_plain(c.release, c.transport, c.method, c.real_game)])
             if plain.fatal and _exited_at_once(plain):
                 reason = ": ".join([plain.fatal.got, *plain.output.splitlines()[-1:]])
                 raise LaunchError(f"the trainer never started: {reason}")
@@ -302,9 +313,10 @@ class _Search:
         self._on_progress(self.progress)
 
 
-def _plain(release: Release, transport: Transport, method: Method) -> Conversation:
-    buffers = (Buffer(),) * (2 if method is Method.PPO else 1)
-    return Conversation(release=release, transport=transport, method=method, buffers=buffers)
+def _plain(release: Release, transport: Transport, method: Method, game: RealGame | None) -> Conversation:
+    plain = Conversation(release=release, transport=transport, method=method, real_game=game)
+    buffer = Buffer(tuple(game.fitted(Buffer.lengths))) if game else Buffer()
+    return plain.with_buffers((buffer,) * (2 if method is Method.PPO else 1)) or plain
 
 
 def _exited_at_once(outcome: Trial) -> bool:

@@ -51,7 +51,10 @@ def in_words(conversation: Conversation) -> str:
         same = len(set(shapes)) == 1
         listed = f"each {shapes[0]}" if same else " then ".join(shapes) if len(shapes) < 4 else ""
         shapes = [f"{len(shapes)} buffers ({listed or f'the last {shapes[-1]}'})"]
-    return printable(", ".join([*(trait.words for trait in traits(conversation) if trait.words), *shapes]))
+    game = ["the given game"] * bool(conversation.real_game)
+    return printable(
+        ", ".join([*game, *(trait.words for trait in traits(conversation) if trait.words), *shapes])
+    )
 
 
 def nodes_of(schema: Node) -> list[Node]:

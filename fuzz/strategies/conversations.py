@@ -23,7 +23,17 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import ACTIVATIONS
 from lakit.codec.settings import EMBED_KEY, SETTINGS
 from lakit.conformance.games import SampleGame
-from lakit.fuzz.conversation import ENDINGS, PACINGS, REWARDS, SPOILABLE, STOPS, Buffer, Conversation
+from lakit.conformance.games.real import RealGame
+from lakit.fuzz.conversation import (
+    ENDINGS,
+    MOST_STEPS,
+    PACINGS,
+    REWARDS,
+    SPOILABLE,
+    STOPS,
+    Buffer,
+    Conversation,
+)
 from lakit.fuzz.hostile import malformations
 from lakit.fuzz.strategies.schemas import action_schemas, observation_schemas
 from lakit.fuzz.strategies.values import seeds
@@ -37,6 +47,7 @@ _STEPS_PER_EPISODE = (9, 6, 2, 1, 24)
 _MOST_STEPS = 2500
 """In all the buffers of a conversation, unless one alone has more."""
 _MOST_BUFFERS = 24
+_VARIED_BY_A_GAME = ("opening", "crlf", "folder", "logging", "unknown_keys", "stop", "malformed", "seed")
 
 _BESIDES_BOUNDS: dict[str, tuple[Any, ...]] = {
     "IterationNum": (1, 5, 13),
@@ -60,10 +71,11 @@ def conversations(
     *,
     wide: bool = False,
     hostile: bool = False,
+    game: RealGame | None = None,
 ) -> Conversation:
     """What a stock game sends. `wide` adds what custom engine code or a shipping build can send.
 
-    With `hostile`, one in two ends in something malformed.
+    With `hostile`, one in two ends in something malformed. A real `game` keeps what it cannot vary.
     """
     plain = Conversation(release=release, transport=transport, method=method)
     pacings = PACINGS if transport is Transport.SOCKET else PACINGS[:1]
@@ -109,6 +121,10 @@ def conversations(
         conversation = replace(
             conversation, malformed=draw(st.sampled_from(malformations(transport))), stop=""
         )
+    if game:
+        varied = {name: getattr(conversation, name) for name in _VARIED_BY_A_GAME}
+        settings = {key: value for key, value in conversation.settings.items() if key != "ActionChunkSize"}
+        conversation = replace(plain, **varied, settings=settings, real_game=game)
     return draw(_with_buffers(conversation, pacings, wide))
 
 
@@ -161,6 +177,18 @@ def _with_buffers(
 ) -> Conversation:
     max_episodes = draw(st.sampled_from(_EPISODE_LIMITS))
     max_steps = max_episodes * draw(st.sampled_from(_STEPS_PER_EPISODE)) + draw(st.integers(0, 3))
+    if game := conversation.real_game:
+        declared = game.config.replay_buffers[0]
+        # The engine's buffers are full. Smaller ones, in every other conversation, allow many more rounds.
+        if conversation.method is Method.PPO and draw(st.booleans()):
+            max_episodes, max_steps = declared.max_episodes, declared.max_steps
+        if conversation.method is Method.PPO:
+            max_episodes, max_steps = (
+                min(max_episodes, declared.max_episodes),
+                min(max_steps, declared.max_steps),
+            )
+        max_steps = min(max_steps, game.most_steps, MOST_STEPS)
+        max_episodes = min(max_episodes, max_steps)
     # Hundreds of lengths, each drawn on its own, would exhaust what Hypothesis allows one example.
     random = Random(draw(seeds()))
     if conversation.method is not Method.PPO:

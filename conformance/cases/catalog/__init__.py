@@ -7,12 +7,14 @@ from lakit.conformance.cases.catalog import (
     experience,
     launching,
     learning,
+    own_game,
     plain,
     timing,
 )
 
 SCRIPTS = [
     *plain.catalog,
+    *own_game.catalog,
     *launching.catalog,
     *config.catalog,
     *experience.catalog,

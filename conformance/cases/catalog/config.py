@@ -30,7 +30,7 @@ catalog = Catalog()
 Schemas = tuple[ObservationSchema, ActionSchema]
 
 
-def _named(*names: str) -> Callable[[SampleGame], SampleGame]:
+def named(*names: str) -> Callable[[SampleGame], SampleGame]:
     def rename(game: SampleGame) -> SampleGame:
         networks = tuple(replace(n, name=name) for n, name in zip(game.config.networks, names, strict=False))
         return replace(game, config=replace(game.config, networks=networks))
@@ -50,17 +50,22 @@ catalog.case(
     "config.non-ascii",
     "CONFIG-TEXT",
     "names outside ASCII (UTF-8 on a socket, UTF-16 in a file), with escapes, and like the config's own keys",
-    Setup(_odd_names, memory=4, adjust=_named("Política", "Критик", "符号器", "Décodeur 🎮")),
+    Setup(_odd_names, memory=4, adjust=named("Política", "Критик", "符号器", "Décodeur 🎮")),
 )(converse)
 
 
-WIDE_TEXT = Script(converse, Setup(adjust=_named("Política", "Critic", "Encoder", "Decoder"))).case(
+WIDE_TEXT = Script(converse, Setup(adjust=named("Política", "Critic", "Encoder", "Decoder"))).case(
     "config.utf-16", "CONFIG-TEXT", "one accent, and nothing else that is odd", transports=SHARED_MEMORY
 )
 """Only a control for other cases: `config.non-ascii` covers it."""
 
 
-@catalog.case("config.crlf", "CONFIG-TEXT", "a config with Windows line ends", Setup(flat(9, 1, 2), memory=7))
+@catalog.case(
+    "config.crlf",
+    "CONFIG-TEXT",
+    "a config with Windows line ends",
+    Setup(flat(9, 1, 2), memory=7, any_game=True),
+)
 def crlf(probe: Probe) -> None:
     probe.newline = "\r\n"
     converse(probe)
@@ -75,7 +80,7 @@ catalog.case(
     "config.large",
     "CONFIG-SIZE",
     "a config of over a megabyte, with names of hundreds of characters",
-    Setup(_many_names, memory=2, adjust=_named(*(f"{'Long' * 70}_{i}" for i in range(4)))),
+    Setup(_many_names, memory=2, adjust=named(*(f"{'Long' * 70}_{i}" for i in range(4)))),
 )(converse)
 
 
@@ -95,7 +100,7 @@ def _add_keys(node: Any) -> None:
     "config.unknown-keys",
     "CONFIG-UNKNOWN",
     "an unknown key in every object",
-    Setup(flat(6, 4, 2), memory=6),
+    Setup(flat(6, 4, 2), memory=6, any_game=True),
     optional_input=True,
 )
 def unknown_keys(probe: Probe) -> None:
@@ -107,7 +112,7 @@ catalog.case(
     "config.repeated-names",
     "CONFIG-IDS",
     "networks whose names repeat and suggest other roles, and two of which are the same size",
-    Setup(flat(4, 2, 0), memory=8, adjust=_named("Decoder", "Network", "Network", "Decoder")),
+    Setup(flat(4, 2, 0), memory=8, adjust=named("Decoder", "Network", "Network", "Decoder")),
 )(converse)
 
 _UNUSUAL = {

@@ -1,11 +1,11 @@
 """What can happen to bytes, connections and regions on their way."""
 
 import contextlib
-import itertools
 import time
 
-from lakit.codec import Control, Method, encode, read_experience
+from lakit.codec import Control, Method, read_experience
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.cases.catalog.config import named
 from lakit.conformance.cases.catalog.timing import LONG_S, long_wait
 from lakit.conformance.judge import Broken, Unsupported, events
 from lakit.conformance.launching import NoConnection
@@ -24,15 +24,11 @@ _SECOND_GAME_S = 5.0
     "SOCK-SPLIT",
     "the config in pieces, cut inside its length and inside a character, "
     "and the networks byte by byte at first",
-    Setup(flat(2, 2, 4)),
+    Setup(flat(2, 2, 4), adjust=named("Política", "Critic", "Encoder", "Decoder"), any_game=True),
     transports=SOCKET,
 )
 def config_in_pieces(probe: SocketProbe) -> None:
-    probe.edit = lambda document: document["Networks"][0].update(Name="Política")
-    data = b"".join(encode(probe.config_message(), probe.config))
-    cuts = [0, 1, 3, 5, data.index("í".encode()) + 1, len(data) - 1, len(data)]
-    probe.connect()
-    probe.write([data[start:end] for start, end in itertools.pairwise(cuts)], _SETTLE_S)
+    probe.send_config_in_pieces(_SETTLE_S)
     probe.pacing = Pacing.DRIBBLE
     probe.send_networks()
     probe.pacing = Pacing.FIELDS
@@ -43,7 +39,7 @@ def config_in_pieces(probe: SocketProbe) -> None:
     "socket.dribbled",
     "SOCK-SPLIT",
     "buffers with every field cut into pieces",
-    Setup(flat(6, 1, 2)),
+    Setup(flat(6, 1, 2), any_game=True),
     transports=SOCKET,
 )
 def dribbled(probe: SocketProbe) -> None:
@@ -70,8 +66,8 @@ def coalesced(probe: SocketProbe) -> None:
 @catalog.case(
     "reply.slow-game",
     "REPLY-EACH",
-    "networks of 6 MB in all, which the game is slow to take back",
-    Setup(flat(8, 3, 0), memory=64, networks={"hidden_size": 512, "perturbation": 0.0}),
+    "networks of 6 MB in all, or a game's own, which it is slow to take back",
+    Setup(flat(8, 3, 0), memory=64, networks={"hidden_size": 512, "perturbation": 0.0}, any_game=True),
     seconds=2,
 )
 def slow_game(probe: Probe) -> None:
@@ -155,7 +151,7 @@ def second_game(probe: SocketProbe) -> None:
     "shm.left-alone",
     "SHM-LEAVE",
     "buffers, then Stop, keeping the regions until the trainer has exited",
-    Setup(flat(3, 2, 2)),
+    Setup(flat(3, 2, 2), any_game=True),
     transports=SHARED_MEMORY,
     turn=Turn.ALONE,
 )

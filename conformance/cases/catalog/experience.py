@@ -1,5 +1,6 @@
 """The shapes and contents of buffers."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from lakit.codec import CompletionMode, Method, Region
 from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.games.real import OtherGameNeeded
 from lakit.conformance.probe import Probe, SharedMemoryProbe
 from lakit.conformance.probe.base import EPISODES
 
 catalog = Catalog()
 
 MAX_EPISODES, MAX_STEPS = 301, 2003
-SHAPES = Setup(flat(3, 1, 2), memory=5, max_episodes=MAX_EPISODES, max_steps=MAX_STEPS)
+SHAPES = Setup(flat(3, 1, 2), memory=5, max_episodes=MAX_EPISODES, max_steps=MAX_STEPS, any_game=True)
 
 
 def _send_each(probe: Probe, shapes: Iterable[Sequence[int]]) -> None:
@@ -43,18 +45,43 @@ _shapes(
     "episodes of one step: first, last, in the middle, and nothing else",
     [(1, 9, 8), (9, 8, 1), (9, 1, 1, 8), [1] * 20],
 )
-_shapes(
-    "experience.full-of-episodes",
-    "EXP-COUNTS",
-    "MaxEpisodeNum episodes",
-    [[2] * MAX_EPISODES, [3] * 256, [2] * 128],
+
+
+def filling(steps: int, max_episodes: int, length: int) -> list[int]:
+    """Episodes of this length, or longer if there would be too many. The last has the steps that are left."""
+    length = max(length, math.ceil(steps / max(max_episodes, 1)))
+    return [min(length, steps - start) for start in range(0, steps, length)]
+
+
+def _limits(probe: Probe) -> tuple[int, int]:
+    """The most episodes and steps. No episode is shorter than a step."""
+    declared = probe.config.replay_buffers[0]
+    return min(declared.max_episodes, declared.max_steps), declared.max_steps
+
+
+@catalog.case(
+    "experience.full-of-episodes", "EXP-COUNTS", "MaxEpisodeNum episodes", SHAPES, turn=Turn.ANY, methods=PPO
 )
-_shapes(
+def full_of_episodes(probe: Probe) -> None:
+    episodes, steps = _limits(probe)
+    fewer = map(probe.game.fitted, ([3] * 256, [2] * 128))
+    _send_each(probe, [[min(2, steps // episodes)] * episodes, *fewer])
+
+
+@catalog.case(
     "experience.full-of-steps",
     "EXP-COUNTS",
     "MaxStepNum steps, in long episodes and with MaxEpisodeNum of them",
-    [(512, 512, 512, MAX_STEPS - 1536), [6] * (MAX_EPISODES - 1) + [MAX_STEPS - 6 * (MAX_EPISODES - 1)]],
+    SHAPES,
+    turn=Turn.ANY,
+    methods=PPO,
 )
+def full_of_steps(probe: Probe) -> None:
+    episodes, steps = _limits(probe)
+    even = [steps // episodes] * (episodes - 1)
+    _send_each(probe, [filling(steps, episodes, 512), [*even, steps - sum(even)]])
+
+
 _shapes(
     "experience.short",
     "EXP-SHORT",
@@ -78,8 +105,9 @@ _shapes(
     methods=PPO,
 )
 def cut(probe: Probe) -> None:
-    for last in (43, 1):
-        experience = probe.buffer([40] * 48 + [MAX_STEPS - 40 * 48 - last, last])
+    episodes, steps = _limits(probe)
+    for last in (min(43, steps), 1):
+        experience = probe.buffer([*filling(steps - last, episodes - 1, 40), last])
         assert experience.completion_modes is not None
         experience.completion_modes[-1] = CompletionMode.Truncated
         probe.exchange(experience)
@@ -132,11 +160,11 @@ _shapes("experience.empty", "EXP-EMPTY", "a buffer with no episodes", [(8, 8), (
     "experience.non-finite",
     "EXP-NON-FINITE",
     "a NaN, and then an infinity, in each array of floats but the modifiers",
-    Setup(flat(4, 2, 0)),
+    Setup(flat(4, 2, 0), any_game=True),
     turn=Turn.ALONE,
 )
 def non_finite(probe: Probe) -> None:
-    spoiled = [("observations", (3, 0), np.inf)]
+    spoiled = [("observations", 0, np.inf)]
     if probe.config.method is Method.PPO:
         names = (
             "rewards",
@@ -146,16 +174,22 @@ def non_finite(probe: Probe) -> None:
             "final_observations",
             "final_memory_states",
         )
-        spoiled = [(name, (3, 0), np.nan) for name in names]
-        spoiled += [(name, (-1, -1), np.inf * (-1) ** i) for i, name in enumerate(names)]
+        spoiled = [(name, 0, np.nan) for name in names]
+        spoiled += [(name, -1, np.inf * (-1) ** i) for i, name in enumerate(names)]
     for name, place, value in spoiled:
         experience = probe.buffer()
         if experience.completion_modes is not None:
             experience.completion_modes[3:] = CompletionMode.Truncated  # so that their final rows count
-        getattr(experience, name)[0][place] = value
+        rows = next(iter(getattr(experience, name)), np.zeros((0, 0)))[3:]
+        free = np.argwhere((rows != 0) & (rows != 1))  # flags and absent children are the engine's to write
+        if not len(free):
+            continue
+        rows[tuple(free[place])] = value
         probe.exchange(experience)
         if "EXP-NON-FINITE" in probe.judge.findings:
             return
+    if not probe.seen.buffers:
+        raise OtherGameNeeded("it needs continuous values, and this game sends none")
 
 
 catalog.case(

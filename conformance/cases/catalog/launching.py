@@ -15,7 +15,7 @@ catalog.case(
     "launch.empty-argument",
     "LAUNCH-ARGUMENTS",
     "the engine's command line with logging off",
-    Setup(flat(1, 1, 0), memory=1, logging=False),
+    Setup(flat(1, 1, 0), memory=1, logging=False, any_game=True),
     needs_process=True,
 )(converse)
 
@@ -23,7 +23,7 @@ catalog.case(
     "launch.path-spaces",
     "LAUNCH-PATHS",
     "a project folder with spaces and brackets",
-    Setup(flat(7, 3, 0), memory=5, folder="Unreal Projects/My Game (2) [old]"),
+    Setup(flat(7, 3, 0), memory=5, folder="Unreal Projects/My Game (2) [old]", any_game=True),
     needs_process=True,
 )(converse)
 
@@ -31,7 +31,7 @@ catalog.case(
     "launch.path-accents",
     "LAUNCH-PATHS",
     "a project folder with accents and other scripts",
-    Setup(flat(2, 0, 7), memory=2, folder="Zoë/Игра-ゲーム"),
+    Setup(flat(2, 0, 7), memory=2, folder="Zoë/Игра-ゲーム", any_game=True),
     needs_process=True,
     control=WIDE_TEXT,  # the folder is named in a config file, which is then UTF-16
 )(converse)

@@ -33,7 +33,7 @@ def plain(probe: Probe) -> None:
     probe.evidence.append(f"{len(seen.sets)} sets and {seen.pings} pings for {seen.buffers} buffers")
 
 
-_PLAIN = "a small game's config, networks and buffers"
+_PLAIN = "a game's config, networks and buffers"
 
 plain.case("launch.ready", "LAUNCH-READY", "a launch with the engine's command line", needs_process=True)
 plain.case("shm.ask", "SHM-ASK", "each initial network 30 ms after it is asked for", transports=SHARED_MEMORY)
@@ -42,7 +42,9 @@ plain.case("reply.in-time", "TIME-SILENCE", _PLAIN)
 plain.case("reply.order", "REPLY-ORDER", _PLAIN)
 plain.case("reply.length", "REPLY-LENGTH", _PLAIN, transports=SOCKET)
 plain.case("reply.header", "REPLY-HEADER", _PLAIN)
-plain.case("reply.hash", "REPLY-HASH", "networks whose hashes have the top bit set and clear")
+plain.case(
+    "reply.hash", "REPLY-HASH", "networks whose hashes have the top bit set and clear, or a game's own"
+)
 plain.case("reply.model", "REPLY-MODEL", _PLAIN)
 plain.case("reply.structure", "REPLY-STRUCTURE", _PLAIN)
 plain.case("reply.finite", "REPLY-FINITE", _PLAIN)

@@ -8,7 +8,10 @@ import click
 from lakit.cli.exits import ExitCode
 from lakit.cli.options import (
     ReleaseType,
+    config_option,
+    if_given,
     method_option,
+    networks_option,
     only_option,
     skip_option,
     strict_option,
@@ -16,7 +19,7 @@ from lakit.cli.options import (
 from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options
 from lakit.cli.terminal import say, show_columns
 from lakit.cli.trainer_options import timeout_scale_option, trainer_options
-from lakit.codec import DEFAULT_RELEASE, RELEASES, Method, Transport
+from lakit.codec import DEFAULT_RELEASE, Method, Transport
 from lakit.conformance.cases import (
     Case,
     Check,
@@ -26,6 +29,7 @@ from lakit.conformance.cases import (
     read_known_failures,
 )
 from lakit.conformance.cases.runner import default_jobs
+from lakit.conformance.inspection.game_files import selections_for
 from lakit.conformance.launching import Target
 from lakit.conformance.reports.checks import CheckRun, Invocation
 from lakit.files import check_writable
@@ -43,6 +47,8 @@ from lakit.files import check_writable
     help="The engine release, or a fork. Repeatable.",
 )
 @method_option
+@config_option("Check against this game")
+@networks_option
 @only_option
 @skip_option
 @click.option("--list", "only_list", is_flag=True, help="Show the cases, and launch nothing.")
@@ -75,6 +81,8 @@ def command(
     transports: tuple[Transport, ...],
     engines: tuple[str, ...],
     method: Method,
+    config_files: tuple[Path, ...],
+    network_files: tuple[Path, ...] | None,
     only: tuple[str, ...],
     skip: tuple[str, ...],
     only_list: bool,
@@ -95,25 +103,20 @@ def command(
 
     \b
       lakit check -- python train.py
+      lakit check --config MyProject -- python train.py
       lakit check --engine 5.6 --engine 5.8 -- python train.py
       lakit check --only "reply.*" --html report.html -- ./trainer --port "{port}"
       lakit check --connect 127.0.0.1:48491 --timeout-scale 100
 
     Exits with 0 if nothing fails, 1 if a case fails, 2 for bad usage and 3 for a fault in lakit.
     """
-    every = [name for name, release in RELEASES.items() if method in release.methods]
-    names = dict.fromkeys(name for given in engines for name in (every if given == "all" else [given]))
-    selections = {
-        n: Selection(
-            ReleaseType().convert(n, None, click.get_current_context()),
-            transports,
-            method,
-            only,
-            skip,
-            learning,
-        )
-        for n in names
+    context = click.get_current_context()
+    releases = {
+        name: None if name == "all" else ReleaseType().convert(name, None, context)
+        for name in if_given("engines", engines) or ()
     }
+    base = Selection(transports=transports, only=only, skip=skip, learning=learning)
+    selections = selections_for(base, releases, if_given("method", method), config_files, network_files or ())
     known = read_known_failures(known_failures) if known_failures else KnownFailures()
     known.check_against(all_cases())
     check = Check(
@@ -136,7 +139,7 @@ def command(
         if files.names:
             say("--list runs nothing, so no report is written")
         return ExitCode.FINE
-    check_outputs(files.names, [known_failures or "", *target.command])
+    check_outputs(files.names, [known_failures or "", *config_files, *(network_files or ()), *target.command])
     if record:
         check_writable(record / "case.lakit")
     terminal = files.terminal()

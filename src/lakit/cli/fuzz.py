@@ -11,15 +11,31 @@ import click
 from click.core import ParameterSource
 
 from lakit.cli.exits import BadInput, ExitCode
-from lakit.cli.options import ReleaseType, method_option, number_option, strict_option
+from lakit.cli.options import (
+    ReleaseType,
+    config_option,
+    if_given,
+    method_option,
+    networks_option,
+    number_option,
+    strict_option,
+)
+from lakit.cli.terminal import say
 from lakit.cli.trainer_options import timeout_scale_option, trainer_options
 from lakit.codec import DEFAULT_RELEASE, RELEASES, Transport, printable
 from lakit.codec.text import counted
+from lakit.conformance.inspection.game_files import GameFiles
 from lakit.conformance.launching import Target
 from lakit.conformance.reports import join_command, lakit_program
 from lakit.files import FileError, check_writable
 from lakit.fuzz import Conversation
-from lakit.fuzz.campaign.reproduction import build_reproduction, read_reproduction, save_reproduction
+from lakit.fuzz.campaign.reproduction import (
+    build_reproduction,
+    check_conversation,
+    holds_whole,
+    read_reproduction,
+    save_reproduction,
+)
 from lakit.fuzz.campaign.search import Campaign, Failure, Progress, reproduce, run_campaign
 from lakit.fuzz.campaign.traits import in_words
 
@@ -41,6 +57,8 @@ def _duration_option(name: str, default: float, help: str) -> Callable[[Any], An
     help=f"The engine release, or a fork.  [default: {DEFAULT_RELEASE.name}]",
 )
 @method_option
+@config_option("Keep to this game")
+@networks_option
 @click.option("--seed", type=int, metavar="N", help="Picks the conversations.  [default: a random one]")
 @_duration_option("--seconds", Campaign.seconds, "How long to search.")
 @click.option("--conversations", "most", type=click.IntRange(min=1), metavar="N", help="Stop after so many.")
@@ -76,6 +94,8 @@ def command(
     engine: str | None,
     output: Path,
     replay: Path | None,
+    config_files: tuple[Path, ...],
+    network_files: tuple[Path, ...] | None,
     **options: Any,
 ) -> ExitCode:
     """Try generated conversations on a trainer, and shrink one that fails to the plainest that does.
@@ -85,6 +105,7 @@ def command(
 
     \b
       lakit fuzz -- python train.py
+      lakit fuzz --config MyProject -- python train.py
       lakit fuzz --seconds 600 --keep-going --transport shm -- python train.py
       lakit fuzz --replay lakit-output/fuzz/reply-each-1a2b3c4d.json -- python train.py
 
@@ -95,18 +116,32 @@ def command(
     campaign = Campaign(target, transport=transports[0], **{"seed": random.randrange(10**6), **given})
     if engine:
         campaign = replace(campaign, release=ReleaseType().convert(engine))
+    files = None
+    if config_files or network_files:
+        files = GameFiles(config_files, network_files or (), [campaign.release])
+        files.check_method(if_given("method", campaign.method))
     if replay:
         for parameter in context.command.params:
             name = parameter.name or ""
             if name in _SEARCH_ONLY and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
                 raise BadInput(f"--replay holds one given conversation, so {parameter.opts[0]} has no use")
         conversation = read_reproduction(replay, campaign.release if engine else None)
+        if files and not conversation.real_game:
+            raise BadInput(f"{replay} describes a made-up game, so --config has no use")
+        if files:
+            conversation = replace(conversation, real_game=files.game(conversation.release))
+            check_conversation(conversation)
         if conversation.transport not in transports:
             raise BadInput(f"{replay} is a conversation over {conversation.transport}, not {transports[0]}")
         click.echo(f"Replaying on {_setting(campaign, conversation)}: {in_words(conversation)}")
         screen = _Screen(campaign, engine, None)
         screen.show(reproduce(campaign, conversation))
     else:
+        if files:
+            game = files.game(campaign.release if if_given("engine", engine) else files.config.release)
+            campaign = replace(campaign, release=game.config.release, method=game.config.method, game=game)
+            for note in game.notes:
+                say(note)
         try:
             check_writable(output / "reproduction.json")
         except FileError as error:
@@ -176,6 +211,8 @@ class _Screen:
         words = [*lakit_program(), "fuzz", "--replay", str(path), *["--strict"] * campaign.strict]
         if self._engine and self._engine not in RELEASES:
             words += ["--engine", self._engine]
+        if campaign.game and not holds_whole(campaign.game):
+            words += campaign.game.as_arguments()
         if campaign.timeout_scale != 1:
             words += ["--timeout-scale", f"{campaign.timeout_scale:g}"]
         return [f"  Replay:   {join_command([*words, *campaign.target.as_arguments()])}"]

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from lakit.codec import DEFAULT_RELEASE, METHODS, Limits, Method, Release, find_release
 from lakit.codec.releases import default_release
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 _MOST_SECONDS = 1e6
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
@@ -58,6 +60,22 @@ def config_option(purpose: str) -> Callable[[F], F]:
         help=f"{purpose}: its file, a project, a Configs folder, a run's output, a recording or an editor's "
         "log. Repeat it for one that is in several files.",
     )
+
+
+networks_option = click.option(
+    "--networks",
+    "network_files",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
+    nargs=4,
+    metavar="POLICY CRITIC ENCODER DECODER",
+    help="The first networks: snapshots, bare models or .uasset files. Cloning takes - for the critic.",
+)
+
+
+def if_given(name: str, value: T) -> T | None:
+    """An option's default must not override what a config says."""
+    source = click.get_current_context().get_parameter_source(name)
+    return value if source is ParameterSource.COMMANDLINE else None
 
 
 def number_option(

@@ -7,10 +7,9 @@ import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
-from click.core import ParameterSource
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from threadpoolctl import threadpool_limits
@@ -21,9 +20,11 @@ from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import (
     config_option,
     engine_option,
+    if_given,
     limits_option,
     look_in_working_folder,
     method_option,
+    networks_option,
     seconds_option,
     set_option,
 )
@@ -48,9 +49,6 @@ from lakit.files import check_writable, write_file
 from lakit.spec import Level
 from lakit.transport.offline import OfflineJob, write_export
 
-T = TypeVar("T")
-
-_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
 
 
@@ -92,14 +90,7 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     help="Seeds the game, its first networks and its action noise.",
 )
 @config_option("A real game's config, for `random`")
-@click.option(
-    "--networks",
-    "network_files",
-    type=_FILE,
-    nargs=4,
-    metavar="POLICY CRITIC ENCODER DECODER",
-    help="The first networks: snapshots, bare models or .uasset files. Cloning takes - for the critic.",
-)
+@networks_option
 @seconds_option(
     "--timeout",
     None,
@@ -160,8 +151,8 @@ def command(
     set_up = functools.partial(
         prepare,
         env,
-        release=_if_given("release", release),
-        method=_if_given("method", method),
+        release=if_given("release", release),
+        method=if_given("method", method),
         config=read_config(config_files, limits, release, say) if config_files else None,
         limits=limits,
         **choices,
@@ -212,13 +203,6 @@ def _export(setup: Setup, folder: Path) -> ExitCode:
     write_export(folder, OfflineJob(config, tuple(map(build_snapshot, setup.networks)), recording))
     click.echo(printable(f"Wrote a recording of {recording.step_count:,} steps to {folder}"))
     return ExitCode.FINE
-
-
-def _if_given(name: str, value: T) -> T | None:
-    """An option's default must not override what a config says."""
-    return (
-        None if click.get_current_context().get_parameter_source(name) is ParameterSource.DEFAULT else value
-    )
 
 
 @contextlib.contextmanager

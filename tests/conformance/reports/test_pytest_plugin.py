@@ -4,6 +4,8 @@ import sys
 import pytest
 
 import lakit.conformance.pytest_plugin.items  # noqa: F401 (or pytester would import numpy anew for each run)
+from tests.conformance.cases.test_own_game import rover, save
+from tests.conformance.cases.test_own_game import trainer as one_game_trainer
 from tests.conformance.reports.trainers import Trainer
 
 pytest_plugins = ["pytester"]
@@ -139,3 +141,20 @@ def test_without_the_plugin_the_suite_fails_instead_of_vanishing(pytester, suite
     result = pytester.runpytest_inprocess()
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*plugin is not loaded*"])
+
+
+@pytest.mark.slow
+def test_a_game_is_checked_on_each_of_several_engines(pytester, run):
+    config, networks = rover()
+    save(config, networks, pytester.path)
+    flags = {
+        "config": "game.json",
+        "networks": [f"{role}.bin" for role in networks],
+        "engine": ["5.5", "5.6"],
+    }
+    flags |= {"transport": "socket", "only": ["config.crlf", "schema.edges"]}
+    call = f"conformance_tests({one_game_trainer('only', config)[1:]!r}, **{flags!r})"
+    pytester.makepyfile(test_it=f"from {PLUGIN} import conformance_tests\ntest_kit = {call}")
+    result = run("-v")
+    result.assert_outcomes(passed=2, skipped=2)
+    result.stdout.fnmatch_lines(["*test_kit::5.5::config.crlf*PASSED*", "*other schemas*"])
