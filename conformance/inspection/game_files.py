@@ -84,8 +84,12 @@ def real_game(config: Config, networks: Mapping[str, Snapshot] | None, release: 
         raise FitError("; ".join(problems))
     if lack := _lacking(release, config):
         raise GameError(f"engine {release.name} cannot run this game: it has no {lack}")
-    built = None if networks else networks_as_declared(replace(config, release=release))
-    setup = prepare("random", release=release, config=_sized(config, built), networks=networks or built)
+    try:
+        chosen = networks or networks_as_declared(replace(config, release=release))
+    except ValueError as error:
+        raise GameError(f"cannot build networks for these schemas: {error}") from None
+    sized = config if networks else declaring(config, list(chosen.values()))
+    setup = prepare("random", release=release, config=sized, networks=chosen)
     notes = [
         f"The {role} was built to fit the schemas, with {new.size:,} bytes and not the config's {old.size:,}."
         for role, old, new in zip(config.roles, config.networks, setup.config.networks, strict=True)
@@ -112,7 +116,3 @@ def _lacking(release: Release, config: Config) -> str:
     kinds = [f"{kind} observation" for kind in sorted(seen - release.schema_types)]
     kinds += [f"{kind} action" for kind in sorted(done & release.absent_action_types)]
     return next(iter([*lacks, *kinds]), "")
-
-
-def _sized(config: Config, built: Mapping[str, Snapshot] | None) -> Config:
-    return declaring(config, [built[role] for role in config.roles]) if built else config

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import DEFAULT_LIMITS, Config, Limits, Snapshot, build_snapshot
+from lakit.codec import DEFAULT_LIMITS, Config, Limits, MemoryCell, Snapshot, build_snapshot
 from lakit.conformance.networks import blocks
 from lakit.conformance.networks.stacks import build_critic, build_policy, networks_for
 
@@ -24,7 +24,8 @@ def networks_as_declared(config: Config, limits: Limits = DEFAULT_LIMITS) -> dic
     """
     networks = networks_for(config, limits)
     seen, memory = config.observation_schema.encoded_size, config.memory_size
-    cells = config.release.memory_cells[:2] if memory else [config.release.usual_cell(0)]
+    cells = [cell for cell in config.release.memory_cells if cell is not MemoryCell.NONE]
+    cells = cells if memory else [config.release.usual_cell(0)]
 
     def policy(**shape: Any) -> Snapshot:
         return build_policy(seen, config.action_schema.encoded_size, memory_size=memory, **shape)
