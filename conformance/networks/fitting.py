@@ -24,7 +24,7 @@ def networks_as_declared(config: Config, limits: Limits = DEFAULT_LIMITS) -> dic
     """
     networks = networks_for(config, limits)
     seen, memory = config.observation_schema.encoded_size, config.memory_size
-    cells = [cell for cell in config.release.memory_cells if cell is not MemoryCell.NONE]
+    cells: list[MemoryCell] = [cell for cell in config.release.memory_cells if cell is not MemoryCell.NONE]
     cells = cells if memory else [config.release.usual_cell(0)]
 
     def policy(**shape: Any) -> Snapshot:
