@@ -161,7 +161,7 @@ def command(
         if export_folder:
             raise BadInput("choose one of --evaluate and --export")
         with threadpool_limits(1):
-            rounds = _if_given("iterations", iterations) or 1
+            rounds = if_given("iterations", iterations) or 1
             return evaluate(env, evaluated, networks, set_up, rounds, json_file, limits)
     setup = set_up(networks=networks)
     if export_folder:
