@@ -5,6 +5,7 @@ only attached to it, which pulls the controls from under the game.
 """
 
 import contextlib
+import itertools
 import mmap
 import os
 import sys
@@ -149,6 +150,15 @@ class SharedControls:
 
     def write(self, control: Control, value: int) -> None:
         self._words[self._index[control]] = value
+
+    def read_at_signal(self, signal: Control, control: Control, looks: int) -> int | None:
+        """The control at the instant that the signal is raised, or None after so many looks."""
+        flag, index = self._index[signal], self._index[control]
+        with memoryview(self._words.view(np.int32).data) as words:  # several times quicker than numpy
+            for _ in itertools.repeat(None, looks):
+                if words[flag]:
+                    return words[index]
+        return None
 
     def close(self) -> None:
         self._words = self._words.copy()

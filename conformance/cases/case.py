@@ -72,6 +72,8 @@ class Setup:
     adjust: Callable[[SampleGame], SampleGame] | None = None
     folder: str = "Project"
     logging: bool = True
+    launch: Mapping[str, Any] = field(default_factory=dict)
+    """More arguments of `TrainerLaunch`."""
 
     any_game: bool = False
     """Its schemas, networks and limits are only for variety, so a real game's will do."""

@@ -37,7 +37,7 @@ _RESTART_S = 0.5
 
 
 def default_jobs() -> int:
-    return min(max(3 * (os.cpu_count() or 1), 6), 12)
+    return min(max(3 * (os.cpu_count() or 1), 8), 12)
 
 
 @renamed(patience="timeout_scale")
@@ -174,6 +174,7 @@ class _Run:
             folder=setup.folder,
             logging=setup.logging,
             own_parent=kills_game,
+            **setup.launch,
         )
         conversation.callback(self._launches.discard, launch)
         conversation.enter_context(launch)
@@ -240,7 +241,8 @@ class _Run:
     def _cause(self, cases: list[Case], transport: Transport, outcome: Outcome) -> str:
         """The requirement on input that the trainer has broken, unless it does the same without it."""
         script, fatal = cases[0].script, outcome.fatal
-        case = next((c for c in cases if c.requirement not in trainer_rules.rule and not c.learning), None)
+        unmet = [case for case in cases if case.requirement not in outcome.confirmed]
+        case = next((c for c in unmet if c.requirement not in trainer_rules.rule and not c.learning), None)
         broke_off = fatal is not None and fatal.requirement in trainer_rules.SYMPTOMS
         if case is None or not (broke_off or (script.optional_input and outcome.findings)):
             return ""

@@ -135,6 +135,19 @@ class Usage(Event):
 
 
 @dataclass
+class Growth(Event):
+    """The trend of something that the trainer's processes hold, over many buffers."""
+
+    what: str
+    per_buffer: float
+    """The lower of an earlier and a later trend, so that a step or a warm-up is none."""
+    buffers: int
+    room: float
+    """How much more the system would give."""
+    seconds_per_buffer: float
+
+
+@dataclass
 class Listening(Event):
     ip: str
     is_loopback: bool

@@ -18,6 +18,8 @@ FLOOD_PER_S, FLOOD_WINDOW_S = 300, 1.0
 FRAMES_PER_S, FRAMES_WINDOW_S = 30, 2.0
 BUSY_SHARE = 0.25
 PIPE_BYTES = 4096
+LEAK = {"open files": 20, "threads": 20, "MB of memory": 32}
+"""How much a steady trend must have added while it was watched. Pools and allocators hold less in reserve."""
 SPARE_BUFFERS = 6
 """Past IterationNum, for a trainer that counts its updates in its own way."""
 QUICK_CLONING_STEPS = 16

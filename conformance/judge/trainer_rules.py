@@ -4,7 +4,9 @@ The others are about input that a trainer has to cope with. It breaks one of tho
 conversation with that input, which shows here as one of the SYMPTOMS.
 """
 
+import math
 import struct
+from datetime import timedelta
 
 from lakit.codec import Control, Party, PPOSettings, ProtocolError, Snapshot, State, TrainedNetwork
 from lakit.codec.snapshot import structure_difference, walk_layers
@@ -348,6 +350,21 @@ def _busy(c: Conversation, when: str) -> Got:
     if isinstance(c.event, events.Usage) and c.event.cpu_share > limit.BUSY_SHARE:
         return f"the trainer used {c.event.cpu_share:.0%} of a core {when}"
     return None
+
+
+@rule("TIME-GROWTH", "no steady growth", Step.EVENT, timed=True)
+def _growth(c: Conversation, step: Step) -> Got:
+    growth = c.event
+    if not isinstance(growth, events.Growth) or growth.per_buffer * growth.buffers < limit.LEAK.get(
+        growth.what, math.inf
+    ):
+        return None
+    left = growth.room / growth.per_buffer
+    duration = timedelta(seconds=round(left * growth.seconds_per_buffer))
+    return (
+        f"the trainer gains {growth.per_buffer:.3g} {growth.what} with each buffer, and would run out after "
+        f"{left:,.0f} more, which at this pace take {duration}"
+    )
 
 
 @rule("LAUNCH-OUTPUT", "no more than a pipe holds", Step.EVENT)

@@ -3,11 +3,13 @@
 import contextlib
 import ipaddress
 import os
+import shutil
 import socket
 import struct
 import threading
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,9 +29,10 @@ from lakit.codec import (
     quoted,
     regions_document,
 )
-from lakit.conformance.launching.ports import ReservedPort
+from lakit.conformance.launching.ports import ReservedPort, can_listen_on
 from lakit.conformance.launching.process import TrainerProcess
 from lakit.conformance.launching.registry import register, unregister
+from lakit.conformance.launching.relocation import moved, moved_environment
 from lakit.conformance.launching.scratch import ScratchFolder
 from lakit.conformance.launching.target import Target
 from lakit.transport import LaunchError, SharedArrays, SharedControls, new_task_folder, reset_controls
@@ -38,6 +41,8 @@ EditDocuments = Callable[[dict[str, dict[str, Any]]], object]
 """Changes the config files' objects in place. Their keys are those of `release.config.files`."""
 
 _RETRY_S = 0.005
+_LONG_PATH = 259 - 100 if os.name == "nt" else 700
+"""Of a project folder. With the longest path in it, that is within what Windows and macOS allow."""
 _LOOPBACK_ATTEMPT_S = 0.1  # Windows takes two seconds to report a refusal
 
 
@@ -49,7 +54,13 @@ class TrainerLaunch:
     """Launches the target at once, unless it is running already. Any thread may close it.
 
     `folder` names the project folder. Logging off gives the empty argument. `drain`, `own_parent` and
-    `env` go to `TrainerProcess`.
+    `env` go to `TrainerProcess`. The rest make it more like a real launch:
+
+    - `host`: a loopback address to listen on, with a port as high as the engine's, if the trainer can be
+      told the address and the system has it.
+    - `long_path`: the project lies as deep as the system allows.
+    - `new_project`: the folders that the arguments name do not exist yet.
+    - `elsewhere`: the working folder is the engine's. See `relocation.why_not_movable`.
     """
 
     def __init__(
@@ -65,6 +76,10 @@ class TrainerLaunch:
         drain: bool = True,
         own_parent: bool = False,
         env: Mapping[str, str] | None = None,
+        host: str | None = None,
+        long_path: bool = False,
+        new_project: bool = False,
+        elsewhere: bool = False,
     ) -> None:
         if transport not in target.transports:
             raise LaunchError(
@@ -81,20 +96,32 @@ class TrainerLaunch:
         self._arrays: SharedArrays | None = None
         self._lock = threading.RLock()
         self._undo = contextlib.ExitStack()
+        self._new_project, self._elsewhere = new_project, elsewhere
+        self._process_options: dict[str, Any] = {"drain": drain, "own_parent": own_parent, "env": env}
         with self._lock:
             try:
                 register(self)
-                values = self._prepare(folder, task, logging)
-                if target.command:
-                    self.command_line = target.command_line(release, transport, values)
-                    self.process = TrainerProcess(
-                        self.command_line, drain=drain, own_parent=own_parent, env=env
-                    )
+                self._scratch = self._undo.enter_context(ScratchFolder())
+                project = self._scratch.path / folder
+                while long_path and (room := _LONG_PATH - len(str(project))) > 1:
+                    project /= ("Long Folder Name" * 6)[: room - 1].rstrip()
+                self._values = self._prepare(project, task, logging, host)
+                self._start()
             except BaseException as error:
                 self.close()
                 if isinstance(error, OSError | ProtocolError):
                     raise LaunchError(f"cannot set up for the trainer: {error}") from None
                 raise
+
+    def restart(self) -> None:
+        """The next Play: kills the trainer if it still runs, and launches it on the same port and project."""
+        with self._lock:
+            if self.closed:
+                raise InterruptedError("the run was interrupted")
+            if self.process:
+                self.process.close()
+            self.free_regions()
+            self._start()
 
     def connect(self, timeout: float = 10.0) -> socket.socket:
         """A new connection, blocking and without TCP_NODELAY like the engine's. It closes with the launch."""
@@ -141,6 +168,7 @@ class TrainerLaunch:
                 self._scratch.note_regions(region.name for region in regions)
                 self._arrays = SharedArrays(regions, create=True)
                 for part, document in documents.items():
+                    self.config_files[part].parent.mkdir(parents=True, exist_ok=True)
                     self.config_files[part].write_bytes(build_config_file(document, newline))
             except OSError as error:
                 raise LaunchError(
@@ -172,13 +200,26 @@ class TrainerLaunch:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _prepare(self, folder: str, task: str, logging: bool) -> dict[str, str]:
+    def _start(self) -> None:
+        target, values, options = self.target, self._values, dict(self._process_options)
+        if self.transport is Transport.SHARED_MEMORY:
+            self._prepare_controls(values)
+        values.update(task_dir=str(self.task_dir), time=time.strftime("%Y-%m-%d_%H-%M-%S"))
+        if not target.command:
+            return
+        if self._new_project and not self.process:
+            shutil.rmtree(self.temp_dir)
+        if self._elsewhere:
+            options["env"] = moved_environment(target.command) | dict(options["env"] or {})
+            options["cwd"], target = values["nne_dir"], replace(target, command=tuple(moved(target.command)))
+        self.command_line = target.command_line(self.release, self.transport, values)
+        self.process = TrainerProcess(self.command_line, **options)
+
+    def _prepare(self, project: Path, task: str, logging: bool, host: str | None) -> dict[str, str]:
         """Make what the trainer's arguments name. Returns the value of each placeholder."""
         target = self.target
-        self._scratch = self._undo.enter_context(ScratchFolder())
-        root = self._scratch.path
-        binaries = root / folder / "Binaries"
-        self.temp_dir = self.task_dir = root / folder / "Intermediate" / self.release.work_folder
+        binaries = project / "Binaries"
+        self.temp_dir = self.task_dir = project / "Intermediate" / self.release.work_folder
         binaries.mkdir(parents=True)
         self.temp_dir.mkdir(parents=True)
         values = {
@@ -189,15 +230,14 @@ class TrainerLaunch:
             "temp_dir": str(self.temp_dir),
             "log_flag": "-l" if logging else "",
             "log_digit": str(int(logging)),
-            "time": time.strftime("%Y-%m-%d_%H-%M-%S"),
         } | dict.fromkeys(("address", "port", "guid", "config_file"), "")
-        if self.transport is Transport.SHARED_MEMORY:
-            self._prepare_controls(values)
-        elif self.address is None:
-            port = self._undo.enter_context(contextlib.closing(ReservedPort())).number
-            self.address = (DEFAULT_HOST, port)
-            values.update(address=f"{DEFAULT_HOST}:{port}", port=str(port))
-        return values | {"task_dir": str(self.task_dir)}
+        if self.transport is Transport.SOCKET and self.address is None:
+            port = self._undo.enter_context(contextlib.closing(ReservedPort(high=bool(host)))).number
+            is_told = not target.placeholders or "address" in target.placeholders
+            host = host if host and is_told and can_listen_on(host) else DEFAULT_HOST
+            self.address = (host, port)
+            values.update(address=f"{host}:{port}", port=str(port))
+        return values
 
     def _prepare_controls(self, values: dict[str, str]) -> None:
         target, names = self.target, self.release.config.files

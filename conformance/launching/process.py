@@ -40,8 +40,9 @@ class TrainerProcess:
         drain: bool = True,
         own_parent: bool = False,
         env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
     ) -> None:
-        self.command = tuple(command)
+        self.command, self._cwd = tuple(command), cwd
         self.output_bytes = 0
         """How much has been read from the pipe in all."""
         self._output = b""
@@ -166,10 +167,12 @@ class TrainerProcess:
             # A virtual environment's python.exe is a wrapper; killing it would leave the real parent.
             python = getattr(sys, "_base_executable", sys.executable)
             parent = [python, "-I", "-S", str(Path(__file__).with_name("game_process.py"))]
-            root = self._root = self._tree.start(parent, env, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0)
+            root = self._root = self._tree.start(
+                parent, env, cwd=self._cwd, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0
+            )
         else:
             root = self._root = self._tree.start(
-                command, env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, bufsize=0
+                command, env, cwd=self._cwd, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, bufsize=0
             )
         self.pid: int = root.pid
         self._reader = threading.Thread(target=self._read, args=(root.stderr or root.stdout,), daemon=True)

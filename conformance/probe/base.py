@@ -26,6 +26,7 @@ EPISODES = (5, 9, 2, 12, 7)
 MOMENT_S = 0.02
 """For a byte too many after a set."""
 
+_SAMPLE_S = 2.5
 _AFTERMATH_S = 0.3
 """What follows a fatal finding shows its cause and its effect."""
 
@@ -117,7 +118,7 @@ class Probe(ReleasedProbe, ABC):
 
     def perform(self, script: Callable[[Any], object]) -> Outcome:
         """Runs `script(self)`, and gives what was found meanwhile."""
-        judge, process, unsupported = self.judge, self.launch.process, None
+        judge, unsupported = self.judge, None
         judge.findings.clear()
         self.confirmed, self.evidence = set(), []
         try:
@@ -128,6 +129,7 @@ class Probe(ReleasedProbe, ABC):
         except Unsupported as reason:
             unsupported = str(reason)
         judge.conclude()
+        process = self.launch.process  # the script may have launched another
         return Outcome(
             dict(judge.findings),
             judge.fatal,
@@ -185,6 +187,18 @@ class Probe(ReleasedProbe, ABC):
         if (answer := self.await_answer()) is None:
             raise Unsupported("the trainer has completed its training")
         return answer
+
+    def sample(self, experience: Experience) -> bool:
+        """Send a buffer that may take long to learn from. Gives False once the trainer has shown that it
+        keeps the game waiting properly, and True for an answer before that."""
+        seen, sets = self.seen, len(self.seen.sets)
+        self.send_experience(experience)
+        self._await(
+            lambda: len(seen.sets) > sets or seen.completes or seen.heard_at > seen.buffer_at + _SAMPLE_S
+        )
+        if is_answered := bool(len(seen.sets) > sets or seen.completes or seen.is_inside_set or seen.offer):
+            self.await_answer()
+        return is_answered
 
     def await_answer(self) -> ReceivedSet | None:
         """The next set, or None for Complete."""

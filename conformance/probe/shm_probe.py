@@ -15,6 +15,9 @@ from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe.base import MOMENT_S, Probe
 from lakit.transport import SharedArrays
 
+_SPINS = 50_000
+"""About a millisecond's worth."""
+
 
 @renamed(stage="launch", world="game")
 class SharedMemoryProbe(Probe):
@@ -27,6 +30,8 @@ class SharedMemoryProbe(Probe):
         then."""
         self.hold_next_offer = 0.0
         """The same, but only once, as for a game that hitches or is paused."""
+        self.looks = 0
+        """So many of its next looks spin on NetworkSignal, to see the id the instant that it is raised."""
         self.regions = RegionMap((), ())
         self.arrays = SharedArrays(())
         self.written: dict[Control, int] = {}
@@ -95,7 +100,10 @@ class SharedMemoryProbe(Probe):
         self.write(Control.ExperienceSignal, 1)
 
     def _read(self, wait: float) -> bool:
-        controls, looked_at = self.controls, self.now()
+        controls, looked_at, first_id = self.controls, self.now(), None
+        if spins := self.looks > 0 and self.seen.is_waiting and wait > 0:
+            first_id = controls.read_at_signal(Control.NetworkSignal, Control.NetworkId, _SPINS)
+            self.looks -= 1
         # In this order, whatever the trainer did before it raised a signal is observed before that.
         complete = self._taking and controls.read(Control.CompleteSignal)
         offered = self._taking and controls.read(Control.NetworkSignal)
@@ -105,11 +113,11 @@ class SharedMemoryProbe(Probe):
         if controls.read(Control.PingSignal):
             self._lower(Control.PingSignal)
         if offered:
-            self._take_network()
+            self._take_network(first_id)
         elif complete:
             self._lower(Control.CompleteSignal)
         self.observe(events.Quiet(), looked_at)
-        if not (offered or complete):
+        if not (offered or complete or spins):
             time.sleep(wait / 2 if self.seen.partial else wait)
         return bool(offered or complete)
 
@@ -117,8 +125,8 @@ class SharedMemoryProbe(Probe):
         self.observe(events.Word(Party.TRAINER, signal, 1))
         self.write(signal, 0)
 
-    def _take_network(self) -> None:
-        self.observe(offer := self._offer())
+    def _take_network(self, first_id: int | None) -> None:
+        self.observe(offer := self._offer(first_id))
         # A wrong id may be one that the trainer has yet to write.
         second_look = PAUSE_S * (offer.network_id != len(self.seen.partial))
         wait, self.hold_next_offer = max(self.leisure, self.hold_next_offer, second_look), 0.0
@@ -131,7 +139,8 @@ class SharedMemoryProbe(Probe):
         self.controls.write(Control.NetworkId, NO_ID)
         self.write(Control.NetworkSignal, 0)
 
-    def _offer(self) -> events.Offered:
-        network_id, regions = self.controls.read(Control.NetworkId), self.regions.networks
+    def _offer(self, network_id: int | None = None) -> events.Offered:
+        network_id = self.controls.read(Control.NetworkId) if network_id is None else network_id
+        regions = self.regions.networks
         is_known = 0 <= network_id < len(regions)
         return events.Offered(network_id, self.arrays(regions[network_id]).tobytes() if is_known else b"")

@@ -9,6 +9,7 @@ from lakit.conformance.cases.catalog import (
     learning,
     own_game,
     plain,
+    sizes,
     timing,
 )
 
@@ -18,6 +19,7 @@ SCRIPTS = [
     *launching.catalog,
     *config.catalog,
     *experience.catalog,
+    *sizes.catalog,
     *connections.catalog,
     *timing.catalog,
     *endings.catalog,

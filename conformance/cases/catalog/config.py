@@ -163,6 +163,7 @@ _HIGHEST_PPO = {
     "GaeLambda": 1,
     "AdvantageMax": float(np.finfo(np.float32).max),
     "CriticWarmupIterations": 0,
+    "IterationNum": 2**31 - 1,
     "PolicyWindow": 32,
 }
 

@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from lakit.codec import Control, Method, read_experience
+from lakit.codec import Control, Message, Method, encode, read_experience
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse, flat
 from lakit.conformance.cases.catalog.config import named
 from lakit.conformance.cases.catalog.timing import LONG_S, long_wait
@@ -52,6 +52,30 @@ def dribbled(probe: SocketProbe) -> None:
 
 
 @catalog.case(
+    "socket.hitch",
+    "SOCK-SPLIT",
+    "a pause of 3 s inside the config, and another inside a buffer",
+    transports=SOCKET,
+    seconds=2 * _HITCH_S,
+)
+def hitch(probe: SocketProbe) -> None:
+    """A reader with a short timeout, there to look for other things, must keep what it has read so far."""
+
+    def in_halves(message: Message) -> None:
+        data = b"".join(encode(message, probe.config))
+        probe.write([data[: len(data) // 2]])
+        probe.listen(long_wait(probe, _HITCH_S))
+        probe.write([data[len(data) // 2 :]])
+
+    in_halves(probe.config_message())
+    probe.send_networks()
+    in_halves(probe.buffer())
+    probe.await_answer()
+    if probe.seen.is_ppo:
+        probe.exchange()
+
+
+@catalog.case(
     "socket.coalesced",
     "SOCK-SPLIT",
     "the config, the networks and the first buffer in one write",
@@ -66,21 +90,23 @@ def coalesced(probe: SocketProbe) -> None:
 @catalog.case(
     "reply.slow-game",
     "REPLY-EACH",
-    "networks of 6 MB in all, or a game's own, which it is slow to take back",
-    Setup(flat(8, 3, 0), memory=64, networks={"hidden_size": 512, "perturbation": 0.0}, any_game=True),
+    "networks of 23 MB in all, or a game's own, which it is slow to hand over and to take back",
+    Setup(flat(8, 3, 0), memory=64, networks={"hidden_size": 1024, "perturbation": 0.0}, any_game=True),
     seconds=2,
 )
 def slow_game(probe: Probe) -> None:
     """The trainer's write is held up half way. That is when a ping thread cuts in, or a short write is
     lost."""
+    if isinstance(probe, SharedMemoryProbe):
+        probe.leisure = 0.3
     probe.begin()
     if isinstance(probe, SocketProbe):
         probe.hold_next_set = 1.5
     elif isinstance(probe, SharedMemoryProbe):
         # A cloning game takes networks between frames, so it can be paused with one on offer.
         pause = LONG_S if probe.config.method is not Method.PPO else _HITCH_S
-        probe.leisure, probe.hold_next_offer = 0.3, long_wait(probe, pause)
-    probe.exchange()
+        probe.hold_next_offer = long_wait(probe, pause)
+    probe.exchange(probe.buffer(probe.game.fitted([5, 5])))
     probe.listen(_SETTLE_S)
 
 

@@ -15,8 +15,8 @@ from lakit.conformance.probe import Probe, SharedMemoryProbe, SocketProbe
 
 catalog = Catalog()
 
-# 13 is no multiple of any likely interval between sets, so the last updates need a set of their own.
-_SHORT_RUN = Setup(settings={Method.PPO: {"IterationNum": 4}, Method.CLONING: {"IterationNum": 13}})
+# Neither is a multiple of a likely interval between sets, so a count that must hit it exactly misses it.
+_SHORT_RUN = Setup(settings={Method.PPO: {"IterationNum": 5}, Method.CLONING: {"IterationNum": 13}})
 _ENDLESS = Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}})
 
 
@@ -25,7 +25,8 @@ def complete(probe: Probe) -> None:
     if isinstance(probe, SharedMemoryProbe):
         probe.leisure = PAUSE_S
     seen, findings = probe.seen, probe.judge.findings
-    probe.exchange()
+    probe.send_experience(probe.buffer())
+    probe.await_answer()
     while not (seen.completes or "END-ITERATIONS" in findings):
         if seen.is_ppo:
             probe.send_experience(probe.buffer())
@@ -46,6 +47,15 @@ complete.case("complete.last-word", "END-LAST-WORD", _TO_THE_END)
 complete.case("complete.release", "END-RELEASE", _TO_THE_END, methods=PPO)
 complete.case("complete.no-race", "END-NO-RACE", _TO_THE_END, transports=SOCKET, needs_process=True)
 complete.case("complete.linger", "END-LINGER", _TO_THE_END, transports=SOCKET, needs_process=True)
+
+
+catalog.case(
+    "complete.at-once",
+    "END-ITERATIONS",
+    "an IterationNum of 0",
+    Setup(settings={method: {"IterationNum": 0} for method in (Method.PPO, Method.CLONING)}),
+    turn=Turn.ALONE,
+)(complete.run)
 
 
 def _before_config(probe: Probe) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 
 from lakit.codec import CompletionMode, Method, Region
 from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.cases.catalog.sizes import LONG_EPISODE, one_episode
 from lakit.conformance.games.real import OtherGameNeeded
 from lakit.conformance.probe import Probe, SharedMemoryProbe
 from lakit.conformance.probe.base import EPISODES
+from lakit.conformance.probe.holdings import Holdings
 
 catalog = Catalog()
 
@@ -88,12 +90,55 @@ _shapes(
     "buffers of 5, 4, 3, 2 and 1 steps, with a window of 4",
     [(5,), (2, 2), (3,), (1, 1), (1,)],
 )
-_shapes(
-    "experience.many-rounds",
-    "REPLY-EACH",
-    "70 buffers that grow and shrink",
-    ([3 + n % 7] * (2 + n % 5) for n in range(70)),
+
+_FIRST_ROUNDS, _ROUNDS = 70, 270
+_QUICK_S = 0.25
+"""For its quickest answer, which the machine's load hardly moves. Only then is there time for all rounds."""
+
+
+@catalog.script(SHAPES, turn=Turn.ANY, methods=PPO)
+def many_rounds(probe: Probe) -> None:
+    holdings, quickest = Holdings(probe, 10), math.inf
+    for n in range(_FIRST_ROUNDS):
+        experience, began = probe.buffer([3 + n % 7] * (2 + n % 5)), probe.now()
+        probe.exchange(experience)
+        quickest = min(quickest, probe.now() - began)
+        holdings.note()
+    if quickest > _QUICK_S:
+        probe.evidence.append(f"only {_FIRST_ROUNDS} buffers were sent, since each takes {quickest:.1f} s")
+    for n in range(_FIRST_ROUNDS, _ROUNDS if quickest <= _QUICK_S else 0):
+        experience = (
+            experience if n % 10 else probe.buffer(probe.game.fitted([5, 6]))
+        )  # playing takes longer than the answer
+        probe.exchange(experience)
+        holdings.note()
+    holdings.report(with_memory=False)
+
+
+_MANY = "270 buffers that grow and shrink, or 70 if each answer takes over 0.25 s"
+many_rounds.case("experience.many-rounds", "REPLY-EACH", _MANY)
+many_rounds.case("experience.leaks", "TIME-GROWTH", _MANY, needs_process=True)
+
+
+@catalog.case(
+    "shm.offer-instant",
+    "SHM-OFFER",
+    "buffers, reading NetworkId at the instant that NetworkSignal is raised",
+    SHAPES,
+    turn=Turn.ANY,
+    methods=PPO,
+    transports=SHARED_MEMORY,
 )
+def offer_instant(probe: SharedMemoryProbe) -> None:
+    """It shows only while both sides have a core, so it takes many offers."""
+    probe.looks = 1500
+    for n in range(100):
+        if n % 10 == 0:
+            experience = probe.buffer(probe.game.fitted([5, 6]))
+        probe.exchange(experience)
+        if not probe.looks:
+            break
+    probe.looks = 0
 
 
 @catalog.case(
@@ -153,6 +198,24 @@ def stale_rows(probe: SharedMemoryProbe) -> None:
     probe.stale = None
 
 
+@catalog.case(
+    "experience.extreme",
+    "EXP-MAGNITUDE",
+    "a penalty of -10,000 among rewards of 0.002, and then rewards around 1e19",
+    SHAPES,
+    turn=Turn.ANY,
+    methods=PPO,
+)
+def extreme(probe: Probe) -> None:
+    """The square of 2e19 is past the largest float."""
+    for scale, worst in ((0.002, -1e4), (1e19, -3e19)):
+        experience = probe.buffer()
+        experience.rewards[0][:] *= scale
+        experience.rewards[0][3] = worst
+        probe.exchange(experience)
+    probe.exchange()  # a ruined optimiser shows only now
+
+
 _shapes("experience.empty", "EXP-EMPTY", "a buffer with no episodes", [(8, 8), ()], optional_input=True)
 
 
@@ -205,7 +268,6 @@ catalog.case(
 
 _LARGE = [100] * 1499 + [77]
 _MANY_EPISODES = 33_000
-_LONG_EPISODE = 66_000
 
 
 @catalog.case(
@@ -226,12 +288,11 @@ def large(probe: Probe) -> None:
     "recording.one-episode",
     "EXP-COUNTS",
     "a recording of one episode of 66,000 steps",
-    Setup(recording=(_LONG_EPISODE,)),
+    Setup(recording=(LONG_EPISODE,)),
     methods=IMITATION,
 )
-def one_episode(probe: Probe) -> None:
-    pieces = probe.buffer([100] * (_LONG_EPISODE // 100))  # far quicker to play, and it records no memory
-    probe.exchange(replace(pieces, starts=pieces.starts[:1], lengths=np.array([_LONG_EPISODE], np.int32)))
+def long_recording(probe: Probe) -> None:
+    probe.exchange(one_episode(probe))
 
 
 def _recording(id: str, requirement: str, sends: str, lengths: Sequence[int]) -> None:

@@ -1,13 +1,19 @@
 """The command line and the process."""
 
+import contextlib
 import ipaddress
+from collections.abc import Callable
+from dataclasses import replace
 
 import psutil
 
+from lakit.codec import Method, Stop, build_snapshot, parse_snapshot
 from lakit.conformance.cases.case import SOCKET, Catalog, Setup, Turn, converse, flat
 from lakit.conformance.cases.catalog.config import WIDE_TEXT
-from lakit.conformance.judge import Unsupported, events
-from lakit.conformance.probe import SocketProbe
+from lakit.conformance.games import SampleGame
+from lakit.conformance.judge import Broken, Unsupported, events
+from lakit.conformance.launching.relocation import why_not_movable
+from lakit.conformance.probe import Probe, SocketProbe, open_probe
 
 catalog = Catalog()
 
@@ -35,6 +41,119 @@ catalog.case(
     needs_process=True,
     control=WIDE_TEXT,  # the folder is named in a config file, which is then UTF-16
 )(converse)
+
+
+catalog.case(
+    "launch.path-long",
+    "LAUNCH-PATHS",
+    "a project folder of 700 characters (on Windows, paths of nearly 260) with punctuation, "
+    "and a task's name with a space",
+    Setup(folder="O'Neil & Co, 100%s #1 {v=2.0}", launch={"long_path": True, "task": "Stage 2.b"}),
+    needs_process=True,
+)(converse)
+
+catalog.case(
+    "launch.task-name",
+    "LAUNCH-TRANSPORT",
+    "a task that is named Socket",
+    Setup(launch={"task": "Socket"}),
+    needs_process=True,
+)(converse)
+
+_SAVING = {Method.PPO: {"SaveSnapshots": True}, Method.CLONING: {"SaveSnapshots": True}}
+
+
+@catalog.case(
+    "launch.working-folder",
+    "LAUNCH-WORKING-FOLDER",
+    "a launch in the engine's folder, with the relative paths of the command made absolute",
+    Setup(launch={"elsewhere": True}),
+    turn=Turn.ALONE,
+    needs_process=True,
+)
+def working_folder(probe: Probe) -> None:
+    if why := why_not_movable(probe.launch.target.command):
+        raise Unsupported(why)
+    converse(probe)
+
+
+@catalog.script(Setup(settings=_SAVING, launch={"new_project": True}), turn=Turn.ALONE, seconds=3)
+def plays(probe: Probe) -> None:
+    """A trainer that is killed leaves locks behind, and one that is stopped leaves what it saves."""
+    converse(probe)
+    probe.confirmed.add("LAUNCH-FOLDERS")
+    _play_again(probe, "is killed", probe.game, _until_stop)
+    _play_again(probe, "has been stopped", _edited(probe.game), converse)
+
+
+def _until_stop(probe: Probe) -> None:
+    converse(probe)
+    if isinstance(probe, SocketProbe):
+        with contextlib.suppress(Broken):  # it may have completed, and left
+            probe.send(Stop())  # and no close, so that the trainer's end of the connection is the first to go
+    else:
+        probe.send_stop()
+    assert probe.launch.process
+    probe.launch.process.wait(2)
+
+
+def _edited(game: SampleGame) -> SampleGame:
+    """As after a change to a schema. A trainer that takes up the last run's networks returns their hashes."""
+    networks = map(parse_snapshot, game.snapshots)
+    changed = (
+        replace(network, compatibility_hash=network.compatibility_hash ^ 0xFFFF) for network in networks
+    )
+    return replace(game, snapshots=tuple(map(build_snapshot, changed)))
+
+
+def _play_again(first: Probe, after: str, game: SampleGame, script: Callable[[Probe], None]) -> None:
+    first.seen.timeline.add(None, f"the trainer {after}, and the next Play launches it again")
+    first.launch.restart()
+    first.terminate()
+    probe = open_probe(first.launch, game, timeout_scale=first.timeout_scale, keep_log=first.log is not None)
+    outcome = probe.perform(script)
+    if outcome.findings and not first.judge.findings:
+        first.log = probe.log  # a recording holds one conversation
+    for moment in outcome.timeline:
+        first.seen.timeline.add(moment.party, moment.what, moment.size, moment.count)
+    for finding in outcome.findings.values():
+        finding = replace(finding, got=f"in the Play after a trainer that {after}, {finding.got}")
+        first.judge.record(finding)
+        if outcome.fatal and outcome.fatal.requirement == finding.requirement:
+            raise Broken(finding)
+
+
+plays.case(
+    "launch.first-play",
+    "LAUNCH-FOLDERS",
+    "folders that do not exist yet, with snapshots on",
+    needs_process=True,
+)
+plays.case(
+    "launch.next-play",
+    "LAUNCH-AGAIN",
+    "two more Plays at once on the same port and project, the last with other networks",
+    needs_process=True,
+)
+
+_OTHER_HOST = "127.100.200.250"
+
+
+@catalog.case(
+    "launch.other-address",
+    "LAUNCH-READY",
+    f"the address {_OTHER_HOST}, and a port above 32,767",
+    Setup(launch={"host": _OTHER_HOST}),
+    transports=SOCKET,
+    needs_process=True,
+)
+def other_address(probe: SocketProbe) -> None:
+    converse(probe)
+    assert probe.launch.address
+    if probe.launch.address[0] != _OTHER_HOST:
+        probe.evidence.append(
+            "only the port was unusual: the command has no {address}, or the system lacks it"
+        )
 
 
 @catalog.case(

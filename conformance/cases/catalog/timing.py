@@ -11,6 +11,8 @@ catalog = Catalog()
 
 LONG_S = 12.0
 """Past the engine's own timeout, which is what a trainer is tempted to copy."""
+_PATIENCE_S = 31.0
+"""Past the next round number that authors choose."""
 
 
 def usage(probe: Probe, seconds: float) -> events.Usage:
@@ -26,17 +28,17 @@ def long_wait(probe: Probe, seconds: float = LONG_S) -> float:
     return seconds * min(probe.timeout_scale, 1)
 
 
-@catalog.case("timing.late-config", "TIME-PATIENCE", "the config 12 s after connecting", seconds=LONG_S)
+@catalog.case("timing.late-config", "TIME-PATIENCE", "the config 31 s after connecting", seconds=_PATIENCE_S)
 def late_config(probe: Probe) -> None:
     probe.connect()
-    probe.listen(long_wait(probe))
+    probe.listen(long_wait(probe, _PATIENCE_S))
     converse(probe)
 
 
-@catalog.script(seconds=LONG_S, methods=PPO)
+@catalog.script(seconds=_PATIENCE_S, methods=PPO)
 def long_play(probe: Probe) -> None:
     probe.exchange()
-    probe.seen.timeline.add(Party.ENGINE, f"plays for {long_wait(probe):g} s")
+    probe.seen.timeline.add(Party.ENGINE, f"plays for {long_wait(probe, _PATIENCE_S):g} s")
     probe.listen(long_wait(probe) / 4)  # it may still be logging or saving
     if probe.launch.process:
         probe.observe(used := usage(probe, long_wait(probe) * 3 / 4))
@@ -45,10 +47,11 @@ def long_play(probe: Probe) -> None:
         )
     else:
         probe.listen(long_wait(probe) * 3 / 4)
+    probe.listen(long_wait(probe, _PATIENCE_S - LONG_S))
     probe.exchange()
 
 
-long_play.case("timing.long-play", "TIME-PATIENCE", "a buffer after 12 s of play")
+long_play.case("timing.long-play", "TIME-PATIENCE", "a buffer after 31 s of play")
 long_play.case("timing.idle-cpu", "TIME-IDLE", "12 s of play", needs_process=True)
 long_play.case("launch.output", "LAUNCH-OUTPUT", "12 s of play", needs_process=True)
 
@@ -77,6 +80,26 @@ def long_update(probe: Probe) -> None:
 
 long_update.case("timing.long-update", "TIME-SILENCE", "networks and batches of the engine's default size")
 long_update.case("ping.long-update", "TIME-PING", "networks and batches of the engine's default size")
+
+
+@catalog.script(
+    Setup(settings={Method.PPO: {"CriticWarmupIterations": 200, "IterationsPerGather": 200}}),
+    methods=PPO,
+    turn=Turn.ALONE,
+    seconds=4,
+)
+def warm_up(probe: Probe) -> None:
+    """The first answer takes longest, and its loop is the one in which pings and Stop are forgotten."""
+    if probe.sample(probe.buffer()):
+        probe.sample(probe.buffer())
+    probe.confirmed.add("TIME-SILENCE")
+    probe.send_stop()
+    probe.await_exit()
+
+
+_WARM_UP = "a warm-up of 200 rounds, and 200 updates for each buffer"
+warm_up.case("timing.warm-up", "TIME-SILENCE", _WARM_UP)
+warm_up.case("stop.learning", "END-STOP", f"Stop during {_WARM_UP}", needs_process=True)
 
 
 @catalog.case(

@@ -65,7 +65,7 @@ from lakit.files import check_writable
     type=click.IntRange(min=1),
     metavar="N",
     default=default_jobs,
-    help="How many trainers run at once.  [default: 6 to 12, by the number of cores]",
+    help="How many trainers run at once.  [default: 8 to 12, by the number of cores]",
 )
 @click.option("--fail-fast", is_flag=True, help="Skip the rest after the first failure.")
 @click.option(

@@ -15,6 +15,8 @@ class Catch(NamedTuple):
     says: str = ""
     """A part of the message."""
     release: str = "5.7"
+    broken: str = ""
+    """The requirement, if it is not the case's own."""
 
     @property
     def is_ppo(self):
@@ -62,6 +64,16 @@ CATCHES = [
     Catch("rejects-empty-argument", "launch.empty-argument", BOTH),
     Catch("splits-paths", "launch.path-spaces", BOTH),
     Catch("ascii-paths", "launch.path-accents", BOTH),
+    Catch("short-paths", "launch.path-long", BOTH),
+    Catch("searches-for-the-transport", "launch.task-name", BOTH),
+    Catch("reads-a-relative-file", "launch.working-folder", BOTH),
+    Catch("expects-its-folder", "launch.first-play", BOTH),
+    Catch("leaves-a-lock", "launch.next-play", BOTH, says="after a trainer that is killed"),
+    Catch("does-not-reuse-the-port", "launch.next-play"),
+    Catch("resumes-blindly", "launch.next-play", says="has been stopped", broken="REPLY-HASH"),
+    Catch("assumes-the-first-task", "launch.next-play", SHM),
+    Catch("assumes-the-host", "launch.other-address"),
+    Catch("short-port", "launch.other-address"),
     Catch("all-interfaces", "launch.address"),
     Catch("ascii-only", "config.non-ascii", BOTH),
     Catch("finds-keys-by-text", "config.non-ascii"),
@@ -92,6 +104,20 @@ CATCHES = [
     Catch("off-by-one-at-max-steps", "experience.full-of-steps", BOTH),
     Catch("needs-a-whole-window", "experience.short"),
     Catch("dies-after-20-rounds", "experience.many-rounds"),
+    Catch("byte-counts-buffers", "experience.many-rounds"),
+    Catch("leaks-files", "experience.leaks", BOTH, says="gains 1 open files with each buffer"),
+    Catch("leaks-threads", "experience.leaks", says="threads"),
+    Catch("signals-just-first", "shm.offer-instant", SHM),
+    Catch("squares-rewards", "experience.extreme", BOTH),
+    Catch("small-arena", "experience.largest-game"),
+    Catch("long-episodes", "experience.long-episode"),
+    Catch("forgets-padding", "config.compressed"),
+    Catch("forgets-after-a-timeout", "socket.hitch"),
+    Catch("small-sets", "reply.slow-game"),
+    Catch("silent-warm-up", "timing.warm-up"),
+    Catch("deaf-in-warm-up", "stop.learning", SHM),
+    Catch("counts-exactly", "complete.sent"),
+    Catch("takes-0-for-endless", "complete.at-once"),
     Catch("drops-cut-row", "experience.cut"),
     Catch("divides-by-zero-spread", "experience.uniform"),
     Catch("reads-whole-regions", "shm.stale-rows", SHM),

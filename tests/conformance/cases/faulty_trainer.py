@@ -64,7 +64,13 @@ def parse(data):
 class Socket:
     def __init__(self, address):
         host, port = address.split(":")
-        self.listener = socket.create_server(("" if on("all-interfaces") else host, int(port)))
+        crash_if("short-port", int(port) > 32767)
+        self.listener = socket.socket()
+        if os.name != "nt" and not on("does-not-reuse-the-port"):
+            self.listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        host = "127.0.0.1" if on("assumes-the-host") else host
+        self.listener.bind(("" if on("all-interfaces") else host, int(port)))
+        self.listener.listen()
         self.peer = self.accept()
         self.peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.peer.settimeout(2 if on("times-out") else None)
@@ -93,6 +99,8 @@ class Socket:
                 raise Gone
             while on("busy-waits") and not select.select([self.peer], [], [], 0)[0]:
                 pass
+            if on("forgets-after-a-timeout") and not select.select([self.peer], [], [], 0.4)[0]:
+                data.clear()
             piece = self.peer.recv(min(size - len(data), 1 << 20))
             if not piece:
                 raise Gone
@@ -193,7 +201,7 @@ class Socket:
 
 class SharedMemory:
     def __init__(self, folder, guid):
-        self.folder, self.guid = folder, guid
+        self.folder, self.guid = folder[:-1] + "0" if on("assumes-the-first-task") else folder, guid
         self.controls = self.open(guid, 40).cast("i")
 
     def open(self, name, size):
@@ -204,10 +212,12 @@ class SharedMemory:
         import _posixshmem
 
         try:
-            view = memoryview(mmap.mmap(_posixshmem.shm_open("/" + name, os.O_RDWR), size))
+            descriptor = _posixshmem.shm_open("/" + name, os.O_RDWR)
         except FileNotFoundError:
             self.poll()
             raise
+        view = memoryview(mmap.mmap(descriptor, size))
+        os.close(descriptor)
         if on("removes-regions"):
             _posixshmem.shm_unlink("/" + name)
         return view
@@ -280,8 +290,12 @@ class SharedMemory:
                 self.controls[4] = 1
                 time.sleep(0.015)
             self.regions[network_id][:] = snapshot
-            self.controls[8] = network_id
-            self.controls[4] = 1
+            if on("signals-just-first"):
+                self.controls[4] = 1
+                self.controls[8] = network_id
+            else:
+                self.controls[8] = network_id
+                self.controls[4] = 1
             if on("does-not-wait"):
                 time.sleep(0.015)
             elif on("offers-for-a-while"):
@@ -319,6 +333,11 @@ def inspect_config(config, settings):
         "byte-counts-memory", any(stream["VectorDimensionNum"] > 255 for stream in buffer["MemoryStates"])
     )
     crash_if("short-counts-observations", buffer["Observations"][0]["VectorDimensionNum"] > 32767)
+    crash_if("small-sets", sum(network["MaxByteNum"] for network in config["Networks"]) > 16 << 20)
+    crash_if(
+        "small-arena", 4 * buffer["MaxStepNum"] * buffer["Observations"][0]["VectorDimensionNum"] > 32 << 20
+    )
+    crash_if("forgets-padding", any(network["MaxByteNum"] % 4 for network in config["Networks"]))
     crash_if("flat-schemas-only", '"Set"' in text)
     crash_if("no-empty-structs", '"Elements": {}' in text)
     crash_if("single-actions", config.get("FlowMatchingSettings", {}).get("ActionChunkSize", 1) > 1)
@@ -349,6 +368,8 @@ def spoiled(snapshots, streams):
         last[-4:] = NAN
     if on("looks-only-for-nan") and any(map(math.isinf, streams["Rewards"][0])):
         last[-4:] = NAN
+    if on("squares-rewards") and any(reward**2 > 3.4e38 for reward in streams["Rewards"][0]):
+        last[-4:] = NAN
     if on("nan-weight") or (on("divides-by-zero-spread") and len(set(streams["Rewards"][0])) == 1):
         last[-4:] = NAN
     for fault, offset in (("wrapper-magic", 0), ("input-size", 8), ("model-length", 20), ("model-magic", 24)):
@@ -375,6 +396,16 @@ def answer(link, pairs, round_number, settings):
         link.ping()
         time.sleep(0.1)
     crash_if("dies-after-20-rounds", round_number == 20)
+    crash_if("byte-counts-buffers", round_number == 256)
+    if settings["CriticWarmupIterations"] > 100:
+        time.sleep(60 * on("silent-warm-up"))
+        while on("deaf-in-warm-up"):
+            link.ping()
+            time.sleep(0.1)
+    if on("leaks-files"):
+        os.open(os.devnull, os.O_RDONLY)
+    if on("leaks-threads"):
+        in_background(print, 1000)
     if on("stray-byte"):
         link.peer.sendall(b"\0")
     link.send(pairs, -round_number if on("falling-version") else round_number, 0.2 * on("pauses-in-set"))
@@ -400,7 +431,7 @@ def finish(link, pairs, times):
     link.linger()
 
 
-def train(link):
+def train(link, folder):
     config, trainer = link.config()
     cloning = trainer["TrainerMethod"] != "PPO"
     settings = next(value for key, value in trainer.items() if key.endswith("Settings"))
@@ -410,6 +441,12 @@ def train(link):
     inspect_config(config, settings)
     snapshots = link.networks([network["MaxByteNum"] for network in config["Networks"]])
     crash_if("looks-for-the-cell", struct.pack("<II", 11, 8) not in snapshots[0])
+    if on("resumes-blindly"):
+        os.makedirs(folder, exist_ok=True)  # noqa: PTH103
+        with open(f"{folder}/policy", "a+b") as saved:  # noqa: PTH123
+            saved.write(snapshots[0])
+            saved.seek(0)
+            snapshots[0] = saved.read(len(snapshots[0]))
     if on("networks-by-name"):
         by_name = {n["Name"]: snapshot for n, snapshot in zip(config["Networks"], snapshots, strict=True)}
         snapshots = [by_name[network["Name"]] for network in config["Networks"]]
@@ -430,7 +467,9 @@ def train(link):
                 if on("pings-every-step"):
                     link.ping()
             return finish(link, pairs, 1)
-        done = round_number * settings["IterationsPerGather"] >= settings["IterationNum"]
+        left = settings["IterationNum"] - round_number * settings["IterationsPerGather"]
+        done = left == 0 if on("counts-exactly") else left <= 0
+        done &= not (on("takes-0-for-endless") and settings["IterationNum"] == 0)
         if (done and not on("never-completes")) or on("completes-at-once") or SIGNALLED:
             return finish(link, pairs, len(pairs))
         answer(link, pairs, round_number, settings)
@@ -444,11 +483,16 @@ def main(arguments):
     crash_if("rejects-empty-argument", "" in arguments)
     crash_if("splits-paths", any(" " in argument for argument in arguments))
     crash_if("ascii-paths", not all(argument.isascii() for argument in arguments))
+    crash_if("short-paths", any(len(argument) > 150 for argument in arguments))
+    crash_if("searches-for-the-transport", arguments[0] == "Socket")
+    crash_if("reads-a-relative-file", not os.path.exists("pyproject.toml"))  # noqa: PTH110
+    on_socket = arguments[-3] == "Socket"
+    folder = arguments[-1] if on_socket else os.path.dirname(arguments[-3])  # noqa: PTH120
+    crash_if("expects-its-folder", not os.path.exists(folder))  # noqa: PTH110
+    if on("leaves-a-lock"):
+        os.makedirs(f"{folder}/lock")  # noqa: PTH103
     try:
-        if "Socket" in arguments:
-            train(Socket(arguments[arguments.index("Socket") + 1]))
-        else:
-            train(SharedMemory(arguments[arguments.index("SharedMemory") + 1], arguments[-1]))
+        train(Socket(arguments[-2]) if on_socket else SharedMemory(arguments[-3], arguments[-1]), folder)
     except (Stopped, Gone, ConnectionError):
         crash_if("crashes-on-stop", True)
         while on("never-exits", "spins"):

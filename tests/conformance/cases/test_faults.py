@@ -31,6 +31,7 @@ ALSO = {
     "does-not-wait": {"REPLY-HASH"},
     "removes-regions": {"REPLY-EACH"},
     "never-exits": {"END-STOP"},
+    "deaf-in-warm-up": {"REPLY-EACH"},
     "spins": {"END-STOP"},
     "drops-read-ahead": {"REPLY-EACH", "TIME-SILENCE"},
 }
@@ -78,7 +79,7 @@ def test_the_fault_is_caught_by_its_case(outcomes, catch):
         assert result.verdict is (Verdict.FAIL if result.case.level is Level.MUST else Verdict.WARN), result
         assert catch.says in result.message
         if len(result.case.script.cases) > 1:
-            assert result.broken == result.case.requirement, result.message
+            assert result.broken == (catch.broken or result.case.requirement), result.message
 
 
 @pytest.mark.slow

@@ -1,0 +1,71 @@
+"""The memory, open files and threads that a trainer's processes hold, and their trend."""
+
+import contextlib
+import sys
+from itertools import pairwise
+
+import numpy as np
+import psutil
+
+from lakit.conformance.judge import events
+from lakit.conformance.probe.base import Probe
+
+_KINDS = ("open files", "threads", "MB of memory")
+_WINDOWS_HANDLES = 1 << 24
+_MOST_THREADS = 32_768
+"""About where a process's stacks, or the system's ids, run out."""
+
+
+class Holdings:
+    """Call `note` after each answer. It measures after every so many, if lakit has launched the trainer."""
+
+    def __init__(self, probe: Probe, every: int) -> None:
+        self._probe, self._every = probe, every
+        self._samples: list[tuple[float, ...]] = []
+
+    def note(self) -> None:
+        probe = self._probe
+        if probe.launch.process and probe.seen.buffers % self._every == 0:
+            with contextlib.suppress(psutil.Error):  # a child has just ended
+                root = psutil.Process(probe.launch.process.pid)
+                held = np.sum([_held(process) for process in (root, *root.children(recursive=True))], axis=0)
+                self._samples.append((probe.seen.buffers, probe.now(), *held))
+
+    def report(self, *, with_memory: bool) -> None:
+        """Memory needs thousands of buffers, since a runtime can take hundreds to collect its garbage."""
+        if len(self._samples) < 8:
+            return
+        buffers, times, *columns = np.array(self._samples[len(self._samples) // 4 :]).T
+        count = int(buffers[-1] - buffers[0])
+        rooms = (
+            _most_files() - columns[0][-1],
+            _MOST_THREADS - columns[1][-1],
+            psutil.virtual_memory().available / 1e6,
+        )
+        for what, held, room in list(zip(_KINDS, columns, rooms, strict=True))[: 2 + with_memory]:
+            # The least of each third, since what is freed now and then is no leak.
+            thirds = [
+                (part.min(), at[0])
+                for part, at in zip(np.array_split(held, 3), np.array_split(buffers, 3), strict=True)
+            ]
+            trend = min((after[0] - before[0]) / (after[1] - before[1]) for before, after in pairwise(thirds))
+            self._probe.evidence.append(
+                f"{what} went from {held[0]:.0f} to {held[-1]:.0f} in {count} buffers"
+            )
+            pace = (times[-1] - times[0]) / count
+            self._probe.observe(events.Growth(what, float(trend), count, float(max(room, 0)), float(pace)))
+
+
+def _held(process: psutil.Process) -> tuple[float, float, float]:
+    with process.oneshot():
+        files = process.num_handles() if sys.platform == "win32" else process.num_fds()
+        return files, process.num_threads(), process.memory_info().rss / 1e6
+
+
+def _most_files() -> int:
+    """The trainer has inherited our limit."""
+    if sys.platform == "win32":
+        return _WINDOWS_HANDLES
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
