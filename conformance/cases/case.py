@@ -158,6 +158,9 @@ class Script:
     If the trainer cannot hold that conversation either, it does not clone, and the case is unsupported.
     """
 
+    soak: bool = False
+    """It takes minutes."""
+
     def method(self, checked: Method) -> Method:
         return Method.CLONING if self.contrast and checked is Method.PPO else checked
 

@@ -54,6 +54,8 @@ class Check:
     """Multiplies every time limit, for a trainer in a debugger or on an emulator."""
     record: Path | None = None
     """A folder for a recording of each conversation that gives a case a finding."""
+    on_progress: Callable[[str], object] = field(default=lambda line: None, compare=False)
+    """Gets a line now and then from each case that takes minutes, on that case's thread."""
 
 
 def run_check(check: Check, on_result: Callable[[Result], object] = lambda result: None) -> list[Result]:
@@ -183,6 +185,8 @@ class _Run:
             if self._stopped:
                 raise InterruptedError
         probe = open_probe(launch, game, timeout_scale=check.timeout_scale, keep_log=bool(check.record))
+        place = f"{scripts[0].cases[0].id} on {transport}"
+        probe.on_progress = lambda words: check.on_progress(f"{place}: {words}")
         if launch.process is None:
             conversation.callback(time.sleep, _RESTART_S)
             conversation.callback(probe.send_stop)
@@ -231,7 +235,7 @@ class _Run:
             outcome = replace(outcome, findings={**others, fatal.requirement: fatal}, fatal=fatal)
         results = self._verdicts(cases, transport, outcome, cause)
         failed = next((result.case.id for result in results if result.finding), None)
-        if not (self._check.record and failed):
+        if not (self._check.record and failed and outcome.log):
             return results
         release = probe.config.release
         path = self._check.record / re.sub(r"[^\w.-]", "_", f"{failed}.{release.name}.{transport}.lakit")

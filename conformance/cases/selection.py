@@ -29,6 +29,7 @@ class Selection:
     learning: bool = False
     game: RealGame | None = field(default=None, kw_only=True)
     """A user's own, in place of the made-up ones. It is of this release and method."""
+    soak: bool = field(default=False, kw_only=True)
 
     def cases(self) -> list[tuple[Case, Transport]]:
         """In the order of a report. Raises SelectionError for a pattern that is no use."""
@@ -46,10 +47,14 @@ class Selection:
             and (not self.only or _matches(case, self.only))
             and not _matches(case, self.skip)
         ]
-        chosen = [(case, transport) for case, transport in named if self.learning or not case.learning]
+        chosen = [
+            (case, transport)
+            for case, transport in named
+            if (self.learning or not case.learning) and (self.soak or not case.script.soak)
+        ]
         if not chosen:
             hint = (
-                "add --learning"
+                f"add --{'soak' if named[0][0].script.soak else 'learning'}"
                 if named
                 else "see --list with the same --engine, --method, --config and --transport"
             )

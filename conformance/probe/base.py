@@ -26,7 +26,9 @@ EPISODES = (5, 9, 2, 12, 7)
 MOMENT_S = 0.02
 """For a byte too many after a set."""
 
+_PROGRESS_S = 30.0
 _SAMPLE_S = 2.5
+"""Past the longest silence that passes without a warning."""
 _AFTERMATH_S = 0.3
 """What follows a fatal finding shows its cause and its effect."""
 
@@ -82,6 +84,8 @@ class Probe(ReleasedProbe, ABC):
         self.edit: Callable[[dict[str, Any]], object] | None = None
         """Changes each JSON object of the config before it is written."""
         self.newline = "\n"
+        self.on_progress: Callable[[str], object] = lambda words: None
+        self._progress_due = 0.0
         self.begun = False
         self.last_buffers: deque[Experience] = deque(maxlen=2)
         self._began = time.perf_counter()
@@ -104,6 +108,12 @@ class Probe(ReleasedProbe, ABC):
 
     def now(self) -> float:
         return time.perf_counter() - self._began
+
+    def progress(self, words: str) -> None:
+        """Says how far a long script has come. It may be called at any rate."""
+        if self.now() >= self._progress_due:
+            self._progress_due = self.now() + _PROGRESS_S
+            self.on_progress(words)
 
     def observe(self, event: events.Event, at: float | None = None) -> None:
         at = self.now() if at is None else at

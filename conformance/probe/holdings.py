@@ -11,6 +11,7 @@ from lakit.conformance.judge import events
 from lakit.conformance.probe.base import Probe
 
 _KINDS = ("open files", "threads", "MB of memory")
+_FEWEST_SAMPLES = 8
 _WINDOWS_HANDLES = 1 << 24
 _MOST_THREADS = 32_768
 """About where a process's stacks, or the system's ids, run out."""
@@ -23,6 +24,11 @@ class Holdings:
         self._probe, self._every = probe, every
         self._samples: list[tuple[float, ...]] = []
 
+    @property
+    def growth_mb(self) -> float:
+        """Since the trainer has started up. It is 0 until there are enough samples for a report."""
+        return self._samples[-1][-1] - self._samples[1][-1] if len(self._samples) >= _FEWEST_SAMPLES else 0.0
+
     def note(self) -> None:
         probe = self._probe
         if probe.launch.process and probe.seen.buffers % self._every == 0:
@@ -33,7 +39,7 @@ class Holdings:
 
     def report(self, *, with_memory: bool) -> None:
         """Memory needs thousands of buffers, since a runtime can take hundreds to collect its garbage."""
-        if len(self._samples) < 8:
+        if len(self._samples) < _FEWEST_SAMPLES:
             return
         buffers, times, *columns = np.array(self._samples[len(self._samples) // 4 :]).T
         count = int(buffers[-1] - buffers[0])

@@ -19,7 +19,7 @@ def conformance_tests(trainer: Word | Sequence[Word] = (), **flags: Any) -> Call
     """Assign this to a name in a test module, and pytest collects a test for each case and transport.
 
     `trainer` is the command, and `flags` are those of `lakit check`: connect, trainer_path, trainer_module,
-    engine, transport, method, config, networks, only, skip, strict, learning, known_failures, jobs and
+    engine, transport, method, config, networks, only, skip, strict, learning, soak, known_failures, jobs and
     timeout_scale.
     """
 
@@ -46,6 +46,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "method": {"metavar": "ppo|cloning|flow", "help": "The training method."},
     "strict": {"action": "store_true", "help": "A broken SHOULD fails too."},
     "learning": {"action": "store_true", "help": "Add the cases that judge what is learned."},
+    "soak": {"action": "store_true", "help": "Add the cases that take minutes."},
     "known_failures": {"metavar": "FILE", "help": "Cases that are expected to fail."},
     "jobs": {"metavar": "N", "type": int, "help": "How many trainers run at once."},
     "timeout_scale": {"metavar": "FACTOR", "type": float, "help": "Multiply every time limit."},

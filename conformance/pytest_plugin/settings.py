@@ -34,3 +34,4 @@ class Settings:
     timeout_scale: float = 1.0
     config: Word | Sequence[Word] = ()
     networks: Sequence[Word] = ()
+    soak: bool = False

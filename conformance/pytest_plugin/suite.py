@@ -63,6 +63,7 @@ def invocations_from(settings: Settings) -> list[Invocation]:
             only=_several(settings.only),
             skip=_several(settings.skip),
             learning=settings.learning,
+            soak=settings.soak,
         )
         selections = selections_for(
             base,

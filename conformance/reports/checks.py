@@ -20,6 +20,11 @@ _BUNDLED = {
 }
 _NAMES = {Transport.SOCKET: "The socket", Transport.SHARED_MEMORY: "Shared memory"}
 
+_UNTRIED = {
+    "soak": "thousands of buffers, a pause of minutes, and leaks of memory (add --soak)",
+    "learning": "whether the trainer learns (add --learning)",
+}
+
 _METHOD_NAMES = {method: name for name, method in METHODS.items()}
 
 
@@ -44,6 +49,7 @@ class Invocation:
             "skip": list(selection.skip),
             "strict": check.strict,
             "learning": selection.learning,
+            "soak": selection.soak,
             "patience": check.timeout_scale,
         }
         if selection.game:
@@ -85,6 +91,8 @@ class Invocation:
             words += ["--method", _METHOD_NAMES[selection.method]]
         if selection.learning:
             words.append("--learning")
+        if result.case.script.soak:
+            words.append("--soak")
         if check.strict:
             words.append("--strict")
         if check.timeout_scale != 1:
@@ -112,7 +120,15 @@ class Invocation:
         }
         left_out = [t for t in Transport if t not in target.transports]
         game = self.check.selection.game
-        return (*(game.notes if game else ()), *(f"{_NAMES[t]} is left out: {reasons[t]}." for t in left_out))
+        notes = [
+            *(game.notes if game else ()),
+            *(f"{_NAMES[t]} is left out: {reasons[t]}." for t in left_out),
+        ]
+        selection = self.check.selection
+        untried = [
+            words for flag, words in _UNTRIED.items() if not (getattr(selection, flag) or selection.only)
+        ]
+        return (*notes, *(f"Not tried: {words}." for words in untried))
 
 
 class CheckRun:

@@ -43,6 +43,9 @@ class Terminal:
         for note in report.notes:
             self._line((note, "yellow"))
 
+    def remark(self, line: str) -> None:
+        self._line((line, "dim"))
+
     @contextlib.contextmanager
     def progress(self, total: int) -> Iterator[Callable[[Entry], None]]:
         """Gives a function to call with each entry. A terminal gets a bar, and a log gets lines."""

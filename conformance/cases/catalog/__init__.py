@@ -10,6 +10,7 @@ from lakit.conformance.cases.catalog import (
     own_game,
     plain,
     sizes,
+    soak,
     timing,
 )
 
@@ -23,5 +24,6 @@ SCRIPTS = [
     *connections.catalog,
     *timing.catalog,
     *endings.catalog,
+    *soak.catalog,
     *learning.catalog,
 ]

@@ -20,7 +20,7 @@ from lakit.conformance.probe import Probe
 catalog = Catalog()
 
 _PPO_SETTINGS = SETTINGS[Method.PPO][1]
-_DEFAULTS = {
+DEFAULT_SETTINGS = {
     name: getattr(_PPO_SETTINGS(), key.attribute)
     for name, key in keys_of(_PPO_SETTINGS).items()
     if name in QUICK_SETTINGS[Method.PPO]
@@ -30,12 +30,12 @@ LARGEST = Setup(
     memory=128,
     max_episodes=1000,
     max_steps=16_384,
-    settings={Method.PPO: _DEFAULTS},
+    settings={Method.PPO: DEFAULT_SETTINGS},
     networks={"hidden_size": 256, "hidden_layers": 3, "perturbation": 0.0},
 )
 
 
-def _repeated(probe: Probe, lengths: Sequence[int], times: int) -> Experience:
+def repeated(probe: Probe, lengths: Sequence[int], times: int) -> Experience:
     """The same episodes again and again, which is far quicker than playing them all."""
     once = probe.buffer(lengths)
     counts = np.tile(once.lengths, times)
@@ -56,7 +56,7 @@ def _repeated(probe: Probe, lengths: Sequence[int], times: int) -> Experience:
 
 def full_buffer(probe: Probe) -> Experience:
     """Of the largest game, with an episode from each of its agents."""
-    return _repeated(probe, [51, 51, 51, 51, 52], 64)
+    return repeated(probe, [51, 51, 51, 51, 52], 64)
 
 
 @catalog.case(
@@ -69,7 +69,7 @@ def full_buffer(probe: Probe) -> Experience:
     seconds=5,
 )
 def largest_game(probe: Probe) -> None:
-    """A real update of this size takes minutes, so only the soak waits for the end of one."""
+    """A real update of this size takes minutes, so this does not wait for the end of one."""
     if probe.sample(full_buffer(probe)):
         probe.sample(probe.buffer())
 

@@ -54,6 +54,7 @@ from lakit.files import check_writable
 @click.option("--list", "only_list", is_flag=True, help="Show the cases, and launch nothing.")
 @strict_option
 @click.option("--learning", is_flag=True, help="Add the cases that judge what is learned.")
+@click.option("--soak", is_flag=True, help="Add the cases that take minutes: a long run, and a paused game.")
 @click.option(
     "--known-failures",
     type=click.Path(path_type=Path),
@@ -88,6 +89,7 @@ def command(
     only_list: bool,
     strict: bool,
     learning: bool,
+    soak: bool,
     known_failures: Path | None,
     jobs: int,
     fail_fast: bool,
@@ -115,10 +117,11 @@ def command(
         name: None if name == "all" else ReleaseType().convert(name, None, context)
         for name in if_given("engines", engines) or ()
     }
-    base = Selection(transports=transports, only=only, skip=skip, learning=learning)
+    base = Selection(transports=transports, only=only, skip=skip, learning=learning, soak=soak)
     selections = selections_for(base, releases, if_given("method", method), config_files, network_files or ())
     known = read_known_failures(known_failures) if known_failures else KnownFailures()
     known.check_against(all_cases())
+    terminal = files.terminal()
     check = Check(
         target,
         strict=strict,
@@ -127,6 +130,7 @@ def command(
         fail_fast=fail_fast,
         timeout_scale=timeout_scale,
         record=record,
+        on_progress=terminal.remark,
     )
     run = CheckRun(
         [
@@ -142,7 +146,6 @@ def command(
     check_outputs(files.names, [known_failures or "", *config_files, *(network_files or ()), *target.command])
     if record:
         check_writable(record / "case.lakit")
-    terminal = files.terminal()
     terminal.announce(run.report())
     try:
         with terminal.progress(len(run.cases)) as advance:

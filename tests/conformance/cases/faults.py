@@ -179,3 +179,11 @@ CATCHES = [
     Catch("dies-on-a-signal", "stop.signal", BOTH),
     Catch("trusts-counts", "hostile.counts", BOTH),
 ]
+
+SOAK_CATCHES = [
+    Catch("dies-after-20-rounds", "soak.buffers", says="buffer 21"),
+    Catch("byte-counts-updates", "soak.versions", says="the version 0, after 224"),
+    Catch("keeps-every-buffer", "soak.growth", says="MB of memory with each buffer, and would run out after"),
+    Catch("times-out", "soak.breakpoint"),
+    Catch("off-by-one-at-max-steps", "soak.default-game"),
+]

@@ -19,7 +19,7 @@ from array import array
 
 FAULTS = sys.argv[1].split("+")
 PARENT = os.getppid()
-SIGNALLED = []
+SIGNALLED, KEPT = [], []
 NAN = struct.pack("<f", math.nan)
 STREAMS = ("Observations", "Actions", "ActionModifiers", "MemoryStates", "Rewards")
 
@@ -292,6 +292,7 @@ class SharedMemory:
             self.regions[network_id][:] = snapshot
             if on("signals-just-first"):
                 self.controls[4] = 1
+                time.sleep(1e-6)
                 self.controls[8] = network_id
             else:
                 self.controls[8] = network_id
@@ -404,6 +405,10 @@ def answer(link, pairs, round_number, settings):
             time.sleep(0.1)
     if on("leaks-files"):
         os.open(os.devnull, os.O_RDONLY)
+    if on("keeps-every-buffer"):
+        KEPT.append(b"x" * (1 << 20))
+    if on("byte-counts-updates"):
+        round_number = round_number * settings["IterationsPerGather"] % 256
     if on("leaks-threads"):
         in_background(print, 1000)
     if on("stray-byte"):

@@ -16,7 +16,7 @@ from lakit.conformance.cases import Verdict, all_cases
 from lakit.conformance.judge import trainer_rules
 from lakit.spec import Level
 from tests.conformance.cases import commands
-from tests.conformance.cases.faults import CATCHES
+from tests.conformance.cases.faults import CATCHES, SOAK_CATCHES
 from tests.conformance.cases.trainers import SOURCE, check
 
 HABITS = {
@@ -105,11 +105,13 @@ def test_the_commands_name_the_same_requirement(outcomes, catch):
 
 
 def test_every_case_catches_a_fault():
-    assert {case.id for case in all_cases() if not case.learning} == {catch.case for catch in CATCHES}
+    assert {case.id for case in all_cases() if not (case.learning or case.script.soak)} == {
+        catch.case for catch in CATCHES
+    }
 
 
 def test_every_fault_has_a_case():
     calls = re.findall(r'\b(?:on|crash_if)\(((?:"[a-z0-9-]+"(?:, )?)+)', SOURCE.read_text())
     switches = {name for call in calls for name in re.findall(r'"(.+?)"', call)}
     assert len(switches) > 70
-    assert switches <= {catch.fault for catch in CATCHES}
+    assert switches <= {catch.fault for catch in [*CATCHES, *SOAK_CATCHES]}

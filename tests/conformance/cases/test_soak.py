@@ -1,0 +1,45 @@
+"""The soak, with its counts and pauses scaled down."""
+
+import pytest
+
+from lakit.conformance.cases import Selection, SelectionError, all_cases
+from lakit.conformance.cases.catalog import soak
+from tests.conformance.cases.faults import SOAK_CATCHES, SOCKET
+from tests.conformance.cases.trainers import check, not_passed
+
+SOAK = {"transports": SOCKET, "soak": True}
+
+
+@pytest.fixture(autouse=True)
+def scaled_down(monkeypatch):
+    for name, value in {
+        "FEWEST_BUFFERS": 90,
+        "MOST_BUFFERS": 90,
+        "CONFIG_PAUSE_S": 1,
+        "PLAY_PAUSE_S": 9,
+    }.items():
+        monkeypatch.setattr(soak, name, value)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("catch", SOAK_CATCHES, ids=lambda catch: catch.fault)
+def test_the_fault_is_caught_by_its_case(catch):
+    [result] = check(catch.fault, catch.case, selection=SOAK)
+    assert (result.verdict in ("fail", "warn"), result.broken) == (True, result.case.requirement)
+    assert catch.says in result.message
+
+
+@pytest.mark.slow
+def test_a_sound_trainer_passes_and_progress_is_shown():
+    lines = []
+    assert not_passed(check("none", "soak.*", selection=SOAK, strict=True, on_progress=lines.append)) == {}
+    assert "soak.buffers on socket: 1 buffers, of 90 to 90" in lines
+
+
+def test_every_case_catches_a_fault():
+    assert {case.id for case in all_cases() if case.script.soak} == {catch.case for catch in SOAK_CATCHES}
+
+
+def test_it_has_to_be_asked_for():
+    with pytest.raises(SelectionError, match="add --soak"):
+        Selection(only=("soak.*",)).cases()
