@@ -202,9 +202,10 @@ class TrainerLaunch:
 
     def _start(self) -> None:
         target, values, options = self.target, self._values, dict(self._process_options)
+        values["time"] = time.strftime("%Y-%m-%d_%H-%M-%S")
         if self.transport is Transport.SHARED_MEMORY:
             self._prepare_controls(values)
-        values.update(task_dir=str(self.task_dir), time=time.strftime("%Y-%m-%d_%H-%M-%S"))
+        values["task_dir"] = str(self.task_dir)
         if not target.command:
             return
         if self._new_project and not self.process:

@@ -198,6 +198,10 @@ class Probe(ReleasedProbe, ABC):
             raise Unsupported("the trainer has completed its training")
         return answer
 
+    def hurry(self, experience: Experience) -> None:
+        """An exchange among thousands."""
+        self.exchange(experience)
+
     def sample(self, experience: Experience) -> bool:
         """Send a buffer that may take long to learn from. Gives False once the trainer has shown that it
         keeps the game waiting properly, and True for an answer before that."""

@@ -108,6 +108,12 @@ class SocketProbe(Probe):
         cuts = (0, 1, 3, 5, inside_a_letter, len(data) - 1, len(data))
         self.write([data[start:end] for start, end in itertools.pairwise(cuts)], gap)
 
+    def hurry(self, experience: Experience) -> None:
+        """In one write. Field by field, each buffer waits 40 ms for a delayed acknowledgement."""
+        pacing, self.pacing = self.pacing, Pacing.JOINED
+        self.exchange(experience)
+        self.pacing = pacing
+
     def flush(self) -> None:
         held, self._unsent = self._unsent, []
         if held:

@@ -110,7 +110,7 @@ def many_rounds(probe: Probe) -> None:
         experience = (
             experience if n % 10 else probe.buffer(probe.game.fitted([5, 6]))
         )  # playing takes longer than the answer
-        probe.exchange(experience)
+        probe.hurry(experience)
         holdings.note()
     holdings.report(with_memory=False)
 

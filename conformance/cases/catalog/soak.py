@@ -24,10 +24,11 @@ _ENDLESS = Setup(settings={Method.PPO: {"IterationNum": 2**31 - 1, "IterationsPe
 def overnight(probe: Probe) -> None:
     seen, holdings = probe.seen, Holdings(probe, FEWEST_BUFFERS // 30)
     probe.log = None  # it would hold gigabytes
+    probe.begin()
     while seen.buffers < FEWEST_BUFFERS or (seen.buffers < MOST_BUFFERS and probe.now() < ROUNDS_S):
         if seen.buffers % 25 == 0:  # playing takes longer than a light trainer's answer
             experience = probe.buffer(probe.game.fitted([8] * int(probe.rng.integers(20, 30))))
-        probe.exchange(experience)
+        probe.hurry(experience)
         holdings.note()
         probe.progress(f"{seen.buffers:,} buffers, of {FEWEST_BUFFERS:,} to {MOST_BUFFERS:,}")
         if holdings.growth_mb > _MOST_GROWTH_MB:
