@@ -115,6 +115,12 @@ def test_what_follows_from_a_mistake_is_not_said():
     assert said(**FAR, actions=(ALL, [90, 1, 0, 0])) == [("observation-scale", "Target.Location")]
 
 
+def test_actions_are_judged_once_the_networks_have_their_statistics():
+    examiner, stuck = Examiner(CONFIG, normalized=True), (np.s_[:, 0], 90)
+    assert said(examiner, actions=stuck) == examiner.take_metrics({}) == []
+    assert said(examiner, actions=stuck) == [("action-saturated", "Steer")]
+
+
 def test_a_game_that_breaks_later_is_diagnosed_then():
     examiner = Examiner(CONFIG)
     assert said(examiner) == []

@@ -45,6 +45,8 @@ class Examiner:
         self._said: dict[tuple[str, str | None], Diagnosis] = {}
         self._steps = self._episode_count = 0
         self._has_judged = False
+        self._acts_on_raw_values = normalized and not trained
+        """Until the first answer brings the statistics, what the networks do says nothing about the game."""
 
     def take_config(self) -> list[Diagnosis]:
         return self._hazards(None)
@@ -54,7 +56,7 @@ class Examiner:
         if experience.buffer_id != 0 or not experience.step_count:
             return []
         found = self._hazards(experience)
-        for watch in (self.observations, self._episodes, self._actions):
+        for watch in (self.observations, self._episodes, *[self._actions] * (not self._acts_on_raw_values)):
             found += self._new(watch.take(experience))
         self._steps += experience.step_count
         self._episode_count += experience.episode_count
@@ -67,6 +69,8 @@ class Examiner:
         return self._judge() if is_enough and not self._has_judged else []
 
     def take_metrics(self, metrics: Mapping[str, float]) -> list[Diagnosis]:
+        """After the buffers of the same gather."""
+        self._acts_on_raw_values = False
         return self._new(self.learning.take(metrics)) if self._config.method is Method.PPO else []
 
     def _judge(self) -> list[Diagnosis]:

@@ -16,7 +16,8 @@ from lakit.runs.history import RETURN
 _ENTROPY, _KL, _EXPLAINED = "policy/entropy", "policy/kl", "critic/explained_variance"
 _SMOOTHING, _A_WHILE, _LONG = 5, 10, 30
 """In gathers."""
-_LARGE_KL = 0.5
+_LARGE_KL = 1.0
+"""A healthy first gather of the fast preset reaches a third of this."""
 
 
 class LearningWatch:
