@@ -19,7 +19,7 @@ from benchmarks.games import many_games
 from benchmarks.harness import Contender, other, ours, record, recorded, show_table
 from benchmarks.kit import FAULTS, checking, fuzzing
 from benchmarks.namespaces import places
-from benchmarks.operations import profile_gather
+from benchmarks.operations import diagnosis_seconds, profile_gather
 from benchmarks.protocol import launch_seconds, receiving
 from benchmarks.turnaround import turnarounds
 from lakit.cli.options import set_option
@@ -239,6 +239,14 @@ def profile(memory: int, updates: int) -> None:
     """Where the time of lakit's updates goes."""
     shares = profile_gather(memory, updates)
     show_table(["Work", "Share"], [[kind, f"{t / shares.total():.0%}"] for kind, t in shares.most_common()])
+
+
+@main.command()
+@click.argument("env", default="skirmish")
+def diagnosis(env: str) -> None:
+    """What the diagnoses add to a gather."""
+    own, learning = diagnosis_seconds(env)
+    click.echo(f"{1e3 * own:.1f} ms, beside {learning:.2f} s of learning: {own / learning:.2%}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Where the time of one gather goes, by torch operation."""
 
+import time
 from collections import Counter
 
 from benchmarks.harness import recorded
@@ -37,3 +38,28 @@ def profile_gather(memory: int, updates: int) -> Counter[str]:
         )
         shares[kind] += event.self_cpu_time_total
     return shares
+
+
+def diagnosis_seconds(env: str, rounds: int = 20) -> tuple[float, float]:
+    """The CPU time of diagnosing a buffer of 10,000 steps, and that of the fast preset's learning from it."""
+    import torch
+
+    from lakit.reference_trainer import Checkpoint
+    from lakit.reference_trainer.algorithms.buffer import prepare
+    from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
+    from lakit.reference_trainer.algorithms.rollout import Rollout
+    from lakit.runs.diagnosis import Examiner
+
+    torch.set_num_threads(1)
+    setup, experience = recorded(env, 10_000, memory=0, settings={"PolicyWindow": 1})
+    examiner, began = Examiner(setup.config), time.process_time()
+    for _ in range(rounds):
+        examiner.take(experience)
+        examiner.observations.ranges()
+    diagnosing = (time.process_time() - began) / rounds
+    learner = FastPPO(
+        Checkpoint(setup.config, tuple(map(build_snapshot, setup.networks))), torch.device("cpu")
+    )
+    began = time.process_time()
+    learner.learn(Rollout(learner, prepare(experience, setup.config).buffer))
+    return diagnosing, time.process_time() - began

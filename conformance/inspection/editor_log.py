@@ -5,6 +5,7 @@ with the first line that is not the aftermath of that, or when something happens
 """
 
 import codecs
+import io
 import itertools
 import re
 from array import array
@@ -182,7 +183,8 @@ def _encoding(head: bytes) -> str:
 def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
     chunks = iter(chunks)
     head, rest = next(chunks, b""), ""
-    for text in codecs.iterdecode(itertools.chain([head], chunks), _encoding(head), "replace"):
-        *lines, rest = (rest[:_LONGEST_LINE] + text).split("\n")
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_encoding(head))("replace"), True)
+    for chunk in itertools.chain([head], chunks):
+        *lines, rest = (rest[:_LONGEST_LINE] + decoder.decode(chunk)).split("\n")
         yield from (line[:_LONGEST_LINE] for line in lines)
     yield rest

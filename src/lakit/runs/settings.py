@@ -28,7 +28,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ProtocolError(f"{path} is not UTF-8 text, as TOML has to be; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        hint = "; put a Windows path in 'single quotes'" * ("\\" in str(error) or "hex value" in str(error))
+        hint = "; put a Windows path in 'single quotes'" * (
+            "Unescaped" in str(error) or "hex value" in str(error)
+        )
         raise ProtocolError(f"{path} is not TOML: {error}{hint}") from None
     if (found := document.pop("format", FORMAT)) != FORMAT:
         raise ProtocolError(f"{path} has format {quoted(found)}, and this lakit reads format {FORMAT}")

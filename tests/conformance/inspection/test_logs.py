@@ -23,7 +23,9 @@ def log(tmp_path):
     return lambda *lines, **how: write_log(tmp_path / "Game.log", *lines, **how)
 
 
-@pytest.mark.parametrize(("encoding", "ending"), [("utf-8-sig", "\r\n"), ("utf-8", "\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(
+    ("encoding", "ending"), [("utf-8-sig", "\r\n"), ("utf-8", "\n"), ("utf-8", "\r"), ("utf-16", "\r\n")]
+)
 def test_each_play_has_its_config_and_progress(log, encoding, ending):
     first = play(game(3), sums=[1.5, -2])
     first.insert(9, "[2026.01.02-03.04.05:678][  1]LogTemp: Error: of no concern")

@@ -70,6 +70,8 @@ class Examiner:
 
     def take_metrics(self, metrics: Mapping[str, float]) -> list[Diagnosis]:
         """After the buffers of the same gather."""
+        if self._acts_on_raw_values:  # the first statistics move the policy, too
+            metrics = {tag: value for tag, value in metrics.items() if tag != "policy/kl"}
         self._acts_on_raw_values = False
         return self._new(self.learning.take(metrics)) if self._config.method is Method.PPO else []
 

@@ -17,7 +17,7 @@ _ENTROPY, _KL, _EXPLAINED = "policy/entropy", "policy/kl", "critic/explained_var
 _SMOOTHING, _A_WHILE, _LONG = 5, 10, 30
 """In gathers."""
 _LARGE_KL = 1.0
-"""A healthy first gather of the fast preset reaches a third of this."""
+"""The built-in tasks reach 0.6 under the fast preset, and recover."""
 
 
 class LearningWatch:
