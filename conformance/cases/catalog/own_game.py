@@ -23,11 +23,16 @@ def unchanged(probe: Probe) -> None:
     lengths = filling(steps, limits.max_episodes, _EPISODE_STEPS)
     probe.evidence.append(f"a buffer has {steps} steps")
     patience = seen.timeout * 1.2
+    sets = 0
+
+    def is_answered() -> bool:
+        return len(seen.sets) > sets or bool(seen.completes)
+
     for _ in range(_BUFFERS if seen.is_ppo else 1):
         sets = len(seen.sets)
         probe.send_experience(probe.buffer(lengths))
         began = probe.clock.now()
-        if not probe.wait_until(lambda sets=sets: len(seen.sets) > sets or seen.completes, patience):  # type: ignore[misc]
+        if not probe.wait_until(is_answered, patience):
             if sets:
                 return
             probe.confirmed |= {"TIME-SILENCE", "TIME-PING"}

@@ -29,6 +29,7 @@ from lakit.conformance.cases import (
     read_known_failures,
 )
 from lakit.conformance.cases.runner import default_jobs
+from lakit.conformance.games.real import RealGame
 from lakit.conformance.inspection.game_files import selections_for
 from lakit.conformance.launching import Target
 from lakit.conformance.reports.checks import CheckRun, Invocation
@@ -139,7 +140,7 @@ def command(
         ]
     )
     if only_list:
-        _list(run.cases)
+        _list(run.cases, run.invocations[0].check.selection.game)
         if files.names:
             say("--list runs nothing, so no report is written")
         return ExitCode.FINE
@@ -159,8 +160,13 @@ def command(
     return exit_code(report)
 
 
-def _list(chosen: list[tuple[Case, Transport]]) -> None:
+def _list(chosen: list[tuple[Case, Transport]], game: RealGame | None) -> None:
     transports: dict[Case, list[str]] = {}
     for case, transport in dict.fromkeys(chosen):
         transports.setdefault(case, []).append(transport)
-    show_columns((c.id, c.level, c.requirement, ",".join(own), c.sends) for c, own in transports.items())
+
+    def words(case: Case) -> str:
+        misfit = case.script.misfit(game)
+        return f"skipped: {misfit}" if misfit else case.sends
+
+    show_columns((c.id, c.level, c.requirement, ",".join(own), words(c)) for c, own in transports.items())

@@ -16,7 +16,7 @@ class Watched:
 
     def __iter__(self):
         for received in self.session:
-            assert self.fault != "steps" or received.experience.step_count < 2**13, "too many steps"
+            assert self.fault != "steps" or received[0].experience.step_count < 2**13, "too many steps"
             yield received
 
 

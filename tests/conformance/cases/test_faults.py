@@ -105,9 +105,11 @@ def test_the_commands_name_the_same_requirement(outcomes, catch):
 
 
 def test_every_case_catches_a_fault():
-    assert {case.id for case in all_cases() if not (case.learning or case.script.soak)} == {
-        catch.case for catch in CATCHES
-    }
+    assert {
+        case.id
+        for case in all_cases()
+        if not case.script.setup.unchanged and not (case.learning or case.script.soak)
+    } == {catch.case for catch in CATCHES}
 
 
 def test_every_fault_has_a_case():

@@ -12,6 +12,7 @@ from lakit.cli import run
 from lakit.codec import (
     RELEASES,
     Method,
+    Transport,
     build_config,
     build_snapshot,
     encode,
@@ -27,6 +28,7 @@ from lakit.conformance.games.real import OtherGameNeeded
 from lakit.conformance.inspection.game_files import real_game
 from lakit.conformance.networks import declaring, evaluate, networks_for
 from lakit.fuzz.campaign.reproduction import read_reproduction
+from tests.conformance.cases import trainers
 
 TRAINER = Path(__file__).with_name("one_game_trainer.py")
 SEEN = observations.And({"Beacon": observations.Continuous(3), "Speed": observations.Continuous(1)})
@@ -108,8 +110,26 @@ def test_a_trainer_that_trips_on_one_game_fails_with_its_config_only(game, fault
     config, named = game
     code, cases = check(id, *named, *trainer(fault, config))
     assert (code, verdicts(cases)) == (1, {id: "fail"})
+    assert cases[id]["output"].rstrip().endswith(("out of memory", "too many steps"))
     assert " ".join(named) in cases[id]["rerun"].replace("'", "").replace('"', "")
     assert check("experience.cut", *trainer(fault, config))[0] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "id", "verdict"),
+    [("slow-on-real-work", "game.in-time", "fail"), ("never-pings", "game.pings", "warn")],
+)
+def test_silence_under_the_games_own_settings_is_caught(fault, id, verdict):
+    own = rover_game(max_steps=400)
+    selection = {"game": own, "release": own.config.release, "transports": (Transport.SOCKET,)}
+    assert [result.verdict for result in trainers.check(fault, id, selection=selection)] == [verdict]
+
+
+def test_the_list_marks_the_cases_that_would_be_skipped(capsys):
+    assert run(["check", "--list", *save(*rover())]) == 0
+    lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
+    assert "skipped: it needs other schemas" in lines["schema.edges"] and "skipped" not in lines["game.pings"]
 
 
 @pytest.mark.slow
@@ -129,7 +149,9 @@ def test_a_fuzz_reproduction_holds_the_game(capsys):
     named, limits = save(config, networks), ["--seed", "1", "--shrink-seconds", "0", "--jobs", "2"]
     assert run(["fuzz", *named, *limits, "--conversations", "4", *trainer("only", config)]) == 0
     assert run(["fuzz", *named, *limits, "--conversations", "12", *trainer("steps", config)]) == 1
-    replay = shlex.split(capsys.readouterr().out.partition("Replay:")[2].splitlines()[0])
+    found, _, rest = capsys.readouterr().out.partition("Replay:")
+    assert "AssertionError: too many steps" in found
+    replay = shlex.split(rest.splitlines()[0])
     for path in Path().glob("*.*"):
         path.unlink()
     (saved,) = Path("lakit-output", "fuzz").iterdir()

@@ -155,6 +155,6 @@ def test_a_game_is_checked_on_each_of_several_engines(pytester, run):
     flags |= {"transport": "socket", "only": ["config.crlf", "schema.edges"]}
     call = f"conformance_tests({one_game_trainer('only', config)[1:]!r}, **{flags!r})"
     pytester.makepyfile(test_it=f"from {PLUGIN} import conformance_tests\ntest_kit = {call}")
-    result = run("-v")
+    result = run("-rps")
     result.assert_outcomes(passed=2, skipped=2)
-    result.stdout.fnmatch_lines(["*test_kit::5.5::config.crlf*PASSED*", "*other schemas*"])
+    result.stdout.fnmatch_lines(["PASSED *test_kit::5.5::config.crlf*", "*other schemas*"])
