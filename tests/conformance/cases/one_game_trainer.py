@@ -9,6 +9,12 @@ from lakit.conformance.minimal.__main__ import train
 from lakit.transport import Session
 
 
+def trip_if(condition, reason):
+    if condition:
+        print(reason, flush=True)  # a traceback would come only after the session has let the game go
+        sys.exit(1)
+
+
 class Watched:
     def __init__(self, session, fault):
         self.session, self.fault = session, fault
@@ -16,7 +22,7 @@ class Watched:
 
     def __iter__(self):
         for received in self.session:
-            assert self.fault != "steps" or received[0].experience.step_count < 2**13, "too many steps"
+            trip_if(self.fault == "steps" and received[0].experience.step_count >= 2**13, "too many steps")
             yield received
 
 
@@ -27,7 +33,5 @@ with Session(arguments) as session:
         is_ours = name in getattr(config.observation_schema, "elements", ())
         if fault == "only":
             assert is_ours and ",".join(str(network.size) for network in config.networks) == sizes
-        assert not (fault == "batch" and is_ours and config.settings.policy_batch_size > 1024), (
-            "out of memory"
-        )
+        trip_if(fault == "batch" and is_ours and config.settings.policy_batch_size > 1024, "out of memory")
         train(Watched(session, fault if is_ours else ""), run)

@@ -110,7 +110,7 @@ def test_a_trainer_that_trips_on_one_game_fails_with_its_config_only(game, fault
     config, named = game
     code, cases = check(id, *named, *trainer(fault, config))
     assert (code, verdicts(cases)) == (1, {id: "fail"})
-    assert cases[id]["output"].rstrip().endswith(("out of memory", "too many steps"))
+    assert {"batch": "out of memory", "steps": "too many steps"}[fault] in cases[id]["output"]
     assert " ".join(named) in cases[id]["rerun"].replace("'", "").replace('"', "")
     assert check("experience.cut", *trainer(fault, config))[0] == 0
 
@@ -150,7 +150,7 @@ def test_a_fuzz_reproduction_holds_the_game(capsys):
     assert run(["fuzz", *named, *limits, "--conversations", "4", *trainer("only", config)]) == 0
     assert run(["fuzz", *named, *limits, "--conversations", "12", *trainer("steps", config)]) == 1
     found, _, rest = capsys.readouterr().out.partition("Replay:")
-    assert "AssertionError: too many steps" in found
+    assert "| too many steps" in found
     replay = shlex.split(rest.splitlines()[0])
     for path in Path().glob("*.*"):
         path.unlink()
