@@ -56,8 +56,9 @@ class Examiner:
         if experience.buffer_id != 0 or not experience.step_count:
             return []
         found = self._hazards(experience)
-        for watch in (self.observations, self._episodes, *[self._actions] * (not self._acts_on_raw_values)):
-            found += self._new(watch.take(experience))
+        found += self._new([*self.observations.take(experience), *self._episodes.take(experience)])
+        if not self._acts_on_raw_values:
+            found += self._new(self._actions.take(experience))
         self._steps += experience.step_count
         self._episode_count += experience.episode_count
         enough = _LEAST_STEPS if self._episode_count >= _LEAST_EPISODES else _PLENTY_OF_STEPS
