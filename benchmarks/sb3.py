@@ -1,6 +1,6 @@
 """Stable-Baselines3's PPO with VecNormalize, at its defaults: `python -m benchmarks.sb3 ENV SEED FILE`.
 
-It plays as many agents and steps as `benchmarks.mujoco`, and writes its curve as `lakit play --json` does.
+It plays as many agents and steps as `benchmarks.locomotion`, and writes its curve as `lakit play` does.
 """
 
 import json

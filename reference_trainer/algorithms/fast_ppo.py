@@ -10,6 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from lakit.codec import PPOSettings
 from lakit.codec.schemas import actions
 from lakit.reference_trainer.algorithms.agent import Metrics
 from lakit.reference_trainer.algorithms.buffer import Doubles
@@ -25,15 +26,20 @@ EPOCHS = 8
 ESTIMATES = 4
 """How often in a gather the advantages are estimated, each time by a better critic."""
 MOST_STEPS, LEAST_ROWS = 128, 64
-RATE_FACTOR, HIGHEST_RAISED_RATE = 15.0, 1.5e-3
-LARGEST_KL = 0.15
+"""Of a gather, and of a step. A step's fixed cost is that of about 600 rows."""
+RISING_STEPS = 8
+"""Adam's first steps on a new buffer all point one way, and at the full rate they throw the policy off."""
+BRAKING_KL = 0.15
+"""At this distance from the policy that played, its rate is halved."""
+HALVING_GATHERS, LEAST_SLOWING = 100, 0.1
 LARGEST_NORM = 0.5
-FIRST_LOG_STD, LOG_STD_RATE_FACTOR = -0.5, 0.3
-HALVING = 100
-ANNEAL = 1.0
-LAM = 1.0
-CRITIC = 2.0
-EPS = 2.5
+ENCODER_SHARE = 0.1
+"""Of the critic's rate. Whatever the critic does to the encoder also moves the policy."""
+FIRST_LOG_STD = -0.6
+FIRST_STD_SHARE, STD_SHARE_GATHERS = 0.25, 50
+"""Of the policy's rate. Noise that fades early leaves a policy with the first trick that it found."""
+_WARMUP_BATCH = 256
+_LARGEST_LOG_RATIO = 3.0
 
 
 class FastPPO(PPO):
@@ -41,83 +47,96 @@ class FastPPO(PPO):
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
         super().__init__(checkpoint, device, plain=plain)
-        settings = self.settings
-        self.settings = replace(
-            settings,
-            learning_rate_policy=raised(settings.learning_rate_policy),
-            learning_rate_critic=settings.learning_rate_critic * CRITIC,
-            advantage_min=settings.advantage_min or -settings.advantage_max,
-            critic_batch_size=min(settings.critic_batch_size, 256),
-            epsilon_clip=settings.epsilon_clip * EPS,
-            gae_lambda=settings.gae_lambda * LAM,
-        )
-        for optimizer in self.optimizers.values():
+        self.settings = fast_settings(self.settings)
+        for optimizer in (self.optimizers["policy_optimizer"], self.optimizers["critic_optimizer"]):
             optimizer.amsgrad = False
             if optimizer.largest_norm is None:
                 optimizer.largest_norm = LARGEST_NORM
-        self.optimizers["critic_optimizer"].rate_factors["encoder"] = 0.1
+        self.optimizers["critic_optimizer"].rate_factors["encoder"] = ENCODER_SHARE
+
+    @property
+    def _gathers(self) -> float:
+        return self.updates / self.settings.iterations_per_gather
 
     def _start(self, rollout: Rollout) -> None:
         is_new = not self.updates and self.units.are_new(self.snapshots("policy", "encoder", "decoder"))
         super()._start(rollout)
-        self._free_deviations(reset=is_new and self.settings.learning_rate_policy > 0)
+        self._pace_deviations(reset=is_new and self.settings.learning_rate_policy > 0)
 
     def _updates(self, rollout: Rollout, critic_rate: float, policy_rate: float) -> list[Metrics]:
         settings, count = self.settings, self.settings.iterations_per_gather
-        each = math.ceil(min(MOST_STEPS, EPOCHS * rollout.total / LEAST_ROWS) / count)
-        rows = math.ceil(EPOCHS * rollout.total / (each * count))
-        rows = min(rows, settings.policy_batch_size * settings.policy_window)
+        per_update = math.ceil(min(MOST_STEPS, EPOCHS * rollout.total / LEAST_ROWS) / count)
+        steps = per_update * count
+        rows = math.ceil(EPOCHS * rollout.total / steps)
+        rows = min(max(rows, LEAST_ROWS), settings.policy_batch_size * settings.policy_window)
         lengths, recurrent = rollout.buffer.lengths, self.config.memory_size > 0
         singles, windows = (
             Epochs(lengths, window, recurrent, self.agent.block_rows, rollout.among, self.random)
             for window in (1, settings.policy_window)
         )
-        slowing = 1 / (1 + self.updates / count / HALVING)
-        kl, steps, updates = 0.0, [], []
-        for step in range(each * count):
-            if step and step % math.ceil(each * count / ESTIMATES) == 0:
+        policy_rate *= max(1 / (1 + self._gathers / HALVING_GATHERS), LEAST_SLOWING)
+
+        kl, made, updates = 0.0, [], []
+        for step in range(steps):
+            if step and step % math.ceil(steps / ESTIMATES) == 0:
                 self._estimate(rollout)
-            left = 1 - ANNEAL * step / (each * count)
-            blocks = singles.draw(rows, self.random)
-            critic = self.optimize(
-                "critic", self.critic_loss, rollout, blocks, divisor=rows, rate=critic_rate * left
-            )
+            left = 1 - step / steps  # the last steps are small, so the networks are sent without their noise
+            blocks, rate = singles.draw(rows, self.random), critic_rate * left
+            critic = self.optimize("critic", self.critic_loss, rollout, blocks, divisor=rows, rate=rate)
+
             blocks = windows.draw(rows, self.random)
             rollout.need_old_log_probs(blocks)
-            rate = policy_rate * slowing * min(left, (step + 1) / 8) / (1 + (kl / LARGEST_KL) ** 2)
+            rate = policy_rate * min(left, (step + 1) / RISING_STEPS) / (1 + min(kl / BRAKING_KL, 3) ** 2)
             policy = self.optimize("policy", self.policy_loss, rollout, blocks, divisor=rows, rate=rate)
-            kl = min(float(policy["policy/kl"]), 3 * LARGEST_KL)
-            steps.append(update_metrics(critic, policy))
-            if len(steps) == each:
-                updates.append({tag: torch.stack([s[tag] for s in steps]).mean() for tag in steps[0]})
-                self.updates, steps = self.updates + 1, []
+            kl = float(policy["policy/kl"])
+
+            made.append(update_metrics(critic, policy))
+            if len(made) == per_update:
+                updates.append({tag: torch.stack([each[tag] for each in made]).mean() for tag in made[0]})
+                self.updates, made = self.updates + 1, []
         return updates
 
     def _critic_error(self, difference: Tensor) -> Tensor:
         return difference.square()
 
     def _ratio(self, log_ratio: Tensor) -> Tensor:
-        return log_ratio.clamp(max=3).exp()
+        return log_ratio.clamp(max=_LARGEST_LOG_RATIO).exp()
 
     def _shaped(self, advantages: Doubles) -> Doubles:
         return super()._shaped(advantages - advantages.mean() * self.settings.advantage_normalization)
 
-    def _free_deviations(self, *, reset: bool) -> None:
-        decoder, leaves = self.snapshots("decoder")["decoder"], self.units.leaves["decoder"]
-        layers, weights = leaf_layers(decoder), self.weights["decoder"]
-        if len(layers) != len(leaves):
+    def _pace_deviations(self, *, reset: bool) -> None:
+        """The decoder ends in `gain × x + offset` for each log deviation. A gain of 0 stays 0.
+
+        `reset` sets it so, which leaves one learnt deviation for all states.
+        """
+        leaves, weights = self.units.leaves["decoder"], self.weights["decoder"]
+        layers = leaf_layers(self.snapshots("decoder")["decoder"])
+        if len(layers) != len(leaves):  # the game has built a decoder of its own
             return
+        share = min(FIRST_STD_SHARE * (1 + self._gathers / STD_SHARE_GATHERS), 1)
         factors = torch.ones_like(weights.values)
         for leaf, (path, layer) in zip(leaves, layers, strict=True):
             if isinstance(leaf.node, actions.Continuous) and layer.input_size == 2 * leaf.node.num:
-                gain, offset = (weights.places[parameter_name(path, name)] for name in ("Std", "Mean"))
-                gain, offset = (slice(part.start + leaf.node.num, part.stop) for part in (gain, offset))
+                places = (weights.places[parameter_name(path, name)] for name in ("Std", "Mean"))
+                gain, offset = (slice(place.start + leaf.node.num, place.stop) for place in places)
                 if reset:
                     weights.values[gain], weights.values[offset] = 0, FIRST_LOG_STD
-                factors[gain], factors[offset] = weights.values[gain] != 0, LOG_STD_RATE_FACTOR
+                factors[gain], factors[offset] = weights.values[gain] != 0, share
         self.optimizers["policy_optimizer"].rate_factors["decoder"] = factors
 
 
-def raised(rate: float) -> float:
-    """A rate that is high already stays, as does one of 0."""
-    return max(rate, min(rate * RATE_FACTOR, HIGHEST_RAISED_RATE))
+def fast_settings(settings: PPOSettings) -> PPOSettings:
+    """A value that is high already stays, as does one of 0."""
+
+    def raised(value: float, factor: float, highest: float) -> float:
+        return max(value, min(value * factor, highest))
+
+    return replace(
+        settings,
+        learning_rate_policy=raised(settings.learning_rate_policy, 15, 0.0015),
+        learning_rate_critic=raised(settings.learning_rate_critic, 2, 0.002),
+        epsilon_clip=raised(settings.epsilon_clip, 2.5, 0.5),
+        advantage_min=settings.advantage_min or -settings.advantage_max,
+        critic_batch_size=min(settings.critic_batch_size, _WARMUP_BATCH),
+    )

@@ -11,9 +11,9 @@ import pytest
 from lakit import cli
 from lakit.cli import run
 from lakit.codec import METHODS, RELEASES, Transport, build_config, build_snapshot, new_region_name
-from lakit.conformance.launching import MINIMAL_TRAINER, Target, TrainerProcess
+from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, Target, TrainerProcess
 from lakit.conformance.launching.tree import is_alive
-from lakit.conformance.playing import play, prepare
+from lakit.conformance.playing import Iteration, PlayResult, play, prepare
 from lakit.transport import region_exists
 from lakit.transport.offline import open_job
 from tests.conformance.launching.test_process import until
@@ -260,3 +260,26 @@ def test_a_job_is_exported_as_the_file_communicator_would(tmp_path, options):
     assert (job.config.method, job.recording.step_count) == (METHODS[options[1]], 100)
     assert cli.run(["inspect", str(tmp_path)]) == 0
     assert cli.run(arguments) == 2  # it replaces nothing
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_fast"),
+    [
+        ([], True),
+        (["--set", "PolicyWindow=1"], False),
+        (["--method", "cloning"], False),
+        (["--", *REFERENCE_TRAINER.command], False),
+    ],
+)
+def test_the_fast_preset_is_for_those_who_chose_nothing(monkeypatch, capsys, arguments, is_fast):
+    def scripted(setup, target, transport, on_iteration, **_):
+        for mean_return in (20, 480, 400, 500):
+            on_iteration(Iteration(mean_return, mean_return, 1, 1, 0, 0, 0))
+        return PlayResult()
+
+    monkeypatch.setattr("lakit.cli.trainer_options.default_target", lambda: REFERENCE_TRAINER)
+    monkeypatch.setattr("lakit.cli.play.play", scripted)
+    assert run(["play", "cartpole", *arguments]) == 0
+    rows = capsys.readouterr().out.splitlines()
+    assert rows[0].endswith("--preset fast") == is_fast
+    assert [index for index, row in enumerate(rows) if row.startswith("Solved after")] == [4]

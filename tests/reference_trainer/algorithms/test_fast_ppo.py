@@ -56,7 +56,7 @@ def test_the_policy_is_braked_once_it_has_moved_far(monkeypatch):
         return learn(FastPPO, start(LearningRatePolicy=0.3, IterationsPerGather=24))[1]["policy/kl"][-1]
 
     braked = moved()
-    monkeypatch.setattr(fast_ppo, "LARGEST_KL", np.inf)
+    monkeypatch.setattr(fast_ppo, "BRAKING_KL", np.inf)
     assert braked < moved() / 2
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from lakit.codec import Method, parse_config, read_network
 from lakit.conformance.games import make_game
+from lakit.conformance.games.control import CartPole
 from lakit.conformance.launching import Target
 from lakit.conformance.networks import build_networks
 from lakit.conformance.playing import play, prepare
@@ -24,15 +25,17 @@ QUICK = {
 }
 
 
-def played(folder, setup, iterations):
-    with Running(folder) as running, contextlib.closing(setup.game):
+def played(folder, setup, iterations, **options):
+    with Running(folder, **options) as running, contextlib.closing(setup.game):
         target = Target(connect=parse_address(running.trainer.session.place))
         result = play(setup, target, iterations=iterations, timeout_s=PATIENCE)
         assert not result.failed, result.problem
         return [iteration.mean_return for iteration in result.iterations], running.outcome()
 
 
-def returns(folder, name, iterations, *, steps, memory=0, agents=16, method=Method.PPO, **settings):
+def returns(
+    folder, name, iterations, *, steps, memory=0, agents=16, method=Method.PPO, options=None, **settings
+):
     game = make_game(name, 1, np.random.default_rng(0))
     networks = build_networks(game.observation_schema, game.action_schema, memory_size=memory, hidden_size=32)
     setup = prepare(
@@ -44,12 +47,21 @@ def returns(folder, name, iterations, *, steps, memory=0, agents=16, method=Meth
         networks=networks._asdict(),
         settings=(QUICK if method is Method.PPO else {}) | settings,
     )
-    return played(folder, setup, iterations)[0]
+    return played(folder, setup, iterations, **options or {})[0]
 
 
 def test_cartpole_is_learnt(tmp_path):
     found = returns(tmp_path, "cartpole", 8, steps=2000)
     assert found[0] < 40 < 100 < max(found)
+
+
+@pytest.mark.slow
+def test_the_fast_preset_learns_cartpole_in_centimetres_far_from_the_origin(tmp_path, monkeypatch):
+    observe, step = CartPole.observe, CartPole._step
+    monkeypatch.setattr(CartPole, "observe", lambda game: observe(game) * np.float32(100) + np.float32(12000))
+    monkeypatch.setattr(CartPole, "_step", lambda game, taken: (100 * (r := step(game, taken))[0], r[1]))
+    found = returns(tmp_path, "cartpole", 7, steps=2000, options={"preset": "fast"})
+    assert found[0] < 4000 < 15000 < max(found)
 
 
 @pytest.mark.slow
