@@ -60,6 +60,9 @@ class FastPPO(PPO):
 
     def _start(self, rollout: Rollout) -> None:
         is_new = not self.updates and self.units.are_new(self.snapshots("policy", "encoder", "decoder"))
+        if self.updates and not self.units.scales:  # moments of other losses would make the steps too long
+            for optimizer in (self.optimizers["policy_optimizer"], self.optimizers["critic_optimizer"]):
+                optimizer.forget()
         super()._start(rollout)
         self._pace_deviations(reset=is_new and self.settings.learning_rate_policy > 0)
 

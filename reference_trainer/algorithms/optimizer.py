@@ -44,6 +44,12 @@ class AdamW:
         """For some roles, a factor on the rate: one for the network, or one for each of its values."""
         self._weight_decay = weight_decay
 
+    def forget(self) -> None:
+        self.steps = 0
+        for moments in self.moments.values():
+            for moment in moments:
+                moment.zero_()
+
     def zero_gradients(self) -> None:
         for weights in self.weights.values():
             weights.gradient.zero_()

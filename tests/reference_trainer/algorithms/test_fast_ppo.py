@@ -7,7 +7,7 @@ import pytest
 
 from lakit.codec import build_snapshot
 from lakit.conformance.networks import build_networks, evaluate
-from lakit.reference_trainer import CheckpointError, FastPPO, Options, read_checkpoint
+from lakit.reference_trainer import PPO, CheckpointError, FastPPO, Options, read_checkpoint
 from lakit.reference_trainer.algorithms import fast_ppo
 from lakit.reference_trainer.checkpoint import build_checkpoint
 from tests.reference_trainer.support import ACTION, OBSERVATION, learn, play_through, start
@@ -52,12 +52,18 @@ def test_a_gather_has_as_many_updates_as_the_game_asks_for(updates):
 
 
 def test_the_policy_is_braked_once_it_has_moved_far(monkeypatch):
-    def moved():
-        return learn(FastPPO, start(LearningRatePolicy=0.3, IterationsPerGather=24))[1]["policy/kl"][-1]
+    def moved(limit):
+        monkeypatch.setattr(fast_ppo, "BRAKING_KL", limit)
+        return learn(FastPPO, start(IterationsPerGather=24))[1]["policy/kl"][-1]
 
-    braked = moved()
-    monkeypatch.setattr(fast_ppo, "BRAKING_KL", np.inf)
-    assert braked < moved() / 2
+    assert moved(1e-6) < moved(np.inf) / 10
+
+
+def test_moments_from_the_stock_loss_are_forgotten_once():
+    stock = learn(PPO, start())[0]
+    first = learn(FastPPO, stock)[0]
+    assert first.optimizer_steps == stock.optimizer_steps
+    assert learn(FastPPO, first)[0].optimizer_steps == dict.fromkeys(stock.optimizer_steps, 4)
 
 
 def test_a_resumed_run_keeps_its_preset_and_gives_the_same_bytes(tmp_path):
