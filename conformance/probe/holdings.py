@@ -64,7 +64,10 @@ class Holdings:
 
 def _held(process: psutil.Process) -> tuple[float, float, float]:
     with process.oneshot():
-        files = process.num_handles() if sys.platform == "win32" else process.num_fds()
+        if sys.platform == "win32":
+            files = process.num_handles()
+        else:
+            files = process.num_fds()
         return files, process.num_threads(), process.memory_info().rss / 1e6
 
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import Experience, Method, build_snapshot, parse_snapshot
+from lakit.codec import Experience, Method, PPOSettings, build_snapshot, parse_snapshot
 from lakit.codec.keys import keys_of
-from lakit.codec.settings import SETTINGS
 from lakit.codec.snapshot import Layer, LayerKind
 from lakit.codec.snapshot.compression import compress_weights
 from lakit.conformance.cases.case import PPO, Catalog, Setup, Turn, converse, flat
@@ -19,10 +18,9 @@ from lakit.conformance.probe import Probe
 
 catalog = Catalog()
 
-_PPO_SETTINGS = SETTINGS[Method.PPO][1]
 DEFAULT_SETTINGS = {
-    name: getattr(_PPO_SETTINGS(), key.attribute)
-    for name, key in keys_of(_PPO_SETTINGS).items()
+    name: getattr(PPOSettings(), key.attribute)
+    for name, key in keys_of(PPOSettings).items()
     if name in QUICK_SETTINGS[Method.PPO]
 }
 LARGEST = Setup(
