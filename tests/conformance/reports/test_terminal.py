@@ -36,7 +36,7 @@ def shown(report, file=None):
 def test_a_failure_is_explained_in_full():
     text = " ".join(shown(every_verdict()).split())
     for part in (
-        "FAIL reply.order on socket sent a small game's",
+        "FAIL reply.order on socket sent a game's",
         "expected network 2 got network 3 came in the place of 2 effect the editor crashes",
         f"REPLY-ORDER (MUST): {requirements()['REPLY-ORDER'].text}",
         "output | loss 0.5 | sending 3",
