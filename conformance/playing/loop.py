@@ -24,6 +24,7 @@ START_S = 60.0
 MAX_WAIT_S = 600.0
 
 _UNPLAYABLE = ("REPLY-HEADER", "REPLY-MODEL", "REPLY-FINITE", "EXP-NON-FINITE")
+_WARNING = "lakit: warning: "
 
 
 @renamed(patience_s="max_wait_s")
@@ -68,6 +69,8 @@ def play(
                     f"the trainer exited with code {launch.process.exit_code} after Complete"
                 )
                 result.trainer_output = launch.process.output_tail()
+        lines = launch.process.output_tail(1000).splitlines() if launch.process else []
+        result.trainer_warnings = [line.removeprefix(_WARNING) for line in lines if line.startswith(_WARNING)]
     return result
 
 

@@ -35,6 +35,8 @@ class PlayResult:
     warnings: list[str] = field(default_factory=list)
     """What an editor would not have put up with, though the run went on."""
     findings: list[Finding] = field(default_factory=list)
+    trainer_warnings: list[str] = field(default_factory=list)
+    """Those of a launched trainer that is built on lakit, such as its diagnoses of the game."""
 
     @property
     def failed(self) -> bool:

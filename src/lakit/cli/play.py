@@ -253,6 +253,8 @@ def _display(
 
 
 def _conclude(result: PlayResult, strict: bool) -> ExitCode:
+    for warning in dict.fromkeys(result.trainer_warnings):
+        say(f"the trainer warns: {warning}")
     for warning in result.warnings:
         say(f"warning: {warning}")
     show_trainer_output(result.trainer_output)

@@ -283,3 +283,10 @@ def test_the_fast_preset_is_for_those_who_chose_nothing(monkeypatch, capsys, arg
     rows = capsys.readouterr().out.splitlines()
     assert rows[0].endswith("--preset fast") == is_fast
     assert [index for index, row in enumerate(rows) if row.startswith("Solved after")] == [4]
+
+
+def test_a_launched_trainers_own_warnings_are_passed_on(lakit_play):
+    program = "print('lakit: warning: Speed is constant', flush=True); import runpy; "
+    program += "runpy.run_module('lakit.conformance.minimal', run_name='__main__')"
+    code, errors, _ = lakit_play("cartpole", *SMALL, *PATIENT, "--", sys.executable, "-c", program)
+    assert (code, errors) == (0, "lakit: the trainer warns: Speed is constant\n")

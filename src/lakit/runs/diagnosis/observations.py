@@ -123,12 +123,14 @@ class ObservationWatch:
         sizes = np.sqrt(tally.squares / tally.count)
         largest = float(np.abs([element.ever.low, element.ever.high]).max())
         if sizes.max() > LARGE:
-            size, how = f"is about {rounded(sizes.max())}{which_value(leaf, int(sizes.argmax()))}", "raise"
+            size = f"is about {rounded(sizes.max())}{which_value(leaf, int(sizes.argmax()))}"
         elif largest < _TINY:
-            size, how = f"never goes beyond {rounded(largest)}", "lower"
+            size = f"never goes beyond {rounded(largest)}"
         else:
             return None
-        return f"{size}, and networks learn from values near 1; {how} its scale, or use --normalize"
+        return (
+            f"{size}, and networks learn from values near 1; multiply its scale by that, or use --normalize"
+        )
 
 
 def _constancy(element: _Element) -> str | None:
@@ -142,7 +144,7 @@ def _constancy(element: _Element) -> str | None:
         value = ", ".join(f"{v:g}" for v in ever.low[:4]) + ", ..." * (element.width > 4)
         return (
             f"has been {value} on all {ever.count:,} steps, so it tells the agent nothing; "
-            "check what is wired to it, or remove it"
+            "check what is wired to it, or remove it if it is meant to be constant"
         )
     if element.is_lively and lately.count >= 100 and not lately.varies:
         return "used to change on most steps, and has stopped; check that its actor still exists and ticks"
