@@ -7,6 +7,7 @@ but each is a run of small steps. docs/training/algorithms.md lists the departur
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -78,6 +79,8 @@ class FastPPO(PPO):
             for window in (1, settings.policy_window)
         )
         policy_rate *= max(1 / (1 + self._gathers / HALVING_GATHERS), LEAST_SLOWING)
+        if not (settings.action_entropy_weight or self._tells_actions_apart(rollout)):
+            policy_rate = 0.0  # the advantages are the critic's noise, and following it would end exploration
 
         kl, made, updates = 0.0, [], []
         for step in range(steps):
@@ -98,6 +101,12 @@ class FastPPO(PPO):
                 updates.append({tag: torch.stack([each[tag] for each in made]).mean() for tag in made[0]})
                 self.updates, made = self.updates + 1, []
         return updates
+
+    def _tells_actions_apart(self, rollout: Rollout) -> bool:
+        """Not if every step earns the same, unless an episode's end puts a stop to that."""
+        rewards, ended = rollout.buffer.rewards, rollout.buffer.terminal.any()
+        earned = self.group.all_gather(np.array([rewards.min(), rewards.max(), 0][: 2 + ended], np.float64))
+        return bool(np.ptp(earned))
 
     def _critic_error(self, difference: Tensor) -> Tensor:
         return difference.square()

@@ -10,7 +10,15 @@ from lakit.conformance.networks import build_networks, evaluate
 from lakit.reference_trainer import PPO, CheckpointError, FastPPO, Options, read_checkpoint
 from lakit.reference_trainer.algorithms import fast_ppo
 from lakit.reference_trainer.checkpoint import build_checkpoint
-from tests.reference_trainer.support import ACTION, OBSERVATION, learn, play_through, start
+from tests.reference_trainer.support import (
+    ACTION,
+    OBSERVATION,
+    TERMINATED,
+    TRUNCATED,
+    learn,
+    play_through,
+    start,
+)
 
 
 def log_stds(state):
@@ -57,6 +65,15 @@ def test_the_policy_is_braked_once_it_has_moved_far(monkeypatch):
         return learn(FastPPO, start(IterationsPerGather=24))[1]["policy/kl"][-1]
 
     assert moved(1e-6) < moved(np.inf) / 10
+
+
+@pytest.mark.parametrize(
+    ("reward", "mode", "learns"), [(-1, TRUNCATED, False), (0, TERMINATED, False), (-1, TERMINATED, True)]
+)
+def test_the_policy_waits_for_a_buffer_that_tells_actions_apart(reward, mode, learns):
+    before = start()
+    after = learn(FastPPO, before, modes=[mode] * 3, rewards=[reward] * 13)[0]
+    assert (after.snapshots[0] != before.snapshots[0]) == learns
 
 
 def test_moments_from_the_stock_loss_are_forgotten_once():
