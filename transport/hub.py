@@ -83,7 +83,8 @@ class _Game:
     def completes(self) -> int:
         if self.config is None:
             return completes_needed(Method.PPO, DEFAULT_RELEASE)  # more than enough does no harm
-        return completes_needed(self.config.method, self.config.release)
+        reads_on = completes_needed(self.config.method, self.config.release) > 1
+        return len(self.config.networks) if reads_on else 1  # a game may declare other than four
 
 
 @dataclass(frozen=True)

@@ -134,9 +134,9 @@ class SharedMemoryLink:
 
     def _offer_complete(self, left: int) -> Ending | None:
         """Only after the last network was taken: the engine looks at the two signals one after the other."""
-        self._controls.write(Control.ExperienceSignal, 0)  # or the game's next run would begin with it raised
         if self._controls.read(Control.CompleteSignal):
             return None
+        self._controls.write(Control.ExperienceSignal, 0)  # or the game's next run would begin with it raised
         if left == 0:
             return Ending(Cause.COMPLETED, "the game took Complete")
         self._controls.write(Control.CompleteSignal, 1)
