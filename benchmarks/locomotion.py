@@ -65,9 +65,9 @@ def report(folder: Path, picture: Path | None) -> None:
             for trainer, colour in (("lakit", "C0"), ("Stable-Baselines3", "C1")):
                 for index, result in enumerate(groups.get((name, trainer), ())):
                     axes.plot(result["returns"], colour, linewidth=1, label=None if index else trainer)
-            axes.set(title=name, xlabel="buffers of 10,000 steps")
+            axes.set(title=name.removesuffix("-v4"), xlabel="buffers of 10,000 steps")
         figure.axes[0].set_ylabel("mean return")
-        figure.axes[0].legend(frameon=False, fontsize="small")
+        figure.axes[0].legend(frameon=False, fontsize="x-small", loc="lower right")
         figure.savefig(picture)
 
 
