@@ -48,7 +48,7 @@ class FastPPO(PPO):
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
         super().__init__(checkpoint, device, plain=plain)
-        self.settings = fast_settings(self.settings)
+        self.settings = fast_settings(self.settings, recurrent=self.config.memory_size > 0)
         for optimizer in (self.optimizers["policy_optimizer"], self.optimizers["critic_optimizer"]):
             optimizer.amsgrad = False
             if optimizer.largest_norm is None:
@@ -138,15 +138,16 @@ class FastPPO(PPO):
         self.optimizers["policy_optimizer"].rate_factors["decoder"] = factors
 
 
-def fast_settings(settings: PPOSettings) -> PPOSettings:
+def fast_settings(settings: PPOSettings, *, recurrent: bool) -> PPOSettings:
     """A value that is high already stays, as does one of 0."""
 
     def raised(value: float, factor: float, highest: float) -> float:
         return max(value, min(value * factor, highest))
 
+    boost = 6 if recurrent else 15  # a policy with memory is deeper, and at the full rate it never settles
     return replace(
         settings,
-        learning_rate_policy=raised(settings.learning_rate_policy, 15, 0.0015),
+        learning_rate_policy=raised(settings.learning_rate_policy, boost, boost * 0.0001),
         learning_rate_critic=raised(settings.learning_rate_critic, 2, 0.002),
         epsilon_clip=raised(settings.epsilon_clip, 2.5, 0.5),
         advantage_min=settings.advantage_min or -settings.advantage_max,
