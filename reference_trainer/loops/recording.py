@@ -84,7 +84,7 @@ class RecordingLoop:
             if learner.is_evaluation_due:
                 report.metrics |= learner.evaluate()
         run_log.record(report)
-        if run_log.is_complete or is_time_to_publish():
+        if run_log.is_complete or (report.per_update and is_time_to_publish()):
             self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
             self._published_at = time.perf_counter()
 

@@ -94,7 +94,7 @@ def test_known_failures_are_strict(check, tmp_path):
 def test_fail_fast_skips_the_rest(check, tmp_path):
     trainer = Trainer(tmp_path, "dead")
     code, *_ = check(
-        "--only", "config.c*", "--fail-fast", "--jobs", 1, "--json", "out.json", "--", *trainer.command
+        "--only", "config.crlf", "--fail-fast", "--jobs", 1, "--json", "out.json", "--", *trainer.command
     )
     # One launch for the case, and one for the plain conversation that tells whether its input is to blame.
     assert (code, sorted(verdicts().values()), len(trainer.launches())) == (1, ["fail", "skipped"], 2)

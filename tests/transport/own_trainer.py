@@ -2,11 +2,13 @@
 
 import ctypes
 import json
+import signal
 import sys
 import time
 
 from lakit.transport import Session, SessionOptions
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 deed, *arguments = sys.argv[1:]
 session = Session(arguments, SessionOptions(stall_limit=3 if deed == "sleep" else 600))
 print(json.dumps(session.game_switches[0]), flush=True)

@@ -86,7 +86,9 @@ class Examiner:
     def _new(self, found: Iterable[Diagnosis]) -> list[Diagnosis]:
         new = []
         for diagnosis in found:
-            code, element = key = diagnosis.code, diagnosis.element
+            code, element = diagnosis.code, diagnosis.element
+            # This code alone serves observations and actions, which can share a name.
+            key = code, diagnosis.message if code == "auto-unscaled" else element
             follows = any(said in _FOLLOWS_FROM.get(code, ()) for said, _ in self._said)
             is_masked = code == "action-unused" and ("one-option", element) in self._said
             if key not in self._said and not follows and not is_masked:
