@@ -6,7 +6,7 @@ through `play`, `record` and `fuzz`. With LAKIT_PROFILE=long, every fault does.
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -37,6 +37,9 @@ ALSO = {
 }
 """What a fault also breaks when the game stops in place of dying, plays on, or is timed otherwise."""
 
+RACES = {"signals-first", "signals-just-first", "does-not-wait", "offers-for-a-while", "exits-with-complete"}
+"""Seen only by a game that looks at the right moment, which a thread among a dozen busy ones may not."""
+
 
 def through_the_commands(catch, folder):
     """For each transport: the result of the case, and the requirements that each other command names."""
@@ -58,13 +61,16 @@ def through_the_commands(catch, folder):
 
 @pytest.fixture(scope="module")
 def outcomes(request, tmp_path_factory):
-    """Most of these only wait, so those that are asked for run side by side."""
+    """Most of these only wait, so those that are asked for run side by side, after the races."""
     items = [i for i in request.session.items if "outcomes" in i.fixturenames and i.module is request.module]
+    catches = dict.fromkeys(item.callspec.params["catch"] for item in items)
     with ThreadPoolExecutor(12) as pool:
-        yield {
-            catch: pool.submit(list, through_the_commands(catch, tmp_path_factory.mktemp("fault")))
-            for catch in dict.fromkeys(item.callspec.params["catch"] for item in items)
-        }
+        futures = {}
+        for catch in sorted(catches, key=lambda catch: catch.fault not in RACES):
+            futures[catch] = pool.submit(list, through_the_commands(catch, tmp_path_factory.mktemp("fault")))
+            if catch.fault in RACES:
+                wait([futures[catch]])
+        yield futures
 
 
 each_catch = pytest.mark.parametrize("catch", CATCHES, ids=lambda c: f"{c.fault}/{c.case}/{c.method}")
