@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ import psutil
 import pytest
 
 from lakit.codec import Method
+from lakit.conformance.launching.ports import ReservedPort
 from lakit.reference_trainer import Fate, SetupError, TrainingError, read_checkpoint
 from lakit.reference_trainer.ranks.rank import Rank
 from lakit.transport import Launch, SessionOptions
@@ -25,18 +25,20 @@ LIVELY = {"CriticWarmupIterations": 1, "UseGradNormMaxClipping": True, "Advantag
 
 @pytest.fixture(autouse=True)
 def port(monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        number = listener.getsockname()[1]
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
-    monkeypatch.setenv("MASTER_PORT", str(number))
     if sys.platform == "linux":
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    return number
+    with contextlib.closing(ReservedPort()) as reserved:
+        monkeypatch.setenv("MASTER_PORT", str(reserved.number))
+        yield reserved.number
 
 
 @contextlib.contextmanager
 def two_ranks(folder, **options):
     with contextlib.ExitStack() as stack:
+        # A port for each pair: the last pair's store listens until this process has collected it.
+        reserved = stack.enter_context(contextlib.closing(ReservedPort()))
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv("MASTER_PORT", str(reserved.number))
         yield [stack.enter_context(Running(folder, rank=Rank(i, 2, i), **options)) for i in range(2)]
 
 
