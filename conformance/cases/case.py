@@ -1,7 +1,7 @@
 """What a case is. A script holds one conversation, and each of its cases reports on one requirement."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from typing import Any
 
@@ -21,7 +21,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.conformance.games import SampleGame, build_sample_game
 from lakit.conformance.games.real import RealGame
 from lakit.conformance.probe import Probe
-from lakit.conformance.probe.base import EPISODES
+from lakit.conformance.probe.base import EPISODES, MOMENT_S
 from lakit.spec import Level, requirements
 
 Schemas = Callable[[Release], tuple[ObservationSchema, ActionSchema]]
@@ -54,7 +54,7 @@ _SHAPE = {
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """A launch and a game. Scripts with the same Setup object share one, in PPO.
+    """A launch and a game. Scripts that share a launch get all that any of their Setups asks for.
 
     A user's real game takes the place of the made-up one, unless a field that is in `_SHAPE` has been set.
     """
@@ -70,6 +70,9 @@ class Setup:
     networks: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `build_networks`."""
     adjust: Callable[[SampleGame], SampleGame] | None = None
+    edit: Callable[[dict[str, Any]], object] | None = None
+    """Changes each JSON object of the config before it is written."""
+    newline: str = "\n"
     folder: str = "Project"
     logging: bool = True
     launch: Mapping[str, Any] = field(default_factory=dict)
@@ -79,6 +82,17 @@ class Setup:
     """Its schemas, networks and limits are only for variety, so a real game's will do."""
     unchanged: bool = False
     """It is for a real game only, and leaves even its settings as they are."""
+
+    def __or__(self, other: "Setup") -> "Setup":
+        """What either asks for. Raises ValueError if they ask for different things."""
+        first, second, usual = self.adjust, other.adjust, Setup()
+        own = {
+            name: _either(getattr(self, name), getattr(other, name), getattr(usual, name))
+            for name in (each.name for each in fields(self))
+            if name != "adjust"
+        }
+        both = (lambda game: second(first(game))) if first and second and first is not second else None
+        return Setup(**own, adjust=both or first or second)
 
     def game(self, release: Release, method: Method, real: RealGame | None = None) -> SampleGame:
         ppo, settings = method is Method.PPO, self._settings_for(method)
@@ -106,11 +120,22 @@ class Setup:
         own = (what for name, what in _SHAPE.items() if getattr(self, name) != getattr(usual, name))
         return "" if self.any_game else next(own, "")
 
+    def is_usual(self, method: Method) -> bool:
+        return not self._settings_for(method) and vars(replace(self, settings={})) == vars(Setup())
+
     def _settings_for(self, method: Method) -> Mapping[str, object]:
         if method is not Method.FLOW or method in self.settings:
             return self.settings.get(method, {})
         known = {*keys_of(FlowMatchingTrainingSettings), *keys_of(RunOptions)}
         return {k: v for k, v in self.settings.get(Method.CLONING, {}).items() if k in known}
+
+
+def _either(first: Any, second: Any, usual: Any) -> Any:
+    if first == usual or second in (usual, first):
+        return second if first == usual else first
+    if not isinstance(first, Mapping):
+        raise ValueError(f"one launch cannot have both {first!r} and {second!r}")
+    return {key: _either(first.get(key), second.get(key), None) for key in {**first, **second}}
 
 
 def _continuous(node: ActionSchema) -> ActionSchema:
@@ -130,7 +155,8 @@ class Turn(Enum):
     FIRST = "it needs a new launch, and leaves the game playing"
     ANY = "it needs a game that is playing, and leaves it so"
     LAST = "it ends the conversation, and any game that is playing will do"
-    ALONE = "it has a launch to itself"
+    ALONE = "it needs a new launch, and ends the conversation"
+    NONE = "its Setup is all that it tries, so any conversation will do"
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +169,7 @@ class Script:
     methods: tuple[Method, ...] = tuple(Method)
     kills_game: bool = False
     seconds: float = 0.0
-    """About how long it waits. The longest start first."""
+    """About how long it takes, if that is long. The longest start first."""
     is_prerequisite: bool = False
     """If this conversation breaks off, the other scripts on its transport are skipped."""
     optional_input: bool = False
@@ -173,6 +199,12 @@ class Script:
         method = game.config.method
         needs = self.setup.needs(method) if self.method(method) is method else "networks"
         return needs and f"it needs other {needs} than this game has"
+
+    def can_follow(self, probe: Probe) -> bool:
+        """Whether it can run on this conversation, after another script."""
+        seen = probe.seen
+        is_open = seen.is_live and not (seen.is_waiting or seen.completes)
+        return is_open or (self.turn is Turn.NONE and _has_conversed(probe))
 
     def case(self, id: str, requirement: str, sends: str, **limits: Any) -> "Case":
         """Add a case. `limits` are its `transports`, `methods` and `needs_process`."""
@@ -234,8 +266,24 @@ class Catalog(list[Script]):
             id, requirement, sends, needs_process=needs_process
         )
 
+    def ordinary(self, id: str, requirement: str, sends: str, setup: Setup, **options: Any) -> "Case":
+        """Adds a case that only needs an ordinary conversation with this Setup."""
+        return self.case(id, requirement, sends, setup, turn=Turn.NONE, **options)(converse_once)
+
 
 def converse(probe: Probe) -> None:
     """An ordinary conversation. The second buffer shows whether the first left the stream in step."""
     for _ in range(2 if probe.config.method is Method.PPO else 1):
         probe.exchange()
+
+
+def converse_once(probe: Probe) -> None:
+    """As much of an ordinary conversation as other scripts have not held on this launch."""
+    while not _has_conversed(probe):
+        probe.exchange()
+        probe.listen(MOMENT_S * _has_conversed(probe))
+
+
+def _has_conversed(probe: Probe) -> bool:
+    seen = probe.seen
+    return min(seen.buffers, len(seen.sets)) >= (2 if probe.config.method is Method.PPO else 1)

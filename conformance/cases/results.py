@@ -22,7 +22,7 @@ class Result:
     """The trainer's last lines. For an `error`, the kit's traceback."""
     timeline: tuple[Moment, ...] = ()
     after: tuple[str, ...] = ()
-    """The cases before it on the same launch, if it fails only after them."""
+    """The cases that shared its launch, if it fails only with them."""
     broken: str = ""
     """The requirement that a finding counts against: its own, or that of the input which brought it out."""
     others: tuple[Finding, ...] = ()

@@ -1,4 +1,4 @@
-"""Which cases run, and which of them share a launch."""
+"""Which cases run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport, quoted
 from lakit.codec.errors import InputError
-from lakit.conformance.cases.case import Case, Script, Turn
+from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.catalog import SCRIPTS
 from lakit.conformance.games.real import RealGame
 
@@ -60,27 +60,6 @@ class Selection:
             )
             raise SelectionError(f"no case is left to run; {hint}")
         return chosen
-
-
-def plan_launches(scripts: Sequence[Script], method: Method) -> list[list[Script]]:
-    """The scripts of each launch, in order. The same scripts always give the same plan."""
-    if method is not Method.PPO:  # a cloning conversation has only one buffer
-        return [[script] for script in scripts]
-    launches: list[list[Script]] = []
-    for script in scripts:
-        same = next((launch for launch in launches if launch[0].setup is script.setup), None)
-        if script.turn is Turn.ANY and same:
-            same.append(script)
-        elif script.turn is not Turn.LAST:
-            launches.append([script])
-    hosts = [launch for launch in launches if launch[-1].turn is not Turn.ALONE and not launch[-1].seconds]
-    for script in scripts:
-        if script.turn is Turn.LAST:
-            if hosts:
-                hosts.pop(0).append(script)
-            else:
-                launches.append([script])
-    return launches
 
 
 def _matches(case: Case, patterns: Sequence[str]) -> bool:

@@ -77,7 +77,12 @@ class SampleGame:
         distributions, memory, final_memory = self._run(networks, observations, starts, counts)
 
         def streams(declared: Sequence[Stream], first: Floats, present: bool = True) -> tuple[Floats, ...]:
-            others = [rng.normal(size=(len(first), s.width)).astype(np.float32) for s in declared[1:]]
+            others = [
+                first[::-1].copy()  # which fits the same schema
+                if stream.width == first.shape[1]
+                else rng.normal(size=(len(first), stream.width)).astype(np.float32)
+                for stream in declared[1:]
+            ]
             return (first, *others) if declared and present else ()
 
         modes = rng.choice([CompletionMode.Truncated, CompletionMode.Terminated], len(counts)).astype(

@@ -154,7 +154,9 @@ def _position(c: Conversation) -> str:
 
 @rule("REPLY-ONCE", "one set for each buffer", Step.SET, Step.END, replayed=True)
 def _once(c: Conversation, step: Step) -> Got:
-    if c.is_ppo and c.in_step and c.timed == (step is Step.SET) and len(c.sets) > c.buffers:
+    """One that answers a buffer before its end has misread it, which shows as a symptom."""
+    begun = c.buffers + (c.game.decoder.layout is not None)
+    if c.is_ppo and c.in_step and c.timed == (step is Step.SET) and len(c.sets) > begun:
         return f"set {len(c.sets)} came after only {c.buffers} buffers"
     return None
 

@@ -1,5 +1,6 @@
 """The part of a probe that is the same on both transports: what a game does, and its waits."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -47,7 +48,7 @@ class Outcome:
     output: str = ""
     """The trainer's last lines, if there are findings."""
     after: tuple[str, ...] = ()
-    """The cases before it on the same launch."""
+    """The cases that shared its launch."""
     log: Sequence[tuple[float, events.Event]] = ()
 
 
@@ -85,6 +86,8 @@ class Probe(ReleasedProbe, ABC):
         """Changes each JSON object of the config before it is written."""
         self.newline = "\n"
         self.on_progress: Callable[[str], object] = lambda words: None
+        self.remark_after_s = math.inf
+        """A buffer that has had no answer for this long is worth a line, long before the engine gives up."""
         self._progress_due = 0.0
         self.begun = False
         self.last_buffers: deque[Experience] = deque(maxlen=2)
@@ -282,11 +285,14 @@ class Probe(ReleasedProbe, ABC):
 
     def _await(self, condition: Callable[[], object]) -> None:
         """A wait that the judge ends, if the trainer does not."""
+        seen = self.seen
         while not condition():
-            was_live = self.seen.is_live
+            was_live = seen.is_live
             self._pump()
             if not was_live and not condition():
-                raise Broken(breach("REPLY-EACH", "an answer", self.seen.trainer_left or "the game has left"))
+                raise Broken(breach("REPLY-EACH", "an answer", seen.trainer_left or "the game has left"))
+            if seen.buffers and seen.fair - seen.buffer_at > self.remark_after_s:
+                self.progress(f"buffer {seen.buffers} has had no whole answer for {self.remark_after_s:g} s")
 
     def _await_verdict(self, condition: Callable[[], object], limit_s: float) -> None:
         """For as long as the judge allows, and a little longer."""

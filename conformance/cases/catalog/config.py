@@ -46,12 +46,12 @@ def _odd_names(release: Release) -> Schemas:
     return obs.And(senses), act.And(moves)
 
 
-catalog.case(
+catalog.ordinary(
     "config.non-ascii",
     "CONFIG-TEXT",
     "names outside ASCII (UTF-8 on a socket, UTF-16 in a file), with escapes, and like the config's own keys",
-    Setup(_odd_names, memory=4, adjust=named("Política", "Критик", "符号器", "Décodeur 🎮")),
-)(converse)
+    Setup(_odd_names, adjust=named("Política", "Критик", "符号器", "Décodeur 🎮")),
+)
 
 
 WIDE_TEXT = Script(converse, Setup(adjust=named("Política", "Critic", "Encoder", "Decoder"))).case(
@@ -60,28 +60,20 @@ WIDE_TEXT = Script(converse, Setup(adjust=named("Política", "Critic", "Encoder"
 """Only a control for other cases: `config.non-ascii` covers it."""
 
 
-@catalog.case(
-    "config.crlf",
-    "CONFIG-TEXT",
-    "a config with Windows line ends",
-    Setup(flat(9, 1, 2), memory=7, any_game=True),
-)
-def crlf(probe: Probe) -> None:
-    probe.newline = "\r\n"
-    converse(probe)
+catalog.ordinary("config.crlf", "CONFIG-TEXT", "a config with Windows line ends", Setup(newline="\r\n"))
 
 
 def _many_names(release: Release) -> Schemas:
     senses = {f"Sensor{i:04}_{'Long' * 150}": obs.Null() for i in range(1500)}
-    return obs.And({"Senses": obs.Continuous(3), **senses}), act.Continuous(2)
+    return obs.And({"Senses": obs.Continuous(3), **senses}), act.And({"Gear": act.DiscreteExclusive(7)})
 
 
-catalog.case(
+catalog.ordinary(
     "config.large",
     "CONFIG-SIZE",
     "a config of over a megabyte, with names of hundreds of characters",
     Setup(_many_names, memory=2, adjust=named(*(f"{'Long' * 70}_{i}" for i in range(4)))),
-)(converse)
+)
 
 
 def _add_keys(node: Any) -> None:
@@ -96,24 +88,20 @@ def _add_keys(node: Any) -> None:
         node["FromALaterRelease"] = {"Enabled": True, "Levels": [1, 0.5], "Note": "ignore this"}
 
 
-@catalog.case(
+catalog.ordinary(
     "config.unknown-keys",
     "CONFIG-UNKNOWN",
     "an unknown key in every object",
-    Setup(flat(6, 4, 2), memory=6, any_game=True),
+    Setup(edit=_add_keys),
     optional_input=True,
 )
-def unknown_keys(probe: Probe) -> None:
-    probe.edit = _add_keys
-    converse(probe)
 
-
-catalog.case(
+catalog.ordinary(
     "config.repeated-names",
     "CONFIG-IDS",
     "networks whose names repeat and suggest other roles, and two of which are the same size",
     Setup(flat(4, 2, 0), memory=8, adjust=named("Decoder", "Network", "Network", "Decoder")),
-)(converse)
+)
 
 _UNUSUAL = {
     "Device": "GPU",
@@ -147,12 +135,12 @@ _UNUSUAL_PPO = {
     "GaeLambda": 0,
 }
 
-catalog.case(
+catalog.ordinary(
     "config.unusual-settings",
     "CONFIG-SETTINGS",
     "settings at the ends of their ranges, snapshots on, and the device GPU",
     Setup(settings={Method.PPO: _UNUSUAL_PPO, Method.CLONING: _UNUSUAL_CLONING}),
-)(converse)
+)
 
 
 _HIGHEST = {"SaveSnapshots": True, "Seed": 2**31 - 1, "WeightDecay": 0}
@@ -167,7 +155,7 @@ _HIGHEST_PPO = {
     "PolicyWindow": 32,
 }
 
-catalog.case(
+catalog.ordinary(
     "config.opposite-settings",
     "CONFIG-SETTINGS",
     "settings at the other ends: no discounting, the largest numbers, and a snapshot after each update",
@@ -177,7 +165,7 @@ catalog.case(
             Method.CLONING: {**_HIGHEST, "Window": 32, "IterationsPerSnapshot": 1},
         }
     ),
-)(converse)
+)
 
 
 @catalog.case(
@@ -214,21 +202,21 @@ def _more_streams(game: SampleGame) -> SampleGame:
     return replace(game, config=replace(game.config, replay_buffers=(buffer,)))
 
 
-catalog.case(
+catalog.ordinary(
     "config.streams",
     "CONFIG-STREAMS",
     "several streams in each list, some of them 0 wide",
     Setup(adjust=_more_streams),
     optional_input=True,
-)(converse)
+)
 
-catalog.case(
+catalog.ordinary(
     "config.no-observations",
     "CONFIG-STREAMS",
     "an Observations stream that is 0 wide",
     Setup(lambda release: (obs.Null(), act.DiscreteExclusive(2))),
     optional_input=True,
-)(converse)
+)
 
 _ATTENTION: dict[str, Any] = {"attention_encoding_size": 4, "attention_head_num": 2, "value_encoding_size": 4}
 
@@ -301,31 +289,31 @@ def _convolutions(release: Release) -> Schemas:
     return obs.And(known), act.Continuous(2)
 
 
-catalog.case(
+catalog.ordinary(
     "schema.every-type",
     "CONFIG-SCHEMAS",
     "every type of node, masked and nested up to 20 deep, and every activation",
     Setup(_every_type, networks={"activation": "ReLU", "hidden_layers": 2}),
-)(converse)
-catalog.case(
+)
+catalog.ordinary(
     "schema.edges",
     "CONFIG-SCHEMAS",
     "empty structs and arrays, single choices and unequal attention sizes",
     Setup(_edges),
-)(converse)
-catalog.case(
+)
+catalog.ordinary(
     "schema.newer-layers",
     "CONFIG-NEWER",
     "convolutions in the encoder, a GRU in the policy, and in 5.8 sparse nodes",
     Setup(_convolutions, memory=8, networks={"gru": True}),
-)(converse)
-catalog.case(
+)
+catalog.ordinary(
     "schema.no-cell",
     "CONFIG-NEWER",
     "a policy that is one stack of layers, with no memory cell",
     Setup(memory=0, networks={"cell": MemoryCell.NONE, "hidden_layers": 2}),
     methods=PPO + CLONING,
-)(converse)
+)
 
 
 def _with_memory_key(probe: Probe) -> None:
@@ -347,10 +335,10 @@ catalog.case(
     contrast=_with_memory_key,
 )(converse)
 
-catalog.case(
+catalog.ordinary(
     "flow.chunks",
     "FLOW-CHUNKS",
     "chunks of 6 actions with several leaves, and episodes that are shorter and longer than that",
     Setup(settings={Method.FLOW: {"ActionChunkSize": 6, "NormalizeLatents": True}}),
     methods=FLOW,
-)(converse)
+)

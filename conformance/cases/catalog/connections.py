@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from lakit.codec import Control, Message, Method, encode, read_experience
-from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse
 from lakit.conformance.cases.catalog.config import named
 from lakit.conformance.cases.catalog.timing import LONG_S, long_wait
 from lakit.conformance.judge import Broken, Unsupported, events
@@ -24,7 +24,7 @@ _SECOND_GAME_S = 5.0
     "SOCK-SPLIT",
     "the config in pieces, cut inside its length and inside a character, "
     "and the networks byte by byte at first",
-    Setup(flat(2, 2, 4), adjust=named("Política", "Critic", "Encoder", "Decoder"), any_game=True),
+    Setup(adjust=named("Política", "Critic", "Encoder", "Decoder"), any_game=True),
     transports=SOCKET,
 )
 def config_in_pieces(probe: SocketProbe) -> None:
@@ -39,12 +39,12 @@ def config_in_pieces(probe: SocketProbe) -> None:
     "socket.dribbled",
     "SOCK-SPLIT",
     "buffers with every field cut into pieces",
-    Setup(flat(6, 1, 2), any_game=True),
+    turn=Turn.ANY,
     transports=SOCKET,
 )
 def dribbled(probe: SocketProbe) -> None:
     probe.begin()
-    if probe.config.method is Method.PPO:
+    if probe.config.method is Method.PPO and not probe.seen.sets:
         probe.exchange()  # now it has started up, and reads each piece as it comes
     probe.pacing = Pacing.DRIBBLE
     converse(probe)
@@ -56,7 +56,6 @@ def dribbled(probe: SocketProbe) -> None:
     "SOCK-SPLIT",
     "a pause of 3 s inside the config, and another inside a buffer",
     transports=SOCKET,
-    seconds=2 * _HITCH_S,
 )
 def hitch(probe: SocketProbe) -> None:
     """A reader with a short timeout, there to look for other things, must keep what it has read so far."""
@@ -91,8 +90,7 @@ def coalesced(probe: SocketProbe) -> None:
     "reply.slow-game",
     "REPLY-EACH",
     "networks of 23 MB in all, or a game's own, which it is slow to hand over and to take back",
-    Setup(flat(8, 3, 0), memory=64, networks={"hidden_size": 1024, "perturbation": 0.0}, any_game=True),
-    seconds=2,
+    Setup(memory=64, networks={"hidden_size": 1024, "perturbation": 0.0}, any_game=True),
 )
 def slow_game(probe: Probe) -> None:
     """The trainer's write is held up half way. That is when a ping thread cuts in, or a short write is
@@ -144,7 +142,7 @@ def silent_stranger(probe: SocketProbe) -> None:
     "a second game, while the first plays",
     transports=SOCKET,
     methods=PPO,
-    turn=Turn.ALONE,
+    turn=Turn.LAST,
     optional_input=True,
 )
 def second_game(probe: SocketProbe) -> None:
@@ -177,9 +175,8 @@ def second_game(probe: SocketProbe) -> None:
     "shm.left-alone",
     "SHM-LEAVE",
     "buffers, then Stop, keeping the regions until the trainer has exited",
-    Setup(flat(3, 2, 2), any_game=True),
     transports=SHARED_MEMORY,
-    turn=Turn.ALONE,
+    turn=Turn.LAST,
 )
 def left_alone(probe: SharedMemoryProbe) -> None:
     experience = probe.buffer()

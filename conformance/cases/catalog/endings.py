@@ -8,7 +8,7 @@ import psutil
 
 from lakit.codec import Control, Method, Party, encode, encode_fields
 from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn
-from lakit.conformance.cases.catalog.timing import usage
+from lakit.conformance.cases.catalog.timing import await_start, usage
 from lakit.conformance.judge import Unsupported, events
 from lakit.conformance.judge.thresholds import PAUSE_S
 from lakit.conformance.probe import Probe, SharedMemoryProbe, SocketProbe
@@ -20,7 +20,7 @@ _SHORT_RUN = Setup(settings={Method.PPO: {"IterationNum": 5}, Method.CLONING: {"
 _ENDLESS = Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}})
 
 
-@catalog.script(_SHORT_RUN, turn=Turn.ALONE, seconds=2)
+@catalog.script(_SHORT_RUN, turn=Turn.ALONE)
 def complete(probe: Probe) -> None:
     if isinstance(probe, SharedMemoryProbe):
         probe.leisure = PAUSE_S
@@ -59,10 +59,7 @@ catalog.case(
 
 
 def _before_config(probe: Probe) -> None:
-    probe.connect()
-    if isinstance(probe, SharedMemoryProbe):
-        # Nothing shows that it has started. A game that dies before that cannot be noticed by anyone.
-        probe.wait_until(lambda: usage(probe, 0.5).cpu_share < 0.05, probe.seen.timeout)
+    await_start(probe)  # a game that dies before that cannot be noticed by anyone
     probe.listen(0.2)
 
 
@@ -86,7 +83,8 @@ def _inside_experience(probe: SocketProbe) -> None:
 
 
 def _playing(probe: Probe) -> None:
-    probe.exchange()
+    if not probe.seen.sets:
+        probe.exchange()
 
 
 def _waiting(probe: Probe) -> None:
@@ -168,7 +166,7 @@ _death("polling", "while the trainer clones", _polling, turn=Turn.ALONE, methods
     needs_process=True,
 )
 def interrupted(probe: Probe) -> None:
-    probe.exchange()
+    _playing(probe)
     assert probe.launch.process
     try:
         with probe.launch.process.interrupting():
@@ -191,7 +189,7 @@ def interrupted(probe: Probe) -> None:
     optional_input=True,
 )
 def impossible_counts(probe: Probe) -> None:
-    probe.exchange()
+    _playing(probe)
     steps = 2**31 - 1
     probe.observe(events.Malformed(f"a step count of {steps}, above MaxStepNum", evident=True))
     if isinstance(probe, SocketProbe):

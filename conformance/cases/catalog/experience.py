@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from lakit.codec import CompletionMode, Method, Region
-from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, Catalog, Setup, Turn, flat
 from lakit.conformance.cases.catalog.sizes import LONG_EPISODE, one_episode
 from lakit.conformance.games.real import OtherGameNeeded
 from lakit.conformance.probe import Probe, SharedMemoryProbe
@@ -223,8 +223,8 @@ _shapes("experience.empty", "EXP-EMPTY", "a buffer with no episodes", [(8, 8), (
     "experience.non-finite",
     "EXP-NON-FINITE",
     "a NaN, and then an infinity, in each array of floats but the modifiers",
-    Setup(flat(4, 2, 0), any_game=True),
-    turn=Turn.ALONE,
+    SHAPES,
+    turn=Turn.ANY,
 )
 def non_finite(probe: Probe) -> None:
     spoiled = [("observations", 0, np.inf)]
@@ -255,16 +255,14 @@ def non_finite(probe: Probe) -> None:
         raise OtherGameNeeded("it needs continuous values, and this game sends none")
 
 
-catalog.case(
-    "experience.no-memory", "EXP-NO-MEMORY", "a policy without memory", Setup(flat(4, 0, 2), memory=0)
-)(converse)
+catalog.ordinary("experience.no-memory", "EXP-NO-MEMORY", "a policy without memory", Setup(memory=0))
 
-catalog.case(
+catalog.ordinary(
     "experience.wide",
     "EXP-WIDTHS",
     "33,000 observations, 260 actions and a memory of 258",
     Setup(flat(33_000, 257, 3), memory=258, max_episodes=len(EPISODES), max_steps=sum(EPISODES)),
-)(converse)
+)
 
 _LARGE = [100] * 1499 + [77]
 _MANY_EPISODES = 33_000
@@ -274,8 +272,7 @@ _MANY_EPISODES = 33_000
     "experience.large",
     "EXP-COUNTS",
     "a buffer of 150,000 steps and 30 MB, and in PPO one of 33,000 episodes",
-    Setup(flat(40, 2, 0), memory=2, max_episodes=_MANY_EPISODES, max_steps=150_000, recording=_LARGE),
-    seconds=2,
+    Setup(flat(40, 2, 0), max_episodes=_MANY_EPISODES, max_steps=150_000, recording=_LARGE),
 )
 def large(probe: Probe) -> None:
     probe.thresholds.answer_s *= 4

@@ -8,8 +8,9 @@ from dataclasses import replace
 import psutil
 
 from lakit.codec import Method, Stop, build_snapshot, parse_snapshot
-from lakit.conformance.cases.case import SOCKET, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.cases.case import SOCKET, Catalog, Setup, Turn, converse, converse_once, flat
 from lakit.conformance.cases.catalog.config import WIDE_TEXT
+from lakit.conformance.cases.catalog.timing import await_start
 from lakit.conformance.games import SampleGame
 from lakit.conformance.judge import Broken, Unsupported, events
 from lakit.conformance.launching.relocation import why_not_movable
@@ -17,48 +18,48 @@ from lakit.conformance.probe import Probe, SocketProbe, open_probe
 
 catalog = Catalog()
 
-catalog.case(
+catalog.ordinary(
     "launch.empty-argument",
     "LAUNCH-ARGUMENTS",
     "the engine's command line with logging off",
     Setup(flat(1, 1, 0), memory=1, logging=False, any_game=True),
     needs_process=True,
-)(converse)
+)
 
-catalog.case(
+catalog.ordinary(
     "launch.path-spaces",
     "LAUNCH-PATHS",
     "a project folder with spaces and brackets",
-    Setup(flat(7, 3, 0), memory=5, folder="Unreal Projects/My Game (2) [old]", any_game=True),
+    Setup(folder="Unreal Projects/My Game (2) [old]"),
     needs_process=True,
-)(converse)
+)
 
-catalog.case(
+catalog.ordinary(
     "launch.path-accents",
     "LAUNCH-PATHS",
     "a project folder with accents and other scripts",
-    Setup(flat(2, 0, 7), memory=2, folder="Zoë/Игра-ゲーム", any_game=True),
+    Setup(folder="Zoë/Игра-ゲーム"),
     needs_process=True,
     control=WIDE_TEXT,  # the folder is named in a config file, which is then UTF-16
-)(converse)
+)
 
 
-catalog.case(
+catalog.ordinary(
     "launch.path-long",
     "LAUNCH-PATHS",
     "a project folder of 700 characters (on Windows, paths of nearly 260) with punctuation, "
     "and a task's name with a space",
     Setup(folder="O'Neil & Co, 100%s #1 {v=2.0}", launch={"long_path": True, "task": "Stage 2.b"}),
     needs_process=True,
-)(converse)
+)
 
-catalog.case(
+catalog.ordinary(
     "launch.task-name",
     "LAUNCH-TRANSPORT",
     "a task that is named Socket",
     Setup(launch={"task": "Socket"}),
     needs_process=True,
-)(converse)
+)
 
 _SAVING = {Method.PPO: {"SaveSnapshots": True}, Method.CLONING: {"SaveSnapshots": True}}
 
@@ -68,18 +69,19 @@ _SAVING = {Method.PPO: {"SaveSnapshots": True}, Method.CLONING: {"SaveSnapshots"
     "LAUNCH-WORKING-FOLDER",
     "a launch in the engine's folder, with the relative paths of the command made absolute",
     Setup(launch={"elsewhere": True}),
-    turn=Turn.ALONE,
+    turn=Turn.NONE,
     needs_process=True,
 )
 def working_folder(probe: Probe) -> None:
     if why := why_not_movable(probe.launch.target.command):
         raise Unsupported(why)
-    converse(probe)
+    converse_once(probe)
 
 
-@catalog.script(Setup(settings=_SAVING, launch={"new_project": True}), turn=Turn.ALONE, seconds=3)
+@catalog.script(Setup(settings=_SAVING, launch={"new_project": True}), turn=Turn.ALONE)
 def plays(probe: Probe) -> None:
     """A trainer that is killed leaves locks behind, and one that is stopped leaves what it saves."""
+    await_start(probe)  # or the config's files would make the folders before it looks for them
     converse(probe)
     probe.confirmed.add("LAUNCH-FOLDERS")
     _play_again(probe, "is killed", probe.game, _until_stop)
@@ -144,11 +146,12 @@ _OTHER_HOST = "127.100.200.250"
     "LAUNCH-READY",
     f"the address {_OTHER_HOST}, and a port above 32,767",
     Setup(launch={"host": _OTHER_HOST}),
+    turn=Turn.NONE,
     transports=SOCKET,
     needs_process=True,
 )
 def other_address(probe: SocketProbe) -> None:
-    converse(probe)
+    converse_once(probe)
     assert probe.launch.address
     if probe.launch.address[0] != _OTHER_HOST:
         probe.evidence.append(
@@ -161,7 +164,6 @@ def other_address(probe: SocketProbe) -> None:
     "SEC-ADDRESS",
     "a loopback address to listen on",
     transports=SOCKET,
-    turn=Turn.ALONE,
     needs_process=True,
 )
 def address(probe: SocketProbe) -> None:

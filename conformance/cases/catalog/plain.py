@@ -1,6 +1,6 @@
 """One plain conversation, judged for every habit that shows in any. All other scripts depend on it."""
 
-from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Turn
+from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog
 from lakit.conformance.judge.thresholds import FLOOD_WINDOW_S, PAUSE_S
 from lakit.conformance.probe import Probe, SharedMemoryProbe
 
@@ -8,11 +8,12 @@ catalog = Catalog()
 
 ROUNDS = 6
 _PLAY_S = 0.15
+_SUSPICIOUS_S = 3.0
 
 
-@catalog.script(turn=Turn.ALONE, is_prerequisite=True)
+@catalog.script(is_prerequisite=True)
 def plain(probe: Probe) -> None:
-    seen = probe.seen
+    seen, probe.remark_after_s = probe.seen, _SUSPICIOUS_S * probe.timeout_scale
     if isinstance(probe, SharedMemoryProbe):
         probe.leisure = PAUSE_S
     probe.begin()

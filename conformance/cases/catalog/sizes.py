@@ -10,7 +10,7 @@ from lakit.codec import Experience, Method, PPOSettings, build_snapshot, parse_s
 from lakit.codec.keys import keys_of
 from lakit.codec.snapshot import Layer, LayerKind
 from lakit.codec.snapshot.compression import compress_weights
-from lakit.conformance.cases.case import PPO, Catalog, Setup, Turn, converse, flat
+from lakit.conformance.cases.case import PPO, Catalog, Setup, Turn, flat
 from lakit.conformance.games import SampleGame
 from lakit.conformance.games.sample import QUICK_SETTINGS
 from lakit.conformance.networks import declaring
@@ -64,7 +64,6 @@ def full_buffer(probe: Probe) -> Experience:
     LARGEST,
     methods=PPO,
     turn=Turn.ALONE,
-    seconds=5,
 )
 def largest_game(probe: Probe) -> None:
     """A real update of this size takes minutes, so this does not wait for the end of one."""
@@ -93,7 +92,6 @@ def one_episode(probe: Probe) -> Experience:
     "one episode of 66,000 steps, in a buffer that has room for no other",
     Setup(max_episodes=1, max_steps=LONG_EPISODE),
     methods=PPO,
-    turn=Turn.ALONE,
 )
 def long_episode(probe: Probe) -> None:
     if probe.sample(one_episode(probe)):
@@ -115,10 +113,10 @@ def _compressed(game: SampleGame) -> SampleGame:
     return SampleGame(declaring(game.config, networks), tuple(map(build_snapshot, networks)))
 
 
-catalog.case(
+catalog.ordinary(
     "config.compressed",
     "CONFIG-COMPRESSED",
     "CompressedLinear layers with odd numbers of weights, so that padding follows them",
     Setup(memory=2, networks={"hidden_size": 7}, adjust=_compressed),
     optional_input=True,
-)(converse)
+)

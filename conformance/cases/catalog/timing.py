@@ -4,7 +4,7 @@ from lakit.codec import Method, Party
 from lakit.conformance.cases.case import IMITATION, PPO, SOCKET, Catalog, Setup, Turn, converse
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import FRAMES_WINDOW_S
-from lakit.conformance.probe import Probe
+from lakit.conformance.probe import Probe, SharedMemoryProbe
 from lakit.conformance.probe.cpu_demand import cpu_demand
 
 catalog = Catalog()
@@ -21,6 +21,13 @@ def usage(probe: Probe, seconds: float) -> events.Usage:
     assert process
     printed = process.output_bytes
     return events.Usage(cpu_demand(process, lambda: probe.listen(seconds)), process.output_bytes - printed)
+
+
+def await_start(probe: Probe) -> None:
+    """Until the trainer waits for its config. Over shared memory, only its idleness shows that."""
+    probe.connect()
+    if isinstance(probe, SharedMemoryProbe):
+        probe.wait_until(lambda: usage(probe, 0.5).cpu_share < 0.05, probe.seen.timeout)
 
 
 def long_wait(probe: Probe, seconds: float = LONG_S) -> float:
@@ -67,7 +74,6 @@ _HEAVY = {
 @catalog.script(
     Setup(memory=64, max_steps=10_000, settings={Method.PPO: _HEAVY}, networks={"hidden_size": 128}),
     methods=PPO,
-    seconds=5,
 )
 def long_update(probe: Probe) -> None:
     """Updates of the engine's default size. A trainer that does not ping gets through tiny ones by luck."""
@@ -86,7 +92,6 @@ long_update.case("ping.long-update", "TIME-PING", "networks and batches of the e
     Setup(settings={Method.PPO: {"CriticWarmupIterations": 200, "IterationsPerGather": 200}}),
     methods=PPO,
     turn=Turn.ALONE,
-    seconds=4,
 )
 def warm_up(probe: Probe) -> None:
     """The first answer takes longest, and its loop is the one in which pings and Stop are forgotten."""

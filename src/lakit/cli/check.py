@@ -28,7 +28,7 @@ from lakit.conformance.cases import (
     all_cases,
     read_known_failures,
 )
-from lakit.conformance.cases.runner import default_jobs
+from lakit.conformance.cases.check import DEFAULT_JOBS
 from lakit.conformance.games.real import RealGame
 from lakit.conformance.inspection.game_files import selections_for
 from lakit.conformance.launching import Target
@@ -66,8 +66,9 @@ from lakit.files import check_writable
     "--jobs",
     type=click.IntRange(min=1),
     metavar="N",
-    default=default_jobs,
-    help="How many trainers run at once.  [default: 8 to 12, by the number of cores]",
+    default=DEFAULT_JOBS,
+    show_default=True,
+    help="How many trainers run at once.",
 )
 @click.option("--fail-fast", is_flag=True, help="Skip the rest after the first failure.")
 @click.option(

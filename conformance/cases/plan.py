@@ -1,0 +1,56 @@
+"""Which scripts share a launch. Starting a torch trainer takes far longer than most conversations do."""
+
+from collections.abc import Sequence
+
+from lakit.codec import Method
+from lakit.conformance.cases.case import Script, Setup, Turn
+from lakit.conformance.cases.selection import all_cases
+
+# Each row is a launch, with its scripts in order, each named by one of its cases. Every way of ending needs
+# a launch, so the other scripts are spread over those. The rows that are likeliest to fail come first.
+#
+# One oddity must not hide another. An accent turns a config file into UTF-16, so the other cases about text
+# keep away from it. A batch of one row, or a window that no episode fills, can spare a trainer the work that
+# an odd schema would trip, so those settings go with plain schemas.
+SHARED = (
+    "reply.each  stop.playing",
+    "timing.long-play  schema.every-type  config.unknown-keys  launch.path-spaces  stop.inside-set",
+    "timing.late-config  launch.empty-argument  launch.task-name  stop.waiting",
+    "socket.coalesced  config.crlf  launch.other-address  socket.dribbled  experience.alignment  stop.signal",
+    "launch.first-play  config.repeated-names  config.opposite-settings",
+    "complete.sent  schema.newer-layers",
+    "timing.long-update  config.non-ascii  hostile.counts",
+    "socket.hitch  experience.wide  config.unusual-settings  death.waiting",
+    "socket.silent-stranger  reply.slow-game  schema.edges  launch.path-long  death.inside-set",
+    "socket.config-in-pieces  experience.large  experience.no-memory  schema.no-cell  launch.path-accents"
+    "  death.inside-experience",
+    "experience.long-episode  config.large  config.streams  config.compressed  death.playing",
+    "socket.port-probe  launch.working-folder  config.no-observations  config.trims  socket.second-game"
+    "  shm.left-alone",
+    "launch.address  death.before-config",
+)
+
+
+def plan_launches(scripts: Sequence[Script], method: Method) -> list[list[Script]]:
+    """The scripts of each launch, in order. Any choice of scripts keeps those together that SHARED does."""
+    script_of = {case.id: case.script for case in all_cases()}
+    common = {script.setup for script in script_of.values() if script.turn is Turn.ANY}
+
+    def unit(script: Script) -> Script | Setup:
+        return script.setup if script.setup in common else script
+
+    units: dict[Script | Setup, list[Script]] = {}
+    for script in scripts:
+        units.setdefault(unit(script), []).append(script)
+    launches = [[s for id in row.split() for s in units.pop(unit(script_of[id]), ())] for row in SHARED]
+    launches = [launch for launch in (*launches, *units.values()) if launch]
+    return launches if method is Method.PPO else [part for launch in launches for part in _one_buffer(launch)]
+
+
+def _one_buffer(launch: list[Script]) -> list[list[Script]]:
+    """An imitation game sends only one buffer, so only one script of a launch can send its own."""
+    passive = [script for script in launch if script.turn is Turn.NONE]
+    parts = [[script] for script in launch if script.turn is not Turn.NONE]
+    if parts and parts[0][0].turn is not Turn.LAST:
+        return [parts[0] + passive, *parts[1:]]
+    return [passive, *parts] if passive else parts

@@ -1,0 +1,301 @@
+"""The cases of one transport. Their scripts share launches, and further launches tell who is to blame."""
+
+import contextlib
+import re
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+
+from lakit.codec import Method, Transport
+from lakit.conformance.cases.case import Case, Script, Setup, Turn, converse
+from lakit.conformance.cases.catalog.plain import plain
+from lakit.conformance.cases.catalog.timing import LONG_S
+from lakit.conformance.cases.check import Check
+from lakit.conformance.cases.results import Result
+from lakit.conformance.cases.verdicts import seen_again, verdicts
+from lakit.conformance.games.real import OtherGameNeeded
+from lakit.conformance.judge import Finding, Verdict, trainer_rules
+from lakit.conformance.judge.findings import breach
+from lakit.conformance.launching import TrainerLaunch
+from lakit.conformance.probe import Outcome, Probe, open_probe
+from lakit.conformance.probe.base import MOMENT_S
+from lakit.conformance.probe.measuring import find_misreading
+from lakit.conformance.recording.events import save_log
+from lakit.files import FileError
+from lakit.transport import LaunchError
+
+_RESTART_S = 0.5
+"""For an attached trainer to go, so that the next case does not reach it as it exits."""
+
+
+class Trial:
+    """Any number of threads may `serve`. The first to do so has the plain conversation, if that is chosen."""
+
+    def __init__(
+        self,
+        check: Check,
+        transport: Transport,
+        cases: dict[Script, list[Case]],
+        report: Callable[[Result], object],
+    ) -> None:
+        self.cases = cases
+        self._check, self._transport, self._report = check, transport, report
+        self._done: dict[Script, list[Result]] = {}
+        self._lock = threading.Lock()
+        self._launches: set[TrainerLaunch] = set()
+        self._stopped = False
+        self._skipping = ""
+        self._excused: set[str] = set()
+        """Habits that the plain conversation has reported."""
+        self._controls: dict[Script, Outcome] = {}
+        self._plain_probe: Probe | None = None
+        self._plain_is_judged = threading.Event()
+        if plain not in cases:
+            self._plain_is_judged.set()
+
+    def stop(self, reason: str) -> None:
+        self._skipping, self._stopped = reason, True
+        self._skip(reason)
+        self._plain_is_judged.set()
+
+    def serve(self, scripts: Sequence[Script]) -> None:
+        """After a script that leaves the trainer in doubt, the rest get a new launch."""
+        if plain not in scripts:
+            self._await_plain(early=sum(script.seconds for script in scripts) >= LONG_S)
+        while scripts := [script for script in scripts if script not in self._done]:
+            with contextlib.ExitStack() as conversation:
+                self._share(conversation, scripts)
+
+    def _await_plain(self, early: bool) -> None:
+        """It has the machine to itself until its first answer. From then on, the long waits run beside it."""
+        while not self._plain_is_judged.wait(0.02):
+            if early and self._plain_probe and self._plain_probe.seen.sets:
+                return
+
+    def _share(self, conversation: contextlib.ExitStack, scripts: Sequence[Script]) -> None:
+        """Runs scripts on one launch, for as long as it is fit for them."""
+        probe: Probe | None = None
+        for index, script in enumerate(scripts):
+            if probe and not script.can_follow(probe):
+                return
+            began = time.perf_counter()
+            try:
+                probe = probe or self._open(conversation, scripts)
+                outcome = self._perform(script, probe)
+                if script is not plain:
+                    self._plain_is_judged.wait()
+                    self._raise_if_skipped(script)
+                if is_over := bool(outcome.fatal or outcome.unsupported or self._findings(script, outcome)):
+                    conversation.close()
+                    suspects = _suspects(script, scripts[index + 1 :], probe.config.method)
+                    if self._findings(script, outcome) and not all(map(self._passes_alone, suspects)):
+                        return  # the script gets another launch, without that Setup
+                    outcome, probe = self._follow_up(script, outcome, probe, [*scripts[:index], *suspects])
+                    results = self._investigate(script, outcome, probe)
+                else:
+                    results = self._verdicts(script, outcome)
+                self._draw_consequences(script, outcome)
+            except Exception as error:
+                is_over, results = True, self._without_outcome(script, error)
+            self._record(script, results, time.perf_counter() - began)
+            if is_over:
+                return
+
+    def _passes_alone(self, script: Script) -> bool:
+        self.serve([script])
+        return all(result.verdict is Verdict.PASS for result in self._done[script])
+
+    def _open(self, conversation: contextlib.ExitStack, scripts: Sequence[Script]) -> Probe:
+        self._raise_if_skipped(scripts[0])
+        check, setup = self._check, reduce(or_, (script.setup for script in scripts))
+        release, method = check.selection.release, scripts[0].method(check.selection.method)
+        game = setup.game(release, method, check.selection.game)
+        launch = TrainerLaunch(
+            check.target,
+            release,
+            self._transport,
+            method,
+            folder=setup.folder,
+            logging=setup.logging,
+            own_parent=any(script.kills_game for script in scripts),
+            **setup.launch,
+        )
+        conversation.callback(self._launches.discard, launch)
+        conversation.enter_context(launch)
+        with self._lock:
+            self._launches.add(launch)
+        self._raise_if_skipped(scripts[0])
+        probe = open_probe(launch, game, timeout_scale=check.timeout_scale, keep_log=bool(check.record))
+        probe.edit, probe.newline = setup.edit, setup.newline
+        if scripts[0] is plain:
+            self._plain_probe = probe
+        if launch.process is None:
+            conversation.callback(time.sleep, _RESTART_S)
+            conversation.callback(probe.send_stop)
+        return probe
+
+    def _perform(self, script: Script, probe: Probe) -> Outcome:
+        def run(probe: Probe) -> None:
+            script.run(probe)
+            if script.turn in (Turn.FIRST, Turn.ANY):
+                probe.listen(MOMENT_S)  # so that a byte too many is this script's finding, not the next one's
+
+        place = f"{script.cases[0].id} on {self._transport}"
+        probe.on_progress = lambda words: self._check.on_progress(f"{place}: {words}")
+        return probe.perform(run)
+
+    def _alone(self, script: Script) -> tuple[Outcome, Probe]:
+        with contextlib.ExitStack() as conversation:
+            probe = self._open(conversation, [script])
+            return self._perform(script, probe), probe
+
+    def _follow_up(
+        self, script: Script, outcome: Outcome, probe: Probe, others: Sequence[Script]
+    ) -> tuple[Outcome, Probe]:
+        if script.contrast:
+            return self._contrasted(script, outcome, probe), probe
+        found = self._findings(script, outcome)
+        slow = [f for f in found if f.needs_retry or f.requirement in trainer_rules.SYMPTOMS]
+        if script is plain and probe.seen.buffers and slow:
+            probe.on_progress(f"{slow[0].got}; looking into it")
+        return self._retry(script, outcome, probe, others)
+
+    def _retry(
+        self, script: Script, outcome: Outcome, probe: Probe, others: Sequence[Script] = ()
+    ) -> tuple[Outcome, Probe]:
+        """A finding that rests on time must be seen again, and one on a shared launch is tried alone."""
+        counted = self._findings(script, outcome)
+        if not (counted and (others or any(finding.needs_retry for finding in counted))):
+            return outcome, probe
+        retry, again = self._alone(script)
+        if any(other.optional_input for other in others) and not self._findings(script, retry):
+            return retry, again  # it may have tripped over input that it need not cope with
+        outcome = replace(outcome, after=tuple(case.id for other in others for case in self.cases[other]))
+        return seen_again(outcome, retry, counted), again if retry.fatal else probe
+
+    def _contrasted(self, script: Script, outcome: Outcome, probe: Probe) -> Outcome:
+        """Such a script reports only on its own requirement. The others have their cases."""
+        requirement = script.cases[0].requirement
+        if script.contrast and self._check.target.command and (outcome.fatal or outcome.unsupported):
+            older, _ = self._alone(replace(script, run=script.contrast))
+            if older.fatal or older.unsupported:
+                why = "the trainer does not take this job in its older form either"
+                return replace(outcome, findings={}, fatal=None, unsupported=why)
+            outcome, _ = self._retry(script, outcome, probe)
+            if outcome.fatal or outcome.unsupported:
+                fatal = outcome.fatal or breach(requirement, "a set", "the trainer ended without sending one")
+                fatal = replace(fatal, requirement=requirement)
+                outcome = replace(outcome, findings={requirement: fatal}, fatal=fatal)
+        return replace(outcome, findings={r: f for r, f in outcome.findings.items() if r == requirement})
+
+    def _investigate(self, script: Script, outcome: Outcome, probe: Probe) -> list[Result]:
+        """The verdicts of a script that went wrong, with the cause and a recording."""
+        fatal, cause = outcome.fatal, self._cause(script, outcome)
+        if fatal and fatal.requirement in trainer_rules.SYMPTOMS and not self._stopped:
+            # A fault in how it handles the socket is no misreading, and would spoil the measurement.
+            if not cause.startswith("SOCK-") and (
+                misreading := find_misreading(probe, lambda: self._stopped)
+            ):
+                fatal = replace(fatal, got=f"{fatal.got}; the trainer has lost its place: {misreading}")
+            if cause and cause not in [case.requirement for case in self.cases[script]]:
+                fatal = replace(fatal, requirement=cause)
+            others = {r: f for r, f in outcome.findings.items() if f != outcome.fatal}
+            outcome = replace(outcome, findings={**others, fatal.requirement: fatal}, fatal=fatal)
+        results = self._verdicts(script, outcome, cause)
+        failed = next((result.case.id for result in results if result.finding), None)
+        if not (self._check.record and failed and outcome.log):
+            return results
+        release = probe.config.release
+        name = f"{failed}.{release.name}.{self._transport}.lakit"
+        path = self._check.record / re.sub(r"[^\w.-]", "_", name)
+        save_log(path, outcome.log, release, probe.thresholds)
+        return [replace(result, recording=str(path)) if result.finding else result for result in results]
+
+    def _cause(self, script: Script, outcome: Outcome) -> str:
+        """The requirement on input that the trainer has broken, unless it does the same without it."""
+        unmet = [case for case in self.cases[script] if case.requirement not in outcome.confirmed]
+        case = next((c for c in unmet if c.requirement not in trainer_rules.rule and not c.learning), None)
+        broke_off = outcome.fatal is not None and outcome.fatal.requirement in trainer_rules.SYMPTOMS
+        if case is None or not (broke_off or (script.optional_input and outcome.findings)):
+            return ""
+        if not self._check.target.command:  # it may not listen again, so there is no control
+            return "" if "LAUNCH-READY" in outcome.findings else case.requirement
+        usual = self._control(plain)
+        if usual.fatal or (not broke_off and (usual.findings.keys() & outcome.findings) - self._excused):
+            return ""
+        if (
+            script.control
+            and self._transport in script.control.transports
+            and not script.control.script.misfit(self._check.selection.game)
+            and self._control(script.control.script).fatal
+        ):
+            return script.control.requirement
+        return case.requirement
+
+    def _control(self, script: Script) -> Outcome:
+        if script not in self._controls:
+            self._controls[script], _ = self._alone(replace(script, run=converse))
+        return self._controls[script]
+
+    def _verdicts(self, script: Script, outcome: Outcome, cause: str = "") -> list[Result]:
+        cases, excused, strict = self.cases[script], self._excused, self._check.strict
+        return list(verdicts(cases, self._transport, outcome, excused=excused, cause=cause, strict=strict))
+
+    def _findings(self, script: Script, outcome: Outcome) -> list[Finding]:
+        return [result.finding for result in self._verdicts(script, outcome) if result.finding]
+
+    def _draw_consequences(self, script: Script, outcome: Outcome) -> None:
+        if self._stopped:
+            raise InterruptedError  # what it showed is our own doing
+        if script is plain:
+            self._controls[script] = outcome
+            self._excused = {case.requirement for case in self.cases[script]} & set(outcome.findings)
+        if outcome.fatal:
+            unreachable = not self._check.target.command and outcome.fatal.requirement == "LAUNCH-READY"
+            if script is plain or unreachable:
+                self._skip(f"it needs a plain conversation to work, but {outcome.fatal.got}")
+
+    def _record(self, script: Script, results: list[Result], seconds: float) -> None:
+        self._done[script] = results
+        for result in results:
+            self._report(replace(result, seconds=seconds / len(results)))
+        if script is plain:
+            self._plain_is_judged.set()
+
+    def _skip(self, reason: str) -> None:
+        with self._lock:
+            self._skipping = self._skipping or reason
+            launches = list(self._launches)
+        for launch in launches:
+            launch.close()
+
+    def _is_skipped(self, script: Script) -> bool:
+        # A script with a contrast can tell why the plain conversation failed.
+        return self._stopped or bool(self._skipping and not (script.contrast and self._check.target.command))
+
+    def _raise_if_skipped(self, script: Script) -> None:
+        if self._is_skipped(script):
+            raise InterruptedError
+
+    def _without_outcome(self, script: Script, error: Exception) -> list[Result]:
+        verdict, message, trace = Verdict.SKIPPED, str(error), ""
+        if self._is_skipped(script):  # whatever went wrong, its launch was closed under it
+            message = self._skipping
+        elif isinstance(error, LaunchError | FileError):
+            raise error
+        elif not isinstance(error, OtherGameNeeded):
+            verdict, message, trace = Verdict.ERROR, f"a fault in lakit: {error!r}", traceback.format_exc()
+        return [Result(case, self._transport, verdict, message, output=trace) for case in self.cases[script]]
+
+
+def _suspects(script: Script, later: Sequence[Script], method: Method) -> list[Script]:
+    """For each other Setup that has shaped the launch, the first of the later scripts that has it."""
+    first: dict[Setup, Script] = {}
+    for other in later:
+        if other.setup is not script.setup and not other.setup.is_usual(method):
+            first.setdefault(other.setup, other)
+    return list(first.values())
