@@ -13,18 +13,18 @@ from lakit.conformance.cases.selection import all_cases
 # keep away from it. A batch of one row, or a window that no episode fills, can spare a trainer the work that
 # an odd schema would trip, so those settings go with plain schemas.
 SHARED = (
-    "reply.each  stop.playing",
-    "timing.long-play  schema.every-type  config.unknown-keys  launch.path-spaces  stop.inside-set",
+    "reply.each  stop.inside-set",
+    "timing.long-play  schema.every-type  config.unknown-keys  launch.path-spaces  death.waiting",
     "timing.late-config  launch.empty-argument  launch.task-name  stop.waiting",
     "socket.coalesced  config.crlf  launch.other-address  socket.dribbled  experience.alignment  stop.signal",
-    "launch.first-play  config.repeated-names  config.opposite-settings",
+    "socket.silent-stranger  launch.first-play  config.repeated-names  config.opposite-settings",
     "complete.sent  schema.newer-layers",
     "timing.long-update  config.non-ascii  hostile.counts",
-    "socket.hitch  experience.wide  config.unusual-settings  death.waiting",
-    "socket.silent-stranger  reply.slow-game  schema.edges  launch.path-long  death.inside-set",
+    "socket.hitch  experience.wide  config.unusual-settings  death.inside-set",
+    "reply.slow-game  schema.edges  launch.path-long  death.playing",
     "socket.config-in-pieces  experience.large  experience.no-memory  schema.no-cell  launch.path-accents"
     "  death.inside-experience",
-    "experience.long-episode  config.large  config.streams  config.compressed  death.playing",
+    "experience.long-episode  config.large  config.streams  config.compressed  stop.playing",
     "socket.port-probe  launch.working-folder  config.no-observations  config.trims  socket.second-game"
     "  shm.left-alone",
     "launch.address  death.before-config",

@@ -17,6 +17,8 @@ from lakit.transport import SharedArrays
 
 _SPINS = 50_000
 """About a millisecond's worth."""
+_LULL, _LONGEST_SLEEP_S = 50, 0.02
+"""The longer nothing has happened, the less often it looks, which leaves the cores to the trainers."""
 
 
 @renamed(stage="launch", world="game")
@@ -118,7 +120,8 @@ class SharedMemoryProbe(Probe):
             self._lower(Control.CompleteSignal)
         self.observe(events.Quiet(), looked_at)
         if not (offered or complete or spins):
-            time.sleep(wait / 2 if self.seen.partial else wait)
+            lull = min((self.seen.fair - self.seen.moved_at) / _LULL, _LONGEST_SLEEP_S) if wait else 0
+            time.sleep(wait / 2 if self.seen.partial else max(wait, lull))
         return bool(offered or complete)
 
     def _lower(self, signal: Control) -> None:

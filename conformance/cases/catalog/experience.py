@@ -92,6 +92,8 @@ _shapes(
 )
 
 _FIRST_ROUNDS, _ROUNDS = 70, 270
+_LOOKS = 1500
+"""A race shows only while both sides have a core, so it takes many."""
 _QUICK_S = 0.25
 """For its quickest answer, which the machine's load hardly moves. Only then is there time for all rounds."""
 
@@ -99,6 +101,8 @@ _QUICK_S = 0.25
 @catalog.script(SHAPES, turn=Turn.ANY, methods=PPO)
 def many_rounds(probe: Probe) -> None:
     holdings, quickest = Holdings(probe, 10), math.inf
+    if isinstance(probe, SharedMemoryProbe):
+        probe.looks = _LOOKS
     for n in range(_FIRST_ROUNDS):
         experience, began = probe.buffer([3 + n % 7] * (2 + n % 5)), probe.now()
         probe.exchange(experience)
@@ -113,32 +117,19 @@ def many_rounds(probe: Probe) -> None:
         probe.hurry(experience)
         holdings.note()
     holdings.report(with_memory=False)
+    if isinstance(probe, SharedMemoryProbe):
+        probe.looks = 0
 
 
 _MANY = "270 buffers that grow and shrink, or 70 if each answer takes over 0.25 s"
 many_rounds.case("experience.many-rounds", "REPLY-EACH", _MANY)
 many_rounds.case("experience.leaks", "TIME-GROWTH", _MANY, needs_process=True)
-
-
-@catalog.case(
+many_rounds.case(
     "shm.offer-instant",
     "SHM-OFFER",
     "buffers, reading NetworkId at the instant that NetworkSignal is raised",
-    SHAPES,
-    turn=Turn.ANY,
-    methods=PPO,
     transports=SHARED_MEMORY,
 )
-def offer_instant(probe: SharedMemoryProbe) -> None:
-    """It shows only while both sides have a core, so it takes many offers."""
-    probe.looks = 1500
-    for n in range(100):
-        if n % 10 == 0:
-            experience = probe.buffer(probe.game.fitted([5, 6]))
-        probe.exchange(experience)
-        if not probe.looks:
-            break
-    probe.looks = 0
 
 
 @catalog.case(

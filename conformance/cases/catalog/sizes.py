@@ -75,7 +75,7 @@ LONG_EPISODE = 66_000
 
 
 def one_episode(probe: Probe) -> Experience:
-    pieces = probe.buffer([100] * (LONG_EPISODE // 100))  # far quicker to play
+    pieces = probe.buffer([10] * (LONG_EPISODE // 10))  # far quicker to play
     return replace(
         pieces,
         starts=pieces.starts[:1],
