@@ -144,7 +144,7 @@ class Trial:
             if script.turn in (Turn.FIRST, Turn.ANY):
                 probe.listen(MOMENT_S)  # so that a byte too many is this script's finding, not the next one's
 
-        place = f"{script.cases[0].id} on {self._transport}"
+        place = f"{'the plain conversation' if script is plain else script.cases[0].id} on {self._transport}"
         probe.on_progress = lambda words: self._check.on_progress(f"{place}: {words}")
         return probe.perform(run)
 

@@ -99,6 +99,12 @@ def test_a_fault_is_found_under_its_requirement(tmp_path, broken):
     assert findings(save(tmp_path / "r", BEGIN, *FAULTY[broken])).keys() == set(broken.split())
 
 
+def test_an_answer_before_the_end_of_its_buffer_is_no_second_answer(tmp_path):
+    data = buffer()[1]
+    events = [(ENGINE, data[:-8]), answer(), (TRAINER, Kind.CLOSE)]
+    assert findings(save(tmp_path / "r", BEGIN, *events)).keys() == {"REPLY-EACH"}
+
+
 def test_a_config_out_of_its_place_is_one_finding(tmp_path):
     other = small_game(method=Method.CLONING)
     again = (ENGINE, opening(other) + wire(other, buffer_of(other)))

@@ -1,0 +1,134 @@
+"""Cases share launches, and each still gets the verdict that it would get alone."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+from operator import or_
+
+import pytest
+
+from lakit.codec import RELEASES, Method, Transport
+from lakit.conformance.cases import Check, Selection, run_check
+from lakit.conformance.cases.case import Setup
+from lakit.conformance.cases.plan import plan_launches
+from lakit.conformance.launching import Target
+from tests.conformance.cases.faults import CATCHES
+from tests.conformance.cases.trainers import SOURCE, TIMEOUT_SCALE, check, not_passed, verdicts
+
+SOCKET = {"transports": (Transport.SOCKET,)}
+EVERY_RUN = [Selection(r, (t,), m) for r in RELEASES.values() for m in r.methods for t in Transport]
+
+
+def scripts_of(selection):
+    return list(dict.fromkeys(case.script for case, _ in selection.cases()))
+
+
+def launches_of(selection):
+    return plan_launches(scripts_of(selection), selection.method)
+
+
+def test_each_script_is_on_one_launch_whose_setups_agree():
+    for selection in EVERY_RUN:
+        launches = launches_of(selection)
+        assert sorted(id(s) for launch in launches for s in launch) == sorted(map(id, scripts_of(selection)))
+        for launch in launches:
+            reduce(or_, (script.setup for script in launch))
+
+
+def test_a_default_check_has_a_launch_for_each_ending_and_few_more():
+    assert [len(launches_of(Selection(transports=(transport,)))) for transport in Transport] == [20, 19]
+
+
+def test_the_cases_of_a_launch_share_one_again_when_only_they_are_chosen():
+    for selection in EVERY_RUN:
+        for launch in launches_of(selection):
+            in_the_catalog = [script for script in scripts_of(selection) if script in launch]
+            assert plan_launches(in_the_catalog, selection.method) == [launch]
+
+
+def test_setups_are_joined_key_by_key_and_never_override_each_other():
+    first = Setup(memory=0, settings={Method.PPO: {"Seed": 0}}, launch={"task": "A"})
+    both = first | Setup(folder="B", settings={Method.PPO: {"GaeLambda": 1}})
+    assert (both.memory, both.folder, both.launch) == (0, "B", {"task": "A"})
+    assert both.settings == {Method.PPO: {"Seed": 0, "GaeLambda": 1}}
+    with pytest.raises(ValueError, match="both 0 and 1"):
+        first | Setup(settings={Method.PPO: {"Seed": 1}})
+
+
+def test_a_failure_goes_to_the_later_case_whose_setup_caused_it():
+    results = check("no-convolutions", "complete.sent", "schema.newer-layers", selection=SOCKET)
+    assert [(r.case.id, r.verdict, r.after) for r in results] == [
+        ("schema.newer-layers", "fail", ()),
+        ("complete.sent", "pass", ()),
+    ]
+
+
+def check_with_a_fault_only_in(folder, fault, *only):
+    code = (
+        f"import runpy, sys; sys.argv.insert(1, {fault!r} if {folder!r} in sys.argv[-1] else 'none');"
+        f"runpy.run_path({str(SOURCE)!r}, run_name='__main__')"
+    )
+    target = Target((sys.executable, "-S", "-c", code))
+    return run_check(Check(target, Selection(only=only, **SOCKET), timeout_scale=TIMEOUT_SCALE))
+
+
+@pytest.mark.slow
+def test_a_fault_that_needs_two_setups_names_both():
+    results = check_with_a_fault_only_in(
+        "My Game", "flat-schemas-only", "launch.path-spaces", "schema.every-type"
+    )
+    assert [(r.case.id, r.verdict, r.after) for r in results] == [
+        ("launch.path-spaces", "pass", ()),
+        ("schema.every-type", "fail", ("launch.path-spaces",)),
+    ]
+
+
+@pytest.mark.slow
+def test_optional_input_fails_no_case_that_shares_its_launch():
+    only = ("launch.path-spaces", "config.unknown-keys", "schema.every-type")
+    assert not_passed(check_with_a_fault_only_in("My Game", "strict-keys", *only)) == {}
+
+
+def test_the_long_waits_are_cut_short_when_the_plain_conversation_breaks_off():
+    found = verdicts(check("byte-too-many", "reply.length", "timing.l*", selection=SOCKET, timeout_scale=1))
+    assert (found.pop(("reply.length", "socket")), set(found.values())) == ("fail", {"skipped"})
+
+
+@pytest.mark.slow
+def test_a_trainer_that_hangs_is_remarked_on_before_it_is_judged():
+    lines = []
+    check("silent", "reply.in-time", selection=SOCKET, on_progress=lines.append)
+    assert lines[0] == "the plain conversation on socket: buffer 1 has had no whole answer for 0.9 s"
+    assert lines[1].endswith("nothing came for 3 s after buffer 1; looking into it")
+
+
+def on_its_shared_launch(catch):
+    """The verdicts of the case, and the other cases of its launch that fail there but pass alone."""
+    found, blamed = [], []
+    for transport in catch.transports:
+        selection = {"transports": (transport,), "method": catch.method, "release": RELEASES[catch.release]}
+        chosen = Selection(**selection).cases()
+        rows = [
+            [c.id for c, _ in chosen if c.script in launch] for launch in launches_of(Selection(**selection))
+        ]
+        results = check(catch.fault, *next(ids for ids in rows if catch.case in ids), selection=selection)
+        found += [(r.verdict, r.case.level, r.after) for r in results if r.case.id == catch.case]
+        blamed += [r.case.id for r in results if r.after]
+    return found, blamed
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.environ.get("LAKIT_PROFILE") != "long", reason="it takes minutes: LAKIT_PROFILE=long")
+def test_no_fault_is_hidden_or_passed_on_by_a_shared_launch():
+    with ThreadPoolExecutor(6) as pool:
+        outcomes = dict(zip(CATCHES, pool.map(on_its_shared_launch, CATCHES), strict=True))
+    hidden = {
+        catch: found
+        for catch, (found, _) in outcomes.items()
+        if any(verdict != ("fail" if level == "MUST" else "warn") for verdict, level, _ in found)
+    }
+    assert hidden == {}
+    passed_on = {catch.fault for catch, (_, blamed) in outcomes.items() if blamed}
+    # Any case can meet these two, by its place on the launch or by luck.
+    assert passed_on <= {"dies-after-20-rounds", "signals-just-first"}
