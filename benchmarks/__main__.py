@@ -15,9 +15,10 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import solve as solving
 from benchmarks.baseline import solve_with_sb3
+from benchmarks.checking import BASIC_FAULTS, KIT, STALLS, checking, first_failure
 from benchmarks.games import many_games
 from benchmarks.harness import Contender, other, ours, record, recorded, show_table
-from benchmarks.kit import FAULTS, checking, fuzzing
+from benchmarks.kit import FAULTS, fuzzing
 from benchmarks.namespaces import places
 from benchmarks.operations import diagnosis_seconds, profile_gather
 from benchmarks.protocol import launch_seconds, receiving
@@ -208,19 +209,28 @@ def games(flags: str, counts: Sequence[int], namespaces: int, rounds: int, setti
 
 
 @main.command()
-@other_option
-@click.option("--rounds", type=_COUNT, default=1, show_default=True)
-def check(command: str | None, rounds: int) -> None:
-    """The default `lakit check`, of the minimal trainer and then of the reference trainer."""
+@click.option("--kit", required=True, metavar='"COMMAND"', help="The `lakit` of another release.")
+@click.option("--trainer", metavar='"COMMAND"', help="In place of the minimal and the reference trainer.")
+@click.option("--engine", type=click.Choice(list(RELEASES)), default="5.7", show_default=True)
+@click.option("--rounds", type=_COUNT, default=3, show_default=True)
+def check(kit: str, trainer: str | None, engine: str, rounds: int) -> None:
+    """The default `lakit check`, by another kit and by this one in turn."""
     trainers = {"minimal": MINIMAL_TRAINER.command, "reference": REFERENCE_TRAINER.command}
-    trainers |= {"other": other(command).command} if command else {}
-    runs = [[checking(trainer) for trainer in trainers.values()] for _ in range(rounds)]
     rows = []
-    for name, own in zip(trainers, zip(*runs, strict=True), strict=True):
-        seconds, verdicts = zip(*own, strict=True)
-        ratio = _ratios(seconds, [run[0][0] for run in runs])
-        rows.append([name, _spread(seconds), ratio, "; ".join(dict.fromkeys(verdicts))])
-    show_table(["Trainer", "Seconds", "Over the minimal one's", "Verdicts"], rows)
+    for name, command in ({"other": other(trainer).command} if trainer else trainers).items():
+        runs = [[checking(k, command, engine) for k in (other(kit).command, KIT)] for _ in range(rounds)]
+        for which, own in zip(("other", "this"), zip(*runs, strict=True), strict=True):
+            seconds, verdicts = zip(*own, strict=True)
+            ratio = _ratios([run[0][0] for run in runs], seconds)
+            rows.append([name, which, _spread(seconds), ratio, "; ".join(dict.fromkeys(verdicts))])
+    show_table(["Trainer", "Kit", "Seconds", "Speed-up", "Verdicts"], rows)
+
+
+@main.command("first-failure")
+def first_failures() -> None:
+    """How soon after a torch trainer listens `lakit check` shows each of some basic faults."""
+    rows = [[fault, *(f"{s:.1f}" for s in first_failure(fault))] for fault in (*BASIC_FAULTS, *STALLS)]
+    show_table(["Fault", "First line, s", "Verdict, s"], rows)
 
 
 @main.command()

@@ -92,9 +92,12 @@ class Trial:
                 if is_over := bool(outcome.fatal or outcome.unsupported or self._findings(script, outcome)):
                     conversation.close()
                     suspects = _suspects(script, scripts[index + 1 :], probe.config.method)
-                    if self._findings(script, outcome) and not all(map(self._passes_alone, suspects)):
+                    if self._findings(script, outcome) and any(map(self._fails_alone, suspects)):
                         return  # the script gets another launch, without that Setup
-                    outcome, probe = self._follow_up(script, outcome, probe, [*scripts[:index], *suspects])
+                    if script.contrast:
+                        outcome = self._contrasted(script, outcome, probe)
+                    else:
+                        outcome, probe = self._retry(script, outcome, probe, [*scripts[:index], *suspects])
                     results = self._investigate(script, outcome, probe)
                 else:
                     results = self._verdicts(script, outcome)
@@ -105,9 +108,10 @@ class Trial:
             if is_over:
                 return
 
-    def _passes_alone(self, script: Script) -> bool:
+    def _fails_alone(self, script: Script) -> bool:
+        """An attached trainer that never listens again has shown nothing about the script."""
         self.serve([script])
-        return all(result.verdict is Verdict.PASS for result in self._done[script])
+        return not self._skipping and any(result.verdict is not Verdict.PASS for result in self._done[script])
 
     def _open(self, conversation: contextlib.ExitStack, scripts: Sequence[Script]) -> Probe:
         self._raise_if_skipped(scripts[0])
@@ -132,7 +136,7 @@ class Trial:
         probe = open_probe(launch, game, timeout_scale=check.timeout_scale, keep_log=bool(check.record))
         probe.edit, probe.newline = setup.edit, setup.newline
         if scripts[0] is plain:
-            self._plain_probe = probe
+            self._plain_probe = self._plain_probe or probe
         if launch.process is None:
             conversation.callback(time.sleep, _RESTART_S)
             conversation.callback(probe.send_stop)
@@ -146,6 +150,7 @@ class Trial:
 
         place = f"{'the plain conversation' if script is plain else script.cases[0].id} on {self._transport}"
         probe.on_progress = lambda words: self._check.on_progress(f"{place}: {words}")
+        probe.warns_early = script is plain and probe is self._plain_probe
         return probe.perform(run)
 
     def _alone(self, script: Script) -> tuple[Outcome, Probe]:
@@ -153,23 +158,13 @@ class Trial:
             probe = self._open(conversation, [script])
             return self._perform(script, probe), probe
 
-    def _follow_up(
-        self, script: Script, outcome: Outcome, probe: Probe, others: Sequence[Script]
-    ) -> tuple[Outcome, Probe]:
-        if script.contrast:
-            return self._contrasted(script, outcome, probe), probe
-        found = self._findings(script, outcome)
-        slow = [f for f in found if f.needs_retry or f.requirement in trainer_rules.SYMPTOMS]
-        if script is plain and probe.seen.buffers and slow:
-            probe.on_progress(f"{slow[0].got}; looking into it")
-        return self._retry(script, outcome, probe, others)
-
     def _retry(
         self, script: Script, outcome: Outcome, probe: Probe, others: Sequence[Script] = ()
     ) -> tuple[Outcome, Probe]:
         """A finding that rests on time must be seen again, and one on a shared launch is tried alone."""
         counted = self._findings(script, outcome)
-        if not (counted and (others or any(finding.needs_retry for finding in counted))):
+        is_in_doubt = counted and (others or any(finding.needs_retry for finding in counted))
+        if not is_in_doubt or self._is_skipped(script):
             return outcome, probe
         retry, again = self._alone(script)
         if any(other.optional_input for other in others) and not self._findings(script, retry):

@@ -1,6 +1,5 @@
 """The part of a probe that is the same on both transports: what a game does, and its waits."""
 
-import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -28,6 +27,7 @@ MOMENT_S = 0.02
 """For a byte too many after a set."""
 
 _PROGRESS_S = 30.0
+_SUSPICIOUS_S = 3.0
 _SAMPLE_S = 2.5
 """Past the longest silence that passes without a warning."""
 _AFTERMATH_S = 0.3
@@ -86,8 +86,8 @@ class Probe(ReleasedProbe, ABC):
         """Changes each JSON object of the config before it is written."""
         self.newline = "\n"
         self.on_progress: Callable[[str], object] = lambda words: None
-        self.remark_after_s = math.inf
-        """A buffer that has had no answer for this long is worth a line, long before the engine gives up."""
+        self.warns_early = False
+        """The first sign of trouble gets a line at once, since its verdict can take many seconds."""
         self._progress_due = 0.0
         self.begun = False
         self.last_buffers: deque[Experience] = deque(maxlen=2)
@@ -285,14 +285,11 @@ class Probe(ReleasedProbe, ABC):
 
     def _await(self, condition: Callable[[], object]) -> None:
         """A wait that the judge ends, if the trainer does not."""
-        seen = self.seen
         while not condition():
-            was_live = seen.is_live
+            was_live = self.seen.is_live
             self._pump()
             if not was_live and not condition():
-                raise Broken(breach("REPLY-EACH", "an answer", seen.trainer_left or "the game has left"))
-            if seen.buffers and seen.fair - seen.buffer_at > self.remark_after_s:
-                self.progress(f"buffer {seen.buffers} has had no whole answer for {self.remark_after_s:g} s")
+                raise Broken(breach("REPLY-EACH", "an answer", self.seen.trainer_left or "the game has left"))
 
     def _await_verdict(self, condition: Callable[[], object], limit_s: float) -> None:
         """For as long as the judge allows, and a little longer."""
@@ -301,6 +298,8 @@ class Probe(ReleasedProbe, ABC):
     def _pump(self, wait: float = 0.002) -> None:
         self._look(wait)
         judge, seen = self.judge, self.seen
+        if self.warns_early and seen.buffers:
+            self._warn()
         if judge.fatal and not self.gives_up(judge.fatal):
             judge.fatal = None
         if judge.fatal or (seen.trainer.lost_at is not None and Party.TRAINER not in seen.losses):
@@ -310,6 +309,13 @@ class Probe(ReleasedProbe, ABC):
             judge.conclude()
             if judge.fatal:
                 raise Broken(judge.fatal)
+
+    def _warn(self) -> None:
+        seen, limit = self.seen, _SUSPICIOUS_S * self.timeout_scale
+        if finding := next(iter(self.judge.findings.values()), None):
+            self.progress(finding.got)
+        elif seen.is_waiting and seen.fair - seen.buffer_at > limit:
+            self.progress(f"buffer {seen.buffers} has had no whole answer for {limit:g} s")
 
     def _look(self, wait: float) -> None:
         if self.launch.closed:

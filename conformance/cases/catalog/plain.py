@@ -8,12 +8,11 @@ catalog = Catalog()
 
 ROUNDS = 6
 _PLAY_S = 0.15
-_SUSPICIOUS_S = 3.0
 
 
 @catalog.script(is_prerequisite=True)
 def plain(probe: Probe) -> None:
-    seen, probe.remark_after_s = probe.seen, _SUSPICIOUS_S * probe.timeout_scale
+    seen = probe.seen
     if isinstance(probe, SharedMemoryProbe):
         probe.leisure = PAUSE_S
     probe.begin()

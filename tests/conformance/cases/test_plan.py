@@ -96,11 +96,17 @@ def test_the_long_waits_are_cut_short_when_the_plain_conversation_breaks_off():
 
 
 @pytest.mark.slow
-def test_a_trainer_that_hangs_is_remarked_on_before_it_is_judged():
+@pytest.mark.parametrize(
+    ("fault", "sign"),
+    [
+        ("silent", "buffer 1 has had no whole answer for 0.9 s"),
+        ("nan-weight", "in set 1, the decoder has"),
+    ],
+)
+def test_the_first_sign_of_trouble_is_shown_before_its_verdict(fault, sign):
     lines = []
-    check("silent", "reply.in-time", selection=SOCKET, on_progress=lines.append)
-    assert lines[0] == "the plain conversation on socket: buffer 1 has had no whole answer for 0.9 s"
-    assert lines[1].endswith("nothing came for 3 s after buffer 1; looking into it")
+    check(fault, "reply.finite", selection=SOCKET, on_progress=lines.append)
+    assert lines[0].startswith(f"the plain conversation on socket: {sign}")
 
 
 def on_its_shared_launch(catch):
