@@ -6,8 +6,9 @@ A game reads nothing while it plays. A set or a Complete that is sent then waits
 from collections.abc import Mapping
 from enum import StrEnum
 
+from lakit.codec.config import Config
 from lakit.codec.errors import ProtocolError
-from lakit.codec.releases import Release
+from lakit.codec.releases import DEFAULT_RELEASE, Release
 from lakit.codec.words import ROLES, Method, Party
 
 
@@ -104,6 +105,12 @@ def next_state(method: Method, state: State, event: Event) -> State:
     return allowed[event]
 
 
-def completes_needed(method: Method, release: Release) -> int:
-    """How many Completes let the engine go at once. From 5.6, PPO reads on after the first."""
-    return len(ROLES[method]) if method is Method.PPO and release.timing.reads_on_after_failure else 1
+def completes_needed(config: Config | None, release: Release = DEFAULT_RELEASE) -> int:
+    """How many Completes let the engine go at once. From 5.6, PPO reads one for each of its networks.
+
+    Before the config it is the most that `release` usually needs, since too many do no harm.
+    """
+    if config is None:
+        return len(ROLES[Method.PPO]) if release.timing.reads_on_after_failure else 1
+    reads_on = config.method is Method.PPO and config.release.timing.reads_on_after_failure
+    return len(config.networks) if reads_on else 1

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 
 from lakit.aliases.arguments import renamed
 from lakit.codec import (
-    DEFAULT_RELEASE,
     NO_VERSION,
     Config,
     Event,
@@ -78,13 +77,6 @@ class _Game:
     pinged_at: float = 0.0
     late: bool = False
     idle: bool = False
-
-    @property
-    def completes(self) -> int:
-        if self.config is None:
-            return completes_needed(Method.PPO, DEFAULT_RELEASE)  # more than enough does no harm
-        reads_on = completes_needed(self.config.method, self.config.release) > 1
-        return len(self.config.networks) if reads_on else 1  # a game may declare other than four
 
 
 @dataclass(frozen=True)
@@ -268,7 +260,7 @@ class Hub:
             game.link.send_set(self._current)
         elif self._completed_at is not None:
             self._advance(game, Event.COMPLETE)
-            game.link.send_complete(game.completes)
+            game.link.send_complete(completes_needed(game.config))
         else:
             return False
         return True
@@ -311,11 +303,11 @@ class Hub:
             game.link.close()
             return
         # Over shared memory only one Complete can wait, and a game that attached never sees the exit.
-        needs_us = game.idle_limit is not None and game.completes > 1
+        needs_us = game.idle_limit is not None and completes_needed(game.config) > 1
         is_reading = game.state in (State.WAITING, State.POLLING) or game.link.sending
         wait_s = self.options.linger if is_reading else self.options.farewell_limit if needs_us else BRIEF_S
         if game.state is not State.COMPLETED:
-            game.link.send_complete(game.completes)
+            game.link.send_complete(completes_needed(game.config))
         self.farewells.add(game.link, BRIEF_S if game.idle else wait_s)
 
     def _leave(self, game: _Game, ending: Ending) -> None:

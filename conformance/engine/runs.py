@@ -112,7 +112,7 @@ class PPORun(_Run):
         """Send a full buffer, and block until the networks are back."""
         self._require_training()
         # An engine that stops at the first failure looks for Complete only in the policy's place.
-        anywhere = completes_needed(self.end.config.method, self.end.config.release) > 1
+        anywhere = completes_needed(self.end.config) > 1
         return self._send_experience(experience, send_stop=True) and self._received(
             self.end.receive_networks(), complete_anywhere=anywhere
         )

@@ -103,7 +103,7 @@ class SharedMemoryPeer(Peer):
         self._controls.write(Control.CompleteSignal, 1)
         self._await(lambda: not self._controls.read(Control.CompleteSignal), "lower CompleteSignal")
         self._await(
-            self._release_game(completes_needed(self.config.method, self.config.release) - 1),
+            self._release_game(completes_needed(self.config) - 1),
             "free its regions",
         )
         self._poll(0)
@@ -118,7 +118,7 @@ class SharedMemoryPeer(Peer):
                     self._offer()
                 time.sleep(_TURN_S)
             controls.write(Control.ExperienceSignal, 0)
-            is_done = self._release_game(completes_needed(self.config.method, self.config.release))
+            is_done = self._release_game(completes_needed(self.config))
             while time.monotonic() < deadline and not is_done():
                 time.sleep(_TURN_S)
         self._arrays.close()

@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 
-from lakit.codec import Complete, Message, Method, Party, Ping, TrainedNetwork, encode
+from lakit.codec import Complete, Message, Party, Ping, TrainedNetwork, encode
 from lakit.codec.order import completes_needed
 from lakit.conformance.engine_check.peer import Left, Options, Peer
 from lakit.conformance.judge import events
@@ -117,8 +117,7 @@ class SocketPeer(Peer):
         return [TrainedNetwork(i, snapshot, version) for i, snapshot in enumerate(snapshots)]
 
     def _completes(self) -> bytes:
-        method = self.seen.config.method if self.seen.config else Method.PPO
-        return self._encode([Complete()] * completes_needed(method, self.seen.engine))
+        return self._encode([Complete()] * completes_needed(self.seen.config, self.seen.engine))
 
     def _encode(self, messages: Sequence[Message]) -> bytes:
         release = self.options.release

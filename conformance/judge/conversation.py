@@ -237,7 +237,7 @@ class Conversation:
     @property
     def is_released(self) -> bool:
         """Whether the engine would be done reading after a Complete."""
-        needed = completes_needed(self.config.method if self.config else Method.PPO, self.engine)
+        needed = completes_needed(self.config, self.engine)
         return self.completes >= needed or bool(self.completes and self.trainer_left)
 
     @property
