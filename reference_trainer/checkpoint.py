@@ -27,7 +27,7 @@ from lakit.codec import (
 from lakit.codec.snapshot import parameter_count
 from lakit.reference_trainer.scales import Scales
 from lakit.reference_trainer.units import scales_from_json, scales_to_json
-from lakit.runs.archive import COUNTERS, FORMAT, check_count, checkpoint_file, member, opened, saved_run
+from lakit.runs.archive import COUNTERS, check_count, checkpoint_file, member, opened, saved_run
 
 OPTIMIZERS: Mapping[Method, Mapping[str, tuple[str, ...]]] = {
     Method.PPO: {
@@ -86,7 +86,7 @@ def portable_config(config: Config) -> bytes:
 
 def build_checkpoint(checkpoint: Checkpoint) -> bytes:
     state = {
-        "format": FORMAT,
+        "format": 2 if checkpoint.scales or checkpoint.learner else 1,
         **{name: getattr(checkpoint, name) for name in COUNTERS},
         "overrides": dict(checkpoint.overrides),
         **({} if checkpoint.preset == PRESETS[0] else {"preset": checkpoint.preset}),

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lakit.codec.messages import Floats
 from lakit.codec.schemas import Normalization
 from lakit.codec.schemas.leaves import Leaf
 
-Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 
 _SMALLEST_STD, _SMALLEST_RELATIVE_STD = 1e-3, 1e-4

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from lakit.codec import Config, FitError, Layer, LayerKind, Method, Snapshot, printable
+from lakit.codec.messages import Floats
 from lakit.codec.schemas import Normalization
 from lakit.codec.schemas.leaves import Leaf, leaves_of
 from lakit.codec.snapshot import compress_weights, expand_weights, replace_fields, walk_arrays, walk_layers
-from lakit.reference_trainer.scales import Doubles, Floats, Moments, Scale, Scales, measure
+from lakit.reference_trainer.scales import Doubles, Moments, Scale, Scales, measure
 
 LINEAR = (LayerKind.Linear, LayerKind.CompressedLinear, LayerKind.LipschiztLinear)
 

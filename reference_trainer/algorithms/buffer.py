@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.codec import CompletionMode, Config, Experience, PPOSettings
+from lakit.codec.messages import Floats
 from lakit.codec.schemas import element_at
+from lakit.reference_trainer.scales import Doubles
 
-Floats = NDArray[np.float32]
-Doubles = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 

@@ -14,13 +14,13 @@ from torch import Tensor
 from lakit.codec import PPOSettings
 from lakit.codec.schemas import actions
 from lakit.reference_trainer.algorithms.agent import Metrics
-from lakit.reference_trainer.algorithms.buffer import Doubles
 from lakit.reference_trainer.algorithms.epochs import Epochs
 from lakit.reference_trainer.algorithms.metrics import update_metrics
 from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.networks.network import parameter_name
+from lakit.reference_trainer.scales import Doubles
 from lakit.reference_trainer.units import leaf_layers
 
 EPOCHS = 8

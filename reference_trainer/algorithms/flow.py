@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from lakit.codec import FlowMatchingTrainingSettings
+from lakit.codec.messages import Floats
 from lakit.codec.schemas import chunk_columns
 from lakit.reference_trainer.algorithms.agent import Agent, Metrics, Steps
-from lakit.reference_trainer.algorithms.buffer import Buffer, Floats, Indices
+from lakit.reference_trainer.algorithms.buffer import Buffer, Indices
 from lakit.reference_trainer.algorithms.devices import to_device
 from lakit.reference_trainer.algorithms.imitation import Imitation
 from lakit.reference_trainer.algorithms.windows import BLOCK_ROWS, Block

@@ -8,9 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from lakit.codec import CloningSettings, FlowMatchingTrainingSettings
+from lakit.codec.messages import Floats
 from lakit.codec.schemas import observations
 from lakit.reference_trainer.algorithms.agent import Metrics, Steps
-from lakit.reference_trainer.algorithms.buffer import Buffer, Floats, Indices
+from lakit.reference_trainer.algorithms.buffer import Buffer, Indices
 from lakit.reference_trainer.algorithms.devices import to_device
 from lakit.reference_trainer.algorithms.learner import Learner
 from lakit.reference_trainer.units import by_column

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from lakit.reference_trainer.algorithms.agent import Metrics
-from lakit.reference_trainer.algorithms.buffer import Doubles
+from lakit.reference_trainer.scales import Doubles
 
 
 @torch.no_grad()

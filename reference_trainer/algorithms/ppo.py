@@ -11,11 +11,11 @@ from torch import Tensor
 
 from lakit.reference_trainer.algorithms.agent import Agent, Metrics
 from lakit.reference_trainer.algorithms.algorithm import Algorithm
-from lakit.reference_trainer.algorithms.buffer import Doubles
 from lakit.reference_trainer.algorithms.metrics import critic_metrics, policy_metrics, update_metrics
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.algorithms.windows import Windows
 from lakit.reference_trainer.networks import ActionDistribution
+from lakit.reference_trainer.scales import Doubles
 
 _STEPS_PER_WARMUP = 25
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from lakit.reference_trainer.algorithms.buffer import Doubles
+from lakit.reference_trainer.scales import Doubles
 
 
 class ProcessGroup:

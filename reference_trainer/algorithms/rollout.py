@@ -9,11 +9,12 @@ from torch import Tensor
 
 from lakit.codec import PPOSettings, Snapshot
 from lakit.reference_trainer.algorithms.agent import Steps
-from lakit.reference_trainer.algorithms.buffer import Buffer, Doubles, advantages
+from lakit.reference_trainer.algorithms.buffer import Buffer, advantages
 from lakit.reference_trainer.algorithms.devices import to_device
 from lakit.reference_trainer.algorithms.learner import Learner, NotFiniteError
 from lakit.reference_trainer.algorithms.windows import Block, Windows
 from lakit.reference_trainer.fast import DeferredLogProbs, is_worth_deferring
+from lakit.reference_trainer.scales import Doubles
 
 Players = Sequence[tuple[range, Mapping[str, Snapshot] | None]]
 """For each run of rows, the networks that played it. None stands for the present ones."""

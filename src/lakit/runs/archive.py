@@ -26,7 +26,8 @@ from lakit.codec import (
 )
 from lakit.codec.snapshot import non_finite_weights
 
-FORMAT = 1
+FORMATS = (1, 2)
+"""They are laid out alike. A run that a reader of format 1 would resume wrongly is written as format 2."""
 FILE_NAME = "checkpoint.zip"
 ZIP_MAGIC = b"PK\x03\x04"
 COUNTERS = ("updates", "gathers", "steps", "version")
@@ -98,8 +99,8 @@ def member(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
 def saved_run(archive: zipfile.ZipFile, limits: Limits) -> SavedRun:
     state = json.loads(member(archive, "state.json", limits.config_bytes))
     found = state.get("format") if isinstance(state, dict) else None
-    if found != FORMAT:
-        raise ProtocolError(f"it has format {quoted(found)}, and this lakit reads format {FORMAT}")
+    if found not in FORMATS:
+        raise ProtocolError(f"it has format {quoted(found)}, and this lakit reads formats 1 to {FORMATS[-1]}")
     for name in COUNTERS:
         check_count(name, state.get(name))
     config = parse_config(member(archive, "config.json", limits.config_bytes), limits)

@@ -1,4 +1,5 @@
 import errno
+import io
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from lakit.codec.snapshot import compress_weights
 from lakit.conformance.networks import build_networks
 from lakit.reference_trainer import CheckpointError, TrainingError, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
+from lakit.reference_trainer.scales import Scale
 from lakit.transport import Cause
 from tests.reference_trainer.support import ACTION, OBSERVATION, Running, lines, play_through, start
 
@@ -58,6 +60,24 @@ def test_the_committed_sample_of_format_1_still_resumes(tmp_path):
     assert outcome.checkpoint.optimizer_steps == {"policy_optimizer": 6, "critic_optimizer": 6}
 
 
+def test_the_committed_sample_of_format_2_still_resumes_with_its_statistics(tmp_path):
+    file = SAMPLE.with_name("checkpoint-2.zip")
+    sample = read_checkpoint(file)
+    assert (sample.updates, sample.normalize, set(sample.scales)) == (2, True, {"encoder", "critic"})
+    assert build_checkpoint(sample) == file.read_bytes()
+    frozen = {"LearningRatePolicy": 0, "LearningRateCritic": 0}
+    assert play_through(tmp_path, sample, [2], resume=file, settings=frozen)[0] == [sample.snapshots]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [({}, 1), ({"scales": {"critic": {0: Scale(np.zeros(1), np.ones(1))}}}, 2), ({"learner": "my:Own"}, 2)],
+)
+def test_format_2_is_for_what_a_reader_of_format_1_would_overlook(changes, expected):
+    with zipfile.ZipFile(io.BytesIO(build_checkpoint(replace(start(), **changes)))) as archive:
+        assert json.loads(archive.read("state.json"))["format"] == expected
+
+
 @pytest.mark.parametrize(
     "release", [*RELEASES.values(), RELEASES["5.6"].fork("studio")], ids=lambda r: r.name
 )
@@ -74,8 +94,8 @@ def test_a_checkpoint_holds_any_releases_config(tmp_path, release):
     [
         (
             "state.json",
-            lambda d: json.dumps(json.loads(d) | {"format": 2}),
-            "format 2, and this lakit reads format 1",
+            lambda d: json.dumps(json.loads(d) | {"format": 3}),
+            "format 3, and this lakit reads formats 1 to 2",
         ),
         ("state.json", lambda d: json.dumps(json.loads(d) | {"updates": -1}), "'updates' is -1, not a count"),
         ("state.json", lambda d: json.dumps(json.loads(d) | {"random_state": 3}), "random_state"),
