@@ -102,5 +102,6 @@ class _Other:
 
     def backward(self, gradient: Tensor) -> Tensor:
         if self._y.requires_grad:
-            torch.autograd.backward(self._y, gradient)
+            with torch.enable_grad():  # given a gradient to start from, `backward` would import sympy
+                torch.autograd.backward((self._y * gradient).sum())
         return gradient_of(self._x)
