@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import math
 import multiprocessing
 import shlex
 import tempfile
@@ -13,19 +14,20 @@ from statistics import median
 import click
 from threadpoolctl import threadpool_limits
 
+from benchmarks import fuzzing
 from benchmarks import solve as solving
 from benchmarks.baseline import solve_with_sb3
 from benchmarks.checking import BASIC_FAULTS, KIT, STALLS, checking, first_failure
 from benchmarks.games import many_games
 from benchmarks.harness import Contender, other, ours, record, recorded, show_table
-from benchmarks.kit import FAULTS, fuzzing
 from benchmarks.namespaces import places
 from benchmarks.operations import diagnosis_seconds, profile_gather
 from benchmarks.protocol import launch_seconds, receiving
 from benchmarks.turnaround import turnarounds
 from lakit.cli.options import set_option
 from lakit.codec import RELEASES, ProtocolError, Transport
-from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, NoConnection
+from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, NoConnection, Target
+from lakit.fuzz.campaign.search import Campaign
 from lakit.transport import LaunchError
 
 Settings = Mapping[str, object]
@@ -235,11 +237,46 @@ def first_failures() -> None:
 
 @main.command()
 @click.option("--seed", "seeds", type=int, multiple=True, default=[1, 2, 3])
-@click.option("--fault", "faults", type=click.Choice(FAULTS), multiple=True, default=FAULTS)
+@click.option("--fault", "faults", type=click.Choice(fuzzing.FAULTS), multiple=True, default=fuzzing.FAULTS)
 def fuzz(seeds: Sequence[int], faults: Sequence[str]) -> None:
     """How long `lakit fuzz` takes over each fault of a trainer that starts quickly."""
-    rows = [[fault, seed, *fuzzing(fault, seed)] for fault in faults for seed in seeds]
-    show_table(["Fault", "Seed", "Found, s", "Shrunk, s", "Smallest"], rows)
+    rows = [
+        [fault, seed, *row]
+        for fault in faults
+        for seed in seeds
+        for row in fuzzing.shrinking(Campaign(fuzzing.faulty(fault), seed=seed))
+    ]
+    show_table(["Fault", "Seed", *fuzzing.SHRINKING_HEADER], rows)
+
+
+@main.command("fuzz-rate")
+@click.option("--other", "command", metavar='"COMMAND"', required=True, help="Another kit, as `lakit`.")
+@click.option("--trainer", metavar='"COMMAND"', help="For both kits.  [default: our `lakit train`]")
+@engine_option
+@click.option("--seconds", type=_COUNT, default=600, show_default=True, help="Of each search.")
+@click.option("--rounds", type=_COUNT, default=1, show_default=True, help="Each has its number as the seed.")
+def fuzz_rate(command: str, trainer: str | None, engine: str, seconds: int, rounds: int) -> None:
+    """What `lakit fuzz` puts through a trainer in a given time, against another kit."""
+    kits = {"other": other(command).command, "lakit": fuzzing.OUR_KIT}
+    words = other(trainer).command if trainer else fuzzing.OUR_TRAINER
+    rows = []
+    for seed in range(1, rounds + 1):
+        runs = {name: fuzzing.search(kit, words, engine, seed, seconds) for name, kit in kits.items()}
+        for name, run in runs.items():
+            rows.append([seed, name, *run, f"{run.buffers / max(runs['other'].buffers, 1):.3g}"])
+    show_table(["Seed", "Kit", "Conversations", "Buffers", "Seconds", "Verdict", "Buffers, ratio"], rows)
+
+
+@main.command("fuzz-shrink")
+@click.option("--other", "command", metavar='"COMMAND"', required=True, help="A trainer with faults.")
+@engine_option
+@click.option("--seed", type=int, default=1, show_default=True)
+@click.option("--conversations", type=_COUNT, default=8, show_default=True)
+def fuzz_shrink(command: str, engine: str, seed: int, conversations: int) -> None:
+    """How long `lakit fuzz` takes to shrink each failure that it finds in a trainer."""
+    target, limits = Target(other(command).command), {"seconds": math.inf, "shrink_seconds": 600}
+    campaign = Campaign(target, RELEASES[engine], seed=seed, most=conversations, keep_going=True, **limits)
+    show_table(fuzzing.SHRINKING_HEADER, fuzzing.shrinking(campaign))
 
 
 @main.command()

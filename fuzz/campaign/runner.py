@@ -1,14 +1,15 @@
 """Holds conversations with a trainer, a launch for each, through the probe."""
 
 import math
+import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from random import Random
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 from lakit.codec import Method
 from lakit.conformance.judge import Finding
@@ -26,89 +27,136 @@ _TICK_S = 0.25
 _CLONING_S = 2.0
 _RESTART_S = 0.5
 """For an attached trainer to go, so that the next conversation does not reach it as it exits."""
+_SHORTEST_WAIT_S = 1.0
+_TIMES_THE_USUAL = 3
+_IDLE_SHARE = 0.1
+"""Of a core. Polling for input takes less."""
+_LOOKAHEAD = 3
+"""For each job, how many conversations may begin while an earlier one is unfinished."""
+_LONG_IN_LAUNCHES = 30
+"""A long conversation lasts so many times as long as its first answer took to come."""
+
+
+class Long(NamedTuple):
+    """A conversation that ends once it has repaid its launch, with however many buffers are left."""
+
+    conversation: Conversation
 
 
 @dataclass(frozen=True)
 class Trial:
     conversation: Conversation
-    """Without the buffers that a fatal finding kept from being sent."""
+    """Without the buffers that a fatal finding, or a long one's end, kept from being sent."""
     findings: Mapping[str, Finding]
     fatal: Finding | None
     """The finding that broke the conversation off."""
     buffers: int
     output: str
     """The trainer's last lines, if there are findings."""
+    is_long: bool = False
 
 
 class ConversationRunner:
-    """Closing it ends every launch, also from the middle of a wait."""
-
     def __init__(self, target: Target, jobs: int, timeout_scale: float) -> None:
         self.target, self.timeout_scale = target, timeout_scale
         self.jobs = jobs if target.command else 1
         self.waits: list[float] = []
         """For each conversation that got an answer, the longest that the trainer took to start or answer."""
-        self._pool = ThreadPoolExecutor(self.jobs, "lakit-fuzz")
-        self._lock = threading.Lock()
-        self._launches: set[TrainerLaunch] = set()
-        self._closed = False
 
     def hold(
         self,
-        conversations: Sequence[Conversation],
+        conversations: Iterable[Conversation | Long],
         *,
         until: float = math.inf,
-        timeout_scale: float | None = None,
+        hurried: bool = False,
         on_wait: Callable[[], object] = lambda: None,
-    ) -> list[Trial]:
-        """Side by side. Once `time.monotonic()` has passed `until`, each stops after its present buffer."""
-        futures = [
-            self._pool.submit(self._hold, c, until, timeout_scale or self.timeout_scale)
-            for c in conversations
-        ]
-        while wait(futures, timeout=0.2).not_done:  # on Windows, Ctrl-C cannot break a wait without a timeout
-            on_wait()
-        return [future.result() for future in futures]
+    ) -> Generator[Trial, None, None]:
+        """Side by side, each as soon as a job is free. Closing the generator ends those that are under way.
 
-    def __enter__(self) -> Self:
-        return self
+        Trials come in the order given, so that no race decides which failure is first. Only a long one
+        comes whenever it ends. Once `time.monotonic()` has passed `until`, each stops after its present
+        buffer. `hurried` cuts the timeouts to what this trainer has needed so far.
+        """
+        rest = iter(conversations)
+        # An attached trainer needs the full wait, to be started again.
+        usual_s = (
+            statistics.median(self.waits) if hurried and self.waits and self.target.command else math.inf
+        )
+        in_order, long = list[Future[Trial]](), list[Future[Trial]]()
+        with ThreadPoolExecutor(self.jobs, "lakit-fuzz") as pool, closing(_Launches(self.target)) as launches:
+            while True:
+                running = [future for future in in_order + long if not future.done()]
+                has_room = len(running) < self.jobs and len(in_order) < _LOOKAHEAD * self.jobs
+                if due := next((future for future in in_order[:1] + long if future not in running), None):
+                    (long if due in long else in_order).remove(due)
+                    yield due.result()
+                elif has_room and (item := next(rest, None)):
+                    future = pool.submit(self._hold, launches, item, until, usual_s)
+                    (long if isinstance(item, Long) else in_order).append(future)
+                elif running:
+                    wait(running, 0.2, FIRST_COMPLETED)  # on Windows, Ctrl-C cannot break an endless wait
+                    on_wait()
+                else:
+                    return
 
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._closed, launches = True, list(self._launches)
-        for launch in launches:
-            launch.close()
-        self._pool.shutdown(cancel_futures=True)
-
-    def _hold(self, conversation: Conversation, until: float, timeout_scale: float) -> Trial:
+    def _hold(self, launches: "_Launches", item: Conversation | Long, until: float, usual_s: float) -> Trial:
+        is_long = isinstance(item, Long)
+        conversation = item.conversation if isinstance(item, Long) else item
         game, waits = conversation.game(), list[float]()
-        with self._launch(conversation) as launch:
-            probe = open_probe(launch, game, timeout_scale=timeout_scale, seed=conversation.seed)
-            found = probe.perform(lambda probe: _converse(probe, conversation, until, waits))
+        short_s = max(_SHORTEST_WAIT_S, _TIMES_THE_USUAL * usual_s)
+        scale = min(short_s / conversation.release.timing.default_timeout_s, self.timeout_scale)
+        began, first_answer_s = time.monotonic(), math.inf
+
+        def is_over() -> bool:
+            nonlocal first_answer_s
+            now = time.monotonic()
+            first_answer_s = min(first_answer_s, now - began)
+            return now > until or (is_long and now - began > _LONG_IN_LAUNCHES * first_answer_s)
+
+        with launches.start(conversation) as launch:
+            probe = open_probe(launch, game, timeout_scale=scale, seed=conversation.seed)
+            found = probe.perform(lambda probe: _converse(probe, conversation, is_over, usual_s, waits))
             if probe.seen.sets and waits:
                 self.waits.append(max(waits))
             if launch.process is None:
                 probe.send_stop()
                 time.sleep(_RESTART_S)
         buffers = probe.seen.buffers
-        if found.fatal:  # over a socket the next buffer may be what meets the trainer's end, so one is spared
+        if found.fatal or is_long:
+            # Over a socket the next buffer may be what meets the trainer's end, so one is spared.
             conversation = replace(conversation, buffers=conversation.buffers[: buffers + 1])
-        return Trial(conversation, found.findings, found.fatal, buffers, found.output)
+        return Trial(conversation, found.findings, found.fatal, buffers, found.output, is_long)
+
+
+class _Launches:
+    """Closing it ends every launch, also from the middle of a wait, and refuses new ones."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._lock = threading.Lock()
+        self._open: set[TrainerLaunch] = set()
+        self._closed = False
 
     @contextmanager
-    def _launch(self, c: Conversation) -> Iterator[TrainerLaunch]:
+    def start(self, c: Conversation) -> Iterator[TrainerLaunch]:
         with TrainerLaunch(
-            self.target, c.release, c.transport, c.method, folder=c.folder, logging=c.logging
+            self._target, c.release, c.transport, c.method, folder=c.folder, logging=c.logging
         ) as launch:
             with self._lock:
                 if self._closed:
                     raise InterruptedError
-                self._launches.add(launch)
+                self._open.add(launch)
             try:
                 yield launch
             finally:
                 with self._lock:
-                    self._launches.discard(launch)
+                    self._open.discard(launch)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, launches = True, list(self._open)
+        for launch in launches:
+            launch.close()
 
 
 @contextmanager
@@ -118,7 +166,9 @@ def _timed(probe: Probe, waits: list[float]) -> Iterator[None]:
     waits.append(probe.clock.now() - began + _TICK_S)
 
 
-def _converse(probe: Probe, conversation: Conversation, until: float, waits: list[float]) -> None:
+def _converse(
+    probe: Probe, conversation: Conversation, is_over: Callable[[], bool], usual_s: float, waits: list[float]
+) -> None:
     probe.newline = "\r\n" if conversation.crlf else "\n"
     probe.edit = _add_unknown_keys if conversation.unknown_keys else None
     *earlier, last = conversation.buffers
@@ -129,10 +179,11 @@ def _converse(probe: Probe, conversation: Conversation, until: float, waits: lis
         for buffer in earlier if malformed or conversation.stop == "waiting" else conversation.buffers:
             _send(probe, buffer)
             with _timed(probe, waits):
+                _give_up_if_idle(probe, max(_SHORTEST_WAIT_S, usual_s))
                 answer = probe.await_answer()
             if answer is None:
                 probe.finish(2 * INSTANT_S)
-            if answer is None or time.monotonic() > until:
+            if answer is None or is_over():
                 return
     if malformed:
         provoke(probe, malformed, last.played(probe.game, probe.networks), Random(conversation.seed))
@@ -146,6 +197,20 @@ def _converse(probe: Probe, conversation: Conversation, until: float, waits: lis
     if conversation.stop and not probe.seen.completes and probe.launch.process:
         probe.send_stop()
         probe.await_exit()
+
+
+def _give_up_if_idle(probe: Probe, limit_s: float) -> None:
+    """A trainer that has not even computed for this long is not working on its answer."""
+    seen, process, busy_at = probe.seen, probe.launch.process, probe.clock.now()
+    if process is None or limit_s >= seen.timeout:
+        return
+    while probe.clock.now() - busy_at < limit_s:
+        before = process.cpu_seconds()
+        if probe.wait_until(lambda: seen.completes or not (seen.is_waiting and seen.is_live), _TICK_S):
+            return
+        if process.cpu_seconds() - before > _IDLE_SHARE * _TICK_S:
+            busy_at = probe.clock.now()
+    probe.thresholds.silence_s = limit_s
 
 
 def _open(probe: Probe, pacing: str) -> None:

@@ -4,10 +4,11 @@ import itertools
 import math
 import os
 import re
-import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from random import Random
 
 from threadpoolctl import threadpool_limits
 
@@ -16,21 +17,23 @@ from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport
 from lakit.conformance.games.real import RealGame
 from lakit.conformance.judge import Finding
 from lakit.conformance.launching import Target
-from lakit.fuzz.campaign.runner import ConversationRunner, Trial
+from lakit.fuzz.campaign.runner import ConversationRunner, Long, Trial
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without
 from lakit.fuzz.campaign.supply import supply
 from lakit.fuzz.campaign.traits import in_words, traits
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import HANG
 from lakit.fuzz.strategies import conversations
+from lakit.fuzz.strategies.conversations import long_conversation
 from lakit.spec import Level, requirements
 from lakit.transport import LaunchError
 
-_SHORTEST_WAIT_S = 1.0
-_TIMES_THE_USUAL = 3
 _OUTPUT_LINES = 6
+_FIRST_LONG, _LONG_EVERY = 24, 8
+"""The first long conversation waits until the common faults have been tried, alone and in pairs."""
 _DEPENDS_ON_INPUT = ("REPLY-FINITE", "REPLY-HEADER", "REPLY-HASH", "REPLY-MODEL", "REPLY-STRUCTURE")
 """Findings that leave the conversation going, yet can come of a trait that the trainer may lack."""
+_Numbered = Iterator[tuple[int, Conversation]]
 
 
 @renamed(patience="timeout_scale")
@@ -43,8 +46,8 @@ class Campaign:
     seed: int = 0
     seconds: float = 60.0
     most: int | None = None
-    """How many conversations to hold, if the time lasts."""
-    shrink_seconds: float = 45.0
+    """How many conversations to hold, if the time lasts. It rules out long ones, which end by time."""
+    shrink_seconds: float = 120.0
     wide: bool = False
     hostile: bool = False
     strict: bool = False
@@ -110,71 +113,94 @@ def run_campaign(campaign: Campaign, on_progress: Callable[[Progress], object] =
 
     Raises LaunchError for a trainer that cannot be started or reached at all.
     """
-    with (
-        threadpool_limits(1),
-        ConversationRunner(campaign.target, campaign.jobs, campaign.timeout_scale) as runner,
-    ):
-        search = _Search(campaign, runner, on_progress)
+    search = _Search(campaign, on_progress)
+    with threadpool_limits(1):
         search.run()
     return search.progress
 
 
 def reproduce(campaign: Campaign, conversation: Conversation) -> Progress:
     """Hold one conversation as it is."""
-    with ConversationRunner(campaign.target, 1, campaign.timeout_scale) as runner:
-        search = _Search(replace(campaign, shrink_seconds=0, keep_going=True), runner, lambda _: None)
-        search.take(runner.hold([conversation]))
+    search = _Search(replace(campaign, shrink_seconds=0, keep_going=True, jobs=1), lambda _: None)
+    search.replay(conversation)
     return search.progress
 
 
 class _Search:
-    def __init__(
-        self, campaign: Campaign, runner: ConversationRunner, on_progress: Callable[[Progress], object]
-    ) -> None:
+    def __init__(self, campaign: Campaign, on_progress: Callable[[Progress], object]) -> None:
         self.progress = Progress()
-        self._campaign, self._runner, self._on_progress = campaign, runner, on_progress
+        self._campaign, self._on_progress = campaign, on_progress
+        self._runner = ConversationRunner(campaign.target, campaign.jobs, campaign.timeout_scale)
         self._began = time.monotonic()
-        self._over = self._trainer_gone = self._has_started = False
+        self._over = self._trainer_gone = False
         self._avoided: list[set[str]] = []
         """The traits of each known failure. Later conversations lose one of them, to get past it."""
         self._muted: set[tuple[str, str]] = set()
         """The signatures of known failures that no trait accounts for."""
 
     def run(self) -> None:
-        campaign, runner = self._campaign, self._runner
-        until = math.inf
+        """A new finding ends the conversations behind it. They begin again afterwards, steered around it."""
+        campaign = self._campaign
         shapes = (campaign.release, campaign.transport, campaign.method)
+        plain = _plain(*shapes, campaign.game)
         drawn = supply(
             conversations(*shapes, wide=campaign.wide, hostile=campaign.hostile, game=campaign.game),
             campaign.seed,
         )
         # A launched trainer first gets the plain conversation. An attached one may only live for one.
-        first = [_plain(*shapes, campaign.game)] if campaign.target.command else []
-        source = itertools.islice(itertools.chain(first, map(self._steered, drawn)), campaign.most)
-        while not self._over and (batch := list(itertools.islice(source, runner.jobs))):
-            until = min(until, time.monotonic() + campaign.seconds)  # the first draw is not counted
-            outcomes, held_at = runner.hold(batch, until=until, on_wait=self._show), time.monotonic()
-            self.take(outcomes)
-            until += time.monotonic() - held_at  # or shrinking a warning could use up the search
-            self._over |= time.monotonic() >= until
+        first = [plain, next(drawn)] if campaign.target.command else [next(drawn)]
+        untaken: _Numbered = enumerate(itertools.islice(itertools.chain(first, drawn), campaign.most))
+        until = time.monotonic() + campaign.seconds
+        while not self._over:
+            untaken, ahead = itertools.tee(untaken)
+            planned = self._planned(ahead, plain, until)
+            with closing(self._runner.hold(planned, until=until, on_wait=self._show)) as outcomes:
+                for outcome in outcomes:
+                    if not outcome.is_long:
+                        next(untaken)
+                    if self._take(outcome) or self._over:
+                        break
+                else:
+                    break
+            found_at = time.monotonic()
+            self._investigate_all(outcome)
+            until += time.monotonic() - found_at  # or shrinking a warning could use up the search
         self._show()
 
-    def take(self, outcomes: Sequence[Trial]) -> None:
-        for outcome in outcomes:
-            if self._is_unreachable(outcome):
-                if not self.progress.conversations:
-                    raise LaunchError(f"cannot reach the trainer {self._campaign.target}: {outcome.fatal}")
-                self.progress.notes.append("the trainer did not listen again, so the search ended early")
+    def replay(self, conversation: Conversation) -> None:
+        (outcome,) = self._runner.hold([conversation])
+        if self._take(outcome):
+            self._investigate_all(outcome)
+        self._show()
+
+    def _planned(self, ahead: _Numbered, plain: Conversation, until: float) -> Iterator[Conversation | Long]:
+        campaign = self._campaign
+        has_long_ones = campaign.most is None and campaign.method is Method.PPO
+        for number, conversation in ahead:
+            if number >= self._runner.jobs and time.monotonic() >= until:
                 return
-            if not self._has_started:
-                self._check_that_it_starts(outcome)
-            self.progress.conversations += 1
-            self.progress.buffers += outcome.buffers
-        found = [(outcome, finding) for outcome in outcomes for finding in outcome.findings.values()]
-        for outcome, finding in sorted(found, key=lambda pair: (_is_optional(pair[1]), pair[1].needs_retry)):
+            yield self._steered(conversation)
+            is_turn = number >= _FIRST_LONG and number % _LONG_EVERY == 0
+            if has_long_ones and is_turn and time.monotonic() < until:
+                yield Long(self._steered(long_conversation(plain, Random(f"{campaign.seed} long {number}"))))
+
+    def _take(self, outcome: Trial) -> bool:
+        """Counts it. Returns whether it has a finding that is not known yet."""
+        if self._is_unreachable(outcome):
+            if not self.progress.conversations:
+                raise LaunchError(f"cannot reach the trainer {self._campaign.target}: {outcome.fatal}")
+            self.progress.notes.append("the trainer did not listen again, so the search ended early")
+            return False
+        if not self.progress.conversations:
+            self._check_that_it_starts(outcome)
+        self.progress.conversations += 1
+        self.progress.buffers += outcome.buffers
+        return not all(self._is_known(outcome, finding) for finding in outcome.findings.values())
+
+    def _investigate_all(self, outcome: Trial) -> None:
+        for finding in sorted(outcome.findings.values(), key=lambda f: (_is_optional(f), f.needs_retry)):
             if not self._over and not self._is_known(outcome, finding):
                 self._investigate(outcome, finding)
-        self._show()
 
     def _check_that_it_starts(self, outcome: Trial) -> None:
         """A trainer that exits at once, even for the plainest game, has been given nothing to fail on."""
@@ -184,7 +210,6 @@ class _Search:
             if plain.fatal and _exited_at_once(plain):
                 reason = ": ".join([plain.fatal.got, *plain.output.splitlines()[-1:]])
                 raise LaunchError(f"the trainer never started: {reason}")
-        self._has_started = True
 
     def _steered(self, conversation: Conversation) -> Conversation:
         for keys in self._avoided:
@@ -235,23 +260,24 @@ class _Search:
         """Candidates get short timeouts, so one that hangs may only have been slow. A certain finding is
         traded for such a one only when nothing else makes it smaller. Each gain is added to `steps`."""
         until = time.monotonic() + self._campaign.shrink_seconds
-        passed_over: list[Conversation] = []
+        passed_over = False
 
-        def first_failing(candidates: Sequence[Conversation]) -> Conversation | None:
-            outcomes = self._hold(candidates, until, self._short_timeout_scale())
-            for candidate, attempt in zip(candidates, outcomes, strict=False):
-                alike = _alike(attempt, *steps[-1])
-                if alike and alike.needs_retry and not (steps[-1][1].needs_retry or trading):
-                    passed_over.append(candidate)
-                elif alike:
-                    steps.append((replace(attempt, conversation=candidate), alike))
-                    return candidate
+        def first_failing(candidates: Iterable[Conversation]) -> Conversation | None:
+            nonlocal passed_over
+            candidates, ahead = itertools.tee(candidates)
+            with closing(self._hold(ahead, until, hurried=True)) as attempts:
+                for attempt, candidate in zip(attempts, candidates, strict=False):
+                    alike = _alike(attempt, *steps[-1])
+                    if alike and alike.needs_retry and not (steps[-1][1].needs_retry or trading):
+                        passed_over = True
+                    elif alike:
+                        steps.append((replace(attempt, conversation=candidate), alike))
+                        return candidate
             return None
 
         for trading in (False, True):
             if passed_over or not trading:
-                start = steps[-1][0].conversation
-                _, finished = shrink(start, first_failing, at_once=self._runner.jobs, until=until)
+                _, finished = shrink(steps[-1][0].conversation, first_failing, until=until)
         if step := self._confirmed(steps):
             return (
                 *step,
@@ -266,28 +292,19 @@ class _Search:
         doubtful = steps[certain + 1 :]
         places = dict.fromkeys((len(doubtful) - 1, len(doubtful) // 2, 0)) if doubtful else ()
         tried = [doubtful[place] for place in sorted(places, reverse=True)]
-        for start in range(0, len(tried), self._runner.jobs):
-            group = tried[start : start + self._runner.jobs]
-            for step, again in zip(group, self._hold([s[0].conversation for s in group]), strict=False):
+        with closing(self._hold([step[0].conversation for step in tried])) as outcomes:
+            for step, again in zip(tried, outcomes, strict=False):
                 if alike := _alike(again, *step):
                     return replace(again, conversation=step[0].conversation), alike
         return steps[certain] if certain >= 0 else None
 
     def _hold(
-        self, batch: Sequence[Conversation], until: float = math.inf, timeout_scale: float | None = None
-    ) -> list[Trial]:
+        self, batch: Iterable[Conversation], until: float = math.inf, *, hurried: bool = False
+    ) -> Generator[Trial, None, None]:
         if self._trainer_gone:
-            return []
-        # An attached trainer needs the full wait, to be started again.
-        timeout_scale = timeout_scale if self._campaign.target.command else None
-        outcomes = self._runner.hold(batch, until=until, timeout_scale=timeout_scale, on_wait=self._show)
-        return [outcome for outcome in outcomes if not self._is_unreachable(outcome)]
-
-    def _short_timeout_scale(self) -> float | None:
-        if not self._runner.waits:
-            return None
-        wait = max(_SHORTEST_WAIT_S, _TIMES_THE_USUAL * statistics.median(self._runner.waits))
-        return min(wait / self._campaign.release.timing.default_timeout_s, self._campaign.timeout_scale)
+            return
+        with closing(self._runner.hold(batch, until=until, hurried=hurried, on_wait=self._show)) as held:
+            yield from itertools.takewhile(lambda outcome: not self._is_unreachable(outcome), held)
 
     def _is_unreachable(self, outcome: Trial) -> bool:
         if (

@@ -4,13 +4,14 @@ Hypothesis's own shrinker tries hundreds of examples one after another, and here
 a hang. This one knows what a conversation is made of, tries the boldest cuts first, and several at once.
 """
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from lakit.codec.schemas import children_of
-from lakit.fuzz.campaign.traits import Trait, nodes_of, traits
+from lakit.fuzz.campaign.traits import LENGTH_TRAITS, Trait, families, nodes_of, traits
 from lakit.fuzz.conversation import PLAIN_LENGTH, Conversation
 from lakit.spec import Level, requirements
 
@@ -21,31 +22,32 @@ _Edits = Iterator[tuple[object, Conversation | None]]
 
 def shrink(
     conversation: Conversation,
-    first_failing: Callable[[Sequence[Conversation]], Conversation | None],
+    first_failing: Callable[[Iterator[Conversation]], Conversation | None],
     *,
-    at_once: int,
     until: float,
 ) -> tuple[Conversation, bool]:
     """Also returns whether it got to the end before `time.monotonic()` passed `until`."""
-    tried: list[Conversation] = []
+    passed: list[Conversation] = []
     rejected: set[object] = set()
-    while True:
-        edits = list(_simpler(conversation))
+    offered: list[tuple[object, Conversation]] = []
+
+    def candidates(c: Conversation) -> Iterator[Conversation]:
         # An edit that has lost the failure once seldom keeps it later, so those wait until last.
-        edits.sort(key=lambda edit: edit[0] in rejected)
-        batch: list[tuple[object, Conversation]] = []
-        for label, candidate in edits:
-            if len(batch) < at_once and candidate not in tried and all(candidate != c for _, c in batch):
-                batch.append((label, candidate))
-        if not batch or time.monotonic() >= until:
-            return conversation, not batch
-        failing = first_failing([candidate for _, candidate in batch])
-        for label, candidate in batch:
-            if candidate is failing:
-                conversation = candidate
-                break
-            tried.append(candidate)
+        for is_again in (False, True):
+            for label, candidate in _simpler(c, lambda label: (label in rejected) == is_again):  # noqa: B023
+                if time.monotonic() >= until:
+                    return
+                if candidate not in passed and all(candidate != other for _, other in offered):
+                    offered.append((label, candidate))
+                    yield candidate
+
+    while failing := first_failing(candidates(conversation)):
+        for label, candidate in itertools.takewhile(lambda edit: edit[1] is not failing, offered):
+            passed.append(candidate)
             rejected.add(label)
+        conversation = failing
+        offered.clear()
+    return conversation, time.monotonic() < until
 
 
 def optional_requirements(conversation: Conversation) -> list[str]:
@@ -60,10 +62,13 @@ def without(conversation: Conversation, unwanted: Sequence[Trait]) -> Conversati
     return conversation
 
 
-def _simpler(c: Conversation) -> Iterator[tuple[object, Conversation]]:
+def _simpler(c: Conversation, wanted: Callable[[object], bool]) -> Iterator[tuple[object, Conversation]]:
     cost, optional = _cost(c), set(optional_requirements(c))
     for edits in (
         _fewer_buffers(c),
+        _plainest_episodes(c),
+        _single_families(c),
+        _fewer_families(c),
         _single_traits(c),
         _fewer_traits(c),
         _plainer_episodes(c),
@@ -71,7 +76,12 @@ def _simpler(c: Conversation) -> Iterator[tuple[object, Conversation]]:
     ):
         for label, candidate in edits:
             # A candidate may not fail for a new reason that a trainer is allowed.
-            if candidate and _cost(candidate) < cost and set(optional_requirements(candidate)) <= optional:
+            if (
+                candidate
+                and wanted(label)
+                and _cost(candidate) < cost
+                and set(optional_requirements(candidate)) <= optional
+            ):
                 yield label, candidate
 
 
@@ -108,15 +118,32 @@ def _fewer_buffers(c: Conversation) -> _Edits:
             yield ("half", half), c.with_buffers(half)
 
 
-def _single_traits(c: Conversation) -> _Edits:
-    """Most faults need one trait that the spec names. MUSTs come first, so that no SHOULD hides one."""
+def _single_families(c: Conversation) -> _Edits:
+    """The same buffers in the plainest game, and then in games that keep one group of traits."""
     present, optional = traits(c), optional_requirements(c)
+    # MUSTs come first, so that no SHOULD hides one.
     yield "required", without(c, [trait for trait in present if trait.requirement in optional])
-    suspects = sorted((t for t in present if t.requirement), key=lambda t: t.requirement in optional)
-    for trait in suspects:
-        alone = without(c, [other for other in present if other.key not in (trait.key, trait.within)])
-        one_episode = tuple(replace(buffer, lengths=(PLAIN_LENGTH,)) for buffer in alone.buffers)
-        yield ("only", trait.key), alone.with_buffers(one_episode)
+    for index, family in enumerate([[], *families(c)]):
+        kept = {trait.key for trait in family} | LENGTH_TRAITS
+        yield ("family", index), without(c, [trait for trait in present if trait.key not in kept])
+
+
+def _plainest_episodes(c: Conversation) -> _Edits:
+    for lengths in ((PLAIN_LENGTH,), (1, PLAIN_LENGTH), (2,)):
+        yield ("all", lengths), c.with_buffers(tuple(replace(b, lengths=lengths) for b in c.buffers))
+
+
+def _fewer_families(c: Conversation) -> _Edits:
+    for family in families(c):
+        yield frozenset(trait.key for trait in family), without(c, family)
+
+
+def _single_traits(c: Conversation) -> _Edits:
+    present = traits(c)
+    for trait in present:
+        if trait.requirement:
+            kept = {trait.key, trait.within, *LENGTH_TRAITS}
+            yield ("only", trait.key), without(c, [other for other in present if other.key not in kept])
 
 
 def _fewer_traits(c: Conversation) -> _Edits:

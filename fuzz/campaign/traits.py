@@ -18,6 +18,8 @@ from lakit.fuzz.hostile import MALFORMATIONS
 _PLAIN, _PLAIN_BUFFER = Conversation(), Buffer()
 _PACING_WORDS = {"split": "split into pieces", "joined": "in one write"}
 _MOST_LISTED = 6
+LENGTH_TRAITS = {"empty", "short", "one step"}
+"""The keys of those that come of the episodes' lengths. Removing one takes whole buffers away."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,16 @@ class Trait:
 
 
 def traits(conversation: Conversation) -> list[Trait]:
-    found = [
-        *_sizes(conversation),
-        *_schemas(conversation),
-        *_names(conversation),
-        *_settings(conversation),
-        *_manners(conversation),
-        *_buffers(conversation),
+    return [trait for family in families(conversation) for trait in family]
+
+
+def families(c: Conversation) -> list[list[Trait]]:
+    """The traits, in groups that one part of a trainer deals with. A fault seldom needs two groups."""
+    found = (_sizes(c), _schema(c, "observation"), _schema(c, "action"), _names(c), _settings(c))
+    return [
+        list({trait.key: trait for trait in family}.values())
+        for family in (*found, [*_manners(c), *_buffers(c)])
     ]
-    return list({trait.key: trait for trait in found}.values())
 
 
 def in_words(conversation: Conversation) -> str:
@@ -86,32 +89,31 @@ def _sizes(c: Conversation) -> Iterator[Trait]:
         yield _reset("extra_streams", f"more streams, of widths {list(c.extra_streams)}", "CONFIG-STREAMS")
 
 
-def _schemas(c: Conversation) -> Iterator[Trait]:
-    for side in ("observation", "action"):
-        schema = getattr(c, side)
-        if schema == getattr(_PLAIN, side):
-            continue
-        if not schema.vector_size:
-            yield _reset(side, f"{side} width 0", "CONFIG-STREAMS", f"no {side}")
-            continue
-        nodes = nodes_of(schema)
-        kinds = {
-            node.type_name: "CONFIG-NEWER" if isinstance(node, observations.Unconfirmed) else "CONFIG-SCHEMAS"
-            for node in nodes
-            if node.type_name != "Continuous"
-        }
-        yield _reset(side, f"the {side} {_spelled(schema)}", "CONFIG-SCHEMAS" if "And" in kinds else "")
-        # Each type by itself, so that a fault with one is known again among any others.
-        for kind in sorted(kinds.keys() - {"And"}):
-            yield Trait(f"{side} with {kind}", "", partial(_without_type, side, kind), kinds[kind], side)
-        if not all(name.isascii() for node in nodes for name in _names_in(node)):
-            yield Trait(
-                f"non-ASCII {side} name",
-                f"a non-ASCII name in the {side}",
-                lambda c, side=side: replace(c, **{side: _renamed(getattr(c, side))}),  # type: ignore[misc]
-                "CONFIG-TEXT",
-                side,
-            )
+def _schema(c: Conversation, side: str) -> Iterator[Trait]:
+    schema = getattr(c, side)
+    if schema == getattr(_PLAIN, side):
+        return
+    if not schema.vector_size:
+        yield _reset(side, f"{side} width 0", "CONFIG-STREAMS", f"no {side}")
+        return
+    nodes = nodes_of(schema)
+    kinds = {
+        node.type_name: "CONFIG-NEWER" if isinstance(node, observations.Unconfirmed) else "CONFIG-SCHEMAS"
+        for node in nodes
+        if node.type_name != "Continuous"
+    }
+    yield _reset(side, f"the {side} {_spelled(schema)}", "CONFIG-SCHEMAS" if "And" in kinds else "")
+    # Each type by itself, so that a fault with one is known again among any others.
+    for kind in sorted(kinds.keys() - {"And"}):
+        yield Trait(f"{side} with {kind}", "", partial(_without_type, side, kind), kinds[kind], side)
+    if not all(name.isascii() for node in nodes for name in _names_in(node)):
+        yield Trait(
+            f"non-ASCII {side} name",
+            f"a non-ASCII name in the {side}",
+            lambda c: replace(c, **{side: _renamed(getattr(c, side))}),
+            "CONFIG-TEXT",
+            side,
+        )
 
 
 def _without_type(side: str, kind: str, c: Conversation) -> Conversation:

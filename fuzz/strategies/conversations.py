@@ -1,5 +1,6 @@
 """Whole conversations, and the games and buffers in them."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from random import Random
 from typing import Any, TypeVar
@@ -47,6 +48,8 @@ _STEPS_PER_EPISODE = (9, 6, 2, 1, 24)
 _MOST_STEPS = 2500
 """In all the buffers of a conversation, unless one alone has more."""
 _MOST_BUFFERS = 24
+_LONG_BUFFERS = 5000
+_LEAST_LEARNING = {"IterationsPerGather": 1, "PolicyWindow": 2}
 _VARIED_BY_A_GAME = ("opening", "crlf", "folder", "logging", "unknown_keys", "stop", "malformed", "seed")
 
 _BESIDES_BOUNDS: dict[str, tuple[Any, ...]] = {
@@ -128,6 +131,36 @@ def conversations(
     return draw(_with_buffers(conversation, pacings, wide))
 
 
+def long_conversation(plain: Conversation, random: Random) -> Conversation:
+    """Thousands of small PPO buffers, each drawn on its own, in a game that costs a trainer little."""
+    max_episodes = random.randint(4, 9)
+    max_steps = random.randint(2 * max_episodes, 4 * max_episodes)
+    if game := plain.real_game:
+        max_steps = min(max_steps, game.config.replay_buffers[0].max_steps, game.most_steps)
+        max_episodes = min(max_episodes, game.config.replay_buffers[0].max_episodes, max_steps)
+    else:
+        plain = replace(
+            plain,
+            observation=observations.Continuous(random.randint(1, 9)),
+            action=actions.Continuous(random.randint(1, 9)),
+            memory=random.choice((0, 1, plain.memory)),
+        )
+    # Any other pacing waits for acknowledgements or pauses, for longer than such a buffer takes to learn.
+    pacings = ("joined", "fields", "split") if plain.transport is Transport.SOCKET else PACINGS[:1]
+    buffers = tuple(
+        _buffer(random, _full_lengths(random, max_episodes, max_steps, None), _seldom(random, pacings, 0.02))
+        for _ in range(_LONG_BUFFERS)
+    )
+    return replace(
+        plain,
+        settings=_LEAST_LEARNING,
+        max_episodes=max_episodes,
+        max_steps=max_steps,
+        buffers=buffers,
+        seed=random.randrange(2**31),
+    )
+
+
 def sample_games(
     release: Release = DEFAULT_RELEASE, method: Method = Method.PPO
 ) -> st.SearchStrategy[SampleGame]:
@@ -196,24 +229,37 @@ def _with_buffers(
     else:
         counts = [None] * max(2, min(_MOST_BUFFERS, _MOST_STEPS // max_steps))
 
-    def seldom(choices: Any, chance: float) -> Any:
-        usual, *others = choices
-        return random.choice(others) if others and random.random() < chance else usual
-
     buffers = tuple(
-        Buffer(
+        _buffer(
+            random,
             _full_lengths(random, max_episodes, max_steps, count),
-            pacing=seldom(pacings, 0.5 if count else 0.25),
-            rewards="random" if count else seldom(REWARDS, 0.2),
-            endings="mixed" if count else seldom(ENDINGS, 0.2),
-            non_finite=seldom(("", *SPOILABLE[: 2 if count else None]), 0.03 * wide),
-            seed=random.randrange(2**31),
+            _seldom(random, pacings, 0.5 if count else 0.25),
+            is_recording=bool(count),
+            wide=wide,
         )
         for count in counts
     )
     if wide and conversation.method is Method.PPO and random.random() < 0.25:
         buffers = (*buffers[:-1], Buffer(()), buffers[-1])
     return replace(conversation, max_episodes=max_episodes, max_steps=max_steps, buffers=buffers)
+
+
+def _buffer(
+    random: Random, lengths: tuple[int, ...], pacing: str, *, is_recording: bool = False, wide: bool = False
+) -> Buffer:
+    return Buffer(
+        lengths,
+        pacing,
+        rewards="random" if is_recording else _seldom(random, REWARDS, 0.2),
+        endings="mixed" if is_recording else _seldom(random, ENDINGS, 0.2),
+        non_finite=_seldom(random, ("", *SPOILABLE[: 2 if is_recording else None]), 0.03 * wide),
+        seed=random.randrange(2**31),
+    )
+
+
+def _seldom(random: Random, choices: Iterable[str], chance: float) -> str:
+    usual, *others = choices
+    return random.choice(others) if others and random.random() < chance else usual
 
 
 def _full_lengths(random: Random, max_episodes: int, max_steps: int, episodes: int | None) -> tuple[int, ...]:

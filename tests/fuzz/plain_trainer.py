@@ -78,6 +78,7 @@ def serve(game):
                     game.sendall(b"\5" * 4)
                     continue
                 updates += settings["IterationsPerGather"]
+            assert version < 40 or "wears-out" not in FAULTS
             version += -1 if "falling-version" in FAULTS else 1
             stamp = struct.pack("<i", 1000 + version) * ("ActionModifiers" in buffer)
             game.sendall(b"".join(struct.pack("<Bi", 3, i) + stamp + networks[k] for i, k in enumerate(keys)))

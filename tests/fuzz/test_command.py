@@ -2,12 +2,15 @@
 
 import contextlib
 import json
+import math
+import os
 import re
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 from lakit.cli import run
@@ -16,7 +19,7 @@ from lakit.codec.schemas.observations import Null
 from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.launching.ports import ReservedPort
 from lakit.fuzz import Buffer, Conversation
-from lakit.fuzz.campaign.runner import ConversationRunner
+from lakit.fuzz.campaign.runner import ConversationRunner, Long
 from lakit.fuzz.campaign.search import Campaign, reproduce, run_campaign
 from lakit.fuzz.hostile import malformations
 from tests.fuzz.test_shrinking import SAMPLE
@@ -89,8 +92,41 @@ def test_our_own_transport_gets_no_finding_in_shared_memory(method):
 def test_every_malformation_can_be_sent_and_survived(transport):
     target = Target(trainer()) if transport is Transport.SOCKET else MINIMAL_TRAINER
     batch = [Conversation(transport=transport, malformed=name) for name in malformations(transport)]
-    with ConversationRunner(target, 3, 1.0) as runner:
-        assert [outcome.findings for outcome in runner.hold(batch)] == [{}] * len(batch)
+    outcomes = ConversationRunner(target, 3, 1.0).hold(batch)
+    assert [outcome.findings for outcome in outcomes] == [{}] * len(batch)
+
+
+def test_a_fault_that_takes_many_buffers_is_found_by_a_long_conversation(monkeypatch):
+    monkeypatch.setattr("lakit.fuzz.campaign.search._FIRST_LONG", 0)
+    monkeypatch.setattr("lakit.fuzz.campaign.runner._LONG_IN_LAUNCHES", math.inf)
+    progress = run_campaign(Campaign(Target(trainer("wears-out")), seconds=900, shrink_seconds=0, jobs=1))
+    (failure,) = progress.failures
+    assert (progress.conversations, progress.buffers) == (2, 2 + 41)
+    assert len(failure.conversation.buffers) == 42
+
+
+def test_a_long_conversation_ends_once_it_has_repaid_its_launch(monkeypatch):
+    monkeypatch.setattr("lakit.fuzz.campaign.runner._LONG_IN_LAUNCHES", -1)
+    conversation = Conversation(buffers=(Buffer(),) * 3)
+    trials = ConversationRunner(Target(trainer()), 1, 1.0).hold([Long(conversation), conversation])
+    assert [(trial.is_long, trial.buffers) for trial in trials] == [(True, 1), (False, 3)]
+
+
+def test_trials_come_in_order_and_those_under_way_are_ended():
+    slow, quick, hanging = Conversation(buffers=(Buffer(),) * 9), Conversation(), Conversation(memory=0)
+    runner = ConversationRunner(Target(trainer("zero-width")), 3, timeout_scale=1000)
+    with contextlib.closing(runner.hold([slow, quick, hanging])) as trials:
+        assert [next(trials).buffers, next(trials).buffers] == [9, 1]
+    left = psutil.process_iter(["ppid", "cmdline"])
+    assert not any(p.info["ppid"] == os.getpid() and "zero-width" in (p.info["cmdline"] or ()) for p in left)
+
+
+def test_in_a_hurry_an_idle_trainer_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr("lakit.fuzz.campaign.runner._TIMES_THE_USUAL", 1000)
+    runner = ConversationRunner(Target(trainer("zero-width")), 1, timeout_scale=10)
+    runner.waits.append(0.5)
+    (trial,) = runner.hold([Conversation(memory=0)], hurried=True)
+    assert (trial.fatal.got, trial.fatal.needs_retry) == ("nothing came for 1 s after buffer 1", True)
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import math
 import time
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -20,6 +21,7 @@ from lakit.fuzz.campaign.search import Failure
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink
 from lakit.fuzz.campaign.supply import supply
 from lakit.fuzz.campaign.traits import in_words, nodes_of, traits
+from lakit.fuzz.strategies.conversations import long_conversation
 from tests.codec.describe.forks import STUDIO
 
 SAMPLE = Path(__file__).with_name("reproduction-1.json")
@@ -91,19 +93,44 @@ def test_without_wide_only_what_a_stock_game_sends_is_drawn(supplied):
 )
 def test_a_failure_shrinks_to_its_cause(supplied, fails, words):
     def first_failing(candidates):
-        assert all(candidate.fills_its_buffers for candidate in candidates)
-        return next(filter(fails, candidates), None)
+        for candidate in candidates:
+            assert candidate.fills_its_buffers
+            if fails(candidate):
+                return candidate
+        return None
 
-    smallest, finished = shrink(next(filter(fails, supplied)), first_failing, at_once=3, until=math.inf)
+    smallest, finished = shrink(next(filter(fails, supplied)), first_failing, until=math.inf)
     assert finished
     assert in_words(smallest).startswith(words)
 
 
+@pytest.mark.parametrize("fails", [has("short"), has("no memory"), has("stop playing"), aligned(3), a_set])
+def test_a_failure_with_one_cause_takes_few_launches(supplied, fails):
+    launched = []
+
+    def first_failing(candidates):
+        return next((c for c in candidates if launched.append(c) or fails(c)), None)
+
+    shrink(next(filter(fails, supplied)), first_failing, until=math.inf)
+    assert len(launched) <= 20
+
+
+@pytest.mark.parametrize("transport", Transport)
+def test_a_long_conversation_is_seeded_and_its_buffers_are_full_and_varied(transport):
+    plain = Conversation(transport=transport)
+    c = long_conversation(plain, Random(1))
+    assert c == long_conversation(plain, Random(1))
+    assert c.fills_its_buffers and not optional_requirements(c)
+    assert len({buffer.seed for buffer in c.buffers}) == len(c.buffers)
+    assert len({buffer.lengths for buffer in c.buffers}) > 100
+    assert all(aligned(remainder)(c) for remainder in range(4))
+    assert has("one step")(c) and has("huge rewards")(c) and has("truncated endings")(c)
+    assert has("split pacing")(c) == (transport is Transport.SOCKET)
+
+
 def test_a_fault_with_one_type_shrinks_alike_whatever_is_inside_it(supplied):
     def smallest(conversation):
-        found, _ = shrink(
-            conversation, lambda batch: next(filter(a_set, batch), None), at_once=3, until=math.inf
-        )
+        found, _ = shrink(conversation, lambda batch: next(filter(a_set, batch), None), until=math.inf)
         return frozenset(trait.key for trait in traits(found))
 
     failing = list({c.observation: c for c in filter(a_set, supplied)}.values())[:4]
@@ -123,9 +150,9 @@ def test_a_type_of_node_can_be_taken_out_and_leaves_a_game(conversation):
 
 def test_shrinking_launches_nothing_once_its_time_is_up(supplied):
     def unwanted(candidates):
-        raise AssertionError
+        assert not list(candidates)
 
-    assert shrink(supplied[0], unwanted, at_once=3, until=time.monotonic()) == (supplied[0], False)
+    assert shrink(supplied[0], unwanted, until=time.monotonic()) == (supplied[0], False)
 
 
 @given(ANY_CONVERSATION)

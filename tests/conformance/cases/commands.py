@@ -84,5 +84,5 @@ def by_fuzz(catch, transport):
         settings={"IterationNum": 4} if ends else {},
         stop=None if ends else "playing",
     )
-    with ConversationRunner(faulty(catch.fault), 1, TIMEOUT_SCALE) as runner:
-        return list(runner.hold([conversation])[0].findings.values())
+    (trial,) = ConversationRunner(faulty(catch.fault), 1, TIMEOUT_SCALE).hold([conversation])
+    return list(trial.findings.values())

@@ -1,0 +1,73 @@
+"""How much `lakit fuzz` sends in a given time, and how long it takes to shrink a failure."""
+
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+import lakit
+from lakit.conformance.launching import Target
+from lakit.fuzz.campaign.search import Campaign, Progress, run_campaign
+
+FAULTS = ("alignment", "zero-width", "one-step", "split-read", "non-ascii", "repeated-name")
+_PLAIN_TRAINER = Path(__file__).parents[1] / "tests" / "fuzz" / "plain_trainer.py"
+
+OUR_KIT = (sys.executable, "-m", "lakit")
+OUR_TRAINER = (
+    sys.executable,
+    "-c",
+    f"import runpy, sys; sys.path.insert(0, {str(Path(lakit.__file__).parents[1])!r}); "
+    "runpy.run_module('lakit', run_name='__main__')",
+    "train",
+)
+"""A trainer inherits its kit's PYTHONPATH, and this one is ours whichever kit launches it."""
+
+
+class Search(NamedTuple):
+    conversations: int
+    buffers: int
+    seconds: int
+    verdict: str
+
+
+def search(kit: Sequence[str], trainer: Sequence[str], engine: str, seed: int, seconds: int) -> Search:
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["--engine", engine, "--seed", str(seed), "--seconds", str(seconds), "--output", folder]
+        command = [*kit, "fuzz", *options, "--keep-going", "--", *trainer]
+        ran = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    totals = re.search(r"^(\d+) conversations? and (\d+) buffers? in (\d+) s: (.*)", ran.stdout, re.MULTILINE)
+    if not totals:
+        raise click.ClickException(f"the kit exited with code {ran.returncode}: {ran.stderr.strip()}")
+    return Search(int(totals[1]), int(totals[2]), int(totals[3]), totals[4])
+
+
+def faulty(fault: str) -> Target:
+    return Target((sys.executable, "-S", str(_PLAIN_TRAINER), "{port}", fault))
+
+
+SHRINKING_HEADER = ["Requirement", "Found after, s", "Shrinking, s", "Smallest"]
+
+
+def shrinking(campaign: Campaign) -> list[list[str]]:
+    """A row for each failure. Its shrinking includes the launch that confirms it."""
+    rows: list[list[str]] = []
+    began: float | None = None
+
+    def watch(progress: Progress) -> None:
+        nonlocal began
+        if progress.shrinking:
+            began = progress.seconds if began is None else began
+            return
+        for failure in progress.failures[len(rows) :]:
+            found = progress.seconds if began is None else began
+            words = failure.words if failure.smallest else "(cut short)"
+            rows.append([failure.requirement, f"{found:.1f}", f"{progress.seconds - found:.1f}", words])
+        began = None
+
+    run_campaign(campaign, watch)
+    return rows or [["none found", "", "", ""]]
