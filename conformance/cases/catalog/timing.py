@@ -11,8 +11,8 @@ catalog = Catalog()
 
 LONG_S = 12.0
 """Past the engine's own timeout, which is what a trainer is tempted to copy."""
-_PATIENCE_S = 31.0
-"""Past the next round number that authors choose."""
+_PATIENCE_S = 33.0
+"""Past the next round number that authors choose, which Linux lets a receive timeout overrun by up to 2 s."""
 
 
 def usage(probe: Probe, seconds: float) -> events.Usage:
@@ -35,7 +35,7 @@ def long_wait(probe: Probe, seconds: float = LONG_S) -> float:
     return seconds * min(probe.timeout_scale, 1)
 
 
-@catalog.case("timing.late-config", "TIME-PATIENCE", "the config 31 s after connecting", seconds=_PATIENCE_S)
+@catalog.case("timing.late-config", "TIME-PATIENCE", "the config 33 s after connecting", seconds=_PATIENCE_S)
 def late_config(probe: Probe) -> None:
     probe.connect()
     probe.listen(long_wait(probe, _PATIENCE_S))
@@ -58,7 +58,7 @@ def long_play(probe: Probe) -> None:
     probe.exchange()
 
 
-long_play.case("timing.long-play", "TIME-PATIENCE", "a buffer after 31 s of play")
+long_play.case("timing.long-play", "TIME-PATIENCE", "a buffer after 33 s of play")
 long_play.case("timing.idle-cpu", "TIME-IDLE", "12 s of play", needs_process=True)
 long_play.case("launch.output", "LAUNCH-OUTPUT", "12 s of play", needs_process=True)
 
