@@ -3,6 +3,8 @@
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot move the cursor or forge a log line."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

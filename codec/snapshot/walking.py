@@ -41,7 +41,8 @@ def non_finite_weights(network: Snapshot | Layer) -> list[str]:
     return [
         path
         for path, array in walk_arrays(network)
-        if not (np.isfinite(array) | (array == _OPEN_BOUNDS.get(path.rpartition(".")[2], 0))).all()
+        if not np.isfinite(array).all()
+        and not (np.isfinite(array) | (array == _OPEN_BOUNDS.get(path.rpartition(".")[2], 0))).all()
     ]
 
 

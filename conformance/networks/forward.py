@@ -4,6 +4,7 @@ Like the engine, it gives a child only the rows in which that child is present. 
 out, because a batch may have no rows and a row no values.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -49,7 +50,7 @@ def _join(pieces: Iterable[Rows]) -> Rows:
 
 def _split(x: Rows, sizes: Sequence[int]) -> list[Rows]:
     """A piece for each size, and then the rest."""
-    return np.split(x, np.cumsum(sizes, dtype=np.int64), axis=1)
+    return [x[:, start:end] for start, end in itertools.pairwise([0, *itertools.accumulate(sizes), None])]
 
 
 def _sequence(layer: Layer, x: Rows) -> Any:
