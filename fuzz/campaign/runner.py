@@ -33,7 +33,7 @@ _IDLE_SHARE = 0.1
 """Of a core. Polling for input takes less."""
 _LOOKAHEAD = 3
 """For each job, how many conversations may begin while an earlier one is unfinished."""
-_LONG_IN_LAUNCHES = 30
+_LONG_IN_LAUNCHES = 40
 """A long conversation lasts so many times as long as its first answer took to come."""
 
 

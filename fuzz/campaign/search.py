@@ -150,7 +150,7 @@ class _Search:
         # A launched trainer first gets the plain conversation. An attached one may only live for one.
         first = [plain, next(drawn)] if campaign.target.command else [next(drawn)]
         untaken: _Numbered = enumerate(itertools.islice(itertools.chain(first, drawn), campaign.most))
-        until = time.monotonic() + campaign.seconds
+        until = time.monotonic() + campaign.seconds  # the first draw, which is slow, is not counted
         while not self._over:
             untaken, ahead = itertools.tee(untaken)
             planned = self._planned(ahead, plain, until)

@@ -34,10 +34,11 @@ def shrink(
     def candidates(c: Conversation) -> Iterator[Conversation]:
         # An edit that has lost the failure once seldom keeps it later, so those wait until last.
         for is_again in (False, True):
-            for label, candidate in _simpler(c, lambda label: (label in rejected) == is_again):  # noqa: B023
+            for label, candidate in _simpler(c):
                 if time.monotonic() >= until:
                     return
-                if candidate not in passed and all(candidate != other for _, other in offered):
+                is_new = candidate not in passed and all(candidate != other for _, other in offered)
+                if is_new and (label in rejected) == is_again:
                     offered.append((label, candidate))
                     yield candidate
 
@@ -62,7 +63,7 @@ def without(conversation: Conversation, unwanted: Sequence[Trait]) -> Conversati
     return conversation
 
 
-def _simpler(c: Conversation, wanted: Callable[[object], bool]) -> Iterator[tuple[object, Conversation]]:
+def _simpler(c: Conversation) -> Iterator[tuple[object, Conversation]]:
     cost, optional = _cost(c), set(optional_requirements(c))
     for edits in (
         _fewer_buffers(c),
@@ -76,12 +77,7 @@ def _simpler(c: Conversation, wanted: Callable[[object], bool]) -> Iterator[tupl
     ):
         for label, candidate in edits:
             # A candidate may not fail for a new reason that a trainer is allowed.
-            if (
-                candidate
-                and wanted(label)
-                and _cost(candidate) < cost
-                and set(optional_requirements(candidate)) <= optional
-            ):
+            if candidate and _cost(candidate) < cost and set(optional_requirements(candidate)) <= optional:
                 yield label, candidate
 
 
