@@ -21,16 +21,17 @@ from benchmarks.checking import BASIC_FAULTS, KIT, STALLS, checking, first_failu
 from benchmarks.games import many_games
 from benchmarks.harness import Contender, other, ours, record, recorded, show_table
 from benchmarks.namespaces import places
-from benchmarks.operations import diagnosis_seconds, profile_gather
+from benchmarks.operations import diagnosis_seconds, fast_and_plain, profile_gather
 from benchmarks.protocol import launch_seconds, receiving
 from benchmarks.turnaround import turnarounds
 from lakit.cli.options import set_option
-from lakit.codec import RELEASES, ProtocolError, Transport
+from lakit.codec import RELEASES, MemoryCell, ProtocolError, Transport
 from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, NoConnection, Target
 from lakit.fuzz.campaign.search import Campaign
 from lakit.transport import LaunchError
 
 Settings = Mapping[str, object]
+_LEARNERS = ("standard", "fast", "cloning")
 _COUNT = click.IntRange(1)
 _NO_WARMUP = {"CriticWarmupIterations": 0}
 
@@ -286,6 +287,20 @@ def profile(memory: int, updates: int) -> None:
     """Where the time of lakit's updates goes."""
     shares = profile_gather(memory, updates)
     show_table(["Work", "Share"], [[kind, f"{t / shares.total():.0%}"] for kind, t in shares.most_common()])
+
+
+@main.command("fast-path")
+@click.option("--learner", "learners", type=click.Choice(_LEARNERS), multiple=True, default=_LEARNERS)
+@click.option("--updates", type=_COUNT, default=4, show_default=True, help="In a round.")
+@click.option("--rounds", type=_COUNT, default=3, show_default=True)
+def fast_path(learners: Sequence[str], updates: int, rounds: int) -> None:
+    """The fast path against --plain, for each preset and cloning, and each policy that 5.8 builds."""
+    rows = []
+    for learner in learners:
+        for cell in MemoryCell:
+            fast, plain = fast_and_plain(learner, cell, updates, rounds)
+            rows.append([learner, cell, f"{median(fast):.3g}", f"{median(plain):.3g}", _ratios(plain, fast)])
+    show_table(["Learner", "MemoryCell", "CPU seconds", "With --plain", "Speed"], rows)
 
 
 @main.command()

@@ -1,31 +1,62 @@
-"""Where the time of one gather goes, by torch operation."""
+"""A learner in this process: where its time goes, and what the fast path saves."""
 
 import time
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 from benchmarks.harness import recorded
-from lakit.codec import build_snapshot
+from lakit.codec import RELEASES, MemoryCell, Method, build_snapshot
 
-_PRODUCTS = ("aten::mm", "aten::addmm", "aten::addmm_")
-_CURVES = ("aten::sigmoid_", "aten::exp_")
+_PRODUCTS = ("aten::mm", "aten::addmm", "aten::addmm_", "mkldnn::_linear_pointwise")
+_CURVES = ("aten::sigmoid_", "aten::exp2_")
+
+
+def _learning(learner: str, updates: int, *, plain: bool = False, **game: Any) -> Callable[[], object]:
+    """Makes that many updates at each call, on one thread, from 10,000 steps of Pendulum."""
+    import torch
+
+    from lakit.reference_trainer import PPO, Checkpoint, FastPPO, Rollout
+    from lakit.reference_trainer.algorithms.buffer import prepare
+    from lakit.reference_trainer.algorithms.cloning import Cloning
+
+    torch.set_num_threads(1)
+    if learner == "cloning":
+        game["method"] = Method.CLONING
+    else:
+        game["settings"] = {"CriticWarmupIterations": 0, "IterationsPerGather": updates}
+    setup, experience = recorded("pendulum", 10_000, **game)
+    state = Checkpoint(setup.config, tuple(map(build_snapshot, setup.networks)))
+    buffer, device = prepare(experience, setup.config).buffer, torch.device("cpu")
+    if learner == "cloning":
+        cloning = Cloning(state, device, plain=plain)
+        cloning.study(buffer)
+        return lambda: cloning.learn(lambda: cloning.updates % updates == 0)
+    ppo = (FastPPO if learner == "fast" else PPO)(state, device, plain=plain)
+    return lambda: ppo.learn(Rollout(ppo, buffer))
+
+
+def fast_and_plain(learner: str, cell: MemoryCell, updates: int, rounds: int) -> list[list[float]]:
+    """The CPU seconds of each path, which take turns. A first round, which warms them up, is left out."""
+    game: dict[str, Any] = {"release": RELEASES["5.8"], "memory_cell": cell}
+    paths = [_learning(learner, updates, plain=plain, **game) for plain in (False, True)]
+    seconds: list[list[float]] = [[], []]
+    for _ in range(1 + rounds):
+        for learn, own in zip(paths, seconds, strict=True):
+            began = time.process_time()
+            learn()
+            own.append(time.process_time() - began)
+    return [own[1:] for own in seconds]
 
 
 def profile_gather(memory: int, updates: int) -> Counter[str]:
-    """Microseconds, on one thread."""
+    """Microseconds, with the networks of 5.6."""
     import torch
 
-    from lakit.reference_trainer import Checkpoint
-    from lakit.reference_trainer.algorithms.buffer import prepare
-    from lakit.reference_trainer.algorithms.ppo import PPO
-    from lakit.reference_trainer.algorithms.rollout import Rollout
-
-    torch.set_num_threads(1)
-    settings = {"CriticWarmupIterations": 0, "IterationsPerGather": updates}
-    setup, experience = recorded("pendulum", 10_000, memory=memory, settings=settings)
-    learner = PPO(Checkpoint(setup.config, tuple(map(build_snapshot, setup.networks))), torch.device("cpu"))
-    buffer = prepare(experience, setup.config).buffer
+    learn = _learning("standard", updates, release=RELEASES["5.6"], memory=memory)
+    learn()
     with torch.profiler.profile() as profiler:
-        learner.learn(Rollout(learner, buffer))
+        learn()
     shares: Counter[str] = Counter()
     for event in profiler.key_averages():
         kind = "other operations" if event.key.startswith("aten::") else "Python and autograd"

@@ -28,7 +28,7 @@ class Algorithm(Learner):
     always_normalizes = False
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
-        # The fast path allows one pass of a network for each backward pass, which a user's loss may not keep.
+        # The fast path has first derivatives only, and a user's loss may need more.
         super().__init__(checkpoint, device, plain=plain or bool(checkpoint.learner))
         self.normalizer = Normalizer(self) if checkpoint.normalize or self.always_normalizes else None
         self._is_users = bool(checkpoint.learner)

@@ -32,8 +32,10 @@ class Cloning(Imitation):
         lengths, self._training, self._held_out = split(recording.lengths, share, settings.seed)
         if share:
             log.info("%d of %d steps are held out for evaluation", len(self._held_out), len(recording))
-        recurrent, block_rows = self.config.memory_size > 0, self.agent.block_rows
-        self._windows = Windows(lengths, settings.window, recurrent=recurrent, block_rows=block_rows)
+        recurrent, agent = self.config.memory_size > 0, self.agent
+        self._windows = Windows(
+            lengths, settings.window, recurrent=recurrent, block_rows=agent.block_rows, threads=agent.threads
+        )
         self._divisor = settings.batch_size * settings.window * max(self.agent.schema.action_count, 1)
 
     def loss(self, steps: Steps, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:

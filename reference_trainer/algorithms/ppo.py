@@ -58,7 +58,8 @@ class PPO(Algorithm):
 
     def critic_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
         """The terms of the loss, for each row."""
-        values = agent.value(rollout.steps.observations[rows], rollout.steps.memories[rows])
+        steps = rollout.steps
+        values = agent.value(steps.observations.index_select(0, rows), steps.memories.index_select(0, rows))
         mean, std = self.units.returns
         return {
             "loss/critic_ret": self._critic_error(rollout.returns[rows] - values),

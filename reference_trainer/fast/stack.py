@@ -1,16 +1,14 @@
-"""A run of layers, with its backward pass written out for the linear ones.
+"""A run of layers, in which a linear layer and the activation after it are one operation."""
 
-`backward` belongs to the last `forward`. It adds to the parameters' `grad`, and returns the gradient of
-the input. Neither changes its argument.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lakit.codec.snapshot import LayerKind
-from lakit.reference_trainer.fast.scratch import Scratch
+from lakit.reference_trainer.fast.products import product, weight_gradient
 from lakit.reference_trainer.networks.network import BoundLayer
 from lakit.reference_trainer.units import LINEAR
 
@@ -21,26 +19,23 @@ _LOWEST_EXPONENT = -40.0
 
 
 class Stack:
-    def __init__(self, layer: BoundLayer) -> None:
-        self._stages: list[_Dense | _Other] = []
-        layers = list(flattened(layer))
+    def __init__(self, *roots: BoundLayer) -> None:
+        self._stages: list[Callable[[Tensor], Tensor]] = []
+        layers = [layer for root in roots for layer in flattened(root)]
         while layers:
             first = layers.pop(0)
             if first.kind in LINEAR and first.input_size and first.output_size:
                 activation = layers.pop(0).kind if layers and layers[0].kind in _ACTIVATIONS else None
-                self._stages.append(_Dense(first, activation))
+                self._stages.append(
+                    partial(dense, weights=first["Weights"], plus=first["Biases"], activation=activation)
+                )
             else:
-                self._stages.append(_Other(first))
+                self._stages.append(first)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor) -> Tensor:
         for stage in self._stages:
-            x = stage.forward(x)
+            x = stage(x)
         return x
-
-    def backward(self, gradient: Tensor) -> Tensor:
-        for stage in reversed(self._stages):
-            gradient = stage.backward(gradient)
-        return gradient
 
 
 def flattened(layer: BoundLayer) -> Iterator[BoundLayer]:
@@ -51,57 +46,34 @@ def flattened(layer: BoundLayer) -> Iterator[BoundLayer]:
         yield layer
 
 
-def gradient_of(parameter: Tensor) -> Tensor:
-    if parameter.grad is None:
-        parameter.grad = torch.zeros_like(parameter)
-    return parameter.grad
+def dense(x: Tensor, weights: Tensor, plus: Tensor, activation: LayerKind | None = None) -> Tensor:
+    """`activation(x @ weights + plus)`."""
+    result: Tensor = _Dense.apply(x, weights, plus, activation)  # type: ignore[no-untyped-call]
+    return result
 
 
-class _Dense:
-    """A linear layer and the activation after it."""
-
-    def __init__(self, linear: BoundLayer, activation: LayerKind | None) -> None:
-        self._weights: Tensor = linear["Weights"]
-        self._biases: Tensor = linear["Biases"]
-        self._activation = activation
-        self._scratch = Scratch()
-
-    def forward(self, x: Tensor) -> Tensor:
-        shape = (x.shape[0], self._biases.shape[0])
-        y = torch.addmm(self._biases, x, self._weights, out=self._scratch("y", *shape))
-        self._x, self._slope = x, self._scratch("slope", *shape)
-        if self._activation is LayerKind.ELU:
-            torch.clamp(y, _LOWEST_EXPONENT, 0, out=self._slope).mul_(_LOG2_E).exp2_()
-            y.relu_().add_(self._slope).sub_(1)
-        elif self._activation is LayerKind.ReLU:
-            torch.sign(y.relu_(), out=self._slope)
-        elif self._activation is LayerKind.TanH:
+class _Dense(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weights: Tensor, plus: Tensor, kind: LayerKind | None) -> Tensor:
+        y = product(x, weights, plus)
+        if kind is LayerKind.ELU:
+            torch.maximum(y, y.clamp(_LOWEST_EXPONENT, 0).mul_(_LOG2_E).exp2_().sub_(1), out=y)
+        elif kind is LayerKind.ReLU:
+            y.relu_()
+        elif kind is LayerKind.TanH:
             y.mul_(2).sigmoid_().mul_(2).sub_(1)
-            self._slope.fill_(1).addcmul_(y, y, value=-1)
+        context.kind = kind
+        context.save_for_backward(x, weights, None if kind is None else y)
         return y
 
-    def backward(self, gradient: Tensor) -> Tensor:
-        if self._activation is not None:
-            gradient = self._slope.mul_(gradient)
-        gradient_of(self._biases).add_(gradient.sum(0))
-        gradient_of(self._weights).addmm_(self._x.T, gradient)
-        return torch.mm(gradient, self._weights.T, out=self._scratch("dx", *self._x.shape))
-
-
-class _Other:
-    """Any other layer, through autograd."""
-
-    def __init__(self, layer: BoundLayer) -> None:
-        self._layer = layer
-
-    def forward(self, x: Tensor) -> Tensor:
-        with torch.enable_grad():
-            self._x = x.detach().requires_grad_()
-            self._y = self._layer(self._x)
-        return self._y.detach()
-
-    def backward(self, gradient: Tensor) -> Tensor:
-        if self._y.requires_grad:
-            with torch.enable_grad():  # given a gradient to start from, `backward` would import sympy
-                torch.autograd.backward((self._y * gradient).sum())
-        return gradient_of(self._x)
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weights, y), gradient = context.saved_tensors, gradients[0].contiguous()
+        if context.kind is LayerKind.ELU:
+            gradient = torch.ops.aten.elu_backward(gradient, 1, 1, 1, True, y)
+        elif context.kind is LayerKind.ReLU:
+            gradient = torch.ops.aten.threshold_backward(gradient, y, 0)
+        elif context.kind is LayerKind.TanH:
+            gradient = torch.ops.aten.tanh_backward(gradient, y)
+        dx = product(gradient, weights.T) if context.needs_input_grad[0] else None
+        return dx, weight_gradient(x, gradient), gradient, None  # autograd sums it over the rows for biases

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from lakit.reference_trainer.algorithms.agent import Agent, Work
 from lakit.reference_trainer.algorithms.windows import Block
-from lakit.reference_trainer.fast.stack import gradient_of
 
 
 class GradientWorkers:
@@ -45,5 +44,5 @@ class GradientWorkers:
         results = [future.result() for future in pending]
         for own, copied in self._pairs:
             if copied.grad is not None:
-                gradient_of(own).add_(copied.grad)
+                own.grad = copied.grad if own.grad is None else own.grad.add_(copied.grad)
         return {tag: torch.stack([sums[tag] for sums in results]).sum(0) for tag in results[0]}

@@ -93,7 +93,7 @@ class BoundLayer:
     """One layer of a `Network`, callable on `[rows, input_size]`. Its fields are read as a `Layer`'s are."""
 
     def __init__(self, layer: Layer, path: str, holder: nn.Module, children: dict[str, Any]) -> None:
-        self.kind = layer.kind
+        self.kind, self.schema = layer.kind, layer.schema
         self.input_size = layer.input_size
         self.output_size = layer.output_size
         self._forward = FORWARD[layer.kind]

@@ -1,6 +1,10 @@
 """The fast path against the plain one."""
 
+import subprocess
+import sys
+from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,17 +12,18 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from lakit.codec import Method, parse_snapshot
+from lakit.codec import MemoryCell, Method, parse_snapshot
 from lakit.codec.schemas import actions
 from lakit.conformance.networks import build_networks
 from lakit.reference_trainer.algorithms.agent import Agent, Steps
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.reference_trainer.algorithms.cloning import Cloning
+from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
 from lakit.reference_trainer.algorithms.gradients import accumulate
 from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.algorithms.windows import Windows
-from lakit.reference_trainer.fast import FastAgent, make_agent
+from lakit.reference_trainer.fast import FastAgent, make_agent, products
 from tests.paths import ROOT
 from tests.reference_trainer.support import ACTION, OBSERVATION, experience, start
 
@@ -45,6 +50,18 @@ def assert_close(fast, plain):
         assert float((fast[name] - expected).norm()) <= 1e-4 * float(expected.norm()) + floor, name
 
 
+def without_the_plain_path(agent):
+    """Its own networks refuse to run, so a result can only have come by the fast path."""
+    for role in agent.networks.keys() & {"policy", "critic"}:
+        agent.networks[role].forward = None
+    return agent
+
+
+def memory_for(cell, wanted):
+    return {MemoryCell.NONE: 0, MemoryCell.OWN: wanted, MemoryCell.GRU: max(wanted, 1)}[cell]
+
+
+@pytest.mark.parametrize("cell", MemoryCell)
 @given(
     shape=st.fixed_dictionaries(
         {
@@ -61,9 +78,24 @@ def assert_close(fast, plain):
     seed=st.integers(0, 99),
 )
 @example(shape={"memory_size": 64}, lengths=[40, 3, 25], window=16, batch=32, block_rows=150, seed=0)
-def test_gradients_equal_the_plain_ones(shape, lengths, window, batch, block_rows, seed):
-    networks = build_networks(OBSERVATION, ACTION, seed=seed, perturbation=0.15, **shape)
-    memory = shape["memory_size"]
+def test_gradients_equal_the_plain_ones(cell, shape, lengths, window, batch, block_rows, seed):
+    compare_gradients(cell, shape, lengths, window, batch, block_rows, seed)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("cell", MemoryCell)
+@pytest.mark.parametrize(("memory", "window"), [(0, 4), (5, 1), (5, 4)])
+def test_so_do_those_of_padded_blocks_in_onednn(monkeypatch, cell, memory, window):
+    monkeypatch.setattr(products, "_USES_ONEDNN", True)
+    monkeypatch.setattr(products, "_onednn", spy := mock.Mock(wraps=products._onednn))
+    compare_gradients(cell, {"memory_size": memory, "hidden_size": 9}, [300, 2, 401], window, 900, 4096, 0)
+    assert spy.called
+
+
+def compare_gradients(cell, shape, lengths, window, batch, block_rows, seed):
+    memory = memory_for(cell, shape["memory_size"])
+    shape = shape | {"memory_size": memory}
+    networks = build_networks(OBSERVATION, ACTION, cell=cell, seed=seed, perturbation=0.15, **shape)
     state = start(
         memory=memory, networks=networks, PolicyWindow=window, PolicyBatchSize=batch, ActionEntropyWeight=0.1
     )
@@ -71,7 +103,7 @@ def test_gradients_equal_the_plain_ones(shape, lengths, window, batch, block_row
     steps, rng = Steps.of(buffer, CPU), np.random.default_rng(seed)
     advantages, shifts = torch.tensor(rng.normal(size=(2, len(buffer))), dtype=torch.float32)
     plain, fast = (kind(state.networks, ACTION, CPU) for kind in (Agent, FastAgent))
-    assert fast.has_fast_policy
+    without_the_plain_path(fast)
     learner = PPO(state, CPU)
     rollout = Rollout(learner, buffer)
     rollout.advantages = advantages
@@ -112,23 +144,27 @@ def test_it_applies_to_the_engines_own_policies(name):
     assert_close(*results)
 
 
-@pytest.mark.parametrize("method", [Method.PPO, Method.CLONING])
-@pytest.mark.parametrize("gru", [False, True])
-def test_training_reaches_the_same_weights(method, gru):
-    networks = build_networks(OBSERVATION, ACTION, memory_size=2, hidden_size=8, gru=gru, perturbation=0.1)
-    state = start(method, networks=networks)
+@pytest.mark.parametrize("kind", [PPO, FastPPO, Cloning])
+@pytest.mark.parametrize("cell", MemoryCell)
+def test_training_reaches_the_same_weights(kind, cell):
+    memory = memory_for(cell, 2)
+    networks = build_networks(
+        OBSERVATION, ACTION, memory_size=memory, hidden_size=8, cell=cell, perturbation=0.1
+    )
+    state = start(Method.CLONING if kind is Cloning else Method.PPO, memory=memory, networks=networks)
     buffer = prepare(experience(state.config), state.config).buffer
-    results = []
-    for plain in (False, True):
-        learner = (PPO if method is Method.PPO else Cloning)(state, CPU, plain=plain)
-        assert getattr(learner.agent, "has_fast_policy", None) == (None if plain else not gru)
-        if method is Method.PPO:
-            learner.learn(Rollout(learner, buffer))
-        else:
+    buffer = replace(buffer, observations=3 * buffer.observations + 2)
+    learners = fast, plain = kind(state, CPU), kind(state, CPU, plain=True)
+    without_the_plain_path(fast.agent)
+    assert type(plain.agent) is Agent
+    for learner in learners:
+        if kind is Cloning:
             learner.study(buffer)
             learner.learn(lambda learner=learner: learner.updates == 3)
-        results.append({role: weights.values for role, weights in learner.weights.items()})
-    assert_close(*results)
+        else:
+            learner.learn(Rollout(learner, buffer))
+        assert bool(learner.units.scales) == (kind is FastPPO)
+    assert_close(*({role: w.values for role, w in learner.weights.items()} for learner in learners))
 
 
 @pytest.mark.parametrize("memory", [0, 2])
@@ -171,11 +207,14 @@ def test_extreme_inputs_give_what_the_plain_path_gives():
     torch.testing.assert_close(found, expected, equal_nan=True, rtol=1e-3, atol=1e-5)
 
 
-def test_a_backward_pass_whose_arrays_were_reused_is_refused():
-    agent = FastAgent(start().networks, ACTION, CPU)
-    first, _ = (agent.value(torch.ones(2, 3), torch.ones(2, 2)) for _ in range(2))
-    with pytest.raises(RuntimeError, match="reused"):
-        first.sum().backward()
+@pytest.mark.slow
+def test_a_first_gather_does_not_import_torchs_compiler_or_sympy():
+    """Each would cost every launch half a second or more."""
+    program = (
+        "import sys; from lakit.reference_trainer import PPO; from tests.reference_trainer.support import *;"
+        "learn(PPO, start()); print(*sys.modules.keys() & {'sympy', 'torch._dynamo'})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split() == []
 
 
 def test_other_devices_take_the_plain_path():
