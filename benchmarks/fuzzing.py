@@ -56,18 +56,16 @@ SHRINKING_HEADER = ["Requirement", "Found after, s", "Shrinking, s", "Smallest"]
 def shrinking(campaign: Campaign) -> list[list[str]]:
     """A row for each failure. Its shrinking includes the launch that confirms it."""
     rows: list[list[str]] = []
-    began: float | None = None
+    began, was_shrinking = 0.0, False
 
     def watch(progress: Progress) -> None:
-        nonlocal began
-        if progress.shrinking:
-            began = progress.seconds if began is None else began
-            return
+        nonlocal began, was_shrinking
+        if not was_shrinking and len(progress.failures) == len(rows):
+            began = progress.seconds
+        was_shrinking = bool(progress.shrinking)
         for failure in progress.failures[len(rows) :]:
-            found = progress.seconds if began is None else began
             words = failure.words if failure.smallest else "(cut short)"
-            rows.append([failure.requirement, f"{found:.1f}", f"{progress.seconds - found:.1f}", words])
-        began = None
+            rows.append([failure.requirement, f"{began:.1f}", f"{progress.seconds - began:.1f}", words])
 
     run_campaign(campaign, watch)
     return rows or [["none found", "", "", ""]]
