@@ -4,7 +4,7 @@ import math
 import statistics
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -33,8 +33,7 @@ _IDLE_SHARE = 0.1
 """Of a core. Polling for input takes less."""
 _LOOKAHEAD = 3
 """For each job, how many conversations may begin while an earlier one is unfinished."""
-_LONG_IN_LAUNCHES = 40
-"""A long conversation lasts so many times as long as its first answer took to come."""
+_LONGEST_IN_LAUNCHES = 40
 
 
 class Long(NamedTuple):
@@ -105,13 +104,11 @@ class ConversationRunner:
         game, waits = conversation.game(), list[float]()
         short_s = max(_SHORTEST_WAIT_S, _TIMES_THE_USUAL * usual_s)
         scale = min(short_s / conversation.release.timing.default_timeout_s, self.timeout_scale)
-        began, first_answer_s = time.monotonic(), math.inf
+        began, answers = time.monotonic(), list[float]()
 
         def is_over() -> bool:
-            nonlocal first_answer_s
-            now = time.monotonic()
-            first_answer_s = min(first_answer_s, now - began)
-            return now > until or (is_long and now - began > _LONG_IN_LAUNCHES * first_answer_s)
+            answers.append(time.monotonic() - began)
+            return time.monotonic() > until or (is_long and has_repaid_its_launch(answers))
 
         with launches.start(conversation) as launch:
             probe = open_probe(launch, game, timeout_scale=scale, seed=conversation.seed)
@@ -126,6 +123,14 @@ class ConversationRunner:
             # Over a socket the next buffer may be what meets the trainer's end, so one is spared.
             conversation = replace(conversation, buffers=conversation.buffers[: buffers + 1])
         return Trial(conversation, found.findings, found.fatal, buffers, found.output, is_long)
+
+
+def has_repaid_its_launch(answers: Sequence[float]) -> bool:
+    """`answers` has the seconds from the launch to each. The more buffers a launch is worth, the longer
+    a conversation goes on: for as many times the launch, up to a limit."""
+    launch_s, passed_s = answers[0], answers[-1]
+    buffer_s = (passed_s - launch_s) / max(len(answers) - 1, 1)
+    return passed_s > _LONGEST_IN_LAUNCHES * launch_s or passed_s * buffer_s > launch_s**2
 
 
 class _Launches:

@@ -1,8 +1,8 @@
 """`lakit fuzz` against real processes."""
 
 import contextlib
+import itertools
 import json
-import math
 import os
 import re
 import subprocess
@@ -19,7 +19,7 @@ from lakit.codec.schemas.observations import Null
 from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.launching.ports import ReservedPort
 from lakit.fuzz import Buffer, Conversation
-from lakit.fuzz.campaign.runner import ConversationRunner, Long
+from lakit.fuzz.campaign.runner import ConversationRunner, Long, has_repaid_its_launch
 from lakit.fuzz.campaign.search import Campaign, reproduce, run_campaign
 from lakit.fuzz.hostile import malformations
 from tests.fuzz.test_shrinking import SAMPLE
@@ -98,7 +98,7 @@ def test_every_malformation_can_be_sent_and_survived(transport):
 
 def test_a_fault_that_takes_many_buffers_is_found_by_a_long_conversation(monkeypatch):
     monkeypatch.setattr("lakit.fuzz.campaign.search._FIRST_LONG", 0)
-    monkeypatch.setattr("lakit.fuzz.campaign.runner._LONG_IN_LAUNCHES", math.inf)
+    monkeypatch.setattr("lakit.fuzz.campaign.runner.has_repaid_its_launch", lambda answers: False)
     progress = run_campaign(Campaign(Target(trainer("wears-out")), seconds=900, shrink_seconds=0, jobs=1))
     (failure,) = progress.failures
     assert (progress.conversations, progress.buffers) == (2, 2 + 41)
@@ -106,10 +106,24 @@ def test_a_fault_that_takes_many_buffers_is_found_by_a_long_conversation(monkeyp
 
 
 def test_a_long_conversation_ends_once_it_has_repaid_its_launch(monkeypatch):
-    monkeypatch.setattr("lakit.fuzz.campaign.runner._LONG_IN_LAUNCHES", -1)
+    monkeypatch.setattr("lakit.fuzz.campaign.runner.has_repaid_its_launch", lambda answers: len(answers) == 2)
     conversation = Conversation(buffers=(Buffer(),) * 3)
     trials = ConversationRunner(Target(trainer()), 1, 1.0).hold([Long(conversation), conversation])
-    assert [(trial.is_long, trial.buffers) for trial in trials] == [(True, 1), (False, 3)]
+    assert [(trial.is_long, trial.buffers) for trial in trials] == [(True, 2), (False, 3)]
+
+
+@pytest.mark.parametrize(
+    ("launch_s", "buffer_s", "seconds"),
+    [(2, 0.02, 80), (0.1, 0.005, 2), (4, 1.5, 11.5)],
+    ids=["slow to start", "quick to start", "slow for each buffer"],
+)
+def test_a_long_conversation_is_longest_where_a_launch_costs_many_buffers(launch_s, buffer_s, seconds):
+    answers = []
+    for at in itertools.count(launch_s, buffer_s):
+        answers.append(at)
+        if has_repaid_its_launch(answers):
+            break
+    assert answers[-1] == pytest.approx(seconds, rel=0.01)
 
 
 def test_trials_come_in_order_and_those_under_way_are_ended():
