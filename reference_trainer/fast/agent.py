@@ -34,7 +34,9 @@ class FastAgent(Agent):
         torch.empty(31 << 20, dtype=torch.uint8)
         self._workers: GradientWorkers | None = None
         if self._policy:
-            self.block_rows = min(max(8192 // self.threads, 1024), 4096)  # a default batch has one for each
+            cell = self._policy.cell
+            batch = 16384 if cell and cell["MemorySize"] else 8192  # a default one's positions, or rows
+            self.block_rows = max(batch // max(self.threads, 2), 1024)
 
     @property
     def has_fast_policy(self) -> bool:

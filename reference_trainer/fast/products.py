@@ -19,12 +19,12 @@ def padded(rows: Tensor) -> Tensor:
 
 
 def product(x: Tensor, weights: Tensor, plus: Tensor | None = None) -> Tensor:
-    """`x @ weights + plus`, which is a vector of biases or has the result's shape. It has no gradient."""
-    if not _suits_onednn(x):
-        return x @ weights if plus is None else torch.addmm(plus, x, weights)
-    if plus is None or plus.dim() == 1:
+    """`x @ weights + plus`. `plus` is a vector of biases, or a matrix that is added to."""
+    if plus is not None and plus.dim() == 2:
+        return plus.add_(_onednn(x, weights, None)) if _suits_onednn(x) else plus.addmm_(x, weights)
+    if _suits_onednn(x):
         return _onednn(x, weights, plus)
-    return _onednn(x, weights, None).add_(plus)
+    return x @ weights if plus is None else torch.addmm(plus, x, weights)
 
 
 def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ def flattened(layer: BoundLayer) -> Iterator[BoundLayer]:
 
 
 def dense(x: Tensor, weights: Tensor, plus: Tensor, activation: LayerKind | None = None) -> Tensor:
-    """`activation(x @ weights + plus)`."""
+    """`activation(x @ weights + plus)`. If `plus` is a matrix, the result takes its place."""
     result: Tensor = _Dense.apply(x, weights, plus, activation)  # type: ignore[no-untyped-call]
     return result
 
@@ -56,6 +56,8 @@ class _Dense(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weights: Tensor, plus: Tensor, kind: LayerKind | None) -> Tensor:
         y = product(x, weights, plus)
+        if y is plus:
+            context.mark_dirty(plus)
         if kind is LayerKind.ELU:
             torch.maximum(y, y.clamp(_LOWEST_EXPONENT, 0).mul_(_LOG2_E).exp2_().sub_(1), out=y)
         elif kind is LayerKind.ReLU:

@@ -61,6 +61,7 @@ def memory_for(cell, wanted):
     return {MemoryCell.NONE: 0, MemoryCell.OWN: wanted, MemoryCell.GRU: max(wanted, 1)}[cell]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", MemoryCell)
 @given(
     shape=st.fixed_dictionaries(
