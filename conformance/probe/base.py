@@ -254,8 +254,8 @@ class Probe(ReleasedProbe, ABC):
         """The game's process ends without a word. The launch must have been made with `own_parent`."""
         assert self.launch.process
         self.observe(events.Died())
+        self.terminate()  # first, as Linux does: a trainer may watch its parent only while connected
         self.launch.process.kill_parent()
-        self.terminate()
 
     def wait_until(self, condition: Callable[[], object], seconds: float) -> bool:
         """Keep reading until the condition holds, for at most this much of the trainer's time."""
