@@ -108,13 +108,13 @@ def recorded(task: str, steps: int, **choices: Any) -> tuple[Setup, Experience]:
         for name, value in vars(played).items()
         if isinstance(value, tuple)
     }
-    assert played.completion_modes is not None
+    modes = played.completion_modes  # a recording for cloning has none
     experience = replace(
         played,
         step_count=played.step_count * copies,
         starts=(np.cumsum(lengths) - lengths).astype(np.int32),
         lengths=lengths,
-        completion_modes=np.tile(played.completion_modes, copies),
+        completion_modes=None if modes is None else np.tile(modes, copies),
         **streams,
     )
     first = setup.config.replay_buffers[0]
