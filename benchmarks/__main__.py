@@ -1,4 +1,4 @@
-"""`python -m benchmarks`, from the root of a checkout. docs/measurements.md has the results."""
+"""`python -m benchmarks`, from the root of a checkout. docs/performance.md has the results."""
 
 import importlib.util
 import json
@@ -17,9 +17,9 @@ from threadpoolctl import threadpool_limits
 from benchmarks import fuzzing
 from benchmarks import solve as solving
 from benchmarks.baseline import solve_with_sb3
-from benchmarks.checking import BASIC_FAULTS, KIT, STALLS, checking, first_failure
+from benchmarks.checking import BASIC_FAULTS, STALLS, checking, first_failure
 from benchmarks.games import many_games
-from benchmarks.harness import Contender, other, ours, record, recorded, show_table
+from benchmarks.harness import KIT, Contender, other, ours, record, recorded, show_table
 from benchmarks.namespaces import places
 from benchmarks.operations import diagnosis_seconds, fast_and_plain, profile_gather
 from benchmarks.protocol import launch_seconds, receiving
@@ -44,6 +44,9 @@ ours_option = click.option(
     default=[""],
     help="Flags for `lakit train`, which gets one thread unless they say otherwise. Repeatable.",
 )
+kit_option = click.option(
+    "--kit", metavar='"COMMAND"', help="The `lakit` of another release, to compare with."
+)
 engine_option = click.option("--engine", type=click.Choice(list(RELEASES)), default="5.6", show_default=True)
 transport_option = click.option(
     "--transport", type=click.Choice([t.value for t in Transport]), default="socket", show_default=True
@@ -52,6 +55,10 @@ transport_option = click.option(
 
 def _contenders(command: str | None, variants: Sequence[str], threads: int = 1) -> list[Contender]:
     return [*([other(command, threads)] if command else []), *(ours(*shlex.split(v)) for v in variants)]
+
+
+def _kits(command: str | None) -> dict[str, tuple[str, ...]]:
+    return {**({"other": other(command).command} if command else {}), "this": KIT}
 
 
 def _spread(values: Sequence[float]) -> str:
@@ -212,17 +219,18 @@ def games(flags: str, counts: Sequence[int], namespaces: int, rounds: int, setti
 
 
 @main.command()
-@click.option("--kit", required=True, metavar='"COMMAND"', help="The `lakit` of another release.")
-@click.option("--trainer", metavar='"COMMAND"', help="In place of the minimal and the reference trainer.")
+@other_option
+@kit_option
 @click.option("--engine", type=click.Choice(list(RELEASES)), default="5.7", show_default=True)
-@click.option("--rounds", type=_COUNT, default=3, show_default=True)
-def check(kit: str, trainer: str | None, engine: str, rounds: int) -> None:
-    """The default `lakit check`, by another kit and by this one in turn."""
+@click.option("--rounds", type=_COUNT, default=1, show_default=True)
+def check(command: str | None, kit: str | None, engine: str, rounds: int) -> None:
+    """The default `lakit check` of the minimal and the reference trainer, by each kit in turn."""
     trainers = {"minimal": MINIMAL_TRAINER.command, "reference": REFERENCE_TRAINER.command}
-    rows = []
-    for name, command in ({"other": other(trainer).command} if trainer else trainers).items():
-        runs = [[checking(k, command, engine) for k in (other(kit).command, KIT)] for _ in range(rounds)]
-        for which, own in zip(("other", "this"), zip(*runs, strict=True), strict=True):
+    trainers |= {"other": other(command).command} if command else {}
+    kits, rows = _kits(kit), []
+    for name, trainer in trainers.items():
+        runs = [[checking(each, trainer, engine) for each in kits.values()] for _ in range(rounds)]
+        for which, own in zip(kits, zip(*runs, strict=True), strict=True):
             seconds, verdicts = zip(*own, strict=True)
             ratio = _ratios([run[0][0] for run in runs], seconds)
             rows.append([name, which, _spread(seconds), ratio, "; ".join(dict.fromkeys(verdicts))])
@@ -251,20 +259,19 @@ def fuzz(seeds: Sequence[int], faults: Sequence[str]) -> None:
 
 
 @main.command("fuzz-rate")
-@click.option("--other", "command", metavar='"COMMAND"', required=True, help="Another kit, as `lakit`.")
-@click.option("--trainer", metavar='"COMMAND"', help="For both kits.  [default: our `lakit train`]")
+@click.option("--other", "command", metavar='"COMMAND"', help="A trainer, in place of `lakit train`.")
+@kit_option
 @engine_option
 @click.option("--seconds", type=_COUNT, default=600, show_default=True, help="Of each search.")
 @click.option("--rounds", type=_COUNT, default=1, show_default=True, help="Each has its number as the seed.")
-def fuzz_rate(command: str, trainer: str | None, engine: str, seconds: int, rounds: int) -> None:
-    """What `lakit fuzz` puts through a trainer in a given time, against another kit."""
-    kits = {"other": other(command).command, "lakit": fuzzing.OUR_KIT}
-    words = other(trainer).command if trainer else fuzzing.OUR_TRAINER
-    rows = []
+def fuzz_rate(command: str | None, kit: str | None, engine: str, seconds: int, rounds: int) -> None:
+    """What `lakit fuzz` puts through a trainer in a given time, by each kit in turn."""
+    trainer = other(command).command if command else fuzzing.OUR_TRAINER
+    kits, rows = _kits(kit), []
     for seed in range(1, rounds + 1):
-        runs = {name: fuzzing.search(kit, words, engine, seed, seconds) for name, kit in kits.items()}
-        for name, run in runs.items():
-            rows.append([seed, name, *run, f"{run.buffers / max(runs['other'].buffers, 1):.3g}"])
+        runs = [fuzzing.search(each, trainer, engine, seed, seconds) for each in kits.values()]
+        for name, run in zip(kits, runs, strict=True):
+            rows.append([seed, name, *run, f"{run.buffers / max(runs[0].buffers, 1):.3g}"])
     show_table(["Seed", "Kit", "Conversations", "Buffers", "Seconds", "Verdict", "Buffers, ratio"], rows)
 
 

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-KIT = (sys.executable, "-m", "lakit")
+from benchmarks.harness import KIT
+
 BASIC_FAULTS = ("hash-loses-sign", "swaps-networks", "byte-too-many", "nan-weight", "skips-modifiers")
 STALLS = ("forgets-decoder", "last-byte-missing", "silent")
 """The engine waits 10 s on these, and then lakit tries them again."""

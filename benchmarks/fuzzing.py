@@ -17,7 +17,6 @@ from lakit.fuzz.campaign.search import Campaign, Progress, run_campaign
 FAULTS = ("alignment", "zero-width", "one-step", "split-read", "non-ascii", "repeated-name")
 _PLAIN_TRAINER = Path(__file__).parents[1] / "tests" / "fuzz" / "plain_trainer.py"
 
-OUR_KIT = (sys.executable, "-m", "lakit")
 OUR_TRAINER = (
     sys.executable,
     "-c",

@@ -20,6 +20,7 @@ from lakit.conformance.engine import Load, LoadResult, PPORun, open_end
 from lakit.conformance.launching import REFERENCE_TRAINER, Target, TrainerLaunch, TrainerProcess
 from lakit.conformance.playing import Agents, Setup, prepare
 
+KIT = (sys.executable, "-m", "lakit")
 PATIENCE_S = 1800.0
 
 

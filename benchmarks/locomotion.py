@@ -60,14 +60,14 @@ def report(folder: Path, picture: Path | None) -> None:
     if picture:
         from matplotlib.figure import Figure
 
-        figure = Figure((10, 2.5), dpi=90, layout="constrained")
+        figure = Figure((12, 3), dpi=90, layout="constrained")
         for axes, name in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
             for trainer, colour in (("lakit", "C0"), ("Stable-Baselines3", "C1")):
                 for index, result in enumerate(groups.get((name, trainer), ())):
                     axes.plot(result["returns"], colour, linewidth=1, label=None if index else trainer)
             axes.set(title=name.removesuffix("-v4"), xlabel="buffers of 10,000 steps")
         figure.axes[0].set_ylabel("mean return")
-        figure.axes[0].legend(frameon=False, fontsize="x-small", loc="lower right")
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
         figure.savefig(picture)
 
 
