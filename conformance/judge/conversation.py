@@ -28,6 +28,7 @@ from lakit.codec import (
     Method,
     Party,
     Ping,
+    PPOSettings,
     ProtocolError,
     Release,
     Snapshot,
@@ -148,6 +149,8 @@ class Conversation:
     originals: dict[int, Snapshot] = field(default_factory=dict)
     """Those of them that parse."""
     buffers: int = 0
+    unusable: int = 0
+    """How many of them a trainer may answer without an update."""
     experience: Experience | None = None
     """The last buffer."""
     unjudged: tuple[int, Experience] | None = None
@@ -458,7 +461,9 @@ class Conversation:
         self._restart_wait()
         self.buffers, self.experience, self.idle_pings = self.buffers + 1, experience, 0
         self.unjudged, self.buffer_at = (self.buffers, experience), self.fair
-        self.non_finite = _non_finite(experience, self.buffers) or self.non_finite
+        non_finite = _non_finite(experience, self.buffers)
+        self.non_finite = non_finite or self.non_finite
+        self.unusable += bool(non_finite) or _is_short(experience, self.config)
         self.echoes.append((self.buffers, experience.version))
         yield Step.BUFFER
         if self.timed:
@@ -569,6 +574,14 @@ class Conversation:
             self.left_first = Party.TRAINER
             if self.in_step:
                 yield Step.TRAINER_LEFT
+
+
+def _is_short(experience: Experience, config: Config | None) -> bool:
+    """Whether no episode is longer than PPO's window, once it is trimmed."""
+    if not (config and isinstance(settings := config.settings, PPOSettings)):
+        return False
+    trimmed = settings.trim_episode_start_step_num + settings.trim_episode_end_step_num
+    return int(experience.lengths.max(initial=0)) - trimmed <= settings.policy_window
 
 
 def _non_finite(experience: Experience, number: int) -> str:

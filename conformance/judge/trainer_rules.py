@@ -385,7 +385,7 @@ def _iterations(c: Conversation, step: Step) -> Got:
         return None
     settings = c.config.settings
     if isinstance(settings, PPOSettings):
-        needed = min(len(c.sets), c.buffers) - limit.SPARE_BUFFERS
+        needed = min(len(c.sets), c.buffers) - c.unusable - limit.SPARE_BUFFERS
         late = (
             step is Step.SET
             and needed > 0

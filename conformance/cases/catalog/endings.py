@@ -18,6 +18,8 @@ catalog = Catalog()
 # Neither is a multiple of a likely interval between sets, so a count that must hit it exactly misses it.
 _SHORT_RUN = Setup(settings={Method.PPO: {"IterationNum": 5}, Method.CLONING: {"IterationNum": 13}})
 _ENDLESS = Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}})
+_MOST_UNUSABLE = 12
+"""A user's game may have room only for buffers that oblige a trainer to no update."""
 
 
 @catalog.script(_SHORT_RUN, turn=Turn.ALONE)
@@ -27,7 +29,7 @@ def complete(probe: Probe) -> None:
     seen, findings = probe.seen, probe.judge.findings
     probe.send_experience(probe.buffer())
     probe.await_answer()
-    while not (seen.completes or "END-ITERATIONS" in findings):
+    while not (seen.completes or "END-ITERATIONS" in findings or seen.unusable > _MOST_UNUSABLE):
         if seen.is_ppo:
             probe.send_experience(probe.buffer())
             probe.await_answer()

@@ -1,6 +1,7 @@
 """Events in, findings out. recording/test_transcript.py has a conversation for most of the rules."""
 
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -71,6 +72,25 @@ def test_one_ping_may_cross_the_set():
 def test_complete_while_the_game_plays_answers_its_next_buffer():
     script = [*SOCKET, BUFFER, SET, 1.0, *[COMPLETE] * 4, 60.0, BUFFER, events.Closed(ENGINE)]
     assert judged(*script, parties=Party).keys() <= {"ENGINE-VERSION"}  # BUFFER echoes no version
+
+
+@pytest.mark.parametrize(
+    ("settings", "reward", "is_late"),
+    [
+        ({}, 0, True),
+        ({"TrimEpisodeStartStepNum": 1}, 0, True),
+        ({"TrimEpisodeStartStepNum": 1, "TrimEpisodeEndStepNum": 1}, 0, False),
+        ({"PolicyWindow": 6}, 0, False),
+        ({}, np.nan, False),
+    ],
+)
+def test_only_buffers_that_can_be_learnt_from_count_towards_complete(settings, reward, is_late):
+    game = replace(GAME, config=GAME.config.with_settings({"IterationNum": 1, **settings}))
+    buffer = buffer_of(game)  # its longest episode has 6 steps
+    buffer.rewards[0][0] = reward
+    rounds = [events.Data(ENGINE, wire(game, buffer)), SET] * 10
+    found = judged(*SOCKET[:2], events.Data(ENGINE, opening(game)), *rounds)
+    assert found.keys() == ({"END-ITERATIONS"} if is_late else set())
 
 
 def test_time_for_which_the_trainer_was_held_up_does_not_count():
