@@ -96,7 +96,7 @@ class ObservationWatch:
                 yield about("observation-constant", "observation", leaf, text)
             elif original is not leaf or (element.changes >= 10 and not element.copies_differ):
                 other = "in every slot of its array" if original is leaf else f"as {printable(original.path)}"
-                text = f"has always been the same {other}; check what is wired to it, or remove it"
+                text = f"has always been the same {other}; check what is wired to each of them"
                 yield about("observation-copy", "observation", leaf, text)
             elif text := self._scale(element):
                 yield about("observation-scale", "observation", leaf, text)

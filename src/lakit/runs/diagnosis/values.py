@@ -37,7 +37,7 @@ def about(code: str, side: str, leaf: Leaf, text: str) -> Diagnosis:
 
 
 def which_value(leaf: Leaf, column: int) -> str:
-    return f" in value {column}" if leaf.columns.shape[1] > 1 else ""
+    return f" at index {column}" if leaf.columns.shape[1] > 1 else ""
 
 
 def rounded(value: float) -> str:
