@@ -17,7 +17,7 @@ PAGES = [
 ]
 FOLDERS = "benchmarks|codec|conformance|docs|examples|fuzz|reference_trainer|scripts|spec|src|tests|transport"
 ENGINE_FLAGS = {"--batch-size", "--max-batch-size", "--min-batch-size", "--nne-cpu-path"}
-BENCHMARK_FLAGS = {"--other", "--ours"}
+BENCHMARK_FLAGS = {"--kit", "--other", "--ours"}
 FLAG = r"(?<![\w-])--[a-z][\w-]*"
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
