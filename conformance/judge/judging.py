@@ -56,7 +56,9 @@ class Judge:
         """Judges what had to wait, and derives the effects. The conversation may go on afterwards."""
         self._apply(self.conversation.finish())
         replayed, self._replayed = self._replayed & self.findings.keys(), set()
-        if replayed and (effect := self._excerpt.effect(broken_off=self.fatal is not None)):
+        # A command may let an early Complete pass, but it has still ended the run.
+        broken_off = bool(self.fatal or (self.conversation.completes and "REPLY-EACH" in replayed))
+        if replayed and (effect := self._excerpt.effect(broken_off=broken_off)):
             for requirement in replayed:
                 finding = self.findings[requirement]
                 words = effect.words if effect.is_whole else f"{effect.words}; {finding.consequence}"

@@ -124,6 +124,15 @@ def test_a_silence_that_play_puts_up_with_is_still_a_broken_must():
     assert [(finding.requirement, finding.level) for finding in result.findings] == [("TIME-SILENCE", "MUST")]
 
 
+def test_an_early_complete_is_said_to_end_training_and_not_to_freeze_the_game():
+    quitter = "import sys, lakit.transport as t\nwith t.Session(sys.argv[1:]) as s: s.start(), next(iter(s))"
+    result = play(prepare("memory", steps=20), Target((sys.executable, "-c", quitter)), timeout_s=120)
+    effects = {finding.requirement: finding.consequence for finding in result.findings}
+    assert not result.failed
+    assert effects["REPLY-EACH"].startswith("training ends")
+    assert "until the answer comes" not in effects["REPLY-EACH"]
+
+
 def test_a_trainer_that_crashes_after_stop_is_a_warning_with_its_output(lakit_play):
     code, errors, _ = lakit_play("memory", "--strict", *SMALL, *PATIENT, "--", *faulty("dies-on-stop"))
     assert code == 0
