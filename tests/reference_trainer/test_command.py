@@ -19,6 +19,7 @@ from lakit.codec import Method, Transport
 from lakit.conformance.engine import CloningRun, PPORun, RunState, open_end
 from lakit.conformance.launching import REFERENCE_TRAINER, Target, TrainerLaunch
 from lakit.reference_trainer import read_checkpoint
+from tests.paths import ROOT
 from tests.reference_trainer.support import PATIENCE, Game, Running, experience, lines, start, until
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
@@ -82,6 +83,27 @@ def test_a_pipe_that_nobody_reads_stalls_neither_training_nor_the_exit(tmp_path)
         assert process.wait(PATIENCE) == 0
         assert len(process.stdout.read()) < (process.folder / "train.log").stat().st_size / 1.5
     assert len(lines(process.folder)) == 600
+
+
+@pytest.mark.slow
+def test_a_fork_that_it_was_not_told_of_is_let_go_and_suggested(tmp_path):
+    with launched(tmp_path) as process:
+        game = [
+            "play",
+            "cartpole",
+            "--engine",
+            "studio_fork:STUDIO",
+            "--steps",
+            "100",
+            "--connect",
+            process.place,
+        ]
+        played = subprocess.run(
+            [sys.executable, "-m", "lakit", *game], cwd=ROOT / "examples", capture_output=True
+        )
+        assert b"The trainer has completed its training" in played.stdout
+        assert process.wait(PATIENCE) == 2
+        assert process.stdout.read().endswith("name it with --engine\n")
 
 
 def test_it_listens_without_torch_loaded_and_leaves_while_that_hangs(tmp_path):

@@ -5,12 +5,14 @@ import socket
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from ipaddress import IPv4Network
 
 import pytest
 
 from lakit.codec import Control, ProtocolError, Region, Slot, Transport, new_region_name
 from lakit.codec.fields import DTYPES
+from lakit.conformance.engine import PPORun, RunState, open_end
 from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe import open_probe
 from lakit.transport import (
@@ -24,7 +26,7 @@ from lakit.transport import (
     region_exists,
 )
 from tests.transport.attaching import LISTEN, attach_arguments, target_of
-from tests.transport.scripted import WORLD
+from tests.transport.scripted import WORLD, buffer
 
 LONG_ENOUGH = 60
 
@@ -67,6 +69,23 @@ def test_two_games_share_a_gather_and_the_last_stop_ends_it(transport, tmp_path)
                 probe.send_stop()
             learner.join(LONG_ENOUGH)
         assert (session.ending.cause, session.tally.gathered) == (Cause.STOPPED, 2)
+
+
+@pytest.mark.parametrize("transport", Transport)
+def test_a_second_game_whose_buffer_is_refused_gets_complete_and_the_first_goes_on(transport, tmp_path):
+    with contextlib.ExitStack() as stack:
+        session, _ = stack.enter_context(echoing(attach_arguments(transport, tmp_path, 2)))
+        runs = []
+        for slot in (0, -1):
+            launch = TrainerLaunch(target_of(session, slot), WORLD.config.release, transport)
+            end = open_end(stack.enter_context(launch), WORLD.config, WORLD.snapshots, timeout_s=LONG_ENOUGH)
+            runs.append(PPORun(end))
+            assert runs[-1].begin()
+        first, second = runs
+        assert not second.exchange(replace(buffer(), lengths=buffer().lengths + 1))
+        assert second.state is RunState.COMPLETED
+        assert first.exchange(buffer())
+        first.stop()
 
 
 @pytest.mark.parametrize("waiting", [False, True])
@@ -126,6 +145,15 @@ def test_listening_beyond_loopback_warns(caplog):
     ) as session:
         assert session.is_remote
     assert "no authentication: 127.0.0.1/32 can feed" in caplog.text
+
+
+def test_a_busy_port_is_named_by_winsocks_code_too(monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(10048, "Unknown error")
+
+    monkeypatch.setattr(socket, "create_server", refuse)
+    with pytest.raises(LaunchError, match="the port is in use"):
+        Session(LISTEN)
 
 
 def test_a_port_in_use_and_missing_controls_are_launch_errors(tmp_path):

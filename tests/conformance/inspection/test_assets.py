@@ -3,6 +3,7 @@
 import itertools
 import json
 import struct
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from lakit.codec import DEFAULT_LIMITS, FitError, ProtocolError, build_snapshot,
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.inspection.inputs import read_networks
 from lakit.conformance.networks import build_networks
+from lakit.conformance.playing import prepare
 
 
 def networks(observation=8, action=2, memory=4):
@@ -36,6 +38,29 @@ def test_an_asset_gives_its_own_hash():
     found = read_network(asset(decoder, InputSize=4, CompatibilityHash=0xF00A0D01, OutputSize=4))
     assert found.compatibility_hash == 0xF00A0D01
     assert read_network(asset(decoder, InputSize=4, OutputSize=4)).compatibility_hash == 0
+
+
+_NOTES_HASHES = """import pathlib, sys
+from lakit.codec import parse_snapshot
+from lakit.transport import Session
+file = pathlib.Path(sys.argv.pop(1))
+with Session(sys.argv[1:]) as session:
+    snapshots = session.start().snapshots
+    file.write_text(str([parse_snapshot(each).compatibility_hash for each in snapshots]))
+    for version, _ in enumerate(session):
+        session.publish(snapshots, version)
+"""
+
+
+@pytest.mark.slow
+def test_play_sends_each_assets_own_hash(tmp_path):
+    setup, hashes = prepare("cartpole", memory=2), [11, 22, 33, 44]
+    files = [tmp_path / f"{role}.uasset" for role in setup.config.roles]
+    for file, network, own in zip(files, setup.networks, hashes, strict=True):
+        file.write_bytes(asset(network, CompatibilityHash=own))
+    game = ["play", "cartpole", "--networks", *map(str, files), "--steps=20", "--agents=1", "--iterations=1"]
+    assert run([*game, "--", sys.executable, "-c", _NOTES_HASHES, str(tmp_path / "hashes")]) == 0
+    assert (tmp_path / "hashes").read_text() == str(hashes)
 
 
 @pytest.mark.parametrize(
