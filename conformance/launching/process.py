@@ -132,9 +132,13 @@ class TrainerProcess:
         process.suspend()
         try:
             yield
-            process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
+            try:
+                process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
+            except SystemError as error:  # when Ctrl-Break fails, Python 3.11 kills the process instead
+                raise OSError(f"Windows has refused Ctrl-Break ({error.__cause__})") from None
         finally:
-            process.resume()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.resume()
 
     def kill_parent(self) -> None:
         """The game dies, and the trainer lives on."""

@@ -104,3 +104,14 @@ def test_a_command_that_cannot_start_says_why(tmp_path, name, mode, reason, own_
         (tmp_path / name).chmod(mode)
     with pytest.raises(LaunchError, match=f"cannot start .*{reason}"):
         TrainerProcess([str(tmp_path / name)], own_parent=own_parent)
+
+
+def test_a_refused_ctrl_break_is_named_although_python_has_killed_the_process(monkeypatch):
+    def kill_as_on_windows(_process, _signal):
+        trainer.close()
+        raise SystemError("kill returned a result with an exception set") from OSError("Invalid handle")
+
+    with python(SLEEP) as trainer, monkeypatch.context() as patch:
+        patch.setattr(psutil.Process, "send_signal", kill_as_on_windows)
+        with pytest.raises(OSError, match=r"refused Ctrl-Break .Invalid handle"), trainer.interrupting():
+            pass
