@@ -36,5 +36,7 @@ trap 'wineserver -k || true' EXIT
 python() { wine "$work/python/python.exe" "$@" </dev/null 2>&1 | cat; }
 
 cd "$work/source"
-python -m pytest -q -p no:cacheprovider tests/codec tests/transport tests/reference_trainer/dropin/test_module.py
+# jsonschema depends on rpds, whose DLL does not load under Wine 8.
+python -m pytest -q -p no:cacheprovider --ignore tests/codec/describe/test_json_schema.py \
+    tests/codec tests/transport tests/reference_trainer/dropin/test_module.py
 python -m lakit check --strict --timeout-scale 2
