@@ -10,9 +10,9 @@ from benchmarks.harness import machine_speed
 from benchmarks.solve import SOLVED
 from lakit.codec import CompletionMode
 from lakit.codec.schemas import actions
-from lakit.conformance.games import make_game
-from lakit.conformance.games.game import one_hot
-from lakit.conformance.playing.setup import AGENTS
+from lakit.engine.games import make_game
+from lakit.engine.games.game import one_hot
+from lakit.engine.games.setup import AGENTS
 
 
 def solve_with_sb3(task: str, seed: int, cap: int, after: int) -> dict[str, Any]:

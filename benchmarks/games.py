@@ -23,8 +23,8 @@ import psutil
 from benchmarks.harness import PATIENCE_S, Contender, pass_on_priority, peak_megabytes, recorded, settle
 from benchmarks.namespaces import Place
 from lakit.codec import build_snapshot
-from lakit.conformance.engine import PPORun, SocketEnd, SocketWire
 from lakit.conformance.launching import TrainerProcess
+from lakit.engine.stand_in import PPORun, SocketEnd, SocketWire
 
 
 def many_games(

@@ -16,9 +16,10 @@ import numpy as np
 import psutil
 
 from lakit.codec import Experience, Transport, build_snapshot, parse_snapshot
-from lakit.conformance.engine import Load, LoadResult, PPORun, open_end
 from lakit.conformance.launching import REFERENCE_TRAINER, Target, TrainerLaunch, TrainerProcess
+from lakit.conformance.launching.stand_in import open_end
 from lakit.conformance.playing import Agents, Setup, prepare
+from lakit.engine.stand_in import Load, LoadResult, PPORun
 
 KIT = (sys.executable, "-m", "lakit")
 PATIENCE_S = 1800.0

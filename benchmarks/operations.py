@@ -75,11 +75,11 @@ def diagnosis_seconds(env: str, rounds: int = 20) -> tuple[float, float]:
     """The CPU time of diagnosing a buffer of 10,000 steps, and that of the fast preset's learning from it."""
     import torch
 
+    from lakit.artifacts.diagnosis import Examiner
     from lakit.reference_trainer import Checkpoint
     from lakit.reference_trainer.algorithms.buffer import prepare
     from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
     from lakit.reference_trainer.algorithms.rollout import Rollout
-    from lakit.runs.diagnosis import Examiner
 
     torch.set_num_threads(1)
     setup, experience = recorded(env, 10_000, memory=0, settings={"PolicyWindow": 1})

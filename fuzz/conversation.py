@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import (
     DEFAULT_RELEASE,
     ROLES,
@@ -21,9 +20,9 @@ from lakit.codec import (
     Transport,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.games import SampleGame, build_sample_game
-from lakit.conformance.games.real import RealGame
-from lakit.conformance.games.sample import QUICK_SETTINGS
+from lakit.engine.games import SampleGame, build_sample_game
+from lakit.engine.games.real import RealGame
+from lakit.engine.games.sample import QUICK_SETTINGS
 
 MOST_STEPS = 100_000
 PLAIN_LENGTH = 8
@@ -46,7 +45,6 @@ class Buffer:
     """The array that holds a NaN."""
     seed: int = 0
 
-    @renamed(world="game")
     def played(self, game: SampleGame, networks: list[Snapshot]) -> Experience:
         rng = np.random.default_rng(self.seed)
         experience = game.play(networks, self.lengths, rng)
@@ -60,7 +58,6 @@ class Buffer:
         return experience
 
 
-@renamed(world="game")
 @dataclass(frozen=True, kw_only=True)
 class Conversation:
     release: Release = field(default=DEFAULT_RELEASE, repr=False)

@@ -6,12 +6,11 @@ The names that need torch are imported when first used: a launched trainer has t
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lakit.aliases import released_names
+from lakit.artifacts.archive import CheckpointError
 from lakit.reference_trainer.checkpoint import Checkpoint, read_checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.results import Fate, GatherReport, SetupError, TrainingError, TrainingResult
 from lakit.reference_trainer.trainer import Trainer
-from lakit.runs.archive import CheckpointError
 
 if TYPE_CHECKING:
     from lakit.reference_trainer.algorithms.algorithm import Algorithm
@@ -53,4 +52,4 @@ _NEED_TORCH = {
 def __getattr__(name: str) -> Any:
     if name in _NEED_TORCH:
         return getattr(importlib.import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
-    return released_names(__name__)(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

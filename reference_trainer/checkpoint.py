@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lakit.artifacts.archive import COUNTERS, check_count, checkpoint_file, member, opened, saved_run
 from lakit.codec import (
     DEFAULT_LIMITS,
     DEFAULT_RELEASE,
@@ -27,7 +28,6 @@ from lakit.codec import (
 from lakit.codec.snapshot import parameter_count
 from lakit.reference_trainer.scales import Scales
 from lakit.reference_trainer.units import scales_from_json, scales_to_json
-from lakit.runs.archive import COUNTERS, check_count, checkpoint_file, member, opened, saved_run
 
 OPTIMIZERS: Mapping[Method, Mapping[str, tuple[str, ...]]] = {
     Method.PPO: {

@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lakit.aliases.arguments import renamed
 from lakit.reference_trainer.checkpoint import PRESETS
 from lakit.reference_trainer.ranks.rank import Rank
 from lakit.transport import SessionOptions
 from lakit.transport.offline import OfflineJob
 
 
-@renamed(policy="session")
 @dataclass(frozen=True, kw_only=True)
 class Options:
     settings: Mapping[str, object] = field(default_factory=dict)

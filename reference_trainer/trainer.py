@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar
 
+from lakit.artifacts.archive import FILE_NAME
 from lakit.codec import Limits, Transport
 from lakit.reference_trainer.admission import check_game, check_learner, check_overrides, starting_state
 from lakit.reference_trainer.checkpoint import Checkpoint, read_checkpoint
@@ -23,7 +24,6 @@ from lakit.reference_trainer.output.run_log import RunLog
 from lakit.reference_trainer.output.status import account
 from lakit.reference_trainer.results import Callback, SetupError, TrainingError, TrainingResult
 from lakit.reference_trainer.transfer import carry_over
-from lakit.runs.archive import FILE_NAME
 from lakit.transport import Cause, Ending, Launch, Run, Session, parse_launch
 
 log = logging.getLogger("lakit.train")

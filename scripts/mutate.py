@@ -20,24 +20,21 @@ ROOT = Path(__file__).resolve().parent.parent
 MUTATED = [
     "src/lakit/codec/*",
     *(
-        f"src/lakit/conformance/engine/{name}.py"
+        f"src/lakit/src/lakit/engine/stand_in/{name}.py"
         for name in ("end", "socket_end", "shm_end", "timed", "waiting", "held", "loading")
     ),
 ]
 QUICK_TESTS = [
     "tests/codec",
-    "tests/conformance/engine",
-    *(
-        f"tests/conformance/networks/test_{name}.py"
-        for name in ("snapshot", "schemas", "builders", "refusals")
-    ),
+    "tests/engine/stand_in",
+    *(f"tests/engine/networks/test_{name}.py" for name in ("snapshot", "schemas", "builders", "refusals")),
     *(f"tests/codec/describe/test_{name}.py" for name in ("golden", "json_schema")),
     "tests/codec/describe/test_generated.py::test_the_protocol_is_the_committed_one",
     "tests/codec/describe/test_dissector.py::test_a_fork_may_use_every_type_and_awkward_names",
     "tests/fuzz/test_survivors.py",
 ]
 SLOW_TESTS = [
-    "tests/conformance/engine/test_socket_end.py::test_a_long_queue_drains_without_recursion_and_reports_the_depth"
+    "tests/engine/stand_in/test_socket_end.py::test_a_long_queue_drains_without_recursion_and_reports_the_depth"
 ]
 """Every survivor would have to sit through these."""
 BESIDES_TESTS = ["examples", "scripts", "spec", "docs"]

@@ -21,8 +21,8 @@ import psutil
 
 from lakit.conformance.launching import Target
 from lakit.conformance.launching.ports import ReservedPort
-from lakit.conformance.networks import build_networks
 from lakit.conformance.playing import play, prepare
+from lakit.engine.networks import build_networks
 
 TASK, MEMORY, LEARNED = "memory", 8, 0.9
 """An untrained policy earns 0.5 on this task, and a perfect one 1."""

@@ -7,7 +7,7 @@ import click
 import pytest
 
 from tests.paths import ROOT
-from tests.released.pin import commands, words
+from tests.released.surface import commands, words
 
 PAGES = [
     *ROOT.glob("*.md"),

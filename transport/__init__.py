@@ -1,6 +1,5 @@
 """The trainer's end of a conversation, over TCP and over shared memory. Start with `Session`."""
 
-from lakit.aliases import released_names
 from lakit.transport.clock import Clock, SystemClock
 from lakit.transport.hub import Delivery, Hub, Tally
 from lakit.transport.launch import Launch, LaunchError, parse_address, parse_launch
@@ -41,5 +40,3 @@ __all__ = [
     "require_fit",
     "reset_controls",
 ]
-
-__getattr__ = released_names(__name__)

@@ -12,7 +12,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import (
     NO_VERSION,
     Config,
@@ -88,7 +87,6 @@ class _Arrival:
     at: float
 
 
-@renamed(policy="options")
 class Hub:
     def __init__(self, clock: Clock, options: SessionOptions | None = None) -> None:
         self.options = options or SessionOptions()

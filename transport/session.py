@@ -13,7 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import Transport
 from lakit.transport.clock import AwakeClock
 from lakit.transport.farewells import BRIEF_S
@@ -38,7 +37,6 @@ _FAREWELL_POLL_S = 0.002
 _LEARNER_WAKE_S = 0.25
 
 
-@renamed(policy="options")
 class Session:
     """Listens or attaches as soon as it is made, so make it before any slow import.
 

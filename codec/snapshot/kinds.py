@@ -1,7 +1,7 @@
 """Every kind of layer: its fields in stored order, its row widths and its rules.
 
 A new kind needs a number and an entry here, and one function each in
-`lakit.conformance.networks.forward` and `lakit.reference_trainer.networks.forward`.
+`lakit.engine.networks.forward` and `lakit.reference_trainer.networks.forward`.
 """
 
 from collections.abc import Mapping

@@ -18,10 +18,10 @@ from lakit.codec import (
 )
 from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.games import SampleGame, build_sample_game
-from lakit.conformance.games.real import RealGame
 from lakit.conformance.probe import Probe
 from lakit.conformance.probe.base import EPISODES, MOMENT_S
+from lakit.engine.games import SampleGame, build_sample_game
+from lakit.engine.games.real import RealGame
 from lakit.spec import Level, requirements
 
 Schemas = Callable[[Release], tuple[ObservationSchema, ActionSchema]]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lakit.aliases.arguments import renamed
 from lakit.conformance.cases.known_failures import KnownFailures
 from lakit.conformance.cases.selection import Selection
 from lakit.conformance.launching import Target
@@ -13,7 +12,6 @@ DEFAULT_JOBS = 12
 """Most launches only wait, and four of them do so from the start of a run to its end."""
 
 
-@renamed(patience="timeout_scale")
 @dataclass(frozen=True)
 class Check:
     target: Target

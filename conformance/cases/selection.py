@@ -8,7 +8,7 @@ from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport, quoted
 from lakit.codec.errors import InputError
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.catalog import SCRIPTS
-from lakit.conformance.games.real import RealGame
+from lakit.engine.games.real import RealGame
 
 
 class SelectionError(InputError):

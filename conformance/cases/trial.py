@@ -17,7 +17,6 @@ from lakit.conformance.cases.catalog.timing import LONG_S
 from lakit.conformance.cases.check import Check
 from lakit.conformance.cases.results import Result
 from lakit.conformance.cases.verdicts import seen_again, verdicts
-from lakit.conformance.games.real import OtherGameNeeded
 from lakit.conformance.judge import Finding, Verdict, trainer_rules
 from lakit.conformance.judge.findings import breach
 from lakit.conformance.launching import TrainerLaunch
@@ -25,6 +24,7 @@ from lakit.conformance.probe import Outcome, Probe, open_probe
 from lakit.conformance.probe.base import MOMENT_S
 from lakit.conformance.probe.measuring import find_misreading
 from lakit.conformance.recording.events import save_log
+from lakit.engine.games.real import OtherGameNeeded
 from lakit.files import FileError
 from lakit.transport import LaunchError
 

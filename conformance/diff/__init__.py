@@ -1,6 +1,5 @@
 """What a change of the protocol breaks, worked out from two exports alone."""
 
-from lakit.aliases import released_names
 from lakit.conformance.diff.changes import compare
 from lakit.conformance.diff.reading import parse_export, read_export
 from lakit.conformance.diff.reports import json_report, junit_report, text_report
@@ -16,5 +15,3 @@ __all__ = [
     "read_export",
     "text_report",
 ]
-
-__getattr__ = released_names(__name__)

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
+from lakit.artifacts.settings import game_settings
 from lakit.codec import Config, FitError, config_misfits, printable
 from lakit.codec.keys import write_object
 from lakit.codec.schemas.differences import element_changes
 from lakit.conformance.junit import JUnitCase, JUnitSuite
-from lakit.runs.settings import game_settings
 
 _HEADINGS = {
     "observations": "Observations",

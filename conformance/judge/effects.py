@@ -12,7 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lakit.codec import CompletionMode, Config, Control, Experience, Party, Ping, ProtocolError, Stop
-from lakit.conformance.engine import (
+from lakit.conformance.judge import events
+from lakit.conformance.judge.conversation import Conversation
+from lakit.conformance.judge.thresholds import PING_S
+from lakit.engine.stand_in import (
     CloningRun,
     EngineCrash,
     EngineFreeze,
@@ -26,9 +29,6 @@ from lakit.conformance.engine import (
     VirtualClock,
     engine_load_check,
 )
-from lakit.conformance.judge import events
-from lakit.conformance.judge.conversation import Conversation
-from lakit.conformance.judge.thresholds import PING_S
 
 Round = list[tuple[float, events.Event]]
 """What happened from one buffer to the next, with the seconds since the first."""

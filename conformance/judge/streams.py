@@ -27,7 +27,7 @@ from lakit.codec import (
     parse_snapshot,
 )
 from lakit.codec.snapshot import SNAPSHOT_HEADER_SIZE, SNAPSHOT_MAGIC
-from lakit.conformance.engine.framing import framing_hint
+from lakit.engine.stand_in.framing import framing_hint
 
 _MAGIC = SNAPSHOT_MAGIC.to_bytes(4, "little")
 _HEAD = 1 << 16

@@ -3,7 +3,6 @@
 A trainer that cannot be started at all is a `lakit.transport.LaunchError`.
 """
 
-from lakit.aliases import released_names
 from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
 from lakit.conformance.launching.process import TrainerProcess
 from lakit.conformance.launching.registry import end_everything
@@ -19,5 +18,3 @@ __all__ = [
     "default_target",
     "end_everything",
 ]
-
-__getattr__ = released_names(__name__)

@@ -8,17 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import Experience, Method, Transport, build_snapshot
-from lakit.conformance.engine import EngineCrash, RunState
-from lakit.conformance.games import SampleGame
 from lakit.conformance.judge import Broken, Finding
 from lakit.conformance.judge.findings import breach
 from lakit.conformance.launching import Target, TrainerLaunch, default_target
-from lakit.conformance.playing.agents import Agents, Episode
 from lakit.conformance.playing.results import Iteration, PlayResult
-from lakit.conformance.playing.setup import Setup
 from lakit.conformance.probe import Probe, open_probe
+from lakit.engine.games import SampleGame
+from lakit.engine.games.agents import Agents, Episode
+from lakit.engine.games.setup import Setup
+from lakit.engine.stand_in import EngineCrash, RunState
 
 START_S = 60.0
 MAX_WAIT_S = 600.0
@@ -27,7 +26,6 @@ _UNPLAYABLE = ("REPLY-HEADER", "REPLY-MODEL", "REPLY-FINITE", "EXP-NON-FINITE")
 _WARNING = "lakit: warning: "
 
 
-@renamed(patience_s="max_wait_s")
 def play(
     setup: Setup,
     target: Target | None = None,

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from lakit.conformance.engine import RunState
 from lakit.conformance.judge import Finding
+from lakit.engine.stand_in import RunState
 
 FORMAT = 1
 

@@ -4,12 +4,9 @@ The engine stand-in fails exactly when the engine would, which is often a matter
 what an engine sends, reads whatever comes, and gives each event to the judge. It judges nothing itself.
 """
 
-from lakit.aliases import released_names
 from lakit.conformance.probe.base import Outcome, Probe
 from lakit.conformance.probe.opening import open_probe
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.socket_probe import Pacing, SocketProbe
 
 __all__ = ["Outcome", "Pacing", "Probe", "SharedMemoryProbe", "SocketProbe", "open_probe"]
-
-__getattr__ = released_names(__name__)

@@ -10,16 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from lakit.aliases.arguments import renamed
-from lakit.aliases.judging import ReleasedProbe
 from lakit.codec import DEFAULT_LIMITS, Config, Experience, Limits, Party, Snapshot, State, parse_snapshot
-from lakit.conformance.games import SampleGame
 from lakit.conformance.judge import Broken, Finding, Judge, Moment, Thresholds, Unsupported, events
 from lakit.conformance.judge.conversation import ReceivedSet
 from lakit.conformance.judge.findings import breach
 from lakit.conformance.judge.thresholds import EXIT_S, LINGER_S, RELEASE_S
 from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe.fair_clock import FairClock
+from lakit.engine.games import SampleGame
 
 EPISODES = (5, 9, 2, 12, 7)
 """The lengths in a buffer whose shape does not matter."""
@@ -52,8 +50,7 @@ class Outcome:
     log: Sequence[tuple[float, events.Event]] = ()
 
 
-@renamed(stage="launch", world="game", patience="timeout_scale")
-class Probe(ReleasedProbe, ABC):
+class Probe(ABC):
     """One conversation. Any wait raises `Broken` once the judge has found that it cannot go on.
 
     `undisturbed` says that nobody else will ask the trainer to stop.

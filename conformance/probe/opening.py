@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import Transport
-from lakit.conformance.games.sample import SampleGame
 from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.socket_probe import SocketProbe
+from lakit.engine.games.sample import SampleGame
 
 
-@renamed(stage="launch", world="game", patience="timeout_scale")
 def open_probe(launch: TrainerLaunch, game: SampleGame, **options: Any) -> Probe:
     """`options` are those of `Probe`."""
     return (SocketProbe if launch.transport is Transport.SOCKET else SharedMemoryProbe)(

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import NO_ID, Control, Experience, InitialNetwork, Party, Region, RegionMap, write_experience
-from lakit.conformance.games.sample import SampleGame
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import PAUSE_S
 from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe.base import MOMENT_S, Probe
+from lakit.engine.games.sample import SampleGame
 from lakit.transport import SharedArrays
 
 _SPINS = 50_000
@@ -21,7 +20,6 @@ _LULL, _LONGEST_SLEEP_S = 50, 0.02
 """The longer nothing has happened, the less often it looks, which leaves the cores to the trainers."""
 
 
-@renamed(stage="launch", world="game")
 class SharedMemoryProbe(Probe):
     def __init__(self, launch: TrainerLaunch, game: SampleGame, **options: Any) -> None:
         super().__init__(launch, game, **options)

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import (
     ConfigMessage,
     Experience,
@@ -21,10 +20,10 @@ from lakit.codec import (
     encode,
     format_document,
 )
-from lakit.conformance.games import SampleGame
 from lakit.conformance.judge import Broken, events
 from lakit.conformance.launching import NoConnection, TrainerLaunch
 from lakit.conformance.probe.base import Probe
+from lakit.engine.games import SampleGame
 
 _READ_SIZE = 1 << 16
 _DRIBBLE_GAP_S = 0.002
@@ -38,7 +37,6 @@ class Pacing(Enum):
     JOINED = "held back until the probe next reads or is flushed, then in one write"
 
 
-@renamed(stage="launch", world="game")
 class SocketProbe(Probe):
     def __init__(self, launch: TrainerLaunch, game: SampleGame, **options: Any) -> None:
         super().__init__(launch, game, **options)

@@ -4,7 +4,6 @@ pytest loads this wherever lakit is installed, so it imports the rest of lakit o
 It has no assertions for pytest to rewrite: PYTEST_DONT_REWRITE
 """
 
-import argparse
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
@@ -59,7 +58,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("lakit", "conformance of a Learning Agents trainer")
     for name, arguments in _OPTIONS.items():
         group.addoption(_flag(name), default=None, **arguments)
-    group.addoption("--lakit-patience", dest="lakit_timeout_scale", type=float, help=argparse.SUPPRESS)
 
 
 def pytest_configure(config: pytest.Config) -> None:

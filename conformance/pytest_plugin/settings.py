@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lakit.aliases.arguments import renamed
-
 Word = str | os.PathLike[str]
 
 
@@ -13,7 +11,6 @@ class ConformanceWarning(UserWarning):
     """The trainer breaks a SHOULD."""
 
 
-@renamed(patience="timeout_scale")
 @dataclass(frozen=True)
 class Settings:
     """The flags of `lakit check`, as the user gave them."""

@@ -23,12 +23,12 @@ from lakit.conformance.cases import (
     read_known_failures,
     run_check,
 )
-from lakit.conformance.inspection.game_files import selections_for
 from lakit.conformance.launching import Target
 from lakit.conformance.pytest_plugin.settings import Settings, Word
 from lakit.conformance.reports import Invocation, explain
 from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE, CheckRun
 from lakit.files import FileError
+from lakit.inspection.game_files import selections_for
 from lakit.transport import LaunchError, parse_address
 
 Outcomes = dict[str, tuple[str, str, str]]

@@ -4,9 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import Method, ProtocolError, Release, Transport
-from lakit.conformance.games import SampleGame
 from lakit.conformance.judge import Finding
 from lakit.conformance.judge.conversation import ReceivedSet
 from lakit.conformance.launching import Target, TrainerLaunch
@@ -19,6 +17,7 @@ from lakit.conformance.recording.translation import (
     translate_config,
     translate_experience,
 )
+from lakit.engine.games import SampleGame
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,6 @@ class ReplayResult:
     """A launched trainer's last lines, if there are findings."""
 
 
-@renamed(patience_s="max_wait_s")
 @dataclass(frozen=True)
 class Replay:
     """Making one raises ProtocolError if the release or the transport would lose something."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lakit.artifacts.diagnosis import Examiner
 from lakit.codec import (
     CompletionMode,
     Config,
@@ -23,7 +24,6 @@ from lakit.conformance.judge.streams import Piece
 from lakit.conformance.recording.events import event_of
 from lakit.conformance.recording.format import Damage, Kind, Record
 from lakit.conformance.recording.sources import Recording, about
-from lakit.runs.diagnosis import Examiner
 from lakit.spec import Level
 
 _ENDINGS = {Kind.CLOSE: "closes", Kind.RESET: "resets", Kind.UNREACHABLE: "unreachable"}

@@ -1,6 +1,5 @@
 """Verdicts for people and programs. Each format takes a `Report`, and `Invocation` makes one from a check."""
 
-from lakit.aliases import released_names
 from lakit.conformance.cases.results import Entry
 from lakit.conformance.reports.checks import Invocation
 from lakit.conformance.reports.explanation import explain
@@ -23,5 +22,3 @@ __all__ = [
     "junit_report",
     "lakit_program",
 ]
-
-__getattr__ = released_names(__name__)

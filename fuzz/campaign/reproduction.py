@@ -25,9 +25,8 @@ from lakit.codec.config_writer import config_document
 from lakit.codec.keys import expect, member
 from lakit.codec.schemas import schema_to_json
 from lakit.codec.schemas.nodes import ACTIVATIONS
-from lakit.conformance.games import GameError
-from lakit.conformance.games.real import RealGame
-from lakit.conformance.inspection.game_files import real_game
+from lakit.engine.games import GameError
+from lakit.engine.games.real import RealGame
 from lakit.files import read_file, write_file
 from lakit.fuzz.campaign.search import Failure
 from lakit.fuzz.campaign.traits import nodes_of
@@ -42,6 +41,7 @@ from lakit.fuzz.conversation import (
     Conversation,
 )
 from lakit.fuzz.hostile import MALFORMATIONS, malformations
+from lakit.inspection.game_files import real_game
 
 FORMAT = 1
 LARGEST_FILE = 64 << 20

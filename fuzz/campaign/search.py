@@ -12,11 +12,10 @@ from random import Random
 
 from threadpoolctl import threadpool_limits
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport
-from lakit.conformance.games.real import RealGame
 from lakit.conformance.judge import Finding
 from lakit.conformance.launching import Target
+from lakit.engine.games.real import RealGame
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, Trial
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without
 from lakit.fuzz.campaign.supply import supply
@@ -36,7 +35,6 @@ _DEPENDS_ON_INPUT = ("REPLY-FINITE", "REPLY-HEADER", "REPLY-HASH", "REPLY-MODEL"
 _Numbered = Iterator[tuple[int, Conversation]]
 
 
-@renamed(patience="timeout_scale")
 @dataclass(frozen=True)
 class Campaign:
     target: Target

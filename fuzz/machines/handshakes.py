@@ -27,7 +27,7 @@ from lakit.codec import (
 )
 from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import SETTINGS
-from lakit.conformance.engine import (
+from lakit.engine.stand_in import (
     CloningRun,
     EngineCrash,
     Load,

@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from lakit.codec import RELEASES, Config, Control, Release, standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.engine import (
+from lakit.engine.stand_in import (
     EngineCrash,
     EngineEnd,
     Load,

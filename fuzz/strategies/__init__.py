@@ -1,6 +1,5 @@
 """Hypothesis strategies for everything that travels between a game and a trainer."""
 
-from lakit.aliases import released_names
 from lakit.fuzz.strategies.configs import configs, releases
 from lakit.fuzz.strategies.conversations import conversations, experiences, sample_games
 from lakit.fuzz.strategies.layers import layers, snapshots
@@ -25,5 +24,3 @@ __all__ = [
     "splits",
     "streams",
 ]
-
-__getattr__ = released_names(__name__)

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import (
     DEFAULT_RELEASE,
     ROLES,
@@ -23,8 +22,8 @@ from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import ACTIVATIONS
 from lakit.codec.settings import EMBED_KEY, SETTINGS
-from lakit.conformance.games import SampleGame
-from lakit.conformance.games.real import RealGame
+from lakit.engine.games import SampleGame
+from lakit.engine.games.real import RealGame
 from lakit.fuzz.conversation import (
     ENDINGS,
     MOST_STEPS,
@@ -168,7 +167,6 @@ def sample_games(
     return conversations(release, method=method).map(Conversation.game)
 
 
-@renamed(world="game")
 @st.composite
 def experiences(draw: st.DrawFn, game: SampleGame) -> Experience:
     """A full buffer, as the game's own networks would play it."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lakit.codec import Layer, LayerKind, Release, Snapshot
 from lakit.codec.snapshot import LAYER_SCHEMAS, Child, LayerSchema, Size, SizeTable, Tensor
-from lakit.conformance.networks import blocks
+from lakit.engine.networks import blocks
 from lakit.fuzz.strategies.values import any_bits, seeds
 
 _SIZES = (2, 1, 3, 4, 0)

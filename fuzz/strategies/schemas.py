@@ -10,7 +10,7 @@ from lakit.codec import DEFAULT_RELEASE, ActionSchema, ObservationSchema, Releas
 from lakit.codec.messages import Floats
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import ACTIVATIONS, Node, Normalization
-from lakit.conformance.networks import random_modifiers, random_observations, sample_actions
+from lakit.engine.networks import random_modifiers, random_observations, sample_actions
 from lakit.fuzz.strategies.values import distinct_names, seeds
 
 _CONTAINERS = {"element", "elements"}

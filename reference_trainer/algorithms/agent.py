@@ -7,7 +7,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from lakit.aliases.arguments import renamed
 from lakit.codec import ActionSchema, Snapshot
 from lakit.reference_trainer.algorithms.buffer import Buffer
 from lakit.reference_trainer.algorithms.devices import to_device
@@ -68,13 +67,11 @@ class Agent:
         """The fast path gives the blocks to several threads here."""
         return work(self, blocks)
 
-    @renamed(pulse="heartbeat")
     @torch.no_grad()
     def all_values(self, observations: Tensor, memories: Tensor, heartbeat: Heartbeat) -> Tensor:
         blocks = self._blocks(range(len(observations)), heartbeat)
         return torch.cat([self.value(observations[rows], memories[rows]) for rows in blocks])
 
-    @renamed(pulse="heartbeat")
     @torch.no_grad()
     def all_log_probs(self, steps: Steps, span: range, heartbeat: Heartbeat) -> Tensor:
         """Of the recorded actions, each from its recorded memory."""

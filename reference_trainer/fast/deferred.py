@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from lakit.aliases.arguments import renamed
 from lakit.reference_trainer.algorithms.agent import Agent, Heartbeat, Steps
 from lakit.reference_trainer.algorithms.devices import to_device
 from lakit.reference_trainer.algorithms.windows import Block
@@ -19,7 +18,6 @@ def is_worth_deferring(agent: Agent, rows: int, drawn: int) -> bool:
     return isinstance(agent, FastAgent) and 2 * drawn + _LEAST_ROWS_SAVED < rows
 
 
-@renamed(pulse="heartbeat")
 class DeferredLogProbs:
     """`values` holds those of the rows that have been given to `fill`."""
 

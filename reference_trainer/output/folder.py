@@ -12,14 +12,14 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from lakit.artifacts import settings
+from lakit.artifacts.archive import FILE_NAME, CheckpointError, stored_config
+from lakit.artifacts.history import BEST, METRICS, RANGES, Ranges
 from lakit.codec import ROLES, Limits
 from lakit.files import PARTIAL_SUFFIX, write_files
 from lakit.reference_trainer.checkpoint import Checkpoint, build_checkpoint, portable_config, read_checkpoint
 from lakit.reference_trainer.output.lock import FolderLock
 from lakit.reference_trainer.results import SetupError
-from lakit.runs import settings
-from lakit.runs.archive import FILE_NAME, CheckpointError, stored_config
-from lakit.runs.history import BEST, METRICS, RANGES, Ranges
 
 log = logging.getLogger("lakit.train")
 

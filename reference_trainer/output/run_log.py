@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
 
+from lakit.artifacts.history import METRICS
 from lakit.codec import Method
 from lakit.codec.text import counted
 from lakit.reference_trainer.checkpoint import Checkpoint
@@ -19,7 +20,6 @@ from lakit.reference_trainer.output.status import Status, account, headlines
 from lakit.reference_trainer.output.trackers import Background, JsonLines, MLflow, TensorBoard, scalars
 from lakit.reference_trainer.output.watching import BestSoFar, Diagnoses
 from lakit.reference_trainer.results import Callback, Fate, GatherReport
-from lakit.runs.history import METRICS
 from lakit.transport import Ending, Session
 
 log = logging.getLogger("lakit.train")

@@ -4,9 +4,9 @@ import math
 import threading
 import time
 
+from lakit.artifacts.history import Ranges
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.output.folder import OutputFolder
-from lakit.runs.history import Ranges
 from lakit.transport import Session
 
 _LOOK_S = 0.25

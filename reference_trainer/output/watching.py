@@ -5,13 +5,13 @@ import math
 from collections import deque
 from dataclasses import replace
 
+from lakit.artifacts.archive import read_saved_run
+from lakit.artifacts.diagnosis import Examiner
+from lakit.artifacts.history import BEST, METRICS, RETURN, Ranges, figures, read_events
 from lakit.codec import Config, Diagnosis, Method, ProtocolError
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.output.folder import OutputFolder
 from lakit.reference_trainer.results import GatherReport
-from lakit.runs.archive import read_saved_run
-from lakit.runs.diagnosis import Examiner
-from lakit.runs.history import BEST, METRICS, RETURN, Ranges, figures, read_events
 
 
 class Diagnoses:

@@ -1,9 +1,9 @@
 import pytest
 
 from lakit import cli
+from lakit.artifacts.settings import build_settings, game_settings
 from lakit.cli import train
 from lakit.cli.train_settings import resolved_options
-from lakit.runs.settings import build_settings, game_settings
 from tests.reference_trainer.support import start
 
 

@@ -29,7 +29,7 @@ from lakit.codec.snapshot import LayerKind, parse_model, replace_fields
 from lakit.codec.snapshot.compression import compress_weights
 from tests.codec.refusing import changed, refusal
 from tests.codec.samples import config, config_message, document, experience, stream
-from tests.conformance.networks.samples import model
+from tests.engine.networks.samples import model
 
 
 def two_buffers():

@@ -15,7 +15,7 @@ from lakit.codec import (
     parse_snapshot,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.games import build_sample_game
+from lakit.engine.games import build_sample_game
 from tests.codec import samples
 from tests.codec.samples import stream
 

@@ -5,7 +5,7 @@ import pytest
 from lakit import cli
 from lakit.codec import build_config, standard_config
 from lakit.codec.schemas import actions, observations
-from tests.conformance.inspection.logs import play, write_log
+from tests.inspection.logs import play, write_log
 
 
 def game(widths, sizes=(9, 9, 9, 9), **more):

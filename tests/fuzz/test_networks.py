@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from lakit.codec import LayerKind, Method, check_episodes, misfits, parse_snapshot
 from lakit.codec.schemas import actions
 from lakit.codec.snapshot import walk_layers
-from lakit.conformance.networks import (
+from lakit.engine.networks import (
     action_problem,
     evaluate,
     log_prob,

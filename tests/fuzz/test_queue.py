@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lakit.conformance.engine.responses import Response
+from lakit.engine.stand_in.responses import Response
 from lakit.fuzz.machines.naive import NaiveSocketEngine
 from lakit.fuzz.machines.timeouts import FIRST_SNAPSHOT, assert_same_reception
-from tests.conformance.engine.scripts import script, socket_end, whole_set
+from tests.engine.stand_in.scripts import script, socket_end, whole_set
 
 VERSIONS = st.lists(st.integers(-(2**31), 2**31 - 1), min_size=1, max_size=12, unique=True)
 PLACES = st.integers(0, 60)

@@ -40,7 +40,7 @@ from lakit.codec.snapshot.fields import Child, Size
 from lakit.codec.snapshot.kinds import LayerSchema, _same_width
 from lakit.spec.golden import vectors
 from tests.codec.samples import EXPERIENCE_BYTES, config, experience
-from tests.conformance.engine.scripts import shm_end
+from tests.engine.stand_in.scripts import shm_end
 from tests.paths import ROOT
 
 EXPORTS = ROOT / "spec" / "exports"

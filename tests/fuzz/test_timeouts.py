@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import run_state_machine_as_test
 
-from lakit.conformance.engine.responses import Response
+from lakit.engine.stand_in.responses import Response
 from lakit.fuzz.machines.joined import JoinedEnds
 from lakit.fuzz.machines.naive import Crash, NaiveSocketEngine
 from lakit.fuzz.machines.timeouts import SharedMemoryTimeouts, SocketTimeouts
 from lakit.transport import Hub
-from tests.conformance.engine.scripts import script, socket_end, whole_set
+from tests.engine.stand_in.scripts import script, socket_end, whole_set
 from tests.paths import VECTORS
 
 CASES = json.loads((VECTORS / "engine/receive-networks.json").read_text())

@@ -26,7 +26,7 @@ from lakit.codec import (
     standard_config,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.networks import build_networks, random_modifiers, sample_actions
+from lakit.engine.networks import build_networks, random_modifiers, sample_actions
 from lakit.reference_trainer import Checkpoint, Options, Trainer
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.transport import SessionOptions

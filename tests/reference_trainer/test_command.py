@@ -16,8 +16,9 @@ import pytest
 from lakit.cli import run
 from lakit.cli import train as train_module
 from lakit.codec import Method, Transport
-from lakit.conformance.engine import CloningRun, PPORun, RunState, open_end
 from lakit.conformance.launching import REFERENCE_TRAINER, Target, TrainerLaunch
+from lakit.conformance.launching.stand_in import open_end
+from lakit.engine.stand_in import CloningRun, PPORun, RunState
 from lakit.reference_trainer import read_checkpoint
 from tests.paths import ROOT
 from tests.reference_trainer.support import PATIENCE, Game, Running, experience, lines, start, until

@@ -5,7 +5,7 @@ import pytest
 
 from lakit.codec import RELEASES, FitError, Method, standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.networks import build_networks, evaluate, random_observations
+from lakit.engine.networks import build_networks, evaluate, random_observations
 from lakit.reference_trainer.units import Units
 
 

@@ -17,7 +17,7 @@ from lakit.codec import (
     parse_snapshot,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.games import build_sample_game
+from lakit.engine.games import build_sample_game
 from lakit.transport import Hub, SessionOptions, SocketLink
 
 

@@ -14,8 +14,9 @@ import psutil
 import pytest
 
 from lakit.codec import RELEASES, Transport
-from lakit.conformance.engine import PPORun, RunState, open_end
 from lakit.conformance.launching import TrainerLaunch
+from lakit.conformance.launching.stand_in import open_end
+from lakit.engine.stand_in import PPORun, RunState
 from tests.transport.attaching import attach_arguments, target_with
 from tests.transport.scripted import buffer, world
 

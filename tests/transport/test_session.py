@@ -12,9 +12,10 @@ import pytest
 
 from lakit.codec import Control, ProtocolError, Region, Slot, Transport, new_region_name
 from lakit.codec.fields import DTYPES
-from lakit.conformance.engine import PPORun, RunState, open_end
 from lakit.conformance.launching import TrainerLaunch
+from lakit.conformance.launching.stand_in import open_end
 from lakit.conformance.probe import open_probe
+from lakit.engine.stand_in import PPORun, RunState
 from lakit.transport import (
     Cause,
     LaunchError,

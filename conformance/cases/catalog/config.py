@@ -22,8 +22,8 @@ from lakit.conformance.cases.case import (
     converse,
     flat,
 )
-from lakit.conformance.games import SampleGame
 from lakit.conformance.probe import Probe
+from lakit.engine.games import SampleGame
 
 catalog = Catalog()
 

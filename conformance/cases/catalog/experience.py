@@ -9,10 +9,10 @@ import numpy as np
 from lakit.codec import CompletionMode, Method, Region
 from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, Catalog, Setup, Turn, flat
 from lakit.conformance.cases.catalog.sizes import LONG_EPISODE, one_episode
-from lakit.conformance.games.real import OtherGameNeeded
 from lakit.conformance.probe import Probe, SharedMemoryProbe
 from lakit.conformance.probe.base import EPISODES
 from lakit.conformance.probe.holdings import Holdings
+from lakit.engine.games.real import OtherGameNeeded
 
 catalog = Catalog()
 

@@ -4,9 +4,9 @@ from lakit.codec import Method
 from lakit.conformance.cases.case import Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.experience import filling
 from lakit.conformance.cases.catalog.timing import LONG_S
-from lakit.conformance.games.real import RealGame
 from lakit.conformance.judge import Unsupported
 from lakit.conformance.probe import Probe
+from lakit.engine.games.real import RealGame
 
 catalog = Catalog()
 

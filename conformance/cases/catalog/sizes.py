@@ -11,10 +11,10 @@ from lakit.codec.keys import keys_of
 from lakit.codec.snapshot import Layer, LayerKind
 from lakit.codec.snapshot.compression import compress_weights
 from lakit.conformance.cases.case import PPO, Catalog, Setup, Turn, flat
-from lakit.conformance.games import SampleGame
-from lakit.conformance.games.sample import QUICK_SETTINGS
-from lakit.conformance.networks import declaring
 from lakit.conformance.probe import Probe
+from lakit.engine.games import SampleGame
+from lakit.engine.games.sample import QUICK_SETTINGS
+from lakit.engine.networks import declaring
 
 catalog = Catalog()
 

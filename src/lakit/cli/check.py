@@ -29,11 +29,11 @@ from lakit.conformance.cases import (
     read_known_failures,
 )
 from lakit.conformance.cases.check import DEFAULT_JOBS
-from lakit.conformance.games.real import RealGame
-from lakit.conformance.inspection.game_files import selections_for
 from lakit.conformance.launching import Target
 from lakit.conformance.reports.checks import CheckRun, Invocation
+from lakit.engine.games.real import RealGame
 from lakit.files import check_writable
+from lakit.inspection.game_files import selections_for
 
 
 @click.command(short_help="Run the conformance cases against a trainer.")

@@ -10,9 +10,9 @@ from lakit.cli.exits import ExitCode
 from lakit.cli.install import train_options_problem
 from lakit.cli.options import release_option, seconds_option
 from lakit.codec import DEFAULT_LIMITS, DEFAULT_PORT, Release, printable
-from lakit.conformance.inspection.editor_log import EditorLog
-from lakit.conformance.inspection.folders import logs_in
-from lakit.conformance.inspection.report import Source
+from lakit.inspection.editor_log import EditorLog
+from lakit.inspection.folders import logs_in
+from lakit.inspection.report import Source
 from lakit.reference_trainer.dropin import diagnose, module_path
 from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, Diagnosis
 

@@ -9,14 +9,14 @@ from statistics import fmean, pstdev
 
 import click
 
+from lakit.artifacts.archive import read_saved_run
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.codec import ROLES, Config, Limits, Snapshot, printable
 from lakit.codec.schemas.differences import schema_differences
 from lakit.codec.text import counted
-from lakit.conformance.engine import EngineCrash
 from lakit.conformance.playing import Agents, Setup
+from lakit.engine.stand_in import EngineCrash
 from lakit.files import write_file
-from lakit.runs.archive import read_saved_run
 
 GIVEN_NETWORKS = "-"
 """What `--evaluate` stands for without a path."""

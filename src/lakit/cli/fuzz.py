@@ -24,7 +24,6 @@ from lakit.cli.terminal import say
 from lakit.cli.trainer_options import timeout_scale_option, trainer_options
 from lakit.codec import DEFAULT_RELEASE, RELEASES, Transport, printable
 from lakit.codec.text import counted
-from lakit.conformance.inspection.game_files import GameFiles
 from lakit.conformance.launching import Target
 from lakit.conformance.reports import join_command, lakit_program
 from lakit.files import FileError, check_writable
@@ -38,6 +37,7 @@ from lakit.fuzz.campaign.reproduction import (
 )
 from lakit.fuzz.campaign.search import Campaign, Failure, Progress, reproduce, run_campaign
 from lakit.fuzz.campaign.traits import in_words
+from lakit.inspection.game_files import GameFiles
 
 _LOG_EVERY_S = 10.0
 _SEARCH_ONLY = ("seed", "seconds", "most", "shrink_seconds", "wide", "hostile", "keep_going", "method")

@@ -10,12 +10,12 @@ from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import limits_option, release_option
 from lakit.cli.terminal import say
 from lakit.codec import Limits, Release
-from lakit.conformance.inspection import Inspection, inspect_files
-from lakit.conformance.inspection.page import runs_page
-from lakit.conformance.inspection.recordings import RecordingReport
-from lakit.conformance.inspection.runs import RunReport
 from lakit.conformance.recording.pcap import PCAP_MAGIC, write_pcap
 from lakit.files import replacing, write_file
+from lakit.inspection import Inspection, inspect_files
+from lakit.inspection.page import runs_page
+from lakit.inspection.recordings import RecordingReport
+from lakit.inspection.runs import RunReport
 
 
 @click.command("inspect", short_help="Say what a config, network, run or log holds, and what is wrong.")

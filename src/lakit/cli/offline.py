@@ -6,9 +6,9 @@ from pathlib import Path
 
 from lakit.cli.terminal import say
 from lakit.codec import ROLES, Config, Method, Snapshot, build_snapshot
-from lakit.conformance.inspection.inputs import read_config, read_networks
-from lakit.conformance.networks import networks_for
-from lakit.conformance.networks.hashes import policy_hash
+from lakit.engine.networks import networks_for
+from lakit.engine.networks.hashes import policy_hash
+from lakit.inspection.inputs import read_config, read_networks
 from lakit.transport import SessionOptions
 from lakit.transport.offline import OfflineJob, find_parts, open_job, read_records
 

@@ -14,7 +14,6 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from threadpoolctl import threadpool_limits
 
-from lakit.aliases.arguments import renamed_flag
 from lakit.cli.evaluate import GIVEN_NETWORKS, evaluate
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import (
@@ -39,13 +38,13 @@ from lakit.codec import (
     build_snapshot,
     printable,
 )
-from lakit.conformance.engine import RunState
-from lakit.conformance.inspection.inputs import read_config, read_networks
 from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.conformance.playing import Agents, Iteration, PlayResult, Setup, play, prepare
 from lakit.conformance.playing.loop import MAX_WAIT_S, START_S
-from lakit.conformance.playing.setup import AGENTS, MEMORY
+from lakit.engine.games.setup import AGENTS, MEMORY
+from lakit.engine.stand_in import RunState
 from lakit.files import check_writable, write_file
+from lakit.inspection.inputs import read_config, read_networks
 from lakit.spec import Level
 from lakit.transport.offline import OfflineJob, write_export
 
@@ -97,7 +96,6 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     "How long the trainer may be silent.  "
     f"[default: {START_S:g} until its first networks, then as the engine]",
 )
-@renamed_flag("--patience", "--max-wait")
 @seconds_option("--max-wait", MAX_WAIT_S, "How long to wait for networks, pings or not.")
 @click.option(
     "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the results here."

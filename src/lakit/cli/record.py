@@ -31,7 +31,6 @@ from lakit.codec import (
 )
 from lakit.codec.text import counted
 from lakit.conformance.engine_check.listening import exposure, is_listening_at
-from lakit.conformance.inspection.recordings import recording_report, summary
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import EXIT_S
 from lakit.conformance.launching import NoConnection, Target, TrainerLaunch
@@ -41,6 +40,7 @@ from lakit.conformance.recording.format import Kind
 from lakit.conformance.recording.proxy import Proxy
 from lakit.conformance.recording.writer import Writer
 from lakit.files import GrowingFile, check_writable
+from lakit.inspection.recordings import recording_report, summary
 from lakit.transport import parse_address
 from lakit.transport.listeners import game_switches, listen
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import click
 
-from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import limits_option, release_option, seconds_option, strict_option
 from lakit.cli.report_files import STDOUT, check_outputs, write_output
@@ -58,7 +57,6 @@ class _TwoLists(click.Command):
     help=f"Compare, and let a weight w differ by X * max(1, |w|).  [default: {TOLERANCE:g}]",
 )
 @seconds_option("--timeout", None, "How long the trainer may be silent.  [default: as the engine]")
-@renamed_flag("--patience", "--max-wait")
 @seconds_option("--max-wait", 600.0, "How long to wait for an answer, pings or not.")
 @strict_option
 @click.option("--json", "json_file", metavar="FILE", help="Write the results here. - is standard output.")

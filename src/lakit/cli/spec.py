@@ -17,7 +17,7 @@ from lakit.codec import DEFAULT_LIMITS, DEFAULT_RELEASE, RELEASES, Config, Relea
 from lakit.codec.describe import Export, config_json_schema, describe, format_json, wireshark_dissector
 from lakit.conformance.diff import RULES, compare, games, read_export
 from lakit.conformance.diff import reports as protocol_reports
-from lakit.conformance.inspection.inputs import is_game, read_config
+from lakit.inspection.inputs import is_game, read_config
 from lakit.spec import requirements
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from lakit.aliases.arguments import renamed_flag
 from lakit.cli.exits import BadInput
 from lakit.cli.options import number_option
 from lakit.codec import Transport
@@ -29,7 +28,7 @@ def timeout_scale_option(callback: Callback) -> Callback:
         metavar="FACTOR",
         help="Multiply every time limit, for a trainer in a debugger or on an emulator.",
     )
-    return renamed_flag("--patience", "--timeout-scale")(option(callback))
+    return option(callback)
 
 
 def trainer_options(*, attach: bool = False) -> Callable[[Callback], Callback]:

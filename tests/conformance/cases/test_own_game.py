@@ -23,11 +23,11 @@ from lakit.codec import (
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.cases import all_cases
 from lakit.conformance.cases.case import Script, Setup, converse, flat
-from lakit.conformance.games import GameError
-from lakit.conformance.games.real import OtherGameNeeded
-from lakit.conformance.inspection.game_files import real_game
-from lakit.conformance.networks import declaring, evaluate, networks_for
+from lakit.engine.games import GameError
+from lakit.engine.games.real import OtherGameNeeded
+from lakit.engine.networks import declaring, evaluate, networks_for
 from lakit.fuzz.campaign.reproduction import read_reproduction
+from lakit.inspection.game_files import real_game
 from tests.conformance.cases import trainers
 
 TRAINER = Path(__file__).with_name("one_game_trainer.py")

@@ -20,11 +20,11 @@ from lakit.codec import (
     parse_snapshot,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.engine import CloningRun, EngineCrash, PPORun, SharedMemoryEnd, SocketEnd, SocketWire
-from lakit.conformance.engine.responses import Response
 from lakit.conformance.engine_check import EngineCheck, Options, SharedMemoryPeer, SocketPeer, select_cases
-from lakit.conformance.games import build_sample_game
 from lakit.conformance.launching import Target, TrainerLaunch
+from lakit.engine.games import build_sample_game
+from lakit.engine.stand_in import CloningRun, EngineCrash, PPORun, SharedMemoryEnd, SocketEnd, SocketWire
+from lakit.engine.stand_in.responses import Response
 from lakit.transport import Launch
 
 OBSERVATION = observations.And(

@@ -2,8 +2,8 @@ import pytest
 
 from lakit.codec import RELEASES, Method, Transport
 from lakit.conformance.cases import Verdict
-from lakit.conformance.engine import RunState
 from lakit.conformance.engine_check import all_cases
+from lakit.engine.stand_in import RunState
 from lakit.spec import Level, requirements
 from tests.conformance.engine_check.games import FAULTS, check_game
 

@@ -10,7 +10,7 @@ from lakit.codec import RELEASES, Control, Method, Transport, parse_config_files
 from lakit.conformance.launching import NoConnection, Target, TrainerLaunch
 from lakit.conformance.launching.ports import ReservedPort
 from lakit.transport import LaunchError, region_exists
-from tests.conformance.engine.scripts import tiny_config
+from tests.engine.stand_in.scripts import tiny_config
 
 SHM = Transport.SHARED_MEMORY
 IDLE = Target((sys.executable, "-S", "-c", "import time; time.sleep(600)"))

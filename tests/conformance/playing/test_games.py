@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, CompletionMode, MemoryCell, Method, build_config, check_episodes
-from lakit.conformance.games import GameError, make_game
-from lakit.conformance.games.catalogue import GAMES
-from lakit.conformance.networks import action_problem, evaluate, observation_problem
 from lakit.conformance.playing import Agents, prepare
+from lakit.engine.games import GameError, make_game
+from lakit.engine.games.catalogue import GAMES
+from lakit.engine.networks import action_problem, evaluate, observation_problem
 
 
 def mean_return(episodes):

@@ -23,10 +23,10 @@ from lakit.codec import (
     read_config,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.games import build_sample_game
 from lakit.conformance.launching import Target
 from lakit.conformance.recording import Recording, Replay, Script, open_recording
 from lakit.conformance.recording.translation import losses, restore_keys, translate_config
+from lakit.engine.games import build_sample_game
 from lakit.transport import Launch, Session
 from tests.conformance.engine_check.games import ACTION, OBSERVATION, buffer_of, small_game
 from tests.conformance.recording.support import (

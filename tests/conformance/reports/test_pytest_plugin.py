@@ -37,8 +37,6 @@ def test_importing_it_adds_only_itself():
     added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert sorted(added) == [
         "lakit",
-        "lakit.aliases",
-        "lakit.aliases.arguments",
         "lakit.conformance",
         PLUGIN,
         f"{PLUGIN}.settings",

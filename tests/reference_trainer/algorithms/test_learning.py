@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from lakit.codec import Method, parse_config, read_network
-from lakit.conformance.games import make_game
-from lakit.conformance.games.control import CartPole
 from lakit.conformance.launching import Target
-from lakit.conformance.networks import build_networks
 from lakit.conformance.playing import play, prepare
+from lakit.engine.games import make_game
+from lakit.engine.games.control import CartPole
+from lakit.engine.networks import build_networks
 from lakit.transport import parse_address
 from tests.reference_trainer.support import PATIENCE, Running
 

@@ -8,7 +8,7 @@ import pytest
 from lakit.cli import run
 from lakit.conformance.launching.ports import ReservedPort
 from lakit.reference_trainer.dropin import Installation, read_installation
-from tests.conformance.inspection.logs import plugin, write_log
+from tests.inspection.logs import plugin, write_log
 
 
 @pytest.fixture

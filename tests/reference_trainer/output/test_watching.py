@@ -5,11 +5,11 @@ import json
 import numpy as np
 
 from lakit import cli
+from lakit.artifacts.settings import read_settings
 from lakit.codec import build_snapshot, standard_config
 from lakit.codec.schemas import observations
-from lakit.conformance.networks import build_networks
+from lakit.engine.networks import build_networks
 from lakit.reference_trainer import Checkpoint, Fate, read_checkpoint
-from lakit.runs.settings import read_settings
 from tests.reference_trainer.support import ACTION, OBSERVATION, SMALL, Running, lines, play_through, start
 from tests.reference_trainer.test_transfer import behaviour, seen_by
 

@@ -13,8 +13,8 @@ from lakit.conformance.cases.catalog.learning.policies import every_type
 from lakit.conformance.cases.catalog.learning.practice import NETWORKS, await_learning
 from lakit.conformance.cases.catalog.learning.rates import read_frozen
 from lakit.conformance.judge.events import Reading
-from lakit.conformance.networks import sample_actions
 from lakit.conformance.probe import Probe
+from lakit.engine.networks import sample_actions
 
 catalog = Catalog()
 

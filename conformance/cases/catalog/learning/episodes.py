@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from lakit.codec import CompletionMode, Experience, Method, ObservationSchema, Snapshot
 from lakit.codec.messages import Floats
 from lakit.codec.schemas import observations
-from lakit.conformance.networks import evaluate, sample_actions
 from lakit.conformance.probe import Probe
+from lakit.engine.networks import evaluate, sample_actions
 
 REST = 0
 """A state that earns nothing and leads nowhere."""

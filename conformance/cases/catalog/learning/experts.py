@@ -9,11 +9,11 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import EMBED_KEY
 from lakit.conformance.cases.case import FLOW, Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.learning.practice import await_learning
-from lakit.conformance.games.experts import Courier, Slalom
-from lakit.conformance.games.game import Game, Rows
 from lakit.conformance.judge.events import Reading
-from lakit.conformance.networks import evaluate, sample_actions, sample_flow
 from lakit.conformance.probe import Probe
+from lakit.engine.games.experts import Courier, Slalom
+from lakit.engine.games.game import Game, Rows
+from lakit.engine.networks import evaluate, sample_actions, sample_flow
 
 catalog = Catalog()
 

@@ -13,8 +13,8 @@ from lakit.codec.messages import Floats
 from lakit.codec.schemas import actions
 from lakit.conformance.cases.catalog.learning.episodes import Episode, unroll
 from lakit.conformance.judge.events import Reading
-from lakit.conformance.networks import sample_actions
 from lakit.conformance.probe import Probe
+from lakit.engine.networks import sample_actions
 
 LEFT, RIGHT = SIDES = (1, 2)
 """The two states."""

@@ -11,8 +11,8 @@ import numpy as np
 from lakit.codec import Snapshot, build_snapshot, parse_snapshot
 from lakit.codec.snapshot import Layer
 from lakit.conformance.cases.catalog.learning.practice import NETWORKS
-from lakit.conformance.games import SampleGame
-from lakit.conformance.networks import blocks
+from lakit.engine.games import SampleGame
+from lakit.engine.networks import blocks
 
 
 def with_plain_policy(game: SampleGame) -> SampleGame:

@@ -1,5 +1,0 @@
-"""What `lakit inspect` says about configs, networks and recordings."""
-
-from lakit.conformance.inspection.files import Inspection, inspect_files
-
-__all__ = ["Inspection", "inspect_files"]

@@ -1,0 +1,87 @@
+"""What PPO's own figures show. A solved task also has little entropy and returns too even to explain, so
+those two count only while the return has never risen.
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from statistics import fmean, median
+
+from lakit.artifacts.diagnosis.values import rounded
+from lakit.artifacts.history import RETURN
+from lakit.codec import Config, Diagnosis
+from lakit.codec.schemas import actions, walk_nodes
+
+_ENTROPY, _KL, _EXPLAINED = "policy/entropy", "policy/kl", "critic/explained_variance"
+_SMOOTHING, _A_WHILE, _LONG = 5, 10, 30
+"""In gathers."""
+_LARGE_KL = 1.0
+"""The built-in tasks reach 0.6 under the fast preset, and recover."""
+
+
+class LearningWatch:
+    def __init__(self, config: Config, *, trained: bool) -> None:
+        leaves = [node for _, node in walk_nodes(config.action_schema)]
+        self._is_continuous = any(isinstance(node, actions.Continuous) for node in leaves)
+        self._size = max(config.action_schema.action_count, 1) if self._is_continuous else 1
+        self._recent: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_LONG))
+        self._first: dict[str, float] = {}
+        self._has_risen = trained
+        self._best = -math.inf
+        """The best mean of a few returns in a row, of those that stood clear of the noise."""
+
+    def take(self, metrics: Mapping[str, float]) -> list[Diagnosis]:
+        for tag in (RETURN, _ENTROPY, _KL, _EXPLAINED):
+            if math.isfinite(value := metrics.get(tag, math.nan)):
+                self._recent[tag].append(value)
+                self._first.setdefault(tag, value)
+        return [*self._kl(), *self._returns(), *(() if self._has_risen else self._stagnation())]
+
+    def _last(self, tag: str, count: int) -> list[float]:
+        """Empty until there are that many."""
+        return list(self._recent[tag])[-count:] * (len(self._recent[tag]) >= count)
+
+    def _kl(self) -> Iterator[Diagnosis]:
+        # One rare action of a policy that is sure of itself can make a single estimate large.
+        large = [kl for kl in list(self._recent[_KL])[-_SMOOTHING:] if kl > _LARGE_KL * self._size]
+        if len(large) >= (2 if self._has_risen else 1):
+            text = (
+                f"one gather moved the policy by a KL of {rounded(large[-1])}, far beyond what its buffer "
+                "can vouch for; lower LearningRatePolicy or IterationsPerGather"
+            )
+            yield Diagnosis("kl-jump", None, text)
+
+    def _returns(self) -> Iterator[Diagnosis]:
+        if not (latest := self._last(RETURN, _SMOOTHING)):
+            return
+        start, level = self._first[RETURN], fmean(latest)
+        noise = median(abs(b - a) for a, b in pairwise(self._recent[RETURN]))
+        if level - start > max(3 * noise, 0.05 * abs(start)):
+            self._has_risen, self._best = True, max(self._best, level)
+        lately = self._last(RETURN, _A_WHILE)
+        if lately and max(lately) < (start + self._best) / 2 and self._best - max(lately) > 3 * noise:
+            text = (
+                f"the return reached {self._best:.4g} and has been about {fmean(lately):.4g} for {_A_WHILE} "
+                "gathers; unless the game has changed, go back to checkpoint_best.zip with a lower "
+                "LearningRatePolicy"
+            )
+            yield Diagnosis("return-drop", None, text)
+
+    def _stagnation(self) -> Iterator[Diagnosis]:
+        if entropies := self._last(_ENTROPY, _A_WHILE):
+            first = self._first[_ENTROPY]
+            # A normal loses 2.3 when its deviation falls to a tenth. A choice cannot go below 0.
+            if max(entropies) < (first - 2.3 * self._size if self._is_continuous else 0.05):
+                text = (
+                    f"the entropy is down to {entropies[-1]:.2g} and the return has not risen, so the "
+                    "agent has stopped exploring; start again with an ActionEntropyWeight of 0.01 or a lower "
+                    "LearningRatePolicy"
+                )
+                yield Diagnosis("entropy-collapse", None, text)
+        if (explained := self._last(_EXPLAINED, _LONG)) and median(explained) < 0.05:
+            text = (
+                f"for {_LONG} gathers the critic has explained nothing and the return has not risen; "
+                "give the agent observations of whatever its reward depends on"
+            )
+            yield Diagnosis("critic-blind", None, text)

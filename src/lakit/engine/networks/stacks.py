@@ -1,0 +1,243 @@
+"""The networks that the engine builds by default. spec/snapshots.md lists their structure.
+
+The first weights have the engine's distribution but not its values, and the hashes are lakit's own.
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lakit.codec import (
+    DEFAULT_LIMITS,
+    Config,
+    LimitError,
+    Limits,
+    MemoryCell,
+    Method,
+    PolicySettings,
+    build_snapshot,
+)
+from lakit.codec.schemas import ActionSchema, ObservationSchema
+from lakit.codec.snapshot import Layer, LayerKind, Snapshot, replace_fields, walk_layers
+from lakit.engine.networks import blocks
+from lakit.engine.networks.coders import decoder_layer, encoder_layer, flow_decoder_layer
+
+Seed = int | np.random.Generator
+
+_MOST_HIDDEN_LAYERS = 1000
+_CELL_WEIGHT_SCALE = 0.1
+_FIRST_ACTION_SCALE = 0.1
+_CELLS = {LayerKind.MemoryCell: MemoryCell.OWN, LayerKind.GRUCell: MemoryCell.GRU}
+_MODEL_SHAPE = {
+    "hidden_size": "hidden_layer_size",
+    "hidden_layers": "hidden_layer_num",
+    "activation": "activation_function",
+    "cell": "memory_cell",
+    "action_scale": "initial_encoded_action_scale",
+}
+
+
+class Networks(NamedTuple):
+    """In the order of their ids in a PPO run."""
+
+    policy: Snapshot
+    critic: Snapshot
+    encoder: Snapshot
+    decoder: Snapshot
+
+
+def networks_for(
+    config: Config, limits: Limits = DEFAULT_LIMITS, seed: int = 1234, **shape: Any
+) -> dict[str, Snapshot]:
+    """What a game with this config begins with, by role. `shape` overrides, as in `build_networks`.
+
+    Raises LimitError, before they are built, for networks above `limits`.
+    """
+    model = asdict(config.model) if config.model else {}
+    shape = {name: model[setting] for name, setting in _MODEL_SHAPE.items() if setting in model} | shape
+    if (depth := shape.get("hidden_layers", 0)) > _MOST_HIDDEN_LAYERS:
+        raise LimitError(f"{depth} hidden layers are above the limit of {_MOST_HIDDEN_LAYERS}")
+    shape["seed"] = blocks.BoundedWeights(seed, limits)
+    schemas = config.observation_schema, config.action_schema
+    if config.method is Method.FLOW:
+        shape = {name: value for name, value in shape.items() if name not in ("cell", "gru")}
+        return build_flow_networks(*schemas, chunk_size=config.chunk_size, **shape)
+    shape.setdefault("cell", config.release.usual_cell(config.memory_size))
+    built = build_networks(*schemas, memory_size=config.memory_size, **shape)._asdict()
+    return {role: built[role] for role in config.roles}
+
+
+def declaring(config: Config, snapshots: Sequence[Snapshot]) -> Config:
+    """The config with these networks' sizes, and with their kind of memory cell if it names one."""
+    sized = zip(config.networks, snapshots, strict=True)
+    networks = tuple(replace(entry, size=len(build_snapshot(snapshot))) for entry, snapshot in sized)
+    model = config.model
+    if isinstance(model, PolicySettings):
+        cells = [_CELLS[layer.kind] for _, layer in walk_layers(snapshots[0]) if layer.kind in _CELLS]
+        if cells or not config.memory_size:
+            model = replace(model, memory_cell=(cells or [MemoryCell.NONE])[0].value)
+    return replace(config, networks=networks, model=model)
+
+
+def build_networks(
+    observation: ObservationSchema,
+    action: ActionSchema,
+    *,
+    memory_size: int = 64,
+    hidden_size: int = 128,
+    hidden_layers: int = 1,
+    activation: str = "ELU",
+    gru: bool = False,
+    cell: str = MemoryCell.OWN,
+    action_scale: float = _FIRST_ACTION_SCALE,
+    seed: Seed = 1234,
+    perturbation: float = 0.0,
+) -> Networks:
+    """A matching set. `perturbation` is passed to `perturb`."""
+    rng = np.random.default_rng(seed)
+    shape: dict[str, Any] = {
+        "memory_size": memory_size,
+        "hidden_size": hidden_size,
+        "hidden_layers": hidden_layers,
+        "activation": activation,
+    }
+    networks = Networks(
+        build_policy(
+            observation.encoded_size,
+            action.encoded_size,
+            gru=gru,
+            cell=cell,
+            action_scale=action_scale,
+            seed=rng,
+            **shape,
+        ),
+        build_critic(observation.encoded_size, seed=rng, **shape),
+        build_encoder(observation, seed=rng),
+        build_decoder(action, seed=rng),
+    )
+    return (
+        Networks(*(perturb(network, perturbation, rng) for network in networks)) if perturbation else networks
+    )
+
+
+def build_flow_networks(
+    observation: ObservationSchema,
+    action: ActionSchema,
+    *,
+    chunk_size: int = 1,
+    hidden_size: int = 128,
+    hidden_layers: int = 1,
+    activation: str = "ELU",
+    seed: Seed = 1234,
+    perturbation: float = 0.0,
+) -> dict[str, Snapshot]:
+    """Flow matching's three, by role and in id order. Raises ValueError for an action with a union."""
+    rng, width = np.random.default_rng(seed), chunk_size * action.vector_size
+    widths = [observation.encoded_size + width + 1, *[hidden_size] * (hidden_layers + 1), width]
+    denoiser = blocks.sequence(blocks.mlp(rng, widths, activation, activate_last=False), blocks.affine(width))
+    networks = {
+        "denoiser": _wrap("denoiser", denoiser),
+        "encoder": build_encoder(observation, seed=rng),
+        "decoder": _wrap("decoder", flow_decoder_layer(action, chunk_size)),
+    }
+    return {role: perturb(n, perturbation, rng) if perturbation else n for role, n in networks.items()}
+
+
+def build_policy(
+    encoded_observation_size: int,
+    encoded_action_size: int,
+    *,
+    memory_size: int = 64,
+    hidden_size: int = 128,
+    hidden_layers: int = 1,
+    activation: str = "ELU",
+    gru: bool = False,
+    cell: str = MemoryCell.OWN,
+    action_scale: float = _FIRST_ACTION_SCALE,
+    seed: Seed = 1234,
+) -> Snapshot:
+    """`cell` is a `MemoryCell`, and `gru` is short for the standard GRU."""
+    kind, rng = MemoryCell.GRU if gru else MemoryCell(cell), np.random.default_rng(seed)
+
+    def to_action(widths: Sequence[int]) -> Layer:
+        layers = blocks.mlp(rng, [*widths, encoded_action_size], activation, activate_last=False)
+        return blocks.sequence(layers, blocks.affine(encoded_action_size, std=action_scale))
+
+    if kind is MemoryCell.NONE:
+        if memory_size:
+            raise ValueError("a policy without a memory cell has no memory, so memory_size must be 0")
+        return _wrap("policy", to_action([encoded_observation_size, *[hidden_size] * (hidden_layers + 1)]))
+    if kind is MemoryCell.GRU and not memory_size:
+        raise ValueError("a GRU cell's output is its memory, so memory_size cannot be 0")
+    inner = [hidden_size] * (hidden_layers // 2 + 1)
+    front = blocks.mlp(rng, [encoded_observation_size, *inner, hidden_size], activation, activate_last=True)
+    middle = (_gru_cell if kind is MemoryCell.GRU else _memory_cell)(rng, hidden_size, memory_size)
+    back, memory = to_action([middle.output_size - memory_size, *inner]), blocks.copy(memory_size)
+    return _wrap("policy", blocks.sequence(blocks.concat(front, memory), middle, blocks.concat(back, memory)))
+
+
+def build_critic(
+    encoded_observation_size: int,
+    *,
+    memory_size: int = 64,
+    hidden_size: int = 128,
+    hidden_layers: int = 1,
+    activation: str = "ELU",
+    seed: Seed = 1234,
+) -> Snapshot:
+    widths = [encoded_observation_size + memory_size, *[hidden_size] * (hidden_layers + 1), 1]
+    return _wrap("critic", blocks.mlp(np.random.default_rng(seed), widths, activation, activate_last=False))
+
+
+def build_encoder(schema: ObservationSchema, *, seed: Seed = 1234) -> Snapshot:
+    """Raises ValueError for a set or an exclusive union of nothing, which the engine cannot run."""
+    return _wrap("encoder", encoder_layer(schema, np.random.default_rng(seed)))
+
+
+def build_decoder(schema: ActionSchema, *, seed: Seed = 1234) -> Snapshot:
+    return _wrap("decoder", decoder_layer(schema, np.random.default_rng(seed)))
+
+
+def perturb(snapshot: Snapshot, scale: float = 0.05, seed: Seed = 0) -> Snapshot:
+    """Add Gaussian noise to every trainable float.
+
+    A new network has zero biases and identity layers, which hide a reader that mixes fields up.
+    """
+    rng = np.random.default_rng(seed)
+
+    def noisy(path: str, layer: Layer) -> dict[str, Any]:
+        return {
+            tensor.name: layer[tensor.name] + rng.normal(0, scale, layer[tensor.name].shape)
+            for tensor in layer.schema.tensors
+            if tensor.trainable and tensor.dtype.kind == "f"
+        }
+
+    return replace_fields(snapshot, noisy)
+
+
+def _memory_cell(rng: np.random.Generator, width: int, memory: int) -> Layer:
+    shapes = {
+        "RememberLayer": (width + memory, memory),
+        "PassthroughLayer": (width + memory, width),
+        "MemoryUpdateLayer": (width + memory, memory),
+        "OutputInputUpdateLayer": (width + memory, width),
+        "OutputMemoryUpdateLayer": (memory, width),
+    }
+    gates = {name: blocks.linear(rng, *shape, _CELL_WEIGHT_SCALE) for name, shape in shapes.items()}
+    return Layer(
+        LayerKind.MemoryCell, {"InputSize": width, "OutputSize": width, "MemorySize": memory, **gates}
+    )
+
+
+def _gru_cell(rng: np.random.Generator, width: int, memory: int) -> Layer:
+    names = ("ResetLayer", "UpdateLayer", "ActivationLayer")
+    gates = {name: blocks.linear(rng, width + memory, memory, _CELL_WEIGHT_SCALE) for name in names}
+    return Layer(LayerKind.GRUCell, {"InputSize": width, "MemorySize": memory, **gates})
+
+
+def _wrap(role: str, root: Layer) -> Snapshot:
+    # The top bit is set, as it often is in the engine's, to show up a trainer that mishandles the sign.
+    return Snapshot.of(root, zlib.crc32(f"{role} {root.input_size} {root.output_size}".encode()) | 1 << 31)

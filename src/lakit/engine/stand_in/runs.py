@@ -1,0 +1,134 @@
+"""What a game does with each response, in a PPO run and in a cloning run."""
+
+from enum import StrEnum
+
+from lakit.codec import ORDER, Event, Experience, State
+from lakit.codec.order import completes_needed
+from lakit.engine.stand_in.end import EngineEnd
+from lakit.engine.stand_in.responses import EngineCrash, Reception, Response
+
+
+class RunState(StrEnum):
+    NEW = "new"
+    TRAINING = "training"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+
+class _Run:
+    def __init__(self, end: EngineEnd) -> None:
+        self.end = end
+        self.state = RunState.NEW
+        self.reason = ""
+        """Why it failed."""
+        self.reception: Reception | None = None
+        """The last list of networks."""
+        self.position = State.CONNECTED
+        """Where the game stands in the order of messages, going by what it has sent and read."""
+
+    @property
+    def training(self) -> bool:
+        return self.state is RunState.TRAINING
+
+    def use_networks(self) -> list[str]:
+        """The game's next step with the loaded networks. Returns what goes wrong short of a crash.
+
+        The critic is left out: a game never evaluates it while it trains.
+        """
+        problems = []
+        for role, load in zip(self.end.config.roles, self.end.loaded.loads, strict=False):
+            if load and load.snapshot is None and load.reason and role != "critic":
+                problems.append(f"the {role} is faulty: {load.reason}")
+                if load.crashes_in_use:
+                    raise EngineCrash(problems[-1])
+        return problems
+
+    def stop(self) -> None:
+        """The user ends training. The game does not wait for the trainer."""
+        if self.training:
+            self._finish(RunState.STOPPED, send_stop=True)
+
+    def _introduce(self) -> bool:
+        self.state, self.position = RunState.TRAINING, State.CONNECTED
+        self._follow(Event.CONFIG)
+        if not self._sent(self.end.send_config(), send_stop=False):
+            return False
+        self._follow(Event.INITIAL_SET)
+        networks = self.end.config.networks
+        return all(self._sent(self.end.send_network(network.id), send_stop=False) for network in networks)
+
+    def _send_experience(self, experience: Experience, *, send_stop: bool) -> bool:
+        self._follow(Event.EXPERIENCE)
+        return self._sent(self.end.send_experience(experience), send_stop=send_stop)
+
+    def _follow(self, event: Event) -> None:
+        allowed = ORDER[self.end.config.method][self.position]
+        if event not in allowed:
+            raise ValueError(f"a {self.end.config.method} game that is {self.position} has no {event} next")
+        self.position = allowed[event]
+
+    def _sent(self, response: Response, *, send_stop: bool) -> bool:
+        if response is not Response.Success:
+            self._finish(RunState.FAILED, self.end.reason, send_stop=send_stop)
+        return self.training
+
+    def _received(self, reception: Reception, *, complete_anywhere: bool) -> bool:
+        self.reception = reception
+        outcome = reception.outcome
+        if outcome is Response.Completed and (complete_anywhere or reception.responses[0] is outcome):
+            self._follow(Event.COMPLETE)
+            self._finish(RunState.COMPLETED, send_stop=False)
+        elif outcome is Response.NetworkSignalTimeout:
+            self.state, self.reason = RunState.FAILED, reception.reason
+            raise EngineCrash(f"{reception.reason}, and the engine asserts when it reports that timeout")
+        elif outcome is not Response.Success:
+            self._finish(RunState.FAILED, reception.reason, send_stop=True)
+        else:
+            self._follow(Event.SET)
+        return self.training
+
+    def _finish(self, state: RunState, reason: str = "", *, send_stop: bool) -> None:
+        self.state, self.reason = state, reason
+        try:
+            if send_stop:
+                self._follow(Event.STOP)
+                self.end.send_stop()
+        finally:
+            self.end.terminate()
+
+    def _require_training(self) -> None:
+        if not self.training:
+            raise ValueError(f"the run is {self.state}")
+
+
+class PPORun(_Run):
+    """Each call returns whether training goes on; `state` says how it ended."""
+
+    def begin(self) -> bool:
+        return self._introduce()
+
+    def exchange(self, experience: Experience) -> bool:
+        """Send a full buffer, and block until the networks are back."""
+        self._require_training()
+        # An engine that stops at the first failure looks for Complete only in the policy's place.
+        anywhere = completes_needed(self.end.config) > 1
+        return self._send_experience(experience, send_stop=True) and self._received(
+            self.end.receive_networks(), complete_anywhere=anywhere
+        )
+
+
+class CloningRun(_Run):
+    """Flow matching's exchange is the same."""
+
+    def begin(self, recording: Experience) -> bool:
+        """Returns whether training has begun. With no steps recorded it does not."""
+        if not recording.step_count:
+            self.reason = "the recording has no steps"
+            return False
+        return self._introduce() and self._send_experience(recording, send_stop=False)
+
+    def poll(self) -> bool:
+        """One frame. Returns whether a set of networks was loaded in it."""
+        self._require_training()
+        return self.end.is_waiting() and self._received(self.end.receive_in_turn(), complete_anywhere=False)

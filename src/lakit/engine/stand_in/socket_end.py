@@ -1,0 +1,163 @@
+"""The engine's end of a socket. The release's layouts say which fields there are."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from lakit.codec import (
+    Complete,
+    Config,
+    ConfigMessage,
+    Experience,
+    InitialNetwork,
+    Message,
+    Ping,
+    ProtocolError,
+    Scope,
+    Stop,
+    TrainedNetwork,
+    build_config,
+    encode_fields,
+)
+from lakit.engine.stand_in.end import EngineEnd
+from lakit.engine.stand_in.responses import EngineCrash, Response
+from lakit.engine.stand_in.timed import timed_read, timed_write
+from lakit.engine.stand_in.wire import Wire
+
+_OPENING_BYTES = 64
+_CLOSED = "the game has closed the socket"
+
+
+class SocketEnd(EngineEnd):
+    """`options` are those of `EngineEnd`."""
+
+    def __init__(self, wire: Wire, config: Config, snapshots: Sequence[bytes], **options: Any) -> None:
+        super().__init__(config, snapshots, **options)
+        self.wire = wire
+        self.opening = b""
+        """The first bytes of the trainer's first network message, for `guess_framing`."""
+        self._network = config.release.layout(TrainedNetwork)
+        self._ping = config.release.layout(Ping).signal
+        self._complete = config.release.layout(Complete).signal
+
+    def send_config(self) -> Response:
+        return self.send(ConfigMessage(build_config(self.config)))
+
+    def send_network(self, network_id: int) -> Response:
+        if self.loaded.has_shrunk(network_id):
+            return self._because(Response.Unexpected, f"network {network_id} no longer has its size")
+        return self.send(InitialNetwork(network_id, self.loaded.snapshots[network_id]))
+
+    def send_experience(self, experience: Experience) -> Response:
+        return self.send(dataclasses.replace(experience, version=self.version))
+
+    def send_stop(self) -> Response:
+        return self.send(Stop())
+
+    def send(self, message: Message) -> Response:
+        """Each field is a separate write, with a timeout of its own."""
+        if self.terminated:
+            return self._because(Response.Unexpected, _CLOSED)
+        self.watch.begin_call()
+        for name, data in encode_fields(message, self.config):
+            response = timed_write(self.wire, self.watch, self.timing, data, self.timeout_s)
+            if response is not Response.Success:
+                stalled = f"the trainer read nothing for {self.timeout_s:g} s"
+                place = f"while the game was sending {type(message).__name__}.{name}"
+                return self._because(response, f"{self._cause(response, stalled)} {place}")
+        return Response.Success
+
+    def is_waiting(self) -> bool:
+        """Takes one ping off the stream. Any byte that starts no message stays there for good."""
+        if self.terminated or self.watch.trainer_exited:
+            return False
+        signal = self.wire.peek()
+        if signal == self._ping:
+            self.wire.read(1)
+            self.pings += 1
+        return signal in (self._network.signal, self._complete)
+
+    def blockage(self) -> str:
+        """Why `is_waiting` will say no for good, which the engine never finds out. Empty if it will not."""
+        signal = self.wire.peek()
+        if signal is None:
+            return "the trainer closed the connection without Complete" if self.wire.ended else ""
+        known = signal in (self._ping, self._network.signal, self._complete)
+        return "" if known else f"the byte {signal} starts no message, and blocks all that follows it"
+
+    def terminate(self) -> None:
+        self.terminated = True
+        self.wire.close()
+
+    @property
+    def _has_queue(self) -> bool:
+        return self.timing.drains_queue
+
+    def _receive(self, network_id: int, *, queued: bool) -> Response:
+        if self.terminated:
+            return self._because(Response.Unexpected, _CLOSED)
+        response = self._read_signal(network_id, queued=queued)
+        return self._read_network(network_id) if response is Response.Success else response
+
+    def _read_signal(self, network_id: int, *, queued: bool) -> Response:
+        """Success means that a network follows."""
+        fixed = self.timing.signal_timeout_s
+        timeout_s = 0.0 if queued else self.timeout_s if fixed is None else fixed
+        while True:
+            since = self.watch.clock.now()
+            response, signal = timed_read(self.wire, self.watch, self.timing, 1, timeout_s)
+            self._note_silence(since)
+            if response is not Response.Success or signal[0] != self._ping:
+                break
+            self.pings += 1
+        if response is not Response.Success:
+            silent = "a queued set paused" if queued else f"no ping or network came for {timeout_s:g} s"
+            reason = f"{self._cause(response, silent)} before network {network_id}"
+            if response is Response.Timeout and (queued or fixed is not None):
+                response = Response.NetworkSignalTimeout
+            return self._because(response, reason)
+        if signal[0] == self._network.signal:
+            return Response.Success
+        if signal[0] == self._complete:
+            return self._because(Response.Completed, f"Complete came in place of network {network_id}")
+        return self._because(
+            Response.Unexpected, f"the byte {signal[0]} came in place of network {network_id}"
+        )
+
+    def _read_network(self, network_id: int) -> Response:
+        is_first = not self.opening
+        if is_first:
+            self.opening = bytes([self._network.signal])
+        values: dict[str, Any] = {}
+        scope = Scope(self.config, values)
+        for name, field in self._network.fields.items():
+            if name == "snapshot" and self.loaded.has_shrunk(network_id):
+                raise EngineCrash(
+                    f"network {network_id} no longer has its size: the last one had a shorter model"
+                )
+            arrays = []
+            for slot in field.slots(name, scope):
+                size = slot.nbytes
+                response, data = timed_read(self.wire, self.watch, self.timing, size, self.timeout_s)
+                if is_first:
+                    self.opening += data[: _OPENING_BYTES - len(self.opening)]
+                if response is not Response.Success:
+                    cause = self._cause(response, f"the timeout of {self.timeout_s:g} s ran out")
+                    place = f"after {len(data)} of the {size} bytes of network {network_id}'s {name}"
+                    return self._because(response, f"{cause} {place}")
+                arrays.append(slot.view(data))
+            if name == "network_id":
+                self._check_id(network_id, arrays[0].item())
+            try:
+                values[name] = field.join(arrays, scope)
+            except ProtocolError as error:  # a fork's own count
+                return self._because(Response.Unexpected, f"network {network_id}'s {name} is wrong: {error}")
+            if name == "version":
+                self.version = values[name]
+        return self._load(network_id, values["snapshot"])
+
+    def _cause(self, response: Response, timeout: str) -> str:
+        if response is Response.Unexpected:
+            unread = self.wire.peek() == self._complete
+            return "the trainer exited, with its Complete still unread," if unread else "the trainer exited"
+        return "the trainer closed the connection" if self.wire.ended else timeout

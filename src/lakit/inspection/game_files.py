@@ -1,0 +1,118 @@
+"""What `--config` and `--networks` make of a game for `check`, `fuzz` and the pytest plugin."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lakit.codec import (
+    DEFAULT_LIMITS,
+    RELEASES,
+    Config,
+    FitError,
+    Method,
+    Release,
+    Snapshot,
+    build_snapshot,
+    config_misfits,
+)
+from lakit.codec.releases import default_release
+from lakit.codec.schemas import walk_nodes
+from lakit.conformance.cases import Selection
+from lakit.engine.games import GameError
+from lakit.engine.games.real import RealGame
+from lakit.engine.games.setup import prepare
+from lakit.engine.networks import declaring
+from lakit.engine.networks.fitting import networks_as_declared
+from lakit.inspection.inputs import read_config, read_networks
+
+
+class GameFiles:
+    """Reads the files once, for any number of releases. A fork among `releases` may shape the config."""
+
+    def __init__(self, config: Sequence[Path], networks: Sequence[Path], releases: Iterable[Release]) -> None:
+        if not config:
+            raise GameError("the networks do not tell a game's schemas, so give its config too")
+        self._notes: list[str] = []
+        self._files = {"config": [str(path) for path in config], "networks": [str(path) for path in networks]}
+        fork = next((release for release in releases if release.base != release.name), None)
+        self.config = read_config(config, DEFAULT_LIMITS, fork, self._notes.append)
+        self._networks = read_networks(networks, DEFAULT_LIMITS) if networks else None
+
+    def game(self, release: Release) -> RealGame:
+        game = real_game(self.config, self._networks, release)
+        notes = [f"{note[0].upper()}{note[1:]}." for note in self._notes]
+        return replace(game, files=self._files, notes=(*notes, *game.notes))
+
+    def check_method(self, asked: Method | None) -> None:
+        if asked not in (None, self.config.method):
+            raise GameError(f"the game trains with {self.config.method}, not {asked}; leave the method out")
+
+
+def selections_for(
+    base: Selection,
+    engines: Mapping[str, Release | None],
+    method: Method | None,
+    config: Sequence[Path],
+    networks: Sequence[Path],
+) -> dict[str, Selection]:
+    """`base` for each engine, by the name that the user gave it. None stands for all that have the game.
+
+    The release and the method that are not given are the game's, or else the defaults.
+    """
+    files = GameFiles(config, networks, filter(None, engines.values())) if config or networks else None
+    if files:
+        files.check_method(method)
+    method = files.config.method if files else method or Method.PPO
+    usual = files.config.release if files else default_release(method)
+    every = {
+        name: release
+        for name, release in RELEASES.items()
+        if method in release.methods and not (files and _lacking(release, files.config))
+    }
+    releases: dict[str, Release] = {} if engines else {usual.name: usual}
+    for name, release in engines.items():
+        releases |= {name: release} if release else every
+    return {
+        name: replace(base, release=release, method=method, game=files.game(release) if files else None)
+        for name, release in releases.items()
+    }
+
+
+def real_game(config: Config, networks: Mapping[str, Snapshot] | None, release: Release) -> RealGame:
+    """The game as `release` would run it. Raises GameError or ProtocolError if the parts do not fit."""
+    if problems := config_misfits(config):
+        raise FitError("; ".join(problems))
+    if lack := _lacking(release, config):
+        raise GameError(f"engine {release.name} cannot run this game: it has no {lack}")
+    try:
+        chosen = networks or networks_as_declared(replace(config, release=release))
+    except ValueError as error:
+        raise GameError(f"cannot build networks for these schemas: {error}") from None
+    sized = config if networks else declaring(config, list(chosen.values()))
+    setup = prepare("random", release=release, config=sized, networks=chosen)
+    notes = [
+        f"The {role} was built to fit the schemas, with {new.size:,} bytes and not the config's {old.size:,}."
+        for role, old, new in zip(config.roles, config.networks, setup.config.networks, strict=True)
+        if old.size != new.size
+    ]
+    if release is not config.release:
+        notes.append(f"The config reads as {config.release.name}'s, and is rewritten for any other engine.")
+    if not config.has_trainer_config:
+        notes.append("The config has no trainer settings, so they are the engine's defaults.")
+    # Its tracking server is real, and would get a run for every launch.
+    declared = replace(setup.config, timestamp=config.timestamp).with_settings({"UseMLflow": False})
+    return RealGame(declared, tuple(map(build_snapshot, setup.networks)), bool(networks), notes=tuple(notes))
+
+
+def _lacking(release: Release, config: Config) -> str:
+    """The first thing in the config that the release does not have, or nothing."""
+    if release is config.release:
+        return ""
+    seen, done = (
+        {node.type_name for _, node in walk_nodes(schema)}
+        for schema in (config.observation_schema, config.action_schema)
+    )
+    lacks = [config.method] * (config.method not in release.methods)
+    kinds = [f"{kind} observation" for kind in sorted(seen - release.schema_types)]
+    kinds += [f"{kind} action" for kind in sorted(done & release.absent_action_types)]
+    return next(iter([*lacks, *kinds]), "")

@@ -1,0 +1,109 @@
+"""What `inspect` says about an editor's log."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lakit.artifacts.settings import game_settings
+from lakit.codec import Limits, ProtocolError
+from lakit.codec.text import counted
+from lakit.inspection.editor_log import EditorLog, Play, Problem, is_log
+from lakit.inspection.report import FileReport, Source
+from lakit.inspection.schemas import schema_lines, schema_nodes
+
+
+@dataclass
+class LogReport(FileReport):
+    log: EditorLog
+    limits: Limits
+
+    def details(self) -> dict[str, Any]:
+        plays = [
+            {
+                **{name: getattr(play, name) for name in ("number", "line", "time", "release", "agents")},
+                "trained": play.trains,
+                "config": self._config(play),
+                "gathers": len(play.reward_sums),
+                "reward_sums": [value if math.isfinite(value) else None for value in play.reward_sums],
+                "errors": list(map(_problem, play.errors)),
+                "warnings": list(map(_problem, play.warnings)),
+            }
+            for play in self.log.plays
+        ]
+        return {"release": self.log.release, "config_count": self.log.config_count, "plays": plays}
+
+    def lines(self) -> Iterator[str]:
+        log = self.log
+        count = log.plays[-1].number if log.plays else 0
+        engine = f"engine {log.release}" if log.release else "an unnamed engine"
+        yield f"log of {engine}, {counted(count, 'Play')}, {counted(log.config_count, 'config')}"
+        if not count:
+            yield "It has no line from Learning Agents."
+        elif count > len(log.plays):
+            yield f"These are the last {len(log.plays)}."
+        for play in log.plays:
+            yield from ("", *self._play_lines(play))
+        if log.last_with_config and "error" not in (config := self._config(log.last_with_config) or {}):
+            for side in ("observations", "actions"):
+                yield from ("", f"The {side} of Play {log.last_with_config.number}")
+                yield from schema_lines(config[side])
+
+    def _play_lines(self, play: Play) -> Iterator[str]:
+        when = f", {play.time}" if play.time else ""
+        release = f", engine {play.release}" * (play.release != self.log.release)
+        doing = "training" if play.trains or play.reward_sums else "no training"
+        place = f"Play {play.number}, from line {play.line:,}{when}{release}"
+        yield f"{place}: {counted(play.agents, 'agent')}, {doing}"
+        if config := self._config(play):
+            sizes = "{method}, {observation_size} observations, {action_size} actions, memory {memory_size}"
+            yield f"  {config.get('error') or 'Config: ' + sizes.format_map(config)}"
+        if sums := play.reward_sums:
+            course = f"from {sums[0]:.2f} to {sums[-1]:.2f}, and was {max(sums):.2f} at best"
+            yield f"  {counted(len(sums), 'gather')}; the reward sum went {course}"
+        elif play.trains:
+            yield "  The trainer reported no gather" + "; the Play was stopped before one" * (
+                play.stopped and not play.errors
+            )
+        for index, problem in enumerate([*play.errors, *play.warnings]):
+            label = ("Error" if index else "First error") if problem.is_error else "Warning"
+            times = f", {problem.count:,} times" * (problem.count > 1)
+            yield f"  {label}, line {problem.line:,}{times}: {problem.text}"
+            if known := problem.explanation:
+                yield from (f"    Likely cause: {known.cause}", f"    To do: {known.cure}")
+
+    def _config(self, play: Play) -> dict[str, Any] | None:
+        try:
+            config = play.config(self.limits)
+        except ProtocolError as error:
+            return {"error": str(error)}
+        if config is None:
+            return None
+        if not (config.observation_schemas and config.action_schemas and config.replay_buffers):
+            return {"error": f"the config of Play {play.number} lacks a schema or a replay buffer"}
+        return {
+            "release": config.release.name,
+            "method": config.method.value,
+            "memory_size": config.memory_size,
+            "observation_size": config.observation_schema.vector_size,
+            "action_size": config.action_schema.vector_size,
+            "observations": schema_nodes(config.observation_schema),
+            "actions": schema_nodes(config.action_schema),
+            "settings": game_settings(config),
+        }
+
+
+def read_log_file(source: Source, limits: Limits) -> FileReport | None:
+    if not is_log(source.head) and source.path.suffix.lower() != ".log":
+        return None
+    log = EditorLog(source.chunks(), limits)
+    if not (log.plays or log.release or is_log(source.head)):
+        raise ProtocolError("this is no log of an editor or a game; for a run of lakit's, name its folder")
+    failed = [play for play in log.plays if play.errors] or filter(None, [log.last_with_error])
+    findings = [f"Play {play.number}, line {play.errors[0].line:,}: {play.errors[0].text}" for play in failed]
+    return LogReport([source.path], "log", log, limits, findings=findings)
+
+
+def _problem(problem: Problem) -> dict[str, Any]:
+    explained = {name: getattr(problem.explanation, name, None) for name in ("code", "cause", "cure")}
+    return {"line": problem.line, "text": problem.text, "count": problem.count, **explained}

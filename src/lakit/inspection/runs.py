@@ -1,0 +1,205 @@
+"""A run's output folder, its metrics.jsonl, or one checkpoint."""
+
+import contextlib
+import json
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lakit.artifacts.archive import COUNTERS, FILE_NAME, ZIP_MAGIC, SavedRun, read_saved_run
+from lakit.artifacts.history import BEST, METRICS, RANGES, RETURN, figures, read_events
+from lakit.artifacts.settings import GAME_TABLE, game_settings, read_settings, saved_settings
+from lakit.codec import Limits, ProtocolError
+from lakit.codec.text import counted
+from lakit.files import read_file
+from lakit.inspection.report import FileReport, Source, diagnosis_lines, table
+
+CURVES = {
+    RETURN: "return",
+    "experience/episode_length": "episode length",
+    "policy/entropy": "entropy",
+    "policy/kl": "KL",
+    "critic/explained_variance": "explained variance",
+    "loss/critic": "critic loss",
+    "loss/loss": "loss",
+    "eval/loss": "held-out loss",
+    "time/steps_per_second": "steps a second",
+}
+_RANGE_KEYS = ("min", "mean", "max", "std")
+
+
+@dataclass
+class Curve:
+    updates: "array[float]" = field(default_factory=lambda: array("d"))
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+
+    def add(self, updates: float, value: float) -> None:
+        """A run that was killed, or resumed from an older checkpoint, goes over some updates again."""
+        while self.updates and self.updates[-1] > updates:
+            del self.updates[-1], self.values[-1]
+        self.updates.append(updates)
+        self.values.append(value)
+
+    def summary(self) -> dict[str, float]:
+        values = self.values
+        return {"first": values[0], "lowest": min(values), "highest": max(values), "last": values[-1]}
+
+
+@dataclass
+class RunReport(FileReport):
+    method: str | None = None
+    counters: dict[str, float] = field(default_factory=dict)
+    starts: int = 0
+    seconds: float = 0.0
+    ending: str | None = None
+    best: dict[str, float] | None = None
+    curves: defaultdict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
+    diagnoses: list[dict[str, Any]] = field(default_factory=list)
+    """`current` is false for one that was not said again after the last start."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    ranges: list[dict[str, Any]] = field(default_factory=list)
+
+    def details(self) -> dict[str, Any]:
+        plain = ("method", "starts", "seconds", "ending", "best", "diagnoses", "settings")
+        return {
+            **self.counters,
+            **{name: getattr(self, name) for name in plain},
+            "metrics": {tag: curve.summary() for tag, curve in self.curves.items()},
+            "observations": self.ranges,
+        }
+
+    @property
+    def summary(self) -> str:
+        counts = (counted(int(self.counters.get(f"{n}s", 0)), n) for n in ("gather", "update", "step"))
+        return f"{self.kind} of {self.method or 'an unknown method'}, {', '.join(counts)}"
+
+    def story(self) -> Iterator[str]:
+        if self.starts:
+            took = f"{self.seconds:.0f} s" if self.seconds < 600 else f"{self.seconds / 60:,.0f} minutes"
+            ending = f"It ended: {self.ending}" if self.ending else "It is still running, or was killed"
+            yield f"It ran for {took}, in {counted(self.starts, 'start')}. {ending}."
+        if self.best:
+            figure = "a return" if self.method == "PPO" else "a held-out loss"
+            updates, score = self.best["updates"], self.best["score"]
+            yield f"The best networks are those of update {updates:,}, with {figure} of {score:.4g}."
+
+    def lines(self) -> Iterator[str]:
+        yield self.summary
+        yield from self.story()
+        if self.curves:
+            rows = [[CURVES[t], *(f"{v:.4g}" for v in c.summary().values())] for t, c in self.curves.items()]
+            yield from ("", *table([["", "First", "Lowest", "Highest", "Last"], *rows], "<>>>>"))
+        if self.ranges:
+            rows = [[r["element"] or "(all)", *(f"{r[key]:.4g}" for key in _RANGE_KEYS)] for r in self.ranges]
+            yield from (
+                "",
+                *table([["Observation", "Lowest", "Mean", "Highest", "Deviation"], *rows], "<>>>>"),
+            )
+        yield from diagnosis_lines(d for d in self.diagnoses if d["current"])
+        earlier = [d for d in self.diagnoses if not d["current"]]
+        yield from diagnosis_lines(earlier, "Diagnoses that the last start has not repeated")
+        if self.starts and not self.diagnoses:
+            yield from ("", "Nothing was diagnosed.")
+
+
+def is_run(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in (FILE_NAME, METRICS))  # noqa: PTH113 (never raises)
+
+
+def read_run_file(source: Source, limits: Limits) -> FileReport | None:
+    if source.head.startswith(ZIP_MAGIC):
+        report = RunReport([source.path], "checkpoint")
+        _take_checkpoint(report, saved := read_saved_run(source.path, limits))
+        report.best = _best(saved)
+        return report
+    if source.head.startswith(b'{"format": 1, "event": ') or source.path.suffix.lower() == ".jsonl":
+        _take_events(report := RunReport([source.path], "run"), source.path)
+        if not report.starts and not report.counters:
+            raise ProtocolError("this holds no line of a run's metrics")
+        return report
+    return None
+
+
+def read_run_folder(folder: Path, limits: Limits) -> RunReport:
+    """One damaged file is a finding, and the others are still read."""
+    report = RunReport([folder], "run")
+
+    @contextlib.contextmanager
+    def forgiving() -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ProtocolError) as error:
+            report.findings.append(str(error))
+
+    with forgiving():
+        _take_checkpoint(report, read_saved_run(folder, limits))
+    with forgiving():
+        if (folder / METRICS).exists():
+            _take_events(report, folder / METRICS)
+    with forgiving():
+        if (folder / BEST).exists():
+            report.best = _best(read_saved_run(folder / BEST, limits))
+    with forgiving():
+        if path := saved_settings(folder):
+            options = read_settings(path)
+            options.pop(GAME_TABLE, None)  # the checkpoint has those
+            report.settings |= {
+                f"--{name}": json.loads(json.dumps(v, default=str)) for name, v in options.items()
+            }
+    with forgiving():
+        if (folder / RANGES).exists():
+            report.ranges = _ranges(folder / RANGES, limits)
+    return report
+
+
+def _take_checkpoint(report: RunReport, saved: SavedRun) -> None:
+    report.method, report.settings = saved.config.method.value, game_settings(saved.config)
+    report.counters = {name: saved.state[name] for name in COUNTERS[:3]}
+
+
+def _best(saved: SavedRun) -> dict[str, float] | None:
+    state = figures(saved.state)
+    return {"updates": state["updates"], "score": state["score"]} if "score" in state else None
+
+
+def _take_events(report: RunReport, path: Path) -> None:
+    said: dict[str, dict[str, Any]] = {}
+    before, failed = None, False
+    for event in read_events(path):
+        kind, numbers = event["event"], figures(event)
+        report.counters |= {name: numbers[name] for name in COUNTERS[:3] if name in numbers}
+        if kind == "start":
+            report.starts, report.ending, before, failed = report.starts + 1, None, None, False
+            report.method = str(event.get("method"))
+            said = {key: diagnosis | {"current": False} for key, diagnosis in said.items()}
+        elif kind == "gather":
+            for tag in (tag for tag in CURVES if tag in numbers):
+                report.curves[tag].add(numbers.get("updates", 0), numbers[tag])
+        elif kind == "diagnosis":
+            words = {key: event.get(key) and str(event[key]) for key in ("code", "element", "message")}
+            when = {"gathers": numbers.get("gathers", 0), "current": True}
+            said[f"{words['code']} {words['element']}"] = words | when
+        elif kind == "end":
+            report.ending, failed = str(event.get("reason")), event.get("cause") == "failed"
+        if "time" in numbers:
+            report.seconds += 0 if before is None else max(numbers["time"] - before, 0)
+            before = numbers["time"]
+    report.diagnoses = list(said.values())
+    report.findings += [f"the run failed: {report.ending}"] * failed
+
+
+def _ranges(path: Path, limits: Limits) -> list[dict[str, Any]]:
+    try:
+        document = json.loads(read_file(path, limits.config_bytes))
+        if document["format"] != 1:
+            raise ValueError
+        return [
+            {"element": str(entry["element"]), **{key: figures(entry)[key] for key in _RANGE_KEYS}}
+            for entry in document["observations"]
+        ]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise ProtocolError(f"{path} is damaged, or is from a newer lakit") from None

@@ -1,0 +1,96 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lakit import cli
+from lakit.artifacts.history import RANGES, RETURN
+from lakit.inspection import inspect_files
+
+TESTS = Path(__file__).parents[1]
+HTML = '<img src=x onerror="alert(1)"></td>$\\frac$ 速'
+
+
+def write_run(folder, returns=(1, 5, 3), threads=1, more=()):
+    """The sample has a file of each format, as a run wrote it."""
+    shutil.copytree(Path(__file__).with_name("samples") / "run-1", folder)
+    shutil.copy(TESTS / "reference_trainer" / "samples" / "checkpoint-1.zip", folder / "checkpoint.zip")
+    settings = (folder / "settings.toml").read_text()
+    (folder / "settings.toml").write_text(settings.replace("threads = 1", f"threads = {threads}"))
+    ranges = json.loads((folder / RANGES).read_text())
+    ranges["observations"][0]["element"] = HTML
+    (folder / RANGES).write_text(json.dumps(ranges))
+    events = [
+        {"event": "start", "method": "PPO"},
+        *({"event": "gather", "updates": n, "gathers": n, RETURN: r} for n, r in enumerate(returns, 1)),
+        {"event": "diagnosis", "code": "observation-scale", "element": HTML, "message": f"{HTML} is large"},
+        *more,
+    ]
+    lines = (json.dumps({"format": 1, "time": n, **event}) for n, event in enumerate(events))
+    (folder / "metrics.jsonl").write_text("\n".join(lines) + '\n{"format": 1, "ev')
+    return folder
+
+
+def details(path):
+    return inspect_files([path]).to_json()["files"][0]
+
+
+def test_a_run_says_how_it_went(tmp_path):
+    found = details(write_run(tmp_path / "run"))
+    assert found["metrics"][RETURN] == {"first": 1, "lowest": 1, "highest": 5, "last": 3}
+    assert (found["kind"], found["updates"], found["ending"], found["findings"]) == ("run", 3, None, [])
+    assert (found["diagnoses"][0]["element"], found["settings"]["--threads"]) == (HTML, 1)
+
+
+def test_a_later_start_outdates_diagnoses_and_updates_that_were_lost(tmp_path):
+    again = {"event": "start", "method": "PPO"}, {"event": "gather", "updates": 1, RETURN: 2}
+    found = details(write_run(tmp_path / "run", more=again))
+    assert (found["metrics"][RETURN]["highest"], found["diagnoses"][0]["current"]) == (2, False)
+
+
+def test_a_failure_and_a_damaged_file_are_findings_and_the_rest_is_read(tmp_path):
+    folder = write_run(tmp_path / "run", more=[{"event": "end", "cause": "failed", "reason": "no memory"}])
+    (folder / "checkpoint.zip").write_bytes(b"PK")
+    damaged, failed = (found := details(folder))["findings"]
+    assert "damaged" in damaged and "no memory" in failed and found["observations"]
+
+
+def test_the_files_of_the_first_release_are_read():
+    assert details(TESTS / "released" / "samples" / "metrics.jsonl")["metrics"]
+    assert details(TESTS / "reference_trainer" / "samples" / "checkpoint-1.zip")["updates"]
+
+
+def test_reading_a_run_loads_neither_torch_nor_matplotlib(tmp_path):
+    program = "import sys, lakit.cli as c; c.run(sys.argv[1:]); "
+    program += "sys.exit(len({'torch', 'matplotlib'} & {*sys.modules}))"
+    command = [sys.executable, "-c", program, "inspect", write_run(tmp_path / "run")]
+    assert "observation-scale" in subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def test_the_page_needs_matplotlib_and_spares_other_files(tmp_path, monkeypatch, capsys):
+    run = write_run(tmp_path / "run")
+    assert cli.run(["inspect", str(run), "--html", str(run / "metrics.jsonl")]) == 2
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    assert cli.run(["inspect", str(run), "--html", str(tmp_path / "page.html")]) == 2
+    err = capsys.readouterr().err
+    assert "does not replace it" in err and ".[plot]" in err
+
+
+@pytest.mark.slow
+def test_the_page_draws_two_runs_and_shows_a_name_as_text(tmp_path, browser):
+    pytest.importorskip("matplotlib")
+    runs = write_run(tmp_path / "a" / "run"), write_run(tmp_path / "b" / "run", range(2000), threads=2)
+    assert cli.run(["inspect", *map(str, runs), "--html", str(tmp_path / "page.html")]) == 0
+    browser.get((tmp_path / "page.html").as_uri())
+
+    def texts(selector):
+        return [element.text for element in browser.find_elements("css selector", selector)]
+
+    assert browser.execute_script("return [...document.images].map(i => i.naturalWidth > 0)") == [True]
+    assert texts("#runs th") == ["a/run", "b/run"]
+    assert texts("#settings td") == ["--threads", "1", "2"]
+    assert texts(".ranges td")[0] == HTML and HTML in texts(".diagnoses li")[0]
+    assert browser.get_log("browser") == []
