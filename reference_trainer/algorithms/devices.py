@@ -11,6 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lakit.reference_trainer.gpu import NoGpuError, find_gpu
+
 log = logging.getLogger("lakit.train")
 
 _MOST_THREADS = 8
@@ -23,17 +25,10 @@ def choose_device(wanted: str, local_rank: int = 0) -> torch.device:
     if wanted != "GPU":
         return torch.device("cpu")
     try:
-        if torch.cuda.is_available():
-            if local_rank:
-                torch.cuda.set_device(local_rank % torch.cuda.device_count())
-            return _tried(torch.device("cuda"))
-        if torch.backends.mps.is_available():
-            return _tried(torch.device("mps"))
-        problem = "finds neither CUDA nor MPS"
-    except (RuntimeError, AssertionError) as error:
-        problem = f"cannot compute on it ({_first_line(error)})"
-    log.warning("Device is GPU, but torch %s %s; using the CPU", torch.__version__, problem)
-    return torch.device("cpu")
+        return find_gpu(local_rank)
+    except NoGpuError as error:
+        log.warning("Device is GPU, but the trainer is using the CPU: %s", error)
+        return torch.device("cpu")
 
 
 def device_failure(error: MemoryError | RuntimeError) -> str | None:
@@ -43,13 +38,6 @@ def device_failure(error: MemoryError | RuntimeError) -> str | None:
     if re.search(_DEVICE_ERROR, str(error)):
         return f"the GPU failed ({_first_line(error)}); --set Device=CPU trains without it"
     return None
-
-
-def _tried(device: torch.device) -> torch.device:
-    """Torch also lists a GPU that it has no kernels for."""
-    square = torch.ones(2, 2, device=device)
-    (square @ square).tanh().sum().item()
-    return device
 
 
 def _first_line(error: Exception) -> str:

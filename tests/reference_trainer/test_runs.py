@@ -420,4 +420,4 @@ def test_a_gpu_that_torch_lists_but_cannot_use_gives_way_to_the_cpu(tmp_path, mo
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     (answer,), _ = play_through(tmp_path, start(Device="GPU"), [0])
     assert answer != start().snapshots
-    assert "cannot compute on it" in caplog.text
+    assert "cannot compute on the GPU" in caplog.text

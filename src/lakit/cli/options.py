@@ -21,6 +21,30 @@ _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 _LIMITS = {field.name.removesuffix("_bytes"): field.name for field in dataclasses.fields(Limits)}
 
 
+class GroupedCommand(click.Command):
+    """A command whose --help lists its options under the headings that `heading` gives them."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if record := param.get_help_record(ctx):
+                groups.setdefault(getattr(param, "heading", "Other options"), []).append(record)
+        for title, records in groups.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def heading(title: str) -> Callable[[F], F]:
+    """Put the options that are written below this decorator, up to the next `heading`, under a title."""
+
+    def decorate(function: F) -> F:
+        for param in function.__click_params__:  # type: ignore[attr-defined]
+            vars(param).setdefault("heading", title)
+        return function
+
+    return decorate
+
+
 def look_in_working_folder(name: str) -> None:
     """For `module:NAME`. `python -m lakit` finds a module here, so `lakit` should too."""
     if ":" in name and str(Path.cwd()) not in sys.path:

@@ -204,7 +204,7 @@ def test_an_update_reads_nothing_back_from_the_device():
 def test_the_device_is_chosen_from_what_there_is(monkeypatch, caplog, wanted, cuda, mps, chosen):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    monkeypatch.setattr(devices, "_tried", lambda device: device)
+    monkeypatch.setattr(torch, "ones", lambda *size, device: torch.zeros(size))
     assert devices.choose_device(wanted).type == chosen
     assert ("using the CPU" in caplog.text) == (wanted == "GPU" and chosen == "cpu")
 
