@@ -1,8 +1,6 @@
-"""Fuzzing, for lakit's own code and for any trainer. See docs/authors/fuzzing.md.
+"""Fuzzing, for any trainer and for lakit's own code. See docs/authors/fuzzing.md.
 
-The supported names are these and those of `lakit.fuzz.strategies`, which loads Hypothesis as this does not.
+A `conversation` is a game's side of one launch, as plain data, and `hostile` has the ways to spoil one.
+`strategies` draws conversations and their parts with Hypothesis, and is the only supported import.
+`campaign` is what `lakit fuzz` does with them, and `machines` tests lakit's own two ends under every timing.
 """
-
-from lakit.fuzz.conversation import Buffer, Conversation
-
-__all__ = ["Buffer", "Conversation"]

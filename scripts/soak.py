@@ -22,7 +22,7 @@ import psutil
 from lakit.conformance.launching import Target
 from lakit.conformance.launching.ports import ReservedPort
 from lakit.conformance.playing import play, prepare
-from lakit.engine.networks import build_networks
+from lakit.engine.networks.building import build_networks
 
 TASK, MEMORY, LEARNED = "memory", 8, 0.9
 """An untrained policy earns 0.5 on this task, and a perfect one 1."""

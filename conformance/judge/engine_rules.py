@@ -32,7 +32,7 @@ from lakit.conformance.judge import events
 from lakit.conformance.judge.conversation import Conversation, Step
 from lakit.conformance.judge.rules import Got, Rules, lost
 from lakit.conformance.judge.streams import Cause
-from lakit.engine.networks import action_problem, modifier_problem, observation_problem
+from lakit.engine.networks.validity import action_problem, modifier_problem, observation_problem
 
 rule = Rules()
 

@@ -23,7 +23,7 @@ from lakit.fuzz.campaign.traits import in_words, traits
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import HANG
 from lakit.fuzz.strategies import conversations
-from lakit.fuzz.strategies.conversations import long_conversation
+from lakit.fuzz.strategies.games import long_conversation
 from lakit.spec import Level, requirements
 from lakit.transport import LaunchError
 

@@ -45,7 +45,7 @@ from lakit.conformance.recording import Recording, transcribe
 from lakit.conformance.recording.format import OPENING, Kind, Record, build_record, read_records
 from lakit.conformance.recording.sources import is_recording
 from lakit.fuzz.conversation import Buffer, Conversation
-from lakit.fuzz.damage import damage_bytes, damage_json
+from lakit.fuzz.hostile import damage_bytes, damage_json
 from lakit.spec import Level
 from lakit.spec.golden import vectors
 

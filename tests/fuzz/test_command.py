@@ -18,9 +18,9 @@ from lakit.codec import RELEASES, Method, Transport
 from lakit.codec.schemas.observations import Null
 from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.launching.ports import ReservedPort
-from lakit.fuzz import Buffer, Conversation
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, has_repaid_its_launch
 from lakit.fuzz.campaign.search import Campaign, reproduce, run_campaign
+from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import malformations
 from tests.fuzz.test_shrinking import SAMPLE
 

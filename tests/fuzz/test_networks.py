@@ -8,17 +8,13 @@ from hypothesis import strategies as st
 from lakit.codec import LayerKind, Method, check_episodes, misfits, parse_snapshot
 from lakit.codec.schemas import actions
 from lakit.codec.snapshot import walk_layers
-from lakit.engine.networks import (
-    action_problem,
-    evaluate,
-    log_prob,
-    modifier_problem,
-    observation_problem,
-    sample_actions,
-)
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import sample_actions
+from lakit.engine.networks.validity import action_problem, modifier_problem, observation_problem
 from lakit.fuzz import strategies as fuzz
 from lakit.fuzz.campaign.traits import nodes_of
 from lakit.fuzz.strategies.values import seeds
+from tests.engine.networks.measures import log_prob
 
 DRAWS = 4000
 few = settings(max_examples=max(settings().max_examples // 10, 1))

@@ -12,7 +12,7 @@ from lakit.cli import run
 from lakit.codec import DEFAULT_LIMITS, FitError, ProtocolError, build_snapshot, read_network
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.playing import prepare
-from lakit.engine.networks import build_networks
+from lakit.engine.networks.building import build_networks
 from lakit.inspection.inputs import read_networks
 
 

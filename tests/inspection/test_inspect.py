@@ -9,7 +9,7 @@ import pytest
 
 from lakit import cli, codec
 from lakit.codec.schemas import observations as obs
-from lakit.engine.networks import build_networks
+from lakit.engine.networks.building import build_networks
 from tests.engine.networks.samples import ACTION, OBSERVATION, model, words
 from tests.paths import VECTORS
 

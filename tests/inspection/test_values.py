@@ -14,7 +14,7 @@ from lakit.codec import (
     encode,
     standard_config,
 )
-from lakit.engine.networks import declaring, networks_for
+from lakit.engine.networks.building import declaring, networks_for
 from lakit.inspection import inspect_files
 from lakit.transport.offline import OfflineJob, write_export
 from tests.artifacts.test_diagnosis import DONE, FAR, SEEN, buffer

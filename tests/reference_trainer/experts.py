@@ -4,8 +4,8 @@ import numpy as np
 
 from lakit.codec import RELEASES, Experience, Method, build_snapshot, standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.engine.networks import evaluate, networks_for
-from lakit.engine.networks.stacks import declaring
+from lakit.engine.networks.building import declaring, networks_for
+from lakit.engine.networks.forward import evaluate
 from lakit.transport.offline import OfflineJob
 
 AUTO = {"Normalization": "AutoPerDimension"}

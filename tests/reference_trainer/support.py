@@ -26,7 +26,8 @@ from lakit.codec import (
     standard_config,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.engine.networks import build_networks, random_modifiers, sample_actions
+from lakit.engine.networks.building import build_networks
+from lakit.engine.networks.sampling import random_modifiers, sample_actions
 from lakit.reference_trainer import Checkpoint, Options, Trainer
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.transport import SessionOptions

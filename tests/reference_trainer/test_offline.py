@@ -10,8 +10,8 @@ from lakit.cli import run
 from lakit.codec import Method, build_config, parse_snapshot
 from lakit.codec.schemas import observations
 from lakit.codec.stored import Record, build_records
-from lakit.engine.networks import evaluate
-from lakit.engine.networks.hashes import policy_hash
+from lakit.engine.networks.building import policy_hash
+from lakit.engine.networks.forward import evaluate
 from lakit.transport.offline import write_export
 from tests.paths import VECTORS
 from tests.reference_trainer.experts import AUTO, courier, job, means, r_squared

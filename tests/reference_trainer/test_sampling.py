@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lakit.codec.schemas import actions
-from lakit.engine.networks import random_modifiers, sample_actions
+from lakit.engine.networks.sampling import random_modifiers, sample_actions
 from lakit.fuzz.strategies import action_schemas
 from lakit.reference_trainer import ActionDistribution
 

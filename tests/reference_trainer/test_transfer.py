@@ -5,7 +5,9 @@ from lakit.codec import FitError, Method, build_snapshot, parse_config, read_net
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
 from lakit.codec.schemas.leaves import leaves_of
-from lakit.engine.networks import build_networks, evaluate, networks_for, random_observations
+from lakit.engine.networks.building import build_networks, networks_for
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import random_observations
 from lakit.reference_trainer import Checkpoint
 from lakit.reference_trainer.transfer import carry_over
 

@@ -5,7 +5,9 @@ import pytest
 
 from lakit.codec import RELEASES, FitError, Method, standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.engine.networks import build_networks, evaluate, random_observations
+from lakit.engine.networks.building import build_networks
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import random_observations
 from lakit.reference_trainer.units import Units
 
 

@@ -7,23 +7,17 @@ from lakit.conformance.cases.catalog import (
     experience,
     launching,
     learning,
-    own_game,
     plain,
-    sizes,
-    soak,
     timing,
 )
 
 SCRIPTS = [
     *plain.catalog,
-    *own_game.catalog,
     *launching.catalog,
     *config.catalog,
     *experience.catalog,
-    *sizes.catalog,
     *connections.catalog,
     *timing.catalog,
     *endings.catalog,
-    *soak.catalog,
     *learning.catalog,
 ]

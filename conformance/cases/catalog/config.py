@@ -1,4 +1,4 @@
-"""The config: its text, its names, its settings and its schemas."""
+"""The config: its text, its names, its settings, its schemas and its networks."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,10 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import ActionSchema, MemoryCell, Method, ObservationSchema, Release, Stream
+from lakit.codec import (
+    ActionSchema,
+    MemoryCell,
+    Method,
+    ObservationSchema,
+    Release,
+    Stream,
+    build_snapshot,
+    parse_snapshot,
+)
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
 from lakit.codec.settings import MEMORY_KEY
+from lakit.codec.snapshot import Layer, LayerKind
+from lakit.codec.snapshot.compression import compress_weights
 from lakit.conformance.cases.case import (
     CLONING,
     FLOW,
@@ -24,6 +35,7 @@ from lakit.conformance.cases.case import (
 )
 from lakit.conformance.probe import Probe
 from lakit.engine.games import SampleGame
+from lakit.engine.networks.building import declaring
 
 catalog = Catalog()
 
@@ -341,4 +353,28 @@ catalog.ordinary(
     "chunks of 6 actions with several leaves, and episodes that are shorter and longer than that",
     Setup(settings={Method.FLOW: {"ActionChunkSize": 6, "NormalizeLatents": True}}),
     methods=FLOW,
+)
+
+
+def _compress(layer: Layer) -> Layer:
+    if layer.kind is LayerKind.Linear:
+        return Layer(LayerKind.CompressedLinear, {**layer.fields, **compress_weights(layer["Weights"])})
+    children = {
+        child.name: [*map(_compress, layer[child.name])] if child.count else _compress(layer[child.name])
+        for child in layer.schema.children
+    }
+    return Layer(layer.kind, {**layer.fields, **children})
+
+
+def _compressed(game: SampleGame) -> SampleGame:
+    networks = [replace(n, root=_compress(n.root)) for n in map(parse_snapshot, game.snapshots)]
+    return SampleGame(declaring(game.config, networks), tuple(map(build_snapshot, networks)))
+
+
+catalog.ordinary(
+    "config.compressed",
+    "CONFIG-COMPRESSED",
+    "CompressedLinear layers with odd numbers of weights, so that padding follows them",
+    Setup(memory=2, networks={"hidden_size": 7}, adjust=_compressed),
+    optional_input=True,
 )

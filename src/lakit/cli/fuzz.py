@@ -27,7 +27,6 @@ from lakit.codec.text import counted
 from lakit.conformance.launching import Target
 from lakit.conformance.reports import join_command, lakit_program
 from lakit.files import FileError, check_writable
-from lakit.fuzz import Conversation
 from lakit.fuzz.campaign.reproduction import (
     build_reproduction,
     check_conversation,
@@ -37,6 +36,7 @@ from lakit.fuzz.campaign.reproduction import (
 )
 from lakit.fuzz.campaign.search import Campaign, Failure, Progress, reproduce, run_campaign
 from lakit.fuzz.campaign.traits import in_words
+from lakit.fuzz.conversation import Conversation
 from lakit.inspection.game_files import GameFiles
 
 _LOG_EVERY_S = 10.0

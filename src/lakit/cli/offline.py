@@ -6,8 +6,7 @@ from pathlib import Path
 
 from lakit.cli.terminal import say
 from lakit.codec import ROLES, Config, Method, Snapshot, build_snapshot
-from lakit.engine.networks import networks_for
-from lakit.engine.networks.hashes import policy_hash
+from lakit.engine.networks.building import networks_for, policy_hash
 from lakit.inspection.inputs import read_config, read_networks
 from lakit.transport import SessionOptions
 from lakit.transport.offline import OfflineJob, find_parts, open_job, read_records

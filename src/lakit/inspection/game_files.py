@@ -21,8 +21,7 @@ from lakit.conformance.cases import Selection
 from lakit.engine.games import GameError
 from lakit.engine.games.real import RealGame
 from lakit.engine.games.setup import prepare
-from lakit.engine.networks import declaring
-from lakit.engine.networks.fitting import networks_as_declared
+from lakit.engine.networks.building import declaring, networks_as_declared
 from lakit.inspection.inputs import read_config, read_networks
 
 

@@ -8,8 +8,8 @@ from lakit.codec import RELEASES, Method, ProtocolError
 from lakit.conformance.launching import Target
 from lakit.conformance.playing import play, prepare
 from lakit.conformance.recording import Recording, Replay, Script, transcribe
-from lakit.fuzz import Buffer, Conversation
 from lakit.fuzz.campaign.runner import ConversationRunner
+from lakit.fuzz.conversation import Buffer, Conversation
 from tests.conformance.cases.trainers import TIMEOUT_SCALE, faulty
 
 _WAITS = {"timeout_s": 10 * TIMEOUT_SCALE, "max_wait_s": 20 * TIMEOUT_SCALE}

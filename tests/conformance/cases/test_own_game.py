@@ -25,7 +25,8 @@ from lakit.conformance.cases import all_cases
 from lakit.conformance.cases.case import Script, Setup, converse, flat
 from lakit.engine.games import GameError
 from lakit.engine.games.real import OtherGameNeeded
-from lakit.engine.networks import declaring, evaluate, networks_for
+from lakit.engine.networks.building import declaring, networks_for
+from lakit.engine.networks.forward import evaluate
 from lakit.fuzz.campaign.reproduction import read_reproduction
 from lakit.inspection.game_files import real_game
 from tests.conformance.cases import trainers

@@ -3,7 +3,7 @@
 import pytest
 
 from lakit.conformance.cases import Selection, SelectionError, all_cases
-from lakit.conformance.cases.catalog import soak
+from lakit.conformance.cases.catalog import timing as soak
 from tests.conformance.cases.faults import SOAK_CATCHES, SOCKET
 from tests.conformance.cases.trainers import check, not_passed
 

@@ -5,7 +5,8 @@ from lakit.codec import RELEASES, CompletionMode, MemoryCell, Method, build_conf
 from lakit.conformance.playing import Agents, prepare
 from lakit.engine.games import GameError, make_game
 from lakit.engine.games.catalogue import GAMES
-from lakit.engine.networks import action_problem, evaluate, observation_problem
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.validity import action_problem, observation_problem
 
 
 def mean_return(episodes):

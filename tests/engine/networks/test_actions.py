@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from lakit.codec.schemas import actions as act
-from lakit.engine import networks
+from lakit.engine.networks.sampling import random_modifiers, random_observations, sample_actions
+from lakit.engine.networks.validity import action_problem, modifier_problem, observation_problem
+from tests.engine.networks.measures import entropy, log_prob
 from tests.engine.networks.samples import ACTION, OBSERVATION
 from tests.engine.networks.vectors import ACTION_CASES, action_vectors, assert_close, each
 
@@ -52,11 +54,9 @@ def test_discrete_actions_come_as_often_as_their_log_probability_says(rng):
     )
     row, modifier = rng.normal(0, 0.5, (1, schema.distribution_size)), np.zeros((1, schema.modifier_size))
     modifier[0, [0, 3, 4, 7]] = 1  # neither C nor Z
-    drawn = networks.sample_actions(schema, row.repeat(DRAWS, 0), modifier.repeat(DRAWS, 0), rng)
+    drawn = sample_actions(schema, row.repeat(DRAWS, 0), modifier.repeat(DRAWS, 0), rng)
     outcomes, counts = np.unique(drawn, axis=0, return_counts=True)
-    chances = np.exp(
-        networks.log_prob(schema, row.repeat(len(counts), 0), outcomes, modifier.repeat(len(counts), 0))
-    )
+    chances = np.exp(log_prob(schema, row.repeat(len(counts), 0), outcomes, modifier.repeat(len(counts), 0)))
     assert len(counts) == 6 * 5
     assert chances.sum() == pytest.approx(1)
     assert (abs(counts - DRAWS * chances) < 4.5 * np.sqrt(DRAWS * chances)).all()
@@ -66,36 +66,28 @@ def test_discrete_actions_come_as_often_as_their_log_probability_says(rng):
 def test_samples_average_to_the_engines_entropy(case, rng):
     schema, v = action_vectors(case["name"])
     rows, modifiers = v["dist"][:1].repeat(4000, 0), v["modifier"][:1].repeat(4000, 0)
-    surprise = -networks.log_prob(
-        schema, rows, networks.sample_actions(schema, rows, modifiers, rng), modifiers
-    )
+    surprise = -log_prob(schema, rows, sample_actions(schema, rows, modifiers, rng), modifiers)
     assert abs(surprise.mean() - v["entropy_exact"][0]) < 4.5 * surprise.std() / math.sqrt(4000) + 1e-4
 
 
 def test_the_noise_scale_and_the_cap(rng):
     schema = act.And({"C": act.Continuous(2), "E": act.DiscreteExclusive(2), "I": act.DiscreteInclusive(1)})
-    drawn = networks.sample_actions(schema, [[3, 0, 0, 50, 0, 1, 1]] * DRAWS, None, rng, noise_scale=0.5)
+    drawn = sample_actions(schema, [[3, 0, 0, 50, 0, 1, 1]] * DRAWS, None, rng, noise_scale=0.5)
     assert drawn[:, 0].mean() == pytest.approx(3, abs=0.02)
     assert drawn[:, :2].std(axis=0) == pytest.approx([0.5, 0.5 * math.exp(10)], rel=0.03)
     assert drawn[:, 3:].mean(axis=0) == pytest.approx([1 / (1 + math.exp(-2))] * 2, abs=0.01)
 
 
 def test_without_noise_the_first_best_allowed_option_is_taken(rng):
-    assert networks.sample_actions(ACTION, [DISTRIBUTION], [MODIFIER], rng, 0).tolist() == [
-        [1, 0, 0, 0, 1, 0]
-    ]
-    assert networks.sample_actions(act.DiscreteExclusive(3), [[0, 2, 2]], None, rng, 1e-9).tolist() == [
-        [0, 1, 0]
-    ]
-    assert networks.sample_actions(act.DiscreteInclusive(3), [[0, 1, -1]], None, rng, 0).tolist() == [
-        [0, 1, 0]
-    ]
+    assert sample_actions(ACTION, [DISTRIBUTION], [MODIFIER], rng, 0).tolist() == [[1, 0, 0, 0, 1, 0]]
+    assert sample_actions(act.DiscreteExclusive(3), [[0, 2, 2]], None, rng, 1e-9).tolist() == [[0, 1, 0]]
+    assert sample_actions(act.DiscreteInclusive(3), [[0, 1, -1]], None, rng, 0).tolist() == [[0, 1, 0]]
 
 
 def test_only_a_nodes_own_flag_switches_its_masks_on(torch):
     schema = act.And({"A": act.DiscreteExclusive(2)})
     arguments = schema, [[0, 0]] * 2, [[0, 1]] * 2, [[1, 0, 1, 0], [0, 1, 1, 0]]
-    assert_close(networks.log_prob(*arguments), [-math.log(2), 0])
+    assert_close(log_prob(*arguments), [-math.log(2), 0])
     assert_close(in_torch(torch, *arguments)[0], [-math.log(2), 0])
 
 
@@ -104,13 +96,13 @@ def test_torch_agrees_with_numpy_under_random_modifiers_and_stays_finite_at_extr
     schema, _ = action_vectors(case["name"])
     rows, modifiers = (
         rng.normal(size=(32, schema.distribution_size)),
-        networks.random_modifiers(schema, 32, rng),
+        random_modifiers(schema, 32, rng),
     )
-    taken = networks.sample_actions(schema, rows, modifiers, rng)
-    assert networks.modifier_problem(schema, modifiers) is None
-    assert networks.action_problem(schema, taken, modifiers) is None
-    expected = [networks.entropy(schema, rows, modifiers, exact=exact) for exact in (False, True)]
-    expected.insert(0, networks.log_prob(schema, rows, taken, modifiers))
+    taken = sample_actions(schema, rows, modifiers, rng)
+    assert modifier_problem(schema, modifiers) is None
+    assert action_problem(schema, taken, modifiers) is None
+    expected = [entropy(schema, rows, modifiers, exact=exact) for exact in (False, True)]
+    expected.insert(0, log_prob(schema, rows, taken, modifiers))
     assert_close(in_torch(torch, schema, rows, taken, modifiers), expected, 1e-4)
     extreme = rng.choice([-1e30, -200, -87.3, -60, 0, 87.3, 1e30], rows.shape)
     for masks in (modifiers, np.ones_like(modifiers), None):
@@ -161,7 +153,7 @@ def test_torch_keeps_leading_dimensions_and_reads_no_data(torch):
     ],
 )
 def test_action_problem(action, problem):
-    assert networks.action_problem(ACTION, [AIM, action], [MODIFIER] * 2) == problem
+    assert action_problem(ACTION, [AIM, action], [MODIFIER] * 2) == problem
 
 
 @pytest.mark.parametrize(
@@ -173,15 +165,15 @@ def test_action_problem(action, problem):
     ],
 )
 def test_modifier_problem(modifier, problem):
-    assert problem in networks.modifier_problem(act.Array(1, act.DiscreteExclusive(2)), [[1, *modifier]])
+    assert problem in modifier_problem(act.Array(1, act.DiscreteExclusive(2)), [[1, *modifier]])
 
 
 def test_random_vectors_are_valid_and_varied(rng):
-    rows = networks.random_observations(OBSERVATION, 200, rng)
-    assert networks.observation_problem(OBSERVATION, rows) is None
+    rows = random_observations(OBSERVATION, 200, rng)
+    assert observation_problem(OBSERVATION, rows) is None
     assert set(rows[:, 23:26].sum(axis=1)) == {0, 1, 2, 3}
     assert (rows.std(axis=0) > 0).all()
-    assert (networks.random_modifiers(ACTION, 200, rng).std(axis=0)[:-1] > 0).all()
+    assert (random_modifiers(ACTION, 200, rng).std(axis=0)[:-1] > 0).all()
 
 
 @pytest.mark.parametrize(
@@ -197,4 +189,4 @@ def test_random_vectors_are_valid_and_varied(rng):
 def test_observation_problem(column, value, problem):
     rows = np.zeros((2, OBSERVATION.vector_size))
     rows[1, column] = value
-    assert networks.observation_problem(OBSERVATION, rows) == f"row 1: {problem}"
+    assert observation_problem(OBSERVATION, rows) == f"row 1: {problem}"

@@ -6,8 +6,17 @@ import pytest
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
 from lakit.codec.snapshot import LayerKind, build_snapshot, parse_snapshot, structure_difference, walk_arrays
-from lakit.engine import networks
-from lakit.engine.networks.hashes import policy_hash
+from lakit.engine.networks.building import (
+    build_critic,
+    build_decoder,
+    build_encoder,
+    build_networks,
+    build_policy,
+    policy_hash,
+)
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import random_observations, sample_actions
+from lakit.engine.networks.validity import action_problem, observation_problem
 from tests.engine.networks.samples import ACTION, OBSERVATION
 from tests.engine.networks.vectors import NETWORK_CASES, assert_close, each, network_bytes, network_rows
 
@@ -30,9 +39,9 @@ def from_recipe(recipe, types):
 
 def build(recipe):
     if recipe["Role"] == "encoder":
-        return networks.build_encoder(from_recipe(recipe["Schema"], obs.TYPES))
+        return build_encoder(from_recipe(recipe["Schema"], obs.TYPES))
     if recipe["Role"] == "decoder":
-        return networks.build_decoder(from_recipe(recipe["Schema"], act.TYPES))
+        return build_decoder(from_recipe(recipe["Schema"], act.TYPES))
     settings = {
         "memory_size": recipe["MemoryStateSize"],
         "hidden_size": recipe["HiddenLayerSize"],
@@ -40,8 +49,8 @@ def build(recipe):
         "activation": recipe["ActivationFunction"],
     }
     if recipe["Role"] == "critic":
-        return networks.build_critic(recipe["ObservationEncodedSize"], **settings)
-    return networks.build_policy(recipe["ObservationEncodedSize"], recipe["ActionEncodedSize"], **settings)
+        return build_critic(recipe["ObservationEncodedSize"], **settings)
+    return build_policy(recipe["ObservationEncodedSize"], recipe["ActionEncodedSize"], **settings)
 
 
 @each([case for case in STACKS if case["build"]["Fresh"]])
@@ -58,20 +67,17 @@ def test_a_stack_has_the_engines_structure_and_first_values(case):
 
 def test_the_engines_observations_are_valid():
     recipe = next(case["build"]["Schema"] for case in STACKS if case["name"] == "encoder_default")
-    assert (
-        networks.observation_problem(from_recipe(recipe, obs.TYPES), network_rows("encoder_default")[0])
-        is None
-    )
+    assert observation_problem(from_recipe(recipe, obs.TYPES), network_rows("encoder_default")[0]) is None
 
 
 def test_certain_priors_give_finite_logits():
-    decoder = networks.build_decoder(act.DiscreteInclusive(2, priors=[0, 1]))
+    decoder = build_decoder(act.DiscreteInclusive(2, priors=[0, 1]))
     assert_close(decoder.root["Mean"], [-87.3365, 87.3365])
 
 
 def test_a_seed_repeats_and_a_perturbation_reaches_every_array():
     def made(**settings):
-        return networks.build_networks(OBSERVATION, ACTION, hidden_size=4, memory_size=2, **settings)
+        return build_networks(OBSERVATION, ACTION, hidden_size=4, memory_size=2, **settings)
 
     assert made(seed=1) == made(seed=np.random.default_rng(1)) != made(seed=2)
     for network in made(perturbation=0.1):
@@ -83,13 +89,13 @@ def test_a_seed_repeats_and_a_perturbation_reaches_every_array():
 )
 def test_a_set_of_networks_takes_an_observation_to_an_action(settings):
     rng = np.random.default_rng(0)
-    policy, critic, encoder, decoder = networks.build_networks(OBSERVATION, ACTION, hidden_size=8, **settings)
-    encoded = networks.evaluate(encoder, networks.random_observations(OBSERVATION, 5, rng))
+    policy, critic, encoder, decoder = build_networks(OBSERVATION, ACTION, hidden_size=8, **settings)
+    encoded = evaluate(encoder, random_observations(OBSERVATION, 5, rng))
     state = np.hstack([encoded, np.zeros((5, settings["memory_size"]))])
-    assert networks.evaluate(critic, state).shape == (5, 1)
+    assert evaluate(critic, state).shape == (5, 1)
     assert policy.output_size == ACTION.encoded_size + settings["memory_size"]
-    distribution = networks.evaluate(decoder, networks.evaluate(policy, state)[:, : ACTION.encoded_size])
-    assert networks.action_problem(ACTION, networks.sample_actions(ACTION, distribution, None, rng)) is None
+    distribution = evaluate(decoder, evaluate(policy, state)[:, : ACTION.encoded_size])
+    assert action_problem(ACTION, sample_actions(ACTION, distribution, None, rng)) is None
 
 
 @pytest.mark.parametrize(
@@ -103,10 +109,10 @@ def test_a_set_of_networks_takes_an_observation_to_an_action(settings):
     ],
 )
 def test_later_releases_nodes_get_an_encoder(schema, kind):
-    encoder = networks.build_encoder(schema)
+    encoder = build_encoder(schema)
     assert (encoder.root["Layers"][0] if kind in (29, 30) else encoder.root).kind == kind
-    rows = networks.random_observations(schema, 3, np.random.default_rng(0))
-    assert networks.evaluate(encoder, rows).shape == (3, schema.encoded_size)
+    rows = random_observations(schema, 3, np.random.default_rng(0))
+    assert evaluate(encoder, rows).shape == (3, schema.encoded_size)
 
 
 def test_a_policys_hash_is_the_one_that_a_real_engine_gave_it(real_files):

@@ -8,8 +8,10 @@ import pytest
 
 from lakit.codec.schemas import observations as obs
 from lakit.codec.snapshot import Layer, LayerKind, Snapshot, build_snapshot, parse_model, parse_snapshot
-from lakit.engine.networks import blocks, build_encoder, evaluate, random_observations
-from lakit.engine.networks.stacks import perturb
+from lakit.engine.networks import blocks
+from lakit.engine.networks.building import build_encoder, perturb
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import random_observations
 from tests.engine.networks.samples import OBSERVATION, conv1d, conv2d, gru, model, unconfirmed_layers
 from tests.engine.networks.vectors import NETWORK_CASES, assert_close, network_bytes
 

@@ -5,14 +5,9 @@ from lakit import codec
 from lakit.codec import Layer, LayerKind, Method, Snapshot, build_snapshot
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import structure_difference, walk_layers
-from lakit.engine.networks import (
-    build_decoder,
-    build_encoder,
-    build_policy,
-    evaluate,
-    networks_for,
-    sample_flow,
-)
+from lakit.engine.networks.building import build_decoder, build_encoder, build_policy, networks_for
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import sample_flow
 from tests.paths import VECTORS
 
 

@@ -9,7 +9,9 @@ import pytest
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import parse_observation_schema
 from lakit.codec.snapshot import build_snapshot, parse_snapshot
-from lakit.engine import networks
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.validity import observation_problem
+from tests.engine.networks.measures import entropy, log_prob, regularization
 from tests.paths import ROOT
 
 
@@ -24,13 +26,13 @@ def test_the_annotated_snapshot():
         digits, _, count = line[17:44].partition("×")
         data += bytes.fromhex(digits) * int(count or 1)
     snapshot = parse_snapshot(data)
-    assert networks.evaluate(snapshot, [[3, 1], [0, 1]]).tolist() == [[1.5], [0]]
+    assert evaluate(snapshot, [[3, 1], [0, 1]]).tolist() == [[1.5], [0]]
     assert build_snapshot(snapshot) == data
 
 
 def test_the_set_of_enemies():
     schema = parse_observation_schema(json.loads(re.search("```json(.*?)```", chapter("schemas"), re.S)[1]))
-    assert networks.observation_problem(schema, [[3, -4, 0, 0, 1, 0]]) is None
+    assert observation_problem(schema, [[3, -4, 0, 0, 1, 0]]) is None
 
 
 def test_the_worked_distribution():
@@ -38,10 +40,10 @@ def test_the_worked_distribution():
     schema = act.And({"Throttle": act.Continuous(1), "Hands": hands})
     row, modifier = [[0.5, 0, 0, 0, 9, 0, math.log(3)]], [[1, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 1]]
     results = [
-        *networks.log_prob(schema, row, [[1.5, 0, 1, 0, 0, 1]], modifier),
-        *networks.entropy(schema, row, modifier),
-        *networks.entropy(schema, row, modifier, exact=True),
-        *networks.regularization(schema, row),
+        *log_prob(schema, row, [[1.5, 0, 1, 0, 0, 1]], modifier),
+        *entropy(schema, row, modifier),
+        *entropy(schema, row, modifier, exact=True),
+        *regularization(schema, row),
     ]
     sentence = re.search("The log-probability is .*", chapter("distributions"))[0].replace("−", "-")
     assert results == pytest.approx([float(n) for n in re.findall(r"-?\d+\.\d+", sentence)], abs=1e-6)

@@ -14,7 +14,9 @@ from lakit.codec.snapshot import (
     parse_snapshot,
     structure_difference,
 )
-from lakit.engine.networks import build_encoder, evaluate, random_observations
+from lakit.engine.networks.building import build_encoder
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import random_observations
 from tests.engine.networks.samples import OBSERVATION, filled, model, unconfirmed_layers
 from tests.engine.networks.vectors import NETWORK_CASES, assert_close, network_bytes, network_rows
 

@@ -3,7 +3,10 @@ import pytest
 
 from lakit.codec.schemas import schema_to_json
 from lakit.codec.snapshot import build_snapshot, parse_snapshot, walk_layers
-from lakit.engine import networks
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import sample_actions
+from lakit.engine.networks.validity import action_problem, modifier_problem
+from tests.engine.networks.measures import entropy, log_prob, regularization
 from tests.engine.networks.vectors import (
     ACTION_CASES,
     NETWORK_CASES,
@@ -29,7 +32,7 @@ def test_snapshot_is_read_and_written_back(case):
 @each(NETWORK_CASES)
 def test_numpy_gives_the_engines_outputs(case):
     inputs, outputs = network_rows(case["name"])
-    result = networks.evaluate(parse_snapshot(network_bytes(case["name"])), inputs)
+    result = evaluate(parse_snapshot(network_bytes(case["name"])), inputs)
     assert result.dtype == np.float32
     assert_close(result, outputs)
 
@@ -56,10 +59,10 @@ def test_action_schema_is_read_and_written_back(case):
 @each(ACTION_CASES)
 def test_numpy_gives_the_expected_measures(case):
     schema, v = action_vectors(case["name"])
-    assert_close(networks.log_prob(schema, v["dist"], v["action"], v["modifier"]), v["log_prob"], 1e-4)
-    assert_close(networks.entropy(schema, v["dist"], v["modifier"]), v["entropy"], 1e-4)
-    assert_close(networks.entropy(schema, v["dist"], v["modifier"], exact=True), v["entropy_exact"], 1e-4)
-    assert_close(networks.regularization(schema, v["dist"]), v["regularization"], 1e-4)
+    assert_close(log_prob(schema, v["dist"], v["action"], v["modifier"]), v["log_prob"], 1e-4)
+    assert_close(entropy(schema, v["dist"], v["modifier"]), v["entropy"], 1e-4)
+    assert_close(entropy(schema, v["dist"], v["modifier"], exact=True), v["entropy_exact"], 1e-4)
+    assert_close(regularization(schema, v["dist"]), v["regularization"], 1e-4)
 
 
 @each(ACTION_CASES)
@@ -84,7 +87,7 @@ def test_torch_gives_the_expected_measures_with_finite_gradients(case):
 @each(ACTION_CASES)
 def test_the_engines_actions_and_modifiers_are_valid_and_so_are_ours(case):
     schema, v = action_vectors(case["name"])
-    assert networks.modifier_problem(schema, v["modifier"]) is None
-    assert networks.action_problem(schema, v["action"], v["modifier"]) is None
-    ours = networks.sample_actions(schema, v["dist"], v["modifier"], np.random.default_rng(0))
-    assert networks.action_problem(schema, ours, v["modifier"]) is None
+    assert modifier_problem(schema, v["modifier"]) is None
+    assert action_problem(schema, v["action"], v["modifier"]) is None
+    ours = sample_actions(schema, v["dist"], v["modifier"], np.random.default_rng(0))
+    assert action_problem(schema, ours, v["modifier"]) is None

@@ -5,7 +5,7 @@ import pytest
 
 from lakit.codec import RELEASES, Layer, LayerKind, Snapshot, build_snapshot, standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.engine.networks import build_critic, build_policy
+from lakit.engine.networks.building import build_critic, build_policy
 from lakit.engine.stand_in import (
     EngineCrash,
     LoadResult,

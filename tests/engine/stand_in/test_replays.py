@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, Control, Method, build_snapshot
-from lakit.engine.networks import build_critic
+from lakit.engine.networks.building import build_critic
 from lakit.engine.stand_in import CloningRun, EngineCrash, PPORun, RunState, SharedMemoryEnd
 from lakit.engine.stand_in.scripted import VirtualClock
 from lakit.engine.stand_in.scripted_memory import ScriptedMemory

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from lakit.codec import MemoryCell, Method, parse_snapshot
 from lakit.codec.schemas import actions
-from lakit.engine.networks import build_networks
+from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer.algorithms.agent import Agent, Steps
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.reference_trainer.algorithms.cloning import Cloning

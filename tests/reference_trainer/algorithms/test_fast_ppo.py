@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from lakit.codec import build_snapshot
-from lakit.engine.networks import build_networks, evaluate
+from lakit.engine.networks.building import build_networks
+from lakit.engine.networks.forward import evaluate
 from lakit.reference_trainer import PPO, CheckpointError, FastPPO, Options, read_checkpoint
 from lakit.reference_trainer.algorithms import fast_ppo
 from lakit.reference_trainer.checkpoint import build_checkpoint

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lakit.codec import Method
 from lakit.codec.schemas import actions, chunk_columns, observations
-from lakit.engine.networks import sample_flow
+from lakit.engine.networks.sampling import sample_flow
 from lakit.reference_trainer import read_checkpoint
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.reference_trainer.algorithms.cloning import Cloning

@@ -10,7 +10,7 @@ from lakit.conformance.launching import Target
 from lakit.conformance.playing import play, prepare
 from lakit.engine.games import make_game
 from lakit.engine.games.control import CartPole
-from lakit.engine.networks import build_networks
+from lakit.engine.networks.building import build_networks
 from lakit.transport import parse_address
 from tests.reference_trainer.support import PATIENCE, Running
 

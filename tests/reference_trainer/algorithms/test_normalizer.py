@@ -9,7 +9,9 @@ import torch
 from lakit.codec import RELEASES, build_snapshot, standard_config
 from lakit.codec.schemas import observations
 from lakit.codec.snapshot import walk_arrays
-from lakit.engine.networks import build_networks, evaluate, random_observations
+from lakit.engine.networks.building import build_networks
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import random_observations
 from lakit.reference_trainer import PPO, Checkpoint, FastPPO, Rollout, read_checkpoint
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.reference_trainer.scales import Moments, news, running

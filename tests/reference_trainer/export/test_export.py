@@ -9,7 +9,7 @@ from lakit.codec import DEFAULT_RELEASE, Method, build_snapshot, parse_snapshot
 from lakit.codec.snapshot import Layer, LayerKind, Snapshot
 from lakit.conformance import evaluate
 from lakit.conformance.cases import all_cases
-from lakit.engine.networks import random_observations, sample_flow
+from lakit.engine.networks.sampling import random_observations, sample_flow
 from lakit.reference_trainer import Checkpoint, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
 from lakit.transport.offline import write_export

@@ -13,7 +13,7 @@ import pytest
 from lakit.codec import RELEASES, Layer, LayerKind, Snapshot, build_snapshot
 from lakit.codec.schemas import observations
 from lakit.codec.snapshot import compress_weights
-from lakit.engine.networks import build_networks
+from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import CheckpointError, TrainingError, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
 from lakit.reference_trainer.scales import Scale

@@ -8,7 +8,7 @@ from lakit import cli
 from lakit.artifacts.settings import read_settings
 from lakit.codec import build_snapshot, standard_config
 from lakit.codec.schemas import observations
-from lakit.engine.networks import build_networks
+from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import Checkpoint, Fate, read_checkpoint
 from tests.reference_trainer.support import ACTION, OBSERVATION, SMALL, Running, lines, play_through, start
 from tests.reference_trainer.test_transfer import behaviour, seen_by

@@ -1,21 +1,5 @@
-"""The cases of `--learning`: tiny tasks with known answers. spec/learning.md has the rules that they keep."""
+"""The cases on learning: tiny tasks with known answers. spec/learning.md has the rules that they keep."""
 
-from lakit.conformance.cases.catalog.learning import (
-    cloning,
-    experts,
-    memory,
-    policies,
-    rates,
-    trimming,
-    values,
-)
+from lakit.conformance.cases.catalog.learning import imitation, policies, values, weights
 
-catalog = [
-    *values.catalog,
-    *trimming.catalog,
-    *policies.catalog,
-    *memory.catalog,
-    *rates.catalog,
-    *cloning.catalog,
-    *experts.catalog,
-]
+catalog = [*weights.catalog, *values.catalog, *policies.catalog, *imitation.catalog]

@@ -10,7 +10,8 @@ from lakit.codec import CompletionMode, Config, Experience, Method, Snapshot
 from lakit.codec.schemas import chunk_columns
 from lakit.engine.games.game import Rows
 from lakit.engine.games.setup import Setup
-from lakit.engine.networks import evaluate, sample_actions, sample_flow
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import sample_actions, sample_flow
 from lakit.engine.stand_in import MAX_EPISODE_STEPS, EngineCrash, EpisodeRecorder, ReplayBuffer
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from lakit.codec import ActionSchema, CompletionMode, ObservationSchema
 from lakit.codec.schemas import actions, observations
 from lakit.engine.games.game import Game, Rows
-from lakit.engine.networks import random_modifiers, random_observations, sample_actions
+from lakit.engine.networks.sampling import random_modifiers, random_observations, sample_actions
 
 _OBSERVATIONS = observations.Continuous(8)
 _ACTIONS = actions.And({"Move": actions.Continuous(2), "Use": actions.DiscreteExclusive(3)})

@@ -23,14 +23,9 @@ from lakit.codec import (
     standard_config,
 )
 from lakit.codec.messages import Floats
-from lakit.engine.networks import (
-    declaring,
-    evaluate,
-    networks_for,
-    random_modifiers,
-    random_observations,
-    sample_actions,
-)
+from lakit.engine.networks.building import declaring, networks_for
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import random_modifiers, random_observations, sample_actions
 
 QUICK_SETTINGS: Mapping[Method, Mapping[str, object]] = {
     Method.PPO: {

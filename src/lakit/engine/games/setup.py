@@ -28,7 +28,7 @@ from lakit.codec import (
 from lakit.codec.releases import default_release
 from lakit.codec.settings import EMBED_KEY
 from lakit.engine.games import Game, GameError, RandomGame, make_game
-from lakit.engine.networks import declaring, networks_for
+from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.stand_in import LoadResult, engine_load_check
 
 AGENTS = 16

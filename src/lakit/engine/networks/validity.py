@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from lakit.codec.schemas import ActionSchema, ObservationSchema, actions, observations
 from lakit.codec.text import printable
-from lakit.engine.networks.rows import Rows, as_rows, last_columns, masked, modifier_rows, unstacked
+from lakit.engine.networks.forward import Rows
+from lakit.engine.networks.sampling import as_rows, last_columns, masked, modifier_rows, unstacked
 
 
 class _Rule(NamedTuple):

@@ -35,8 +35,7 @@ from lakit.fuzz.conversation import (
     Conversation,
 )
 from lakit.fuzz.hostile import malformations
-from lakit.fuzz.strategies.schemas import action_schemas, observation_schemas
-from lakit.fuzz.strategies.values import seeds
+from lakit.fuzz.strategies.values import action_schemas, observation_schemas, seeds
 
 T = TypeVar("T")
 

@@ -7,8 +7,7 @@ import numpy as np
 from lakit.codec import Method, parse_snapshot
 from lakit.codec.snapshot import walk_layers
 from lakit.conformance.cases.case import PPO, Catalog, Setup
-from lakit.conformance.cases.catalog.learning.episodes import network
-from lakit.conformance.cases.catalog.learning.practice import submit
+from lakit.conformance.cases.catalog.learning.tasks import network, submit
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe import Probe
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lakit.codec.schemas import ActionSchema, actions
-from lakit.engine.networks.rows import (
+from lakit.engine.networks.forward import Rows
+from lakit.engine.networks.sampling import (
     LARGEST_LOG_STD,
-    Rows,
     as_rows,
     last_columns,
     masked,

@@ -1,5 +1,6 @@
-"""What 5.8 adds to imitation: values in the game's own units, and an expert with two modes."""
+"""A cloned policy does what the recording did, also in the game's own units and with two modes."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,20 +8,114 @@ import numpy as np
 from lakit.codec import Experience, Method, SchemaEntry
 from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import EMBED_KEY
-from lakit.conformance.cases.case import FLOW, Catalog, Setup, Turn
-from lakit.conformance.cases.catalog.learning.practice import await_learning
+from lakit.conformance.cases.case import CLONING, FLOW, IMITATION, Catalog, Setup, Turn
+from lakit.conformance.cases.catalog.learning.policies import MEMORY, cued, every_type, read_recall
+from lakit.conformance.cases.catalog.learning.tasks import (
+    NETWORKS,
+    SIDES,
+    Episode,
+    await_learning,
+    expert,
+    play,
+    read_parts,
+    states,
+)
+from lakit.conformance.cases.catalog.learning.weights import read_frozen
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe import Probe
 from lakit.engine.games.experts import Courier, Slalom
 from lakit.engine.games.game import Game, Rows
-from lakit.engine.networks import evaluate, sample_actions, sample_flow
+from lakit.engine.networks.forward import evaluate
+from lakit.engine.networks.sampling import sample_actions, sample_flow
 
 catalog = Catalog()
+
+_STEPS = 600
+_SETTINGS = {Method.CLONING: {"IterationNum": _STEPS, "LearningRate": 0.01, "BatchSize": 32, "Window": 4}}
+
+# The state flips on every step, so an action that is paired with the wrong row is the opposite one.
+_FLIPPING = [Episode([*SIDES] * 3), Episode([*reversed(SIDES)] * 2)] * 12
+_CUED = [cued(side) for side in SIDES] * 32
+
+
+def _imitate(
+    probe: Probe,
+    requirement: str,
+    episodes: Sequence[Episode],
+    sides: Sequence[int],
+    read: Callable[[], Sequence[Reading]],
+) -> None:
+    """`sides` has the one that is acted on in each row."""
+    schema = probe.config.action_schema
+    recorded = sample_actions(schema, [expert(schema, side) for side in sides], None, probe.rng)
+    await_learning(probe, requirement, replace(play(probe, episodes), actions=(recorded,)), read)
+
+
+def _lengths(episodes: Sequence[Episode]) -> list[int]:
+    return [len(episode.states) for episode in episodes]
+
+
+@catalog.case(
+    "learning.imitation",
+    "LEARN-IMITATE",
+    "a recording in which each of two states has its own action",
+    Setup(
+        # The engine cannot record an OrInclusive action with a branch that is off.
+        lambda release: (states(3), every_type(release, without="OrInclusive")),
+        memory=0,
+        recording=_lengths(_FLIPPING),
+        settings=_SETTINGS,
+        networks=NETWORKS,
+    ),
+    methods=CLONING,
+    learning=True,
+    seconds=3,
+)
+def imitation(probe: Probe) -> None:
+    requirements = {part.name: "LEARN-IMITATE" for part in actions.parts(probe.config.action_schema)}
+    sides = [state for episode in _FLIPPING for state in episode.states]
+    _imitate(
+        probe,
+        "LEARN-IMITATE",
+        _FLIPPING,
+        sides,
+        lambda: read_parts(probe, requirements, "recorded")["LEARN-IMITATE"],
+    )
+
+
+@catalog.case(
+    "learning.imitation-recall",
+    "LEARN-UNROLL",
+    "a recording in which an action follows a cue from the step before",
+    replace(MEMORY, recording=_lengths(_CUED), settings=_SETTINGS),
+    methods=CLONING,
+    learning=True,
+    seconds=3,
+)
+def imitation_recall(probe: Probe) -> None:
+    sides = [episode.states[0] for episode in _CUED for _ in episode.states]
+    _imitate(probe, "LEARN-UNROLL", _CUED, sides, lambda: read_recall(probe))
+
+
+@catalog.case(
+    "learning.imitation-rate",
+    "LEARN-RATE",
+    "a recording, with LearningRate at 0",
+    Setup(settings={Method.CLONING: {"LearningRate": 0}}),
+    methods=IMITATION,
+    learning=True,
+)
+def imitation_rate(probe: Probe) -> None:
+    probe.exchange()
+    while probe.await_answer():
+        pass
+    read_frozen(probe, "LearningRate", probe.config.roles)
+
 
 _LENGTHS = (20,) * 100
 _TRIALS = 400
 _LEAST_R2 = 0.8
-_SETTINGS = {"IterationNum": 1000, "LearningRate": 0.003, "BatchSize": 128}
+_EXPERT_SETTINGS = {"IterationNum": 1000, "LearningRate": 0.003, "BatchSize": 128}
 
 
 def _setup(game: type[Game], **settings: object) -> Setup:
@@ -29,8 +124,8 @@ def _setup(game: type[Game], **settings: object) -> Setup:
         memory=0,
         recording=_LENGTHS,
         settings={
-            Method.CLONING: {**_SETTINGS, **settings, "Window": 1},
-            Method.FLOW: {**_SETTINGS, **settings},
+            Method.CLONING: {**_EXPERT_SETTINGS, **settings, "Window": 1},
+            Method.FLOW: {**_EXPERT_SETTINGS, **settings},
         },
         networks={"hidden_size": 64, "perturbation": 0},  # a new leaf layer is exactly the identity
     )
@@ -45,8 +140,8 @@ def _states(kind: type[Game], count: int, probe: Probe) -> Game:
 
 def _recording(kind: type[Game], probe: Probe, noise: float = 0.0) -> Experience:
     game = _states(kind, sum(_LENGTHS), probe)
-    expert = np.asarray(game.expert())
-    recorded = probe.rng.normal(expert, noise * expert.std(axis=0)).astype(np.float32)
+    wanted = np.asarray(game.expert())
+    recorded = probe.rng.normal(wanted, noise * wanted.std(axis=0)).astype(np.float32)
     return replace(probe.buffer(_LENGTHS), observations=(game.observe(),), actions=(recorded,))
 
 
@@ -84,11 +179,11 @@ def _in_scaled_units(probe: Probe) -> None:
 )
 def raw_units(probe: Probe) -> None:
     game = _states(Courier, _TRIALS, probe)
-    expert = np.asarray(game.expert(), np.float64)
+    wanted = np.asarray(game.expert(), np.float64)
 
     def read() -> list[Reading]:
         with np.errstate(all="ignore"):
-            worst = (1 - np.mean((_act(probe, game) - expert) ** 2, axis=0) / expert.var(axis=0)).min()
+            worst = (1 - np.mean((_act(probe, game) - wanted) ** 2, axis=0) / wanted.var(axis=0)).min()
         return [Reading("R² of an action on raw values", worst, f"{_LEAST_R2} or more", low=_LEAST_R2)]
 
     # Without noise the best deviation would be 0, and a sound trainer's loss would run away.

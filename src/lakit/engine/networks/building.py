@@ -1,10 +1,12 @@
 """The networks that the engine builds by default. spec/snapshots.md lists their structure.
 
-The first weights have the engine's distribution but not its values, and the hashes are lakit's own.
+The first weights have the engine's distribution but not its values. The hashes are lakit's own, except for
+`policy_hash`.
 """
 
+import itertools
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
@@ -18,12 +20,12 @@ from lakit.codec import (
     MemoryCell,
     Method,
     PolicySettings,
+    Snapshot,
     build_snapshot,
 )
 from lakit.codec.schemas import ActionSchema, ObservationSchema
-from lakit.codec.snapshot import Layer, LayerKind, Snapshot, replace_fields, walk_layers
+from lakit.codec.snapshot import Layer, LayerKind, replace_fields, walk_layers
 from lakit.engine.networks import blocks
-from lakit.engine.networks.coders import decoder_layer, encoder_layer, flow_decoder_layer
 
 Seed = int | np.random.Generator
 
@@ -141,7 +143,7 @@ def build_flow_networks(
     networks = {
         "denoiser": _wrap("denoiser", denoiser),
         "encoder": build_encoder(observation, seed=rng),
-        "decoder": _wrap("decoder", flow_decoder_layer(action, chunk_size)),
+        "decoder": _wrap("decoder", blocks.flow_decoder_layer(action, chunk_size)),
     }
     return {role: perturb(n, perturbation, rng) if perturbation else n for role, n in networks.items()}
 
@@ -194,11 +196,11 @@ def build_critic(
 
 def build_encoder(schema: ObservationSchema, *, seed: Seed = 1234) -> Snapshot:
     """Raises ValueError for a set or an exclusive union of nothing, which the engine cannot run."""
-    return _wrap("encoder", encoder_layer(schema, np.random.default_rng(seed)))
+    return _wrap("encoder", blocks.encoder_layer(schema, np.random.default_rng(seed)))
 
 
 def build_decoder(schema: ActionSchema, *, seed: Seed = 1234) -> Snapshot:
-    return _wrap("decoder", decoder_layer(schema, np.random.default_rng(seed)))
+    return _wrap("decoder", blocks.decoder_layer(schema, np.random.default_rng(seed)))
 
 
 def perturb(snapshot: Snapshot, scale: float = 0.05, seed: Seed = 0) -> Snapshot:
@@ -241,3 +243,70 @@ def _gru_cell(rng: np.random.Generator, width: int, memory: int) -> Layer:
 def _wrap(role: str, root: Layer) -> Snapshot:
     # The top bit is set, as it often is in the engine's, to show up a trainer that mishandles the sign.
     return Snapshot.of(root, zlib.crc32(f"{role} {root.input_size} {root.output_size}".encode()) | 1 << 31)
+
+
+_DEPTHS = (1, 2, 3, 4, 0, 5, 6, 7, 8)
+_SAMPLE_WIDTHS = (16, 32, 48)
+"""A snapshot pads each array to 16 floats, so at these widths its size is exactly a quadratic."""
+_NEAR = 0.05
+"""How far padding can move the width that the quadratic gives from the true one."""
+
+
+def networks_as_declared(config: Config, limits: Limits = DEFAULT_LIMITS) -> dict[str, Snapshot]:
+    """Those of `networks_for`, with a policy and a critic whose width and depth give their MaxByteNum.
+
+    Where the engine builds nothing of that size, the network comes as near to it as one hidden layer can.
+    """
+    networks = networks_for(config, limits)
+    seen, memory = config.observation_schema.encoded_size, config.memory_size
+    cells: list[MemoryCell] = [cell for cell in config.release.memory_cells if cell is not MemoryCell.NONE]
+    cells = cells if memory else [config.release.usual_cell(0)]
+
+    def policy(**shape: Any) -> Snapshot:
+        return build_policy(seen, config.action_schema.encoded_size, memory_size=memory, **shape)
+
+    def critic(cell: str, **shape: Any) -> Snapshot:
+        return build_critic(seen, memory_size=memory, **shape)
+
+    builders: Mapping[str, Callable[..., Snapshot]] = {"policy": policy, "critic": critic}
+    for role, entry in zip(config.roles, config.networks, strict=True):
+        if role in builders and not config.model and _size(networks[role]) != entry.size:
+            shapes = [{"cell": c, "hidden_layers": depth} for depth, c in itertools.product(_DEPTHS, cells)]
+            candidates = _candidates(builders[role], shapes, entry.size, limits)
+            nearest = next(candidates)
+            exact = (c for c in itertools.chain([nearest], candidates) if _size(c) == entry.size)
+            networks[role] = next(exact, nearest)
+    return networks
+
+
+def _candidates(
+    build: Callable[..., Snapshot], shapes: list[dict[str, Any]], size: int, limits: Limits
+) -> Iterator[Snapshot]:
+    for shape in shapes:
+        sizes = [_size(build(hidden_size=width, **shape)) - size for width in _SAMPLE_WIDTHS]
+        width = max(1.0, float(np.roots(np.polyfit(_SAMPLE_WIDTHS, sizes, 2).round(6)).real.max()))
+        # Large networks take long to build, and there the padding hardly counts.
+        if shape is shapes[0] or width < 256 or abs(width - round(width)) < _NEAR:
+            yield build(hidden_size=round(width), seed=blocks.BoundedWeights(1234, limits), **shape)
+
+
+def _size(network: Snapshot) -> int:
+    return len(build_snapshot(network))
+
+
+_MASK = 0xFFFFFFFF
+
+
+def policy_hash(memory_size: int, encoded_observations: int, encoded_actions: int) -> int:
+    """CityHash32 of those three words, which has a short form for twelve bytes."""
+    value = 60
+    for word in (12 + memory_size, 60 + encoded_actions, 9 + encoded_observations):
+        value = _rotated(value ^ _rotated(word * 0xCC9E2D51, 17) * 0x1B873593, 19) * 5 + 0xE6546B64 & _MASK
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        value = (value ^ value >> shift) * factor & _MASK
+    return value
+
+
+def _rotated(value: int, places: int) -> int:
+    value &= _MASK
+    return (value >> places | value << 32 - places) & _MASK
