@@ -41,7 +41,8 @@ ours_option = click.option(
     "variants",
     metavar='"FLAGS"',
     multiple=True,
-    default=[""],
+    default=["--preset standard"],
+    show_default=True,
     help="Flags for `lakit train`, which gets one thread unless they say otherwise. Repeatable.",
 )
 kit_option = click.option(

@@ -41,6 +41,8 @@ OPTIMIZERS: Mapping[Method, Mapping[str, tuple[str, ...]]] = {
 MOMENTS = ("mean", "square", "largest_square")
 
 PRESETS = ("standard", "fast")
+DEFAULT_PRESET = "fast"
+"""Of a new run. A stored run that names no preset is a standard one."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ class Options:
     settings: Mapping[str, object] = field(default_factory=dict)
     """Changes to the game's settings, by their keys in its config."""
     preset: str | None = None
-    """`standard` or `fast`. None: that of the run that is resumed, or else the standard one."""
+    """`standard` or `fast`. None: that of the run that is resumed, or else the fast one."""
     normalize: bool = False
     """Have PPO work on standardised observations and returns. The fast preset does so anyway."""
     learner: str | None = None

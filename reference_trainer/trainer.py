@@ -16,7 +16,7 @@ from typing import Self, TypeVar
 from lakit.artifacts.archive import FILE_NAME
 from lakit.codec import Limits, Transport
 from lakit.reference_trainer.admission import check_game, check_learner, check_overrides, starting_state
-from lakit.reference_trainer.checkpoint import Checkpoint, read_checkpoint
+from lakit.reference_trainer.checkpoint import DEFAULT_PRESET, Checkpoint, read_checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output.console import Console, LineFormatter
 from lakit.reference_trainer.output.folder import LOG, SNAPSHOTS, OutputFolder
@@ -137,7 +137,7 @@ class Trainer:
     def _train(self, run: Run) -> TrainingResult:
         session, options = self.session, self._options
         state = starting_state(run, options.session.limits, self._overrides, self._resumed)
-        state = replace(state, preset=options.preset or state.preset)
+        state = replace(state, preset=options.preset or (state.preset if self._resumed else DEFAULT_PRESET))
         state = replace(state, normalize=options.normalize or state.normalize, learner=options.learner or "")
         notes: list[str] = []
         if self._source:

@@ -4,6 +4,7 @@ A gather still has IterationsPerGather updates, so versions, snapshots and Itera
 but each is a run of small steps. docs/training/algorithms.md lists the departures.
 """
 
+import logging
 import math
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from lakit.codec import PPOSettings
+from lakit.codec.keys import write_object
 from lakit.codec.schemas import actions
 from lakit.reference_trainer.algorithms.agent import Metrics
 from lakit.reference_trainer.algorithms.epochs import Epochs
@@ -22,6 +24,8 @@ from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.networks.network import parameter_name
 from lakit.reference_trainer.scales import Doubles
 from lakit.reference_trainer.units import leaf_layers
+
+log = logging.getLogger("lakit.train")
 
 EPOCHS = 8
 ESTIMATES = 4
@@ -49,6 +53,8 @@ class FastPPO(PPO):
     def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
         super().__init__(checkpoint, device, plain=plain)
         self.settings = fast_settings(self.settings, recurrent=self.config.memory_size > 0)
+        if not checkpoint.learner:
+            log.info("%s", differences(checkpoint.config.settings, self.settings))
         for optimizer in (self.optimizers["policy_optimizer"], self.optimizers["critic_optimizer"]):
             optimizer.amsgrad = False
             if optimizer.largest_norm is None:
@@ -152,4 +158,14 @@ def fast_settings(settings: PPOSettings, *, recurrent: bool) -> PPOSettings:
         epsilon_clip=raised(settings.epsilon_clip, 2.5, 0.5),
         advantage_min=settings.advantage_min or -settings.advantage_max,
         critic_batch_size=min(settings.critic_batch_size, _WARMUP_BATCH),
+    )
+
+
+def differences(games: object, used: PPOSettings) -> str:
+    """The line that tells the user which of the game's settings the preset reads in its own way."""
+    before, after = write_object(games), write_object(used)
+    changed = [f"{key} {before[key]:g} as {after[key]:g}" for key in before if before[key] != after[key]]
+    return (
+        f"the fast preset reads {', '.join([*changed, 'PolicyBatchSize as an upper limit'])}; "
+        "--preset standard gives the stock trainer's algorithm"
     )

@@ -168,8 +168,8 @@ def test_a_non_finite_episode_is_as_if_it_had_not_been_sent(tmp_path, caplog):
 
 
 def test_a_roll_back_restores_the_weights_and_the_optimisers(tmp_path):
-    _, before = play_through(tmp_path / "before", start(), [0])
-    with Running(tmp_path / "after") as running:
+    _, before = play_through(tmp_path / "before", start(), [0], preset="standard")
+    with Running(tmp_path / "after", preset="standard") as running:
         game = running.join(start())
         game.play(seed=0)
         game.play(rewards=[3e38] * 13)

@@ -54,7 +54,7 @@ def test_the_stock_trainer_reaches_the_same_weights(stock_56, tmp_path, case):
     step = {"observations": [0.3, -1, 0.5], "memory_states": [0.2, -0.4], "actions": [0.7, 0, 1, 0]}
     streams = {name: np.tile(row, (9000, 1)) for name, row in step.items()}
     buffer = experience(state.config, [9000], rewards=[5] * 9000, action_modifiers=[0] * 9000, **streams)
-    with Running(tmp_path / "ours") as running:
+    with Running(tmp_path / "ours", preset="standard") as running:
         game = running.join(state)
         ours = [game.play(buffer) for _ in range(2)][-1]
 

@@ -38,7 +38,7 @@ from lakit.codec import (
     build_snapshot,
     printable,
 )
-from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
+from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.playing import Agents, Iteration, PlayResult, Setup, play, prepare
 from lakit.conformance.playing.loop import MAX_WAIT_S, START_S
 from lakit.engine.games.setup import AGENTS, MEMORY
@@ -139,8 +139,7 @@ def command(
     """Be the game: play ENV against a trainer, and show the return.
 
     ENV is cartpole, pendulum, memory, skirmish, courier, slalom, random, or a Gymnasium id. With no trainer
-    named, it is the reference trainer, or without torch the minimal one. The reference trainer takes its fast
-    preset, unless --set or --config gives settings, which are then the stock algorithm's.
+    named, it is the reference trainer, or without torch the minimal one.
     """
     if json_file:
         check_writable(json_file, make_folders=False)
@@ -164,9 +163,6 @@ def command(
     setup = set_up(networks=networks)
     if export_folder:
         return _export(setup, export_folder)
-    untuned = not (click.get_current_context().params["trainer"] or choices["settings"] or config_files)
-    if untuned and target == REFERENCE_TRAINER and setup.config.method is Method.PPO:
-        target = Target((*target.command, "--preset", "fast"))
     result = PlayResult()
     try:
         # The networks are tiny, and idle BLAS threads would spin on the trainer's cores.

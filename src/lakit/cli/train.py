@@ -86,7 +86,7 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
 @click.option(
     "--preset",
     type=click.Choice(PRESETS),
-    help="`fast` changes the algorithm, to learn sooner. Default: standard, or that of the resumed run.",
+    help="`standard` is the stock trainer's algorithm. Default: fast, or that of the resumed run.",
 )
 @click.option(
     "--normalize", is_flag=True, help="Standardise PPO's observations and returns. Part of --preset fast."

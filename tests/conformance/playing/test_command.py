@@ -271,16 +271,7 @@ def test_a_job_is_exported_as_the_file_communicator_would(tmp_path, options):
     assert cli.run(arguments) == 2  # it replaces nothing
 
 
-@pytest.mark.parametrize(
-    ("arguments", "is_fast"),
-    [
-        ([], True),
-        (["--set", "PolicyWindow=1"], False),
-        (["--method", "cloning"], False),
-        (["--", *REFERENCE_TRAINER.command], False),
-    ],
-)
-def test_the_fast_preset_is_for_those_who_chose_nothing(monkeypatch, capsys, arguments, is_fast):
+def test_a_line_says_when_the_task_is_first_solved(monkeypatch, capsys):
     def scripted(setup, target, transport, on_iteration, **_):
         for mean_return in (20, 480, 400, 500):
             on_iteration(Iteration(mean_return, mean_return, 1, 1, 0, 0, 0))
@@ -288,9 +279,8 @@ def test_the_fast_preset_is_for_those_who_chose_nothing(monkeypatch, capsys, arg
 
     monkeypatch.setattr("lakit.cli.trainer_options.default_target", lambda: REFERENCE_TRAINER)
     monkeypatch.setattr("lakit.cli.play.play", scripted)
-    assert run(["play", "cartpole", *arguments]) == 0
+    assert run(["play", "cartpole"]) == 0
     rows = capsys.readouterr().out.splitlines()
-    assert rows[0].endswith("--preset fast") == is_fast
     assert [index for index, row in enumerate(rows) if row.startswith("Solved after")] == [4]
 
 

@@ -47,7 +47,7 @@ def returns(
         networks=networks._asdict(),
         settings=(QUICK if method is Method.PPO else {}) | settings,
     )
-    return played(folder, setup, iterations, **options or {})[0]
+    return played(folder, setup, iterations, **options or {"preset": "standard"})[0]
 
 
 def test_cartpole_is_learnt(tmp_path):

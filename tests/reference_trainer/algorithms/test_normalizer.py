@@ -146,11 +146,11 @@ def test_a_released_checkpoint_resumes_with_its_policy_acting_as_before(tmp_path
 
 
 def test_the_standard_preset_keeps_no_statistics(tmp_path):
-    assert not play_through(tmp_path, start(), [0])[1].checkpoint.scales
+    assert not play_through(tmp_path, start(), [0], preset="standard")[1].checkpoint.scales
 
 
 @pytest.mark.parametrize("normalize", [False, True])
 def test_auto_observations_are_warned_of_only_if_nobody_standardises_them(tmp_path, caplog, normalize):
     state = replace(game(auto(observations, 3), release="5.8"), normalize=False)
-    play_through(tmp_path, state, [0], normalize=normalize)
+    play_through(tmp_path, state, [0], preset="standard", normalize=normalize)
     assert ("asks nobody to normalise it" in caplog.text) != normalize

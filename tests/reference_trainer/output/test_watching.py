@@ -27,7 +27,7 @@ def play_rewards(output, rewards, **options):
 
 
 def test_a_diagnosis_is_said_once_in_the_log_and_the_metrics(tmp_path):
-    with Running(tmp_path) as running:
+    with Running(tmp_path, preset="standard") as running:
         game = running.join(start())
         for seed in range(2):
             far = np.random.default_rng(seed).normal([0, 15_000, 0], 1, (600, 3))
