@@ -27,7 +27,8 @@ from lakit.codec import (
     encode_fields,
     write_experience,
 )
-from lakit.conformance.judge import Broken, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Broken
 from lakit.conformance.probe import Probe, SharedMemoryProbe, SocketProbe
 
 HANG = "SEC-BOUNDS"
@@ -62,14 +63,14 @@ def provoke(probe: Probe, name: str, experience: Experience, random: Random) -> 
     seen, probe.gives_up = probe.seen, lambda finding: finding.requirement == HANG
     with contextlib.suppress(Broken):  # an answer that makes no sense is still a sign of life
         if isinstance(probe, SharedMemoryProbe):
-            probe.wait_until(lambda: seen.reacted, _TIME_TO_LOOK_S)
+            probe.wait_until(lambda: seen.ending.reacted, _TIME_TO_LOOK_S)
             probe.send_stop()
         else:
             assert isinstance(probe, SocketProbe) and probe.connection
             with contextlib.suppress(OSError):
                 probe.connection.shutdown(socket.SHUT_WR)
             probe.observe(events.Closed(Party.ENGINE))
-        probe.wait_until(lambda: seen.reacted, seen.timeout + 1)
+        probe.wait_until(lambda: seen.ending.reacted, seen.timeout + 1)
     probe.judge.fatal = probe.judge.findings.get(HANG)
 
 

@@ -6,7 +6,7 @@ from lakit.conformance.cases.known_failures import KnownFailures, KnownFailuresE
 from lakit.conformance.cases.results import Result
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.cases.selection import Selection, SelectionError, all_cases
-from lakit.conformance.judge import Verdict
+from lakit.conformance.judge.findings import Verdict
 
 __all__ = [
     "Case",

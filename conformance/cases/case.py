@@ -203,7 +203,7 @@ class Script:
     def can_follow(self, probe: Probe) -> bool:
         """Whether it can run on this conversation, after another script."""
         seen = probe.seen
-        is_open = seen.is_live and not (seen.is_waiting or seen.completes)
+        is_open = seen.is_live and not (seen.is_waiting or seen.ending.completes)
         return is_open or (self.turn is Turn.NONE and _has_conversed(probe))
 
     def case(self, id: str, requirement: str, sends: str, **limits: Any) -> "Case":
@@ -286,4 +286,4 @@ def converse_once(probe: Probe) -> None:
 
 def _has_conversed(probe: Probe) -> bool:
     seen = probe.seen
-    return min(seen.buffers, len(seen.sets)) >= (2 if probe.config.method is Method.PPO else 1)
+    return min(seen.team.buffers, len(seen.team.sets)) >= (2 if probe.config.method is Method.PPO else 1)

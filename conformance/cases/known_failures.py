@@ -11,7 +11,7 @@ from lakit.codec import Transport, quoted
 from lakit.codec.errors import InputError
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.results import Result
-from lakit.conformance.judge import Verdict
+from lakit.conformance.judge.findings import Verdict
 from lakit.files import FileError, read_file
 
 FORMAT = 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lakit.codec import Transport, printable
 from lakit.conformance.cases.case import Case
-from lakit.conformance.judge import Finding, Moment, Verdict
+from lakit.conformance.judge.findings import Finding, Moment, Verdict
 from lakit.spec import Level, Requirement, requirements
 
 

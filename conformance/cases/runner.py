@@ -13,7 +13,7 @@ from lakit.conformance.cases.plan import plan_launches
 from lakit.conformance.cases.results import Result
 from lakit.conformance.cases.selection import all_cases
 from lakit.conformance.cases.trial import Trial
-from lakit.conformance.judge import Verdict
+from lakit.conformance.judge.findings import Verdict
 
 
 def run_check(check: Check, on_result: Callable[[Result], object] = lambda result: None) -> list[Result]:

@@ -17,8 +17,8 @@ from lakit.conformance.cases.catalog.timing import LONG_S
 from lakit.conformance.cases.check import Check
 from lakit.conformance.cases.results import Result
 from lakit.conformance.cases.verdicts import seen_again, verdicts
-from lakit.conformance.judge import Finding, Verdict, trainer_rules
-from lakit.conformance.judge.findings import breach
+from lakit.conformance.judge import trainer_rules
+from lakit.conformance.judge.findings import Finding, Verdict, breach
 from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe import Outcome, Probe, open_probe
 from lakit.conformance.probe.base import MOMENT_S
@@ -73,7 +73,7 @@ class Trial:
     def _await_plain(self, early: bool) -> None:
         """It has the machine to itself until its first answer. From then on, the long waits run beside it."""
         while not self._plain_is_judged.wait(0.02):
-            if early and self._plain_probe and self._plain_probe.seen.sets:
+            if early and self._plain_probe and self._plain_probe.seen.team.sets:
                 return
 
     def _share(self, conversation: contextlib.ExitStack, scripts: Sequence[Script]) -> None:

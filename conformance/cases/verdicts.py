@@ -6,7 +6,7 @@ from dataclasses import replace
 from lakit.codec import Transport, printable
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.results import Result
-from lakit.conformance.judge import Finding, Verdict
+from lakit.conformance.judge.findings import Finding, Verdict
 from lakit.conformance.probe import Outcome
 from lakit.spec import Level, requirements
 

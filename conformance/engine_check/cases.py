@@ -12,7 +12,7 @@ from typing import Any
 from lakit.codec import Config, Method, Transport
 from lakit.conformance.engine_check.peer import Left, Peer
 from lakit.conformance.engine_check.socket_peer import SocketPeer
-from lakit.conformance.judge import Unsupported
+from lakit.conformance.judge.findings import Unsupported
 from lakit.spec import Level, requirements
 
 _SOCKET = (Transport.SOCKET,)

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from lakit.codec import DEFAULT_LIMITS, Config, Experience, Limits, Party, Release, State
-from lakit.conformance.judge import Broken, Judge, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Broken
+from lakit.conformance.judge.judging import Judge
 
 PING_INTERVAL_S = 0.1
 """5.5 can use up its timeout in about a second."""
@@ -58,7 +60,7 @@ class Peer(ABC):
     @property
     def snapshots(self) -> list[bytes]:
         """The game's own networks. Only these are ever sent back, so that its assets stay as they are."""
-        return [snapshot for _, snapshot in sorted(self.seen.snapshots.items())]
+        return [snapshot for _, snapshot in sorted(self.seen.team.initial.items())]
 
     @abstractmethod
     def meet(self) -> None:
@@ -89,7 +91,7 @@ class Peer(ABC):
     def await_buffer(self, *, check_echo: bool = True) -> None:
         """`check_echo` has no effect: the judge knows which versions a game may echo."""
         self.is_answered, deadline = True, time.monotonic() + self.options.wait_s
-        while self.seen.buffers <= self._taken:
+        while self.seen.team.buffers <= self._taken:
             if time.monotonic() > deadline:
                 self.give_up(f"no buffer came for {self.options.wait_s:g} s")
             self._poll(0.05)
@@ -127,11 +129,13 @@ class Peer(ABC):
         seen = self.seen
         if seen.game.lost_at is not None:
             self._receive(0.1)  # the bytes that follow can show another release's framing
-        if seen.game.lost_at is not None or seen.game_left:
+        if seen.game.lost_at is not None or seen.ending.game_left:
             self.judge.conclude()
         if self.judge.fatal:
             raise Broken(self.judge.fatal)
-        if seen.game_left:
+        if seen.ending.game_left:
             raise Left(
-                seen.game_left, stopped=seen.state is State.STOPPED, silent=events.Abandoned in seen.marks
+                seen.ending.game_left,
+                stopped=seen.order.state is State.STOPPED,
+                silent=events.Abandoned in seen.time.marks,
             )

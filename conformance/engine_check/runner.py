@@ -10,8 +10,7 @@ from lakit.conformance.cases import SelectionError, Verdict
 from lakit.conformance.cases.results import Entry
 from lakit.conformance.engine_check.cases import EngineCase, all_cases
 from lakit.conformance.engine_check.peer import Left, Peer
-from lakit.conformance.judge import Broken, Finding, Moment, Unsupported
-from lakit.conformance.judge.findings import breach
+from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, breach
 from lakit.spec import Level
 
 
@@ -148,7 +147,7 @@ class EngineCheck:
         if case.step:
             was_judged = case in self._seconds
         elif case.needs_buffer:
-            was_judged = seen.buffers > 0
+            was_judged = seen.team.buffers > 0
         else:
             was_judged = seen.has_begun if case.requirement == "ENGINE-NETWORKS" else seen.config is not None
         if was_judged:

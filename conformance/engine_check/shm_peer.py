@@ -111,8 +111,8 @@ class SharedMemoryPeer(Peer):
 
     def close(self) -> None:
         controls, deadline = self._controls, time.monotonic() + _FAREWELL_S
-        has_left = self.seen.game_left and events.Abandoned not in self.seen.marks
-        if self.seen.has_begun and not (has_left or self.seen.completes):
+        has_left = self.seen.ending.game_left and events.Abandoned not in self.seen.time.marks
+        if self.seen.has_begun and not (has_left or self.seen.ending.completes):
             while self._unsent and time.monotonic() < deadline:
                 if not controls.read(Control.NetworkSignal):
                     self._offer()
@@ -203,7 +203,7 @@ class SharedMemoryPeer(Peer):
             time.sleep(min(wait, 5 * _TURN_S))
 
     def _take_buffer(self) -> None:
-        if self.seen.completes:  # the regions are closed, and only that a buffer came matters
+        if self.seen.ending.completes:  # the regions are closed, and only that a buffer came matters
             nothing = np.zeros(0, np.int32)
             self.observe(
                 events.Written(Party.ENGINE, Experience(step_count=0, starts=nothing, lengths=nothing))

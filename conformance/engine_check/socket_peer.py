@@ -82,7 +82,9 @@ class SocketPeer(Peer):
             return
         with connection, contextlib.suppress(OSError):
             connection.settimeout(_FAREWELL_S)
-            connection.sendall(bytes(self._unsent) + (b"" if self.seen.completes else self._completes()))
+            connection.sendall(
+                bytes(self._unsent) + (b"" if self.seen.ending.completes else self._completes())
+            )
             # Closing with unread bytes would reset the connection, and Complete could be lost.
             deadline = time.monotonic() + _FAREWELL_S
             while time.monotonic() < deadline and connection.recv(_READ_SIZE):
@@ -165,7 +167,7 @@ class SocketPeer(Peer):
         if now - self._heard_at > self.options.reaction_s:
             self.give_up(f"nothing came for {self.options.reaction_s:g} s")
         if now - max(self._heard_at, self._pinged_at) > _STALL_PING_S and not (
-            self._unsent or self.seen.completes
+            self._unsent or self.seen.ending.completes
         ):
             self._pinged_at = now
             with contextlib.suppress(OSError):

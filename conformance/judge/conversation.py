@@ -1,17 +1,11 @@
-"""Where a conversation stands. It follows the events and the table of the order of messages, and judges
-nothing: it names each step that it takes, and the rules look at it then.
+"""Follows a conversation's events, keeps the states of `state.py` up to date, and judges nothing.
 
-There are two times. `now` goes by the wall clock, and serves rates and races. `fair` leaves out the time
-for which the trainer was held up, and serves the limits on waits.
+It yields a `Step` for each thing that happens, and the rules for that step look at the states just then.
 """
 
-import bisect
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-
-import numpy as np
 
 from lakit.codec import (
     DEFAULT_RELEASE,
@@ -28,7 +22,6 @@ from lakit.codec import (
     Method,
     Party,
     Ping,
-    PPOSettings,
     ProtocolError,
     Release,
     Snapshot,
@@ -40,9 +33,10 @@ from lakit.codec import (
 from lakit.codec.order import completes_needed
 from lakit.codec.snapshot import SNAPSHOT_HEADER_SIZE, non_finite_weights
 from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Timeline
+from lakit.conformance.judge.state import Ending, Link, Order, Reply, Team, Time, Traffic, Versions
 from lakit.conformance.judge.streams import Cause, GameStream, Loss, Piece, TrainerStream, wrong_id
-from lakit.conformance.judge.thresholds import FLOOD_WINDOW_S, FRAMES_WINDOW_S, Thresholds
-from lakit.conformance.judge.timeline import Timeline
+from lakit.conformance.judge.thresholds import Thresholds
 
 
 class Step(Enum):
@@ -68,135 +62,44 @@ class Step(Enum):
     END = auto()
 
 
-@dataclass(frozen=True)
-class ReceivedSet:
-    snapshots: tuple[bytes, ...]
-    versions: tuple[int, ...]
-    queued: bool
-    """The game was not waiting for it."""
-    pause: float
-    """A lower bound on its longest pause before a signal byte. Our own delays do not add to it."""
-
-
-@dataclass
-class Rate:
-    """A count over a stretch of time, which starts anew once it has lasted for `window_s`."""
-
-    window_s: float
-    count: int = 0
-    seconds: float = 0.0
-
-    def is_above(self, per_s: float) -> bool:
-        return self.count > per_s * max(self.seconds, self.window_s)
-
-
 _SIGNALS = {Control.PingSignal: Ping, Control.CompleteSignal: Complete, Control.StopSignal: Stop}
 
 
 @dataclass
 class Conversation:
     release: Release | None
-    """None: the game's config tells."""
+    """None to take the release from the game's config."""
     limits: Limits
     thresholds: Thresholds
     timed: bool = True
     """Without times the order of the two parties' messages is a guess, and is not relied on."""
     in_step: bool = True
-    """Whether both streams are understood, so that one can be held against the other."""
+    """Whether both parties' streams are understood, so that they can be compared."""
     on_message: Callable[[Party, Piece], object] = lambda party, piece: None
 
     event: events.Event = field(default_factory=events.Quiet)
     piece: Piece = Piece(0, 0, Ping())  # noqa: RUF009 (immutable)
     """The last message."""
-    state: State = State.CONNECTED
-    out_of_order: str = ""
     losses: dict[Party, Loss] = field(default_factory=dict)
+    """Where and why each party's stream stopped making sense."""
 
-    now: float = 0.0
-    held_up_s: float = 0.0
-    quiet_at: float = 0.0
-    """By the wall clock, as are the next three."""
-    bytes_at: float = 0.0
-    set_at: float = 0.0
-    completed_at: float = 0.0
-    heard_at: float = 0.0
-    """When the game's wait was last restarted. By the fair clock, as are the rest."""
-    moved_at: float = 0.0
-    """The same, but for pings."""
-    buffer_at: float = 0.0
-    last_silence: float = 0.0
-    """A lower bound on that before the trainer's last bytes or signal."""
-    marks: dict[type | Step | State, float] = field(default_factory=dict)
-    """When each kind of event, step or state first came."""
-    untaken_since: float | None = None
-    """The game is ready to write a buffer, but ExperienceSignal is raised."""
-
-    start: events.Started | None = None
-    ready: bool = False
-    asked: bool = False
-    offer: events.Offered | None = None
-    experience_raised: bool = False
-    blocked: bool = False
-    malformed: events.Malformed | None = None
-    reacted: bool = False
-    """To the malformed input."""
-
-    config: Config | None = None
-    has_two_configs: bool = False
-    """What follows is sized by the second, so it cannot be held against the first."""
-    snapshots: dict[int, bytes] = field(default_factory=dict)
-    """The game's own."""
-    originals: dict[int, Snapshot] = field(default_factory=dict)
-    """Those of them that parse."""
-    buffers: int = 0
-    unusable: int = 0
-    """How many of them a trainer may answer without an update."""
-    experience: Experience | None = None
-    """The last buffer."""
-    unjudged: tuple[int, Experience] | None = None
-    non_finite: str = ""
-    """The last value of a buffer that was not finite."""
-    echoes: deque[tuple[int, int]] = field(default_factory=deque)
-    """The number and version of each buffer that has yet to be held against the sets."""
-    sets_with: dict[int, list[int]] = field(default_factory=dict)
-    """For each version, the numbers of the sets that ended with it."""
-    echoed_set: int = 0
-    echo_is_known: bool = False
-    game_left: str = ""
-    """How, if it has."""
-    left_first: Party | None = None
-    """Only the first to go can be at fault."""
-
-    sets: list[ReceivedSet] = field(default_factory=list)
-    """Only the last one keeps its snapshots."""
-    partial: list[TrainedNetwork] = field(default_factory=list)
-    returned: Snapshot | ProtocolError | None = None
-    """The last network, read under the game's own header so that a fault there hides none in the model."""
-    non_finite_weights: list[str] = field(default_factory=list)
-    """Their paths in that network."""
-    playable: dict[int, Snapshot] = field(default_factory=dict)
-    """The newest of each id that parses and is finite."""
-    queued: bool = False
-    is_draining: bool = False
-    drained: int = 0
-    """How many sets came so close behind the last answer that the engine's drain takes them."""
-    pause: float = 0.0
-    pings: int = 0
-    idle_pings: int = 0
-    """Since the game began to play."""
-    flood: Rate = field(default_factory=lambda: Rate(FLOOD_WINDOW_S))
-    backlog: Rate = field(default_factory=lambda: Rate(FRAMES_WINDOW_S))
-    completes: int = 0
-    trainer_left: str = ""
+    time: Time = field(default_factory=Time)
+    order: Order = field(default_factory=Order)
+    link: Link = field(default_factory=Link)
+    team: Team = field(default_factory=Team)
+    reply: Reply = field(default_factory=Reply)
+    versions: Versions = field(default_factory=Versions)
+    traffic: Traffic = field(default_factory=Traffic)
+    ending: Ending = field(default_factory=Ending)
 
     def __post_init__(self) -> None:
         self.game = GameStream(self.release, self.limits)
         self.trainer = TrainerStream(self.limits, timed=self.timed)
-        self.timeline = Timeline(lambda: self.now)
+        self.timeline = Timeline(lambda: self.time.now)
 
     @property
-    def fair(self) -> float:
-        return self.now - self.held_up_s
+    def config(self) -> Config | None:
+        return self.team.config
 
     @property
     def engine(self) -> Release:
@@ -208,7 +111,7 @@ class Conversation:
 
     @property
     def on_socket(self) -> bool:
-        return not (self.start and self.start.shared_memory)
+        return not (self.link.start and self.link.start.shared_memory)
 
     @property
     def drains(self) -> bool:
@@ -217,82 +120,78 @@ class Conversation:
     @property
     def has_begun(self) -> bool:
         """Whether the config and all the networks have come."""
-        return self.config is not None and len(self.snapshots) >= len(self.config.networks)
+        return self.config is not None and len(self.team.initial) >= len(self.config.networks)
 
     @property
     def is_live(self) -> bool:
         """Whether both parties are there, and understand each other."""
-        return self.in_step and not (self.game_left or self.trainer_left)
+        return self.in_step and not (self.ending.game_left or self.ending.trainer_left)
 
     @property
     def is_waiting(self) -> bool:
-        return self.state is State.WAITING and (self.drains or len(self.sets) < self.buffers)
+        return self.order.state is State.WAITING and (self.drains or len(self.team.sets) < self.team.buffers)
 
     @property
     def is_playing(self) -> bool:
         sending = self.game.decoder.layout is not None
-        return self.is_ppo and self.has_begun and not (self.is_waiting or self.completes or sending)
+        return self.is_ppo and self.has_begun and not (self.is_waiting or self.ending.completes or sending)
 
     @property
     def is_inside_set(self) -> bool:
-        return bool(self.partial or self.trainer.decoder.layout)
+        return bool(self.reply.partial or self.trainer.decoder.layout)
 
     @property
     def is_released(self) -> bool:
         """Whether the engine would be done reading after a Complete."""
         needed = completes_needed(self.config, self.engine)
-        return self.completes >= needed or bool(self.completes and self.trainer_left)
+        return self.ending.completes >= needed or bool(self.ending.completes and self.ending.trainer_left)
 
     @property
     def has_exited(self) -> bool:
-        return events.Exited in self.marks
+        return events.Exited in self.time.marks
 
     @property
     def version(self) -> int:
-        """What an engine would echo."""
-        return self.sets[-1].versions[-1] if self.sets else NO_VERSION
+        """The version that an engine would echo in its next buffer."""
+        return self.team.sets[-1].versions[-1] if self.team.sets else NO_VERSION
 
     @property
     def timeout(self) -> float:
         timing = self.engine.timing
-        own = (self.on_socket and self.buffers and timing.signal_timeout_s) or timing.default_timeout_s
+        own = (self.on_socket and self.team.buffers and timing.signal_timeout_s) or timing.default_timeout_s
         return self.thresholds.silence_s or own * self.thresholds.scale
 
     @property
     def silence(self) -> float:
         """A trainer that waits for the game to take a network is not silent."""
-        return 0.0 if self.offer else self.fair - self.heard_at
+        return 0.0 if self.link.offer else self.time.fair - self.time.heard_at
 
     @property
     def max_wait(self) -> float:
         return self.thresholds.answer_s * self.thresholds.scale
 
-    def since(self, mark: type | Step) -> float:
-        return self.fair - self.marks.get(mark, self.fair)
-
     def take(self, at: float, event: events.Event) -> Iterator[Step]:
-        passed, self.now = max(at - self.now, 0.0), max(at, self.now)
-        self.flood.seconds += passed * self.is_playing
-        self.backlog.seconds += passed
+        passed, self.time.now = max(at - self.time.now, 0.0), max(at, self.time.now)
+        self.traffic.flood.seconds += passed * self.is_playing
+        self.traffic.backlog.seconds += passed
         self.event = event
-        self.marks.setdefault(type(event), self.fair)
+        self.time.mark(type(event))
         if isinstance(event, events.Data):
             yield from self._take_bytes(event.party, event.data)
         elif isinstance(event, events.Quiet):
-            self.quiet_at = at
-            for rate in (self.flood, self.backlog):
-                if rate.seconds > rate.window_s:
-                    rate.count, rate.seconds = 0, 0.0
+            self.time.quiet_at = at
+            self.traffic.flood.renew()
+            self.traffic.backlog.renew()
             yield Step.QUIET
         else:
             yield Step.EVENT
             yield from self._take_other(event)
 
     def finish(self) -> Iterator[Step]:
-        """What had to wait for the bytes behind a loss, or for the totals."""
-        ended = not self.timed or self.left_first is Party.ENGINE
+        """The last steps: those that needed the bytes after a loss, or the totals."""
+        ended = not self.timed or self.ending.left_first is Party.ENGINE
         if self.game.lost_at is not None or (self.game.decoder.layout and ended):
-            yield from self._lose(Party.ENGINE, self.game.explain(self.game_left or "the stream ends"))
+            yield from self._lose(Party.ENGINE, self.game.explain(self.ending.game_left or "the stream ends"))
         # Without the config, the trainer's bytes cannot be sized through no fault of its own.
         if (self.config or Party.ENGINE not in self.losses) and (
             self.trainer.lost_at is not None or (self.trainer.decoder.layout and not self.timed)
@@ -303,34 +202,37 @@ class Conversation:
         yield Step.END
 
     def look_into_buffer(self) -> Iterator[Step]:
-        if self.unjudged and not self.has_two_configs:
+        if self.team.unjudged and not self.order.has_two_configs:
             yield Step.CONTENT
-        self.unjudged = None
+        self.team.unjudged = None
 
     def _take_other(self, event: events.Event) -> Iterator[Step]:
         match event:
             case events.Started():
-                self.start = event
-                self._restart_wait()
+                self.link.start = event
+                self.time.restart_wait()
             case events.Connected():
-                self.ready = True
+                self.link.ready = True
                 self.timeline.add(Party.ENGINE, "connects")
             case events.HeldUp(seconds):
-                self.held_up_s += seconds
+                self.time.held_up_s += seconds
             case events.Blocked():
-                self.blocked = True
+                self.link.blocked = True
             case events.Malformed(words, evident):
-                self.malformed, self.reacted = event, bool(self.trainer_left or self.completes)
+                self.ending.malformed, self.ending.reacted = (
+                    event,
+                    bool(self.ending.trainer_left or self.ending.completes),
+                )
                 self.in_step &= not evident
                 self.timeline.add(Party.ENGINE, words)
             case events.Interrupted():
                 self.timeline.add(None, "the trainer is asked to stop")
-            case events.Offered() if self.offer and self.offer != event:
+            case events.Offered() if self.link.offer and self.link.offer != event:
                 problem = "NetworkId or the region changed while NetworkSignal was raised"
                 yield from self._lose(Party.TRAINER, Loss(0, Cause.OFFER, problem))
             case events.Offered():
                 yield from self._hear()
-                self.offer = event
+                self.link.offer = event
             case events.Written(_, Config() as config):
                 yield from self._take_config(config)
             case events.Written(party, message) if not isinstance(message, Config):
@@ -359,37 +261,37 @@ class Conversation:
     def _take_bytes(self, party: Party, data: bytes) -> Iterator[Step]:
         stream = self.game if party is Party.ENGINE else self.trainer
         if party is Party.ENGINE:
-            self.blocked = False
-            self._restart_wait()
+            self.link.blocked = False
+            self.time.restart_wait()
         else:
-            gap, self.bytes_at = self.quiet_at - self.bytes_at, self.now
+            gap, self.time.bytes_at = self.time.quiet_at - self.time.bytes_at, self.time.now
             yield from self._hear()
-            if self.partial and not stream.decoder.layout:
-                self.pause = max(self.pause, gap)
+            if self.reply.partial and not stream.decoder.layout:
+                self.reply.pause = max(self.reply.pause, gap)
             elif not self.is_inside_set and gap > self.engine.timing.turn_s:
-                self.is_draining = False
+                self.reply.is_draining = False
         for piece in stream.feed(data):
             yield from self._take_message(party, piece)
         if stream.lost_at is not None:
-            self.in_step, self.reacted = False, self.reacted or party is Party.TRAINER
+            self.in_step, self.ending.reacted = False, self.ending.reacted or party is Party.TRAINER
 
     def _take_word(self, party: Party, control: Control, raised: bool) -> Iterator[Step]:
         if control is Control.ExperienceSignal:
-            self.experience_raised = raised
+            self.link.experience_raised = raised
         elif control is Control.NetworkSignal and party is Party.TRAINER:
-            self.ready = self.asked = True
+            self.link.ready = self.link.asked = True
             self.timeline.add(party, "asks for a network")
-        elif control is Control.NetworkSignal and self.offer:
-            offer, self.offer, self.heard_at = self.offer, None, self.fair
-            if offer.network_id != len(self.partial) and not self.completes:
-                problem = wrong_id(len(self.partial), offer.network_id)
+        elif control is Control.NetworkSignal and self.link.offer:
+            offer, self.link.offer, self.time.heard_at = self.link.offer, None, self.time.fair
+            if offer.network_id != len(self.reply.partial) and not self.ending.completes:
+                problem = wrong_id(len(self.reply.partial), offer.network_id)
                 yield from self._lose(Party.TRAINER, Loss(0, Cause.NETWORK_ID, problem))
             elif self._fits(offer) and Party.TRAINER not in self.losses:
                 network = TrainedNetwork(offer.network_id, offer.snapshot)
                 yield from self._take_message(Party.TRAINER, Piece(0, len(offer.snapshot), network))
         elif control is Control.StopSignal and not raised:
-            self.reacted = True
-        elif raised and control in _SIGNALS and not (self.offer and control is Control.CompleteSignal):
+            self.ending.reacted = True
+        elif raised and control in _SIGNALS and not (self.link.offer and control is Control.CompleteSignal):
             yield from self._take_message(party, Piece(0, 1, _SIGNALS[control]()))
 
     def _take_message(self, party: Party, piece: Piece) -> Iterator[Step]:
@@ -410,138 +312,119 @@ class Conversation:
                 yield from self._take_network(self.config, network)
             case Ping():
                 self.timeline.add(party, "Ping", count=piece.size)
-                self.ready = True
+                self.link.ready = True
                 if not self.on_socket:
                     yield from self._hear()
-                self.untaken_since = self.untaken_since and self.fair
-                self.pings += piece.size
-                self.backlog.count += piece.size
-                if self.is_playing:
-                    self.idle_pings += piece.size
-                    self.flood.count += piece.size
+                self.link.untaken_since = self.link.untaken_since and self.time.fair
+                self.traffic.add_pings(piece.size, while_playing=self.is_playing)
                 yield Step.PING
             case Complete():
                 self.timeline.add(party, "Complete")
-                if not self.completes:
-                    self.completed_at, self.reacted = self.now, True
-                    self._restart_wait()
+                if not self.ending.completes:
+                    self.time.completed_at, self.ending.reacted = self.time.now, True
+                    self.time.restart_wait()
                     yield Step.COMPLETE
-                self.completes += 1
+                self.ending.completes += 1
                 yield from self._follow(Event.COMPLETE)
 
     def _take_config(self, config: Config) -> Iterator[Step]:
         self.timeline.add(Party.ENGINE, "config", self.piece.size)
-        self._restart_wait()
-        self.has_two_configs = self.config is not None
+        self.time.restart_wait()
+        self.order.has_two_configs = self.config is not None
         yield from self._follow(Event.CONFIG)
         if self.config is None:
-            self.config = self.trainer.decoder.config = config
+            self.team.config = self.trainer.decoder.config = config
+            self.order.table = ORDER[config.method]
             yield Step.CONFIG
 
     def _take_initial_network(self, network: InitialNetwork) -> Iterator[Step]:
         self.timeline.add(Party.ENGINE, f"network {network.network_id}", len(network.snapshot))
-        self._restart_wait()
-        self.asked = False
-        if self.has_two_configs:
+        self.time.restart_wait()
+        self.link.asked = False
+        if self.order.has_two_configs:
             return
-        self.returned = self._parse(network.snapshot)
+        self.reply.returned = self._parse(network.snapshot)
         yield Step.INITIAL_NETWORK
-        self.snapshots[network.network_id] = network.snapshot
-        if isinstance(self.returned, Snapshot):
-            self.originals[network.network_id] = self.returned
+        self.team.initial[network.network_id] = network.snapshot
+        if isinstance(self.reply.returned, Snapshot):
+            self.team.originals[network.network_id] = self.reply.returned
         if self.has_begun:
             yield from self._follow(Event.INITIAL_SET)
-            if self.completes:
+            if self.ending.completes:
                 yield from self._follow(Event.COMPLETE)
 
     def _take_buffer(self, experience: Experience) -> Iterator[Step]:
         counts = f"{experience.episode_count} episodes, {experience.step_count} steps"
         self.timeline.add(Party.ENGINE, f"experience: {counts}")
         yield from self.look_into_buffer()
-        self._restart_wait()
-        self.buffers, self.experience, self.idle_pings = self.buffers + 1, experience, 0
-        self.unjudged, self.buffer_at = (self.buffers, experience), self.fair
-        non_finite = _non_finite(experience, self.buffers)
-        self.non_finite = non_finite or self.non_finite
-        self.unusable += bool(non_finite) or _is_short(experience, self.config)
-        self.echoes.append((self.buffers, experience.version))
+        self.time.restart_wait()
+        self.team.add_buffer(experience)
+        self.traffic.idle_pings, self.time.buffer_at = 0, self.time.fair
+        self.versions.echoes.append((self.team.buffers, experience.version))
         yield Step.BUFFER
         if self.timed:
             yield from self._match_echoes()
-        if not (self.is_ppo and self.state is State.COMPLETED):
+        if not (self.is_ppo and self.order.state is State.COMPLETED):
             yield from self._follow(Event.EXPERIENCE)
-        self.untaken_since = None if self.is_waiting or not self.is_ppo else self.fair
-        self.drained, self.is_draining = 0, False
+        self.link.untaken_since = None if self.is_waiting or not self.is_ppo else self.time.fair
+        self.reply.drained, self.reply.is_draining = 0, False
 
     def _match_echoes(self) -> Iterator[Step]:
-        """Each buffer uses up a set at least, so it echoes a later one than the buffer before."""
-        while self.echoes and self.in_step:
-            number, version = self.echoes[0]
-            candidates = self.sets_with.get(version, []) if number > 1 else []
-            index = bisect.bisect_right(candidates, self.echoed_set)
-            self.echo_is_known = index < len(candidates)
-            self.echoed_set = candidates[index] if self.echo_is_known else self.echoed_set
+        while self.versions.echoes and self.in_step:
+            self.versions.match_next()
             yield Step.ECHO
-            self.echoes.popleft()
-        self.echoes.clear()
+            self.versions.echoes.popleft()
+        self.versions.echoes.clear()
 
     def _take_network(self, config: Config, network: TrainedNetwork) -> Iterator[Step]:
-        version = f", version {network.version}" * (network.version >= 0)
+        version = f", version {network.version}" if network.version >= 0 else ""
         self.timeline.add(Party.TRAINER, f"network {network.network_id}{version}", len(network.snapshot))
-        self.returned, self.non_finite_weights = None, []
-        if self.completes:
+        self.reply.returned, self.reply.non_finite_weights = None, []
+        if self.ending.completes:
             yield Step.NETWORK
             return
-        if not self.partial:
-            self.queued = self.is_ppo and not (self.is_waiting and len(self.sets) < self.buffers)
-        self.partial.append(network)
-        if network.network_id in self.originals:
-            header = self.snapshots[network.network_id][:SNAPSHOT_HEADER_SIZE]
-            self.returned = self._parse(header + network.snapshot[SNAPSHOT_HEADER_SIZE:])
-        if isinstance(self.returned, Snapshot):
-            self.non_finite_weights = list(non_finite_weights(self.returned))
-            if not self.non_finite_weights:
-                self.playable[network.network_id] = self.returned
+        if not self.reply.partial:
+            self.reply.queued = self.is_ppo and not (
+                self.is_waiting and len(self.team.sets) < self.team.buffers
+            )
+        self.reply.partial.append(network)
+        if network.network_id in self.team.originals:
+            header = self.team.initial[network.network_id][:SNAPSHOT_HEADER_SIZE]
+            self.reply.returned = self._parse(header + network.snapshot[SNAPSHOT_HEADER_SIZE:])
+        if isinstance(self.reply.returned, Snapshot):
+            self.reply.non_finite_weights = list(non_finite_weights(self.reply.returned))
+            if not self.reply.non_finite_weights:
+                self.team.playable[network.network_id] = self.reply.returned
         yield Step.NETWORK
-        if len(self.partial) == len(config.networks):
+        if len(self.reply.partial) == len(config.networks):
             yield from self._take_set()
 
     def _take_set(self) -> Iterator[Step]:
-        if self.sets:
-            last = self.sets[-1]
-            self.sets[-1] = ReceivedSet((), last.versions, last.queued, last.pause)
-        snapshots, versions = zip(*((n.snapshot, n.version) for n in self.partial), strict=True)
-        self.sets.append(ReceivedSet(snapshots, versions, self.queued, self.pause))
-        self.sets_with.setdefault(versions[-1], []).append(len(self.sets))
-        self.partial, self.pause, self.set_at, self.reacted = [], 0.0, self.now, True
-        self.backlog.count += 1
-        self.moved_at = self.fair
-        self.marks.setdefault(Step.SET, self.fair)
-        self.untaken_since = self.untaken_since or self.fair
-        if self.is_draining:
-            self.drained += 1
+        received = self.reply.finish()
+        self.team.add_set(received)
+        self.versions.sets_with.setdefault(received.versions[-1], []).append(len(self.team.sets))
+        self.time.set_at, self.ending.reacted = self.time.now, True
+        self.traffic.backlog.count += 1
+        self.time.moved_at = self.time.fair
+        self.time.mark(Step.SET)
+        self.link.untaken_since = self.link.untaken_since or self.time.fair
+        if self.reply.is_draining:
+            self.reply.drained += 1
         else:
-            self.is_draining = self.drains and self.is_waiting and self.timed
+            self.reply.is_draining = self.drains and self.is_waiting and self.timed
             yield from self._follow(Event.SET)
         yield Step.SET
         yield from self.look_into_buffer()
 
     def _follow(self, event: Event) -> Iterator[Step]:
-        allowed = ORDER[self.config.method if self.config else Method.PPO][self.state]
-        if event in allowed:
-            self.state = allowed[event]
-            self.marks.setdefault(self.state, self.fair)
+        if self.order.follow(event):
+            self.time.mark(self.order.state)
         elif event.sender is Party.ENGINE:
-            expected = " or ".join(other for other in allowed if other.sender is Party.ENGINE) or "nothing"
-            self.out_of_order = f"{event} came where only {expected} can come"
             yield Step.OUT_OF_ORDER
 
     def _hear(self) -> Iterator[Step]:
-        self.last_silence, self.heard_at = self.quiet_at - self.held_up_s - self.heard_at, self.fair
+        self.time.end_silence()
         yield Step.HEARD
-
-    def _restart_wait(self) -> None:
-        self.heard_at = self.moved_at = self.fair
 
     def _fits(self, offer: events.Offered) -> bool:
         networks = self.config.networks if self.config else ()
@@ -558,37 +441,19 @@ class Conversation:
     def _lose(self, party: Party, loss: Loss) -> Iterator[Step]:
         if party not in self.losses:
             self.losses[party], self.in_step = loss, False
-            self.reacted |= party is Party.TRAINER
+            self.ending.reacted |= party is Party.TRAINER
             yield Step.LOST
 
     def _game_leaves(self, how: str) -> Iterator[Step]:
-        self.game_left = self.game_left or how
-        self.marks.setdefault(Step.GAME_LEFT, self.fair)
-        if self.left_first is None:
-            self.left_first = Party.ENGINE
+        self.ending.game_left = self.ending.game_left or how
+        self.time.mark(Step.GAME_LEFT)
+        if self.ending.left_first is None:
+            self.ending.left_first = Party.ENGINE
             yield Step.GAME_LEFT
 
     def _trainer_leaves(self, how: str) -> Iterator[Step]:
-        self.trainer_left, self.reacted = self.trainer_left or how, True
-        if self.left_first is None:
-            self.left_first = Party.TRAINER
+        self.ending.trainer_left, self.ending.reacted = self.ending.trainer_left or how, True
+        if self.ending.left_first is None:
+            self.ending.left_first = Party.TRAINER
             if self.in_step:
                 yield Step.TRAINER_LEFT
-
-
-def _is_short(experience: Experience, config: Config | None) -> bool:
-    """Whether no episode is longer than PPO's window, once it is trimmed."""
-    if not (config and isinstance(settings := config.settings, PPOSettings)):
-        return False
-    trimmed = settings.trim_episode_start_step_num + settings.trim_episode_end_step_num
-    return int(experience.lengths.max(initial=0)) - trimmed <= settings.policy_window
-
-
-def _non_finite(experience: Experience, number: int) -> str:
-    for kind, streams in vars(experience).items():
-        for rows in streams if isinstance(streams, tuple) else ():
-            if (bad := ~np.isfinite(rows)).any():
-                row, column = np.unravel_index(bad.argmax(), bad.shape)
-                place = f"row {row}, column {column} of buffer {number}"
-                return f"{rows[row, column]} in the {kind.replace('_', ' ')}, at {place}"
-    return ""

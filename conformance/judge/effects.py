@@ -62,22 +62,22 @@ class Excerpt:
 
     def take(self, event: events.Event, *, keep: bool) -> None:
         c = self._c
-        if c.left_first is Party.ENGINE:
+        if c.ending.left_first is Party.ENGINE:
             return
         if isinstance(event, events.Quiet):
-            quiet = c.quiet_at - c.held_up_s - self._mark
+            quiet = c.time.quiet_at - c.time.held_up_s - self._mark
             self._elapsed += max(quiet, 0) / max(c.thresholds.scale, 1)
-        self._mark, self._ended_at = c.fair, c.now
-        if c.buffers > self._buffers:
+        self._mark, self._ended_at = c.time.fair, c.time.now
+        if c.team.buffers > self._buffers:
             if not keep and not c.is_inside_set and (len(self._rounds) > 2 or self.is_cut):
-                del self._rounds[1 : len(self._rounds) - (not self.is_cut and not c.queued)]
+                del self._rounds[1 : len(self._rounds) - (not self.is_cut and not c.reply.queued)]
                 self._size, self.is_cut = 0, False
             if not self.is_cut:
                 self._rounds.append([])
-            self._buffers, self._elapsed = c.buffers, 0.0
-        if c.pings > self._pings:
-            self._pings = c.pings
-            self._pinged_at.append(c.now)
+            self._buffers, self._elapsed = c.team.buffers, 0.0
+        if c.traffic.pings > self._pings:
+            self._pings = c.traffic.pings
+            self._pinged_at.append(c.time.now)
         self.is_cut |= self._size > _MOST_BYTES or self._elapsed > _MOST_SECONDS
         is_trainers = isinstance(event, events.Data | events.Closed) and event.party is Party.TRAINER
         if not self.is_cut and (
@@ -89,12 +89,16 @@ class Excerpt:
     def effect(self, *, broken_off: bool) -> Effect | None:
         """None if the events do not tell."""
         c, rounds = self._c, [list(each) for each in self._rounds]
-        if c.config is None and c.trainer_left:
+        if c.config is None and c.ending.trainer_left:
             return Effect("training fails before it begins")  # there is no game yet to replay
-        if not (c.config and c.config.replay_buffers and c.timed) or c.blocked or c.has_two_configs:
+        if (
+            not (c.config and c.config.replay_buffers and c.timed)
+            or c.link.blocked
+            or c.order.has_two_configs
+        ):
             return None
         first = self._buffers - len(rounds) + 2
-        if self._is_pinging() and (broken_off or c.completes):
+        if self._is_pinging() and (broken_off or c.ending.completes):
             signal = bytes([c.engine.layout(Ping).signal])
             ping = (
                 events.Data(Party.TRAINER, signal)
@@ -103,7 +107,7 @@ class Excerpt:
             )
             at = self._elapsed
             rounds[-1] += [(at + n / 2, ping) for n in range(1, int(2 * (at + 3 * _FROZEN_S)))]
-        if broken_off or c.completes or c.left_first is Party.TRAINER:
+        if broken_off or c.ending.completes or c.ending.left_first is Party.TRAINER:
             rounds.append([])
         elif c.is_ppo:
             del rounds[max(len(rounds) - (c.is_waiting or c.is_inside_set or self.is_cut), 1) :]
@@ -119,7 +123,7 @@ class Excerpt:
             return False
         before, last = self._pinged_at
         is_recent = self._ended_at - last < max(2 * (last - before), PING_S) and c.silence < c.timeout
-        return is_recent and isinstance(c.piece.message, Ping | Stop) and not c.trainer_left
+        return is_recent and isinstance(c.piece.message, Ping | Stop) and not c.ending.trainer_left
 
 
 class _Replay:
@@ -129,10 +133,10 @@ class _Replay:
         self._rounds, self._clock = rounds, VirtualClock()
         self._trainer = trainer = (ScriptedSocket if c.on_socket else ScriptedMemory)(self._clock)
         self._longest = max((each[-1][0] for each in rounds if each), default=0.0)
-        snapshots = [c.snapshots.get(network.id, bytes(network.size)) for network in config.networks]
+        snapshots = [c.team.initial.get(network.id, bytes(network.size)) for network in config.networks]
         options = {
             "clock": self._clock,
-            "process": trainer if c.start and c.start.launched else None,
+            "process": trainer if c.link.start and c.link.start.launched else None,
             "max_wait_s": max(self._longest - _FROZEN_S, 0) + _FROZEN_S,
             "load_check": engine_load_check(config.release, c.limits),
         }

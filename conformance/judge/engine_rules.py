@@ -60,7 +60,7 @@ def _fit(c: Conversation, step: Step) -> Got:
 @rule("ENGINE-NETWORKS", "a network that fits its role", Step.INITIAL_NETWORK)
 def _networks(c: Conversation, step: Step) -> Got:
     assert c.config and isinstance(c.piece.message, InitialNetwork)
-    network_id, snapshot = c.piece.message.network_id, c.returned
+    network_id, snapshot = c.piece.message.network_id, c.reply.returned
     if not isinstance(snapshot, Snapshot):
         return f"network {network_id} does not parse: {snapshot}"
     problems = [] if config_misfits(c.config) else list(network_misfits(c.config, network_id, snapshot))
@@ -80,20 +80,22 @@ _ORDER = (Step.OUT_OF_ORDER, Step.INITIAL_NETWORK, Step.EVENT, Step.GAME_LEFT, S
 
 @rule("ENGINE-ORDER", "the config, the networks in id order, then buffers", *_ORDER, fatal=True)
 def _order(c: Conversation, step: Step) -> Got:
-    due = f"where network {len(c.snapshots)} was due"
+    due = f"where network {len(c.team.initial)} was due"
     match step, c.piece.message, c.event:
         case Step.OUT_OF_ORDER, _, _:
-            return c.out_of_order
+            return c.order.problem
         case Step.LOST, _, _:
             return lost(c, Cause.ORDER)
-        case Step.INITIAL_NETWORK, InitialNetwork(network_id), _ if network_id != len(c.snapshots):
+        case Step.INITIAL_NETWORK, InitialNetwork(network_id), _ if network_id != len(c.team.initial):
             return f"network {network_id} came {'again after the whole set' if c.has_begun else due}"
-        case Step.EVENT, _, events.Word(Party.ENGINE, Control.NetworkId, found) if found != len(c.snapshots):
+        case Step.EVENT, _, events.Word(Party.ENGINE, Control.NetworkId, found) if found != len(
+            c.team.initial
+        ):
             return f"NetworkId was {found} {due}"
         case Step.EVENT, _, events.Word(Party.ENGINE, Control.ExperienceSignal) if not c.has_begun:
             return f"ExperienceSignal was raised {due}"
-        case Step.GAME_LEFT, _, _ if c.config and c.state is State.CONFIGURED and c.in_step:
-            return None if c.game.decoder.layout else f"{c.game_left} {due}"
+        case Step.GAME_LEFT, _, _ if c.config and c.order.state is State.CONFIGURED and c.in_step:
+            return None if c.game.decoder.layout else f"{c.ending.game_left} {due}"
     return None
 
 
@@ -107,9 +109,9 @@ def _content(requirement: str, expected: str) -> Callable[[Callable[[Config, Exp
 
     def add(problem_of: Callable[[Config, Experience], Any]) -> object:
         def decide(c: Conversation, step: Step) -> Got:
-            assert c.config and c.unjudged
-            problem = problem_of(c.config, c.unjudged[1])
-            return f"in buffer {c.unjudged[0]}, {problem}" if problem else None
+            assert c.config and c.team.unjudged
+            problem = problem_of(c.config, c.team.unjudged[1])
+            return f"in buffer {c.team.unjudged[0]}, {problem}" if problem else None
 
         return rule(requirement, expected, Step.CONTENT)(decide)
 
@@ -139,7 +141,7 @@ def _episode_problem(experience: Experience) -> str | None:
 
 @rule("ENGINE-FINITE", "finite numbers", Step.BUFFER)
 def _finite(c: Conversation, step: Step) -> Got:
-    return c.non_finite and f"there is {c.non_finite}"
+    return c.team.non_finite and f"there is {c.team.non_finite}"
 
 
 @_content("ENGINE-OBSERVATIONS", _PACKED)
@@ -173,49 +175,58 @@ def _actions(config: Config, experience: Experience) -> str | None:
 
 @rule("ENGINE-VERSION", "the version of the last network", Step.ECHO)
 def _version(c: Conversation, step: Step) -> Got:
-    number, echoed = c.echoes[0]
+    number, echoed = c.versions.echoes[0]
     if not c.on_socket or "version" not in c.engine.layout(Experience).fields or _is_unanswered(c):
         return None
     if number == 1:
         return f"buffer 1 echoes version {echoed} in place of {NO_VERSION}" if echoed != NO_VERSION else None
-    last = f" in place of {c.sets[-1].versions[-1]}" if c.timed and c.sets else ""
-    return f"buffer {number} echoes version {echoed}{last}" if c.is_ppo and not c.echo_is_known else None
+    last = f" in place of {c.team.sets[-1].versions[-1]}" if c.timed and c.team.sets else ""
+    return (
+        f"buffer {number} echoes version {echoed}{last}" if c.is_ppo and not c.versions.is_matched else None
+    )
 
 
 @rule("ENGINE-WAITS", "a game that waits for a set", Step.ECHO, fatal=True)
 def _waits(c: Conversation, step: Step) -> Got:
-    number = c.echoes[0][0]
+    number = c.versions.echoes[0][0]
     return (
         f"buffer {number} came before buffer {number - 1} was answered"
-        if _is_unanswered(c) and not c.completes
+        if _is_unanswered(c) and not c.ending.completes
         else None
     )
 
 
 def _is_unanswered(c: Conversation) -> bool:
-    return c.is_ppo and len(c.sets) < c.echoes[0][0] - 1
+    return c.is_ppo and len(c.team.sets) < c.versions.echoes[0][0] - 1
 
 
 @rule("ENGINE-QUEUE", "the version of the last set", Step.BUFFER)
 def _queue(c: Conversation, step: Step) -> Got:
-    if not (c.drained and c.experience):
+    if not (c.reply.drained and c.team.last_buffer):
         return None
-    older, newer = c.sets[-1 - c.drained].versions[-1], c.sets[-1].versions[-1]
+    older, newer = c.team.sets[-1 - c.reply.drained].versions[-1], c.team.sets[-1].versions[-1]
     got = f"after the sets {older} and {newer} in one piece, the game echoed version {older}"
-    return got if c.experience.version == older < newer else None
+    return got if c.team.last_buffer.version == older < newer else None
 
 
 @rule("ENGINE-COMPLETE", "a clean end", Step.ECHO, Step.GAME_LEFT, fatal=True)
 def _complete(c: Conversation, step: Step) -> Got:
-    if not c.completes:
+    if not c.ending.completes:
         return None
     if step is Step.ECHO:
-        late = _is_unanswered(c) or (c.timed and c.drains and c.state is State.COMPLETED)
-        return f"buffer {c.echoes[0][0]} came after Complete" if late else None
+        late = _is_unanswered(c) or (c.timed and c.drains and c.order.state is State.COMPLETED)
+        return f"buffer {c.versions.echoes[0][0]} came after Complete" if late else None
     # A game that is not waiting plays on meanwhile, so its user can have stopped it.
-    was_answer = State.COMPLETED in c.marks and c.is_ppo and not c.partial and c.last_silence <= c.timeout
-    failed = c.state is State.STOPPED and was_answer and c.timed and c.in_step
-    return f"after Complete, {c.game_left}" if failed or isinstance(c.event, events.Abandoned) else None
+    was_answer = (
+        State.COMPLETED in c.time.marks
+        and c.is_ppo
+        and not c.reply.partial
+        and c.time.last_silence <= c.timeout
+    )
+    failed = c.order.state is State.STOPPED and was_answer and c.timed and c.in_step
+    return (
+        f"after Complete, {c.ending.game_left}" if failed or isinstance(c.event, events.Abandoned) else None
+    )
 
 
 @rule("ENGINE-STOP", "Stop", Step.GAME_LEFT, Step.BUFFER)
@@ -223,10 +234,10 @@ def _stop(c: Conversation, step: Step) -> Got:
     if not c.in_step or not c.timed:
         return None
     if step is Step.GAME_LEFT:
-        silently = c.has_begun and not c.completes and c.state is not State.STOPPED
-        return f"{c.game_left} after buffer {c.buffers}, with no Stop" if silently else None
+        silently = c.has_begun and not c.ending.completes and c.order.state is not State.STOPPED
+        return f"{c.ending.game_left} after buffer {c.team.buffers}, with no Stop" if silently else None
     magic = SNAPSHOT_MAGIC.to_bytes(4, "little")
-    if c.sets and not c.sets[-1].queued and any(s[:4] != magic for s in c.sets[-1].snapshots):
+    if c.team.sets and not c.team.sets[-1].queued and any(s[:4] != magic for s in c.team.sets[-1].snapshots):
         return "after a snapshot with a wrong magic number, the game played on"
     return None
 

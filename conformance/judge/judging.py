@@ -57,7 +57,7 @@ class Judge:
         self._apply(self.conversation.finish())
         replayed, self._replayed = self._replayed & self.findings.keys(), set()
         # A command may let an early Complete pass, but it has still ended the run.
-        broken_off = bool(self.fatal or (self.conversation.completes and "REPLY-EACH" in replayed))
+        broken_off = bool(self.fatal or (self.conversation.ending.completes and "REPLY-EACH" in replayed))
         if replayed and (effect := self._excerpt.effect(broken_off=broken_off)):
             for requirement in replayed:
                 finding = self.findings[requirement]
@@ -87,7 +87,7 @@ class Judge:
             return
         finding = breach(requirement, expected, got, timed=rule.timed or step is Step.QUIET)
         # Nothing but not hanging is owed for malformed input, though the conversation may be over.
-        if not c.malformed or requirement == "SEC-BOUNDS" or requirement.startswith("ENGINE"):
+        if not c.ending.malformed or requirement == "SEC-BOUNDS" or requirement.startswith("ENGINE"):
             if step is Step.LOST:
                 self.findings.pop(requirement, None)
             if rule.replayed and not self._excerpt.is_cut:

@@ -46,11 +46,11 @@ _HEADER = (
 def _ready(c: Conversation, step: Step) -> Got:
     if isinstance(c.event, events.Unreachable):
         return c.event.reason or "the trainer took no connection"
-    if c.ready or c.start is None or step is Step.EVENT:
+    if c.link.ready or c.link.start is None or step is Step.EVENT:
         return None
     if step is Step.TRAINER_LEFT:
-        return f"{c.trainer_left} before {'it listened' if c.on_socket else 'asking for network 0'}"
-    seconds = c.timeout * (limit.RESTARTS if c.on_socket and not c.start.launched else 1)
+        return f"{c.ending.trainer_left} before {'it listened' if c.on_socket else 'asking for network 0'}"
+    seconds = c.timeout * (limit.RESTARTS if c.on_socket and not c.link.start.launched else 1)
     if c.is_live and c.silence > seconds and (c.on_socket or c.config):
         return f"{'nothing listened' if c.on_socket else 'the trainer gave no sign'} within {seconds:g} s"
     return None
@@ -66,26 +66,26 @@ def _ready(c: Conversation, step: Step) -> Got:
     replayed=True,
 )
 def _ask(c: Conversation, step: Step) -> Got:
-    if c.on_socket or not c.ready or c.buffers:
+    if c.on_socket or not c.link.ready or c.team.buffers:
         return None
     if step is Step.LOST:
         return lost(c, Cause.NETWORK_ID) and "NetworkSignal was raised again after the last initial network"
     if not c.config or c.has_begun:
         return None
-    deed = f"asking for network {len(c.snapshots)}"
+    deed = f"asking for network {len(c.team.initial)}"
     if step is Step.TRAINER_LEFT:
-        return f"{c.trainer_left} before {deed}"
-    return _overdue(c, c.silence, c.fair - c.moved_at, deed) if c.is_live and not c.asked else None
+        return f"{c.ending.trainer_left} before {deed}"
+    return _overdue(c, c.silence, c.time.stalled_s, deed) if c.is_live and not c.link.asked else None
 
 
 @rule("SHM-TAKE", "ExperienceSignal lowered", Step.QUIET, Step.TRAINER_LEFT, fatal=True, replayed=True)
 def _take(c: Conversation, step: Step) -> Got:
-    if not c.experience_raised or c.untaken_since is None:
+    if not c.link.experience_raised or c.link.untaken_since is None:
         return None
     if step is Step.TRAINER_LEFT:
-        return f"{c.trainer_left} without lowering ExperienceSignal"
+        return f"{c.ending.trainer_left} without lowering ExperienceSignal"
     # Only a Ping restarts this wait of the engine's. A network does not.
-    silence, waited = c.fair - c.untaken_since, c.fair - c.buffer_at
+    silence, waited = c.time.fair - c.link.untaken_since, c.time.fair - c.time.buffer_at
     return _overdue(c, silence, c.is_ppo * waited, "lowering ExperienceSignal") if c.is_live else None
 
 
@@ -112,30 +112,30 @@ def _leave(c: Conversation, step: Step) -> Got:
 
 @rule("REPLY-EACH", "an answer", Step.QUIET, Step.TRAINER_LEFT, Step.COMPLETE, fatal=True, replayed=True)
 def _each(c: Conversation, step: Step) -> Got:
-    if events.Interrupted in c.marks or c.completes:
+    if events.Interrupted in c.time.marks or c.ending.completes:
         return None
     if step is Step.COMPLETE:
         return _early_complete(c)
     if step is Step.TRAINER_LEFT:
-        has_met = (c.config or (c.ready and c.start)) if c.on_socket else c.has_begun
-        return f"{c.trainer_left} {_position(c)}" if has_met else None
-    if c.blocked and not c.trainer_left and c.fair - c.moved_at > c.timeout:
+        has_met = (c.config or (c.link.ready and c.link.start)) if c.on_socket else c.has_begun
+        return f"{c.ending.trainer_left} {_position(c)}" if has_met else None
+    if c.link.blocked and not c.ending.trainer_left and c.time.stalled_s > c.timeout:
         return f"the trainer has read nothing for {c.timeout:g} s {_position(c)}", "a trainer that reads"
-    due = c.is_waiting or c.state is State.POLLING
-    if c.is_live and due and not c.is_inside_set and not c.offer and c.fair - c.moved_at > c.max_wait:
-        return f"buffer {c.buffers} had no answer after {c.max_wait:g} s"
+    due = c.is_waiting or c.order.state is State.POLLING
+    if c.is_live and due and not c.is_inside_set and not c.link.offer and c.time.stalled_s > c.max_wait:
+        return f"buffer {c.team.buffers} had no answer after {c.max_wait:g} s"
     return None
 
 
 def _early_complete(c: Conversation) -> Got:
     """A trainer that is asked to stop sends one too, which we can rule out only for one in our hands."""
-    if not (c.config and c.start and c.start.undisturbed and c.in_step) or c.partial:
+    if not (c.config and c.link.start and c.link.start.undisturbed and c.in_step) or c.reply.partial:
         return None
-    settings, number = c.config.settings, c.buffers + (not c.is_waiting and c.is_ppo)
+    settings, number = c.config.settings, c.team.buffers + (not c.is_waiting and c.is_ppo)
     if isinstance(settings, PPOSettings):
         early = number * settings.iterations_per_gather < settings.iteration_num
     else:
-        early = not c.sets
+        early = not c.team.sets
     got = f"buffer {number} got Complete and no set, with IterationNum at {settings.iteration_num}"
     return (got, "a set of networks") if early else None
 
@@ -144,44 +144,44 @@ def _position(c: Conversation) -> str:
     if c.game.decoder.layout:
         return f"while the game was sending, {c.game.place}"
     if c.trainer.decoder.layout:
-        return f"{c.trainer.place} of network {len(c.partial)}"
-    if c.partial:
-        return f"after {len(c.partial)} networks of a set"
-    if c.is_waiting or (c.buffers and not c.sets):
-        return f"before answering buffer {c.buffers}"
-    return f"after answering buffer {c.buffers}" if c.buffers else "before the first buffer"
+        return f"{c.trainer.place} of network {len(c.reply.partial)}"
+    if c.reply.partial:
+        return f"after {len(c.reply.partial)} networks of a set"
+    if c.is_waiting or (c.team.buffers and not c.team.sets):
+        return f"before answering buffer {c.team.buffers}"
+    return f"after answering buffer {c.team.buffers}" if c.team.buffers else "before the first buffer"
 
 
 @rule("REPLY-ONCE", "one set for each buffer", Step.SET, Step.END, replayed=True)
 def _once(c: Conversation, step: Step) -> Got:
     """One that answers a buffer before its end has misread it, which shows as a symptom."""
-    begun = c.buffers + (c.game.decoder.layout is not None)
-    if c.is_ppo and c.in_step and c.timed == (step is Step.SET) and len(c.sets) > begun:
-        return f"set {len(c.sets)} came after only {c.buffers} buffers"
+    begun = c.team.buffers + (c.game.decoder.layout is not None)
+    if c.is_ppo and c.in_step and c.timed == (step is Step.SET) and len(c.team.sets) > begun:
+        return f"set {len(c.team.sets)} came after only {c.team.buffers} buffers"
     return None
 
 
 @rule("REPLY-ORDER", "every network, in id order", Step.QUIET, Step.LOST, fatal=True, replayed=True)
 def _order(c: Conversation, step: Step) -> Got:
     if step is Step.LOST:
-        return lost(c, Cause.NETWORK_ID) if c.on_socket or c.buffers else None
-    if c.config and c.partial and not c.trainer.decoder.layout and _is_stalled(c):
-        return f"the set broke off after {len(c.partial)} of {len(c.config.networks)} networks"
+        return lost(c, Cause.NETWORK_ID) if c.on_socket or c.team.buffers else None
+    if c.config and c.reply.partial and not c.trainer.decoder.layout and _is_stalled(c):
+        return f"the set broke off after {len(c.reply.partial)} of {len(c.config.networks)} networks"
     return None
 
 
 def _is_stalled(c: Conversation) -> bool:
-    late = c.silence > c.timeout or (c.is_inside_set and not c.offer and c.fair - c.moved_at > c.max_wait)
-    return late and c.is_live and not c.completes
+    late = c.silence > c.timeout or (c.is_inside_set and not c.link.offer and c.time.stalled_s > c.max_wait)
+    return late and c.is_live and not c.ending.completes
 
 
 @rule("REPLY-VERSION", "one version for a set, never falling", Step.SET)
 def _version(c: Conversation, step: Step) -> Got:
-    versions = c.sets[-1].versions
+    versions = c.team.sets[-1].versions
     if len(set(versions)) > 1:
-        return f"set {len(c.sets)} has the versions {list(versions[:8])}"
-    if len(c.sets) > 1 and versions[0] < (before := c.sets[-2].versions[-1]):
-        return f"set {len(c.sets)} has the version {versions[0]}, after {before}"
+        return f"set {len(c.team.sets)} has the versions {list(versions[:8])}"
+    if len(c.team.sets) > 1 and versions[0] < (before := c.team.sets[-2].versions[-1]):
+        return f"set {len(c.team.sets)} has the version {versions[0]}, after {before}"
     return None
 
 
@@ -214,10 +214,12 @@ def _hash(c: Conversation, step: Step) -> Got:
 
 
 def _changed(c: Conversation, *words: int) -> Got:
-    if c.returned is None:
+    if c.reply.returned is None:
         return None
-    network = c.partial[-1]
-    ours, theirs = (struct.unpack_from("<6I", s) for s in (c.snapshots[network.network_id], network.snapshot))
+    network = c.reply.partial[-1]
+    ours, theirs = (
+        struct.unpack_from("<6I", s) for s in (c.team.initial[network.network_id], network.snapshot)
+    )
     for word in words:
         if ours[word] != theirs[word]:
             was, now = (hash_text(n) if word in (0, 4) else n for n in (ours[word], theirs[word]))
@@ -226,16 +228,16 @@ def _changed(c: Conversation, *words: int) -> Got:
 
 
 def _name(c: Conversation) -> str:
-    roles, network_id = c.config.roles if c.config else (), c.partial[-1].network_id
+    roles, network_id = c.config.roles if c.config else (), c.reply.partial[-1].network_id
     name = f"the {roles[network_id]}" if network_id < len(roles) else f"network {network_id}"
-    return f"in set {len(c.sets) + 1}, {name}"
+    return f"in set {len(c.team.sets) + 1}, {name}"
 
 
 @rule("REPLY-MODEL", "a well-formed model", Step.NETWORK, replayed=True)
 def _model(c: Conversation, step: Step) -> Got:
-    if isinstance(c.returned, ProtocolError):
-        return f"{_name(c)} does not parse: {c.returned}"
-    newest = c.returned and max(layer.kind for _, layer in walk_layers(c.returned))
+    if isinstance(c.reply.returned, ProtocolError):
+        return f"{_name(c)} does not parse: {c.reply.returned}"
+    newest = c.reply.returned and max(layer.kind for _, layer in walk_layers(c.reply.returned))
     if newest and newest > c.engine.highest_layer_kind and _structure(c, step):
         return f"{_name(c)} has a {newest.name} layer, which engine {c.engine.name} lacks"
     return None
@@ -243,25 +245,25 @@ def _model(c: Conversation, step: Step) -> Got:
 
 @rule("REPLY-STRUCTURE", "the structure that was sent", Step.NETWORK)
 def _structure(c: Conversation, step: Step) -> Got:
-    if not isinstance(c.returned, Snapshot):
+    if not isinstance(c.reply.returned, Snapshot):
         return None
-    difference = structure_difference(c.originals[c.partial[-1].network_id], c.returned)
+    difference = structure_difference(c.team.originals[c.reply.partial[-1].network_id], c.reply.returned)
     return difference and f"{_name(c)} has changed: {difference}"
 
 
 @rule("REPLY-FINITE", "finite weights", Step.NETWORK, replayed=True)
 def _finite(c: Conversation, step: Step) -> Got:
-    return None if c.non_finite else _non_finite_weight(c)
+    return None if c.team.non_finite else _non_finite_weight(c)
 
 
 @rule("EXP-NON-FINITE", "finite weights", Step.NETWORK, replayed=True)
 def _passed_on(c: Conversation, step: Step) -> Got:
-    got = c.non_finite and _non_finite_weight(c)
-    return got and f"after {c.non_finite}: {got}"
+    got = c.team.non_finite and _non_finite_weight(c)
+    return got and f"after {c.team.non_finite}: {got}"
 
 
 def _non_finite_weight(c: Conversation) -> str | None:
-    paths = c.non_finite_weights
+    paths = c.reply.non_finite_weights
     return f"{_name(c)} has a NaN or an infinity in {paths[0]}" if paths else None
 
 
@@ -280,29 +282,29 @@ def _ping_between(c: Conversation, step: Step) -> Got:
 
 @rule("SOCK-PING-WAITING", "no pings while the game plays", Step.PING, timed=True)
 def _ping_waiting(c: Conversation, step: Step) -> Got:
-    crossed = c.idle_pings == 1 and c.sets and c.quiet_at - c.set_at < limit.CROSSING_S
+    crossed = c.traffic.idle_pings == 1 and c.team.sets and c.time.quiet_at - c.time.set_at < limit.CROSSING_S
     if c.on_socket and c.timed and c.is_live and c.is_playing and not crossed:
-        return f"a Ping came while the game played, after {len(c.sets)} sets"
+        return f"a Ping came while the game played, after {len(c.team.sets)} sets"
     return None
 
 
 @rule("SOCK-PING-FLOOD", "no pings while the game plays", Step.PING, timed=True)
 def _ping_flood(c: Conversation, step: Step) -> Got:
-    if c.drains and c.timed and c.is_live and c.sets and c.flood.is_above(limit.FLOOD_PER_S):
+    if c.drains and c.timed and c.is_live and c.team.sets and c.traffic.flood.is_above(limit.FLOOD_PER_S):
         return f"over {limit.FLOOD_PER_S} pings came in a second of play"
     return None
 
 
 @rule("SOCK-QUEUE", "no pause above 1 ms", Step.SET, timed=True, replayed=True)
 def _queue(c: Conversation, step: Step) -> Got:
-    if c.drains and c.sets[-1].queued and c.sets[-1].pause > limit.PAUSE_S:
-        return f"the queued set {len(c.sets)} has a pause of {1000 * c.sets[-1].pause:.0f} ms"
+    if c.drains and c.team.sets[-1].queued and c.team.sets[-1].pause > limit.PAUSE_S:
+        return f"the queued set {len(c.team.sets)} has a pause of {1000 * c.team.sets[-1].pause:.0f} ms"
     return None
 
 
 @rule("SOCK-SET-WHOLE", "a set in one piece", Step.END, timed=True)
 def _set_whole(c: Conversation, step: Step) -> Got:
-    pauses = sorted(received.pause for received in c.sets if not (received.queued and c.drains))
+    pauses = sorted(received.pause for received in c.team.sets if not (received.queued and c.drains))
     if pauses and (usual := pauses[len(pauses) // 2]) > limit.PAUSE_S:
         return f"half of the sets have a pause of {1000 * usual:.0f} ms or more between two networks"
     return None
@@ -310,8 +312,13 @@ def _set_whole(c: Conversation, step: Step) -> Got:
 
 @rule("CLONE-BACKLOG", f"at most {limit.FRAMES_PER_S} a second", Step.PING, Step.SET, timed=True)
 def _backlog(c: Conversation, step: Step) -> Got:
-    if c.on_socket and c.timed and c.state is State.POLLING and c.backlog.is_above(limit.FRAMES_PER_S):
-        return f"{c.backlog.count} pings and sets came in {c.backlog.seconds:.1f} s"
+    if (
+        c.on_socket
+        and c.timed
+        and c.order.state is State.POLLING
+        and c.traffic.backlog.is_above(limit.FRAMES_PER_S)
+    ):
+        return f"{c.traffic.backlog.count} pings and sets came in {c.traffic.backlog.seconds:.1f} s"
     return None
 
 
@@ -325,8 +332,8 @@ def _silence(c: Conversation, step: Step) -> Got:
     if c.trainer.decoder.layout:
         return None if _is_nearly_whole(c) else f"nothing came for {c.timeout:g} s {_position(c)}"
     return (
-        f"nothing came for {c.timeout:g} s after buffer {c.buffers}"
-        if c.is_waiting and not c.partial
+        f"nothing came for {c.timeout:g} s after buffer {c.team.buffers}"
+        if c.is_waiting and not c.reply.partial
         else None
     )
 
@@ -337,15 +344,15 @@ def _ping(c: Conversation, step: Step) -> Got:
     seconds = (
         limit.PING_S if timing.socket_poll_s >= timing.turn_s else limit.PING_5_5_S
     ) * c.thresholds.scale
-    if c.is_live and c.is_waiting and seconds < c.last_silence <= c.timeout:
-        got = f"the trainer was silent for {c.last_silence:.1f} s while the game waited"
+    if c.is_live and c.is_waiting and seconds < c.time.last_silence <= c.timeout:
+        got = f"the trainer was silent for {c.time.last_silence:.1f} s while the game waited"
         return got, f"a Ping at least every {seconds:g} s"
     return None
 
 
 @rule("TIME-IDLE", f"under {limit.BUSY_SHARE:.0%} of a core", Step.EVENT, timed=True)
 def _idle(c: Conversation, step: Step) -> Got:
-    return None if c.game_left else _busy(c, "while the game played")
+    return None if c.ending.game_left else _busy(c, "while the game played")
 
 
 def _busy(c: Conversation, when: str) -> Got:
@@ -371,7 +378,11 @@ def _growth(c: Conversation, step: Step) -> Got:
 
 @rule("LAUNCH-OUTPUT", "no more than a pipe holds", Step.EVENT)
 def _output(c: Conversation, step: Step) -> Got:
-    if isinstance(c.event, events.Usage) and c.event.printed_bytes > limit.PIPE_BYTES and not c.game_left:
+    if (
+        isinstance(c.event, events.Usage)
+        and c.event.printed_bytes > limit.PIPE_BYTES
+        and not c.ending.game_left
+    ):
         return f"the trainer printed {c.event.printed_bytes} bytes while the game played"
     return None
 
@@ -381,20 +392,20 @@ def _output(c: Conversation, step: Step) -> Got:
 
 @rule("END-ITERATIONS", "Complete after IterationNum updates", Step.SET, Step.QUIET)
 def _iterations(c: Conversation, step: Step) -> Got:
-    if not c.config or c.completes or not c.is_live:
+    if not c.config or c.ending.completes or not c.is_live:
         return None
     settings = c.config.settings
     if isinstance(settings, PPOSettings):
-        needed = min(len(c.sets), c.buffers) - c.unusable - limit.SPARE_BUFFERS
+        needed = min(len(c.team.sets), c.team.buffers) - c.team.unusable - limit.SPARE_BUFFERS
         late = (
             step is Step.SET
             and needed > 0
             and needed * settings.iterations_per_gather >= settings.iteration_num
         )
     else:
-        late = settings.iteration_num <= limit.QUICK_CLONING_STEPS and c.since(Step.SET) > c.timeout
+        late = settings.iteration_num <= limit.QUICK_CLONING_STEPS and c.time.since(Step.SET) > c.timeout
     return (
-        f"no Complete came in {len(c.sets)} sets, with IterationNum at {settings.iteration_num}"
+        f"no Complete came in {len(c.team.sets)} sets, with IterationNum at {settings.iteration_num}"
         if late
         else None
     )
@@ -402,12 +413,20 @@ def _iterations(c: Conversation, step: Step) -> Got:
 
 @rule("END-BETWEEN-SETS", "a whole set", Step.COMPLETE, fatal=True, replayed=True)
 def _between_sets(c: Conversation, step: Step) -> Got:
-    return f"Complete came after {len(c.partial)} networks of a set" if c.partial and c.in_step else None
+    return (
+        f"Complete came after {len(c.reply.partial)} networks of a set"
+        if c.reply.partial and c.in_step
+        else None
+    )
 
 
 @rule("END-TAKEN", "CompleteSignal only after the last network has been taken", Step.EVENT)
 def _taken(c: Conversation, step: Step) -> Got:
-    if c.event == events.Word(Party.TRAINER, Control.CompleteSignal, 1) and c.offer and not c.completes:
+    if (
+        c.event == events.Word(Party.TRAINER, Control.CompleteSignal, 1)
+        and c.link.offer
+        and not c.ending.completes
+    ):
         return "CompleteSignal was raised while a network was still on offer"
     return None
 
@@ -416,19 +435,19 @@ def _taken(c: Conversation, step: Step) -> Got:
 def _last_word(c: Conversation, step: Step) -> Got:
     """Once the engine has been released, only networks that it has missed do any harm."""
     message = c.piece.message
-    if not c.completes or (c.game_left and c.timed):
+    if not c.ending.completes or (c.ending.game_left and c.timed):
         return None
     if not isinstance(message, TrainedNetwork):
         return None if c.is_released else "a Ping came after Complete"
-    is_new = not c.sets or message.snapshot != c.sets[-1].snapshots[message.network_id]
+    is_new = not c.team.sets or message.snapshot != c.team.sets[-1].snapshots[message.network_id]
     return f"network {message.network_id} came after Complete" if is_new or not c.is_released else None
 
 
 @rule("END-RELEASE", "one Complete for each network, or an end", Step.QUIET, replayed=True)
 def _release(c: Conversation, step: Step) -> Got:
-    late = c.fair - c.moved_at > limit.RELEASE_S * c.thresholds.scale
-    if c.is_live and c.state is State.COMPLETED and not c.is_released and late:
-        return f"after {c.completes} Complete the trainer neither sent more nor left"
+    late = c.time.stalled_s > limit.RELEASE_S * c.thresholds.scale
+    if c.is_live and c.order.state is State.COMPLETED and not c.is_released and late:
+        return f"after {c.ending.completes} Complete the trainer neither sent more nor left"
     return None
 
 
@@ -443,12 +462,12 @@ def _linger(c: Conversation, step: Step) -> Got:
 
 
 def _exited_within(c: Conversation, seconds: float) -> Got:
-    waited = c.now - c.completed_at
+    waited = c.time.now - c.time.completed_at
     if (
         isinstance(c.event, events.Exited)
         and c.on_socket
-        and c.completes
-        and not c.game_left
+        and c.ending.completes
+        and not c.ending.game_left
         and waited < seconds
     ):
         return f"the trainer exited {1000 * waited:.0f} ms after Complete, with the game still connected"
@@ -457,7 +476,7 @@ def _exited_within(c: Conversation, seconds: float) -> Got:
 
 @rule("END-STOP", "an exit with code 0", Step.QUIET, Step.EVENT)
 def _stop(c: Conversation, step: Step) -> Got:
-    if c.state is not State.STOPPED or c.left_first is not Party.ENGINE:
+    if c.order.state is not State.STOPPED or c.ending.left_first is not Party.ENGINE:
         return None
     if isinstance(c.event, events.Exited):
         return f"the trainer exited with code {c.event.code} after Stop" if c.event.code else None
@@ -466,28 +485,28 @@ def _stop(c: Conversation, step: Step) -> Got:
 
 @rule("END-DEATH", "an exit", Step.QUIET)
 def _death(c: Conversation, step: Step) -> Got:
-    return _still_running(c, "its game died") if events.Died in c.marks else None
+    return _still_running(c, "its game died") if events.Died in c.time.marks else None
 
 
 def _still_running(c: Conversation, after: str) -> Got:
     seconds = limit.EXIT_S * c.thresholds.scale
-    if c.start and c.start.launched and not c.has_exited and c.since(Step.GAME_LEFT) > seconds:
+    if c.link.start and c.link.start.launched and not c.has_exited and c.time.since(Step.GAME_LEFT) > seconds:
         return f"the trainer was still running {seconds:g} s after {after}"
     return None
 
 
 @rule("END-NO-SPIN", "a trainer that exits or sleeps", Step.EVENT, timed=True)
 def _no_spin(c: Conversation, step: Step) -> Got:
-    return _busy(c, "after its game died") if c.game_left else None
+    return _busy(c, "after its game died") if c.ending.game_left else None
 
 
 @rule("END-INTERRUPT", "Complete", Step.QUIET, Step.TRAINER_LEFT, replayed=True)
 def _interrupt(c: Conversation, step: Step) -> Got:
-    if events.Interrupted not in c.marks or c.completes:
+    if events.Interrupted not in c.time.marks or c.ending.completes:
         return None
     if step is Step.TRAINER_LEFT:
-        return f"when it was asked to stop, {c.trainer_left} with no Complete"
-    late = c.is_live and c.since(events.Interrupted) > c.timeout
+        return f"when it was asked to stop, {c.ending.trainer_left} with no Complete"
+    late = c.is_live and c.time.since(events.Interrupted) > c.timeout
     return f"no Complete came within {c.timeout:g} s of asking the trainer to stop" if late else None
 
 
@@ -504,8 +523,8 @@ def _address(c: Conversation, step: Step) -> Got:
 @rule("SEC-BOUNDS", "a trainer that drops the game, or recovers", Step.QUIET, fatal=True)
 def _bounds(c: Conversation, step: Step) -> Got:
     """Bytes that are missing can always still come, until the game has ended its side."""
-    if not c.malformed or c.reacted:
+    if not c.ending.malformed or c.ending.reacted:
         return None
-    if c.since(events.Malformed if c.malformed.evident else Step.GAME_LEFT) > c.timeout:
-        return f"after {c.malformed.words}, the trainer neither answered nor left for {c.timeout:g} s"
+    if c.time.since(events.Malformed if c.ending.malformed.evident else Step.GAME_LEFT) > c.timeout:
+        return f"after {c.ending.malformed.words}, the trainer neither answered nor left for {c.timeout:g} s"
     return None

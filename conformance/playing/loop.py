@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from lakit.codec import Experience, Method, Transport, build_snapshot
-from lakit.conformance.judge import Broken, Finding
-from lakit.conformance.judge.findings import breach
+from lakit.conformance.judge.findings import Broken, Finding, breach
 from lakit.conformance.launching import Target, TrainerLaunch, default_target
 from lakit.conformance.playing.results import Iteration, PlayResult
 from lakit.conformance.probe import Probe, open_probe
@@ -60,7 +59,7 @@ def play(
         result.warnings = [f"{f.requirement}: {f}" for f in result.findings if f != outcome.fatal]
         if outcome.fatal:
             result.ending, result.problem = RunState.FAILED, f"{outcome.fatal.requirement}: {outcome.fatal}"
-        elif probe.seen.completes:
+        elif probe.seen.ending.completes:
             result.ending = RunState.COMPLETED
             if launch.process and launch.process.exit_code:
                 result.warnings.append(
@@ -137,10 +136,14 @@ class _Player:
     def _gives_up(self, finding: Finding) -> bool:
         seen = self.probe.seen
         if not finding.needs_retry:  # a trainer that ends early with Complete has let the game go
-            return not (seen.completes and finding.requirement == "REPLY-EACH")
-        untaken = seen.fair - (seen.untaken_since or seen.fair) if seen.experience_raised else 0.0
-        allowed = self.timeout_s or (0.0 if seen.sets else START_S)
-        return max(seen.silence, untaken) > allowed or seen.fair - seen.moved_at > seen.max_wait
+            return not (seen.ending.completes and finding.requirement == "REPLY-EACH")
+        untaken = (
+            seen.time.fair - (seen.link.untaken_since or seen.time.fair)
+            if seen.link.experience_raised
+            else 0.0
+        )
+        allowed = self.timeout_s or (0.0 if seen.team.sets else START_S)
+        return max(seen.silence, untaken) > allowed or seen.time.fair - seen.time.moved_at > seen.max_wait
 
     def _report(self, episodes: Sequence[Episode], steps: int, play_s: float, wait_s: float) -> None:
         returns, lengths = zip(*episodes, strict=True)

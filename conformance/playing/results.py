@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from lakit.conformance.judge import Finding
+from lakit.conformance.judge.findings import Finding
 from lakit.engine.stand_in import RunState
 
 FORMAT = 1

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from lakit.codec import DEFAULT_LIMITS, Config, Experience, Limits, Party, Snapshot, State, parse_snapshot
-from lakit.conformance.judge import Broken, Finding, Judge, Moment, Thresholds, Unsupported, events
-from lakit.conformance.judge.conversation import ReceivedSet
-from lakit.conformance.judge.findings import breach
-from lakit.conformance.judge.thresholds import EXIT_S, LINGER_S, RELEASE_S
+from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, breach
+from lakit.conformance.judge.judging import Judge
+from lakit.conformance.judge.state import ReceivedSet
+from lakit.conformance.judge.thresholds import EXIT_S, LINGER_S, RELEASE_S, Thresholds
 from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe.fair_clock import FairClock
 from lakit.engine.games import SampleGame
@@ -100,7 +101,9 @@ class Probe(ABC):
     @property
     def networks(self) -> list[Snapshot]:
         """The newest that are fit to play with."""
-        return [self.seen.playable.get(network_id, own) for network_id, own in enumerate(self._own_networks)]
+        return [
+            self.seen.team.playable.get(network_id, own) for network_id, own in enumerate(self._own_networks)
+        ]
 
     @cached_property
     def _own_networks(self) -> list[Snapshot]:
@@ -144,7 +147,7 @@ class Probe(ABC):
             dict(judge.findings),
             judge.fatal,
             unsupported,
-            self.confirmed | ({"LAUNCH-READY"} if self.seen.ready else set()),
+            self.confirmed | ({"LAUNCH-READY"} if self.seen.link.ready else set()),
             tuple(self.evidence),
             self.seen.timeline.take(),
             process.output_tail() if process and judge.findings else "",
@@ -205,12 +208,18 @@ class Probe(ABC):
     def sample(self, experience: Experience) -> bool:
         """Send a buffer that may take long to learn from. Gives False once the trainer has shown that it
         keeps the game waiting properly, and True for an answer before that."""
-        seen, sets = self.seen, len(self.seen.sets)
+        seen, sets = self.seen, len(self.seen.team.sets)
         self.send_experience(experience)
         self._await(
-            lambda: len(seen.sets) > sets or seen.completes or seen.heard_at > seen.buffer_at + _SAMPLE_S
+            lambda: (
+                len(seen.team.sets) > sets
+                or seen.ending.completes
+                or seen.time.heard_at > seen.time.buffer_at + _SAMPLE_S
+            )
         )
-        if is_answered := bool(len(seen.sets) > sets or seen.completes or seen.is_inside_set or seen.offer):
+        if is_answered := bool(
+            len(seen.team.sets) > sets or seen.ending.completes or seen.is_inside_set or seen.link.offer
+        ):
             self.await_answer()
         return is_answered
 
@@ -219,12 +228,15 @@ class Probe(ABC):
         seen = self.seen
         if seen.is_ppo:
             self._await(
-                lambda: seen.completes or not (seen.is_waiting or (seen.is_draining and seen.is_inside_set))
+                lambda: (
+                    seen.ending.completes
+                    or not (seen.is_waiting or (seen.reply.is_draining and seen.is_inside_set))
+                )
             )
         else:
-            self._await(lambda: len(seen.sets) > self._sets_taken or seen.completes)
-        is_new, self._sets_taken = len(seen.sets) > self._sets_taken, len(seen.sets)
-        return seen.sets[-1] if seen.sets and (is_new or not seen.completes) else None
+            self._await(lambda: len(seen.team.sets) > self._sets_taken or seen.ending.completes)
+        is_new, self._sets_taken = len(seen.team.sets) > self._sets_taken, len(seen.team.sets)
+        return seen.team.sets[-1] if seen.team.sets and (is_new or not seen.ending.completes) else None
 
     def finish(self, linger_s: float = LINGER_S) -> None:
         """End as a game does: with Stop, or after Complete by reading until the engine would be released.
@@ -233,12 +245,12 @@ class Probe(ABC):
         """
         seen = self.seen
         self.listen(MOMENT_S)
-        if not seen.completes:
+        if not seen.ending.completes:
             self.send_stop()
             return
-        while self.now() < seen.completed_at + linger_s and not seen.has_exited:
+        while self.now() < seen.time.completed_at + linger_s and not seen.has_exited:
             self._pump(0.001)
-        self._await_verdict(lambda: seen.is_released or seen.state is not State.COMPLETED, RELEASE_S)
+        self._await_verdict(lambda: seen.is_released or seen.order.state is not State.COMPLETED, RELEASE_S)
         self.terminate()
 
     def await_exit(self) -> bool:
@@ -286,7 +298,9 @@ class Probe(ABC):
             was_live = self.seen.is_live
             self._pump()
             if not was_live and not condition():
-                raise Broken(breach("REPLY-EACH", "an answer", self.seen.trainer_left or "the game has left"))
+                raise Broken(
+                    breach("REPLY-EACH", "an answer", self.seen.ending.trainer_left or "the game has left")
+                )
 
     def _await_verdict(self, condition: Callable[[], object], limit_s: float) -> None:
         """For as long as the judge allows, and a little longer."""
@@ -295,7 +309,7 @@ class Probe(ABC):
     def _pump(self, wait: float = 0.002) -> None:
         self._look(wait)
         judge, seen = self.judge, self.seen
-        if self.warns_early and seen.buffers:
+        if self.warns_early and seen.team.buffers:
             self._warn()
         if judge.fatal and not self.gives_up(judge.fatal):
             judge.fatal = None
@@ -311,8 +325,8 @@ class Probe(ABC):
         seen, limit = self.seen, _SUSPICIOUS_S * self.timeout_scale
         if finding := next(iter(self.judge.findings.values()), None):
             self.progress(finding.got)
-        elif seen.is_waiting and seen.fair - seen.buffer_at > limit:
-            self.progress(f"buffer {seen.buffers} has had no whole answer for {limit:g} s")
+        elif seen.is_waiting and seen.time.fair - seen.time.buffer_at > limit:
+            self.progress(f"buffer {seen.team.buffers} has had no whole answer for {limit:g} s")
 
     def _look(self, wait: float) -> None:
         if self.launch.closed:

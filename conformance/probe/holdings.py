@@ -31,11 +31,11 @@ class Holdings:
 
     def note(self) -> None:
         probe = self._probe
-        if probe.launch.process and probe.seen.buffers % self._every == 0:
+        if probe.launch.process and probe.seen.team.buffers % self._every == 0:
             with contextlib.suppress(psutil.Error):  # a child has just ended
                 root = psutil.Process(probe.launch.process.pid)
                 held = np.sum([_held(process) for process in (root, *root.children(recursive=True))], axis=0)
-                self._samples.append((probe.seen.buffers, probe.now(), *held))
+                self._samples.append((probe.seen.team.buffers, probe.now(), *held))
 
     def report(self, *, with_memory: bool) -> None:
         """Memory needs thousands of buffers, since a runtime can take hundreds to collect its garbage."""

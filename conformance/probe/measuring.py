@@ -11,7 +11,8 @@ from functools import partial
 from itertools import accumulate
 
 from lakit.codec import NO_VERSION, Experience, Transport, encode
-from lakit.conformance.judge import Broken, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Broken
 from lakit.conformance.judge.misreading import explain_misreading, misreadings
 from lakit.conformance.launching import TrainerLaunch
 from lakit.conformance.probe.base import Probe
@@ -25,7 +26,7 @@ _BUDGET_S = 20.0
 
 def find_misreading(failed: Probe, is_cancelled: Callable[[], bool]) -> str:
     """What the trainer makes of the last buffers of a conversation that broke off, if it misreads one."""
-    if not (failed.seen.on_socket and failed.launch.process) or failed.seen.completes:
+    if not (failed.seen.on_socket and failed.launch.process) or failed.seen.ending.completes:
         return ""
     for experience in reversed(failed.last_buffers):
         experience = replace(experience, version=NO_VERSION)
@@ -63,8 +64,12 @@ def _measure(
                     raise TimeoutError
                 before = launch.process.cpu_seconds()
                 probe.listen(_STEP_S)
-                if seen.reacted or seen.is_inside_set or launch.process.cpu_seconds() - before < _IDLE_CPU_S:
-                    return seen.reacted or seen.is_inside_set
+                if (
+                    seen.ending.reacted
+                    or seen.is_inside_set
+                    or launch.process.cpu_seconds() - before < _IDLE_CPU_S
+                ):
+                    return seen.ending.reacted or seen.is_inside_set
 
         try:
             probe.begin()
@@ -75,7 +80,7 @@ def _measure(
                 piece, sent = data.ljust(length, b"\0")[sent:length], length
                 probe.write([piece], gap=0.001)
                 if length == len(data):  # a slow answer must not pass for one to the bytes that follow
-                    probe.wait_until(lambda: seen.reacted or seen.is_inside_set, seen.timeout / 2)
+                    probe.wait_until(lambda: seen.ending.reacted or seen.is_inside_set, seen.timeout / 2)
                 if reacts():
                     break
             else:
@@ -84,4 +89,4 @@ def _measure(
             return 0, False
         except Broken:
             pass  # it has left, or answered with nonsense
-        return sent, bool(seen.sets or seen.is_inside_set)
+        return sent, bool(seen.team.sets or seen.is_inside_set)

@@ -118,8 +118,10 @@ class SharedMemoryProbe(Probe):
             self._lower(Control.CompleteSignal)
         self.observe(events.Quiet(), looked_at)
         if not (offered or complete or spins):
-            lull = min((self.seen.fair - self.seen.moved_at) / _LULL, _LONGEST_SLEEP_S) if wait else 0
-            time.sleep(wait / 2 if self.seen.partial else max(wait, lull))
+            lull = (
+                min((self.seen.time.fair - self.seen.time.moved_at) / _LULL, _LONGEST_SLEEP_S) if wait else 0
+            )
+            time.sleep(wait / 2 if self.seen.reply.partial else max(wait, lull))
         return bool(offered or complete)
 
     def _lower(self, signal: Control) -> None:
@@ -129,7 +131,7 @@ class SharedMemoryProbe(Probe):
     def _take_network(self, first_id: int | None) -> None:
         self.observe(offer := self._offer(first_id))
         # A wrong id may be one that the trainer has yet to write.
-        second_look = PAUSE_S * (offer.network_id != len(self.seen.partial))
+        second_look = PAUSE_S * (offer.network_id != len(self.seen.reply.partial))
         wait, self.hold_next_offer = max(self.leisure, self.hold_next_offer, second_look), 0.0
         if wait:
             time.sleep(wait)

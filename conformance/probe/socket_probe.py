@@ -20,7 +20,8 @@ from lakit.codec import (
     encode,
     format_document,
 )
-from lakit.conformance.judge import Broken, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Broken
 from lakit.conformance.launching import NoConnection, TrainerLaunch
 from lakit.conformance.probe.base import Probe
 from lakit.engine.games import SampleGame
@@ -159,7 +160,10 @@ class SocketProbe(Probe):
 
     def _read(self, wait: float) -> bool:
         self.flush()
-        looked_at, wait = self.now(), wait if self.seen.is_inside_set or self.seen.completes else 10 * wait
+        looked_at, wait = (
+            self.now(),
+            wait if self.seen.is_inside_set or self.seen.ending.completes else 10 * wait,
+        )
         if self.connection is None or self._has_ended:
             time.sleep(wait)
         elif select.select([self.connection], [], [], wait)[0]:
@@ -175,7 +179,7 @@ class SocketProbe(Probe):
             data = b""
         if not data:
             self._has_ended, process = True, self.launch.process
-            if process and not self.seen.completes and process.wait(_DYING_S):
+            if process and not self.seen.ending.completes and process.wait(_DYING_S):
                 self._observe_exit()
             self.observe(events.Closed(Party.TRAINER))
             return

@@ -7,7 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 
 from lakit.codec import Config, ConfigMessage, Party, Release, build_config, encode
-from lakit.conformance.judge import Thresholds, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.thresholds import Thresholds
 from lakit.conformance.recording.format import LARGEST_RECORD, OPENING, Damage, Kind, Record, build_record
 from lakit.conformance.recording.writer import heading
 from lakit.files import replacing

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from lakit.codec import Method, ProtocolError, Release, Transport
-from lakit.conformance.judge import Finding
-from lakit.conformance.judge.conversation import ReceivedSet
+from lakit.conformance.judge.findings import Finding
+from lakit.conformance.judge.state import ReceivedSet
 from lakit.conformance.launching import Target, TrainerLaunch
 from lakit.conformance.probe import Probe, open_probe
 from lakit.conformance.recording.comparing import Distance, distance
@@ -77,7 +77,7 @@ class Replay:
             for turn in self.script.turns():
                 result.exchanges.append(self._exchange(probe, turn, result.differences))
                 on_exchange(result.exchanges[-1])
-                if probe.seen.completes or not probe.seen.is_ppo:
+                if probe.seen.ending.completes or not probe.seen.is_ppo:
                     break
             probe.finish()
             probe.await_exit()  # it may be saving its work
@@ -101,9 +101,11 @@ class Replay:
         began = time.perf_counter()
         answer = probe.await_answer()
         if probe.config.method is not Method.PPO:
-            while answer and (turn.completed or len(probe.seen.sets) < turn.sets) and probe.await_answer():
+            while (
+                answer and (turn.completed or len(probe.seen.team.sets) < turn.sets) and probe.await_answer()
+            ):
                 pass
-            answer = probe.seen.sets[-1] if probe.seen.sets else None
+            answer = probe.seen.team.sets[-1] if probe.seen.team.sets else None
         exchange = Exchange(
             experience.episode_count,
             experience.step_count,
@@ -114,7 +116,7 @@ class Replay:
             return exchange
         found = self._compare(probe, turn, answer)
         if found.value > self.tolerance:
-            differences.append(f"buffer {probe.seen.buffers}: {found.place}")
+            differences.append(f"buffer {probe.seen.team.buffers}: {found.place}")
         return replace(exchange, distance=found)
 
     def _compare(self, probe: Probe, turn: Turn, answer: ReceivedSet | None) -> Distance:

@@ -19,8 +19,11 @@ from lakit.codec import (
     config_misfits,
     printable,
 )
-from lakit.conformance.judge import Finding, Judge, Thresholds, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Finding
+from lakit.conformance.judge.judging import Judge
 from lakit.conformance.judge.streams import Piece
+from lakit.conformance.judge.thresholds import Thresholds
 from lakit.conformance.recording.events import event_of
 from lakit.conformance.recording.format import Damage, Kind, Record
 from lakit.conformance.recording.sources import Recording, about
@@ -153,8 +156,8 @@ def transcribe(recording: Recording) -> Transcript:
                 if last.connection not in connections:
                     connections[last.connection] = Connection(last.connection, recording, begin)
                 connection = connections[last.connection]
-                if started and connection.config and connection.seen.start is None:  # it is no stranger
-                    connection.take(replace(started, at=connection.seen.now))
+                if started and connection.config and connection.seen.link.start is None:  # it is no stranger
+                    connection.take(replace(started, at=connection.seen.time.now))
                 connection.take(last)
     except Damage as error:
         damage = error
@@ -167,8 +170,8 @@ def transcribe(recording: Recording) -> Transcript:
 def _tell_games(connections: Iterable[Connection], record: Record) -> None:
     """A trainer with several games need not exit before the last has left."""
     games = [connection for connection in connections if connection.config]
-    for game in [game for game in games if not game.seen.game_left] or sorted(
-        games, key=lambda g: g.seen.now
+    for game in [game for game in games if not game.seen.ending.game_left] or sorted(
+        games, key=lambda g: g.seen.time.now
     )[-1:]:
         game.take(record)
 

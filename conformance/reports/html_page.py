@@ -9,8 +9,7 @@ from importlib import resources
 
 from lakit import __version__
 from lakit.codec import printable
-from lakit.conformance.judge import Moment
-from lakit.conformance.judge.findings import plain_text
+from lakit.conformance.judge.findings import Moment, plain_text
 from lakit.conformance.reports.report import WORST_FIRST, Report, count_verdicts
 from lakit.conformance.reports.terminal import describe_settings
 from lakit.spec import requirements

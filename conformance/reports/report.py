@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lakit.conformance.cases.results import Entry
-from lakit.conformance.judge import Verdict
+from lakit.conformance.judge.findings import Verdict
 
 WORST_FIRST = (
     Verdict.ERROR,

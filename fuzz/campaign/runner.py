@@ -12,7 +12,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from lakit.codec import Method
-from lakit.conformance.judge import Finding
+from lakit.conformance.judge.findings import Finding
 from lakit.conformance.judge.thresholds import INSTANT_S
 from lakit.conformance.launching import Target, TrainerLaunch
 from lakit.conformance.probe import Pacing, Probe, SocketProbe, open_probe
@@ -113,12 +113,12 @@ class ConversationRunner:
         with launches.start(conversation) as launch:
             probe = open_probe(launch, game, timeout_scale=scale, seed=conversation.seed)
             found = probe.perform(lambda probe: _converse(probe, conversation, is_over, usual_s, waits))
-            if probe.seen.sets and waits:
+            if probe.seen.team.sets and waits:
                 self.waits.append(max(waits))
             if launch.process is None:
                 probe.send_stop()
                 time.sleep(_RESTART_S)
-        buffers = probe.seen.buffers
+        buffers = probe.seen.team.buffers
         if found.fatal or is_long:
             # Over a socket the next buffer may be what meets the trainer's end, so one is spared.
             conversation = replace(conversation, buffers=conversation.buffers[: buffers + 1])
@@ -196,10 +196,10 @@ def _converse(
     if conversation.stop == "waiting":
         _send(probe, last)
     elif conversation.method is not Method.PPO and not conversation.stop:
-        probe.wait_until(lambda: probe.seen.completes, _CLONING_S)
+        probe.wait_until(lambda: probe.seen.ending.completes, _CLONING_S)
     else:
         probe.listen(MOMENT_S)
-    if conversation.stop and not probe.seen.completes and probe.launch.process:
+    if conversation.stop and not probe.seen.ending.completes and probe.launch.process:
         probe.send_stop()
         probe.await_exit()
 
@@ -211,7 +211,7 @@ def _give_up_if_idle(probe: Probe, limit_s: float) -> None:
         return
     while probe.clock.now() - busy_at < limit_s:
         before = process.cpu_seconds()
-        if probe.wait_until(lambda: seen.completes or not (seen.is_waiting and seen.is_live), _TICK_S):
+        if probe.wait_until(lambda: seen.ending.completes or not (seen.is_waiting and seen.is_live), _TICK_S):
             return
         if process.cpu_seconds() - before > _IDLE_SHARE * _TICK_S:
             busy_at = probe.clock.now()

@@ -13,7 +13,7 @@ from random import Random
 from threadpoolctl import threadpool_limits
 
 from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport
-from lakit.conformance.judge import Finding
+from lakit.conformance.judge.findings import Finding
 from lakit.conformance.launching import Target
 from lakit.engine.games.real import RealGame
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, Trial

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lakit.codec import RELEASES, ProtocolError, Transport
-from lakit.conformance.judge import Finding
+from lakit.conformance.judge.findings import Finding
 from lakit.fuzz import strategies as fuzz
 from lakit.fuzz.campaign.reproduction import build_reproduction, parse_reproduction
 from lakit.fuzz.campaign.search import Failure

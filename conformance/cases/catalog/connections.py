@@ -7,7 +7,8 @@ from lakit.codec import Control, Message, Method, encode, read_experience
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse
 from lakit.conformance.cases.catalog.config import named
 from lakit.conformance.cases.catalog.timing import LONG_S, long_wait
-from lakit.conformance.judge import Broken, Unsupported, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Broken, Unsupported
 from lakit.conformance.launching import NoConnection
 from lakit.conformance.probe import Pacing, Probe, SharedMemoryProbe, SocketProbe
 from lakit.transport import region_exists
@@ -44,7 +45,7 @@ def config_in_pieces(probe: SocketProbe) -> None:
 )
 def dribbled(probe: SocketProbe) -> None:
     probe.begin()
-    if probe.config.method is Method.PPO and not probe.seen.sets:
+    if probe.config.method is Method.PPO and not probe.seen.team.sets:
         probe.exchange()  # now it has started up, and reads each piece as it comes
     probe.pacing = Pacing.DRIBBLE
     converse(probe)
@@ -156,9 +157,9 @@ def second_game(probe: SocketProbe) -> None:
     probe.exchange()
     with contextlib.suppress(Broken):
         second.wait_until(
-            lambda: second.seen.sets or not second.connection, _SECOND_GAME_S * probe.timeout_scale
+            lambda: second.seen.team.sets or not second.connection, _SECOND_GAME_S * probe.timeout_scale
         )
-    if not (second.seen.sets or second.seen.pings) or second.seen.completes:
+    if not (second.seen.team.sets or second.seen.traffic.pings) or second.seen.ending.completes:
         probe.exchange()
         raise Unsupported("the trainer serves one game at a time")
     second.await_answer()

@@ -9,7 +9,8 @@ import psutil
 from lakit.codec import Control, Method, Party, encode, encode_fields
 from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.timing import await_start, usage
-from lakit.conformance.judge import Unsupported, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Unsupported
 from lakit.conformance.judge.thresholds import PAUSE_S
 from lakit.conformance.probe import Probe, SharedMemoryProbe, SocketProbe
 
@@ -29,13 +30,13 @@ def complete(probe: Probe) -> None:
     seen, findings = probe.seen, probe.judge.findings
     probe.send_experience(probe.buffer())
     probe.await_answer()
-    while not (seen.completes or "END-ITERATIONS" in findings or seen.unusable > _MOST_UNUSABLE):
+    while not (seen.ending.completes or "END-ITERATIONS" in findings or seen.team.unusable > _MOST_UNUSABLE):
         if seen.is_ppo:
             probe.send_experience(probe.buffer())
             probe.await_answer()
         else:
             probe.listen(0.01)
-    if not seen.completes:
+    if not seen.ending.completes:
         raise Unsupported("the trainer never sent Complete")
     probe.confirmed |= {"END-ITERATIONS", "END-BETWEEN-SETS"}
     probe.finish()
@@ -85,7 +86,7 @@ def _inside_experience(probe: SocketProbe) -> None:
 
 
 def _playing(probe: Probe) -> None:
-    if not probe.seen.sets:
+    if not probe.seen.team.sets:
         probe.exchange()
 
 
@@ -96,14 +97,14 @@ def _waiting(probe: Probe) -> None:
 def _inside_set(probe: SharedMemoryProbe | SocketProbe) -> None:
     probe.send_experience(probe.buffer())
     if isinstance(probe, SharedMemoryProbe):
-        probe.wait_until(lambda: probe.seen.partial, probe.seen.timeout)
+        probe.wait_until(lambda: probe.seen.reply.partial, probe.seen.timeout)
     else:
         time.sleep(0.5)  # the set lies unread, so closing resets the connection
 
 
 def _polling(probe: Probe) -> None:
     probe.send_experience(probe.buffer())
-    probe.wait_until(lambda: probe.seen.sets, probe.seen.timeout / 2)
+    probe.wait_until(lambda: probe.seen.team.sets, probe.seen.timeout / 2)
 
 
 def _send_half(probe: SocketProbe, what: str, data: bytes) -> None:
@@ -177,7 +178,7 @@ def interrupted(probe: Probe) -> None:
         raise Unsupported(f"the trainer cannot be signalled: {error}") from None
     probe.observe(events.Interrupted())
     if probe.wait_until(
-        lambda: probe.seen.completes or "END-INTERRUPT" in probe.judge.findings, probe.seen.timeout + 1
+        lambda: probe.seen.ending.completes or "END-INTERRUPT" in probe.judge.findings, probe.seen.timeout + 1
     ):
         probe.finish()
 
@@ -202,4 +203,4 @@ def impossible_counts(probe: Probe) -> None:
         probe.controls.write(Control.ExperienceStepNum, steps)
         probe.controls.write(Control.ExperienceSignal, 1)
     probe.gives_up = lambda finding: finding.requirement == "SEC-BOUNDS"
-    probe.wait_until(lambda: probe.seen.reacted, probe.seen.timeout + 1)
+    probe.wait_until(lambda: probe.seen.ending.reacted, probe.seen.timeout + 1)

@@ -251,7 +251,7 @@ def non_finite(probe: Probe) -> None:
         probe.exchange(experience)
         if "EXP-NON-FINITE" in probe.judge.findings:
             return
-    if not probe.seen.buffers:
+    if not probe.seen.team.buffers:
         raise OtherGameNeeded("it needs continuous values, and this game sends none")
 
 

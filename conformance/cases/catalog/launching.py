@@ -11,7 +11,8 @@ from lakit.codec import Method, Stop, build_snapshot, parse_snapshot
 from lakit.conformance.cases.case import SOCKET, Catalog, Setup, Turn, converse, converse_once, flat
 from lakit.conformance.cases.catalog.config import WIDE_TEXT
 from lakit.conformance.cases.catalog.timing import await_start
-from lakit.conformance.judge import Broken, Unsupported, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Broken, Unsupported
 from lakit.conformance.launching.relocation import why_not_movable
 from lakit.conformance.probe import Probe, SocketProbe, open_probe
 from lakit.engine.games import SampleGame

@@ -26,11 +26,13 @@ def plain(probe: Probe) -> None:
     if isinstance(probe, SharedMemoryProbe):
         probe.await_experience_taken()
     else:
-        pause = max(received.pause for received in seen.sets)
+        pause = max(received.pause for received in seen.team.sets)
         probe.evidence.append(f"the longest pause inside a set was at least {1000 * pause:.1f} ms")
-    sets = len(seen.sets)
-    probe.wait_until(lambda: len(seen.sets) > sets or not seen.is_inside_set, seen.max_wait + 1)
-    probe.evidence.append(f"{len(seen.sets)} sets and {seen.pings} pings for {seen.buffers} buffers")
+    sets = len(seen.team.sets)
+    probe.wait_until(lambda: len(seen.team.sets) > sets or not seen.is_inside_set, seen.max_wait + 1)
+    probe.evidence.append(
+        f"{len(seen.team.sets)} sets and {seen.traffic.pings} pings for {seen.team.buffers} buffers"
+    )
 
 
 _PLAIN = "a game's config, networks and buffers"

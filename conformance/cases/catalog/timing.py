@@ -5,7 +5,8 @@ import math
 from lakit.codec import Method, Party
 from lakit.conformance.cases.case import IMITATION, PPO, SOCKET, Catalog, Setup, Turn, converse
 from lakit.conformance.cases.catalog.experience import DEFAULT_SETTINGS, filling, repeated
-from lakit.conformance.judge import Unsupported, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.findings import Unsupported
 from lakit.conformance.judge.thresholds import FRAMES_WINDOW_S
 from lakit.conformance.probe import Probe, SharedMemoryProbe
 from lakit.conformance.probe.cpu_demand import cpu_demand
@@ -125,10 +126,12 @@ warm_up.case("stop.learning", "END-STOP", f"Stop during {_WARM_UP}", needs_proce
 def backlog(probe: Probe) -> None:
     seen = probe.seen
     probe.send_experience(probe.buffer())
-    probe.wait_until(lambda: seen.sets or seen.pings, seen.timeout)
-    before, seconds = seen.pings + len(seen.sets), 2 * FRAMES_WINDOW_S
+    probe.wait_until(lambda: seen.team.sets or seen.traffic.pings, seen.timeout)
+    before, seconds = seen.traffic.pings + len(seen.team.sets), 2 * FRAMES_WINDOW_S
     probe.listen(seconds)
-    probe.evidence.append(f"{(seen.pings + len(seen.sets) - before) / seconds:.0f} pings and sets a second")
+    probe.evidence.append(
+        f"{(seen.traffic.pings + len(seen.team.sets) - before) / seconds:.0f} pings and sets a second"
+    )
 
 
 _BUFFERS = 2
@@ -147,10 +150,10 @@ def unchanged(probe: Probe) -> None:
     sets = 0
 
     def is_answered() -> bool:
-        return len(seen.sets) > sets or bool(seen.completes)
+        return len(seen.team.sets) > sets or bool(seen.ending.completes)
 
     for _ in range(_BUFFERS if seen.is_ppo else 1):
-        sets = len(seen.sets)
+        sets = len(seen.team.sets)
         probe.send_experience(probe.buffer(lengths))
         began = probe.clock.now()
         if not probe.wait_until(is_answered, patience):
@@ -160,7 +163,7 @@ def unchanged(probe: Probe) -> None:
             raise Unsupported("the trainer was still busy with its first update; `lakit play` waits for that")
         probe.await_answer()
         probe.evidence.append(f"an answer took {probe.clock.now() - began:.1f} s")
-        if seen.completes or probe.clock.now() - began > patience / 4:
+        if seen.ending.completes or probe.clock.now() - began > patience / 4:
             return
 
 
@@ -184,16 +187,16 @@ def overnight(probe: Probe) -> None:
     seen, holdings = probe.seen, Holdings(probe, FEWEST_BUFFERS // 30)
     probe.log = None  # it would hold gigabytes
     probe.begin()
-    while seen.buffers < FEWEST_BUFFERS or (seen.buffers < MOST_BUFFERS and probe.now() < ROUNDS_S):
-        if seen.buffers % 25 == 0:  # playing takes longer than a light trainer's answer
+    while seen.team.buffers < FEWEST_BUFFERS or (seen.team.buffers < MOST_BUFFERS and probe.now() < ROUNDS_S):
+        if seen.team.buffers % 25 == 0:  # playing takes longer than a light trainer's answer
             experience = probe.buffer(probe.game.fitted([8] * int(probe.rng.integers(20, 30))))
         probe.hurry(experience)
         holdings.note()
-        probe.progress(f"{seen.buffers:,} buffers, of {FEWEST_BUFFERS:,} to {MOST_BUFFERS:,}")
+        probe.progress(f"{seen.team.buffers:,} buffers, of {FEWEST_BUFFERS:,} to {MOST_BUFFERS:,}")
         if holdings.growth_mb > _MOST_GROWTH_MB:
             break
     version = f", and the last version was {seen.version:,}" * (seen.version >= 0)
-    probe.evidence.append(f"{seen.buffers:,} buffers were answered in {probe.now():.0f} s{version}")
+    probe.evidence.append(f"{seen.team.buffers:,} buffers were answered in {probe.now():.0f} s{version}")
     holdings.report(with_memory=True)
 
 

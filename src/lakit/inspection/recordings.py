@@ -72,7 +72,7 @@ def summary(conversation: Connection) -> str:
         return f"Connection {conversation.number}: no config"
     return (
         f"Connection {conversation.number}: engine {config.release.name}, {config.method}, "
-        f"{counted(seen.buffers, 'buffer')}, {counted(len(seen.sets), 'set')}"
+        f"{counted(seen.team.buffers, 'buffer')}, {counted(len(seen.team.sets), 'set')}"
     )
 
 
@@ -135,8 +135,8 @@ def _connection(conversation: Connection) -> dict[str, Any]:
         "number": conversation.number,
         "release": config and config.release.name,
         "method": config and config.method.value,
-        "buffers": conversation.seen.buffers,
-        "sets": len(conversation.seen.sets),
+        "buffers": conversation.seen.team.buffers,
+        "sets": len(conversation.seen.team.sets),
         "messages": [
             {
                 "seconds": entry.at,

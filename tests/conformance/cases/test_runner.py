@@ -15,7 +15,7 @@ from lakit.conformance.cases import (
     run_check,
 )
 from lakit.conformance.cases import verdicts as judging
-from lakit.conformance.judge import Finding
+from lakit.conformance.judge.findings import Finding
 from lakit.conformance.launching import MINIMAL_TRAINER, Target
 from lakit.conformance.probe import Outcome, fair_clock
 from tests.conformance.cases.trainers import check, not_passed, verdicts

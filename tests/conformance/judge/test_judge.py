@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from lakit.codec import Control, InitialNetwork, Party, TrainedNetwork
-from lakit.conformance.judge import Judge, events
+from lakit.conformance.judge import events
+from lakit.conformance.judge.judging import Judge
 from lakit.conformance.judge.misreading import explain_misreading, misreadings
 from lakit.conformance.judge.trainer_rules import rule
 from tests.conformance.engine_check.games import buffer_of, small_game

@@ -201,7 +201,7 @@ def await_learning(
 def submit(probe: Probe, requirement: str, readings: Sequence[Reading], when: str) -> bool:
     """Gives the judge the reading that is furthest off. Returns whether all are right."""
     worst = max(readings, key=lambda reading: (not reading.is_right, reading.miss))
-    if probe.seen.sets[-1].snapshots == probe.game.snapshots:
+    if probe.seen.team.sets[-1].snapshots == probe.game.snapshots:
         when += ", with the networks still unchanged"
     probe.observe(replace(worst, what=f"{when}, {worst.what}", requirement=requirement))
     return worst.is_right
