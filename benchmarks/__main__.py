@@ -26,7 +26,8 @@ from benchmarks.protocol import launch_seconds, receiving
 from benchmarks.turnaround import turnarounds
 from lakit.cli.options import set_option
 from lakit.codec import RELEASES, MemoryCell, ProtocolError, Transport
-from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, NoConnection, Target
+from lakit.conformance.launching.launch import NoConnection
+from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.fuzz.campaign.search import Campaign
 from lakit.transport import LaunchError
 

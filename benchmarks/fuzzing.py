@@ -11,7 +11,7 @@ from typing import NamedTuple
 import click
 
 import lakit
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 from lakit.fuzz.campaign.search import Campaign, Progress, run_campaign
 
 FAULTS = ("alignment", "zero-width", "one-step", "split-read", "non-ascii", "repeated-name")

@@ -23,8 +23,10 @@ import psutil
 from benchmarks.harness import PATIENCE_S, Contender, pass_on_priority, peak_megabytes, recorded, settle
 from benchmarks.namespaces import Place
 from lakit.codec import build_snapshot
-from lakit.conformance.launching import TrainerProcess
-from lakit.engine.stand_in import PPORun, SocketEnd, SocketWire
+from lakit.engine.stand_in.runs import PPORun
+from lakit.engine.stand_in.socket_end import SocketEnd
+from lakit.processes.child import ChildProcess
+from tests.stand_in import SocketWire
 
 
 def many_games(
@@ -36,7 +38,7 @@ def many_games(
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         command = [*places[0].prefix, *contender.command, "--output", str(folder), "Socket", f"{host}:0"]
-        trainer = stack.enter_context(TrainerProcess(command, env=contender.environment))
+        trainer = stack.enter_context(ChildProcess(command, env=contender.environment))
         pass_on_priority(trainer.pid)
         while not (ready := re.search(r"listening on \S+:(\d+)", trainer.output_tail())):
             if trainer.wait(0.05):

@@ -16,10 +16,14 @@ import numpy as np
 import psutil
 
 from lakit.codec import Experience, Transport, build_snapshot, parse_snapshot
-from lakit.conformance.launching import REFERENCE_TRAINER, Target, TrainerLaunch, TrainerProcess
-from lakit.conformance.launching.stand_in import open_end
-from lakit.conformance.playing import Agents, Setup, prepare
-from lakit.engine.stand_in import Load, LoadResult, PPORun
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launching.target import REFERENCE_TRAINER, Target
+from lakit.engine.games.agents import Agents
+from lakit.engine.games.setup import Setup, prepare
+from lakit.engine.stand_in.loading import Load, LoadResult
+from lakit.engine.stand_in.runs import PPORun
+from lakit.processes.child import ChildProcess
+from tests.stand_in import open_end
 
 KIT = (sys.executable, "-m", "lakit")
 PATIENCE_S = 1800.0
@@ -124,7 +128,7 @@ def recorded(task: str, steps: int, **choices: Any) -> tuple[Setup, Experience]:
     return replace(setup, config=replace(setup.config, replay_buffers=(room,))), experience
 
 
-def settle(process: TrainerProcess) -> None:
+def settle(process: ChildProcess) -> None:
     """Wait for a trainer to finish loading, as it would while a game plays its first buffer."""
     for _ in range(30):
         before = process.cpu_seconds()

@@ -10,7 +10,8 @@ import numpy as np
 
 from benchmarks.harness import PATIENCE_S, Contender, pass_on_priority, recorded
 from lakit.codec import ConfigMessage, InitialNetwork, Release, build_config, build_snapshot, encode
-from lakit.conformance.launching import Target, TrainerLaunch
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launching.target import Target
 from lakit.transport import Session, parse_address
 
 

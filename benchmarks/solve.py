@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.harness import Contender, machine_speed, match
 from lakit.codec import Release
-from lakit.conformance.playing import prepare
+from lakit.engine.games.setup import prepare
 
 SOLVED = {"cartpole": 475.0, "pendulum": -200.0, "memory": 0.95}
 """The mean return of one buffer, played with action noise."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.harness import Contender, match, settle
 from lakit.codec import Experience, Transport
-from lakit.conformance.playing import Setup
+from lakit.engine.games.setup import Setup
 
 _PLAYING_S = 0.1
 """A trainer may write its logs while the game plays."""

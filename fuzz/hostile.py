@@ -29,7 +29,9 @@ from lakit.codec import (
 )
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken
-from lakit.conformance.probe import Probe, SharedMemoryProbe, SocketProbe
+from lakit.conformance.probe.base import Probe
+from lakit.conformance.probe.shm_probe import SharedMemoryProbe
+from lakit.conformance.probe.socket_probe import SocketProbe
 
 HANG = "SEC-BOUNDS"
 _BAD_NUMBERS = (-1, -(2**31), 2**31 - 1, 1 << 20)

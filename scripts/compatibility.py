@@ -11,7 +11,7 @@ import sys
 
 from lakit.codec import RELEASES, Release, Transport
 from lakit.conformance.cases import Check, Selection, Verdict, all_cases, run_check
-from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
+from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 
 PLAIN = tuple(case.id for case in all_cases() if case.script.is_prerequisite)
 

@@ -20,8 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent
 MUTATED = [
     "src/lakit/codec/*",
     *(
-        f"src/lakit/src/lakit/engine/stand_in/{name}.py"
-        for name in ("end", "socket_end", "shm_end", "timed", "waiting", "held", "loading")
+        f"src/lakit/engine/stand_in/{name}.py"
+        for name in ("end", "socket_end", "shm_end", "calls", "loading")
     ),
 ]
 QUICK_TESTS = [

@@ -19,9 +19,10 @@ from pathlib import Path
 
 import psutil
 
-from lakit.conformance.launching import Target
-from lakit.conformance.launching.ports import ReservedPort
-from lakit.conformance.playing import play, prepare
+from lakit.conformance.launching.resources import ReservedPort
+from lakit.conformance.launching.target import Target
+from lakit.conformance.playing import play
+from lakit.engine.games.setup import prepare
 from lakit.engine.networks.building import build_networks
 
 TASK, MEMORY, LEARNED = "memory", 8, 0.9

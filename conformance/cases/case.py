@@ -18,8 +18,7 @@ from lakit.codec import (
 )
 from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.probe import Probe
-from lakit.conformance.probe.base import EPISODES, MOMENT_S
+from lakit.conformance.probe.base import EPISODES, MOMENT_S, Probe
 from lakit.engine.games import SampleGame, build_sample_game
 from lakit.engine.games.real import RealGame
 from lakit.spec import Level, requirements

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lakit.conformance.cases.known_failures import KnownFailures
 from lakit.conformance.cases.selection import Selection
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 
 DEFAULT_JOBS = 12
 """Most launches only wait, and four of them do so from the start of a run to its end."""

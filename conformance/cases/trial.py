@@ -17,11 +17,11 @@ from lakit.conformance.cases.catalog.timing import LONG_S
 from lakit.conformance.cases.check import Check
 from lakit.conformance.cases.results import Result
 from lakit.conformance.cases.verdicts import seen_again, verdicts
+from lakit.conformance.converse import open_probe
 from lakit.conformance.judge import trainer_rules
 from lakit.conformance.judge.findings import Finding, Verdict, breach
-from lakit.conformance.launching import TrainerLaunch
-from lakit.conformance.probe import Outcome, Probe, open_probe
-from lakit.conformance.probe.base import MOMENT_S
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.probe.base import MOMENT_S, Outcome, Probe
 from lakit.conformance.probe.measuring import find_misreading
 from lakit.conformance.recording.events import save_log
 from lakit.engine.games.real import OtherGameNeeded

@@ -7,7 +7,7 @@ from lakit.codec import Transport, printable
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.results import Result
 from lakit.conformance.judge.findings import Finding, Verdict
-from lakit.conformance.probe import Outcome
+from lakit.conformance.probe.base import Outcome
 from lakit.spec import Level, requirements
 
 

@@ -15,20 +15,13 @@ from lakit.codec import CompletionMode, Config, Control, Experience, Party, Ping
 from lakit.conformance.judge import events
 from lakit.conformance.judge.conversation import Conversation
 from lakit.conformance.judge.thresholds import PING_S
-from lakit.engine.stand_in import (
-    CloningRun,
-    EngineCrash,
-    EngineFreeze,
-    PPORun,
-    ReplayBuffer,
-    RunState,
-    ScriptedMemory,
-    ScriptedSocket,
-    SharedMemoryEnd,
-    SocketEnd,
-    VirtualClock,
-    engine_load_check,
-)
+from lakit.engine.stand_in.calls import EngineCrash, EngineFreeze
+from lakit.engine.stand_in.loading import engine_load_check
+from lakit.engine.stand_in.replay_buffer import ReplayBuffer
+from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
+from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
+from lakit.engine.stand_in.shm_end import SharedMemoryEnd
+from lakit.engine.stand_in.socket_end import SocketEnd
 
 Round = list[tuple[float, events.Event]]
 """What happened from one buffer to the next, with the seconds since the first."""

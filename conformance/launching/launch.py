@@ -29,12 +29,10 @@ from lakit.codec import (
     quoted,
     regions_document,
 )
-from lakit.conformance.launching.ports import ReservedPort, can_listen_on
-from lakit.conformance.launching.process import TrainerProcess
-from lakit.conformance.launching.registry import register, unregister
-from lakit.conformance.launching.relocation import moved, moved_environment
-from lakit.conformance.launching.scratch import ScratchFolder
-from lakit.conformance.launching.target import Target
+from lakit.conformance.launching.resources import ReservedPort, ScratchFolder, can_listen_on
+from lakit.conformance.launching.target import Target, moved, moved_environment
+from lakit.processes.child import ChildProcess
+from lakit.processes.registry import register, unregister
 from lakit.transport import LaunchError, SharedArrays, SharedControls, new_task_folder, reset_controls
 
 EditDocuments = Callable[[dict[str, dict[str, Any]]], object]
@@ -54,7 +52,7 @@ class TrainerLaunch:
     """Launches the target at once, unless it is running already. Any thread may close it.
 
     `folder` names the project folder. Logging off gives the empty argument. `drain`, `own_parent` and
-    `env` go to `TrainerProcess`. The rest make it more like a real launch:
+    `env` go to `ChildProcess`. The rest make it more like a real launch:
 
     - `host`: a loopback address to listen on, with a port as high as the engine's, if the trainer can be
       told the address and the system has it.
@@ -86,7 +84,7 @@ class TrainerLaunch:
                 f"the trainer {target} can be reached only with --transport {target.transports[0]}"
             )
         self.target, self.release, self.transport, self.method = target, release, transport, method
-        self.process: TrainerProcess | None = None
+        self.process: ChildProcess | None = None
         self.address: tuple[str, int] | None = target.connect
         self.controls: SharedControls | None = None
         self.command_line: list[str] = []
@@ -214,7 +212,7 @@ class TrainerLaunch:
             options["env"] = moved_environment(target.command) | dict(options["env"] or {})
             options["cwd"], target = values["nne_dir"], replace(target, command=tuple(moved(target.command)))
         self.command_line = target.command_line(self.release, self.transport, values)
-        self.process = TrainerProcess(self.command_line, **options)
+        self.process = ChildProcess(self.command_line, **options)
 
     def _prepare(self, project: Path, task: str, logging: bool, host: str | None) -> dict[str, str]:
         """Make what the trainer's arguments name. Returns the value of each placeholder."""

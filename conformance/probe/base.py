@@ -16,8 +16,8 @@ from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupporte
 from lakit.conformance.judge.judging import Judge
 from lakit.conformance.judge.state import ReceivedSet
 from lakit.conformance.judge.thresholds import EXIT_S, LINGER_S, RELEASE_S, Thresholds
-from lakit.conformance.launching import TrainerLaunch
-from lakit.conformance.probe.fair_clock import FairClock
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.probe.cpu import FairClock
 from lakit.engine.games import SampleGame
 
 EPISODES = (5, 9, 2, 12, 7)

@@ -14,7 +14,7 @@ from lakit.codec import NO_VERSION, Experience, Transport, encode
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken
 from lakit.conformance.judge.misreading import explain_misreading, misreadings
-from lakit.conformance.launching import TrainerLaunch
+from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.socket_probe import SocketProbe
 

@@ -9,7 +9,7 @@ import numpy as np
 from lakit.codec import NO_ID, Control, Experience, InitialNetwork, Party, Region, RegionMap, write_experience
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import PAUSE_S
-from lakit.conformance.launching import TrainerLaunch
+from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.base import MOMENT_S, Probe
 from lakit.engine.games.sample import SampleGame
 from lakit.transport import SharedArrays

@@ -22,7 +22,7 @@ from lakit.codec import (
 )
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken
-from lakit.conformance.launching import NoConnection, TrainerLaunch
+from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
 from lakit.conformance.probe.base import Probe
 from lakit.engine.games import SampleGame
 

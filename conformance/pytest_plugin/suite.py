@@ -23,7 +23,7 @@ from lakit.conformance.cases import (
     read_known_failures,
     run_check,
 )
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 from lakit.conformance.pytest_plugin.settings import Settings, Word
 from lakit.conformance.reports import Invocation, explain
 from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE, CheckRun

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from lakit.codec import Method, ProtocolError, Release, Transport
+from lakit.conformance.converse import open_probe
 from lakit.conformance.judge.findings import Finding
 from lakit.conformance.judge.state import ReceivedSet
-from lakit.conformance.launching import Target, TrainerLaunch
-from lakit.conformance.probe import Probe, open_probe
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launching.target import Target
+from lakit.conformance.probe.base import Probe
 from lakit.conformance.recording.comparing import Distance, distance
 from lakit.conformance.recording.script import Script, Turn
 from lakit.conformance.recording.translation import (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from lakit.codec import DEFAULT_RELEASE, METHODS, Method, Transport
 from lakit.conformance.cases import Case, Check, Result, SelectionError, Verdict, run_check
 from lakit.conformance.cases.results import Entry
-from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER
+from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER
 from lakit.conformance.reports.report import Report
 from lakit.conformance.reports.shells import Shell, current_shell, join_command, lakit_program
 

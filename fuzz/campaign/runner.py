@@ -12,11 +12,13 @@ from random import Random
 from typing import Any, NamedTuple
 
 from lakit.codec import Method
+from lakit.conformance.converse import open_probe
 from lakit.conformance.judge.findings import Finding
 from lakit.conformance.judge.thresholds import INSTANT_S
-from lakit.conformance.launching import Target, TrainerLaunch
-from lakit.conformance.probe import Pacing, Probe, SocketProbe, open_probe
-from lakit.conformance.probe.base import MOMENT_S
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launching.target import Target
+from lakit.conformance.probe.base import MOMENT_S, Probe
+from lakit.conformance.probe.socket_probe import Pacing, SocketProbe
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import MALFORMATIONS, provoke
 

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport
 from lakit.conformance.judge.findings import Finding
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 from lakit.engine.games.real import RealGame
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, Trial
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without

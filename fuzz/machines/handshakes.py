@@ -27,15 +27,10 @@ from lakit.codec import (
 )
 from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import SETTINGS
-from lakit.engine.stand_in import (
-    CloningRun,
-    EngineCrash,
-    Load,
-    LoadResult,
-    PPORun,
-    RunState,
-    SharedMemoryEnd,
-)
+from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in.loading import Load, LoadResult
+from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
+from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from lakit.fuzz.machines.interleavings import Exploration, Party, Port, explore
 from lakit.transport import Attachment, Cause, Hub, SessionOptions, SharedMemoryLink
 

@@ -14,17 +14,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from lakit.codec import NO_VERSION, Config, Experience, Method, Release, Transport, standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.engine.stand_in import (
-    CloningRun,
-    EngineEnd,
-    PPORun,
-    RunState,
-    ScriptedMemory,
-    ScriptedSocket,
-    SharedMemoryEnd,
-    SocketEnd,
-    VirtualClock,
-)
+from lakit.engine.stand_in.end import EngineEnd
+from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
+from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
+from lakit.engine.stand_in.shm_end import SharedMemoryEnd
+from lakit.engine.stand_in.socket_end import SocketEnd
 from lakit.fuzz.machines.naive import SNAPSHOT_SIZE
 from lakit.fuzz.machines.timeouts import tiny_load, tiny_snapshot
 from lakit.fuzz.strategies import messages, releases

@@ -14,17 +14,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from lakit.codec import RELEASES, Config, Control, Release, standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.engine.stand_in import (
-    EngineCrash,
-    EngineEnd,
-    Load,
-    LoadResult,
-    ScriptedMemory,
-    ScriptedSocket,
-    SharedMemoryEnd,
-    SocketEnd,
-    VirtualClock,
-)
+from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in.end import EngineEnd
+from lakit.engine.stand_in.loading import Load, LoadResult
+from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
+from lakit.engine.stand_in.shm_end import SharedMemoryEnd
+from lakit.engine.stand_in.socket_end import SocketEnd
 from lakit.fuzz.machines.naive import (
     NETWORKS,
     SNAPSHOT_SIZE,

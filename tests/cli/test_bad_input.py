@@ -10,7 +10,7 @@ import pytest
 from lakit.cli import run
 from lakit.codec import build_config, standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.launching import MINIMAL_TRAINER
+from lakit.conformance.launching.target import MINIMAL_TRAINER
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX scripts or devices")
 

@@ -11,9 +11,9 @@ import pytest
 
 from lakit.cli import run
 from lakit.codec import build_config, build_snapshot
-from lakit.conformance.launching import MINIMAL_TRAINER
-from lakit.conformance.playing import prepare
+from lakit.conformance.launching.target import MINIMAL_TRAINER
 from lakit.conformance.recording.pcap import PCAP_MAGIC
+from lakit.engine.games.setup import prepare
 from tests.conformance.launching.test_process import until
 from tests.conformance.recording.support import streams
 from tests.conformance.recording.test_proxy import listener, recorder, take

@@ -16,8 +16,8 @@ import pytest
 from lakit.cli import run
 from lakit.codec import RELEASES, Method, Transport
 from lakit.codec.schemas.observations import Null
-from lakit.conformance.launching import MINIMAL_TRAINER, Target
-from lakit.conformance.launching.ports import ReservedPort
+from lakit.conformance.launching.resources import ReservedPort
+from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, has_repaid_its_launch
 from lakit.fuzz.campaign.search import Campaign, reproduce, run_campaign
 from lakit.fuzz.conversation import Buffer, Conversation

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lakit.engine.stand_in.responses import Response
+from lakit.engine.stand_in.calls import Response
 from lakit.fuzz.machines.naive import NaiveSocketEngine
 from lakit.fuzz.machines.timeouts import FIRST_SNAPSHOT, assert_same_reception
 from tests.engine.stand_in.scripts import script, socket_end, whole_set

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import run_state_machine_as_test
 
-from lakit.engine.stand_in.responses import Response
+from lakit.engine.stand_in.calls import Response
 from lakit.fuzz.machines.joined import JoinedEnds
 from lakit.fuzz.machines.naive import Crash, NaiveSocketEngine
 from lakit.fuzz.machines.timeouts import SharedMemoryTimeouts, SocketTimeouts

@@ -11,7 +11,7 @@ import pytest
 from lakit.cli import run
 from lakit.codec import DEFAULT_LIMITS, FitError, ProtocolError, build_snapshot, read_network
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.playing import prepare
+from lakit.engine.games.setup import prepare
 from lakit.engine.networks.building import build_networks
 from lakit.inspection.inputs import read_networks
 

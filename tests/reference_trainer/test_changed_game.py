@@ -7,8 +7,9 @@ import pytest
 
 from lakit.codec import build_snapshot, parse_snapshot, standard_config
 from lakit.codec.schemas import observations
-from lakit.conformance.playing import Agents, Setup
+from lakit.engine.games.agents import Agents
 from lakit.engine.games.control import CartPole
+from lakit.engine.games.setup import Setup
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.reference_trainer import Checkpoint
 from tests.reference_trainer.support import Running, lines

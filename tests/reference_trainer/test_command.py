@@ -16,12 +16,13 @@ import pytest
 from lakit.cli import run
 from lakit.cli import train as train_module
 from lakit.codec import Method, Transport
-from lakit.conformance.launching import REFERENCE_TRAINER, Target, TrainerLaunch
-from lakit.conformance.launching.stand_in import open_end
-from lakit.engine.stand_in import CloningRun, PPORun, RunState
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launching.target import REFERENCE_TRAINER, Target
+from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
 from lakit.reference_trainer import read_checkpoint
 from tests.paths import ROOT
 from tests.reference_trainer.support import PATIENCE, Game, Running, experience, lines, start, until
+from tests.stand_in import open_end
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
 

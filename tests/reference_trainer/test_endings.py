@@ -11,12 +11,13 @@ from dataclasses import replace
 import pytest
 
 from lakit.codec import RELEASES, Transport, standard_config
-from lakit.conformance.launching import Target, TrainerLaunch
-from lakit.conformance.launching.stand_in import open_end
-from lakit.engine.stand_in import PPORun, RunState
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launching.target import Target
+from lakit.engine.stand_in.runs import PPORun, RunState
 from lakit.reference_trainer import Options, Trainer, TrainingError
 from lakit.transport import SessionOptions
 from tests.reference_trainer.support import ACTION, OBSERVATION, PATIENCE, experience, start, until
+from tests.stand_in import open_end
 from tests.transport.attaching import attach_arguments, target_of
 
 ERRORS = {

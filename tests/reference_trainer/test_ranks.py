@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from lakit.codec import Method
-from lakit.conformance.launching.ports import ReservedPort
+from lakit.conformance.launching.resources import ReservedPort
 from lakit.reference_trainer import Fate, SetupError, TrainingError, read_checkpoint
 from lakit.reference_trainer.ranks.rank import Rank
 from lakit.transport import Launch, SessionOptions

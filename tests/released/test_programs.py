@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lakit.codec import RELEASES, Decoder, Experience, Party, Scalar, encode
-from lakit.conformance.launching import Target
-from lakit.conformance.playing import play, prepare
+from lakit.conformance.launching.target import Target
+from lakit.conformance.playing import play
 from lakit.conformance.pytest_plugin import conformance_tests
+from lakit.engine.games.setup import prepare
 from lakit.fuzz import strategies as fuzz
 from lakit.spec import golden
 from lakit.transport import Session, SessionOptions

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from lakit.codec import RELEASES, Transport
-from lakit.conformance.launching import TrainerLaunch
-from lakit.conformance.launching.stand_in import open_end
-from lakit.engine.stand_in import PPORun, RunState
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.engine.stand_in.runs import PPORun, RunState
+from tests.stand_in import open_end
 from tests.transport.attaching import attach_arguments, target_with
 from tests.transport.scripted import buffer, world
 

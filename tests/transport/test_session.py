@@ -12,10 +12,9 @@ import pytest
 
 from lakit.codec import Control, ProtocolError, Region, Slot, Transport, new_region_name
 from lakit.codec.fields import DTYPES
-from lakit.conformance.launching import TrainerLaunch
-from lakit.conformance.launching.stand_in import open_end
-from lakit.conformance.probe import open_probe
-from lakit.engine.stand_in import PPORun, RunState
+from lakit.conformance.converse import open_probe
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.engine.stand_in.runs import PPORun, RunState
 from lakit.transport import (
     Cause,
     LaunchError,
@@ -26,6 +25,7 @@ from lakit.transport import (
     parse_address,
     region_exists,
 )
+from tests.stand_in import open_end
 from tests.transport.attaching import LISTEN, attach_arguments, target_of
 from tests.transport.scripted import WORLD, buffer
 

@@ -33,7 +33,7 @@ from lakit.conformance.cases.case import (
     converse,
     flat,
 )
-from lakit.conformance.probe import Probe
+from lakit.conformance.probe.base import Probe
 from lakit.engine.games import SampleGame
 from lakit.engine.networks.building import declaring
 

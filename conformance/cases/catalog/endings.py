@@ -12,7 +12,9 @@ from lakit.conformance.cases.catalog.timing import await_start, usage
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Unsupported
 from lakit.conformance.judge.thresholds import PAUSE_S
-from lakit.conformance.probe import Probe, SharedMemoryProbe, SocketProbe
+from lakit.conformance.probe.base import Probe
+from lakit.conformance.probe.shm_probe import SharedMemoryProbe
+from lakit.conformance.probe.socket_probe import SocketProbe
 
 catalog = Catalog()
 

@@ -16,9 +16,9 @@ from lakit.codec import (
 )
 from lakit.codec.keys import keys_of
 from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, Catalog, Setup, Turn, flat
-from lakit.conformance.probe import Probe, SharedMemoryProbe
-from lakit.conformance.probe.base import EPISODES
+from lakit.conformance.probe.base import EPISODES, Probe
 from lakit.conformance.probe.holdings import Holdings
+from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.engine.games.real import OtherGameNeeded
 from lakit.engine.games.sample import QUICK_SETTINGS
 

@@ -11,10 +11,12 @@ from lakit.codec import Method, Stop, build_snapshot, parse_snapshot
 from lakit.conformance.cases.case import SOCKET, Catalog, Setup, Turn, converse, converse_once, flat
 from lakit.conformance.cases.catalog.config import WIDE_TEXT
 from lakit.conformance.cases.catalog.timing import await_start
+from lakit.conformance.converse import open_probe
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken, Unsupported
-from lakit.conformance.launching.relocation import why_not_movable
-from lakit.conformance.probe import Probe, SocketProbe, open_probe
+from lakit.conformance.launching.target import why_not_movable
+from lakit.conformance.probe.base import Probe
+from lakit.conformance.probe.socket_probe import SocketProbe
 from lakit.engine.games import SampleGame
 
 catalog = Catalog()

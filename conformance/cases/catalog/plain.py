@@ -2,7 +2,8 @@
 
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog
 from lakit.conformance.judge.thresholds import FLOOD_WINDOW_S, PAUSE_S
-from lakit.conformance.probe import Probe, SharedMemoryProbe
+from lakit.conformance.probe.base import Probe
+from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 
 catalog = Catalog()
 

@@ -8,9 +8,10 @@ from lakit.conformance.cases.catalog.experience import DEFAULT_SETTINGS, filling
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Unsupported
 from lakit.conformance.judge.thresholds import FRAMES_WINDOW_S
-from lakit.conformance.probe import Probe, SharedMemoryProbe
-from lakit.conformance.probe.cpu_demand import cpu_demand
+from lakit.conformance.probe.base import Probe
+from lakit.conformance.probe.cpu import cpu_demand
 from lakit.conformance.probe.holdings import Holdings
+from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.engine.games.real import RealGame
 
 catalog = Catalog()

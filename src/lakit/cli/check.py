@@ -29,7 +29,7 @@ from lakit.conformance.cases import (
     read_known_failures,
 )
 from lakit.conformance.cases.check import DEFAULT_JOBS
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 from lakit.conformance.reports.checks import CheckRun, Invocation
 from lakit.engine.games.real import RealGame
 from lakit.files import check_writable

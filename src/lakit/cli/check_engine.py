@@ -28,7 +28,7 @@ from lakit.conformance.engine_check import (
 )
 from lakit.conformance.engine_check.listening import exposure
 from lakit.conformance.engine_check.peer import Peer
-from lakit.conformance.launching.scratch import ScratchFolder
+from lakit.conformance.launching.resources import ScratchFolder
 from lakit.conformance.reports import Entry, Report
 from lakit.transport import Launch, parse_address, parse_launch
 from lakit.transport.listeners import listen

@@ -14,8 +14,9 @@ from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.codec import ROLES, Config, Limits, Snapshot, printable
 from lakit.codec.schemas.differences import schema_differences
 from lakit.codec.text import counted
-from lakit.conformance.playing import Agents, Setup
-from lakit.engine.stand_in import EngineCrash
+from lakit.engine.games.agents import Agents
+from lakit.engine.games.setup import Setup
+from lakit.engine.stand_in.calls import EngineCrash
 from lakit.files import write_file
 
 GIVEN_NETWORKS = "-"

@@ -24,7 +24,7 @@ from lakit.cli.terminal import say
 from lakit.cli.trainer_options import timeout_scale_option, trainer_options
 from lakit.codec import DEFAULT_RELEASE, RELEASES, Transport, printable
 from lakit.codec.text import counted
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 from lakit.conformance.reports import join_command, lakit_program
 from lakit.files import FileError, check_writable
 from lakit.fuzz.campaign.reproduction import (

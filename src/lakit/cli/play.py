@@ -38,11 +38,11 @@ from lakit.codec import (
     build_snapshot,
     printable,
 )
-from lakit.conformance.launching import MINIMAL_TRAINER, Target
-from lakit.conformance.playing import Agents, Iteration, PlayResult, Setup, play, prepare
-from lakit.conformance.playing.loop import MAX_WAIT_S, START_S
-from lakit.engine.games.setup import AGENTS, MEMORY
-from lakit.engine.stand_in import RunState
+from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
+from lakit.conformance.playing import MAX_WAIT_S, START_S, Iteration, PlayResult, play
+from lakit.engine.games.agents import Agents
+from lakit.engine.games.setup import AGENTS, MEMORY, Setup, prepare
+from lakit.engine.stand_in.runs import RunState
 from lakit.files import check_writable, write_file
 from lakit.inspection.inputs import read_config, read_networks
 from lakit.spec import Level

@@ -33,7 +33,8 @@ from lakit.codec.text import counted
 from lakit.conformance.engine_check.listening import exposure, is_listening_at
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import EXIT_S
-from lakit.conformance.launching import NoConnection, Target, TrainerLaunch
+from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
+from lakit.conformance.launching.target import Target
 from lakit.conformance.recording import Recording
 from lakit.conformance.recording.events import event_data
 from lakit.conformance.recording.format import Kind

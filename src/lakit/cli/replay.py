@@ -17,7 +17,7 @@ from lakit.cli.terminal import show_trainer_output
 from lakit.cli.trainer_options import trainer_options
 from lakit.codec import Limits, ProtocolError, Release, Transport, printable
 from lakit.codec.text import counted
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 from lakit.conformance.recording import Replay, ReplayResult, Script, open_recording
 from lakit.conformance.recording.replay import Exchange
 from lakit.files import FileError

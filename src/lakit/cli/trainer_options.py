@@ -11,9 +11,10 @@ import click
 from lakit.cli.exits import BadInput
 from lakit.cli.options import number_option
 from lakit.codec import Transport
-from lakit.conformance.launching import Target, default_target, end_everything
-from lakit.conformance.launching.process import find_program
+from lakit.conformance.launching.target import Target, default_target
 from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
+from lakit.processes.child import find_program
+from lakit.processes.registry import end_everything
 from lakit.transport import parse_address
 
 Callback = Callable[..., Any]

@@ -16,8 +16,9 @@ from lakit.conformance.cases import (
 )
 from lakit.conformance.cases import verdicts as judging
 from lakit.conformance.judge.findings import Finding
-from lakit.conformance.launching import MINIMAL_TRAINER, Target
-from lakit.conformance.probe import Outcome, fair_clock
+from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
+from lakit.conformance.probe import cpu as probe_cpu
+from lakit.conformance.probe.base import Outcome
 from tests.conformance.cases.trainers import check, not_passed, verdicts
 
 SOCKET = {"transports": (Transport.SOCKET,)}
@@ -167,9 +168,9 @@ def test_cloning_has_cases_of_its_own():
 @pytest.mark.parametrize(("idle", "cpu", "charged"), [(0, 0.25, 1), (0, 0, 4), (1, 0.25, 4)])
 def test_only_a_trainer_that_is_starved_of_cpu_is_given_more_time(monkeypatch, idle, cpu, charged):
     wall = 0
-    monkeypatch.setattr(fair_clock, "time", SimpleNamespace(perf_counter=lambda: wall))
-    monkeypatch.setattr(fair_clock, "_machine_times", lambda: (idle * wall, 2 * wall))
-    clock = fair_clock.FairClock(SimpleNamespace(cpu_seconds=lambda: cpu * wall))
+    monkeypatch.setattr(probe_cpu, "time", SimpleNamespace(perf_counter=lambda: wall))
+    monkeypatch.setattr(probe_cpu, "_machine_times", lambda: (idle * wall, 2 * wall))
+    clock = probe_cpu.FairClock(SimpleNamespace(cpu_seconds=lambda: cpu * wall))
     while wall < 4:
         wall += 0.5
         clock.now()

@@ -2,7 +2,7 @@ import sys
 from pathlib import Path
 
 from lakit.conformance.cases import Check, Selection, run_check
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 
 SOURCE = Path(__file__).with_name("faulty_trainer.py")
 TIMEOUT_SCALE = 0.3

@@ -21,11 +21,15 @@ from lakit.codec import (
 )
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.engine_check import EngineCheck, Options, SharedMemoryPeer, SocketPeer, select_cases
-from lakit.conformance.launching import Target, TrainerLaunch
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launching.target import Target
 from lakit.engine.games import build_sample_game
-from lakit.engine.stand_in import CloningRun, EngineCrash, PPORun, SharedMemoryEnd, SocketEnd, SocketWire
-from lakit.engine.stand_in.responses import Response
+from lakit.engine.stand_in.calls import EngineCrash, Response
+from lakit.engine.stand_in.runs import CloningRun, PPORun
+from lakit.engine.stand_in.shm_end import SharedMemoryEnd
+from lakit.engine.stand_in.socket_end import SocketEnd
 from lakit.transport import Launch
+from tests.stand_in import SocketWire
 
 OBSERVATION = observations.And(
     {"Senses": observations.Continuous(3), "Held": observations.Set(2, observations.Continuous(1))}

@@ -3,7 +3,7 @@ import pytest
 from lakit.codec import RELEASES, Method, Transport
 from lakit.conformance.cases import Verdict
 from lakit.conformance.engine_check import all_cases
-from lakit.engine.stand_in import RunState
+from lakit.engine.stand_in.runs import RunState
 from lakit.spec import Level, requirements
 from tests.conformance.engine_check.games import FAULTS, check_game
 

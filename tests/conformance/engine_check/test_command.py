@@ -11,7 +11,7 @@ import pytest
 from lakit.cli import run
 from lakit.codec import RELEASES, Transport
 from lakit.conformance.engine_check import EngineCheck, SocketPeer, select_cases
-from lakit.conformance.launching.ports import ReservedPort
+from lakit.conformance.launching.resources import ReservedPort
 from tests.conformance.engine_check.games import QUICK
 
 CHECK = [sys.executable, "-m", "lakit", "check-engine", "--timeout", "0.2"]

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lakit.conformance.launching.scratch import ScratchFolder, _clear_abandoned
-from lakit.conformance.launching.tree import is_alive
+from lakit.conformance.launching.resources import ScratchFolder, _clear_abandoned
+from lakit.processes.tree import is_alive
 from lakit.transport import region_exists
 from tests.conformance.launching.test_process import until
 
@@ -26,7 +26,8 @@ OWNER = """
 import json, sys, time
 from lakit.codec import Transport, standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.launching import Target, TrainerLaunch
+from lakit.conformance.launching.target import Target
+from lakit.conformance.launching.launch import TrainerLaunch
 launch = TrainerLaunch(Target((sys.executable, "-S", "-c", sys.argv[1])), transport=Transport.SHARED_MEMORY)
 regions, _ = launch.create_regions(standard_config(observations.Continuous(1), actions.Continuous(1), [9]*4))
 while len(pids := launch.process.output_tail().split()) < 3:

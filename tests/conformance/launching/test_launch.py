@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lakit.codec import RELEASES, Control, Method, Transport, parse_config_files, read_regions
-from lakit.conformance.launching import NoConnection, Target, TrainerLaunch
-from lakit.conformance.launching.ports import ReservedPort
+from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
+from lakit.conformance.launching.resources import ReservedPort
+from lakit.conformance.launching.target import Target
 from lakit.transport import LaunchError, region_exists
 from tests.engine.stand_in.scripts import tiny_config
 
@@ -91,7 +92,7 @@ def test_an_accent_in_the_folder_makes_a_file_utf_16():
 def test_a_port_is_held_by_one_stage_at_a_time(monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         ports = list(pool.map(lambda _: ReservedPort(), range(20)))
-    monkeypatch.setattr("lakit.conformance.launching.ports._PORTS", [port.number for port in ports] * 10)
+    monkeypatch.setattr("lakit.conformance.launching.resources._PORTS", [port.number for port in ports] * 10)
     try:
         assert len({port.number for port in ports}) == 20
         with pytest.raises(LaunchError, match="free port"):

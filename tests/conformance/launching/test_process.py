@@ -5,8 +5,9 @@ import time
 import psutil
 import pytest
 
-from lakit.conformance.launching import TrainerProcess, end_everything
-from lakit.conformance.launching.tree import is_alive
+from lakit.processes.child import ChildProcess
+from lakit.processes.registry import end_everything
+from lakit.processes.tree import is_alive
 from lakit.transport import LaunchError
 
 LONG = 120
@@ -14,7 +15,7 @@ SLEEP = "import time; print('up'); time.sleep(600)"
 
 
 def python(code, **options):
-    return TrainerProcess([sys.executable, "-S", "-c", code], **options)
+    return ChildProcess([sys.executable, "-S", "-c", code], **options)
 
 
 def until(condition):
@@ -103,7 +104,7 @@ def test_a_command_that_cannot_start_says_why(tmp_path, name, mode, reason, own_
         (tmp_path / name).write_text("not a program")
         (tmp_path / name).chmod(mode)
     with pytest.raises(LaunchError, match=f"cannot start .*{reason}"):
-        TrainerProcess([str(tmp_path / name)], own_parent=own_parent)
+        ChildProcess([str(tmp_path / name)], own_parent=own_parent)
 
 
 def test_a_refused_ctrl_break_is_named_although_python_has_killed_the_process(monkeypatch):

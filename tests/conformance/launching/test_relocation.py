@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from lakit.conformance.launching import Target, TrainerLaunch
-from lakit.conformance.launching.relocation import moved, why_not_movable
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launching.target import Target, moved, why_not_movable
 
 
 @pytest.fixture(autouse=True)

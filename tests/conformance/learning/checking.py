@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from lakit.codec import Method, Transport
 from lakit.conformance.cases import Check, Selection, Verdict, run_check
-from lakit.conformance.launching import Target
-from lakit.conformance.launching.ports import ReservedPort
+from lakit.conformance.launching.resources import ReservedPort
+from lakit.conformance.launching.target import Target
 from lakit.transport import Session
 from tests.conformance.learning.textbook import Style, train
 

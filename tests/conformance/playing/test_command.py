@@ -11,9 +11,11 @@ import pytest
 from lakit import cli
 from lakit.cli import run
 from lakit.codec import METHODS, RELEASES, Transport, build_config, build_snapshot, new_region_name
-from lakit.conformance.launching import MINIMAL_TRAINER, REFERENCE_TRAINER, Target, TrainerProcess
-from lakit.conformance.launching.tree import is_alive
-from lakit.conformance.playing import Iteration, PlayResult, play, prepare
+from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
+from lakit.conformance.playing import Iteration, PlayResult, play
+from lakit.engine.games.setup import prepare
+from lakit.processes.child import ChildProcess
+from lakit.processes.tree import is_alive
 from lakit.transport import region_exists
 from lakit.transport.offline import open_job
 from tests.conformance.launching.test_process import until
@@ -204,7 +206,7 @@ def test_networks_that_do_not_fit_the_config_are_refused(lakit_play, tmp_path):
 
 def test_attaching_to_controls_that_a_trainer_created(lakit_play, tmp_path):
     guid = new_region_name()
-    with TrainerProcess(
+    with ChildProcess(
         [*MINIMAL_TRAINER.command, "Task", "SharedMemory", str(tmp_path), "-c", "-g", guid]
     ) as trainer:
         try:

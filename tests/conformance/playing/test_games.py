@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, CompletionMode, MemoryCell, Method, build_config, check_episodes
-from lakit.conformance.playing import Agents, prepare
 from lakit.engine.games import GameError, make_game
+from lakit.engine.games.agents import Agents
 from lakit.engine.games.catalogue import GAMES
+from lakit.engine.games.setup import prepare
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.validity import action_problem, observation_problem
 

@@ -23,7 +23,7 @@ from lakit.codec import (
     read_config,
 )
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 from lakit.conformance.recording import Recording, Replay, Script, open_recording
 from lakit.conformance.recording.translation import losses, restore_keys, translate_config
 from lakit.engine.games import build_sample_game

@@ -3,7 +3,7 @@
 from lakit.codec import Party, Transport
 from lakit.conformance.cases import Check, Result, Verdict, all_cases
 from lakit.conformance.judge.findings import Finding, Moment
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 from lakit.conformance.reports import Invocation
 from lakit.conformance.reports.shells import Shell
 

@@ -10,7 +10,7 @@ import pytest
 
 from lakit.codec import Method, find_release
 from lakit.conformance.cases import Check, Selection
-from lakit.conformance.launching import Target
+from lakit.conformance.launching.target import Target
 from lakit.conformance.reports import join_command
 from lakit.conformance.reports.shells import Shell
 from tests.conformance.reports.building import WRONG_ID, invocation, result

@@ -6,16 +6,11 @@ import numpy as np
 
 from lakit.codec import DEFAULT_RELEASE, ROLES, CompletionMode, Method, standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.engine.stand_in import (
-    Load,
-    LoadResult,
-    ReplayBuffer,
-    ScriptedMemory,
-    ScriptedSocket,
-    SharedMemoryEnd,
-    SocketEnd,
-    VirtualClock,
-)
+from lakit.engine.stand_in.loading import Load, LoadResult
+from lakit.engine.stand_in.replay_buffer import ReplayBuffer
+from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
+from lakit.engine.stand_in.shm_end import SharedMemoryEnd
+from lakit.engine.stand_in.socket_end import SocketEnd
 
 
 def snapshot(version):

@@ -6,16 +6,11 @@ import pytest
 from lakit.codec import RELEASES, Layer, LayerKind, Snapshot, build_snapshot, standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.engine.networks.building import build_critic, build_policy
-from lakit.engine.stand_in import (
-    EngineCrash,
-    LoadResult,
-    ScriptedSocket,
-    SocketEnd,
-    VirtualClock,
-    engine_load_check,
-)
+from lakit.engine.stand_in.calls import EngineCrash, Response
 from lakit.engine.stand_in.framing import framing_hint, guess_framing
-from lakit.engine.stand_in.responses import Response
+from lakit.engine.stand_in.loading import LoadResult, engine_load_check
+from lakit.engine.stand_in.scripted import ScriptedSocket, VirtualClock
+from lakit.engine.stand_in.socket_end import SocketEnd
 
 GOOD = build_snapshot(build_critic(3, memory_size=0, hidden_size=20))
 check = engine_load_check(RELEASES["5.7"])

@@ -8,8 +8,8 @@ import pytest
 
 from lakit.codec import RELEASES, Control, Count, LayerKind, Limits, TrainedNetwork, build_snapshot
 from lakit.engine.networks.building import build_critic, build_policy
-from lakit.engine.stand_in import EngineCrash, EngineFreeze, Load, LoadResult, engine_load_check
-from lakit.engine.stand_in.responses import Reception, Response
+from lakit.engine.stand_in.calls import EngineCrash, EngineFreeze, Reception, Response
+from lakit.engine.stand_in.loading import Load, LoadResult, engine_load_check
 from tests.engine.stand_in.scripts import (
     one_step,
     script,

@@ -7,9 +7,10 @@ import pytest
 
 from lakit.codec import RELEASES, Control, Method, build_snapshot
 from lakit.engine.networks.building import build_critic
-from lakit.engine.stand_in import CloningRun, EngineCrash, PPORun, RunState, SharedMemoryEnd
-from lakit.engine.stand_in.scripted import VirtualClock
-from lakit.engine.stand_in.scripted_memory import ScriptedMemory
+from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
+from lakit.engine.stand_in.scripted import ScriptedMemory, VirtualClock
+from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from tests.engine.stand_in.scripts import one_step, socket_end, tiny_config, whole_set
 
 NETWORK = build_snapshot(build_critic(3, memory_size=0, hidden_size=4))

@@ -4,14 +4,9 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, CompletionMode, Method, Party, check_episodes, decode
-from lakit.engine.stand_in import (
-    CloningRun,
-    EngineCrash,
-    EpisodeRecorder,
-    PPORun,
-    ReplayBuffer,
-    RunState,
-)
+from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in.replay_buffer import EpisodeRecorder, ReplayBuffer
+from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
 from tests.engine.stand_in.scripts import one_step, script, snapshot, socket_end, tiny_config, whole_set
 
 RUNNING, TRUNCATED, TERMINATED = CompletionMode

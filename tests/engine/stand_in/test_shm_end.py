@@ -1,8 +1,7 @@
 import pytest
 
 from lakit.codec import Control, read_experience
-from lakit.engine.stand_in import EngineCrash
-from lakit.engine.stand_in.responses import Response
+from lakit.engine.stand_in.calls import EngineCrash, Response
 from tests.engine.stand_in.scripts import one_step, shm_end, snapshot
 
 OK, TIMEOUT = Response.Success, Response.Timeout

@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, Party, Scalar, TrainedNetwork, decode
-from lakit.engine.stand_in import EngineCrash, EngineFreeze
-from lakit.engine.stand_in.responses import Response
-from lakit.engine.stand_in.waiting import FOREVER, turns_allowed
+from lakit.engine.stand_in.calls import FOREVER, EngineCrash, EngineFreeze, Response, turns_allowed
 from tests.engine.stand_in.scripts import one_step, script, snapshot, socket_end, tiny_config, whole_set
 
 OK = Response.Success

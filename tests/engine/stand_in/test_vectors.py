@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from lakit.codec import CompletionMode, Control
-from lakit.engine.stand_in import EngineCrash, ReplayBuffer
+from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in.replay_buffer import ReplayBuffer
 from tests.engine.stand_in.scripts import script, shm_end, snapshot, socket_end, tiny_config
 from tests.paths import VECTORS
 

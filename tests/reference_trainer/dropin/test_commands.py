@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lakit.cli import run
-from lakit.conformance.launching.ports import ReservedPort
+from lakit.conformance.launching.resources import ReservedPort
 from lakit.reference_trainer.dropin import Installation, read_installation
 from tests.inspection.logs import plugin, write_log
 

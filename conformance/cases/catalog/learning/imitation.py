@@ -22,7 +22,7 @@ from lakit.conformance.cases.catalog.learning.tasks import (
 )
 from lakit.conformance.cases.catalog.learning.weights import read_frozen
 from lakit.conformance.judge.events import Reading
-from lakit.conformance.probe import Probe
+from lakit.conformance.probe.base import Probe
 from lakit.engine.games.experts import Courier, Slalom
 from lakit.engine.games.game import Game, Rows
 from lakit.engine.networks.forward import evaluate

@@ -32,7 +32,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import Layer
 from lakit.conformance.cases.case import PPO, Case, Catalog, Setup, Turn
 from lakit.conformance.judge.events import Reading
-from lakit.conformance.probe import Probe
+from lakit.conformance.probe.base import Probe
 from lakit.engine.games import SampleGame
 from lakit.engine.networks import blocks
 from lakit.engine.networks.forward import evaluate

@@ -23,7 +23,7 @@ from lakit.conformance.cases.catalog.learning.tasks import (
     with_plain_policy,
 )
 from lakit.conformance.judge.events import Reading
-from lakit.conformance.probe import Probe
+from lakit.conformance.probe.base import Probe
 
 catalog = Catalog()
 

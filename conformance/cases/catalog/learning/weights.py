@@ -9,7 +9,7 @@ from lakit.codec.snapshot import walk_layers
 from lakit.conformance.cases.case import PPO, Catalog, Setup
 from lakit.conformance.cases.catalog.learning.tasks import network, submit
 from lakit.conformance.judge.events import Reading
-from lakit.conformance.probe import Probe
+from lakit.conformance.probe.base import Probe
 
 catalog = Catalog()
 

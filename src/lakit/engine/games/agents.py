@@ -12,7 +12,8 @@ from lakit.engine.games.game import Rows
 from lakit.engine.games.setup import Setup
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions, sample_flow
-from lakit.engine.stand_in import MAX_EPISODE_STEPS, EngineCrash, EpisodeRecorder, ReplayBuffer
+from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in.replay_buffer import MAX_EPISODE_STEPS, EpisodeRecorder, ReplayBuffer
 
 
 class Episode(NamedTuple):

@@ -29,7 +29,7 @@ from lakit.codec.releases import default_release
 from lakit.codec.settings import EMBED_KEY
 from lakit.engine.games import Game, GameError, RandomGame, make_game
 from lakit.engine.networks.building import declaring, networks_for
-from lakit.engine.stand_in import LoadResult, engine_load_check
+from lakit.engine.stand_in.loading import LoadResult, engine_load_check
 
 AGENTS = 16
 MEMORY = 64

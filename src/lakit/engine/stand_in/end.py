@@ -5,10 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from lakit.codec import NO_VERSION, Config, Experience
-from lakit.engine.stand_in.loaded import LoadedNetworks
-from lakit.engine.stand_in.loading import LoadCheck, LoadResult, engine_load_check
-from lakit.engine.stand_in.responses import EngineCrash, Reception, Response
-from lakit.engine.stand_in.waiting import Watch, Watched
+from lakit.engine.stand_in.calls import EngineCrash, Reception, Response, Watch, Watched
+from lakit.engine.stand_in.loading import LoadCheck, LoadedNetworks, LoadResult, engine_load_check
 from lakit.transport import Clock, SystemClock
 
 

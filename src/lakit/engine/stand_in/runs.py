@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from lakit.codec import ORDER, Event, Experience, State
 from lakit.codec.order import completes_needed
+from lakit.engine.stand_in.calls import EngineCrash, Reception, Response
 from lakit.engine.stand_in.end import EngineEnd
-from lakit.engine.stand_in.responses import EngineCrash, Reception, Response
 
 
 class RunState(StrEnum):

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from lakit.codec import NO_ID, Arrays, Config, Control, Experience, RegionMap, write_experience
+from lakit.engine.stand_in.calls import Response, turns_allowed
 from lakit.engine.stand_in.end import EngineEnd
-from lakit.engine.stand_in.responses import Response
-from lakit.engine.stand_in.waiting import turns_allowed
 from lakit.transport import Controls
 
 CreateRegions = Callable[[Config], tuple[RegionMap, Arrays]]

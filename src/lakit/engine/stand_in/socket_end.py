@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from lakit.codec import (
     Complete,
@@ -15,14 +15,37 @@ from lakit.codec import (
     ProtocolError,
     Scope,
     Stop,
+    Timing,
     TrainedNetwork,
     build_config,
     encode_fields,
 )
+from lakit.engine.stand_in.calls import EngineCrash, Response, Watch, turns_allowed
 from lakit.engine.stand_in.end import EngineEnd
-from lakit.engine.stand_in.responses import EngineCrash, Response
-from lakit.engine.stand_in.timed import timed_read, timed_write
-from lakit.engine.stand_in.wire import Wire
+
+
+class Wire(Protocol):
+    """Only the waits take time. Each lasts `most` turns of `poll_s`, or to the turn in which the socket
+    is ready or the trainer exits, or less; it returns the turns that it took, at least 1."""
+
+    @property
+    def ended(self) -> bool:
+        """Whether the connection is known to be gone. The engine does not look."""
+
+    def wait_to_read(self, poll_s: float, most: int) -> int: ...
+
+    def wait_to_write(self, poll_s: float, most: int) -> int: ...
+
+    def read(self, most: int) -> bytes:
+        """What has arrived, which may be nothing."""
+
+    def peek(self) -> int | None: ...
+
+    def write(self, data: memoryview) -> int:
+        """How many bytes there was room for."""
+
+    def close(self) -> None: ...
+
 
 _OPENING_BYTES = 64
 _CLOSED = "the game has closed the socket"
@@ -161,3 +184,41 @@ class SocketEnd(EngineEnd):
             unread = self.wire.peek() == self._complete
             return "the trainer exited, with its Complete still unread," if unread else "the trainer exited"
         return "the trainer closed the connection" if self.wire.ended else timeout
+
+
+def timed_read(
+    wire: Wire, watch: Watch, timing: Timing, size: int, timeout_s: float
+) -> tuple[Response, bytes]:
+    """Also returns the bytes that were read, however few. The end of the stream is only a quick timeout."""
+    turns = turns_allowed(timeout_s, timing.turn_s)
+    pieces: list[bytes] = []
+    missing = size
+    while missing:
+        if turns <= 0:
+            return Response.Timeout, b"".join(pieces)
+        if watch.trainer_exited:
+            return Response.Unexpected, b"".join(pieces)
+        watch.check_max_wait("the trainer keeps it waiting")
+        turns -= wire.wait_to_read(timing.socket_poll_s, turns)
+        if piece := wire.read(missing):
+            pieces.append(piece)
+            missing -= len(piece)
+    return Response.Success, b"".join(pieces)
+
+
+def timed_write(wire: Wire, watch: Watch, timing: Timing, data: memoryview, timeout_s: float) -> Response:
+    """Once the socket has taken a part, the engine is inside a blocking send, where nothing is counted."""
+    turns = turns_allowed(timeout_s, timing.turn_s)
+    rest = data
+    while rest:
+        watch.check_max_wait("the trainer does not read what it is sent")
+        if len(rest) < len(data) and not wire.ended:
+            wire.wait_to_write(timing.socket_poll_s, watch.turns_of_max_wait(timing.socket_poll_s))
+        elif turns <= 0:
+            return Response.Timeout
+        elif watch.trainer_exited:
+            return Response.Unexpected
+        else:
+            turns -= wire.wait_to_write(timing.socket_poll_s, turns)
+        rest = rest[wire.write(rest) :]
+    return Response.Success

@@ -1,10 +1,13 @@
-"""Time as a trainer would have had it on a quiet machine, so that no verdict depends on the load."""
+"""A trainer's use of the CPU, measured so that no verdict depends on how busy the machine is."""
 
+import contextlib
 import time
+from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
-from lakit.conformance.launching import TrainerProcess
+from lakit.processes.child import ChildProcess
 
 _TICK_S = 0.25
 _SATURATED = 0.1
@@ -18,7 +21,7 @@ class FairClock:
     """Runs at the speed of the wall clock, except while the trainer computes on a saturated machine.
     Then it runs at the speed of the trainer's own CPU time. It moves in ticks."""
 
-    def __init__(self, process: TrainerProcess | None) -> None:
+    def __init__(self, process: ChildProcess | None) -> None:
         self._process = process
         self.held_up_s = 0.0
         """How far it is behind the wall clock."""
@@ -51,3 +54,31 @@ class FairClock:
 def _machine_times() -> tuple[float, float]:
     times = psutil.cpu_times()
     return times.idle, sum(times)
+
+
+_LONG_TURN_NS = 500_000
+"""A thread that polls and sleeps runs for some 30 µs at a time. One that spins runs until it is preempted."""
+_MOSTLY = 0.6
+
+
+def cpu_demand(process: ChildProcess, wait: Callable[[], object]) -> float:
+    """The share of a core that the trainer would use, on a quiet machine, while `wait` runs."""
+    cpu, before, began = process.cpu_seconds(), _scheduling(process.pid), time.perf_counter()
+    wait()
+    after, seconds = _scheduling(process.pid), time.perf_counter() - began
+    shares = [(process.cpu_seconds() - cpu) / seconds]
+    for thread in before.keys() & after.keys():
+        ran, queued, turns = (new - old for old, new in zip(before[thread], after[thread], strict=True))
+        if ran > turns * _LONG_TURN_NS and (wanted := (ran + queued) / seconds / 1e9) > _MOSTLY:
+            shares.append(min(wanted, 1.0))
+    return max(shares)
+
+
+def _scheduling(pid: int) -> dict[Path, list[int]]:
+    """Each thread's nanoseconds on a core and in the queue for one, and its turns. Only Linux tells."""
+    found = {}
+    with contextlib.suppress(psutil.Error, OSError):
+        for process in (root := psutil.Process(pid), *root.children(recursive=True)):
+            for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"):
+                found[path] = [int(word) for word in path.read_text().split()]
+    return found

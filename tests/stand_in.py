@@ -1,39 +1,23 @@
-"""The byte stream under the engine's socket end. `scripted` has the other implementation."""
+"""The engine stand-in on a real socket or real regions: a game that is as impatient as an editor."""
 
 import contextlib
 import select
 import socket
 import sys
 import time
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Any
+
+from lakit.codec import Config
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.engine.stand_in.end import EngineEnd
+from lakit.engine.stand_in.shm_end import SharedMemoryEnd
+from lakit.engine.stand_in.socket_end import SocketEnd
 
 _LONGEST_WAIT_S = 0.02
 _SELECT_LIMIT = 1024
 # At the end of the stream a turn waits for nothing, and takes the engine about a microsecond.
 _SPIN_S, _SPIN_TURNS = 0.001, 1000
-
-
-class Wire(Protocol):
-    """Only the waits take time. Each lasts `most` turns of `poll_s`, or to the turn in which the socket
-    is ready or the trainer exits, or less; it returns the turns that it took, at least 1."""
-
-    @property
-    def ended(self) -> bool:
-        """Whether the connection is known to be gone. The engine does not look."""
-
-    def wait_to_read(self, poll_s: float, most: int) -> int: ...
-
-    def wait_to_write(self, poll_s: float, most: int) -> int: ...
-
-    def read(self, most: int) -> bytes:
-        """What has arrived, which may be nothing."""
-
-    def peek(self) -> int | None: ...
-
-    def write(self, data: memoryview) -> int:
-        """How many bytes there was room for."""
-
-    def close(self) -> None: ...
 
 
 class SocketWire:
@@ -104,3 +88,21 @@ class SocketWire:
 def _spin(most: int) -> int:
     time.sleep(_SPIN_S)
     return min(most, _SPIN_TURNS)
+
+
+def open_end(
+    launch: TrainerLaunch,
+    config: Config,
+    snapshots: Sequence[bytes],
+    *,
+    timeout_s: float | None = None,
+    **options: Any,
+) -> EngineEnd:
+    """Connects, over a socket, and may raise NoConnection. `options` are those of `EngineEnd`."""
+    timeout_s = config.release.timing.default_timeout_s if timeout_s is None else timeout_s
+    options = {"process": launch.process, "timeout_s": timeout_s, **options}
+    if launch.controls:
+        return SharedMemoryEnd(
+            launch.controls, launch.create_regions, launch.free_regions, config, snapshots, **options
+        )
+    return SocketEnd(SocketWire(launch.connect(timeout_s)), config, snapshots, **options)

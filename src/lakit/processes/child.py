@@ -18,15 +18,15 @@ from typing import IO, Any, Self
 import psutil
 
 from lakit.codec import printable, quoted
-from lakit.conformance.launching.registry import register, unregister
-from lakit.conformance.launching.tree import ProcessTree, is_alive
+from lakit.processes.registry import register, unregister
+from lakit.processes.tree import ProcessTree, is_alive
 from lakit.transport import LaunchError
 
 _KEPT_BYTES = 64 << 10
 _LONGEST_LINE = 400
 
 
-class TrainerProcess:
+class ChildProcess:
     """Stdout and stderr share one pipe, as under the engine. Closing kills the whole process tree.
 
     `env` adds to our environment. With `own_parent`, a small process stands between us and the trainer
@@ -170,7 +170,7 @@ class TrainerProcess:
         if self._own_parent:
             # A virtual environment's python.exe is a wrapper; killing it would leave the real parent.
             python = getattr(sys, "_base_executable", sys.executable)
-            parent = [python, "-I", "-S", str(Path(__file__).with_name("game_process.py"))]
+            parent = [python, "-I", "-S", str(Path(__file__).with_name("parent.py"))]
             root = self._root = self._tree.start(
                 parent, env, cwd=self._cwd, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0
             )

@@ -1,22 +1,65 @@
-"""Playing a game against a trainer.
+"""Playing a game against a trainer. See docs/authors/playing.md.
 
 The point is to train, so the game puts up with more than an editor would: a trainer may take long to
 start. The judge still finds what it would find in any other command.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
+from typing import Any
 
 from lakit.codec import Experience, Method, Transport, build_snapshot
+from lakit.conformance.converse import open_probe
 from lakit.conformance.judge.findings import Broken, Finding, breach
-from lakit.conformance.launching import Target, TrainerLaunch, default_target
-from lakit.conformance.playing.results import Iteration, PlayResult
-from lakit.conformance.probe import Probe, open_probe
+from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launching.target import Target, default_target
+from lakit.conformance.probe.base import Probe
 from lakit.engine.games import SampleGame
 from lakit.engine.games.agents import Agents, Episode
 from lakit.engine.games.setup import Setup
-from lakit.engine.stand_in import EngineCrash, RunState
+from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in.runs import RunState
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """A buffer and the networks that answered it. In cloning: a set of networks, and how well it plays."""
+
+    mean_return: float
+    mean_length: float
+    episodes: int
+    steps: int
+    play_s: float
+    turnaround_s: float
+    """How long the game waited for the networks."""
+    version: int
+    """The networks version afterwards; -1 where none travels."""
+
+
+@dataclass
+class PlayResult:
+    iterations: list[Iteration] = field(default_factory=list)
+    ending: RunState = RunState.STOPPED
+    problem: str = ""
+    """Why it failed, in one sentence."""
+    trainer_output: str = ""
+    """A launched trainer's last lines, if there are findings."""
+    warnings: list[str] = field(default_factory=list)
+    """What an editor would not have put up with, though the run went on."""
+    findings: list[Finding] = field(default_factory=list)
+    trainer_warnings: list[str] = field(default_factory=list)
+    """Those of a launched trainer that is built on lakit, such as its diagnoses of the game."""
+
+    @property
+    def failed(self) -> bool:
+        return self.ending is RunState.FAILED
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self), "findings": [f.to_json() for f in self.findings]}
+
 
 START_S = 60.0
 MAX_WAIT_S = 600.0

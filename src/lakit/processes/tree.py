@@ -78,7 +78,7 @@ else:
     import os
     import uuid
 
-    from lakit.conformance.launching import watchdog
+    from lakit.processes import watchdog
 
     class ProcessTree:
         """A session, and a mark in the environment for the processes that leave the session."""

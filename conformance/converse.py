@@ -3,7 +3,7 @@
 from typing import Any
 
 from lakit.codec import Transport
-from lakit.conformance.launching import TrainerLaunch
+from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.socket_probe import SocketProbe
