@@ -25,7 +25,8 @@ from benchmarks.operations import diagnosis_seconds, fast_and_plain, profile_gat
 from benchmarks.protocol import launch_seconds, receiving
 from benchmarks.turnaround import turnarounds
 from lakit.cli.options import set_option
-from lakit.codec import RELEASES, MemoryCell, ProtocolError, Transport
+from lakit.codec import RELEASES, ProtocolError, Transport
+from lakit.codec.words import MemoryCell
 from lakit.conformance.launching.launch import NoConnection
 from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.fuzz.campaign.search import Campaign

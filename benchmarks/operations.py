@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.harness import recorded
-from lakit.codec import RELEASES, MemoryCell, Method, build_snapshot
+from lakit.codec import RELEASES, Method, build_snapshot
+from lakit.codec.words import MemoryCell
 
 _PRODUCTS = ("aten::mm", "aten::addmm", "aten::addmm_", "mkldnn::_linear_pointwise")
 _CURVES = ("aten::sigmoid_", "aten::exp2_")

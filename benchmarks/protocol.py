@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import PATIENCE_S, Contender, pass_on_priority, recorded
-from lakit.codec import ConfigMessage, InitialNetwork, Release, build_config, build_snapshot, encode
+from lakit.codec import ConfigMessage, InitialNetwork, Release, build_snapshot, encode
+from lakit.codec.config_json import build_config
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target
-from lakit.transport import Session, parse_address
+from lakit.transport import Session
+from lakit.transport.launch import parse_address
 
 
 def launch_seconds(contender: Contender, release: Release) -> float:

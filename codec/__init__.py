@@ -1,94 +1,41 @@
-"""Every message, region, config and network of the protocol, between bytes and values. No I/O, no torch."""
+"""Converts every message, region, config and network of the protocol between bytes and values.
 
-from lakit.codec.config import Config, NetworkEntry, ReplayBufferEntry, SchemaEntry, Stream, standard_config
-from lakit.codec.config_reader import (
-    detect_release,
-    parse_config,
-    parse_config_files,
-    parse_document,
-    read_config,
-)
-from lakit.codec.config_writer import (
-    build_config,
-    build_config_file,
-    config_document,
-    config_file_documents,
-    format_document,
-)
-from lakit.codec.errors import FitError, LimitError, ProtocolError, ReleaseError
-from lakit.codec.fields import Blob, Count, Field, Id, Scalar, Scope, Slot, Streams, Tensor
-from lakit.codec.fit import check_episodes, check_fit, config_misfits, misfits, network_misfits
-from lakit.codec.hazards import Diagnosis, find_hazards
-from lakit.codec.limits import DEFAULT_LIMITS, Limits
-from lakit.codec.messages import (
+There is no I/O here. `wire` declares each message's layout once, from the constructs in `fields`.
+The socket's decoder (`stream`), shared memory (`regions`), the spec's tables, the fuzzer and the Wireshark
+dissector all walk those layouts. What differs between engine releases is data, in `releases`.
+
+The names below are the supported interface, which docs/python.md describes.
+"""
+
+from lakit.codec.config import Config
+from lakit.codec.config_json import parse_config
+from lakit.codec.errors import FitError, LimitError, Limits, ProtocolError, ReleaseError
+from lakit.codec.fields import Blob, Count, Id, Scalar, Streams, Tensor
+from lakit.codec.releases import RELEASES, ConfigShape, Release, Timing
+from lakit.codec.schemas.actions import ActionSchema
+from lakit.codec.schemas.observations import ObservationSchema
+from lakit.codec.schemas.reading import parse_action_schema, parse_observation_schema
+from lakit.codec.settings import CloningSettings, FlowMatchingTrainingSettings, PPOSettings
+from lakit.codec.snapshot.files import build_snapshot, parse_snapshot
+from lakit.codec.snapshot.layers import Snapshot
+from lakit.codec.stream import Decoder, decode, encode
+from lakit.codec.wire import (
     Complete,
     ConfigMessage,
     Experience,
     InitialNetwork,
+    Layout,
     Message,
     Ping,
     ShortExperience,
     Stop,
     TrainedNetwork,
 )
-from lakit.codec.order import ORDER, Event, State, next_state
-from lakit.codec.regions import (
-    Arrays,
-    Region,
-    RegionMap,
-    new_region_name,
-    object_name,
-    plan_regions,
-    read_experience,
-    read_regions,
-    region_name,
-    regions_document,
-    write_experience,
-)
-from lakit.codec.releases import DEFAULT_RELEASE, RELEASES, ConfigShape, Release, Timing, find_release
-from lakit.codec.schemas import ActionSchema, ObservationSchema, parse_action_schema, parse_observation_schema
-from lakit.codec.settings import (
-    CloningSettings,
-    FlowMatchingSettings,
-    FlowMatchingTrainingSettings,
-    PolicySettings,
-    PPOSettings,
-    RunOptions,
-)
-from lakit.codec.sizes import experience_size, message_size
-from lakit.codec.snapshot import Layer, LayerKind, Snapshot, build_snapshot, parse_snapshot, read_network
-from lakit.codec.stream import Decoder, decode, encode, encode_fields
-from lakit.codec.text import printable, quoted
-from lakit.codec.wire import Layout
-from lakit.codec.words import (
-    DEFAULT_HOST,
-    DEFAULT_PORT,
-    METHODS,
-    NO_ID,
-    NO_VERSION,
-    ROLES,
-    CompletionMode,
-    Control,
-    MemoryCell,
-    Method,
-    Party,
-    Signal,
-    Transport,
-)
+from lakit.codec.words import CompletionMode, Control, Method, Party, Transport
 
 __all__ = [
-    "DEFAULT_HOST",
-    "DEFAULT_LIMITS",
-    "DEFAULT_PORT",
-    "DEFAULT_RELEASE",
-    "METHODS",
-    "NO_ID",
-    "NO_VERSION",
-    "ORDER",
     "RELEASES",
-    "ROLES",
     "ActionSchema",
-    "Arrays",
     "Blob",
     "CloningSettings",
     "Complete",
@@ -99,88 +46,37 @@ __all__ = [
     "Control",
     "Count",
     "Decoder",
-    "Diagnosis",
-    "Event",
     "Experience",
-    "Field",
     "FitError",
-    "FlowMatchingSettings",
     "FlowMatchingTrainingSettings",
     "Id",
     "InitialNetwork",
-    "Layer",
-    "LayerKind",
     "Layout",
     "LimitError",
     "Limits",
-    "MemoryCell",
     "Message",
     "Method",
-    "NetworkEntry",
     "ObservationSchema",
     "PPOSettings",
     "Party",
     "Ping",
-    "PolicySettings",
     "ProtocolError",
-    "Region",
-    "RegionMap",
     "Release",
     "ReleaseError",
-    "ReplayBufferEntry",
-    "RunOptions",
     "Scalar",
-    "SchemaEntry",
-    "Scope",
     "ShortExperience",
-    "Signal",
-    "Slot",
     "Snapshot",
-    "State",
     "Stop",
-    "Stream",
     "Streams",
     "Tensor",
     "Timing",
     "TrainedNetwork",
     "Transport",
-    "build_config",
-    "build_config_file",
     "build_snapshot",
-    "check_episodes",
-    "check_fit",
-    "config_document",
-    "config_file_documents",
-    "config_misfits",
     "decode",
-    "detect_release",
     "encode",
-    "encode_fields",
-    "experience_size",
-    "find_hazards",
-    "find_release",
-    "format_document",
-    "message_size",
-    "misfits",
-    "network_misfits",
-    "new_region_name",
-    "next_state",
-    "object_name",
     "parse_action_schema",
     "parse_config",
-    "parse_config_files",
-    "parse_document",
     "parse_observation_schema",
     "parse_snapshot",
-    "plan_regions",
-    "printable",
-    "quoted",
-    "read_config",
-    "read_experience",
-    "read_network",
-    "read_regions",
-    "region_name",
-    "regions_document",
-    "standard_config",
-    "write_experience",
 ]

@@ -1,4 +1,4 @@
-"""The config as a value. `config_reader` and `config_writer` convert it from and to JSON."""
+"""A game's config as a value, and the message sizes that follow from it."""
 
 import difflib
 import json
@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeVar
 
 from lakit.codec.errors import ProtocolError
+from lakit.codec.fields import Count, Scope
 from lakit.codec.keys import key, keys_of
 from lakit.codec.releases import DEFAULT_RELEASE, Release
-from lakit.codec.schemas import ActionSchema, ObservationSchema
+from lakit.codec.schemas.actions import ActionSchema
+from lakit.codec.schemas.observations import ObservationSchema
 from lakit.codec.settings import (
     EMBED_KEY,
     SETTINGS,
@@ -21,6 +23,7 @@ from lakit.codec.settings import (
     Settings,
 )
 from lakit.codec.text import quoted
+from lakit.codec.wire import Experience, Message
 from lakit.codec.words import ROLES, MemoryCell, Method
 
 S = TypeVar("S")
@@ -245,3 +248,18 @@ def _typed(text: str) -> object:
         return float(text)
     except ValueError:
         return json.loads(text.lower()) if text.lower() in ("true", "false") else text
+
+
+def message_size(config: Config, message: type[Message], **values: int) -> int:
+    """`values` are the message's ids and counts. A count that is not given is at its maximum."""
+    scope = Scope(config, values)
+    size = 1
+    for name, part in config.release.layout(message).fields.items():
+        if isinstance(part, Count):
+            values.setdefault(name, part.bound(scope))
+        size += sum(slot.nbytes for slot in part.slots(name, scope))
+    return size
+
+
+def experience_size(config: Config, episodes: int, steps: int, buffer_id: int = 0) -> int:
+    return message_size(config, Experience, buffer_id=buffer_id, episode_count=episodes, step_count=steps)

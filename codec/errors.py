@@ -1,4 +1,6 @@
-"""The errors that a user's input or a peer's bytes cause. A caller's own mistake is a ValueError."""
+"""Bad input: the errors that it raises, and the limits on its size. A caller's mistake is a ValueError."""
+
+from dataclasses import dataclass
 
 
 class InputError(Exception):
@@ -34,3 +36,18 @@ class FitError(ProtocolError):
 
 class ReleaseError(ProtocolError):
     """A config from an engine release that lakit does not speak."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each is far above real use. Input past one is refused before anything is allocated for it."""
+
+    config_bytes: int = 16 << 20
+    nesting: int = 100
+    """How deep a schema or a layer tree may be."""
+    snapshot_bytes: int = 1 << 30
+    buffer_bytes: int = 8 << 30
+    """The size of one buffer of experience."""
+
+
+DEFAULT_LIMITS = Limits()

@@ -6,25 +6,20 @@ incremental decoder, the encoder, the shared-memory regions, and construct's own
 (pass `config=` to those). No array is converted element by element.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import construct
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec.errors import LimitError, ProtocolError
+from lakit.codec.errors import DEFAULT_LIMITS, LimitError, Limits, ProtocolError
 from lakit.codec.keys import value_of
-from lakit.codec.limits import DEFAULT_LIMITS, Limits
 from lakit.codec.words import Control
 
 if TYPE_CHECKING:
-    from lakit.codec.config import Config
-
     _Construct = construct.Construct[Any, Any]
 else:
     _Construct = construct.Construct
@@ -51,11 +46,21 @@ class Slot:
         return np.frombuffer(data, self.dtype, math.prod(self.shape), offset).reshape(self.shape)
 
 
+class Declarations(Protocol):
+    """The part of a `Config` that gives messages their sizes."""
+
+    @property
+    def networks(self) -> Sequence[object]: ...
+
+    @property
+    def replay_buffers(self) -> Sequence[object]: ...
+
+
 @dataclass(frozen=True)
 class Scope:
     """What a field's attributes can name: the fields before it, and keys of the config."""
 
-    config: Config | None
+    config: Declarations | None
     values: Mapping[str, Any]
     limits: Limits = DEFAULT_LIMITS
 

@@ -6,10 +6,12 @@ import numpy as np
 
 from lakit.codec.config import Config
 from lakit.codec.errors import FitError, ProtocolError
-from lakit.codec.messages import Experience
-from lakit.codec.schemas import actions, walk_nodes
-from lakit.codec.snapshot import Snapshot, build_snapshot
+from lakit.codec.schemas import actions
+from lakit.codec.schemas.nodes import walk_nodes
+from lakit.codec.snapshot.files import build_snapshot
+from lakit.codec.snapshot.layers import Snapshot
 from lakit.codec.text import printable
+from lakit.codec.wire import Experience
 from lakit.codec.words import CompletionMode, Method
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from lakit.codec.config import Config
 from lakit.codec.fit import config_misfits
-from lakit.codec.messages import Experience, Floats
-from lakit.codec.schemas import Normalization, actions, children_of, observations, walk_nodes
-from lakit.codec.schemas.nodes import Node, element_path
+from lakit.codec.schemas import actions, observations
+from lakit.codec.schemas.nodes import Node, Normalization, children_of, element_path, walk_nodes
 from lakit.codec.text import printable
+from lakit.codec.wire import Experience, Floats
 from lakit.codec.words import Method
 
 _ADVICE = {

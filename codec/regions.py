@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.codec.config import Config
-from lakit.codec.config_reader import REGIONS_KEY, Document
+from lakit.codec.config_json import REGIONS_KEY, Document
 from lakit.codec.errors import ProtocolError
 from lakit.codec.fields import DTYPES, Count, Scalar, Scope, Slot, Streams, Tensor
 from lakit.codec.keys import expect, member
-from lakit.codec.messages import Experience
 from lakit.codec.text import quoted
+from lakit.codec.wire import Experience
 from lakit.codec.words import Control
 
 _NO_GUID = uuid.UUID(int=0)

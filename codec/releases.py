@@ -9,9 +9,8 @@ from construct import Struct
 
 from lakit.codec import wire
 from lakit.codec.fields import Scalar
-from lakit.codec.messages import Message
 from lakit.codec.settings import EMBED_KEY, MEMORY_KEY
-from lakit.codec.wire import Layout
+from lakit.codec.wire import Layout, Message
 from lakit.codec.words import Control, MemoryCell, Method, Transport
 
 

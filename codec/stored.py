@@ -13,7 +13,7 @@ from lakit.codec import wire
 from lakit.codec.config import Config
 from lakit.codec.errors import ProtocolError
 from lakit.codec.fields import Count, Field, Matrix, Same, Scalar, Scope
-from lakit.codec.messages import Experience, Floats
+from lakit.codec.wire import Experience, Floats
 
 RECORD_MAGIC = 0x06B5FB26
 RECORD_START = Int32sl.build(RECORD_MAGIC)

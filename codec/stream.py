@@ -12,13 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.codec.config import Config
-from lakit.codec.config_reader import parse_config
-from lakit.codec.errors import ProtocolError
+from lakit.codec.config_json import parse_config
+from lakit.codec.errors import DEFAULT_LIMITS, Limits, ProtocolError
 from lakit.codec.fields import DTYPES, Scope, Slot
-from lakit.codec.limits import DEFAULT_LIMITS, Limits
-from lakit.codec.messages import ConfigMessage, Experience, Message, ShortExperience
 from lakit.codec.releases import DEFAULT_RELEASE, Release
-from lakit.codec.wire import Layout
+from lakit.codec.wire import ConfigMessage, Experience, Layout, Message, ShortExperience
 from lakit.codec.words import Party
 
 _SIGNAL = Slot("signal", DTYPES["u8"], ())

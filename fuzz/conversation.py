@@ -7,8 +7,6 @@ from typing import Self
 import numpy as np
 
 from lakit.codec import (
-    DEFAULT_RELEASE,
-    ROLES,
     ActionSchema,
     CompletionMode,
     Experience,
@@ -16,10 +14,12 @@ from lakit.codec import (
     ObservationSchema,
     Release,
     Snapshot,
-    Stream,
     Transport,
 )
+from lakit.codec.config import Stream
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas import actions, observations
+from lakit.codec.words import ROLES
 from lakit.engine.games import SampleGame, build_sample_game
 from lakit.engine.games.real import RealGame
 from lakit.engine.games.sample import QUICK_SETTINGS

@@ -24,9 +24,9 @@ from lakit.codec import (
     Scalar,
     Transport,
     encode,
-    encode_fields,
-    write_experience,
 )
+from lakit.codec.regions import write_experience
+from lakit.codec.stream import encode_fields
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken
 from lakit.conformance.probe.base import Probe

@@ -7,23 +7,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 
-from lakit.codec import (
-    ROLES,
-    Config,
-    FitError,
-    Limits,
-    ProtocolError,
-    parse_snapshot,
-    printable,
-    quoted,
-    standard_config,
-)
+from lakit.codec import Config, FitError, Limits, ProtocolError, parse_snapshot
+from lakit.codec.config import standard_config
 from lakit.codec.keys import write_object
 from lakit.codec.releases import UE_5_8
 from lakit.codec.schemas import actions, observations
-from lakit.codec.schemas.differences import schema_differences
-from lakit.codec.snapshot import non_finite_weights, structure_difference
-from lakit.codec.text import hash_text
+from lakit.codec.schemas.elements import schema_differences
+from lakit.codec.snapshot.layers import non_finite_weights, structure_difference
+from lakit.codec.text import hash_text, printable, quoted
+from lakit.codec.words import ROLES
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.results import SetupError

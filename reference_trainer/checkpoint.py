@@ -12,20 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.artifacts.archive import COUNTERS, check_count, checkpoint_file, member, opened, saved_run
-from lakit.codec import (
-    DEFAULT_LIMITS,
-    DEFAULT_RELEASE,
-    RELEASES,
-    Config,
-    Limits,
-    Method,
-    ProtocolError,
-    Snapshot,
-    build_config,
-    parse_snapshot,
-    quoted,
-)
-from lakit.codec.snapshot import parameter_count
+from lakit.codec import RELEASES, Config, Limits, Method, ProtocolError, Snapshot, parse_snapshot
+from lakit.codec.config_json import build_config
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.snapshot.layers import parameter_count
+from lakit.codec.text import quoted
 from lakit.reference_trainer.scales import Scales
 from lakit.reference_trainer.units import scales_from_json, scales_to_json
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lakit.codec import Config, FitError, Snapshot
-from lakit.codec.schemas import schema_to_json
+from lakit.codec.schemas.nodes import schema_to_json
 from lakit.reference_trainer.networks import Network
 
 FORMAT = 1

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec.messages import Floats
-from lakit.codec.schemas import Normalization
-from lakit.codec.schemas.leaves import Leaf
+from lakit.codec.schemas.elements import Leaf
+from lakit.codec.schemas.nodes import Normalization
+from lakit.codec.wire import Floats
 
 Doubles = NDArray[np.float64]
 

@@ -24,7 +24,8 @@ from lakit.reference_trainer.output.run_log import RunLog
 from lakit.reference_trainer.output.status import account
 from lakit.reference_trainer.results import Callback, SetupError, TrainingError, TrainingResult
 from lakit.reference_trainer.transfer import carry_over
-from lakit.transport import Cause, Ending, Launch, Run, Session, parse_launch
+from lakit.transport import Cause, Ending, Run, Session
+from lakit.transport.launch import Launch, parse_launch
 
 log = logging.getLogger("lakit.train")
 

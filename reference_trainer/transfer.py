@@ -13,17 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec import Config, FitError, Layer, LayerKind, Method, Snapshot, build_snapshot, printable
-from lakit.codec.schemas import actions, children_of, observations
-from lakit.codec.schemas.leaves import leaves_of
-from lakit.codec.schemas.nodes import Node, element_path
-from lakit.codec.snapshot import (
-    compress_weights,
-    expand_weights,
-    replace_fields,
-    structure_difference,
-    walk_layers,
-)
+from lakit.codec import Config, FitError, Method, Snapshot, build_snapshot
+from lakit.codec.schemas import actions, observations
+from lakit.codec.schemas.elements import leaves_of
+from lakit.codec.schemas.nodes import Node, children_of, element_path
+from lakit.codec.snapshot import Layer, LayerKind, replace_fields
+from lakit.codec.snapshot.layers import compress_weights, expand_weights, structure_difference, walk_layers
+from lakit.codec.text import printable
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.scales import Scale
 

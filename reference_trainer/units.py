@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import Config, FitError, Layer, LayerKind, Method, Snapshot, printable
-from lakit.codec.messages import Floats
-from lakit.codec.schemas import Normalization
-from lakit.codec.schemas.leaves import Leaf, leaves_of
-from lakit.codec.snapshot import compress_weights, expand_weights, replace_fields, walk_arrays, walk_layers
+from lakit.codec import Config, FitError, Method, Snapshot
+from lakit.codec.schemas.elements import Leaf, leaves_of
+from lakit.codec.schemas.nodes import Normalization
+from lakit.codec.snapshot import Layer, LayerKind, replace_fields
+from lakit.codec.snapshot.layers import compress_weights, expand_weights, walk_arrays, walk_layers
+from lakit.codec.text import printable
+from lakit.codec.wire import Floats
 from lakit.reference_trainer.scales import Doubles, Moments, Scale, Scales, measure
 
 LINEAR = (LayerKind.Linear, LayerKind.CompressedLinear, LayerKind.LipschiztLinear)

@@ -15,7 +15,7 @@ from spec_generator.blocks import fill_blocks
 from spec_generator.vectors import vector_files
 
 from lakit.codec import RELEASES, ProtocolError
-from lakit.codec.describe import describe, format_json
+from lakit.codec.describe.export import describe, format_json
 from lakit.conformance.diff import compare, parse_export, text_report
 
 GENERATED_FOLDERS = ("exports", "vectors")

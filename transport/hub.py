@@ -9,29 +9,25 @@ Nothing here blocks or starts a thread: `step` does what is due. The rules it ke
 """
 
 import logging
+import selectors
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from lakit.codec import (
-    NO_VERSION,
-    Config,
-    Event,
-    Experience,
-    Method,
-    ProtocolError,
-    State,
-    check_episodes,
-    next_state,
-    printable,
-)
-from lakit.codec.order import completes_needed
+from lakit.codec import Config, Experience, Method, ProtocolError
+from lakit.codec.fit import check_episodes
+from lakit.codec.order import Event, State, completes_needed, next_state
+from lakit.codec.text import printable
+from lakit.codec.words import NO_VERSION
+from lakit.transport.admission import difference
 from lakit.transport.clock import Clock
-from lakit.transport.config_match import difference
-from lakit.transport.farewells import BRIEF_S, Farewells
 from lakit.transport.link import Cause, Ending, Link, NetworkSet, Run
 from lakit.transport.options import SessionOptions
 
 log = logging.getLogger("lakit.transport")
+
+BRIEF_S = 1.0
+"""Enough for a game that will find its Complete later, or will see the trainer's exit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -334,3 +330,65 @@ class Hub:
             )
         else:
             self.end(ending)
+
+
+@dataclass(eq=False)
+class _Farewell:
+    link: Link
+    wait_s: float
+    since: float
+
+
+class Farewells:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._pending: list[_Farewell] = []
+        self._ended_at: float | None = None
+
+    def __len__(self) -> int:
+        return len(self._pending)
+
+    def add(self, link: Link, wait_s: float) -> None:
+        """`link` has been sent Complete. It may keep a trainer that has ended for `wait_s`."""
+        self._pending.append(_Farewell(link, wait_s, self._clock.now()))
+
+    def end(self) -> None:
+        if self._ended_at is None:
+            self._ended_at = self._clock.now()
+
+    def hurry(self) -> None:
+        for farewell in self._pending:
+            farewell.wait_s = min(farewell.wait_s, BRIEF_S)
+
+    def drop(self, link: Link) -> None:
+        self._pending = [farewell for farewell in self._pending if farewell.link is not link]
+        link.close()
+
+    def step(self, limit_s: float) -> None:
+        """While the trainer runs on, a game has `limit_s` to finish its buffer and find Complete."""
+        now = self._clock.now()
+        for farewell in list(self._pending):
+            event = farewell.link.poll(take_experience=True)
+            gone = isinstance(event, Ending) and event.cause is not Cause.REFUSED
+            deadline = (
+                farewell.since + limit_s if self._ended_at is None else self._ended_at + farewell.wait_s
+            )
+            if gone or now > deadline:
+                self.drop(farewell.link)
+
+
+class Listener(Protocol):
+    place: str
+    """The address or folder, for a ready line."""
+    game_switches: list[list[str]]
+    """What to put on a game's command line: one list for all games, or one for each slot."""
+    is_remote: bool
+    """Whether peers from other machines can come in."""
+
+    def admit(self, hub: Hub) -> None:
+        """Hand new links to the hub."""
+
+    def watch(self, selector: selectors.BaseSelector) -> float | None:
+        """Register what can be waited for. Returns how soon to look again in any case."""
+
+    def close(self) -> None: ...

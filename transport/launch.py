@@ -1,16 +1,24 @@
-"""The command line that an engine, or a person, gives to a trainer."""
+"""How a trainer was started: its command line, and the processes that launched it."""
 
+import contextlib
 import logging
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lakit.codec import DEFAULT_HOST, DEFAULT_PORT, Transport, quoted
+import psutil
+
+from lakit.codec import Transport
 from lakit.codec.errors import InputError
+from lakit.codec.text import quoted
+from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT
 
 log = logging.getLogger("lakit.transport")
+
+EXTERNAL = "-LearningAgentsUseExternalTrainingProcess"
 
 _MODES = {"Socket": Transport.SOCKET, "SharedMemory": Transport.SHARED_MEMORY}
 _ALIASES = {"--num-processes": "-n", "--create-mem": "-c", "--make-task-dir": "-d", "--log": "-l"}
@@ -133,3 +141,45 @@ def _number(options: dict[str, str], name: str) -> int | None:
     if not re.fullmatch(r"[1-9][0-9]{0,5}", options[name]):
         raise LaunchError(f"{name} needs a whole number from 1, not {quoted(options[name])}")
     return int(options[name])
+
+
+class Launchers:
+    """The process that launched the trainer, and any wrappers in between.
+
+    A wrapper (a Windows virtual environment's python.exe, a script, the drop-in module) passes the
+    engine's arguments on, so it has `marker` in its command line. The first ancestor without is the game.
+    """
+
+    def __init__(self, marker: str) -> None:
+        self._processes: list[psutil.Process] = []
+        self._orphan = False
+        with contextlib.suppress(psutil.Error, OSError):
+            child = psutil.Process()
+            while True:
+                parent = child.parent()
+                self._orphan = _is_orphan(child, parent)
+                if parent is None or self._orphan:
+                    break
+                self._processes.append(child := parent)
+                if not any(marker in word for word in parent.cmdline()):
+                    break
+
+    def gone(self) -> bool:
+        return self._orphan or not all(map(_alive, self._processes))
+
+
+def _is_orphan(child: psutil.Process, parent: psutil.Process | None) -> bool:
+    """Whether its launcher had died before anyone looked."""
+    if sys.platform == "win32":
+        return parent is None
+    # POSIX gives an orphan a new parent. A real one shares the child's session, unless the child began one.
+    return parent is not None and os.getsid(child.pid) not in (child.pid, os.getsid(parent.pid))
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.Error:
+        return True

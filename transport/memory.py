@@ -15,7 +15,11 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec import DEFAULT_RELEASE, NO_ID, Control, ProtocolError, Region, Release, Slot, object_name
+from lakit.codec import Control, ProtocolError, Release
+from lakit.codec.fields import Slot
+from lakit.codec.regions import Region, object_name
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.words import NO_ID
 
 if sys.platform == "win32":
     import _winapi

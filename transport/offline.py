@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 
 from lakit.codec import (
-    DEFAULT_LIMITS,
     Config,
     Experience,
     FitError,
@@ -24,18 +23,14 @@ from lakit.codec import (
     Method,
     ProtocolError,
     Release,
-    build_config_file,
-    check_episodes,
-    check_fit,
-    config_misfits,
-    parse_config_files,
-    parse_document,
     parse_snapshot,
-    printable,
 )
-from lakit.codec.config_writer import export_documents
+from lakit.codec.config_json import build_config_file, export_documents, parse_config_files, parse_document
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.fit import check_episodes, check_fit, config_misfits
 from lakit.codec.releases import UE_5_8
 from lakit.codec.stored import RECORD_START, Record, build_replay_file, parse_records, parse_replay_file
+from lakit.codec.text import printable
 from lakit.files import read_file, replacing, write_file
 
 # Files are found by name alone, since 5.7's subfolders are not known.

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 
-from lakit.codec import DEFAULT_LIMITS, Limits, ProtocolError, Release, check_fit, parse_snapshot
+from lakit.codec import Limits, ProtocolError, Release, parse_snapshot
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.fit import check_fit
 from lakit.transport.link import Run
 
 

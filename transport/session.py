@@ -15,16 +15,15 @@ from typing import Self, TypeVar
 
 from lakit.codec import Transport
 from lakit.transport.clock import AwakeClock
-from lakit.transport.farewells import BRIEF_S
-from lakit.transport.hub import Delivery, Hub, Tally
-from lakit.transport.launch import Launch, LaunchError, parse_launch
+from lakit.transport.hub import BRIEF_S, Delivery, Hub, Listener, Tally
+from lakit.transport.launch import Launch, LaunchError, Launchers, parse_launch
 from lakit.transport.link import Cause, Ending, Run
-from lakit.transport.listeners import Listener, SharedMemoryListener, SocketListener
 from lakit.transport.offline import OfflineJob
 from lakit.transport.offline_link import OfflineLink
 from lakit.transport.options import SessionOptions
-from lakit.transport.parent import Launchers
+from lakit.transport.shared_memory import SharedMemoryListener
 from lakit.transport.signals import handling
+from lakit.transport.sockets import SocketListener
 
 log = logging.getLogger("lakit.transport")
 

@@ -4,14 +4,23 @@ import dataclasses
 import json
 from typing import Any
 
-from lakit.codec import snapshot, stored, wire
-from lakit.codec.describe.config_keys import describe_keys, describe_nodes
+from lakit.codec import stored, wire
+from lakit.codec.describe.keys import describe_keys, describe_nodes
 from lakit.codec.fields import Blob, Count, Field, Id, Matrix, Same, Scalar, Streams, Tensor
-from lakit.codec.messages import Experience
 from lakit.codec.order import ORDER
 from lakit.codec.releases import Release
-from lakit.codec.snapshot.files import FORMAT_VERSION
-from lakit.codec.snapshot.tree import KIND
+from lakit.codec.snapshot import LayerKind
+from lakit.codec.snapshot import fields as layer_fields
+from lakit.codec.snapshot.files import (
+    FORMAT_VERSION,
+    KIND,
+    MODEL_HEADER,
+    MODEL_MAGIC,
+    SNAPSHOT_HEADER,
+    SNAPSHOT_MAGIC,
+)
+from lakit.codec.snapshot.kinds import LAYER_SCHEMAS
+from lakit.codec.wire import Experience
 from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT, ROLES, CompletionMode, Signal
 
 FORMAT = 1
@@ -47,7 +56,7 @@ def describe(release: Release) -> Export:
         "stored": _stored(release),
         "snapshot": _snapshot(),
         "layer_kinds": {
-            kind.name: _layer_kind(kind) for kind in snapshot.LayerKind if kind <= release.highest_layer_kind
+            kind.name: _layer_kind(kind) for kind in LayerKind if kind <= release.highest_layer_kind
         },
         "launch": {
             "command_lines": dict(release.command_lines),
@@ -155,14 +164,14 @@ def _snapshot() -> dict[str, Any]:
         ]
 
     return {
-        "header": header(snapshot.SNAPSHOT_HEADER, snapshot.SNAPSHOT_MAGIC),
-        "model_header": header(snapshot.MODEL_HEADER, snapshot.MODEL_MAGIC),
+        "header": header(SNAPSHOT_HEADER, SNAPSHOT_MAGIC),
+        "model_header": header(MODEL_HEADER, MODEL_MAGIC),
         "layer_header": [{"name": "kind", "type": _type_of(KIND), "alignment": KIND.alignment}],
     }
 
 
-def _layer_kind(kind: snapshot.LayerKind) -> dict[str, Any]:
-    schema = snapshot.LAYER_SCHEMAS[kind]
+def _layer_kind(kind: LayerKind) -> dict[str, Any]:
+    schema = LAYER_SCHEMAS[kind]
     return {
         "number": kind,
         "fields": [_layer_field(field) for field in schema.fields],
@@ -172,18 +181,18 @@ def _layer_kind(kind: snapshot.LayerKind) -> dict[str, Any]:
     }
 
 
-def _layer_field(field: snapshot.Field | snapshot.Child) -> dict[str, Any]:
-    if isinstance(field, snapshot.Child):
+def _layer_field(field: layer_fields.Field | layer_fields.Child) -> dict[str, Any]:
+    if isinstance(field, layer_fields.Child):
         node: dict[str, Any] = {"name": field.name, "type": "layer"}
         node["shape"] = [field.count.text] if field.count else []
         node |= {key: str(width) for key, width in (("takes", field.takes), ("gives", field.gives)) if width}
         return node | ({"chained": True} if field.chained else {})
     shape = [side.text for side in field.shape]
     node = {"name": field.name, "type": _type_of(field), "shape": shape, "alignment": field.alignment}
-    if isinstance(field, snapshot.Size):
+    if isinstance(field, layer_fields.Size):
         node |= {"least": field.least, "most": field.most}
     return node
 
 
-def _type_of(field: snapshot.Field) -> str:
+def _type_of(field: layer_fields.Field) -> str:
     return f"{field.dtype.kind}{8 * field.dtype.itemsize}"

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from lakit.codec.errors import LimitError, ProtocolError
-from lakit.codec.limits import DEFAULT_LIMITS, Limits
+from lakit.codec.errors import DEFAULT_LIMITS, LimitError, Limits, ProtocolError
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.actions import ActionSchema
 from lakit.codec.schemas.nodes import Node, json_key

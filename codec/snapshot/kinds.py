@@ -7,8 +7,7 @@ A new kind needs a number and an entry here, and one function each in
 from collections.abc import Mapping
 from enum import IntEnum
 
-from lakit.codec.snapshot.fields import Child, Field, Size, SizeTable, Tensor
-from lakit.codec.snapshot.formula import Formula
+from lakit.codec.snapshot.fields import Child, Field, Formula, Size, SizeTable, Tensor
 
 
 class LayerKind(IntEnum):

@@ -7,17 +7,15 @@ from typing import Any
 
 from lakit.codec import (
     ActionSchema,
-    FlowMatchingSettings,
     FlowMatchingTrainingSettings,
     Method,
     ObservationSchema,
-    PolicySettings,
     Release,
-    RunOptions,
     Transport,
 )
 from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
+from lakit.codec.settings import FlowMatchingSettings, PolicySettings, RunOptions
 from lakit.conformance.probe.base import EPISODES, MOMENT_S, Probe
 from lakit.engine.games import SampleGame, build_sample_game
 from lakit.engine.games.real import RealGame

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from lakit.codec import Transport, quoted
+from lakit.codec import Transport
 from lakit.codec.errors import InputError
+from lakit.codec.text import quoted
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.results import Result
 from lakit.conformance.judge.findings import Verdict

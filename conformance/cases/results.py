@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from lakit.codec import Transport, printable
+from lakit.codec import Transport
+from lakit.codec.text import printable
 from lakit.conformance.cases.case import Case
 from lakit.conformance.judge.findings import Finding, Moment, Verdict
 from lakit.spec import Level, Requirement, requirements

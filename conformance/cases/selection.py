@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport, quoted
+from lakit.codec import Method, Release, Transport
 from lakit.codec.errors import InputError
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.text import quoted
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.catalog import SCRIPTS
 from lakit.engine.games.real import RealGame

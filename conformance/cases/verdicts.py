@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from lakit.codec import Transport, printable
+from lakit.codec import Transport
+from lakit.codec.text import printable
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.results import Result
 from lakit.conformance.judge.findings import Finding, Verdict

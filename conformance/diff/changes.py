@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from lakit.codec.describe import Export
+from lakit.codec.describe.export import Export
 from lakit.codec.text import printable
 from lakit.conformance.diff.edits import Edit, Kind, edits
 from lakit.conformance.diff.rules import RULES, Compatibility, Rule

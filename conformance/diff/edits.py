@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from lakit.codec.describe import Export
+from lakit.codec.describe.export import Export
 
 Path = tuple[str, ...]
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from lakit.artifacts.settings import game_settings
-from lakit.codec import Config, FitError, config_misfits, printable
+from lakit.codec import Config, FitError
+from lakit.codec.fit import config_misfits
 from lakit.codec.keys import write_object
-from lakit.codec.schemas.differences import element_changes
+from lakit.codec.schemas.elements import element_changes
+from lakit.codec.text import printable
 from lakit.conformance.junit import JUnitCase, JUnitSuite
 
 _HEADINGS = {

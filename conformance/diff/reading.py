@@ -5,8 +5,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-from lakit.codec import ProtocolError, quoted
-from lakit.codec.describe import FORMAT, Export
+from lakit.codec import ProtocolError
+from lakit.codec.describe.export import FORMAT, Export
+from lakit.codec.text import quoted
 from lakit.conformance.diff.revisions import corrected
 from lakit.files import FileError, read_file
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import Any
 
 from lakit.codec import RELEASES
-from lakit.codec.describe import Export, describe
+from lakit.codec.describe.export import Export, describe
 
 _ABSENT = object()
 

@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 
-from lakit.codec import quoted
+from lakit.codec.text import quoted
 from lakit.transport import LaunchError
 
 

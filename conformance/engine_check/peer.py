@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from lakit.codec import DEFAULT_LIMITS, Config, Experience, Limits, Party, Release, State
+from lakit.codec import Config, Experience, Limits, Party, Release
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.order import State
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken
 from lakit.conformance.judge.judging import Judge

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from lakit.codec import Transport, printable, quoted
+from lakit.codec import Transport
+from lakit.codec.text import printable, quoted
 from lakit.conformance.cases import SelectionError, Verdict
 from lakit.conformance.cases.results import Entry
 from lakit.conformance.engine_check.cases import EngineCase, all_cases

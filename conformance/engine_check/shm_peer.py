@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from lakit.codec import (
-    DEFAULT_RELEASE,
     Complete,
     Control,
     Experience,
@@ -15,18 +14,18 @@ from lakit.codec import (
     Party,
     Ping,
     ProtocolError,
-    RegionMap,
     TrainedNetwork,
-    new_region_name,
-    parse_config_files,
-    read_experience,
-    read_regions,
 )
+from lakit.codec.config_json import parse_config_files
 from lakit.codec.order import completes_needed
+from lakit.codec.regions import RegionMap, new_region_name, read_experience, read_regions
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.conformance.engine_check.peer import Left, Options, Peer
 from lakit.conformance.judge import events
-from lakit.transport import Launch, LaunchError, SharedArrays, SharedControls, new_task_folder, region_exists
-from lakit.transport.listeners import EXTERNAL
+from lakit.transport import LaunchError
+from lakit.transport.launch import EXTERNAL, Launch
+from lakit.transport.memory import SharedArrays, SharedControls, region_exists
+from lakit.transport.shared_memory import new_task_folder
 
 _TURN_S = 0.002
 _FAREWELL_S = 5.0

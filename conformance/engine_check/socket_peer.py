@@ -10,7 +10,7 @@ from lakit.codec import Complete, Message, Party, Ping, TrainedNetwork, encode
 from lakit.codec.order import completes_needed
 from lakit.conformance.engine_check.peer import Left, Options, Peer
 from lakit.conformance.judge import events
-from lakit.transport.listeners import game_switches
+from lakit.transport.sockets import game_switches
 
 _READ_SIZE = 1 << 20
 _MOST_STRANGERS = 32

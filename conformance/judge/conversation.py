@@ -8,14 +8,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from lakit.codec import (
-    DEFAULT_RELEASE,
-    NO_VERSION,
-    ORDER,
     Complete,
     Config,
     ConfigMessage,
     Control,
-    Event,
     Experience,
     InitialNetwork,
     Limits,
@@ -25,13 +21,15 @@ from lakit.codec import (
     ProtocolError,
     Release,
     Snapshot,
-    State,
     Stop,
     TrainedNetwork,
     parse_snapshot,
 )
-from lakit.codec.order import completes_needed
-from lakit.codec.snapshot import SNAPSHOT_HEADER_SIZE, non_finite_weights
+from lakit.codec.order import ORDER, Event, State, completes_needed
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
+from lakit.codec.snapshot.layers import non_finite_weights
+from lakit.codec.words import NO_VERSION
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Timeline
 from lakit.conformance.judge.state import Ending, Link, Order, Reply, Team, Time, Traffic, Versions

@@ -10,24 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import (
-    NO_VERSION,
-    Config,
-    ConfigMessage,
-    Control,
-    Experience,
-    FitError,
-    InitialNetwork,
-    Party,
-    SchemaEntry,
-    Snapshot,
-    State,
-    Stream,
-    check_episodes,
-    config_misfits,
-    network_misfits,
-)
-from lakit.codec.snapshot import SNAPSHOT_MAGIC, non_finite_weights, walk_layers
+from lakit.codec import Config, ConfigMessage, Control, Experience, FitError, InitialNetwork, Party, Snapshot
+from lakit.codec.config import SchemaEntry, Stream
+from lakit.codec.fit import check_episodes, config_misfits, network_misfits
+from lakit.codec.order import State
+from lakit.codec.snapshot.files import SNAPSHOT_MAGIC
+from lakit.codec.snapshot.layers import non_finite_weights, walk_layers
+from lakit.codec.words import NO_VERSION
 from lakit.conformance.judge import events
 from lakit.conformance.judge.conversation import Conversation, Step
 from lakit.conformance.judge.rules import Got, Rules, lost

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from lakit.codec import DEFAULT_LIMITS, Limits, Party, Release
+from lakit.codec import Limits, Party, Release
+from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.conformance.judge import engine_rules, events, trainer_rules
 from lakit.conformance.judge.conversation import Conversation, Step
 from lakit.conformance.judge.effects import Excerpt

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from lakit.codec import Config, Experience, encode_fields
+from lakit.codec import Config, Experience
+from lakit.codec.stream import encode_fields
 
 
 def misreadings(config: Config, experience: Experience) -> dict[int, list[str]]:

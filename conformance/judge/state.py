@@ -12,18 +12,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lakit.codec import (
-    ORDER,
     Config,
-    Event,
     Experience,
     Method,
     Party,
     PPOSettings,
     ProtocolError,
     Snapshot,
-    State,
     TrainedNetwork,
 )
+from lakit.codec.order import ORDER, Event, State
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import FLOOD_WINDOW_S, FRAMES_WINDOW_S
 

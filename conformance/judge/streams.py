@@ -6,7 +6,6 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from lakit.codec import (
-    DEFAULT_RELEASE,
     RELEASES,
     Complete,
     Config,
@@ -20,13 +19,14 @@ from lakit.codec import (
     Ping,
     ProtocolError,
     Release,
-    Signal,
     TrainedNetwork,
-    detect_release,
-    message_size,
     parse_snapshot,
 )
-from lakit.codec.snapshot import SNAPSHOT_HEADER_SIZE, SNAPSHOT_MAGIC
+from lakit.codec.config import message_size
+from lakit.codec.config_json import detect_release
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE, SNAPSHOT_MAGIC
+from lakit.codec.words import Signal
 from lakit.engine.stand_in.framing import framing_hint
 
 _MAGIC = SNAPSHOT_MAGIC.to_bytes(4, "little")

@@ -8,8 +8,9 @@ import math
 import struct
 from datetime import timedelta
 
-from lakit.codec import Control, Party, PPOSettings, ProtocolError, Snapshot, State, TrainedNetwork
-from lakit.codec.snapshot import structure_difference, walk_layers
+from lakit.codec import Control, Party, PPOSettings, ProtocolError, Snapshot, TrainedNetwork
+from lakit.codec.order import State
+from lakit.codec.snapshot.layers import structure_difference, walk_layers
 from lakit.codec.text import hash_text
 from lakit.conformance.judge import events
 from lakit.conformance.judge import thresholds as limit

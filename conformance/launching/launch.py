@@ -13,27 +13,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from lakit.codec import (
-    DEFAULT_HOST,
-    DEFAULT_RELEASE,
-    Config,
-    Method,
-    ProtocolError,
-    RegionMap,
-    Release,
-    Transport,
-    build_config_file,
-    config_file_documents,
-    new_region_name,
-    plan_regions,
-    quoted,
-    regions_document,
-)
+from lakit.codec import Config, Method, ProtocolError, Release, Transport
+from lakit.codec.config_json import build_config_file, config_file_documents
+from lakit.codec.regions import RegionMap, new_region_name, plan_regions, regions_document
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.text import quoted
+from lakit.codec.words import DEFAULT_HOST
 from lakit.conformance.launching.resources import ReservedPort, ScratchFolder, can_listen_on
 from lakit.conformance.launching.target import Target, moved, moved_environment
 from lakit.processes.child import ChildProcess
 from lakit.processes.registry import register, unregister
-from lakit.transport import LaunchError, SharedArrays, SharedControls, new_task_folder, reset_controls
+from lakit.transport import LaunchError
+from lakit.transport.memory import SharedArrays, SharedControls, reset_controls
+from lakit.transport.shared_memory import new_task_folder
 
 EditDocuments = Callable[[dict[str, dict[str, Any]]], object]
 """Changes the config files' objects in place. Their keys are those of `release.config.files`."""

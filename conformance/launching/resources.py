@@ -14,7 +14,8 @@ from typing import Self
 
 from filelock import FileLock
 
-from lakit.codec import DEFAULT_HOST, ProtocolError
+from lakit.codec import ProtocolError
+from lakit.codec.words import DEFAULT_HOST
 from lakit.files import FileError, read_file
 from lakit.transport import LaunchError
 from lakit.transport.memory import remove_region

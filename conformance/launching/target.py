@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from lakit.codec import Method, Release, Transport, quoted
+from lakit.codec import Method, Release, Transport
+from lakit.codec.text import quoted
 
 _PLACEHOLDER = re.compile(r"\{(address|port|task_dir|guid|config_file)\}")
 _NEEDED = {Transport.SOCKET: {"address", "port"}, Transport.SHARED_MEMORY: {"guid"}}

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import DEFAULT_LIMITS, Config, Experience, Limits, Party, Snapshot, State, parse_snapshot
+from lakit.codec import Config, Experience, Limits, Party, Snapshot, parse_snapshot
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.order import State
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, breach
 from lakit.conformance.judge.judging import Judge

@@ -10,7 +10,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
-from lakit.codec import NO_VERSION, Experience, Transport, encode
+from lakit.codec import Experience, Transport, encode
+from lakit.codec.words import NO_VERSION
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken
 from lakit.conformance.judge.misreading import explain_misreading, misreadings

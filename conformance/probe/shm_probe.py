@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import NO_ID, Control, Experience, InitialNetwork, Party, Region, RegionMap, write_experience
+from lakit.codec import Control, Experience, InitialNetwork, Party
+from lakit.codec.regions import Region, RegionMap, write_experience
+from lakit.codec.words import NO_ID
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import PAUSE_S
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.base import MOMENT_S, Probe
 from lakit.engine.games.sample import SampleGame
-from lakit.transport import SharedArrays
+from lakit.transport.memory import SharedArrays
 
 _SPINS = 50_000
 """About a millisecond's worth."""

@@ -9,17 +9,8 @@ from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any
 
-from lakit.codec import (
-    ConfigMessage,
-    Experience,
-    InitialNetwork,
-    Message,
-    Party,
-    Stop,
-    config_document,
-    encode,
-    format_document,
-)
+from lakit.codec import ConfigMessage, Experience, InitialNetwork, Message, Party, Stop, encode
+from lakit.codec.config_json import config_document, format_document
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken
 from lakit.conformance.launching.launch import NoConnection, TrainerLaunch

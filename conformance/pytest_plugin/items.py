@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import pytest
 
-from lakit.codec import Transport, printable
+from lakit.codec import Transport
+from lakit.codec.text import printable
 from lakit.conformance.cases import Case, Verdict
 from lakit.conformance.pytest_plugin.settings import ConformanceWarning, Settings
 from lakit.conformance.pytest_plugin.suite import (

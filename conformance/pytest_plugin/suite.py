@@ -11,8 +11,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lakit.codec import METHODS, Transport, find_release, quoted
+from lakit.codec import Transport
 from lakit.codec.errors import InputError
+from lakit.codec.releases import find_release
+from lakit.codec.text import quoted
+from lakit.codec.words import METHODS
 from lakit.conformance.cases import (
     Case,
     Check,
@@ -29,7 +32,8 @@ from lakit.conformance.reports import Invocation, explain
 from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE, CheckRun
 from lakit.files import FileError
 from lakit.inspection.game_files import selections_for
-from lakit.transport import LaunchError, parse_address
+from lakit.transport import LaunchError
+from lakit.transport.launch import parse_address
 
 Outcomes = dict[str, tuple[str, str, str]]
 """The verdict, the message and the explanation, by the name of the test."""

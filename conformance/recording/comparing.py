@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lakit.codec import Config, ProtocolError, parse_snapshot
-from lakit.codec.snapshot import structure_difference, walk_arrays
+from lakit.codec.snapshot.layers import structure_difference, walk_arrays
 
 
 @dataclass(frozen=True)

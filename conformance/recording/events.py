@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from pathlib import Path
 
-from lakit.codec import Config, ConfigMessage, Party, Release, build_config, encode
+from lakit.codec import Config, ConfigMessage, Party, Release, encode
+from lakit.codec.config_json import build_config
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import Thresholds
 from lakit.conformance.recording.format import LARGEST_RECORD, OPENING, Damage, Kind, Record, build_record

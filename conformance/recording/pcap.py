@@ -4,7 +4,8 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from lakit.codec import DEFAULT_PORT, Party
+from lakit.codec import Party
+from lakit.codec.words import DEFAULT_PORT
 from lakit.conformance.recording.format import Damage, Kind, Record
 from lakit.conformance.recording.sources import Recording, about
 

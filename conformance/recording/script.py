@@ -13,9 +13,9 @@ from lakit.codec import (
     Party,
     ProtocolError,
     TrainedNetwork,
-    config_misfits,
     parse_snapshot,
 )
+from lakit.codec.fit import config_misfits
 from lakit.conformance.judge.streams import GameStream, TrainerStream
 from lakit.conformance.recording.format import Damage, Kind
 from lakit.conformance.recording.sources import Recording

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from lakit.codec import (
-    DEFAULT_LIMITS,
     RELEASES,
     Decoder,
     Experience,
@@ -18,11 +17,12 @@ from lakit.codec import (
     Party,
     ProtocolError,
     Release,
-    Signal,
     Stop,
     TrainedNetwork,
 )
-from lakit.codec.snapshot import SNAPSHOT_MAGIC
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.snapshot.files import SNAPSHOT_MAGIC
+from lakit.codec.words import Signal
 from lakit.conformance.recording.format import MAGIC, Kind, Record, read_records
 
 _CHUNK = 1 << 20

@@ -10,15 +10,15 @@ from lakit.codec import (
     CompletionMode,
     Config,
     ConfigMessage,
-    Diagnosis,
     Experience,
     InitialNetwork,
     Message,
     Party,
     TrainedNetwork,
-    config_misfits,
-    printable,
 )
+from lakit.codec.fit import config_misfits
+from lakit.codec.hazards import Diagnosis
+from lakit.codec.text import printable
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Finding
 from lakit.conformance.judge.judging import Judge

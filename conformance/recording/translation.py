@@ -12,18 +12,17 @@ from lakit.codec import (
     Experience,
     Method,
     Release,
-    RunOptions,
     Scalar,
-    Stream,
     Tensor,
     Transport,
-    config_document,
     parse_snapshot,
 )
+from lakit.codec.config import Stream
+from lakit.codec.config_json import config_document
 from lakit.codec.keys import keys_of, write_object
-from lakit.codec.schemas import children_of
-from lakit.codec.schemas.nodes import USUAL_KEYS, Node
-from lakit.codec.snapshot import walk_layers
+from lakit.codec.schemas.nodes import USUAL_KEYS, Node, children_of
+from lakit.codec.settings import RunOptions
+from lakit.codec.snapshot.layers import walk_layers
 from lakit.conformance.recording.script import Script
 
 _MODIFIERS = "ActionModifiers"

@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from lakit.codec import DEFAULT_RELEASE, METHODS, Method, Transport
+from lakit.codec import Method, Transport
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.words import METHODS
 from lakit.conformance.cases import Case, Check, Result, SelectionError, Verdict, run_check
 from lakit.conformance.cases.results import Entry
 from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER

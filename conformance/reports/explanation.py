@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from lakit.codec import printable
+from lakit.codec.text import printable
 from lakit.conformance.cases.results import Entry
 from lakit.conformance.judge.findings import plain_text
 

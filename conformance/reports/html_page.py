@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib import resources
 
 from lakit import __version__
-from lakit.codec import printable
+from lakit.codec.text import printable
 from lakit.conformance.judge.findings import Moment, plain_text
 from lakit.conformance.reports.report import WORST_FIRST, Report, count_verdicts
 from lakit.conformance.reports.terminal import describe_settings

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from lakit.codec import printable
+from lakit.codec.text import printable
 
 
 class Shell(StrEnum):

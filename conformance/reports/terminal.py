@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from lakit.codec import printable
+from lakit.codec.text import printable
 from lakit.conformance.cases import Verdict
 from lakit.conformance.cases.results import Entry
 from lakit.conformance.reports.explanation import LABEL_WIDTH, headline, labelled_lines

@@ -19,12 +19,11 @@ from lakit.codec import (
     parse_config,
     parse_observation_schema,
     parse_snapshot,
-    quoted,
 )
-from lakit.codec.config_writer import config_document
+from lakit.codec.config_json import config_document
 from lakit.codec.keys import expect, member
-from lakit.codec.schemas import schema_to_json
-from lakit.codec.schemas.nodes import ACTIVATIONS
+from lakit.codec.schemas.nodes import ACTIVATIONS, schema_to_json
+from lakit.codec.text import quoted
 from lakit.engine.games import GameError
 from lakit.engine.games.real import RealGame
 from lakit.files import read_file, write_file

@@ -12,7 +12,8 @@ from random import Random
 
 from threadpoolctl import threadpool_limits
 
-from lakit.codec import DEFAULT_RELEASE, Method, Release, Transport
+from lakit.codec import Method, Release, Transport
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.conformance.judge.findings import Finding
 from lakit.conformance.launching.target import Target
 from lakit.engine.games.real import RealGame

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from lakit.codec.schemas import children_of
+from lakit.codec.schemas.nodes import children_of
 from lakit.fuzz.campaign.traits import LENGTH_TRAITS, Trait, families, nodes_of, traits
 from lakit.fuzz.conversation import PLAIN_LENGTH, Conversation
 from lakit.spec import Level, requirements

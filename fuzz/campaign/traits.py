@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from lakit.codec import Method, printable
-from lakit.codec.schemas import actions, children_of, observations
-from lakit.codec.schemas.nodes import Node, json_key
-from lakit.codec.text import counted
+from lakit.codec import Method
+from lakit.codec.schemas import actions, observations
+from lakit.codec.schemas.nodes import Node, children_of, json_key
+from lakit.codec.text import counted, printable
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import MALFORMATIONS
 

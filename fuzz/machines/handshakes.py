@@ -12,19 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lakit.codec import (
-    DEFAULT_RELEASE,
-    Config,
-    Control,
-    Experience,
-    Method,
-    ProtocolError,
-    Region,
-    RegionMap,
-    Release,
-    plan_regions,
-    standard_config,
-)
+from lakit.codec import Config, Control, Experience, Method, ProtocolError, Release
+from lakit.codec.config import standard_config
+from lakit.codec.regions import Region, RegionMap, plan_regions
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import SETTINGS
 from lakit.engine.stand_in.calls import EngineCrash
@@ -32,7 +23,9 @@ from lakit.engine.stand_in.loading import Load, LoadResult
 from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
 from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from lakit.fuzz.machines.interleavings import Exploration, Party, Port, explore
-from lakit.transport import Attachment, Cause, Hub, SessionOptions, SharedMemoryLink
+from lakit.transport import Cause, SessionOptions
+from lakit.transport.hub import Hub
+from lakit.transport.shared_memory import Attachment, SharedMemoryLink
 
 EXITED = "the trainer has exited"
 REGIONS = "the regions exist"

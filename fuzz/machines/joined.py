@@ -12,8 +12,10 @@ from typing import Any
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from lakit.codec import NO_VERSION, Config, Experience, Method, Release, Transport, standard_config
+from lakit.codec import Config, Experience, Method, Release, Transport
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
+from lakit.codec.words import NO_VERSION
 from lakit.engine.stand_in.end import EngineEnd
 from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
 from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
@@ -22,7 +24,10 @@ from lakit.engine.stand_in.socket_end import SocketEnd
 from lakit.fuzz.machines.naive import SNAPSHOT_SIZE
 from lakit.fuzz.machines.timeouts import tiny_load, tiny_snapshot
 from lakit.fuzz.strategies import messages, releases
-from lakit.transport import Attachment, Cause, Hub, SessionOptions, SharedMemoryLink, SocketLink
+from lakit.transport import Cause, SessionOptions
+from lakit.transport.hub import Hub
+from lakit.transport.shared_memory import Attachment, SharedMemoryLink
+from lakit.transport.sockets import SocketLink
 
 _FRAME_S = 1 / 30
 _MOST_STALLS = 4

@@ -12,7 +12,8 @@ from typing import Any
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from lakit.codec import RELEASES, Config, Control, Release, standard_config
+from lakit.codec import RELEASES, Config, Control, Release
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.engine.stand_in.calls import EngineCrash
 from lakit.engine.stand_in.end import EngineEnd

@@ -9,10 +9,11 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
-from lakit.codec import DEFAULT_RELEASE, ActionSchema, ObservationSchema, Release
-from lakit.codec.messages import Floats
+from lakit.codec import ActionSchema, ObservationSchema, Release
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import ACTIVATIONS, Node, Normalization
+from lakit.codec.wire import Floats
 from lakit.engine.networks.sampling import random_modifiers, random_observations, sample_actions
 
 ODD_NAMES = ("Política", "速度", "Критик", "🎮", 'a "b" \\ {c}', "Type", "Networks", "two words", "%s")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lakit.codec import PPOSettings
-from lakit.codec.messages import Floats
+from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.agent import Metrics
 from lakit.reference_trainer.algorithms.devices import to_device
 from lakit.reference_trainer.algorithms.learner import Learner

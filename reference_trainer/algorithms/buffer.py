@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.codec import CompletionMode, Config, Experience, PPOSettings
-from lakit.codec.messages import Floats
-from lakit.codec.schemas import element_at
+from lakit.codec.schemas.elements import element_at
+from lakit.codec.wire import Floats
 from lakit.reference_trainer.scales import Doubles
 
 Indices = NDArray[np.int64]

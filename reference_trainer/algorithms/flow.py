@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from lakit.codec import FlowMatchingTrainingSettings
-from lakit.codec.messages import Floats
-from lakit.codec.schemas import chunk_columns
+from lakit.codec.schemas.elements import chunk_columns
+from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.agent import Agent, Metrics, Steps
 from lakit.reference_trainer.algorithms.buffer import Buffer, Indices
 from lakit.reference_trainer.algorithms.devices import to_device

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from lakit.codec import CloningSettings, FlowMatchingTrainingSettings
-from lakit.codec.messages import Floats
 from lakit.codec.schemas import observations
+from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.agent import Metrics, Steps
 from lakit.reference_trainer.algorithms.buffer import Buffer, Indices
 from lakit.reference_trainer.algorithms.devices import to_device

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from lakit.codec import CloningSettings, FlowMatchingTrainingSettings, PPOSettings, Snapshot, build_snapshot
-from lakit.codec.messages import Floats
-from lakit.codec.snapshot import non_finite_weights
+from lakit.codec.snapshot.layers import non_finite_weights
+from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.agent import Agent, Heartbeat, Metrics, Steps
 from lakit.reference_trainer.algorithms.gradients import POSITIONS, accumulate, is_term
 from lakit.reference_trainer.algorithms.optimizer import AdamW, Weights

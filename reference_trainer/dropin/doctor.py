@@ -15,11 +15,14 @@ from typing import Any, Literal
 
 import psutil
 
-from lakit.codec import DEFAULT_HOST, DEFAULT_RELEASE, RELEASES, Release, new_region_name
+from lakit.codec import RELEASES, Release
+from lakit.codec.regions import new_region_name
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.words import DEFAULT_HOST
 from lakit.reference_trainer.dropin.lakit_trainer import trainer_environment
 from lakit.reference_trainer.dropin.project import Installation, InstallError, read_installation
 from lakit.reference_trainer.dropin.trial import IMPORTS, LONGEST_START_S, Engine, find_engine, try_launch
-from lakit.transport import SharedControls
+from lakit.transport.memory import SharedControls
 
 GAME_TIMEOUT_S = DEFAULT_RELEASE.timing.default_timeout_s
 SLOW_START_ADVICE = (

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from lakit.codec import DEFAULT_HOST, RELEASES, Release, Transport
+from lakit.codec import RELEASES, Release, Transport
+from lakit.codec.words import DEFAULT_HOST
 from lakit.files import read_file
 from lakit.reference_trainer.dropin.project import MODULE
 

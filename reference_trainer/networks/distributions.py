@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
-from lakit.codec.schemas import ActionSchema, actions
+from lakit.codec import ActionSchema
+from lakit.codec.schemas import actions
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _LARGEST_LOG_STD = 10.0  # the engine's own cap

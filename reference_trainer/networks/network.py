@@ -14,18 +14,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lakit.codec.limits import Limits
-from lakit.codec.snapshot import (
-    Layer,
-    LayerKind,
-    Snapshot,
-    build_snapshot,
-    compress_weights,
-    expand_weights,
-    parse_snapshot,
-    replace_fields,
-    walk_layers,
-)
+from lakit.codec import Limits, Snapshot, build_snapshot, parse_snapshot
+from lakit.codec.snapshot import Layer, LayerKind, replace_fields
+from lakit.codec.snapshot.layers import compress_weights, expand_weights, walk_layers
 from lakit.reference_trainer.networks.forward import FORWARD
 
 _ALREADY_CHECKED = Limits(nesting=sys.maxsize, snapshot_bytes=sys.maxsize)

@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from typing import TextIO
 
-from lakit.codec import printable
+from lakit.codec.text import printable
 from lakit.reference_trainer.output.status import Status
 
 _MOST_LINES = 1000

@@ -15,7 +15,8 @@ from pathlib import Path
 from lakit.artifacts import settings
 from lakit.artifacts.archive import FILE_NAME, CheckpointError, stored_config
 from lakit.artifacts.history import BEST, METRICS, RANGES, Ranges
-from lakit.codec import ROLES, Limits
+from lakit.codec import Limits
+from lakit.codec.words import ROLES
 from lakit.files import PARTIAL_SUFFIX, write_files
 from lakit.reference_trainer.checkpoint import Checkpoint, build_checkpoint, portable_config, read_checkpoint
 from lakit.reference_trainer.output.lock import FolderLock

@@ -7,7 +7,7 @@ import socket
 import time
 from pathlib import Path
 
-from lakit.codec import printable
+from lakit.codec.text import printable
 from lakit.files import write_file
 
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 from lakit.artifacts.archive import read_saved_run
 from lakit.artifacts.diagnosis import Examiner
 from lakit.artifacts.history import BEST, METRICS, RETURN, Ranges, figures, read_events
-from lakit.codec import Config, Diagnosis, Method, ProtocolError
+from lakit.codec import Config, Method, ProtocolError
+from lakit.codec.hazards import Diagnosis
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.output.folder import OutputFolder
 from lakit.reference_trainer.results import GatherReport

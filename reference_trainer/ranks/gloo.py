@@ -21,14 +21,15 @@ import torch.distributed
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lakit.codec import Method, parse_config, printable
+from lakit.codec import Method, parse_config
+from lakit.codec.text import printable
 from lakit.reference_trainer.algorithms.agent import Heartbeat
 from lakit.reference_trainer.algorithms.process_group import ProcessGroup
 from lakit.reference_trainer.checkpoint import Checkpoint, portable_config
 from lakit.reference_trainer.ranks.rank import Rank
 from lakit.reference_trainer.results import SetupError, TrainingError
 from lakit.transport import Run
-from lakit.transport.config_match import difference
+from lakit.transport.admission import difference
 
 T = TypeVar("T")
 

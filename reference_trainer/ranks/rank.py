@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from lakit.reference_trainer.results import SetupError
-from lakit.transport import Launch
+from lakit.transport.launch import Launch
 
 
 @dataclass(frozen=True)

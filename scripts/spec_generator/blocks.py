@@ -10,9 +10,15 @@ from dataclasses import MISSING
 from typing import Any
 
 from lakit import codec
-from lakit.codec.describe import Export, describe, format_json
+from lakit.codec.config_json import build_config, config_document
+from lakit.codec.describe.export import Export, describe, format_json
 from lakit.codec.fields import DTYPES
 from lakit.codec.keys import Key, keys_of
+from lakit.codec.order import Event, State
+from lakit.codec.regions import regions_document
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.settings import FlowMatchingSettings, PolicySettings
+from lakit.codec.stream import encode_fields
 from lakit.spec import requirements
 from spec_generator import samples
 from spec_generator.markdown import code, fenced, table
@@ -20,10 +26,10 @@ from spec_generator.markdown import code, fenced, table
 _OPENING = re.compile(r"^<!-- generated: (.*?) -->$", re.MULTILINE)
 _CLOSING = "<!-- end generated -->"
 _DUMP_WIDTH = 12
-_OF_5_8 = (codec.PolicySettings, codec.FlowMatchingSettings, codec.FlowMatchingTrainingSettings)
+_OF_5_8 = (PolicySettings, FlowMatchingSettings, codec.FlowMatchingTrainingSettings)
 
 EXPORTS = {name: describe(release) for name, release in codec.RELEASES.items()}
-DEFAULT = EXPORTS[codec.DEFAULT_RELEASE.name]
+DEFAULT = EXPORTS[DEFAULT_RELEASE.name]
 NEWEST = list(EXPORTS.values())[-1]
 
 
@@ -122,15 +128,15 @@ def _constant(value: int | str | None) -> str:
 
 
 def hex_dump(name: str) -> str:
-    config = samples.config(codec.DEFAULT_RELEASE)
+    config = samples.config(DEFAULT_RELEASE)
     example = {
-        "ConfigMessage": codec.ConfigMessage(codec.build_config(config)),
+        "ConfigMessage": codec.ConfigMessage(build_config(config)),
         "TrainedNetwork": codec.TrainedNetwork(2, samples.SNAPSHOTS["encoder"], 7),
         "Experience": samples.experience(config),
     }[name]
     fields = config.release.layout(type(example)).fields
     lines, offset = ["offset  bytes"], 0
-    for label, piece in codec.encode_fields(example, config):
+    for label, piece in encode_fields(example, config):
         field, data = fields.get(label.partition("[")[0]), bytes(piece)
         shown = data[:_DUMP_WIDTH]
         if isinstance(field, codec.Blob):
@@ -172,14 +178,12 @@ def regions() -> str:
 
 
 def region_list_example() -> str:
-    config = samples.config(codec.DEFAULT_RELEASE)
-    return fenced(
-        "json", format_json(codec.regions_document(config, samples.regions(config), samples.PLATFORM))
-    )
+    config = samples.config(DEFAULT_RELEASE)
+    return fenced("json", format_json(regions_document(config, samples.regions(config), samples.PLATFORM)))
 
 
 def config_example() -> str:
-    return fenced("json", format_json(codec.config_document(samples.config(codec.DEFAULT_RELEASE))))
+    return fenced("json", format_json(config_document(samples.config(DEFAULT_RELEASE))))
 
 
 def keys(name: str) -> str:
@@ -216,13 +220,13 @@ def _range(key: Key) -> str:
 
 
 def states(method: str) -> str:
-    lines = ["stateDiagram-v2", f"    [*] --> {codec.State.CONNECTED}"]
+    lines = ["stateDiagram-v2", f"    [*] --> {State.CONNECTED}"]
     order = DEFAULT["order"][method]
-    for state in (state for state in codec.State if state in order):
+    for state in (state for state in State if state in order):
         for target in dict.fromkeys(order[state].values()):
-            events = [f"{e} ({codec.Event(e).sender})" for e, to in order[state].items() if to == target]
+            events = [f"{e} ({Event(e).sender})" for e, to in order[state].items() if to == target]
             lines.append(f"    {state} --> {target}: {', '.join(events)}")
-    return fenced("mermaid", "\n".join([*lines, f"    {codec.State.STOPPED} --> [*]"]))
+    return fenced("mermaid", "\n".join([*lines, f"    {State.STOPPED} --> [*]"]))
 
 
 def command_lines() -> str:

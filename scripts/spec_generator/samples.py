@@ -10,23 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from lakit.codec import (
-    ROLES,
-    Config,
-    Experience,
-    Layer,
-    LayerKind,
-    Method,
-    RegionMap,
-    Release,
-    Snapshot,
-    Stream,
-    build_snapshot,
-    plan_regions,
-    region_name,
-    standard_config,
-)
+from lakit.codec import Config, Experience, Method, Release, Snapshot, build_snapshot
+from lakit.codec.config import Stream, standard_config
+from lakit.codec.regions import RegionMap, plan_regions, region_name
 from lakit.codec.schemas import actions, observations
+from lakit.codec.snapshot import Layer, LayerKind
+from lakit.codec.words import ROLES
 
 OBSERVATION_SIZE, ACTION_SIZE, MEMORY_SIZE, CHUNK_SIZE = 3, 2, 4, 2
 HASH = 0x12345678

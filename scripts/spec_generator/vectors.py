@@ -10,7 +10,11 @@ import numpy as np
 
 from lakit import codec
 from lakit.codec import Config, Control, Method, Release, stored
-from lakit.codec.describe import format_json
+from lakit.codec.config_json import build_config, build_config_file, config_document, config_file_documents
+from lakit.codec.describe.export import format_json
+from lakit.codec.regions import regions_document, write_experience
+from lakit.codec.stream import encode_fields
+from lakit.codec.words import NO_ID, Signal
 from lakit.spec.golden import FORMAT
 from spec_generator import samples
 
@@ -65,9 +69,9 @@ def _config_meaning(config: Config) -> Entry:
 def _config_files(
     config: Config, folder: str = "C:/Game", newline: str = "\r\n", platform: str = samples.PLATFORM
 ) -> dict[str, bytes]:
-    names = codec.regions_document(config, samples.regions(config, platform), platform)
-    documents = codec.config_file_documents(config, names, folder)
-    return {part: codec.build_config_file(document, newline) for part, document in documents.items()}
+    names = regions_document(config, samples.regions(config, platform), platform)
+    documents = config_file_documents(config, names, folder)
+    return {part: build_config_file(document, newline) for part, document in documents.items()}
 
 
 def _configs(release: Release) -> Iterator[Entry]:
@@ -79,11 +83,11 @@ def _configs(release: Release) -> Iterator[Entry]:
         ("two-buffers", "Two buffers, and two streams in one list.", samples.two_buffers(release), "\n"),
         ("accent", "Windows line ends, and a name outside ASCII in UTF-8.", accented, "\r\n"),
     ):
-        files = {"socket": codec.build_config(config, newline)}
+        files = {"socket": build_config(config, newline)}
         yield _entry("config", f"config-{name}", description, files, meaning=_config_meaning(config))
     if Method.FLOW in release.methods:
         flow = samples.config(release, Method.FLOW)
-        files, meaning = {"socket": codec.build_config(flow)}, _config_meaning(flow)
+        files, meaning = {"socket": build_config(flow)}, _config_meaning(flow)
         yield _entry("config", "config-flow", "Flow matching, with chunks of two.", files, meaning=meaning)
     for name, description, config, folder, newline, platform in (
         ("ascii", "Shared-memory files on Windows.", ppo, "C:/Game", "\r\n", "win32"),
@@ -97,7 +101,7 @@ def _configs(release: Release) -> Iterator[Entry]:
             files = _config_files(config, folder, newline, platform)
             yield _entry("config", f"files-{name}", description, files, meaning=meaning)
 
-    text = json.dumps(codec.config_document(ppo), separators=(",", ":"))
+    text = json.dumps(config_document(ppo), separators=(",", ":"))
     old = '{"TaskName":"Training","TrainerMethod":"PPO","PolicyNetworkByteNum":376}'
     for name, description, where, damaged in (
         ("cut-short", "The JSON ends early.", "JSON", text[:40]),
@@ -137,14 +141,14 @@ def _fields(message: codec.Message, release: Release) -> Entry:
 def _messages(release: Release) -> Iterator[Entry]:
     ppo, cloning = samples.config(release), samples.config(release, Method.CLONING)
     two, batch = samples.two_buffers(release), samples.experience(ppo)
-    opening = codec.ConfigMessage(codec.build_config(ppo))
+    opening = codec.ConfigMessage(build_config(ppo))
     initial = codec.InitialNetwork(2, samples.SNAPSHOTS["encoder"])
     trained = codec.TrainedNetwork(2, samples.SNAPSHOTS["encoder"], 7)
 
     def entry(
         name: str, description: str, message: Any, config: Config | None, data: bytes, **rest: Any
     ) -> Entry:
-        files = {"message": data} | ({"config": codec.build_config(config)} if config else {})
+        files = {"message": data} | ({"config": build_config(config)} if config else {})
         sender = release.layout(type(message)).sender.value
         return _entry("message", name, description, files, sender=sender, **rest)
 
@@ -177,14 +181,14 @@ def _messages(release: Release) -> Iterator[Entry]:
     for name, description, message, config, where, data in (
         ("signal-zero", "Signal 0 is never sent.", initial, ppo, "signal", b"\0"),
         ("signal-unknown", "There is no signal 200.", trained, ppo, "signal", b"\xc8"),
-        ("signal-direction", "Only a trainer pings.", initial, ppo, "signal", bytes([codec.Signal.RecvPing])),
+        ("signal-direction", "Only a trainer pings.", initial, ppo, "signal", bytes([Signal.RecvPing])),
         (
             "no-config",
             "Only a config can size a network.",
             initial,
             None,
             "signal",
-            bytes([codec.Signal.SendNetwork]),
+            bytes([Signal.SendNetwork]),
         ),
         ("config-length", "A negative length.", opening, None, "length", struct.pack("<i", -1)),
         ("initial-id", "The id one past the last.", initial, ppo, "network_id", struct.pack("<i", 4)),
@@ -195,7 +199,7 @@ def _messages(release: Release) -> Iterator[Entry]:
         ("experience-cut-short", "The stream ends inside an array.", batch, ppo, "lengths", b"\2\0"),
         ("network-cut-short", "The stream ends inside a snapshot.", trained, ppo, "snapshot", b"\x80"),
     ):
-        pieces = dict(codec.encode_fields(message, ppo))
+        pieces = dict(encode_fields(message, ppo))
         before = b"".join(list(pieces.values())[: list(pieces).index(where)])
         yield entry(f"bad-{name}", description, message, config, before + data, error=where)
 
@@ -207,8 +211,8 @@ def _shared_memory(release: Release) -> Iterator[Entry]:
     arrays = {region: np.full(region.slot.shape, 99, region.slot.dtype) for region in regions}
     for region, role in zip(regions.networks, config.roles, strict=True):
         arrays[region] = np.frombuffer(samples.SNAPSHOTS[role], np.uint8)
-    rest = {Control.ConfigSignal: 1, Control.NetworkId: codec.NO_ID, Control.ReplayBufferId: codec.NO_ID}
-    ready = rest | {Control.ExperienceSignal: 1} | codec.write_experience(config, regions, arrays.get, batch)
+    rest = {Control.ConfigSignal: 1, Control.NetworkId: NO_ID, Control.ReplayBufferId: NO_ID}
+    ready = rest | {Control.ExperienceSignal: 1} | write_experience(config, regions, arrays.get, batch)
     offered = rest | {Control.NetworkSignal: 1, Control.NetworkId: 2}
     memory = {region.name: array.tobytes() for region, array in arrays.items()}
 
@@ -251,7 +255,7 @@ def _stored(release: Release) -> Iterator[Entry]:
     yield _entry("record", "bad-record", "The last action is cut.", {"record": data[:-1]}, error="actions")
     if release.config.export_files:
         data = b"".join(stored.build_replay_file(batch, config))
-        files = {"config": codec.build_config(config), "buffer": data}
+        files = {"config": build_config(config), "buffer": data}
         meaning = {name: _plain(getattr(batch, name)) for name in stored.fields_of(stored.REPLAY_FILE)}
         yield _entry("replay-file", "replay-file", "An export's replay buffer.", files, meaning=meaning)
         files["buffer"] = data[:-1]

@@ -5,7 +5,8 @@ import pytest
 
 from lakit.artifacts.diagnosis import Examiner
 from lakit.artifacts.history import RETURN
-from lakit.codec import CompletionMode, Experience, Method, standard_config
+from lakit.codec import CompletionMode, Experience, Method
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
 
 SEEN = observations.And(

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from lakit.cli import run
-from lakit.codec import build_config, standard_config
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.launching.target import MINIMAL_TRAINER
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from lakit.cli import run
-from lakit.codec import build_config, build_snapshot
+from lakit.codec import build_snapshot
+from lakit.codec.config_json import build_config
 from lakit.conformance.launching.target import MINIMAL_TRAINER
 from lakit.conformance.recording.pcap import PCAP_MAGIC
 from lakit.engine.games.setup import prepare

@@ -12,20 +12,20 @@ from lakit.codec import (
     PPOSettings,
     ProtocolError,
     ReleaseError,
+    parse_config,
+)
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import (
     build_config,
     build_config_file,
     config_document,
     config_file_documents,
-    find_release,
     format_document,
-    parse_config,
     parse_config_files,
-    plan_regions,
-    read_regions,
-    regions_document,
-    standard_config,
 )
 from lakit.codec.keys import keys_of
+from lakit.codec.regions import plan_regions, read_regions, regions_document
+from lakit.codec.releases import find_release
 from lakit.codec.schemas import actions, observations
 from tests.codec import samples
 

@@ -6,27 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lakit.codec import (
-    RELEASES,
-    Control,
-    Experience,
-    Limits,
-    Party,
-    build_config,
-    check_episodes,
-    config_misfits,
-    decode,
-    parse_config,
-    plan_regions,
-    quoted,
-    read_experience,
-    write_experience,
-)
-from lakit.codec.config_writer import format_document
+from lakit.codec import RELEASES, Control, Experience, Limits, Party, decode, parse_config
+from lakit.codec.config_json import build_config, format_document
 from lakit.codec.fields import DTYPES, Slot
-from lakit.codec.schemas import actions, observations, schema_to_json
-from lakit.codec.snapshot import LayerKind, parse_model, replace_fields
-from lakit.codec.snapshot.compression import compress_weights
+from lakit.codec.fit import check_episodes, config_misfits
+from lakit.codec.regions import plan_regions, read_experience, write_experience
+from lakit.codec.schemas import actions, observations
+from lakit.codec.schemas.nodes import schema_to_json
+from lakit.codec.snapshot import LayerKind, replace_fields
+from lakit.codec.snapshot.files import parse_model
+from lakit.codec.snapshot.layers import compress_weights
+from lakit.codec.text import quoted
 from tests.codec.refusing import changed, refusal
 from tests.codec.samples import config, config_message, document, experience, stream
 from tests.engine.networks.samples import model

@@ -1,19 +1,9 @@
 import numpy as np
 import pytest
 
-from lakit.codec import (
-    Event,
-    FitError,
-    Method,
-    ProtocolError,
-    State,
-    check_episodes,
-    check_fit,
-    config_misfits,
-    misfits,
-    next_state,
-    parse_snapshot,
-)
+from lakit.codec import FitError, Method, ProtocolError, parse_snapshot
+from lakit.codec.fit import check_episodes, check_fit, config_misfits, misfits
+from lakit.codec.order import Event, State, next_state
 from lakit.codec.schemas import actions, observations
 from lakit.engine.games import build_sample_game
 from tests.codec import samples

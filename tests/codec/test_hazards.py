@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 
 from lakit import codec
-from lakit.codec import Method, find_hazards
+from lakit.codec import Method
+from lakit.codec.config import standard_config
+from lakit.codec.hazards import find_hazards
 from lakit.codec.schemas import actions as a
 from lakit.codec.schemas import observations as o
+from lakit.codec.words import ROLES
 from tests.paths import VECTORS
 
 IMAGE = o.And({"Pixels": o.Continuous(9)})
@@ -14,8 +17,8 @@ UNION = a.And({"Use": a.OrInclusive({"Hit": MOVE, "Run": MOVE})})
 
 
 def config(seen=SPEED, done=MOVE, release="5.8", method=Method.PPO):
-    sizes = [8] * len(codec.ROLES[method])
-    return codec.standard_config(seen, done, sizes, method=method, release=codec.RELEASES[release])
+    sizes = [8] * len(ROLES[method])
+    return standard_config(seen, done, sizes, method=method, release=codec.RELEASES[release])
 
 
 def found(*arguments):

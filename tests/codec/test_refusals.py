@@ -15,24 +15,21 @@ from lakit.codec import (
     Party,
     ProtocolError,
     Scalar,
-    Scope,
+    Snapshot,
     build_snapshot,
-    check_episodes,
-    check_fit,
     decode,
     encode,
-    misfits,
-    object_name,
     parse_config,
-    parse_config_files,
-    read_regions,
-    standard_config,
 )
-from lakit.codec.config_reader import read_config
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import parse_config_files, read_config
+from lakit.codec.fields import Scope
+from lakit.codec.fit import check_episodes, check_fit, misfits
 from lakit.codec.order import Event, State, next_state
+from lakit.codec.regions import object_name, read_regions
 from lakit.codec.releases import find_release
 from lakit.codec.schemas import actions, observations
-from lakit.codec.snapshot import Layer, LayerKind, Snapshot
+from lakit.codec.snapshot import Layer, LayerKind
 from lakit.spec.golden import vectors
 from tests.codec.refusing import STRANGE, changed, places, refusal, spelled
 from tests.codec.samples import EXPERIENCE_BYTES, config, document, experience

@@ -4,10 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lakit.codec import (
-    DEFAULT_RELEASE,
-    Control,
-    ProtocolError,
+from lakit.codec import Control, ProtocolError
+from lakit.codec.regions import (
     object_name,
     plan_regions,
     read_experience,
@@ -16,6 +14,7 @@ from lakit.codec import (
     regions_document,
     write_experience,
 )
+from lakit.codec.releases import DEFAULT_RELEASE
 from tests.codec import samples
 
 GUID = uuid.UUID("fbfffe00-0011-2233-4455-66778899aabb")

@@ -25,11 +25,10 @@ from lakit.codec import (
     TrainedNetwork,
     decode,
     encode,
-    encode_fields,
-    experience_size,
-    message_size,
     parse_config,
 )
+from lakit.codec.config import experience_size, message_size
+from lakit.codec.stream import encode_fields
 from tests.codec import samples
 from tests.codec.samples import (
     EXPERIENCE_BYTES,

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from lakit import cli
-from lakit.codec import build_config, standard_config
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 from tests.inspection.logs import play, write_log
 

@@ -28,19 +28,16 @@ from lakit.codec import (
     ProtocolError,
     Stop,
     TrainedNetwork,
-    build_config,
     build_snapshot,
-    check_episodes,
-    config_misfits,
     encode,
-    object_name,
     parse_config,
-    parse_config_files,
     parse_snapshot,
-    read_network,
-    read_regions,
     stored,
 )
+from lakit.codec.config_json import build_config, parse_config_files
+from lakit.codec.fit import check_episodes, config_misfits
+from lakit.codec.regions import object_name, read_regions
+from lakit.codec.snapshot.files import read_network
 from lakit.conformance.recording import Recording, transcribe
 from lakit.conformance.recording.format import OPENING, Kind, Record, build_record, read_records
 from lakit.conformance.recording.sources import is_recording

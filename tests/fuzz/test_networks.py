@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lakit.codec import LayerKind, Method, check_episodes, misfits, parse_snapshot
+from lakit.codec import Method, parse_snapshot
+from lakit.codec.fit import check_episodes, misfits
 from lakit.codec.schemas import actions
-from lakit.codec.snapshot import walk_layers
+from lakit.codec.snapshot import LayerKind
+from lakit.codec.snapshot.layers import walk_layers
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions
 from lakit.engine.networks.validity import action_problem, modifier_problem, observation_problem

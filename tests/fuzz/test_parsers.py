@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lakit.codec import Party, build_config, build_snapshot, encode, parse_config
+from lakit.codec import Party, build_snapshot, encode, parse_config
+from lakit.codec.config_json import build_config
 from lakit.fuzz import strategies as fuzz
 from lakit.fuzz.strategies.values import seeds
 from tests.fuzz.parsers import LIMITS, PARSERS

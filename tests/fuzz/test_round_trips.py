@@ -10,34 +10,33 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lakit.codec import (
-    NO_VERSION,
     RELEASES,
     Decoder,
     Experience,
     InitialNetwork,
-    LayerKind,
     Party,
     Scalar,
     ShortExperience,
     Tensor,
-    build_config,
-    build_config_file,
     build_snapshot,
-    config_file_documents,
     decode,
     encode,
     parse_action_schema,
     parse_config,
-    parse_config_files,
     parse_observation_schema,
     parse_snapshot,
+)
+from lakit.codec.config_json import build_config, build_config_file, config_file_documents, parse_config_files
+from lakit.codec.regions import (
     plan_regions,
     read_experience,
     read_regions,
     regions_document,
     write_experience,
 )
-from lakit.codec.schemas import schema_to_json
+from lakit.codec.schemas.nodes import schema_to_json
+from lakit.codec.snapshot import LayerKind
+from lakit.codec.words import NO_VERSION
 from lakit.fuzz import strategies as fuzz
 from tests.codec.describe.forks import STUDIO
 

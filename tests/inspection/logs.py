@@ -2,7 +2,7 @@
 
 import json
 
-from lakit.codec import build_config
+from lakit.codec.config_json import build_config
 
 VERSION = "LogInit: Engine Version: 5.6.1-1+++UE5+Release-5.6"
 

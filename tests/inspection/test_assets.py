@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from lakit.cli import run
-from lakit.codec import DEFAULT_LIMITS, FitError, ProtocolError, build_snapshot, read_network
+from lakit.codec import FitError, ProtocolError, build_snapshot
+from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.schemas import actions, observations
+from lakit.codec.snapshot.files import read_network
 from lakit.engine.games.setup import prepare
 from lakit.engine.networks.building import build_networks
 from lakit.inspection.inputs import read_networks

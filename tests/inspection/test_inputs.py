@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from lakit.codec import DEFAULT_LIMITS, RELEASES, ProtocolError, build_config, parse_config, standard_config
-from lakit.codec.config_writer import build_config_file, export_documents
+from lakit.codec import RELEASES, ProtocolError, parse_config
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import build_config, build_config_file, export_documents
+from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.schemas import actions, observations
 from lakit.codec.words import Method
 from lakit.inspection.inputs import read_config

@@ -8,6 +8,10 @@ import numpy as np
 import pytest
 
 from lakit import cli, codec
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import build_config, build_config_file, config_file_documents
+from lakit.codec.regions import plan_regions, regions_document
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas import observations as obs
 from lakit.engine.networks.building import build_networks
 from tests.engine.networks.samples import ACTION, OBSERVATION, model, words
@@ -25,20 +29,20 @@ def write(name, data):
 def make_game(observation=OBSERVATION, method=codec.Method.PPO, release="5.7", **settings):
     networks = build_networks(observation, ACTION, hidden_size=4, memory_size=2, **settings)._asdict()
     sizes = []
-    for role in codec.ROLES[method]:
+    for role in codec.words.ROLES[method]:
         sizes.append(len(data := codec.build_snapshot(networks[role])))
         write(f"{role}.bin", data)
-    config = codec.standard_config(
+    config = standard_config(
         observation, ACTION, sizes, memory_size=2, method=method, release=codec.RELEASES[release]
     )
-    write("config.json", codec.build_config(config))
+    write("config.json", build_config(config))
     return config
 
 
 def write_parts(config, folder="."):
-    regions = codec.regions_document(config, codec.plan_regions(config))
-    documents = codec.config_file_documents(config, regions, "Temp")
-    return {part: write(f"{folder}/{part}.json", codec.build_config_file(d)) for part, d in documents.items()}
+    regions = regions_document(config, plan_regions(config))
+    documents = config_file_documents(config, regions, "Temp")
+    return {part: write(f"{folder}/{part}.json", build_config_file(d)) for part, d in documents.items()}
 
 
 @pytest.fixture(autouse=True)
@@ -76,7 +80,7 @@ def test_the_sizes_on_the_wire_follow_the_release(inspect, release):
 
 
 def test_a_config_shows_its_schemas_and_what_is_unusual_in_its_settings(inspect, config):
-    data = codec.build_config(config.with_settings({"GaeLambda": 0.9}))
+    data = build_config(config.with_settings({"GaeLambda": 0.9}))
     text = " ".join(inspect(write("config.json", data.replace(b'"Seed"', b'"Sead"')))[2].split())
     assert "Enemies: Set 24 7 MaxNum 3" in text
     assert "Use: DiscreteExclusive 3 3 3 4 Num 3" in text
@@ -86,8 +90,8 @@ def test_a_config_shows_its_schemas_and_what_is_unusual_in_its_settings(inspect,
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_a_config_saved_on_windows_reads_like_a_clean_one(inspect, config, encoding):
-    clean = inspect(write("saved.txt", codec.build_config(config)))
-    text = json.dumps(json.loads(codec.build_config(config), parse_int=float), indent=1)
+    clean = inspect(write("saved.txt", build_config(config)))
+    text = json.dumps(json.loads(build_config(config), parse_int=float), indent=1)
     assert inspect(write("saved.txt", ("\r\n" + text.replace("\n", "\r\n")).encode(encoding))) == clean
 
 
@@ -142,13 +146,13 @@ def test_a_layer_that_the_release_cannot_load_is_a_finding(inspect):
 
 
 def test_a_config_that_contradicts_itself_is_a_finding(inspect, config):
-    write("config.json", codec.build_config(replace(config, networks=config.networks[:2])))
+    write("config.json", build_config(replace(config, networks=config.networks[:2])))
     code, document, text = inspect("config.json", "decoder.bin")
     assert (code, document["fit"]) == (1, None)
     assert "PPO needs 4 networks" in text
 
 
-@pytest.mark.parametrize("method", codec.DEFAULT_RELEASE.methods)
+@pytest.mark.parametrize("method", DEFAULT_RELEASE.methods)
 def test_the_three_shared_memory_files_are_read_together_or_alone(inspect, method):
     parts = write_parts(make_game(method=method))
     code, document, _ = inspect(*sorted(parts.values(), reverse=True), "policy.bin")
@@ -198,7 +202,7 @@ def test_the_limits_can_be_changed(inspect):
 
 
 def test_an_unknown_observation_type_is_pointed_out(inspect, config):
-    code, _, text = inspect(write("config.json", codec.build_config(config).replace(b'"Set"', b'"SET"')))
+    code, _, text = inspect(write("config.json", build_config(config).replace(b'"Set"', b'"SET"')))
     assert code == 0
     assert "Enemies: SET 24 7 UNKNOWN TYPE" in " ".join(text.split())
 

@@ -4,7 +4,7 @@ import tracemalloc
 import pytest
 
 from lakit import cli
-from lakit.codec import DEFAULT_LIMITS
+from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.inspection import inspect_files
 from lakit.inspection.editor_log import MOST_PLAYS, EditorLog
 from tests.inspection.logs import VERSION, output, play, plugin, write_log

@@ -4,16 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from lakit.codec import (
-    RELEASES,
-    ConfigMessage,
-    InitialNetwork,
-    Method,
-    build_config,
-    build_snapshot,
-    encode,
-    standard_config,
-)
+from lakit.codec import RELEASES, ConfigMessage, InitialNetwork, Method, build_snapshot, encode
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import build_config
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.inspection import inspect_files
 from lakit.transport.offline import OfflineJob, write_export

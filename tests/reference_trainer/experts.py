@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lakit.codec import RELEASES, Experience, Method, build_snapshot, standard_config
+from lakit.codec import RELEASES, Experience, Method, build_snapshot
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.networks.forward import evaluate

@@ -20,11 +20,11 @@ from lakit.codec import (
     Party,
     Stop,
     TrainedNetwork,
-    build_config,
     build_snapshot,
     encode,
-    standard_config,
 )
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 from lakit.engine.networks.building import build_networks
 from lakit.engine.networks.sampling import random_modifiers, sample_actions

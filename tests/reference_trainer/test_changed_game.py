@@ -5,7 +5,8 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from lakit.codec import build_snapshot, parse_snapshot, standard_config
+from lakit.codec import build_snapshot, parse_snapshot
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import observations
 from lakit.engine.games.agents import Agents
 from lakit.engine.games.control import CartPole

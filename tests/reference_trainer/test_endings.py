@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import pytest
 
-from lakit.codec import RELEASES, Transport, standard_config
+from lakit.codec import RELEASES, Transport
+from lakit.codec.config import standard_config
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target
 from lakit.engine.stand_in.runs import PPORun, RunState

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from lakit.cli import run
-from lakit.codec import Method, build_config, parse_snapshot
+from lakit.codec import Method, parse_snapshot
+from lakit.codec.config_json import build_config
 from lakit.codec.schemas import observations
 from lakit.codec.stored import Record, build_records
 from lakit.engine.networks.building import policy_hash

@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from lakit.codec import Method, ProtocolError, build_snapshot, parse_snapshot
-from lakit.codec.snapshot import non_finite_weights, replace_fields
+from lakit.codec.snapshot import replace_fields
+from lakit.codec.snapshot.layers import non_finite_weights
 from lakit.reference_trainer import Fate, SetupError, TrainingError, read_checkpoint
 from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.transport import Cause, SessionOptions

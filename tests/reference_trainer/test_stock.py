@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, parse_snapshot
-from lakit.codec.snapshot import walk_arrays
+from lakit.codec.snapshot.layers import walk_arrays
 from tests.reference_trainer.support import Game, Running, experience, start, until
 
 SETTINGS = {

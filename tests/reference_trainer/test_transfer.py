@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
-from lakit.codec import FitError, Method, build_snapshot, parse_config, read_network, standard_config
+from lakit.codec import FitError, Method, build_snapshot, parse_config
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
-from lakit.codec.schemas.leaves import leaves_of
+from lakit.codec.schemas.elements import leaves_of
+from lakit.codec.snapshot.files import read_network
 from lakit.engine.networks.building import build_networks, networks_for
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import random_observations

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from lakit.codec import RELEASES, FitError, Method, standard_config
+from lakit.codec import RELEASES, FitError, Method
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.engine.networks.building import build_networks
 from lakit.engine.networks.forward import evaluate

@@ -12,13 +12,15 @@ from lakit.codec import (
     Party,
     Ping,
     TrainedNetwork,
-    build_config,
     encode,
     parse_snapshot,
 )
+from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 from lakit.engine.games import build_sample_game
-from lakit.transport import Hub, SessionOptions, SocketLink
+from lakit.transport import SessionOptions
+from lakit.transport.hub import Hub
+from lakit.transport.sockets import SocketLink
 
 
 def world(width=2, **options):

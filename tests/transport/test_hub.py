@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lakit.codec import RELEASES, ConfigMessage, InitialNetwork, Method, Stop, build_config
+from lakit.codec import RELEASES, ConfigMessage, InitialNetwork, Method, Stop
+from lakit.codec.config_json import build_config
 from lakit.transport import Cause, Ending, Tally
 from tests.transport.scripted import WORLD, Table, buffer, world
 

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from lakit.codec import RELEASES, Transport
-from lakit.transport import Launch, LaunchError, parse_launch
+from lakit.transport import LaunchError
+from lakit.transport.launch import Launch, parse_launch
 
 MAC_GUID = "-__-AAARIjNEVWZ3iJmquw"
 GUIDS = ["{FBFFFE00-0011-2233-4455-66778899AAB%d}" % i for i in range(2)]  # noqa: UP031

@@ -10,21 +10,15 @@ from ipaddress import IPv4Network
 
 import pytest
 
-from lakit.codec import Control, ProtocolError, Region, Slot, Transport, new_region_name
-from lakit.codec.fields import DTYPES
+from lakit.codec import Control, ProtocolError, Transport
+from lakit.codec.fields import DTYPES, Slot
+from lakit.codec.regions import Region, new_region_name
 from lakit.conformance.converse import open_probe
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.engine.stand_in.runs import PPORun, RunState
-from lakit.transport import (
-    Cause,
-    LaunchError,
-    Session,
-    SessionOptions,
-    SharedArrays,
-    SharedControls,
-    parse_address,
-    region_exists,
-)
+from lakit.transport import Cause, LaunchError, Session, SessionOptions
+from lakit.transport.launch import parse_address
+from lakit.transport.memory import SharedArrays, SharedControls, region_exists
 from tests.stand_in import open_end
 from tests.transport.attaching import LISTEN, attach_arguments, target_of
 from tests.transport.scripted import WORLD, buffer

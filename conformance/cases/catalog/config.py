@@ -6,21 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import (
-    ActionSchema,
-    MemoryCell,
-    Method,
-    ObservationSchema,
-    Release,
-    Stream,
-    build_snapshot,
-    parse_snapshot,
-)
+from lakit.codec import ActionSchema, Method, ObservationSchema, Release, build_snapshot, parse_snapshot
+from lakit.codec.config import Stream
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
 from lakit.codec.settings import MEMORY_KEY
 from lakit.codec.snapshot import Layer, LayerKind
-from lakit.codec.snapshot.compression import compress_weights
+from lakit.codec.snapshot.layers import compress_weights
+from lakit.codec.words import MemoryCell
 from lakit.conformance.cases.case import (
     CLONING,
     FLOW,

@@ -3,7 +3,8 @@
 import contextlib
 import time
 
-from lakit.codec import Control, Message, Method, encode, read_experience
+from lakit.codec import Control, Message, Method, encode
+from lakit.codec.regions import read_experience
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse
 from lakit.conformance.cases.catalog.config import named
 from lakit.conformance.cases.catalog.timing import LONG_S, long_wait
@@ -13,7 +14,7 @@ from lakit.conformance.launching.launch import NoConnection
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.socket_probe import Pacing, SocketProbe
-from lakit.transport import region_exists
+from lakit.transport.memory import region_exists
 
 catalog = Catalog()
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import psutil
 
-from lakit.codec import Control, Method, Party, encode, encode_fields
+from lakit.codec import Control, Method, Party, encode
+from lakit.codec.stream import encode_fields
 from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.timing import await_start, usage
 from lakit.conformance.judge import events

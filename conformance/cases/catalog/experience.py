@@ -7,14 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import (
-    CompletionMode,
-    Experience,
-    Method,
-    PPOSettings,
-    Region,
-)
+from lakit.codec import CompletionMode, Experience, Method, PPOSettings
 from lakit.codec.keys import keys_of
+from lakit.codec.regions import Region
 from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, Catalog, Setup, Turn, flat
 from lakit.conformance.probe.base import EPISODES, Probe
 from lakit.conformance.probe.holdings import Holdings

@@ -13,18 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lakit.codec import (
-    Config,
-    LimitError,
-    Limits,
-    ProtocolError,
-    Snapshot,
-    check_fit,
-    parse_config,
-    parse_snapshot,
-    quoted,
-)
-from lakit.codec.snapshot import non_finite_weights
+from lakit.codec import Config, LimitError, Limits, ProtocolError, Snapshot, parse_config, parse_snapshot
+from lakit.codec.fit import check_fit
+from lakit.codec.snapshot.layers import non_finite_weights
+from lakit.codec.text import quoted
 
 FORMATS = (1, 2)
 """They are laid out alike. A run that a reader of format 1 would resume wrongly is written as format 2."""

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lakit.codec import ProtocolError, quoted
+from lakit.codec import ProtocolError
+from lakit.codec.text import quoted
 from lakit.files import blamed
 
 METRICS, RANGES, BEST = "metrics.jsonl", "observation-ranges.json", "checkpoint_best.zip"

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from lakit.codec import Config, ProtocolError, quoted
+from lakit.codec import Config, ProtocolError
 from lakit.codec.keys import write_object
+from lakit.codec.text import quoted
 from lakit.files import read_file
 
 FORMAT = 1

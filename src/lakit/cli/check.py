@@ -19,7 +19,8 @@ from lakit.cli.options import (
 from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options
 from lakit.cli.terminal import say, show_columns
 from lakit.cli.trainer_options import timeout_scale_option, trainer_options
-from lakit.codec import DEFAULT_RELEASE, Method, Transport
+from lakit.codec import Method, Transport
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.conformance.cases import (
     Case,
     Check,

@@ -18,7 +18,8 @@ from lakit.cli.options import (
 )
 from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options
 from lakit.cli.terminal import say, show_columns
-from lakit.codec import DEFAULT_HOST, DEFAULT_PORT, Limits, Release, Transport
+from lakit.codec import Limits, Release, Transport
+from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT
 from lakit.conformance.engine_check import (
     EngineCheck,
     Options,
@@ -30,9 +31,8 @@ from lakit.conformance.engine_check.listening import exposure
 from lakit.conformance.engine_check.peer import Peer
 from lakit.conformance.launching.resources import ScratchFolder
 from lakit.conformance.reports import Entry, Report
-from lakit.transport import Launch, parse_address, parse_launch
-from lakit.transport.listeners import listen
-from lakit.transport.parent import Launchers
+from lakit.transport.launch import Launch, Launchers, parse_address, parse_launch
+from lakit.transport.sockets import listen
 
 
 @click.command(

@@ -9,7 +9,10 @@ import click
 from lakit.cli.exits import ExitCode
 from lakit.cli.install import train_options_problem
 from lakit.cli.options import release_option, seconds_option
-from lakit.codec import DEFAULT_LIMITS, DEFAULT_PORT, Release, printable
+from lakit.codec import Release
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.text import printable
+from lakit.codec.words import DEFAULT_PORT
 from lakit.inspection.editor_log import EditorLog
 from lakit.inspection.folders import logs_in
 from lakit.inspection.report import Source

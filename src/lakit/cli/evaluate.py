@@ -11,9 +11,10 @@ import click
 
 from lakit.artifacts.archive import read_saved_run
 from lakit.cli.exits import BadInput, ExitCode, Failed
-from lakit.codec import ROLES, Config, Limits, Snapshot, printable
-from lakit.codec.schemas.differences import schema_differences
-from lakit.codec.text import counted
+from lakit.codec import Config, Limits, Snapshot
+from lakit.codec.schemas.elements import schema_differences
+from lakit.codec.text import counted, printable
+from lakit.codec.words import ROLES
 from lakit.engine.games.agents import Agents
 from lakit.engine.games.setup import Setup
 from lakit.engine.stand_in.calls import EngineCrash

@@ -7,7 +7,8 @@ import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import limits_option
-from lakit.codec import Config, Limits, Snapshot, printable
+from lakit.codec import Config, Limits, Snapshot
+from lakit.codec.text import printable
 from lakit.files import write_file
 from lakit.inspection.inputs import read_networks
 from lakit.reference_trainer import read_checkpoint

@@ -22,8 +22,9 @@ from lakit.cli.options import (
 )
 from lakit.cli.terminal import say
 from lakit.cli.trainer_options import timeout_scale_option, trainer_options
-from lakit.codec import DEFAULT_RELEASE, RELEASES, Transport, printable
-from lakit.codec.text import counted
+from lakit.codec import RELEASES, Transport
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.text import counted, printable
 from lakit.conformance.launching.target import Target
 from lakit.conformance.reports import join_command, lakit_program
 from lakit.files import FileError, check_writable

@@ -10,8 +10,8 @@ import click
 
 from lakit.cli import train
 from lakit.cli.exits import BadInput, ExitCode
-from lakit.codec import printable, quoted
 from lakit.codec.errors import InputError
+from lakit.codec.text import printable, quoted
 from lakit.files import FileError
 from lakit.reference_trainer import SetupError
 from lakit.reference_trainer.admission import check_overrides

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lakit.cli.terminal import say
-from lakit.codec import ROLES, Config, Method, Snapshot, build_snapshot
+from lakit.codec import Config, Method, Snapshot, build_snapshot
+from lakit.codec.words import ROLES
 from lakit.engine.networks.building import networks_for, policy_hash
 from lakit.inspection.inputs import read_config, read_networks
 from lakit.transport import SessionOptions

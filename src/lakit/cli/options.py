@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from lakit.codec import DEFAULT_RELEASE, METHODS, Limits, Method, Release, find_release
-from lakit.codec.releases import default_release
+from lakit.codec import Limits, Method, Release
+from lakit.codec.releases import DEFAULT_RELEASE, default_release, find_release
+from lakit.codec.words import METHODS
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")

@@ -29,15 +29,9 @@ from lakit.cli.options import (
 )
 from lakit.cli.terminal import say, show_trainer_output
 from lakit.cli.trainer_options import trainer_options
-from lakit.codec import (
-    Limits,
-    MemoryCell,
-    Method,
-    Release,
-    Transport,
-    build_snapshot,
-    printable,
-)
+from lakit.codec import Limits, Method, Release, Transport, build_snapshot
+from lakit.codec.text import printable
+from lakit.codec.words import MemoryCell
 from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
 from lakit.conformance.playing import MAX_WAIT_S, START_S, Iteration, PlayResult, play
 from lakit.engine.games.agents import Agents

@@ -19,17 +19,10 @@ from lakit.cli.options import (
 )
 from lakit.cli.terminal import say, show_trainer_output
 from lakit.cli.trainer_options import trainer_options
-from lakit.codec import (
-    DEFAULT_HOST,
-    DEFAULT_PORT,
-    DEFAULT_RELEASE,
-    Limits,
-    Method,
-    Release,
-    Transport,
-    printable,
-)
-from lakit.codec.text import counted
+from lakit.codec import Limits, Method, Release, Transport
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.text import counted, printable
+from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT
 from lakit.conformance.engine_check.listening import exposure, is_listening_at
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import EXIT_S
@@ -42,8 +35,8 @@ from lakit.conformance.recording.proxy import Proxy
 from lakit.conformance.recording.writer import Writer
 from lakit.files import GrowingFile, check_writable
 from lakit.inspection.recordings import recording_report, summary
-from lakit.transport import parse_address
-from lakit.transport.listeners import game_switches, listen
+from lakit.transport.launch import parse_address
+from lakit.transport.sockets import game_switches, listen
 
 _LATE_S = 0.2
 

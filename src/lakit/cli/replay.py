@@ -15,8 +15,8 @@ from lakit.cli.options import limits_option, release_option, seconds_option, str
 from lakit.cli.report_files import STDOUT, check_outputs, write_output
 from lakit.cli.terminal import show_trainer_output
 from lakit.cli.trainer_options import trainer_options
-from lakit.codec import Limits, ProtocolError, Release, Transport, printable
-from lakit.codec.text import counted
+from lakit.codec import Limits, ProtocolError, Release, Transport
+from lakit.codec.text import counted, printable
 from lakit.conformance.launching.target import Target
 from lakit.conformance.recording import Replay, ReplayResult, Script, open_recording
 from lakit.conformance.recording.replay import Exchange

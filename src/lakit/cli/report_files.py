@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from lakit.cli.exits import BadInput, ExitCode
-from lakit.codec import printable
+from lakit.codec.text import printable
 from lakit.conformance.cases import Verdict
 from lakit.conformance.reports import Report, Terminal, html_report, json_report, junit_report
 from lakit.files import FileError, check_writable, is_stream, write_file

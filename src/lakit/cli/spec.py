@@ -13,8 +13,12 @@ from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import ReleaseType
 from lakit.cli.report_files import STDOUT, check_outputs, write_output
 from lakit.cli.terminal import say, show_columns
-from lakit.codec import DEFAULT_LIMITS, DEFAULT_RELEASE, RELEASES, Config, Release, quoted
-from lakit.codec.describe import Export, config_json_schema, describe, format_json, wireshark_dissector
+from lakit.codec import RELEASES, Config, Release
+from lakit.codec.describe.export import Export, describe, format_json
+from lakit.codec.describe.generators import config_json_schema, wireshark_dissector
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.text import quoted
 from lakit.conformance.diff import RULES, compare, games, read_export
 from lakit.conformance.diff import reports as protocol_reports
 from lakit.inspection.inputs import is_game, read_config

@@ -13,7 +13,7 @@ import click
 
 from lakit.artifacts.settings import GAME_TABLE, read_settings, saved_settings
 from lakit.cli.exits import BadInput
-from lakit.codec import quoted
+from lakit.codec.text import quoted
 
 _NOT_IN_A_FILE = {"settings", "help", "offline", "config", "networks"}
 _NOT_SAVED = {"output", "resume", "continue", GAME_TABLE}

@@ -15,7 +15,7 @@ from lakit.conformance.launching.target import Target, default_target
 from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
 from lakit.processes.child import find_program
 from lakit.processes.registry import end_everything
-from lakit.transport import parse_address
+from lakit.transport.launch import parse_address
 
 Callback = Callable[..., Any]
 

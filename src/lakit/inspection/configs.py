@@ -9,33 +9,26 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lakit.codec import (
-    ROLES,
     CloningSettings,
     Config,
-    Diagnosis,
     Experience,
     InitialNetwork,
     Limits,
     Method,
-    NetworkEntry,
     ProtocolError,
     Release,
-    ReplayBufferEntry,
-    RunOptions,
     TrainedNetwork,
-    config_misfits,
-    experience_size,
-    find_hazards,
-    message_size,
-    parse_document,
-    quoted,
-    read_config,
-    read_regions,
 )
-from lakit.codec.config_reader import REGIONS_KEY, TRAINER_KEY
+from lakit.codec.config import NetworkEntry, ReplayBufferEntry, experience_size, message_size
+from lakit.codec.config_json import REGIONS_KEY, TRAINER_KEY, parse_document, read_config
+from lakit.codec.fit import config_misfits
+from lakit.codec.hazards import Diagnosis, find_hazards
 from lakit.codec.keys import expect, keys_of, member, read_object, write_object
+from lakit.codec.regions import read_regions
 from lakit.codec.releases import UE_5_7
-from lakit.codec.settings import EMBED_KEY, SETTINGS, PPOSettings
+from lakit.codec.settings import EMBED_KEY, SETTINGS, PPOSettings, RunOptions
+from lakit.codec.text import quoted
+from lakit.codec.words import ROLES
 from lakit.inspection.report import FileReport, Source, Unreadable, table
 from lakit.inspection.schemas import schema_lines, schema_nodes
 

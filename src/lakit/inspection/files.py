@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lakit.codec import DEFAULT_LIMITS, Limits, ProtocolError, Release, config_misfits, printable
+from lakit.codec import Limits, ProtocolError, Release
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.fit import config_misfits
+from lakit.codec.text import printable
 from lakit.inspection.configs import ConfigReport, join_parts, read_config_file
 from lakit.inspection.logs import read_log_file
 from lakit.inspection.matching import Fit, match_networks

@@ -4,19 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lakit.codec import (
-    DEFAULT_LIMITS,
-    RELEASES,
-    Config,
-    FitError,
-    Method,
-    Release,
-    Snapshot,
-    build_snapshot,
-    config_misfits,
-)
+from lakit.codec import RELEASES, Config, FitError, Method, Release, Snapshot, build_snapshot
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.fit import config_misfits
 from lakit.codec.releases import default_release
-from lakit.codec.schemas import walk_nodes
+from lakit.codec.schemas.nodes import walk_nodes
 from lakit.conformance.cases import Selection
 from lakit.engine.games import GameError
 from lakit.engine.games.real import RealGame

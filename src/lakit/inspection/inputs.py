@@ -6,21 +6,13 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from lakit.artifacts.archive import ZIP_MAGIC, read_saved_run
-from lakit.codec import (
-    ROLES,
-    Config,
-    FitError,
-    Limits,
-    Method,
-    ProtocolError,
-    Release,
-    Snapshot,
-    parse_config_files,
-    parse_document,
-    printable,
-    read_network,
-)
-from lakit.codec.snapshot import LayerKind, walk_layers
+from lakit.codec import Config, FitError, Limits, Method, ProtocolError, Release, Snapshot
+from lakit.codec.config_json import parse_config_files, parse_document
+from lakit.codec.snapshot import LayerKind
+from lakit.codec.snapshot.files import read_network
+from lakit.codec.snapshot.layers import walk_layers
+from lakit.codec.text import printable
+from lakit.codec.words import ROLES
 from lakit.conformance.recording import open_recording, transcribe
 from lakit.conformance.recording.sources import is_recording, stream_sender
 from lakit.files import blamed, read_file, read_rest

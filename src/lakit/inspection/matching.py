@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lakit.codec import ROLES, Config, Method, network_misfits
-from lakit.codec.snapshot import walk_layers
+from lakit.codec import Config, Method
+from lakit.codec.fit import network_misfits
+from lakit.codec.snapshot.layers import walk_layers
+from lakit.codec.words import ROLES
 from lakit.inspection.configs import ConfigReport
 from lakit.inspection.networks import NetworkReport
 

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import Layer, Limits, Snapshot, build_snapshot, read_network
-from lakit.codec.snapshot import Size, network_form, parameter_count, walk_arrays, walk_layers
+from lakit.codec import Limits, Snapshot, build_snapshot
+from lakit.codec.snapshot import Layer
+from lakit.codec.snapshot.fields import Size
+from lakit.codec.snapshot.files import network_form, read_network
+from lakit.codec.snapshot.layers import parameter_count, walk_arrays, walk_layers
 from lakit.codec.text import hash_text
 from lakit.inspection.report import FileReport, Source, table
 

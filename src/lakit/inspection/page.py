@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from lakit import __version__
-from lakit.codec import printable
 from lakit.codec.errors import InputError
+from lakit.codec.text import printable
 from lakit.inspection.runs import CURVES, Curve, RunReport
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")

@@ -9,7 +9,8 @@ from typing import Any, BinaryIO
 
 from rich.cells import cell_len
 
-from lakit.codec import LimitError, printable
+from lakit.codec import LimitError
+from lakit.codec.text import printable
 from lakit.files import read_rest
 
 _HEAD_SIZE = 4096

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lakit.codec.schemas import children_of, observations
-from lakit.codec.schemas.nodes import Node, json_key
+from lakit.codec.schemas import observations
+from lakit.codec.schemas.nodes import Node, children_of, json_key
 from lakit.inspection.report import table
 
 

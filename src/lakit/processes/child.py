@@ -17,7 +17,7 @@ from typing import IO, Any, Self
 
 import psutil
 
-from lakit.codec import printable, quoted
+from lakit.codec.text import printable, quoted
 from lakit.processes.registry import register, unregister
 from lakit.processes.tree import ProcessTree, is_alive
 from lakit.transport import LaunchError

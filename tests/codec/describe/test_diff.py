@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from lakit import codec
 from lakit.codec import RELEASES, Experience, Scalar
-from lakit.codec.describe import describe, format_json
+from lakit.codec.describe.export import describe, format_json
 from lakit.conformance import diff
 from lakit.conformance.diff import RULES, Compatibility, compare, parse_export
 from lakit.conformance.diff.reading import ExportError

@@ -7,7 +7,10 @@ import pytest
 
 from lakit import codec
 from lakit.codec import RELEASES, Party
-from lakit.codec.describe import describe, wireshark_dissector
+from lakit.codec.config_json import build_config
+from lakit.codec.describe.export import describe
+from lakit.codec.describe.generators import wireshark_dissector
+from lakit.codec.stream import encode_fields
 from lakit.spec import golden
 from tests.codec.describe.forks import STUDIO
 from tests.codec.describe.pcap import Connection, dissect
@@ -38,7 +41,7 @@ def as_shown(message, config):
     layout = config.release.layout(type(message))
     shown = [("signal", str(int(layout.signal))), ("message", layout.name), ("sender", layout.sender)]
     values = layout.unpack(message)
-    for label, piece in codec.encode_fields(message, config)[1:]:
+    for label, piece in encode_fields(message, config)[1:]:
         name = label.partition("[")[0]
         if name == "json":
             shown.append((name, bytes(piece).decode()))
@@ -111,7 +114,7 @@ def test_a_forks_fields_are_shown(tmp_path):
     batch = replace(batch, extras={"level_id": 12, "difficulty": np.float32([0.5, 2])})
     config = replace(config, release=STUDIO)
     link = Connection()
-    data = opening(codec.build_config(config)) + b"".join(codec.encode(batch, config)) + b"\6"
+    data = opening(build_config(config)) + b"".join(codec.encode(batch, config)) + b"\6"
     _, shown, stop = dissect(tmp_path, lua(STUDIO), link.open() + link.send("engine", data, 100))[0]
     assert dict(shown)["level_id"] == "12"
     assert dict(shown)["difficulty"] == "00:00:00:3f:00:00:00:40"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from lakit.codec import RELEASES
-from lakit.codec.describe import describe
+from lakit.codec.describe.export import describe
 from lakit.conformance.diff import RULES, compare, text_report
 from lakit.spec import golden
 from tests.paths import ROOT

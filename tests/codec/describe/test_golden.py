@@ -8,6 +8,8 @@ import pytest
 
 from lakit import codec
 from lakit.codec import RELEASES, Control, Party, ProtocolError, stored
+from lakit.codec.config_json import parse_config_files
+from lakit.codec.regions import read_experience, read_regions
 from lakit.spec import golden
 
 VECTORS = golden.vectors()
@@ -51,7 +53,7 @@ def read_message(vector):
 
 def read_config(vector):
     socket = vector.files.get("socket")
-    config = codec.parse_config(socket) if socket else codec.parse_config_files(config_files(vector))
+    config = codec.parse_config(socket) if socket else parse_config_files(config_files(vector))
     meaning = {
         "release": config.release.name,
         "method": config.method,
@@ -65,19 +67,19 @@ def read_config(vector):
         ],
     }
     if not socket:
-        names = [region.name for region in codec.read_regions(config) if region.name]
+        names = [region.name for region in read_regions(config) if region.name]
         meaning |= {"temp_directory": config.temp_directory, "regions": names}
     return meaning
 
 
 def read_memory(vector):
-    config = codec.parse_config_files(config_files(vector))
-    regions = codec.read_regions(config)
+    config = parse_config_files(config_files(vector))
+    regions = read_regions(config)
     words = config.release.controls_layout.parse(vector.files["controls"])
     if words.NetworkSignal:
         message = codec.TrainedNetwork(words.NetworkId, vector.files[regions.networks[words.NetworkId].name])
     else:
-        message = codec.read_experience(
+        message = read_experience(
             config, regions, lambda r: r.slot.view(vector.files[r.name]), lambda control: words[control.name]
         )
     fields = {name: value for name, value in fields_of(message, vector.release).items() if name != "version"}

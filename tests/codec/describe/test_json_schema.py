@@ -4,10 +4,15 @@ from dataclasses import replace
 import pytest
 from jsonschema import Draft202012Validator
 
-from lakit import codec
 from lakit.codec import RELEASES, Method
-from lakit.codec.describe import config_json_schema, describe
-from lakit.codec.schemas import actions, observations, schema_to_json
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import config_document, config_file_documents
+from lakit.codec.describe.export import describe
+from lakit.codec.describe.generators import config_json_schema
+from lakit.codec.regions import plan_regions, regions_document
+from lakit.codec.schemas import actions, observations
+from lakit.codec.schemas.nodes import schema_to_json
+from lakit.codec.words import ROLES
 from lakit.spec import golden
 from tests.codec.describe.forks import STUDIO
 from tests.paths import ROOT
@@ -30,9 +35,9 @@ def written(release, method=Method.PPO):
         }
     )
     done = actions.OrExclusive({"a": actions.Array(2, actions.DiscreteInclusive(2)), "b": actions.Null()})
-    config = codec.standard_config(seen, done, [1] * len(codec.ROLES[method]), method=method, release=release)
-    regions = codec.regions_document(config, codec.plan_regions(config))
-    return {"socket": codec.config_document(config), **codec.config_file_documents(config, regions, "C:/x")}
+    config = standard_config(seen, done, [1] * len(ROLES[method]), method=method, release=release)
+    regions = regions_document(config, plan_regions(config))
+    return {"socket": config_document(config), **config_file_documents(config, regions, "C:/x")}
 
 
 @pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)

@@ -9,17 +9,9 @@ import numpy as np
 import pytest
 
 from lakit.cli import run
-from lakit.codec import (
-    RELEASES,
-    Method,
-    Transport,
-    build_config,
-    build_snapshot,
-    encode,
-    parse_config,
-    parse_snapshot,
-    standard_config,
-)
+from lakit.codec import RELEASES, Method, Transport, build_snapshot, encode, parse_config, parse_snapshot
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.cases import all_cases
 from lakit.conformance.cases.case import Script, Setup, converse, flat

@@ -15,10 +15,10 @@ from lakit.codec import (
     InitialNetwork,
     Method,
     Transport,
-    build_config,
     encode,
     parse_snapshot,
 )
+from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.engine_check import EngineCheck, Options, SharedMemoryPeer, SocketPeer, select_cases
 from lakit.conformance.launching.launch import TrainerLaunch
@@ -28,7 +28,7 @@ from lakit.engine.stand_in.calls import EngineCrash, Response
 from lakit.engine.stand_in.runs import CloningRun, PPORun
 from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from lakit.engine.stand_in.socket_end import SocketEnd
-from lakit.transport import Launch
+from lakit.transport.launch import Launch
 from tests.stand_in import SocketWire
 
 OBSERVATION = observations.And(

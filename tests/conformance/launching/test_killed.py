@@ -11,7 +11,7 @@ import pytest
 
 from lakit.conformance.launching.resources import ScratchFolder, _clear_abandoned
 from lakit.processes.tree import is_alive
-from lakit.transport import region_exists
+from lakit.transport.memory import region_exists
 from tests.conformance.launching.test_process import until
 
 # One child leaves the session, and the other drops the environment.
@@ -24,7 +24,8 @@ time.sleep(600)
 """
 OWNER = """
 import json, sys, time
-from lakit.codec import Transport, standard_config
+from lakit.codec import Transport
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.launching.target import Target
 from lakit.conformance.launching.launch import TrainerLaunch

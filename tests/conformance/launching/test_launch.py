@@ -6,11 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lakit.codec import RELEASES, Control, Method, Transport, parse_config_files, read_regions
+from lakit.codec import RELEASES, Control, Method, Transport
+from lakit.codec.config_json import parse_config_files
+from lakit.codec.regions import read_regions
 from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
 from lakit.conformance.launching.resources import ReservedPort
 from lakit.conformance.launching.target import Target
-from lakit.transport import LaunchError, region_exists
+from lakit.transport import LaunchError
+from lakit.transport.memory import region_exists
 from tests.engine.stand_in.scripts import tiny_config
 
 SHM = Transport.SHARED_MEMORY

@@ -2,8 +2,9 @@
 
 import sys
 
-from lakit.codec import Control, read_experience
-from lakit.transport import Session, shm_link
+from lakit.codec import Control
+from lakit.codec.regions import read_experience
+from lakit.transport import Session, shared_memory
 
 _most = {Control.ExperienceEpisodeNum: 0, Control.ExperienceStepNum: 0}
 
@@ -15,7 +16,7 @@ def _read_too_much(config, regions, arrays, control):
 
 
 if __name__ == "__main__":
-    shm_link.read_experience = _read_too_much
+    shared_memory.read_experience = _read_too_much
     with Session(sys.argv[1:]) as session:
         from tests.conformance.learning.textbook import train  # torch, once the game has been heard
 

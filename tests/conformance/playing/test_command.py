@@ -10,13 +10,16 @@ import pytest
 
 from lakit import cli
 from lakit.cli import run
-from lakit.codec import METHODS, RELEASES, Transport, build_config, build_snapshot, new_region_name
+from lakit.codec import RELEASES, Transport, build_snapshot
+from lakit.codec.config_json import build_config
+from lakit.codec.regions import new_region_name
+from lakit.codec.words import METHODS
 from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.conformance.playing import Iteration, PlayResult, play
 from lakit.engine.games.setup import prepare
 from lakit.processes.child import ChildProcess
 from lakit.processes.tree import is_alive
-from lakit.transport import region_exists
+from lakit.transport.memory import region_exists
 from lakit.transport.offline import open_job
 from tests.conformance.launching.test_process import until
 

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
-from lakit.codec import RELEASES, CompletionMode, MemoryCell, Method, build_config, check_episodes
+from lakit.codec import RELEASES, CompletionMode, Method
+from lakit.codec.config_json import build_config
+from lakit.codec.fit import check_episodes
+from lakit.codec.words import MemoryCell
 from lakit.engine.games import GameError, make_game
 from lakit.engine.games.agents import Agents
 from lakit.engine.games.catalogue import GAMES

@@ -3,14 +3,8 @@
 import struct
 from pathlib import Path
 
-from lakit.codec import (
-    ConfigMessage,
-    InitialNetwork,
-    Party,
-    TrainedNetwork,
-    build_config,
-    encode,
-)
+from lakit.codec import ConfigMessage, InitialNetwork, Party, TrainedNetwork, encode
+from lakit.codec.config_json import build_config
 from lakit.conformance.recording import Recording, transcribe
 from lakit.conformance.recording.format import OPENING, Kind, Record, build_record
 from tests.paths import VECTORS

@@ -17,17 +17,17 @@ from lakit.codec import (
     Scalar,
     TrainedNetwork,
     Transport,
-    config_document,
     decode,
     parse_config,
-    read_config,
 )
+from lakit.codec.config_json import config_document, read_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.launching.target import Target
 from lakit.conformance.recording import Recording, Replay, Script, open_recording
 from lakit.conformance.recording.translation import losses, restore_keys, translate_config
 from lakit.engine.games import build_sample_game
-from lakit.transport import Launch, Session
+from lakit.transport import Session
+from lakit.transport.launch import Launch
 from tests.conformance.engine_check.games import ACTION, OBSERVATION, buffer_of, small_game
 from tests.conformance.recording.support import (
     CAPTURES,

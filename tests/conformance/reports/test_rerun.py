@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from lakit.codec import Method, find_release
+from lakit.codec import Method
+from lakit.codec.releases import find_release
 from lakit.conformance.cases import Check, Selection
 from lakit.conformance.launching.target import Target
 from lakit.conformance.reports import join_command

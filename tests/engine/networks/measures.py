@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lakit.codec.schemas import ActionSchema, actions
+from lakit.codec import ActionSchema
+from lakit.codec.schemas import actions
 from lakit.engine.networks.forward import Rows
 from lakit.engine.networks.sampling import (
     LARGEST_LOG_STD,

@@ -6,7 +6,8 @@ import numpy as np
 
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
-from lakit.codec.snapshot import LAYER_SCHEMAS, Layer, LayerKind
+from lakit.codec.snapshot import Layer, LayerKind
+from lakit.codec.snapshot.kinds import LAYER_SCHEMAS
 from lakit.engine.networks.blocks import linear
 
 OBSERVATION = obs.And(

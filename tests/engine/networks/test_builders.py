@@ -3,9 +3,11 @@ import re
 import numpy as np
 import pytest
 
+from lakit.codec import build_snapshot, parse_snapshot
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
-from lakit.codec.snapshot import LayerKind, build_snapshot, parse_snapshot, structure_difference, walk_arrays
+from lakit.codec.snapshot import LayerKind
+from lakit.codec.snapshot.layers import structure_difference, walk_arrays
 from lakit.engine.networks.building import (
     build_critic,
     build_decoder,

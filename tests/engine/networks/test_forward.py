@@ -6,8 +6,10 @@ import math
 import numpy as np
 import pytest
 
+from lakit.codec import Snapshot, build_snapshot, parse_snapshot
 from lakit.codec.schemas import observations as obs
-from lakit.codec.snapshot import Layer, LayerKind, Snapshot, build_snapshot, parse_model, parse_snapshot
+from lakit.codec.snapshot import Layer, LayerKind
+from lakit.codec.snapshot.files import parse_model
 from lakit.engine.networks import blocks
 from lakit.engine.networks.building import build_encoder, perturb
 from lakit.engine.networks.forward import evaluate

@@ -5,24 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lakit.codec import Limits, ProtocolError
-from lakit.codec.schemas import (
-    actions,
-    element_at,
-    observations,
+from lakit.codec import (
+    Limits,
+    ProtocolError,
+    Snapshot,
     parse_action_schema,
     parse_observation_schema,
-    schema_to_json,
-)
-from lakit.codec.snapshot import (
-    Layer,
-    LayerKind,
-    Snapshot,
-    parse_model,
     parse_snapshot,
-    read_network,
-    structure_difference,
 )
+from lakit.codec.schemas import actions, observations
+from lakit.codec.schemas.elements import element_at
+from lakit.codec.schemas.nodes import schema_to_json
+from lakit.codec.snapshot import Layer, LayerKind
+from lakit.codec.snapshot.files import parse_model, read_network
+from lakit.codec.snapshot.layers import structure_difference
 from tests.codec.refusing import STRANGE, changed, places, refusal, spelled
 from tests.engine.networks.samples import ACTION, OBSERVATION, dense, model, words
 

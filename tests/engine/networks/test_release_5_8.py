@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from lakit import codec
-from lakit.codec import Layer, LayerKind, Method, Snapshot, build_snapshot
+from lakit.codec import Method, Snapshot, build_snapshot
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.codec.snapshot import structure_difference, walk_layers
+from lakit.codec.snapshot import Layer, LayerKind
+from lakit.codec.snapshot.layers import structure_difference, walk_layers
 from lakit.engine.networks.building import build_decoder, build_encoder, build_policy, networks_for
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_flow
@@ -60,7 +62,7 @@ def test_flow_networks_are_sized_by_the_action_vector_and_the_chunk():
     action = actions.And(
         {"Aim": actions.Encoding(actions.Continuous(2)), "Fire": actions.Array(3, actions.Continuous(1))}
     )
-    config = codec.standard_config(observations.Continuous(4), action, [0] * 3, method=Method.FLOW)
+    config = standard_config(observations.Continuous(4), action, [0] * 3, method=Method.FLOW)
     networks = networks_for(config.with_settings({"ActionChunkSize": 2}))
     assert [(n.input_size, n.output_size) for n in networks.values()] == [(15, 10), (4, 4), (10, 10)]
     assert kinds(networks["denoiser"]) == "Sequence Sequence Linear ELU Linear ELU Linear Denormalize"

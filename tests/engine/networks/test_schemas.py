@@ -2,11 +2,12 @@ import json
 
 import pytest
 
+from lakit.codec import Limits, parse_action_schema, parse_observation_schema
 from lakit.codec.errors import LimitError, ProtocolError
-from lakit.codec.limits import Limits
 from lakit.codec.schemas import actions as act
-from lakit.codec.schemas import element_at, parse_action_schema, parse_observation_schema, schema_to_json
 from lakit.codec.schemas import observations as obs
+from lakit.codec.schemas.elements import element_at
+from lakit.codec.schemas.nodes import schema_to_json
 from tests.engine.networks.samples import ACTION, OBSERVATION
 
 ONE, TWO = obs.Continuous(1), obs.Continuous(2)

@@ -6,23 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lakit.codec import Limits, Snapshot, build_snapshot, parse_snapshot
 from lakit.codec.errors import LimitError, ProtocolError
-from lakit.codec.limits import Limits
-from lakit.codec.snapshot import (
-    LAYER_SCHEMAS,
-    Layer,
-    LayerKind,
-    Snapshot,
-    build_snapshot,
+from lakit.codec.snapshot import Layer, LayerKind, replace_fields
+from lakit.codec.snapshot.files import network_form, parse_model, read_network
+from lakit.codec.snapshot.kinds import LAYER_SCHEMAS
+from lakit.codec.snapshot.layers import (
     compress_weights,
     expand_weights,
-    network_form,
     non_finite_weights,
     parameter_count,
-    parse_model,
-    parse_snapshot,
-    read_network,
-    replace_fields,
     structure_difference,
     walk_arrays,
     walk_layers,

@@ -6,9 +6,8 @@ import re
 
 import pytest
 
+from lakit.codec import build_snapshot, parse_observation_schema, parse_snapshot
 from lakit.codec.schemas import actions as act
-from lakit.codec.schemas import parse_observation_schema
-from lakit.codec.snapshot import build_snapshot, parse_snapshot
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.validity import observation_problem
 from tests.engine.networks.measures import entropy, log_prob, regularization

@@ -4,16 +4,10 @@ import pickle
 import numpy as np
 import pytest
 
-from lakit.codec.snapshot import (
-    LayerKind,
-    Snapshot,
-    build_snapshot,
-    non_finite_weights,
-    parameter_count,
-    parse_model,
-    parse_snapshot,
-    structure_difference,
-)
+from lakit.codec import Snapshot, build_snapshot, parse_snapshot
+from lakit.codec.snapshot import LayerKind
+from lakit.codec.snapshot.files import parse_model
+from lakit.codec.snapshot.layers import non_finite_weights, parameter_count, structure_difference
 from lakit.engine.networks.building import build_encoder
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import random_observations

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from lakit.codec.schemas import schema_to_json
-from lakit.codec.snapshot import build_snapshot, parse_snapshot, walk_layers
+from lakit.codec import build_snapshot, parse_snapshot
+from lakit.codec.schemas.nodes import schema_to_json
+from lakit.codec.snapshot.layers import walk_layers
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions
 from lakit.engine.networks.validity import action_problem, modifier_problem

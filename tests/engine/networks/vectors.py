@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from lakit.codec.schemas import parse_action_schema
+from lakit.codec import parse_action_schema
 from tests.paths import VECTORS
 
 NETWORK_CASES = json.loads((VECTORS / "networks/index.json").read_bytes())["cases"]

@@ -4,8 +4,11 @@ import struct
 
 import numpy as np
 
-from lakit.codec import DEFAULT_RELEASE, ROLES, CompletionMode, Method, standard_config
+from lakit.codec import CompletionMode, Method
+from lakit.codec.config import standard_config
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas import actions, observations
+from lakit.codec.words import ROLES
 from lakit.engine.stand_in.loading import Load, LoadResult
 from lakit.engine.stand_in.replay_buffer import ReplayBuffer
 from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock

@@ -3,8 +3,10 @@ import struct
 import numpy as np
 import pytest
 
-from lakit.codec import RELEASES, Layer, LayerKind, Snapshot, build_snapshot, standard_config
+from lakit.codec import RELEASES, Snapshot, build_snapshot
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
+from lakit.codec.snapshot import Layer, LayerKind
 from lakit.engine.networks.building import build_critic, build_policy
 from lakit.engine.stand_in.calls import EngineCrash, Response
 from lakit.engine.stand_in.framing import framing_hint, guess_framing

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lakit.codec import RELEASES, Control, Count, LayerKind, Limits, TrainedNetwork, build_snapshot
+from lakit.codec import RELEASES, Control, Count, Limits, TrainedNetwork, build_snapshot
+from lakit.codec.snapshot import LayerKind
 from lakit.engine.networks.building import build_critic, build_policy
 from lakit.engine.stand_in.calls import EngineCrash, EngineFreeze, Reception, Response
 from lakit.engine.stand_in.loading import Load, LoadResult, engine_load_check

@@ -3,7 +3,8 @@ import struct
 import numpy as np
 import pytest
 
-from lakit.codec import RELEASES, CompletionMode, Method, Party, check_episodes, decode
+from lakit.codec import RELEASES, CompletionMode, Method, Party, decode
+from lakit.codec.fit import check_episodes
 from lakit.engine.stand_in.calls import EngineCrash
 from lakit.engine.stand_in.replay_buffer import EpisodeRecorder, ReplayBuffer
 from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState

@@ -1,6 +1,7 @@
 import pytest
 
-from lakit.codec import Control, read_experience
+from lakit.codec import Control
+from lakit.codec.regions import read_experience
 from lakit.engine.stand_in.calls import EngineCrash, Response
 from tests.engine.stand_in.scripts import one_step, shm_end, snapshot
 

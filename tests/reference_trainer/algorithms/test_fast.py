@@ -12,8 +12,9 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from lakit.codec import MemoryCell, Method, parse_snapshot
+from lakit.codec import Method, parse_snapshot
 from lakit.codec.schemas import actions
+from lakit.codec.words import MemoryCell
 from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer.algorithms.agent import Agent, Steps
 from lakit.reference_trainer.algorithms.buffer import prepare

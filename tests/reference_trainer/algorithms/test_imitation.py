@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lakit.codec import Method
-from lakit.codec.schemas import actions, chunk_columns, observations
+from lakit.codec.schemas import actions, observations
+from lakit.codec.schemas.elements import chunk_columns
 from lakit.engine.networks.sampling import sample_flow
 from lakit.reference_trainer import read_checkpoint
 from lakit.reference_trainer.algorithms.buffer import prepare

@@ -5,14 +5,15 @@ import contextlib
 import numpy as np
 import pytest
 
-from lakit.codec import Method, parse_config, read_network
+from lakit.codec import Method, parse_config
+from lakit.codec.snapshot.files import read_network
 from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
 from lakit.engine.games import make_game
 from lakit.engine.games.control import CartPole
 from lakit.engine.games.setup import prepare
 from lakit.engine.networks.building import build_networks
-from lakit.transport import parse_address
+from lakit.transport.launch import parse_address
 from tests.reference_trainer.support import PATIENCE, Running
 
 QUICK = {

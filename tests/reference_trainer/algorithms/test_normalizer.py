@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from lakit.codec import RELEASES, build_snapshot, standard_config
+from lakit.codec import RELEASES, build_snapshot
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import observations
-from lakit.codec.snapshot import walk_arrays
+from lakit.codec.snapshot.layers import walk_arrays
 from lakit.engine.networks.building import build_networks
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import random_observations

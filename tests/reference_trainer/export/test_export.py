@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from lakit.cli import run
-from lakit.codec import DEFAULT_RELEASE, Method, build_snapshot, parse_snapshot
-from lakit.codec.snapshot import Layer, LayerKind, Snapshot
+from lakit.codec import Method, Snapshot, build_snapshot, parse_snapshot
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.snapshot import Layer, LayerKind
 from lakit.conformance import evaluate
 from lakit.conformance.cases import all_cases
 from lakit.engine.networks.sampling import random_observations, sample_flow

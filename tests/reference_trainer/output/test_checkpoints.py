@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lakit.codec import RELEASES, Layer, LayerKind, Snapshot, build_snapshot
+from lakit.codec import RELEASES, Snapshot, build_snapshot
 from lakit.codec.schemas import observations
-from lakit.codec.snapshot import compress_weights
+from lakit.codec.snapshot import Layer, LayerKind
+from lakit.codec.snapshot.layers import compress_weights
 from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import CheckpointError, TrainingError, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint

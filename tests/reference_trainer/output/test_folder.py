@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from lakit.codec import DEFAULT_LIMITS
+from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.reference_trainer import SetupError, TrainingError, read_checkpoint
 from lakit.reference_trainer.output.folder import OutputFolder
 from tests.reference_trainer.support import Running, play_through, start, until

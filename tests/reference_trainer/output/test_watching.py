@@ -6,7 +6,8 @@ import numpy as np
 
 from lakit import cli
 from lakit.artifacts.settings import read_settings
-from lakit.codec import build_snapshot, standard_config
+from lakit.codec import build_snapshot
+from lakit.codec.config import standard_config
 from lakit.codec.schemas import observations
 from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import Checkpoint, Fate, read_checkpoint

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lakit.codec import Experience, Method, SchemaEntry
+from lakit.codec import Experience, Method
+from lakit.codec.config import SchemaEntry
 from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import EMBED_KEY
 from lakit.conformance.cases.case import CLONING, FLOW, IMITATION, Catalog, Setup, Turn

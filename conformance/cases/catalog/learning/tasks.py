@@ -27,9 +27,9 @@ from lakit.codec import (
     build_snapshot,
     parse_snapshot,
 )
-from lakit.codec.messages import Floats
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import Layer
+from lakit.codec.wire import Floats
 from lakit.conformance.cases.case import PPO, Case, Catalog, Setup, Turn
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe.base import Probe

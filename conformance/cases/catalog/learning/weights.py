@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from lakit.codec import Method, parse_snapshot
-from lakit.codec.snapshot import walk_layers
+from lakit.codec.snapshot.layers import walk_layers
 from lakit.conformance.cases.case import PPO, Catalog, Setup
 from lakit.conformance.cases.catalog.learning.tasks import network, submit
 from lakit.conformance.judge.events import Reading

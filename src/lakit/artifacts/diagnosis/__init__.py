@@ -10,7 +10,8 @@ from lakit.artifacts.diagnosis.actions import ActionWatch
 from lakit.artifacts.diagnosis.episodes import EpisodeWatch
 from lakit.artifacts.diagnosis.learning import LearningWatch
 from lakit.artifacts.diagnosis.observations import ObservationWatch
-from lakit.codec import Config, Diagnosis, Experience, Method, find_hazards
+from lakit.codec import Config, Experience, Method
+from lakit.codec.hazards import Diagnosis, find_hazards
 
 _LEAST_STEPS, _LEAST_EPISODES, _PLENTY_OF_STEPS = 500, 3, 5000
 """Buffers are judged together until they hold this much, since a goal may stay put for a whole episode."""

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from lakit.artifacts.diagnosis.values import LARGE, Rows, about, columns_of, pieces, rounded, which_value
-from lakit.codec import Config, Diagnosis, Experience, Method, printable
-from lakit.codec.schemas import Normalization, actions
-from lakit.codec.schemas.leaves import Leaf, leaves_of
+from lakit.codec import Config, Experience, Method
+from lakit.codec.hazards import Diagnosis
+from lakit.codec.schemas import actions
+from lakit.codec.schemas.elements import Leaf, leaves_of
+from lakit.codec.schemas.nodes import Normalization
+from lakit.codec.text import printable
 
 _STEPS_FOR_AN_OPTION = 50
 _ALWAYS = 0.98

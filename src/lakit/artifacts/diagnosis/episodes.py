@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from lakit.artifacts.diagnosis.values import Rows, rounded
-from lakit.codec import CompletionMode, Config, Diagnosis, Experience, Method
+from lakit.codec import CompletionMode, Config, Experience, Method
+from lakit.codec.hazards import Diagnosis
 
 _ENGINE_LIMIT = 512
 """The default of MaxEpisodeStepNum, which no config shows."""

@@ -10,8 +10,10 @@ from statistics import fmean, median
 
 from lakit.artifacts.diagnosis.values import rounded
 from lakit.artifacts.history import RETURN
-from lakit.codec import Config, Diagnosis
-from lakit.codec.schemas import actions, walk_nodes
+from lakit.codec import Config
+from lakit.codec.hazards import Diagnosis
+from lakit.codec.schemas import actions
+from lakit.codec.schemas.nodes import walk_nodes
 
 _ENTROPY, _KL, _EXPLAINED = "policy/entropy", "policy/kl", "critic/explained_variance"
 _SMOOTHING, _A_WHILE, _LONG = 5, 10, 30

@@ -7,9 +7,11 @@ import numpy as np
 
 from lakit.artifacts.diagnosis.values import LARGE, Rows, about, columns_of, pieces, rounded, which_value
 from lakit.artifacts.history import Ranges
-from lakit.codec import Diagnosis, Experience, ObservationSchema, printable
-from lakit.codec.schemas import Normalization
-from lakit.codec.schemas.leaves import Leaf, leaves_of
+from lakit.codec import Experience, ObservationSchema
+from lakit.codec.hazards import Diagnosis
+from lakit.codec.schemas.elements import Leaf, leaves_of
+from lakit.codec.schemas.nodes import Normalization
+from lakit.codec.text import printable
 
 _TINY = 1e-3
 _SAMPLE = 512

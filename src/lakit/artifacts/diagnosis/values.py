@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec import Diagnosis, printable
-from lakit.codec.schemas.leaves import Leaf
+from lakit.codec.hazards import Diagnosis
+from lakit.codec.schemas.elements import Leaf
+from lakit.codec.text import printable
 
 Rows = NDArray[Any]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lakit.codec import CompletionMode, Config, Experience, Method, Snapshot
-from lakit.codec.schemas import chunk_columns
+from lakit.codec.schemas.elements import chunk_columns
 from lakit.engine.games.game import Rows
 from lakit.engine.games.setup import Setup
 from lakit.engine.networks.forward import evaluate

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from lakit.codec import DEFAULT_RELEASE, Release, quoted
+from lakit.codec import Release
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.text import quoted
 from lakit.engine.games.control import CartPole, Pendulum
 from lakit.engine.games.experts import Courier, Slalom
 from lakit.engine.games.game import Game, GameError

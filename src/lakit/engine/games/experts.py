@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lakit.codec.schemas import Normalization, actions, observations
+from lakit.codec.schemas import actions, observations
+from lakit.codec.schemas.nodes import Normalization
 from lakit.engine.games.game import Game, Rows, terminated_where
 
 _PER_DIMENSION = {"Normalization": Normalization.AutoPerDimension.value}

@@ -8,8 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
-from lakit.codec import ActionSchema, CompletionMode, ObservationSchema, Release, quoted
+from lakit.codec import ActionSchema, CompletionMode, ObservationSchema, Release
 from lakit.codec.schemas import actions, observations
+from lakit.codec.text import quoted
 from lakit.engine.games.game import Game, GameError, Rows
 
 

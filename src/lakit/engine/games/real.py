@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from lakit.codec import Experience, Method, Snapshot, experience_size
-from lakit.codec.messages import Floats
+from lakit.codec import Experience, Method, Snapshot
+from lakit.codec.config import experience_size
+from lakit.codec.wire import Floats
 from lakit.engine.games.game import GameError
 from lakit.engine.games.sample import QUICK_SETTINGS, SampleGame
 

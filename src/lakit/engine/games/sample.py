@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.codec import (
-    DEFAULT_RELEASE,
-    ROLES,
     ActionSchema,
     CompletionMode,
     Config,
@@ -18,11 +16,12 @@ from lakit.codec import (
     ObservationSchema,
     Release,
     Snapshot,
-    Stream,
     build_snapshot,
-    standard_config,
 )
-from lakit.codec.messages import Floats
+from lakit.codec.config import Stream, standard_config
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.wire import Floats
+from lakit.codec.words import ROLES
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import random_modifiers, random_observations, sample_actions

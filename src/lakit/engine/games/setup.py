@@ -6,27 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lakit.codec import (
-    DEFAULT_LIMITS,
-    ROLES,
-    Config,
-    FitError,
-    LimitError,
-    Limits,
-    MemoryCell,
-    Method,
-    PolicySettings,
-    Release,
-    Snapshot,
-    build_snapshot,
-    check_fit,
-    config_misfits,
-    experience_size,
-    find_hazards,
-    standard_config,
-)
+from lakit.codec import Config, FitError, LimitError, Limits, Method, Release, Snapshot, build_snapshot
+from lakit.codec.config import experience_size, standard_config
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.fit import check_fit, config_misfits
+from lakit.codec.hazards import find_hazards
 from lakit.codec.releases import default_release
-from lakit.codec.settings import EMBED_KEY
+from lakit.codec.settings import EMBED_KEY, PolicySettings
+from lakit.codec.words import ROLES, MemoryCell
 from lakit.engine.games import Game, GameError, RandomGame, make_game
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.stand_in.loading import LoadResult, engine_load_check

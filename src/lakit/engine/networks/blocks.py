@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lakit.codec import LimitError, Limits
-from lakit.codec.schemas import ActionSchema, ObservationSchema, actions, observations
+from lakit.codec import ActionSchema, LimitError, Limits, ObservationSchema
+from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import ACTIVATIONS, json_key
-from lakit.codec.snapshot import LAYER_SCHEMAS, Layer, LayerKind, Size
+from lakit.codec.snapshot import Layer, LayerKind
+from lakit.codec.snapshot.fields import Size
+from lakit.codec.snapshot.kinds import LAYER_SCHEMAS
 
 
 class BoundedWeights(np.random.Generator):

@@ -13,18 +13,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lakit.codec import (
-    DEFAULT_LIMITS,
+    ActionSchema,
     Config,
     LimitError,
     Limits,
-    MemoryCell,
     Method,
-    PolicySettings,
+    ObservationSchema,
     Snapshot,
     build_snapshot,
 )
-from lakit.codec.schemas import ActionSchema, ObservationSchema
-from lakit.codec.snapshot import Layer, LayerKind, replace_fields, walk_layers
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.settings import PolicySettings
+from lakit.codec.snapshot import Layer, LayerKind, replace_fields
+from lakit.codec.snapshot.layers import walk_layers
+from lakit.codec.words import MemoryCell
 from lakit.engine.networks import blocks
 
 Seed = int | np.random.Generator

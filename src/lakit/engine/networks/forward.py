@@ -13,7 +13,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from lakit.codec.snapshot import Layer, LayerKind, Snapshot, expand_weights
+from lakit.codec import Snapshot
+from lakit.codec.snapshot import Layer, LayerKind
+from lakit.codec.snapshot.layers import expand_weights
 
 Rows = NDArray[Any]
 

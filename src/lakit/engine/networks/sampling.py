@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lakit.codec import Snapshot
-from lakit.codec.schemas import ActionSchema, ObservationSchema, actions, observations
+from lakit.codec import ActionSchema, ObservationSchema, Snapshot
+from lakit.codec.schemas import actions, observations
 from lakit.engine.networks.forward import Rows, evaluate
 
 LARGEST_LOG_STD = 10.0

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lakit.codec.schemas import ActionSchema, ObservationSchema, actions, observations
+from lakit.codec import ActionSchema, ObservationSchema
+from lakit.codec.schemas import actions, observations
 from lakit.codec.text import printable
 from lakit.engine.networks.forward import Rows
 from lakit.engine.networks.sampling import as_rows, last_columns, masked, modifier_rows, unstacked

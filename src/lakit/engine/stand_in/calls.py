@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from lakit.transport import Clock
+from lakit.transport.clock import Clock
 
 
 class Response(IntEnum):

@@ -4,10 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from lakit.codec import NO_VERSION, Config, Experience
+from lakit.codec import Config, Experience
+from lakit.codec.words import NO_VERSION
 from lakit.engine.stand_in.calls import EngineCrash, Reception, Response, Watch, Watched
 from lakit.engine.stand_in.loading import LoadCheck, LoadedNetworks, LoadResult, engine_load_check
-from lakit.transport import Clock, SystemClock
+from lakit.transport.clock import Clock, SystemClock
 
 
 class EngineEnd(ABC):

@@ -1,7 +1,9 @@
 """Recognising a trainer that speaks another release's framing."""
 
-from lakit.codec import DEFAULT_RELEASE, RELEASES, Ping, Release, Scalar, Scope, TrainedNetwork
-from lakit.codec.snapshot import SNAPSHOT_MAGIC
+from lakit.codec import RELEASES, Ping, Release, Scalar, TrainedNetwork
+from lakit.codec.fields import Scope
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.snapshot.files import SNAPSHOT_MAGIC
 
 _MAGIC = SNAPSHOT_MAGIC.to_bytes(4, "little")
 

@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from lakit.codec import DEFAULT_LIMITS, Limits, ProtocolError, Release, Snapshot
-from lakit.codec.snapshot import (
+from lakit.codec import Limits, ProtocolError, Release, Snapshot
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.snapshot.files import (
+    FORMAT_VERSION,
     MODEL_HEADER,
     MODEL_MAGIC,
     SNAPSHOT_HEADER,
     SNAPSHOT_HEADER_SIZE,
     SNAPSHOT_MAGIC,
-    non_finite_weights,
     parse_model,
-    walk_layers,
 )
-from lakit.codec.snapshot.files import FORMAT_VERSION
+from lakit.codec.snapshot.layers import non_finite_weights, walk_layers
 from lakit.engine.stand_in.calls import EngineCrash
 
 # The reader has one error type. These words mark the faults that the engine meets while it loads.

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec import CompletionMode, Experience, ReplayBufferEntry, Stream
+from lakit.codec import CompletionMode, Experience
+from lakit.codec.config import ReplayBufferEntry, Stream
 
 Floats = NDArray[np.float32]
 Steps = Mapping[str, NDArray[Any]]

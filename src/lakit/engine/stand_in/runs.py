@@ -2,8 +2,8 @@
 
 from enum import StrEnum
 
-from lakit.codec import ORDER, Event, Experience, State
-from lakit.codec.order import completes_needed
+from lakit.codec import Experience
+from lakit.codec.order import ORDER, Event, State, completes_needed
 from lakit.engine.stand_in.calls import EngineCrash, Reception, Response
 from lakit.engine.stand_in.end import EngineEnd
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec import Arrays, Config, Control, Region, RegionMap, plan_regions
+from lakit.codec import Config, Control
+from lakit.codec.regions import Arrays, Region, RegionMap, plan_regions
 from lakit.engine.stand_in.calls import FOREVER, EngineFreeze
-from lakit.transport import reset_controls
+from lakit.transport.memory import reset_controls
 
 Action = Callable[[], object]
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import NO_ID, Arrays, Config, Control, Experience, RegionMap, write_experience
+from lakit.codec import Config, Control, Experience
+from lakit.codec.regions import Arrays, RegionMap, write_experience
+from lakit.codec.words import NO_ID
 from lakit.engine.stand_in.calls import Response, turns_allowed
 from lakit.engine.stand_in.end import EngineEnd
-from lakit.transport import Controls
+from lakit.transport.memory import Controls
 
 CreateRegions = Callable[[Config], tuple[RegionMap, Arrays]]
 

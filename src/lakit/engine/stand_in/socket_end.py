@@ -13,13 +13,13 @@ from lakit.codec import (
     Message,
     Ping,
     ProtocolError,
-    Scope,
     Stop,
     Timing,
     TrainedNetwork,
-    build_config,
-    encode_fields,
 )
+from lakit.codec.config_json import build_config
+from lakit.codec.fields import Scope
+from lakit.codec.stream import encode_fields
 from lakit.engine.stand_in.calls import EngineCrash, Response, Watch, turns_allowed
 from lakit.engine.stand_in.end import EngineEnd
 

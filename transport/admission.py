@@ -3,9 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from lakit.codec import Config, config_document, printable, quoted
+from lakit.codec import Config
+from lakit.codec.config_json import config_document
 from lakit.codec.releases import UE_5_8
-from lakit.codec.snapshot import SNAPSHOT_HEADER_SIZE
+from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
+from lakit.codec.text import printable, quoted
 from lakit.transport.link import Run
 
 

@@ -14,8 +14,7 @@ from dataclasses import MISSING, replace
 from typing import Any
 
 from lakit.codec.config import NetworkEntry, ReplayBufferEntry, standard_config
-from lakit.codec.config_reader import REGIONS_KEY, Document
-from lakit.codec.config_writer import config_document, config_file_documents
+from lakit.codec.config_json import REGIONS_KEY, Document, config_document, config_file_documents
 from lakit.codec.keys import Key, keys_of
 from lakit.codec.regions import plan_regions, regions_document
 from lakit.codec.releases import ConfigShape, Release

@@ -1,14 +1,25 @@
-"""The trainer's end of one game's shared-memory handshakes."""
+"""The trainer's end over shared memory: a slot for each set of controls, and a link for the game in it."""
 
+import itertools
+import selectors
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from lakit.codec import NO_ID, Arrays, Config, Control, Experience, ProtocolError, RegionMap, read_experience
+from lakit.codec import Config, Control, Experience, LimitError, ProtocolError
+from lakit.codec.config_json import parse_config_files
+from lakit.codec.regions import Arrays, RegionMap, new_region_name, read_experience, read_regions
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.words import NO_ID
+from lakit.transport.clock import Clock
+from lakit.transport.hub import Hub
+from lakit.transport.launch import EXTERNAL, Launch, LaunchError
 from lakit.transport.link import Cause, Ending, NetworkSet, Run
-from lakit.transport.memory import Controls
+from lakit.transport.memory import Controls, SharedArrays, SharedControls
+from lakit.transport.options import SessionOptions
 
 
 @dataclass(frozen=True)
@@ -142,3 +153,102 @@ class SharedMemoryLink:
         self._controls.write(Control.CompleteSignal, 1)
         self._completes_left = left - 1
         return None
+
+
+class SharedMemoryListener:
+    """A slot for each set of controls. There is nothing to wait on, so they are polled."""
+
+    is_remote = False
+
+    def __init__(self, launch: Launch, options: SessionOptions, clock: Clock) -> None:
+        assert launch.folder is not None
+        self._launch, self._options, self._clock = launch, options, clock
+        self._reusable = options.keep_waiting or not launch.by_engine
+        self._slots: dict[SharedControls, SharedMemoryLink | None] = {}
+        self._failing_since: dict[str, float] = {}
+        self._busy_at = clock.now()
+        self._seen: object = None
+        try:
+            for name in launch.guids or [new_region_name() for _ in range(launch.games)]:
+                self._slots[
+                    SharedControls(name, options.release or DEFAULT_RELEASE, create=launch.create_controls)
+                ] = None
+            self.folder = (
+                new_task_folder(launch.folder, launch.task) if launch.make_task_folder else launch.folder
+            )
+            if launch.create_controls:
+                (self.folder / "Configs").mkdir(parents=True, exist_ok=True)
+        except (OSError, ProtocolError) as error:
+            self.close()
+            raise LaunchError(str(error)) from None
+        self.place = str(self.folder)
+        path = f"-LearningAgentsConfigPath={(self.folder / 'Configs').absolute()}"
+        self.game_switches = [[EXTERNAL, f"-LearningAgentsControlsGuid={c.name}", path] for c in self._slots]
+
+    def admit(self, hub: Hub) -> None:
+        for index, (controls, link) in enumerate(self._slots.items()):
+            if link is None or (link.closed and self._reusable):
+                self._slots[controls] = link = self._new_link(controls, f"slot {index}")
+                hub.add(link, None if self._launch.by_engine else self._options.idle_limit)
+        seen = (hub.tally.received, [link and (link.is_game, link.sending) for link in self._slots.values()])
+        if seen != self._seen:
+            self._seen, self._busy_at = seen, self._clock.now()
+
+    def watch(self, selector: selectors.BaseSelector) -> float | None:
+        # Quick while a handshake is under way, and next to no CPU while the game plays.
+        if any(link and link.sending for link in self._slots.values()):
+            return min(
+                max((self._clock.now() - self._busy_at) / 200, 0.0005),
+                0.001 if self._launch.by_engine else 0.02,
+            )
+        return min(max((self._clock.now() - self._busy_at) / 20, 0.0005), 0.02)
+
+    def close(self) -> None:
+        for controls in self._slots:
+            controls.close()
+
+    def _new_link(self, controls: SharedControls, name: str) -> SharedMemoryLink:
+        return SharedMemoryLink(controls, lambda: self._attach(controls.name), name, reusable=self._reusable)
+
+    def _attach(self, guid: str) -> Attachment | None:
+        try:
+            config = parse_config_files(
+                list(map(self._read, self._files(guid))), self._options.limits, self._options.release
+            )
+            regions = read_regions(config)
+            attachment = Attachment(config, regions, SharedArrays(regions))
+        except ProtocolError:
+            # Games that attach share two of the files, so another may be rewriting them just now.
+            since = self._failing_since.setdefault(guid, self._clock.now())
+            if self._reusable and self._clock.now() - since < 2.0:
+                return None
+            del self._failing_since[guid]
+            raise
+        self._failing_since.pop(guid, None)
+        return attachment
+
+    def _files(self, guid: str) -> list[Path]:
+        if self._launch.config_file:
+            return [self._launch.config_file]
+        names = (self._options.release or DEFAULT_RELEASE).config.files.values()
+        return [self.folder / "Configs" / name.replace("{guid}", guid) for name in names]
+
+    def _read(self, path: Path) -> bytes:
+        try:
+            if (size := path.stat().st_size) > self._options.limits.config_bytes:
+                raise LimitError(
+                    f"{path} has {size} bytes, above the limit of {self._options.limits.config_bytes}"
+                )
+            return path.read_bytes()
+        except OSError as error:
+            raise ProtocolError(f"cannot read the config file {path}: {error.strerror}") from None
+
+
+def new_task_folder(base: Path, task: str) -> Path:
+    """Make the first `<base>/<task><N>` that has no Configs folder yet, as the engine does."""
+    for number in itertools.count():
+        folder = base / f"{task}{number}"
+        if not (folder / "Configs").exists():
+            break
+    (folder / "Configs").mkdir(parents=True)
+    return folder

@@ -1,0 +1,338 @@
+"""The trainer's end over TCP: a listening socket, and a link for each game that connects."""
+
+import contextlib
+import errno
+import ipaddress
+import logging
+import selectors
+import socket
+import sys
+from dataclasses import dataclass
+from typing import Protocol
+
+from lakit.codec import (
+    Complete,
+    Config,
+    ConfigMessage,
+    Decoder,
+    Experience,
+    InitialNetwork,
+    Limits,
+    Message,
+    Method,
+    Party,
+    Ping,
+    ProtocolError,
+    Release,
+    Stop,
+    TrainedNetwork,
+    encode,
+)
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.order import Event, State, next_state
+from lakit.codec.words import Signal
+from lakit.transport.clock import Clock
+from lakit.transport.hub import Hub
+from lakit.transport.launch import EXTERNAL, Launch, LaunchError
+from lakit.transport.link import Cause, Ending, NetworkSet, Run
+from lakit.transport.options import SessionOptions
+from lakit.transport.pinger import BackedSocket
+
+log = logging.getLogger("lakit.transport")
+
+_IN_USE = (errno.EADDRINUSE, 10048)  # Winsock has a number of its own
+_SIO_TCP_SET_ACK_FREQUENCY = 0x98000017
+_READS_PER_POLL = 256
+"""So that one game's large buffer does not hold up another's pings."""
+
+
+class ByteStream(Protocol):
+    """The part of a non-blocking socket that a link uses. Both transfers may raise BlockingIOError."""
+
+    def recv_into(self, buffer: memoryview, /) -> int: ...
+
+    def send(self, data: memoryview, /) -> int: ...
+
+    def shutdown(self, how: int, /) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class SocketLink:
+    def __init__(
+        self,
+        stream: ByteStream,
+        name: str = "game",
+        *,
+        release: Release | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        self.name = name
+        self.is_game = False
+        self.closed = False
+        self.reading = True
+        """False while a buffer that came early is left in the socket."""
+        self._stream = stream
+        self._decoder = Decoder(Party.ENGINE, release=release, limits=limits)
+        self._state = State.CONNECTED
+        self._initial: list[bytes] = []
+        self._unsent = memoryview(b"")
+        self._completed = False
+        self._discarded: memoryview | None = None
+        """Where input goes once it makes no sense. Leaving it unread would block the game, or reset it."""
+
+    @property
+    def sending(self) -> bool:
+        return bool(self._unsent)
+
+    @property
+    def received(self) -> int:
+        return self._decoder.offset
+
+    @property
+    def config(self) -> Config | None:
+        return self._decoder.config
+
+    def poll(self, take_experience: bool) -> Run | Experience | Ending | None:
+        self._flush()
+        try:
+            for _ in range(_READS_PER_POLL):
+                if self._discarded is not None:
+                    if not self._stream.recv_into(self._discarded):
+                        return self._disconnected()
+                    continue
+                layout = self._decoder.layout
+                self.reading = take_experience or layout is None or layout.message is not Experience
+                if not self.reading:
+                    break
+                count = self._stream.recv_into(self._decoder.window())
+                if count == 0:
+                    return self._disconnected()
+                message = self._decoder.advance(count)
+                if message is not None and (event := self._take(message)) is not None:
+                    return event
+        except BlockingIOError:
+            pass
+        except OSError:
+            return self._disconnected()
+        except ProtocolError as error:
+            # A JSON object in a config message is a game's mistake. Anything less is junk.
+            self.is_game |= b"{" in self._decoder.values.get("json", b"")[:8]
+            self._discarded = memoryview(bytearray(1 << 16))
+            return Ending(Cause.REFUSED, str(error))
+        return None
+
+    def send_set(self, networks: NetworkSet) -> None:
+        self._send(
+            [TrainedNetwork(i, snapshot, networks.version) for i, snapshot in enumerate(networks.snapshots)]
+        )
+
+    def send_ping(self) -> None:
+        self._send([Ping()])
+
+    def send_complete(self, times: int) -> None:
+        self._completed = True
+        self._send([Complete()] * times)
+
+    def close(self) -> None:
+        self.closed = True
+        self._stream.close()
+
+    def _send(self, messages: list[Message]) -> None:
+        # Joined, so that a set goes out in one piece and nothing can land inside a message.
+        pieces = [piece for message in messages for piece in encode(message, self._decoder.config)]
+        self._unsent = memoryview(b"".join([self._unsent, *pieces]))
+        self._flush()
+
+    def _flush(self) -> None:
+        if not self._unsent:
+            return
+        try:
+            while self._unsent:
+                self._unsent = self._unsent[self._stream.send(self._unsent) :]
+            if self._completed:
+                self._stream.shutdown(socket.SHUT_WR)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent = memoryview(b"")  # reading tells whether a Stop came first
+
+    def _take(self, message: Message) -> Run | Experience | Ending | None:
+        config = self._decoder.config
+        method = config.method if config else Method.PPO
+        if isinstance(message, Stop):
+            self.is_game = self.is_game or not self._more_follows()
+            return Ending(Cause.COMPLETED if self._completed else Cause.STOPPED, "the game sent Stop")
+        assert config is not None
+        if isinstance(message, Experience):
+            self._state = next_state(method, self._state, Event.EXPERIENCE)
+            return message
+        if isinstance(message, ConfigMessage):
+            self.is_game = True
+            self._state = next_state(method, self._state, Event.CONFIG)
+        elif isinstance(message, InitialNetwork):
+            next_state(method, self._state, Event.INITIAL_SET)
+            if message.network_id != len(self._initial):
+                raise ProtocolError(
+                    f"network {message.network_id} came where network {len(self._initial)} was due"
+                )
+            self._initial.append(message.snapshot)
+        if self._state is not State.CONFIGURED or len(self._initial) < len(config.networks):
+            return None
+        self._state = next_state(method, self._state, Event.INITIAL_SET)
+        return Run(config, tuple(self._initial))
+
+    def _more_follows(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._stream.recv_into(memoryview(bytearray(1))) > 0
+        return False
+
+    def _disconnected(self) -> Ending:
+        if self._completed:
+            return Ending(Cause.COMPLETED, "the game took Complete")
+        if self._decoder.layout is None:
+            return Ending(Cause.LOST, "the game disconnected")
+        return Ending(
+            Cause.LOST,
+            f"the game disconnected inside {self._decoder.position}, at offset {self._decoder.offset}",
+        )
+
+
+@dataclass
+class _Connection:
+    link: SocketLink
+    socket: socket.socket
+    stream: BackedSocket
+    is_local: bool
+    since: float
+    spoke: bool = False
+    joined: bool = False
+    acknowledged: int = 0
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), backlog=256)
+    except OSError as error:
+        reason = "the port is in use" if error.errno in _IN_USE else error.strerror or str(error)
+    except (UnicodeError, TypeError) as error:  # a name that cannot be encoded
+        reason = str(error)
+    raise LaunchError(f"cannot listen on {host}:{port}: {reason}")
+
+
+def game_switches(listener: socket.socket) -> list[str]:
+    """What a game is started with, to attach to it."""
+    host, port = listener.getsockname()
+    anywhere = ipaddress.ip_address(host).is_unspecified
+    where = f"Hostname={socket.gethostname()}" if anywhere else f"IpAddress={host}"
+    return [EXTERNAL, f"-LearningAgents{where}", f"-LearningAgentsPort={port}"]
+
+
+class SocketListener:
+    def __init__(self, launch: Launch, options: SessionOptions, clock: Clock) -> None:
+        self._listener = listen(launch.host, launch.port)
+        self._listener.setblocking(False)
+        self._options, self._clock = options, clock
+        self._connections: list[_Connection] = []
+        host, self.port = self._listener.getsockname()
+        self.place = f"{host}:{self.port}"
+        self.is_remote = not ipaddress.ip_address(host).is_loopback
+        self.game_switches = [game_switches(self._listener)]
+        if self.is_remote:
+            who = ", ".join(map(str, options.allow)) or "anyone who can reach this machine"
+            log.warning(
+                "listening beyond loopback on %s, with no authentication: %s can feed this trainer",
+                self.place,
+                who,
+            )
+
+    def admit(self, hub: Hub) -> None:
+        self._drop_strangers(hub)
+        for _ in range(
+            self._options.max_strangers // 2 + 1
+        ):  # leave new ones a turn to speak before they can be dropped
+            try:
+                connection, (host, port) = self._listener.accept()
+                connection.setblocking(False)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            except OSError:
+                return
+            if not self._options.allows(host):
+                log.warning("refused a connection from %s, which is not on the allow-list", host)
+                connection.close()
+                continue
+            stream = BackedSocket(connection, bytes([Signal.RecvPing]))
+            link = SocketLink(
+                stream, f"{host}:{port}", release=self._options.release, limits=self._options.limits
+            )
+            is_local = ipaddress.ip_address(host).is_loopback
+            self._connections.append(_Connection(link, connection, stream, is_local, self._clock.now()))
+            hub.add(link)
+
+    def watch(self, selector: selectors.BaseSelector) -> float | None:
+        selector.register(self._listener, selectors.EVENT_READ)
+        open_ones = [c for c in self._connections if not c.link.closed]
+        for c in open_ones:
+            if c.acknowledged != c.link.received:
+                c.acknowledged = c.link.received
+                acknowledge_promptly(c.socket)
+            if events := selectors.EVENT_READ * c.link.reading | selectors.EVENT_WRITE * c.link.sending:
+                selector.register(c.socket, events)
+            self._back_up_pings(c)
+        if any(c.stream.started for c in open_ones):
+            return self._options.ping_interval / 2
+        return None if all(c.joined for c in open_ones) else min(1.0, self._options.handshake_limit / 4)
+
+    def close(self) -> None:
+        self._listener.close()
+
+    def _back_up_pings(self, c: _Connection) -> None:
+        """Only for an engine whose waits are over sooner than its timeout says."""
+        timing = c.link.config.release.timing if c.link.config else None
+        if timing and timing.socket_poll_s < timing.turn_s and not c.stream.started:
+            try:
+                c.stream.start(2 * self._options.ping_interval, self._options.stall_limit)
+            except OSError as error:
+                log.warning("pings may pause during a slow import, as no process could be started: %s", error)
+        if not c.link.sending:
+            c.stream.beat()
+
+    def _drop_strangers(self, hub: Hub) -> None:
+        now, options = self._clock.now(), self._options
+        self._connections = [c for c in self._connections if not c.link.closed]
+        for c in self._connections:
+            c.joined = c.joined or hub.has_joined(c.link)
+            if c.link.received and not c.spoke:
+                c.spoke, c.since = True, now
+        # Local connections and those that have sent a config are the last to go.
+        strangers = sorted(
+            (c for c in self._connections if not c.joined), key=lambda c: (c.link.is_game, c.is_local)
+        )
+        for index, c in enumerate(strangers):
+            limit = options.handshake_limit if c.spoke else options.silence_limit
+            exempt = c.is_local and not c.spoke and len(self._connections) == 1
+            if index < len(strangers) - options.max_strangers:
+                hub.drop(
+                    c.link,
+                    Ending(
+                        Cause.REFUSED, f"more than {options.max_strangers} connections are in their handshake"
+                    ),
+                )
+            elif now - c.since > limit and not exempt:
+                hub.drop(c.link, Ending(Cause.REFUSED, f"it did not finish the handshake in {limit:g} s"))
+
+
+def acknowledge_promptly(connection: socket.socket) -> None:
+    """Call it whenever bytes have come, since Linux soon goes back to delaying. macOS is left as it is."""
+    if sys.platform == "win32":
+        import ctypes
+
+        every, returned = ctypes.c_int(1), ctypes.c_ulong()
+        handle, code = ctypes.c_void_p(connection.fileno()), ctypes.c_ulong(_SIO_TCP_SET_ACK_FREQUENCY)
+        ctypes.windll.ws2_32.WSAIoctl(
+            handle, code, ctypes.byref(every), 4, None, 0, ctypes.byref(returned), None, None
+        )
+    elif sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
