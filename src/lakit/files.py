@@ -170,7 +170,8 @@ def _target(path: Path) -> Path:
 
 
 def _partial(target: Path) -> Path:
-    return target.with_name(f"{target.name[:50]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    """The name leaves out the target's, because Windows limits a whole path to 259 characters."""
+    return target.with_name(secrets.token_hex(4) + PARTIAL_SUFFIX)
 
 
 def _flush(file: BinaryIO) -> None:
