@@ -10,9 +10,9 @@ from benchmarks.harness import machine_speed
 from benchmarks.solve import SOLVED
 from lakit.codec import CompletionMode
 from lakit.codec.schemas import actions
-from lakit.engine.games import make_game
-from lakit.engine.games.game import one_hot
-from lakit.engine.games.setup import AGENTS
+from lakit.engine.agents import AGENTS
+from lakit.engine.environments.base import one_hot
+from lakit.engine.environments.builtin import make_environment
 
 
 def solve_with_sb3(task: str, seed: int, cap: int, after: int) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def solve_with_sb3(task: str, seed: int, cap: int, after: int) -> dict[str, Any]
     from stable_baselines3.common.vec_env import VecEnv
 
     torch.set_num_threads(1)
-    game = make_game(task, AGENTS, np.random.default_rng(seed))
+    game = make_environment(task, AGENTS, np.random.default_rng(seed))
     continuous, width = isinstance(game.action_schema, actions.Continuous), game.action_schema.vector_size
     totals, returns, curve = np.zeros(AGENTS), [], []
 

@@ -22,7 +22,6 @@ import psutil
 
 from benchmarks.harness import PATIENCE_S, Contender, pass_on_priority, peak_megabytes, recorded, settle
 from benchmarks.namespaces import Place
-from lakit.codec import build_snapshot
 from lakit.engine.stand_in.runs import PPORun
 from lakit.engine.stand_in.socket_end import SocketEnd
 from lakit.processes.child import ChildProcess
@@ -86,10 +85,10 @@ def _hear(groups: Sequence[subprocess.Popen[str]]) -> None:
 
 
 def _play(host: str, port: int, count: int, rounds: int, settings: Mapping[str, object]) -> None:
-    setup, experience = recorded("pendulum", 10_000, settings=settings)
-    snapshots = [build_snapshot(network) for network in setup.networks]
+    agents, experience = recorded("pendulum", 10_000, settings=settings)
+    snapshots = agents.game.snapshots
     wires = [SocketWire(socket.create_connection((host, port))) for _ in range(count)]
-    runs = [PPORun(SocketEnd(wire, setup.config, snapshots, timeout_s=PATIENCE_S)) for wire in wires]
+    runs = [PPORun(SocketEnd(wire, agents.config, snapshots, timeout_s=PATIENCE_S)) for wire in wires]
 
     def play(run: PPORun) -> None:
         if not all(run.exchange(experience) for _ in range(rounds)):

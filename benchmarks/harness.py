@@ -15,11 +15,10 @@ import click
 import numpy as np
 import psutil
 
-from lakit.codec import Experience, Transport, build_snapshot, parse_snapshot
+from lakit.codec import Experience, Transport, parse_snapshot
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import REFERENCE_TRAINER, Target
-from lakit.engine.games.agents import Agents
-from lakit.engine.games.setup import Setup, prepare
+from lakit.engine.agents import Agents, prepare
 from lakit.engine.stand_in.loading import Load, LoadResult
 from lakit.engine.stand_in.runs import PPORun
 from lakit.processes.child import ChildProcess
@@ -52,14 +51,14 @@ def other(command: str, threads: int = 1) -> Contender:
 class Match:
     """A game and a trainer in conversation."""
 
-    def __init__(self, setup: Setup, launch: TrainerLaunch) -> None:
+    def __init__(self, agents: Agents, launch: TrainerLaunch) -> None:
         assert launch.process is not None
         self.process = launch.process
-        self.agents = Agents(setup)
+        self.agents = agents
         self.end = open_end(
             launch,
-            setup.config,
-            [build_snapshot(network) for network in setup.networks],
+            agents.config,
+            agents.game.snapshots,
             timeout_s=PATIENCE_S,
             max_wait_s=PATIENCE_S,
             load_check=lambda data, initial: Load(
@@ -92,21 +91,21 @@ class Match:
 
 
 @contextlib.contextmanager
-def match(contender: Contender, setup: Setup, transport: Transport = Transport.SOCKET) -> Iterator[Match]:
+def match(contender: Contender, agents: Agents, transport: Transport = Transport.SOCKET) -> Iterator[Match]:
     with TrainerLaunch(
-        Target(contender.command), setup.config.release, transport, env=contender.environment
+        Target(contender.command), agents.config.release, transport, env=contender.environment
     ) as launch:
         assert launch.process is not None
         pass_on_priority(launch.process.pid)
-        playing = Match(setup, launch)
+        playing = Match(agents, launch)
         yield playing
         playing.run.stop()
 
 
-def recorded(task: str, steps: int, **choices: Any) -> tuple[Setup, Experience]:
+def recorded(task: str, steps: int, **choices: Any) -> tuple[Agents, Experience]:
     """A game with room for a buffer of that size, and one such buffer. A large one repeats 10,000 steps."""
-    setup = prepare(task, steps=min(steps, 10_000), **choices)
-    played, _ = Agents(setup).gather()
+    agents = prepare(task, steps=min(steps, 10_000), **choices)
+    played, _ = agents.gather()
     copies = max(steps // played.step_count, 1)
     lengths = np.tile(played.lengths, copies)
     streams: dict[str, Any] = {
@@ -123,9 +122,10 @@ def recorded(task: str, steps: int, **choices: Any) -> tuple[Setup, Experience]:
         completion_modes=None if modes is None else np.tile(modes, copies),
         **streams,
     )
-    first = setup.config.replay_buffers[0]
+    first = agents.config.replay_buffers[0]
     room = replace(first, max_steps=steps, max_episodes=max(first.max_episodes, len(lengths)))
-    return replace(setup, config=replace(setup.config, replay_buffers=(room,))), experience
+    game = replace(agents.game, config=replace(agents.config, replay_buffers=(room,)))
+    return Agents(agents.environment, game), experience
 
 
 def settle(process: ChildProcess) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.harness import recorded
-from lakit.codec import RELEASES, Method, build_snapshot
+from lakit.codec import RELEASES, Method
 from lakit.codec.words import MemoryCell
 
 _PRODUCTS = ("aten::mm", "aten::addmm", "aten::addmm_", "mkldnn::_linear_pointwise")
@@ -27,7 +27,7 @@ def _learning(learner: str, updates: int, *, plain: bool = False, **game: Any) -
     else:
         game["settings"] = {"CriticWarmupIterations": 0, "IterationsPerGather": updates}
     setup, experience = recorded("pendulum", 10_000, **game)
-    state = Checkpoint(setup.config, tuple(map(build_snapshot, setup.networks)))
+    state = Checkpoint(setup.config, setup.game.snapshots)
     buffer, device = prepare(experience, setup.config).buffer, torch.device("cpu")
     if learner == "cloning":
         cloning = Cloning(state, device, plain=plain)
@@ -89,9 +89,7 @@ def diagnosis_seconds(env: str, rounds: int = 20) -> tuple[float, float]:
         examiner.take(experience)
         examiner.observations.ranges()
     diagnosing = (time.process_time() - began) / rounds
-    learner = FastPPO(
-        Checkpoint(setup.config, tuple(map(build_snapshot, setup.networks))), torch.device("cpu")
-    )
+    learner = FastPPO(Checkpoint(setup.config, setup.game.snapshots), torch.device("cpu"))
     began = time.process_time()
     learner.learn(Rollout(learner, prepare(experience, setup.config).buffer))
     return diagnosing, time.process_time() - began

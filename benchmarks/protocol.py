@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import PATIENCE_S, Contender, pass_on_priority, recorded
-from lakit.codec import ConfigMessage, InitialNetwork, Release, build_snapshot, encode
+from lakit.codec import ConfigMessage, InitialNetwork, Release, encode
 from lakit.codec.config_json import build_config
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target
@@ -29,8 +29,8 @@ def launch_seconds(contender: Contender, release: Release) -> float:
 
 def receiving(steps: int, rounds: int) -> tuple[int, dict[str, list[float]]]:
     """The size of a buffer, and the seconds that a `Session` and a bare `recv_into` loop take, in turns."""
-    setup, experience = recorded("pendulum", steps)
-    config, snapshots = setup.config, [build_snapshot(network) for network in setup.networks]
+    agents, experience = recorded("pendulum", steps)
+    config, snapshots = agents.config, agents.game.snapshots
     payload = b"".join(encode(experience, config))
     answer = sum(map(len, snapshots))
     with (

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.harness import Contender, machine_speed, match
 from lakit.codec import Release
-from lakit.engine.games.setup import prepare
+from lakit.engine.agents import prepare
 
 SOLVED = {"cartpole": 475.0, "pendulum": -200.0, "memory": 0.95}
 """The mean return of one buffer, played with action noise."""
@@ -18,10 +18,10 @@ def solve(
     contender: Contender, task: str, seed: int, release: Release, cap: int, after: int
 ) -> dict[str, Any]:
     """Play until `after` buffers past the first that meets the mark, or `cap` buffers in all."""
-    setup = prepare(task, release=release, seed=seed, settings={"Seed": 1234 + seed})
+    agents = prepare(task, release=release, seed=seed, settings={"Seed": 1234 + seed})
     speed, began = machine_speed(), time.perf_counter()
     curve: list[dict[str, float]] = []
-    with match(contender, setup) as playing:
+    with match(contender, agents) as playing:
         while True:
             experience, episodes = playing.agents.gather()
             mean = fmean(episode.total_reward for episode in episodes)

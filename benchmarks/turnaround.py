@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.harness import Contender, match, settle
 from lakit.codec import Experience, Transport
-from lakit.engine.games.setup import Setup
+from lakit.engine.agents import Agents
 
 _PLAYING_S = 0.1
 """A trainer may write its logs while the game plays."""
@@ -23,13 +23,13 @@ class Timings:
 
 
 def turnarounds(
-    contenders: Sequence[Contender], setup: Setup, experience: Experience, transport: Transport, rounds: int
+    contenders: Sequence[Contender], agents: Agents, experience: Experience, transport: Transport, rounds: int
 ) -> list[Timings]:
     results = [Timings() for _ in contenders]
     with contextlib.ExitStack() as stack:
         matches = []
         for contender in contenders:
-            matches.append(stack.enter_context(match(contender, setup, transport)))
+            matches.append(stack.enter_context(match(contender, agents, transport)))
             settle(matches[-1].process)
         for _ in range(rounds):
             for playing, timings in zip(matches, results, strict=True):

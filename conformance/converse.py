@@ -7,10 +7,10 @@ from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.socket_probe import SocketProbe
-from lakit.engine.games.sample import SampleGame
+from lakit.engine.game import Game
 
 
-def open_probe(launch: TrainerLaunch, game: SampleGame, **options: Any) -> Probe:
+def open_probe(launch: TrainerLaunch, game: Game, **options: Any) -> Probe:
     """`options` are those of `Probe`."""
     return (SocketProbe if launch.transport is Transport.SOCKET else SharedMemoryProbe)(
         launch, game, **options

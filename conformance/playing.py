@@ -5,19 +5,17 @@ start. The judge still finds what it would find in any other command.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from lakit.codec import Experience, Method, Transport, build_snapshot
+from lakit.codec import Experience, Method, Transport
 from lakit.conformance.converse import open_probe
 from lakit.conformance.judge.findings import Broken, Finding, breach
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target, default_target
 from lakit.conformance.probe.base import Probe
-from lakit.engine.games import SampleGame
-from lakit.engine.games.agents import Agents, Episode
-from lakit.engine.games.setup import Setup
+from lakit.engine.agents import Agents, Episode
 from lakit.engine.stand_in.calls import EngineCrash
 from lakit.engine.stand_in.runs import RunState
 
@@ -69,7 +67,7 @@ _WARNING = "lakit: warning: "
 
 
 def play(
-    setup: Setup,
+    agents: Agents,
     target: Target | None = None,
     transport: Transport | None = None,
     *,
@@ -85,13 +83,13 @@ def play(
     networks are back, and the engine's own timeout after that. `max_wait_s` bounds a wait that pings
     keep alive. A trainer's failure is in the result; one that cannot be launched raises LaunchError.
     """
-    target, config, agents, recording = target or default_target(), setup.config, Agents(setup), None
+    target, config, recording = target or default_target(), agents.config, None
     with TrainerLaunch(target, config.release, transport or target.transports[0], config.method) as launch:
         if config.method is not Method.PPO:
             on_activity("recording the expert")
             config, recording = agents.record_expert()
-        game = SampleGame(config, tuple(map(build_snapshot, setup.networks)))
-        probe = open_probe(launch, game, limits=setup.limits, undisturbed=launch.process is not None)
+        game = replace(agents.game, config=config)
+        probe = open_probe(launch, game, limits=game.limits, undisturbed=launch.process is not None)
         probe.thresholds.answer_s = max_wait_s
         if timeout_s and timeout_s < probe.seen.timeout:
             probe.thresholds.silence_s = timeout_s

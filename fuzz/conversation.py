@@ -20,9 +20,8 @@ from lakit.codec.config import Stream
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas import actions, observations
 from lakit.codec.words import ROLES
-from lakit.engine.games import SampleGame, build_sample_game
-from lakit.engine.games.real import RealGame
-from lakit.engine.games.sample import QUICK_SETTINGS
+from lakit.engine.game import QUICK_SETTINGS, Game
+from lakit.engine.sample_game import build_sample_game
 
 MOST_STEPS = 100_000
 PLAIN_LENGTH = 8
@@ -45,7 +44,7 @@ class Buffer:
     """The array that holds a NaN."""
     seed: int = 0
 
-    def played(self, game: SampleGame, networks: list[Snapshot]) -> Experience:
+    def played(self, game: Game, networks: list[Snapshot]) -> Experience:
         rng = np.random.default_rng(self.seed)
         experience = game.play(networks, self.lengths, rng)
         if experience.rewards and REWARDS[self.rewards] is not None:
@@ -90,7 +89,7 @@ class Conversation:
     malformed: str = ""
     """One of `hostile.MALFORMATIONS`. It spoils the opening or the last buffer."""
     seed: int = 0
-    real_game: RealGame | None = field(default=None, repr=False)
+    real_game: Game | None = field(default=None, repr=False)
     """A user's own, in place of the schemas, networks and names above. In PPO it keeps its own limits too,
     and those above only say how full the buffers are."""
 
@@ -133,7 +132,7 @@ class Conversation:
                     return changed
         return None
 
-    def game(self) -> SampleGame:
+    def game(self) -> Game:
         """The config and the networks."""
         if self.real_game:
             return self.real_game.varied(self.settings, self.buffers[0].lengths)

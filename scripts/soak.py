@@ -22,7 +22,7 @@ import psutil
 from lakit.conformance.launching.resources import ReservedPort
 from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
-from lakit.engine.games.setup import prepare
+from lakit.engine.agents import prepare
 from lakit.engine.networks.building import build_networks
 
 TASK, MEMORY, LEARNED = "memory", 8, 0.9

@@ -17,8 +17,8 @@ from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import FlowMatchingSettings, PolicySettings, RunOptions
 from lakit.conformance.probe.base import EPISODES, MOMENT_S, Probe
-from lakit.engine.games import SampleGame, build_sample_game
-from lakit.engine.games.real import RealGame
+from lakit.engine.game import Game
+from lakit.engine.sample_game import build_sample_game
 from lakit.spec import Level, requirements
 
 Schemas = Callable[[Release], tuple[ObservationSchema, ActionSchema]]
@@ -66,7 +66,7 @@ class Setup:
     """Flow matching takes those of cloning's that it has too, unless it is given its own."""
     networks: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `build_networks`."""
-    adjust: Callable[[SampleGame], SampleGame] | None = None
+    adjust: Callable[[Game], Game] | None = None
     edit: Callable[[dict[str, Any]], object] | None = None
     """Changes each JSON object of the config before it is written."""
     newline: str = "\n"
@@ -91,7 +91,7 @@ class Setup:
         both = (lambda game: second(first(game))) if first and second and first is not second else None
         return Setup(**own, adjust=both or first or second)
 
-    def game(self, release: Release, method: Method, real: RealGame | None = None) -> SampleGame:
+    def game(self, release: Release, method: Method, real: Game | None = None) -> Game:
         ppo, settings = method is Method.PPO, self._settings_for(method)
         if real:
             return real if self.unchanged else real.varied(settings, self.recording)
@@ -187,7 +187,7 @@ class Script:
     def method(self, checked: Method) -> Method:
         return Method.CLONING if self.contrast and checked is Method.PPO else checked
 
-    def misfit(self, game: RealGame | None) -> str:
+    def misfit(self, game: Game | None) -> str:
         """Why it cannot be run with this game, or nothing."""
         if game is None:
             return ""

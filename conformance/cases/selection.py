@@ -10,7 +10,7 @@ from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import quoted
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.catalog import SCRIPTS
-from lakit.engine.games.real import RealGame
+from lakit.engine.game import Game
 
 
 class SelectionError(InputError):
@@ -29,7 +29,7 @@ class Selection:
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     learning: bool = False
-    game: RealGame | None = field(default=None, kw_only=True)
+    game: Game | None = field(default=None, kw_only=True)
     """A user's own, in place of the made-up ones. It is of this release and method."""
     soak: bool = field(default=False, kw_only=True)
 

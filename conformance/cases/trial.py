@@ -24,7 +24,7 @@ from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.base import MOMENT_S, Outcome, Probe
 from lakit.conformance.probe.measuring import find_misreading
 from lakit.conformance.recording.events import save_log
-from lakit.engine.games.real import OtherGameNeeded
+from lakit.engine.game import OtherGameNeeded
 from lakit.files import FileError
 from lakit.transport import LaunchError
 

@@ -20,7 +20,7 @@ from lakit.conformance.judge.state import ReceivedSet
 from lakit.conformance.judge.thresholds import EXIT_S, LINGER_S, RELEASE_S, Thresholds
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.cpu import FairClock
-from lakit.engine.games import SampleGame
+from lakit.engine.game import Game
 
 EPISODES = (5, 9, 2, 12, 7)
 """The lengths in a buffer whose shape does not matter."""
@@ -62,7 +62,7 @@ class Probe(ABC):
     def __init__(
         self,
         launch: TrainerLaunch,
-        game: SampleGame,
+        game: Game,
         *,
         timeout_scale: float = 1.0,
         seed: int = 0,

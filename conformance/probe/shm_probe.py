@@ -13,7 +13,7 @@ from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import PAUSE_S
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.base import MOMENT_S, Probe
-from lakit.engine.games.sample import SampleGame
+from lakit.engine.game import Game
 from lakit.transport.memory import SharedArrays
 
 _SPINS = 50_000
@@ -23,7 +23,7 @@ _LULL, _LONGEST_SLEEP_S = 50, 0.02
 
 
 class SharedMemoryProbe(Probe):
-    def __init__(self, launch: TrainerLaunch, game: SampleGame, **options: Any) -> None:
+    def __init__(self, launch: TrainerLaunch, game: Game, **options: Any) -> None:
         super().__init__(launch, game, **options)
         assert launch.controls
         self.controls = launch.controls

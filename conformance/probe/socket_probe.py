@@ -15,7 +15,7 @@ from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken
 from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
 from lakit.conformance.probe.base import Probe
-from lakit.engine.games import SampleGame
+from lakit.engine.game import Game
 
 _READ_SIZE = 1 << 16
 _DRIBBLE_GAP_S = 0.002
@@ -30,7 +30,7 @@ class Pacing(Enum):
 
 
 class SocketProbe(Probe):
-    def __init__(self, launch: TrainerLaunch, game: SampleGame, **options: Any) -> None:
+    def __init__(self, launch: TrainerLaunch, game: Game, **options: Any) -> None:
         super().__init__(launch, game, **options)
         self.pacing = Pacing.FIELDS
         self.hold_next_set = 0.0

@@ -16,10 +16,8 @@ from lakit.conformance.recording.script import Script, Turn
 from lakit.conformance.recording.translation import (
     losses,
     restore_keys,
-    translate_config,
     translate_experience,
 )
-from lakit.engine.games import SampleGame
 
 
 @dataclass(frozen=True)
@@ -58,6 +56,7 @@ class Replay:
     """How long an answer may take, pings or not."""
 
     def __post_init__(self) -> None:
+        self.script.game.as_release(self.release)  # which refuses a release that cannot run it
         if lost := losses(self.script, self.release, self.transport):
             raise ProtocolError(
                 f"engine {self.release.name} over {self.transport} cannot carry this recording: "
@@ -71,7 +70,8 @@ class Replay:
     def run(self, target: Target, on_exchange: Callable[[Exchange], object] = lambda e: None) -> ReplayResult:
         """Raises LaunchError for a trainer that cannot be started at all."""
         recorded, result = self.script.config, ReplayResult()
-        config = translate_config(recorded, self.release)
+        game = self.script.game.as_release(self.release)
+        config = game.config
 
         def converse(probe: Probe) -> None:
             probe.thresholds.silence_s, probe.thresholds.answer_s = self.timeout_s, self.max_wait_s
@@ -85,7 +85,6 @@ class Replay:
             probe.await_exit()  # it may be saving its work
 
         with TrainerLaunch(target, self.release, self.transport, config.method) as launch:
-            game = SampleGame(config, self.script.snapshots)
             outcome = open_probe(launch, game, limits=self.script.recording.limits).perform(converse)
         result.findings, result.trainer_output = list(outcome.findings.values()), outcome.output
         result.broken_off = outcome.fatal is not None

@@ -19,6 +19,7 @@ from lakit.codec.fit import config_misfits
 from lakit.conformance.judge.streams import GameStream, TrainerStream
 from lakit.conformance.recording.format import Damage, Kind
 from lakit.conformance.recording.sources import Recording
+from lakit.engine.game import Game
 
 
 @dataclass
@@ -63,6 +64,10 @@ class Script:
                 parse_snapshot(snapshot, self.recording.limits)
             except ProtocolError as error:
                 raise ProtocolError(f"the recorded network {network_id} does not parse: {error}") from None
+
+    @property
+    def game(self) -> Game:
+        return Game(self.config, self.snapshots, self.recording.limits)
 
     def turns(self, *, with_answers: bool = True) -> Iterator[Turn]:
         turn: Turn | None = None

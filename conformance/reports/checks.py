@@ -54,8 +54,8 @@ class Invocation:
             "soak": selection.soak,
             "patience": check.timeout_scale,
         }
-        if selection.game:
-            settings |= selection.game.files
+        if selection.game and selection.game.origin:
+            settings |= selection.game.origin.files
         entries = [self.entry(result) for result in results]
         return Report("lakit check", self._subject(), entries, settings, self._notes(), seconds)
 
@@ -85,8 +85,8 @@ class Invocation:
         for id in (*result.after, result.case.id):
             words += ["--only", id]
         words += ["--transport", result.transport.value]
-        if selection.game:
-            words += selection.game.as_arguments()
+        if selection.game and selection.game.origin:
+            words += selection.game.origin.as_arguments()
         if selection.game or selection.release is not DEFAULT_RELEASE:
             words += ["--engine", self.engine or selection.release.name]
         if selection.method is not Method.PPO:
@@ -123,7 +123,7 @@ class Invocation:
         left_out = [t for t in Transport if t not in target.transports]
         game = self.check.selection.game
         notes = [
-            *(game.notes if game else ()),
+            *(game.origin.notes if game and game.origin else ()),
             *(f"{_NAMES[t]} is left out: {reasons[t]}." for t in left_out),
         ]
         selection = self.check.selection

@@ -24,8 +24,7 @@ from lakit.codec.config_json import config_document
 from lakit.codec.keys import expect, member
 from lakit.codec.schemas.nodes import ACTIVATIONS, schema_to_json
 from lakit.codec.text import quoted
-from lakit.engine.games import GameError
-from lakit.engine.games.real import RealGame
+from lakit.engine.game import Game, GameError, build_game
 from lakit.files import read_file, write_file
 from lakit.fuzz.campaign.search import Failure
 from lakit.fuzz.campaign.traits import nodes_of
@@ -40,7 +39,6 @@ from lakit.fuzz.conversation import (
     Conversation,
 )
 from lakit.fuzz.hostile import MALFORMATIONS, malformations
-from lakit.inspection.game_files import real_game
 
 FORMAT = 1
 LARGEST_FILE = 64 << 20
@@ -85,9 +83,13 @@ def read_reproduction(path: Path, release: Release | None) -> Conversation:
         raise ProtocolError(f"cannot replay {path}: {error}") from None
 
 
-def holds_whole(game: RealGame) -> bool:
+def holds_whole(game: Game) -> bool:
     """Whether the file has all of it. Built networks are built again, and huge ones are left out."""
-    return not game.has_own_networks or sum(map(len, game.snapshots)) <= _LARGEST_NETWORKS
+    return not _has_own_networks(game) or sum(map(len, game.snapshots)) <= _LARGEST_NETWORKS
+
+
+def _has_own_networks(game: Game) -> bool:
+    return game.origin is not None and game.origin.has_own_networks
 
 
 def build_reproduction(failure: Failure) -> bytes:
@@ -100,7 +102,7 @@ def build_reproduction(failure: Failure) -> bytes:
         buffers=[dataclasses.asdict(buffer) for buffer in c.buffers],
     )
     if game := c.real_game:
-        kept = game.snapshots if game.has_own_networks and holds_whole(game) else ()
+        kept = game.snapshots if _has_own_networks(game) and holds_whole(game) else ()
         networks = [base64.b64encode(snapshot).decode() for snapshot in kept]
         values["real_game"] = {"config": config_document(game.config), "networks": networks}
     document = {
@@ -140,7 +142,7 @@ def parse_reproduction(data: bytes, release: Release | None = None) -> Conversat
     return conversation
 
 
-def _game(node: object, release: Release) -> RealGame:
+def _game(node: object, release: Release) -> Game:
     path = "conversation.real_game"
     parts = expect(node, dict, path)
     fork = release if release.base != release.name else None
@@ -150,7 +152,7 @@ def _game(node: object, release: Release) -> RealGame:
         networks = [
             parse_snapshot(base64.b64decode(expect(text, str, path), validate=True)) for text in texts
         ]
-        return real_game(config, dict(zip(config.roles, networks, strict=False)), release)
+        return build_game(config, dict(zip(config.roles, networks, strict=False))).as_release(release)
     except (ValueError, GameError) as error:
         raise ProtocolError(str(error), path=path) from None
 

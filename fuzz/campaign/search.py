@@ -16,7 +16,7 @@ from lakit.codec import Method, Release, Transport
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.conformance.judge.findings import Finding
 from lakit.conformance.launching.target import Target
-from lakit.engine.games.real import RealGame
+from lakit.engine.game import Game
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, Trial
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without
 from lakit.fuzz.campaign.supply import supply
@@ -53,7 +53,7 @@ class Campaign:
     keep_going: bool = False
     jobs: int = field(default_factory=lambda: min(max(os.cpu_count() or 1, 3), 8))
     timeout_scale: float = 1.0
-    game: RealGame | None = None
+    game: Game | None = None
     """A user's own. It is of this release and method."""
 
 
@@ -329,7 +329,7 @@ class _Search:
         self._on_progress(self.progress)
 
 
-def _plain(release: Release, transport: Transport, method: Method, game: RealGame | None) -> Conversation:
+def _plain(release: Release, transport: Transport, method: Method, game: Game | None) -> Conversation:
     plain = Conversation(release=release, transport=transport, method=method, real_game=game)
     buffer = Buffer(tuple(game.fitted(Buffer.lengths))) if game else Buffer()
     return plain.with_buffers((buffer,) * (2 if method is Method.PPO else 1)) or plain

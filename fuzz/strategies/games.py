@@ -14,8 +14,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import ACTIVATIONS
 from lakit.codec.settings import EMBED_KEY, SETTINGS, RunOptions
 from lakit.codec.words import ROLES, MemoryCell
-from lakit.engine.games import SampleGame
-from lakit.engine.games.real import RealGame
+from lakit.engine.game import Game
 from lakit.fuzz.conversation import (
     ENDINGS,
     MOST_STEPS,
@@ -64,7 +63,7 @@ def conversations(
     *,
     wide: bool = False,
     hostile: bool = False,
-    game: RealGame | None = None,
+    game: Game | None = None,
 ) -> Conversation:
     """What a stock game sends. `wide` adds what custom engine code or a shipping build can send.
 
@@ -151,15 +150,13 @@ def long_conversation(plain: Conversation, random: Random) -> Conversation:
     )
 
 
-def sample_games(
-    release: Release = DEFAULT_RELEASE, method: Method = Method.PPO
-) -> st.SearchStrategy[SampleGame]:
+def sample_games(release: Release = DEFAULT_RELEASE, method: Method = Method.PPO) -> st.SearchStrategy[Game]:
     """A trainable config with the networks that the engine builds for it."""
     return conversations(release, method=method).map(Conversation.game)
 
 
 @st.composite
-def experiences(draw: st.DrawFn, game: SampleGame) -> Experience:
+def experiences(draw: st.DrawFn, game: Game) -> Experience:
     """A full buffer, as the game's own networks would play it."""
     (entry,) = game.config.replay_buffers
     seed = draw(seeds())

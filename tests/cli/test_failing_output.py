@@ -14,7 +14,7 @@ from lakit.codec import build_snapshot
 from lakit.codec.config_json import build_config
 from lakit.conformance.launching.target import MINIMAL_TRAINER
 from lakit.conformance.recording.pcap import PCAP_MAGIC
-from lakit.engine.games.setup import prepare
+from lakit.engine.agents import prepare
 from tests.conformance.launching.test_process import until
 from tests.conformance.recording.support import streams
 from tests.conformance.recording.test_proxy import listener, recorder, take
@@ -30,9 +30,9 @@ def game(tmp_path, monkeypatch):
     # Under a limit on file size, Python leaves cut-off .pyc files that break every later import.
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    setup = prepare("cartpole", memory=2)
-    Path("config.json").write_bytes(build_config(setup.config))
-    for name, network in zip(NETWORKS, setup.networks, strict=True):
+    agents = prepare("cartpole", memory=2)
+    Path("config.json").write_bytes(build_config(agents.config))
+    for name, network in zip(NETWORKS, agents.game.networks.values(), strict=True):
         Path(name).write_bytes(build_snapshot(network))
     Path("Game.uproject").write_text("{}")
 

@@ -5,7 +5,7 @@ import pytest
 from lakit.conformance.cases import Check, Selection, run_check
 from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
-from lakit.engine.games.setup import prepare
+from lakit.engine.agents import prepare
 from tests.paths import ROOT
 
 EXAMPLE = ROOT / "examples" / "hill_climbing.py"

@@ -13,7 +13,7 @@ from lakit.codec import FitError, ProtocolError, build_snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot.files import read_network
-from lakit.engine.games.setup import prepare
+from lakit.engine.agents import prepare
 from lakit.engine.networks.building import build_networks
 from lakit.inspection.inputs import read_networks
 
@@ -56,9 +56,9 @@ with Session(sys.argv[1:]) as session:
 
 @pytest.mark.slow
 def test_play_sends_each_assets_own_hash(tmp_path):
-    setup, hashes = prepare("cartpole", memory=2), [11, 22, 33, 44]
-    files = [tmp_path / f"{role}.uasset" for role in setup.config.roles]
-    for file, network, own in zip(files, setup.networks, hashes, strict=True):
+    agents, hashes = prepare("cartpole", memory=2), [11, 22, 33, 44]
+    files = [tmp_path / f"{role}.uasset" for role in agents.config.roles]
+    for file, network, own in zip(files, agents.game.networks.values(), hashes, strict=True):
         file.write_bytes(asset(network, CompatibilityHash=own))
     game = ["play", "cartpole", "--networks", *map(str, files), "--steps=20", "--agents=1", "--iterations=1"]
     assert run([*game, "--", sys.executable, "-c", _NOTES_HASHES, str(tmp_path / "hashes")]) == 0

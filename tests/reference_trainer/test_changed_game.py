@@ -8,9 +8,9 @@ import pytest
 from lakit.codec import build_snapshot, parse_snapshot
 from lakit.codec.config import standard_config
 from lakit.codec.schemas import observations
-from lakit.engine.games.agents import Agents
-from lakit.engine.games.control import CartPole
-from lakit.engine.games.setup import Setup
+from lakit.engine.agents import Agents
+from lakit.engine.environments.builtin import CartPole
+from lakit.engine.game import Game
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.reference_trainer import Checkpoint
 from tests.reference_trainer.support import Running, lines
@@ -40,7 +40,7 @@ def scores(output, kind, most, **options):
     config = standard_config(kind.observation_schema, kind.action_schema, [0] * 4, max_steps=4000)
     networks = tuple(networks_for(config, hidden_size=32).values())
     config = declaring(config, networks).with_settings({"PolicyWindow": 1})
-    agents = Agents(Setup(kind(8, np.random.default_rng(0)), config, networks))
+    agents = Agents(kind(8, np.random.default_rng(0)), Game(config, tuple(map(build_snapshot, networks))))
     with Running(output, preset="fast", threads=1, **options) as running:
         game = running.join(Checkpoint(config, tuple(map(build_snapshot, networks))))
         for _ in range(most):

@@ -11,7 +11,7 @@ from lakit.codec import RELEASES, Decoder, Experience, Party, Scalar, encode
 from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
 from lakit.conformance.pytest_plugin import conformance_tests
-from lakit.engine.games.setup import prepare
+from lakit.engine.agents import prepare
 from lakit.fuzz import strategies as fuzz
 from lakit.spec import golden
 from lakit.transport import Session, SessionOptions

@@ -27,7 +27,7 @@ from lakit.conformance.cases.case import (
     flat,
 )
 from lakit.conformance.probe.base import Probe
-from lakit.engine.games import SampleGame
+from lakit.engine.game import Game
 from lakit.engine.networks.building import declaring
 
 catalog = Catalog()
@@ -35,8 +35,8 @@ catalog = Catalog()
 Schemas = tuple[ObservationSchema, ActionSchema]
 
 
-def named(*names: str) -> Callable[[SampleGame], SampleGame]:
-    def rename(game: SampleGame) -> SampleGame:
+def named(*names: str) -> Callable[[Game], Game]:
+    def rename(game: Game) -> Game:
         networks = tuple(replace(n, name=name) for n, name in zip(game.config.networks, names, strict=False))
         return replace(game, config=replace(game.config, networks=networks))
 
@@ -185,7 +185,7 @@ def trims(probe: Probe) -> None:
         probe.exchange(probe.buffer(lengths))
 
 
-def _more_streams(game: SampleGame) -> SampleGame:
+def _more_streams(game: Game) -> Game:
     def more(streams: tuple[Stream, ...], *widths: int) -> tuple[Stream, ...]:
         added = [
             replace(streams[0], id=i, name=f"Extra{i}", width=w) for i, w in enumerate(widths, 1) if streams
@@ -359,9 +359,9 @@ def _compress(layer: Layer) -> Layer:
     return Layer(layer.kind, {**layer.fields, **children})
 
 
-def _compressed(game: SampleGame) -> SampleGame:
+def _compressed(game: Game) -> Game:
     networks = [replace(n, root=_compress(n.root)) for n in map(parse_snapshot, game.snapshots)]
-    return SampleGame(declaring(game.config, networks), tuple(map(build_snapshot, networks)))
+    return Game(declaring(game.config, networks), tuple(map(build_snapshot, networks)))
 
 
 catalog.ordinary(

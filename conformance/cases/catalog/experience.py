@@ -14,8 +14,7 @@ from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, Catalog,
 from lakit.conformance.probe.base import EPISODES, Probe
 from lakit.conformance.probe.holdings import Holdings
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
-from lakit.engine.games.real import OtherGameNeeded
-from lakit.engine.games.sample import QUICK_SETTINGS
+from lakit.engine.game import QUICK_SETTINGS, OtherGameNeeded
 
 catalog = Catalog()
 

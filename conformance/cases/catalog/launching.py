@@ -17,7 +17,7 @@ from lakit.conformance.judge.findings import Broken, Unsupported
 from lakit.conformance.launching.target import why_not_movable
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.socket_probe import SocketProbe
-from lakit.engine.games import SampleGame
+from lakit.engine.game import Game
 
 catalog = Catalog()
 
@@ -102,7 +102,7 @@ def _until_stop(probe: Probe) -> None:
     probe.launch.process.wait(2)
 
 
-def _edited(game: SampleGame) -> SampleGame:
+def _edited(game: Game) -> Game:
     """As after a change to a schema. A trainer that takes up the last run's networks returns their hashes."""
     networks = map(parse_snapshot, game.snapshots)
     changed = (
@@ -111,7 +111,7 @@ def _edited(game: SampleGame) -> SampleGame:
     return replace(game, snapshots=tuple(map(build_snapshot, changed)))
 
 
-def _play_again(first: Probe, after: str, game: SampleGame, script: Callable[[Probe], None]) -> None:
+def _play_again(first: Probe, after: str, game: Game, script: Callable[[Probe], None]) -> None:
     first.seen.timeline.add(None, f"the trainer {after}, and the next Play launches it again")
     first.launch.restart()
     first.terminate()

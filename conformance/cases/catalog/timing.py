@@ -12,7 +12,6 @@ from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.cpu import cpu_demand
 from lakit.conformance.probe.holdings import Holdings
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
-from lakit.engine.games.real import RealGame
 
 catalog = Catalog()
 
@@ -143,7 +142,6 @@ _EPISODE_STEPS = 200
 def unchanged(probe: Probe) -> None:
     """A real update can take minutes, so it is watched for a little longer than the engine's timeout."""
     seen, limits = probe.seen, probe.config.replay_buffers[0]
-    assert isinstance(probe.game, RealGame)
     steps = min(limits.max_steps, probe.game.most_steps)
     lengths = filling(steps, limits.max_episodes, _EPISODE_STEPS)
     probe.evidence.append(f"a buffer has {steps} steps")

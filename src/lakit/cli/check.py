@@ -32,7 +32,7 @@ from lakit.conformance.cases import (
 from lakit.conformance.cases.check import DEFAULT_JOBS
 from lakit.conformance.launching.target import Target
 from lakit.conformance.reports.checks import CheckRun, Invocation
-from lakit.engine.games.real import RealGame
+from lakit.engine.game import Game
 from lakit.files import check_writable
 from lakit.inspection.game_files import selections_for
 
@@ -162,7 +162,7 @@ def command(
     return exit_code(report)
 
 
-def _list(chosen: list[tuple[Case, Transport]], game: RealGame | None) -> None:
+def _list(chosen: list[tuple[Case, Transport]], game: Game | None) -> None:
     transports: dict[Case, list[str]] = {}
     for case, transport in dict.fromkeys(chosen):
         transports.setdefault(case, []).append(transport)

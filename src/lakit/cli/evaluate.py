@@ -15,8 +15,7 @@ from lakit.codec import Config, Limits, Snapshot
 from lakit.codec.schemas.elements import schema_differences
 from lakit.codec.text import counted, printable
 from lakit.codec.words import ROLES
-from lakit.engine.games.agents import Agents
-from lakit.engine.games.setup import Setup
+from lakit.engine.agents import Agents
 from lakit.engine.stand_in.calls import EngineCrash
 from lakit.files import write_file
 
@@ -28,7 +27,7 @@ def evaluate(
     env: str,
     source: str,
     networks: Mapping[str, Snapshot] | None,
-    prepare: Callable[..., Setup],
+    prepare: Callable[..., Agents],
     rounds: int,
     json_file: Path | None,
     limits: Limits,
@@ -38,18 +37,17 @@ def evaluate(
     saved = None if networks else read_saved_run(Path(source), limits)
     if saved:
         if env != "random":
-            with contextlib.closing((plain := prepare()).game):
+            with contextlib.closing((plain := prepare()).environment):
                 _check_same_game(env, saved.config, plain.config)
         config = saved.config if env == "random" else None
-        setup = prepare(
+        agents = prepare(
             networks=saved.networks, method=saved.config.method, release=saved.config.release, config=config
         )
     else:
-        setup = prepare(
+        agents = prepare(
             networks=networks, method=next(m for m, r in ROLES.items() if {*r} == {*(networks or ())})
         )
-    with contextlib.closing(setup.game):
-        agents = Agents(setup)
+    with contextlib.closing(agents.environment):
         try:
             played = [agents.try_out() for _ in range(rounds)]
         except EngineCrash as error:

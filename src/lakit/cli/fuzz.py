@@ -141,7 +141,7 @@ def command(
         if files:
             game = files.game(campaign.release if if_given("engine", engine) else files.config.release)
             campaign = replace(campaign, release=game.config.release, method=game.config.method, game=game)
-            for note in game.notes:
+            for note in game.origin.notes if game.origin else ():
                 say(note)
         try:
             check_writable(output / "reproduction.json")
@@ -213,7 +213,7 @@ class _Screen:
         if self._engine and self._engine not in RELEASES:
             words += ["--engine", self._engine]
         if campaign.game and not holds_whole(campaign.game):
-            words += campaign.game.as_arguments()
+            words += campaign.game.origin.as_arguments() if campaign.game.origin else []
         if campaign.timeout_scale != 1:
             words += ["--timeout-scale", f"{campaign.timeout_scale:g}"]
         return [f"  Replay:   {join_command([*words, *campaign.target.as_arguments()])}"]

@@ -29,13 +29,12 @@ from lakit.cli.options import (
 )
 from lakit.cli.terminal import say, show_trainer_output
 from lakit.cli.trainer_options import trainer_options
-from lakit.codec import Limits, Method, Release, Transport, build_snapshot
+from lakit.codec import Limits, Method, Release, Transport
 from lakit.codec.text import printable
 from lakit.codec.words import MemoryCell
 from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
 from lakit.conformance.playing import MAX_WAIT_S, START_S, Iteration, PlayResult, play
-from lakit.engine.games.agents import Agents
-from lakit.engine.games.setup import AGENTS, MEMORY, Setup, prepare
+from lakit.engine.agents import AGENTS, MEMORY, Agents, prepare
 from lakit.engine.stand_in.runs import RunState
 from lakit.files import check_writable, write_file
 from lakit.inspection.inputs import read_config, read_networks
@@ -154,19 +153,19 @@ def command(
         with threadpool_limits(1):
             rounds = if_given("iterations", iterations) or 1
             return evaluate(env, evaluated, networks, set_up, rounds, json_file, limits)
-    setup = set_up(networks=networks)
+    agents = set_up(networks=networks)
     if export_folder:
-        return _export(setup, export_folder)
+        return _export(agents, export_folder)
     result = PlayResult()
     try:
         # The networks are tiny, and idle BLAS threads would spin on the trainer's cores.
         with (
-            contextlib.closing(setup.game),
+            contextlib.closing(agents.environment),
             threadpool_limits(1),
-            _display(env, setup, target, transports[0], iterations, result) as callbacks,
+            _display(env, agents, target, transports[0], iterations, result) as callbacks,
         ):
             result = play(
-                setup,
+                agents,
                 target,
                 transports[0],
                 iterations=iterations,
@@ -181,24 +180,24 @@ def command(
     return _conclude(result, strict)
 
 
-def _export(setup: Setup, folder: Path) -> ExitCode:
-    if setup.config.method is Method.PPO or not setup.config.release.config.export_files:
+def _export(agents: Agents, folder: Path) -> ExitCode:
+    if agents.config.method is Method.PPO or not agents.config.release.config.export_files:
         raise BadInput("--export needs --method cloning or flow, and engine 5.7 or later")
     if any(folder.glob("*")):
         raise BadInput(f"{folder} is not empty; --export needs a new folder")
-    with contextlib.closing(setup.game):
-        config, recording = Agents(setup).record_expert()
-    write_export(folder, OfflineJob(config, tuple(map(build_snapshot, setup.networks)), recording))
+    with contextlib.closing(agents.environment):
+        config, recording = agents.record_expert()
+    write_export(folder, OfflineJob(config, agents.game.snapshots, recording))
     click.echo(printable(f"Wrote a recording of {recording.step_count:,} steps to {folder}"))
     return ExitCode.FINE
 
 
 @contextlib.contextmanager
 def _display(
-    env: str, setup: Setup, target: Target, transport: Transport, iterations: int, so_far: PlayResult
+    env: str, agents: Agents, target: Target, transport: Transport, iterations: int, so_far: PlayResult
 ) -> Iterator[dict[str, Any]]:
     """A row for each iteration, above a progress bar if this is a terminal. Gives `play`'s callbacks."""
-    console, config = Console(markup=False, emoji=False, highlight=False, soft_wrap=True), setup.config
+    console, config = Console(markup=False, emoji=False, highlight=False, soft_wrap=True), agents.config
     console.print(printable(f"{env}, {config.method}, engine {config.release.name}, {transport}: {target}"))
     if target == MINIMAL_TRAINER:
         console.print("The minimal trainer learns nothing; the reference trainer needs torch.")
@@ -229,7 +228,7 @@ def _display(
         )
         console.print(_ROW.format(len(so_far.iterations), *figures))
         progress.advance(task)
-        mark, earlier = setup.game.solved_at, [each.mean_return for each in so_far.iterations[:-1]]
+        mark, earlier = agents.environment.solved_at, [each.mean_return for each in so_far.iterations[:-1]]
         if mark is not None and max(earlier, default=-math.inf) < mark <= it.mean_return:
             seconds = time.perf_counter() - began
             console.print(

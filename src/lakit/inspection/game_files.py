@@ -4,16 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lakit.codec import RELEASES, Config, FitError, Method, Release, Snapshot, build_snapshot
+from lakit.codec import RELEASES, Config, Method, Release, Snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
-from lakit.codec.fit import config_misfits
 from lakit.codec.releases import default_release
 from lakit.codec.schemas.nodes import walk_nodes
 from lakit.conformance.cases import Selection
-from lakit.engine.games import GameError
-from lakit.engine.games.real import RealGame
-from lakit.engine.games.setup import prepare
-from lakit.engine.networks.building import declaring, networks_as_declared
+from lakit.engine.game import Game, GameError, build_game
 from lakit.inspection.inputs import read_config, read_networks
 
 
@@ -29,10 +25,13 @@ class GameFiles:
         self.config = read_config(config, DEFAULT_LIMITS, fork, self._notes.append)
         self._networks = read_networks(networks, DEFAULT_LIMITS) if networks else None
 
-    def game(self, release: Release) -> RealGame:
+    def game(self, release: Release) -> Game:
         game = real_game(self.config, self._networks, release)
         notes = [f"{note[0].upper()}{note[1:]}." for note in self._notes]
-        return replace(game, files=self._files, notes=(*notes, *game.notes))
+        assert game.origin
+        return replace(
+            game, origin=replace(game.origin, files=self._files, notes=(*notes, *game.origin.notes))
+        )
 
     def check_method(self, asked: Method | None) -> None:
         if asked not in (None, self.config.method):
@@ -69,30 +68,10 @@ def selections_for(
     }
 
 
-def real_game(config: Config, networks: Mapping[str, Snapshot] | None, release: Release) -> RealGame:
+def real_game(config: Config, networks: Mapping[str, Snapshot] | None, release: Release) -> Game:
     """The game as `release` would run it. Raises GameError or ProtocolError if the parts do not fit."""
-    if problems := config_misfits(config):
-        raise FitError("; ".join(problems))
-    if lack := _lacking(release, config):
-        raise GameError(f"engine {release.name} cannot run this game: it has no {lack}")
-    try:
-        chosen = networks or networks_as_declared(replace(config, release=release))
-    except ValueError as error:
-        raise GameError(f"cannot build networks for these schemas: {error}") from None
-    sized = config if networks else declaring(config, list(chosen.values()))
-    setup = prepare("random", release=release, config=sized, networks=chosen)
-    notes = [
-        f"The {role} was built to fit the schemas, with {new.size:,} bytes and not the config's {old.size:,}."
-        for role, old, new in zip(config.roles, config.networks, setup.config.networks, strict=True)
-        if old.size != new.size
-    ]
-    if release is not config.release:
-        notes.append(f"The config reads as {config.release.name}'s, and is rewritten for any other engine.")
-    if not config.has_trainer_config:
-        notes.append("The config has no trainer settings, so they are the engine's defaults.")
     # Its tracking server is real, and would get a run for every launch.
-    declared = replace(setup.config, timestamp=config.timestamp).with_settings({"UseMLflow": False})
-    return RealGame(declared, tuple(map(build_snapshot, setup.networks)), bool(networks), notes=tuple(notes))
+    return build_game(config.with_settings({"UseMLflow": False}), networks).as_release(release)
 
 
 def _lacking(release: Release, config: Config) -> str:

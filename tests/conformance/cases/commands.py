@@ -8,7 +8,7 @@ from lakit.codec import RELEASES, Method, ProtocolError
 from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
 from lakit.conformance.recording import Recording, Replay, Script, transcribe
-from lakit.engine.games.setup import prepare
+from lakit.engine.agents import prepare
 from lakit.fuzz.campaign.runner import ConversationRunner
 from lakit.fuzz.conversation import Buffer, Conversation
 from tests.conformance.cases.trainers import TIMEOUT_SCALE, faulty

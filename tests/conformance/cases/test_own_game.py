@@ -15,8 +15,7 @@ from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.cases import all_cases
 from lakit.conformance.cases.case import Script, Setup, converse, flat
-from lakit.engine.games import GameError
-from lakit.engine.games.real import OtherGameNeeded
+from lakit.engine.game import GameError, OtherGameNeeded
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.networks.forward import evaluate
 from lakit.fuzz.campaign.reproduction import read_reproduction
@@ -183,14 +182,14 @@ def test_networks_are_built_to_the_declared_sizes(shape):
     config, _ = rover("5.7", shape=shape)
     built = real_game(config, None, config.release)
     assert list(map(len, built.snapshots)) == [network.size for network in config.networks]
-    assert not built.notes
+    assert not built.origin.notes
 
 
 def test_a_size_that_no_network_has_is_approached_and_named():
     config, _ = rover()
     config = replace(config, networks=(replace(config.networks[0], size=300_001), *config.networks[1:]))
     built = real_game(config, None, config.release)
-    assert len(built.snapshots[0]) == pytest.approx(300_001, rel=0.03) and "300,001" in built.notes[0]
+    assert len(built.snapshots[0]) == pytest.approx(300_001, rel=0.03) and "300,001" in built.origin.notes[0]
 
 
 def test_a_games_tracking_server_is_left_alone():

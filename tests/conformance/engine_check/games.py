@@ -23,7 +23,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.conformance.engine_check import EngineCheck, Options, SharedMemoryPeer, SocketPeer, select_cases
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target
-from lakit.engine.games import build_sample_game
+from lakit.engine.sample_game import build_sample_game
 from lakit.engine.stand_in.calls import EngineCrash, Response
 from lakit.engine.stand_in.runs import CloningRun, PPORun
 from lakit.engine.stand_in.shm_end import SharedMemoryEnd

@@ -16,7 +16,7 @@ from lakit.codec.regions import new_region_name
 from lakit.codec.words import METHODS
 from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.conformance.playing import Iteration, PlayResult, play
-from lakit.engine.games.setup import prepare
+from lakit.engine.agents import prepare
 from lakit.processes.child import ChildProcess
 from lakit.processes.tree import is_alive
 from lakit.transport.memory import region_exists

@@ -5,10 +5,9 @@ from lakit.codec import RELEASES, CompletionMode, Method
 from lakit.codec.config_json import build_config
 from lakit.codec.fit import check_episodes
 from lakit.codec.words import MemoryCell
-from lakit.engine.games import GameError, make_game
-from lakit.engine.games.agents import Agents
-from lakit.engine.games.catalogue import GAMES
-from lakit.engine.games.setup import prepare
+from lakit.engine.agents import prepare
+from lakit.engine.environments.builtin import ENVIRONMENTS, make_environment
+from lakit.engine.game import GameError
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.validity import action_problem, observation_problem
 
@@ -20,7 +19,7 @@ def mean_return(episodes):
 @pytest.mark.parametrize(("name", "gym_id"), [("cartpole", "CartPole-v1"), ("pendulum", "Pendulum-v1")])
 def test_the_physics_are_gymnasiums(name, gym_id):
     pytest.importorskip("gymnasium")
-    ours, theirs = (make_game(each, 1, np.random.default_rng(0)) for each in (name, gym_id))
+    ours, theirs = (make_environment(each, 1, np.random.default_rng(0)) for each in (name, gym_id))
     rng, endings, agent = np.random.default_rng(1), set(), np.arange(1)
     for episode in range(4):
         ours.reset(agent)
@@ -42,26 +41,28 @@ def test_the_physics_are_gymnasiums(name, gym_id):
     [("cartpole", 40, 500), ("pendulum", -900, -200), ("memory", 0.6, 1), ("skirmish", 3, 10)],
 )
 def test_the_expert_wins_and_an_untrained_policy_does_not(name, untrained, expert):
-    agents = Agents(prepare(name, memory=0, steps=6000))
+    agents = prepare(name, memory=0, steps=6000)
     assert mean_return(agents.gather()[1]) < untrained
     assert mean_return(agents.gather(expert=True)[1]) >= expert
 
 
-@pytest.mark.parametrize("name", GAMES)
+@pytest.mark.parametrize("name", ENVIRONMENTS)
 def test_a_buffer_is_one_that_an_engine_could_send(name):
-    setup = prepare(name, memory=4, steps=333, agents=5)
-    experience, episodes = Agents(setup).gather()
+    agents = prepare(name, memory=4, steps=333, agents=5)
+    experience, episodes = agents.gather()
     check_episodes(experience)
     assert (experience.step_count, experience.episode_count) == (333, len(episodes))
-    assert not observation_problem(setup.game.observation_schema, experience.observations[0])
-    assert not action_problem(setup.game.action_schema, experience.actions[0], experience.action_modifiers[0])
-    assert experience == Agents(prepare(name, memory=4, steps=333, agents=5)).gather()[0]
+    assert not observation_problem(agents.environment.observation_schema, experience.observations[0])
+    assert not action_problem(
+        agents.environment.action_schema, experience.actions[0], experience.action_modifiers[0]
+    )
+    assert experience == prepare(name, memory=4, steps=333, agents=5).gather()[0]
 
 
 def test_each_row_holds_the_memory_from_before_the_policy_ran():
-    setup = prepare("memory", memory=3, steps=40)
-    experience, _ = Agents(setup).gather()
-    policy, _, encoder, _ = setup.networks
+    agents = prepare("memory", memory=3, steps=40)
+    experience, _ = agents.gather()
+    policy, _, encoder, _ = agents.game.networks.values()
     before = experience.memory_states[0]
     after = evaluate(policy, np.hstack([evaluate(encoder, experience.observations[0]), before]))[:, -3:]
     before, after = before.reshape(10, 4, 3), after.reshape(10, 4, 3)
@@ -71,13 +72,13 @@ def test_each_row_holds_the_memory_from_before_the_policy_ran():
 
 
 def test_the_memory_game_hides_the_answer_when_it_asks():
-    experience, _ = Agents(prepare("memory", memory=0, steps=400)).gather(expert=True)
+    experience, _ = prepare("memory", memory=0, steps=400).gather(expert=True)
     assert (experience.observations[0][3::4] == [0, 1]).all()
     assert (experience.actions[0][3::4, 1] == (experience.observations[0][::4, 0] > 0)).all()
 
 
 def test_the_final_observation_is_from_before_the_reset():
-    experience, _ = Agents(prepare("cartpole", memory=0, steps=300)).gather()
+    experience, _ = prepare("cartpole", memory=0, steps=300).gather()
     assert (experience.completion_modes[:-1] == CompletionMode.Terminated).all()
     assert (abs(experience.final_observations[0][:, 2]) > 0.209).all()
 
@@ -114,12 +115,14 @@ def test_every_kind_of_gymnasium_space(register, release):
         c=spaces.Box(np.float32([[-np.inf, 0, 2]]), np.float32([[np.inf, np.inf, 3]])),
         d=spaces.Box(0, 9, (), np.int64),
     )
-    setup = prepare(register(space), release=RELEASES[release], memory=0, steps=100, agents=2)
-    experience, episodes = Agents(setup).gather()
+    agents = prepare(register(space), release=RELEASES[release], memory=0, steps=100, agents=2)
+    experience, episodes = agents.gather()
     assert {episode.length for episode in episodes} == {5}
     chosen, echoed = experience.actions[0][0::5, :12], experience.observations[0][1::5, :12]
     assert (chosen == echoed).all()
-    assert type(setup.game.observation_schema.elements["a"]).__name__ in RELEASES[release].schema_types
+    assert (
+        type(agents.environment.observation_schema.elements["a"]).__name__ in RELEASES[release].schema_types
+    )
 
 
 def test_a_space_without_a_schema_is_refused(register):
@@ -129,7 +132,7 @@ def test_a_space_without_a_schema_is_refused(register):
 
 
 def played(name, act):
-    game, total = make_game(name, 200, np.random.default_rng(0)), 0
+    game, total = make_environment(name, 200, np.random.default_rng(0)), 0
     game.reset(np.arange(200))
     for _ in range(game.LENGTH):
         total += game.step(act(game))[0].mean()
@@ -161,14 +164,14 @@ def test_only_5_8_asks_for_the_statistics_of_raw_units(release):
     ("cell", "memory"), [("NoMemoryCell", 0), ("StandardGRU", 64), ("LearningAgentsGRU", 64)]
 )
 def test_the_policy_settings_describe_the_policy(cell, memory):
-    setup = prepare("courier", method=Method.CLONING, release=RELEASES["5.8"], memory_cell=MemoryCell(cell))
-    assert (setup.config.model.memory_cell, setup.config.memory_size) == (cell, memory)
-    assert len(Agents(setup).try_out()) == 16
+    agents = prepare("courier", method=Method.CLONING, release=RELEASES["5.8"], memory_cell=MemoryCell(cell))
+    assert (agents.config.model.memory_cell, agents.config.memory_size) == (cell, memory)
+    assert len(agents.try_out()) == 16
 
 
 def test_flow_matching_plays_chunks_and_refuses_discrete_actions():
-    setup = prepare("courier", method=Method.FLOW, settings={"ActionChunkSize": 3})
-    assert (setup.config.release.name, setup.networks[2].output_size) == ("5.8", 9)
-    assert len(Agents(setup).try_out()) == 16
+    agents = prepare("courier", method=Method.FLOW, settings={"ActionChunkSize": 3})
+    assert (agents.config.release.name, agents.game.networks["decoder"].output_size) == ("5.8", 9)
+    assert len(agents.try_out()) == 16
     with pytest.raises(GameError, match="only continuous actions"):
         prepare("cartpole", method=Method.FLOW)

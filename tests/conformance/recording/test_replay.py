@@ -13,7 +13,6 @@ from lakit.codec import (
     Experience,
     Method,
     Party,
-    ProtocolError,
     Scalar,
     TrainedNetwork,
     Transport,
@@ -24,8 +23,9 @@ from lakit.codec.config_json import config_document, read_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.launching.target import Target
 from lakit.conformance.recording import Recording, Replay, Script, open_recording
-from lakit.conformance.recording.translation import losses, restore_keys, translate_config
-from lakit.engine.games import build_sample_game
+from lakit.conformance.recording.translation import losses, restore_keys
+from lakit.engine.game import GameError, config_as_release
+from lakit.engine.sample_game import build_sample_game
 from lakit.transport import Session
 from lakit.transport.launch import Launch
 from tests.conformance.engine_check.games import ACTION, OBSERVATION, buffer_of, small_game
@@ -103,7 +103,7 @@ def test_a_studio_s_own_keys_travel_too(source, target):
     document = config_document(small_game(source).config)
     document["Studio"], document["Networks"][1]["Lod"], settings(document)["Curiosity"] = {"a": [1]}, 2, 0.5
     config = read_config(document)
-    written = config_document(translate_config(config, RELEASES[target]))
+    written = config_document(config_as_release(config, RELEASES[target]))
     restore_keys(written, config, RELEASES[target])
     assert (written["Studio"], written["Networks"][1]["Lod"]) == ({"a": [1]}, 2)
     assert settings(written)["Curiosity"] == 0.5
@@ -119,12 +119,12 @@ def test_what_a_release_would_lose_is_named(tmp_path):
     assert losses(script, RELEASES["5.6"], SOCKET) == ["the setting IterationsPerSnapshot"]
     assert losses(script, RELEASES["5.5"], SOCKET) == [
         "the action modifiers (first in buffer 1)",
-        "the DiscreteExclusive node of the observations",
-        "the NamedDiscreteExclusive node of the actions",
         "the setting IterationsPerSnapshot",
     ]
+    with pytest.raises(GameError, match="it has no DiscreteExclusive observation"):
+        Replay(script, RELEASES["5.5"])
     older = replace(RELEASES["5.7"], name="older", highest_layer_kind=7)
-    with pytest.raises(ProtocolError, match=r"engine older over socket .* would lose .*the ELU layer"):
+    with pytest.raises(GameError, match="engine older cannot run this game: it has no ELU layer"):
         Replay(script, older)
 
 
@@ -221,14 +221,16 @@ def test_flow_matching_is_replayed_only_as_5_8(tmp_path, capsys, transport):
     path = str(recorded(tmp_path / "r", game, wire(game, *networks(game)), b"\5"))
     assert run(["replay", path, "--transport", transport.value, "--compare", *MINIMAL]) == 0
     assert run(["replay", path, "--engine", "5.7", *MINIMAL]) == 2
-    assert "would lose the method FlowMatching" in capsys.readouterr().err
+    assert "it has no FlowMatching" in capsys.readouterr().err
 
 
 def test_cloning_moves_between_releases_with_its_memory(tmp_path):
     script = Script(Recording(recorded(tmp_path / "r", of_5_8(Method.CLONING))))
     assert losses(script, RELEASES["5.6"], SOCKET) == []
     assert (
-        config_document(translate_config(script.config, RELEASES["5.6"]))["TrainerSettings"]["MemoryStateNum"]
+        config_document(config_as_release(script.config, RELEASES["5.6"]))["TrainerSettings"][
+            "MemoryStateNum"
+        ]
         == 3
     )
 

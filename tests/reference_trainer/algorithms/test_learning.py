@@ -9,9 +9,8 @@ from lakit.codec import Method, parse_config
 from lakit.codec.snapshot.files import read_network
 from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
-from lakit.engine.games import make_game
-from lakit.engine.games.control import CartPole
-from lakit.engine.games.setup import prepare
+from lakit.engine.agents import prepare
+from lakit.engine.environments.builtin import CartPole, make_environment
 from lakit.engine.networks.building import build_networks
 from lakit.transport.launch import parse_address
 from tests.reference_trainer.support import PATIENCE, Running
@@ -28,7 +27,7 @@ QUICK = {
 
 
 def played(folder, setup, iterations, **options):
-    with Running(folder, **options) as running, contextlib.closing(setup.game):
+    with Running(folder, **options) as running, contextlib.closing(setup.environment):
         target = Target(connect=parse_address(running.trainer.session.place))
         result = play(setup, target, iterations=iterations, timeout_s=PATIENCE)
         assert not result.failed, result.problem
@@ -38,7 +37,7 @@ def played(folder, setup, iterations, **options):
 def returns(
     folder, name, iterations, *, steps, memory=0, agents=16, method=Method.PPO, options=None, **settings
 ):
-    game = make_game(name, 1, np.random.default_rng(0))
+    game = make_environment(name, 1, np.random.default_rng(0))
     networks = build_networks(game.observation_schema, game.action_schema, memory_size=memory, hidden_size=32)
     setup = prepare(
         name,

@@ -24,8 +24,8 @@ from lakit.conformance.cases.catalog.learning.tasks import (
 from lakit.conformance.cases.catalog.learning.weights import read_frozen
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe.base import Probe
-from lakit.engine.games.experts import Courier, Slalom
-from lakit.engine.games.game import Game, Rows
+from lakit.engine.environments.base import Environment, Rows
+from lakit.engine.environments.builtin import Courier, Slalom
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions, sample_flow
 
@@ -119,7 +119,7 @@ _LEAST_R2 = 0.8
 _EXPERT_SETTINGS = {"IterationNum": 1000, "LearningRate": 0.003, "BatchSize": 128}
 
 
-def _setup(game: type[Game], **settings: object) -> Setup:
+def _setup(game: type[Environment], **settings: object) -> Setup:
     return Setup(
         lambda release: (game.observation_schema, game.action_schema),
         memory=0,
@@ -132,21 +132,21 @@ def _setup(game: type[Game], **settings: object) -> Setup:
     )
 
 
-def _states(kind: type[Game], count: int, probe: Probe) -> Game:
+def _states(kind: type[Environment], count: int, probe: Probe) -> Environment:
     """In these games one step does not lead to the next, so each agent can stand for a step."""
     game = kind(count, probe.rng)
     game.reset(np.arange(count))
     return game
 
 
-def _recording(kind: type[Game], probe: Probe, noise: float = 0.0) -> Experience:
+def _recording(kind: type[Environment], probe: Probe, noise: float = 0.0) -> Experience:
     game = _states(kind, sum(_LENGTHS), probe)
     wanted = np.asarray(game.expert())
     recorded = probe.rng.normal(wanted, noise * wanted.std(axis=0)).astype(np.float32)
     return replace(probe.buffer(_LENGTHS), observations=(game.observe(),), actions=(recorded,))
 
 
-def _act(probe: Probe, game: Game) -> Rows:
+def _act(probe: Probe, game: Environment) -> Rows:
     networks = dict(zip(probe.config.roles, probe.networks, strict=True))
     if probe.config.method is Method.FLOW:
         return sample_flow(networks, game.observe(), probe.rng)

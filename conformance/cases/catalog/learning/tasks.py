@@ -33,7 +33,7 @@ from lakit.codec.wire import Floats
 from lakit.conformance.cases.case import PPO, Case, Catalog, Setup, Turn
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe.base import Probe
-from lakit.engine.games import SampleGame
+from lakit.engine.game import Game
 from lakit.engine.networks import blocks
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions
@@ -207,7 +207,7 @@ def submit(probe: Probe, requirement: str, readings: Sequence[Reading], when: st
     return worst.is_right
 
 
-def with_plain_policy(game: SampleGame) -> SampleGame:
+def with_plain_policy(game: Game) -> Game:
     """The game with a policy of a few plain layers, which is several times cheaper to train.
 
     Its memory stays 0 unless a gradient comes back from a later step, whereas the default cell holds a trace
@@ -226,7 +226,7 @@ def with_plain_policy(game: SampleGame) -> SampleGame:
     )
     policy = build_snapshot(Snapshot.of(root, old.compatibility_hash))
     networks = (replace(config.networks[0], size=len(policy)), *config.networks[1:])
-    return SampleGame(replace(config, networks=networks), (policy, *game.snapshots[1:]))
+    return Game(replace(config, networks=networks), (policy, *game.snapshots[1:]))
 
 
 LEFT, RIGHT = SIDES = (1, 2)

@@ -11,10 +11,11 @@ from gymnasium import Space, spaces
 from lakit.codec import ActionSchema, CompletionMode, ObservationSchema, Release
 from lakit.codec.schemas import actions, observations
 from lakit.codec.text import quoted
-from lakit.engine.games.game import Game, GameError, Rows
+from lakit.engine.environments.base import Environment, Rows
+from lakit.engine.game import GameError
 
 
-class GymGame(Game):
+class GymEnvironment(Environment):
     """An environment for each agent. The vectors are laid out as by `gymnasium.spaces.flatten`."""
 
     def __init__(self, name: str, agents: int, rng: np.random.Generator, release: Release) -> None:
