@@ -1,4 +1,7 @@
-"""Finding a GPU that torch can compute on, for the trainer and for `lakit doctor`."""
+"""Finding a GPU that torch can compute on, for the trainer and for `lakit doctor`.
+
+Doctor runs this file's source in the trainer's Python, so it imports nothing of lakit.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -13,7 +16,10 @@ The version is that of constraints.txt. Without `+cu130`, pip would keep a CPU b
 
 
 class NoGpuError(Exception):
-    """Says why torch cannot use a GPU, and what to do about it."""
+    """Torch cannot use a GPU. The two arguments are the cause and what to do about it."""
+
+    def __str__(self) -> str:
+        return "; ".join(self.args)
 
 
 def find_gpu(local_rank: int = 0) -> "torch.device":
@@ -28,17 +34,16 @@ def find_gpu(local_rank: int = 0) -> "torch.device":
                 torch.cuda.set_device(local_rank % torch.cuda.device_count())
         elif torch.backends.mps.is_available():
             device = torch.device("mps")
-        elif torch.version.cuda:
-            raise NoGpuError(f"{name} finds neither CUDA nor MPS. With an NVIDIA card, update its driver")
         else:
-            raise NoGpuError(
-                f"{name} finds neither CUDA nor MPS. With an NVIDIA card, run `{CUDA_INSTALL_COMMAND}`"
-            )
+            cure = "update its driver" if torch.version.cuda else f"run `{CUDA_INSTALL_COMMAND}`"
+            raise NoGpuError(f"{name} finds neither CUDA nor MPS", f"if you have an NVIDIA card, {cure}")
         square = torch.ones(2, 2, device=device)
         (square @ square).tanh().sum().item()
     except (RuntimeError, AssertionError) as error:
         cause = str(error).strip().partition("\n")[0]
-        raise NoGpuError(
-            f"{name} cannot compute on the GPU ({cause}). Install a build of torch that supports this card"
-        ) from None
+        cure = (
+            f"install a build that supports the card: `{CUDA_INSTALL_COMMAND}`, "
+            "with cu126 for cu130 if it is older than the GTX 16 series"
+        )
+        raise NoGpuError(f"{name} cannot compute on the GPU ({cause})", cure) from None
     return device

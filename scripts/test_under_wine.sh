@@ -28,8 +28,10 @@ python3 -m pip wheel -q --no-deps -w "$work/wheel" "$work/source"
 if [ -d "$packages/torch" ]; then
     python3 -m pip install "${for_windows[@]}" --no-deps "$work"/wheel/*.whl
 else
-    # pip reads markers for the machine that it runs on, so it misses colorama.
-    python3 -m pip install "${for_windows[@]}" "$work"/wheel/*.whl numpy==1.26.4 torch==2.5.1 colorama
+    # pip reads markers for the machine that it runs on, so it would miss colorama and look for Linux's CUDA.
+    python3 -m pip install "${for_windows[@]}" "$work"/wheel/*.whl numpy==1.26.4 colorama \
+        fsspec networkx sympy==1.13.1 typing-extensions
+    python3 -m pip install "${for_windows[@]}" --no-deps torch==2.5.1
 fi
 
 # numpy needs the C runtime that comes with this Python. Mono and Gecko would only ask to be installed.

@@ -1,22 +1,5 @@
-"""Putting the reference trainer into an Unreal project, and checking that set-up. No torch."""
+"""Putting the reference trainer into an Unreal project, and checking that set-up. Nothing here imports torch.
 
-from lakit.reference_trainer.dropin.doctor import Diagnosis, diagnose
-from lakit.reference_trainer.dropin.project import (
-    MODULE,
-    Installation,
-    InstallError,
-    install,
-    module_path,
-    read_installation,
-)
-
-__all__ = [
-    "MODULE",
-    "Diagnosis",
-    "InstallError",
-    "Installation",
-    "diagnose",
-    "install",
-    "module_path",
-    "read_installation",
-]
+`lakit_trainer` is the module that goes into the project, and `project` writes and reads it there. `launch`
+starts it as the engine would, and `doctor` reports on that launch and on the rest of the machine.
+"""

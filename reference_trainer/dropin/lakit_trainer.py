@@ -13,12 +13,12 @@ FORMAT = 1
 # The Python that has lakit and torch. The environment variable LAKIT_PYTHON overrides it.
 PYTHON = ""
 
-# Options of `lakit train`, such as ["--set", "PolicyWindow=8"].
+# Options of `lakit train`, such as ["--output", "C:/Runs/Drive", "--continue"].
 OPTIONS: list[str] = []
 
 
 def trainer_environment() -> dict[str, str]:
-    """Without what would pull the engine's packages into another Python."""
+    """This environment, without the variables that would give the trainer the engine's packages."""
     return {
         name: value for name, value in os.environ.items() if name.upper() not in ("PYTHONHOME", "PYTHONPATH")
     }
@@ -46,7 +46,7 @@ def train(*arguments: object, **options: object) -> None:
     sys.exit(
         "lakit: the engine called train() instead of handing over on import. Check that TrainerFileName is "
         "lakit_trainer. If it is, start `lakit train` by hand, and attach the game with "
-        "-LearningAgentsUseExternalTrainingProcess."
+        "bUseExternalTrainingProcess or -LearningAgentsUseExternalTrainingProcess."
     )
 
 

@@ -1,17 +1,25 @@
-"""The module in an Unreal project."""
+"""Writing lakit's module into an Unreal project, and reading back the values that users may edit."""
 
 import ast
+import contextlib
 import itertools
+import re
+import warnings
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from lakit.codec.errors import InputError
-from lakit.files import FileError, read_file, write_files
+from lakit.codec.text import quoted
+from lakit.files import read_file, write_files
 from lakit.reference_trainer.dropin.lakit_trainer import FORMAT
 
 MODULE = "lakit_trainer"
 _LARGEST_MODULE = 1 << 20
+_VALUES = ("FORMAT", "PYTHON", "OPTIONS")
+_EXAMPLES = {"PYTHON": '"C:/Envs/lakit/Scripts/python.exe"', "OPTIONS": '["--keep", "3"]'}
+_PATH_ADVICE = "write a Windows path with forward slashes"
 
 
 class InstallError(InputError):
@@ -20,6 +28,8 @@ class InstallError(InputError):
 
 @dataclass(frozen=True)
 class Installation:
+    """The module's PYTHON and OPTIONS."""
+
     python: str
     options: tuple[str, ...] = ()
 
@@ -35,42 +45,72 @@ def module_path(project: Path) -> Path:
 
 
 def install(path: Path, installation: Installation) -> Path | None:
-    """Write the module. Returns where an earlier, different one is kept."""
+    """Write the module. If it replaces a different file, return the path of that file's backup."""
     template = (resources.files(__package__) / f"{MODULE}.py").read_text(encoding="utf-8")
     before, between, after = template.replace('PYTHON = ""', "\0").replace("] = []", "\0").split("\0")
-    text = (
-        f"{before}PYTHON = {installation.python!r}{between}] = {list(installation.options)!r}{after}".encode()
-    )
-    try:
-        earlier = read_file(path, _LARGEST_MODULE) if path.exists() else None
-        if earlier is None or earlier == text:
-            write_files({} if earlier else {path: text})
-            return None
-        backup = next(p for n in itertools.count(1) if not (p := path.with_suffix(f".py.old{n}")).exists())
-        write_files({backup: earlier, path: text})
-    except FileError as error:
-        raise InstallError(str(error)) from None
+    text = f"{before}PYTHON = {installation.python!r}{between}] = {list(installation.options)!r}{after}"
+    if not path.exists():
+        write_files({path: text.encode()})
+        return None
+    earlier = read_file(path, _LARGEST_MODULE)
+    if earlier.splitlines() == text.encode().splitlines():  # source control may have changed the line ends
+        return None
+    backup = next(p for n in itertools.count(1) if not (p := path.with_suffix(f".py.old{n}")).exists())
+    write_files({backup: earlier, path: text.encode()})
     return backup
 
 
-def read_installation(path: Path) -> Installation:
-    """The module's two values, without running it."""
-    values = {}
+def read_installation(path: Path) -> Installation | None:
+    """Read the module without running it. None if the file is missing, or has neither of the two values.
+
+    Raises InstallError, naming the line, wherever running the module could give other values.
+    """
+    source = read_file(path, _LARGEST_MODULE) if path.exists() else b""
+    if b"\0" in source:
+        raise InstallError(f"{path} is not in UTF-8, so Python cannot import it")
+    if not re.search(b"PYTHON|OPTIONS", source):
+        return None
     try:
-        for statement in ast.parse(read_file(path, _LARGEST_MODULE)).body:
-            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
-                target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-                if isinstance(target, ast.Name) and target.id in ("FORMAT", "PYTHON", "OPTIONS"):
-                    values[target.id] = ast.literal_eval(statement.value)
-    except FileError as error:
-        raise InstallError(str(error)) from None
-    except (SyntaxError, ValueError, TypeError) as error:
-        raise InstallError(f"{path} has a mistake in it: {error}") from None
-    python, options = values.get("PYTHON"), values.get("OPTIONS")
-    if values.get("FORMAT") != FORMAT:
+        with warnings.catch_warnings(action="ignore"):  # of "C:\Games", which works although \G is no escape
+            statements = ast.parse(source).body
+    except SyntaxError as error:
+        hint = f"; {_PATH_ADVICE}" if "escape" in error.msg else ""
+        raise InstallError(f"{path}, line {error.lineno}: {error.msg}{hint}") from None
+    values = {}
+    for statement in statements:
+        if name := _value_touched_by(statement):
+            try:
+                values[name] = _plain_value(name, statement)
+            except InstallError as error:
+                raise InstallError(f"{path}, line {statement.lineno}: {error}") from None
+    if missing := [name for name in _VALUES if name not in values]:
+        raise InstallError(f"{path} does not set {missing[0]}")
+    if values["FORMAT"] != FORMAT:
         raise InstallError(f"{path} is not a module of format {FORMAT}, which this lakit writes")
-    if not (
-        isinstance(python, str) and isinstance(options, list) and all(isinstance(o, str) for o in options)
-    ):
-        raise InstallError(f"in {path}, PYTHON must be a string and OPTIONS a list of strings")
-    return Installation(python, tuple(options))
+    return Installation(values["PYTHON"], tuple(values["OPTIONS"]))
+
+
+def _value_touched_by(statement: ast.stmt) -> str | None:
+    """Which of the module's values a top-level statement sets or uses. Functions only read them."""
+    if isinstance(statement, ast.FunctionDef):
+        return None
+    names = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return next((name for name in names if name in _VALUES), None)
+
+
+def _plain_value(name: str, statement: ast.stmt) -> Any:
+    """The literal that a statement assigns to `name`."""
+    value = None
+    if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+        target = statement.targets[-1] if isinstance(statement, ast.Assign) else statement.target
+        with contextlib.suppress(ValueError, TypeError):
+            value = ast.literal_eval(statement.value) if isinstance(target, ast.Name) else None
+    if name == "FORMAT":
+        return value
+    texts = value if name == "OPTIONS" else [value]
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise InstallError(f"{name} must be written out, as in {name} = {_EXAMPLES[name]}")
+    for text in texts:
+        if re.search(r"[\x00-\x1f]", text):  # as in "C:\runs\test"
+            raise InstallError(f"a backslash in {quoted(text)} made a control character; {_PATH_ADVICE}")
+    return value

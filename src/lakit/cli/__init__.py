@@ -11,37 +11,35 @@ import click
 
 from lakit import __version__
 from lakit.cli.exits import ExitCode
-from lakit.cli.terminal import guard, say
+from lakit.cli.terminal import guard_stream, say
 from lakit.codec.errors import InputError
 from lakit.files import FileError
 
-COMMANDS = (
-    "check",
-    "fuzz",
-    "play",
-    "train",
-    "inspect",
-    "record",
-    "replay",
-    "check-engine",
-    "spec",
-    "export",
-    "install",
-    "doctor",
-)
+COMMANDS = {
+    "Test a trainer": ("check", "fuzz", "play"),
+    "Train agents": ("install", "doctor", "train", "inspect", "export"),
+    "Work on the protocol": ("spec", "check-engine", "record", "replay"),
+}
 
 
 class LazyGroup(click.Group):
     """Imports only the subcommand that runs: a launched trainer has to listen within moments."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [name for names in COMMANDS.values() for name in names]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"lakit.cli.{cmd_name.replace('-', '_')}").command
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for purpose, names in COMMANDS.items():
+            commands = {name.ljust(width): self.get_command(ctx, name) for name in names}
+            with formatter.section(purpose):
+                formatter.write_dl([(name, c.get_short_help_str(200)) for name, c in commands.items() if c])
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -81,7 +79,7 @@ def main() -> NoReturn:
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    output, _ = guard("stdout"), guard("stderr")
+    output, _ = guard_stream("stdout"), guard_stream("stderr")
     code = run()
     sys.stdout.flush()
     if output and output.problem:

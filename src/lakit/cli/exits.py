@@ -1,4 +1,4 @@
-"""How a command ends: it returns an `ExitCode`, or raises one of these or an `InputError`."""
+"""How a command ends: it returns an `ExitCode`, or raises `Failed`, `BadInput` or an `InputError`."""
 
 from enum import IntEnum
 

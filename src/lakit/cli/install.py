@@ -1,21 +1,30 @@
 """`lakit install`: put the reference trainer into an Unreal project."""
 
-import contextlib
+import itertools
+import os
 import shutil
+import subprocess
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import click
 
 from lakit.cli import train
 from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli.terminal import say
+from lakit.codec import Method, ProtocolError, standard_config
 from lakit.codec.errors import InputError
+from lakit.codec.releases import UE_5_8
+from lakit.codec.schemas import actions, observations
 from lakit.codec.text import printable, quoted
+from lakit.codec.words import METHODS, ROLES
 from lakit.files import FileError
 from lakit.reference_trainer import SetupError
 from lakit.reference_trainer.admission import check_overrides
-from lakit.reference_trainer.dropin import (
+from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE, missing_packages
+from lakit.reference_trainer.dropin.project import (
     MODULE,
     Installation,
     InstallError,
@@ -23,59 +32,156 @@ from lakit.reference_trainer.dropin import (
     module_path,
     read_installation,
 )
-from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE
 
+_INSTRUCTIONS = """
+In the process settings that go into the node Spawn...TrainingProcess or Make...TrainingProcess, set:
+  CustomTrainerModulePath  {folder}
+  TrainerFileName          {module}
 
-def train_options_problem(options: Sequence[str]) -> str | None:
-    try:
-        given = train.command.make_context("lakit train", list(options), help_option_names=[]).params
-        check_overrides(given["settings"])
-    except click.UsageError as error:
-        return error.format_message()
-    except (SetupError, BadInput, InputError, FileError) as error:
-        return str(error)
-    if given["continue_run"] and not given["output"]:
-        return "--continue needs --output, the folder that holds the run"
-    rest = given["arguments"]
-    return f"{quoted(rest[0])} is not an option of `lakit train`" if rest else None
+A packaged build also needs these settings, or from 5.6 these switches:
+  NonEditorIntermediateRelativePath  -LearningAgentsIntermediatePath="{intermediate}"
+  NonEditorEngineRelativePath        -LearningAgentsEnginePath=<the Engine folder>
+  NonEditorCustomTrainerModulePath   -LearningAgentsCustomTrainerPath="{folder}"
+5.5 does not have the last of these, and uses CustomTrainerModulePath when packaged too.
+
+From 5.6 the engine imports torch first, and a game waits {timeout:g} s. If it times out,
+{slow_start_advice}.
+
+The launch has not been tried. To try it, run: lakit doctor "{project}"
+"""
+
+game_method_option = click.option(
+    "--method",
+    type=click.Choice(list(METHODS)),
+    default="ppo",
+    show_default=True,
+    callback=lambda context, parameter, name: METHODS[name],
+    help="The game's training method, whose settings --set has to name.",
+)
 
 
 @click.command()
 @click.argument("project", type=click.Path(exists=True, path_type=Path))
-@click.option("--python", metavar="PATH", help="The Python that has lakit and torch.  [default: this one]")
+@click.option(
+    "--python",
+    metavar="PATH",
+    help="The Python that has lakit and torch.  [default: that of the last install, or this one]",
+)
+@game_method_option
 @click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[-- TRAIN OPTIONS]")
-def command(project: Path, python: str | None, options: tuple[str, ...]) -> ExitCode:
+def command(project: Path, python: str | None, method: Method, options: tuple[str, ...]) -> ExitCode:
     """Put the reference trainer into an Unreal project.
 
     PROJECT is a .uproject file or its folder. TRAIN OPTIONS are passed to `lakit train` on every launch.
     Without any, those of an earlier install stay.
     """
-    if not (found := shutil.which(python) if python else sys.executable):
-        raise BadInput(f"there is no program {quoted(python, 200)}")
-    if problem := train_options_problem(options):
-        raise BadInput(problem)
     path = module_path(project)
-    with contextlib.suppress(InstallError):
-        options = options or read_installation(path).options
-    # Not resolved: a virtual environment's Python is a link, and works only through it.
-    backup = install(path, Installation(str(Path(found).absolute()), options))
-    intermediate = path.parents[2] / "Intermediate"
-    for line in (
-        f"Wrote {path}" + (f"; the earlier one is now {backup.name}" if backup else ""),
-        "",
-        "In the trainer process settings of your training manager, set:",
-        f"  CustomTrainerModulePath  {path.parent}",
-        f"  TrainerFileName          {MODULE}",
-        "",
-        "A packaged build does not use the first. It needs these settings, or from 5.6 these switches:",
-        f'  NonEditorCustomTrainerModulePath   -LearningAgentsCustomTrainerPath="{path.parent}"',
-        f'  NonEditorIntermediateRelativePath  -LearningAgentsIntermediatePath="{intermediate}"',
-        "  NonEditorEngineRelativePath        -LearningAgentsEnginePath=<the Engine folder>",
-        "",
-        f"From 5.6 the engine imports torch first, and a game waits {GAME_TIMEOUT_S:g} s. If it times out,",
-        f"{SLOW_START_ADVICE}.",
-        "",
-        f'Then check it with: lakit doctor "{project}"',
-    ):
-        click.echo(printable(line))
+    python = python and _find_program(python)
+    if not (python and options) and (earlier := _earlier_installation(path)):
+        python, options = python or earlier.python, options or earlier.options
+    installation = Installation(python or sys.executable, with_absolute_paths(options))
+    if problem := options_problem(installation.options, method):
+        raise BadInput(problem)
+    backup = install(path, installation)
+    instructions = _INSTRUCTIONS.format(
+        folder=printable(str(path.parent)),
+        module=MODULE,
+        intermediate=printable(str(path.parents[2] / "Intermediate")),
+        timeout=GAME_TIMEOUT_S,
+        slow_start_advice=SLOW_START_ADVICE,
+        project=printable(str(project)),
+    )
+    click.echo(printable(f"Wrote {path}" + (f"; the earlier one is now {backup.name}" if backup else "")))
+    click.echo(printable(f"  PYTHON   {installation.python}"))
+    click.echo(printable(f"  OPTIONS  {subprocess.list2cmdline(installation.options) or 'none'}"))
+    click.echo(instructions, nl=False)
+    if problem := _python_problem(installation):
+        say(f"the game cannot train yet: {problem}")
     return ExitCode.FINE
+
+
+def with_absolute_paths(options: Sequence[str]) -> tuple[str, ...]:
+    """Options of `lakit train`, with absolute paths: the editor has another working folder than the user."""
+    known = {name: p for p in train.command.params if isinstance(p, click.Option) for name in p.opts}
+    result, words = [], iter(options)
+    for word in words:
+        name, equals, value = word.partition("=")
+        option = known.get(name)
+        if not option or option.is_flag:
+            result.append(word)
+            continue
+        is_path = isinstance(option.type, click.Path) or option.metavar in ("FILE", "DIR", "PATH")
+        convert = _absolute if is_path else str
+        result.append(f"{name}={convert(value)}" if equals else name)
+        result += map(convert, itertools.islice(words, option.nargs - len(equals)))
+    return tuple(result)
+
+
+def options_problem(options: Sequence[str], method: Method) -> str | None:
+    """Why `lakit train` would fail with these options when a game of this method launches it, or None."""
+    for stored, absolute in zip(options, with_absolute_paths(options), strict=True):
+        if stored != absolute:
+            return f"{quoted(stored)} depends on the editor's working folder; give an absolute path"
+    try:
+        given = _parse(options)
+        if given["offline"] or given["config_files"] or given["networks"]:
+            return "--offline, --config and --networks are for training without a game"
+        if given["arguments"]:
+            return f"{quoted(given['arguments'][0])} is not an option of `lakit train`"
+        if given["continue_run"] and not given["output"]:
+            return "--continue needs --output, the folder that holds the run"
+        if problem := _settings_problem(given["settings"], method):
+            fitting = [name for name, m in METHODS.items() if not _settings_problem(given["settings"], m)]
+            return f"{problem} (with --method {fitting[0]}, these settings fit)" if fitting else problem
+        check_overrides(given["settings"])
+    except click.ClickException as error:
+        return error.format_message()
+    except (SetupError, InputError, FileError) as error:
+        return str(error)
+    return None
+
+
+def _parse(options: Sequence[str]) -> dict[str, Any]:
+    return train.command.make_context("lakit train", list(options), help_option_names=[]).params
+
+
+def _settings_problem(settings: Mapping[str, str], method: Method) -> str | None:
+    sizes = [0] * len(ROLES[method])
+    config = standard_config(observations.Null(), actions.Null(), sizes, method=method, release=UE_5_8)
+    try:
+        changed = config.with_settings(settings)
+    except ProtocolError as error:
+        return str(error)
+    return None if changed.model == config.model else "--set cannot change the shape of the game's networks"
+
+
+def _absolute(text: str) -> str:
+    if PureWindowsPath(text).is_absolute():  # also on another system, since a team shares the module
+        return text
+    path = os.path.expanduser(text)  # noqa: PTH111  # Path would raise for an unknown user
+    return path if Path(path).is_absolute() else os.path.abspath(path)  # noqa: PTH100
+
+
+def _find_program(name: str) -> str:
+    if not (found := shutil.which(name)):
+        raise BadInput(f"there is no program {quoted(name, 200)}")
+    # Not resolved: a virtual environment's Python is a link, and works only through that link.
+    return str(Path(found).absolute())
+
+
+def _earlier_installation(path: Path) -> Installation | None:
+    try:
+        return read_installation(path)
+    except InstallError as error:
+        raise BadInput(f"{error}. Nothing was changed; correct the file, or delete it") from None
+
+
+def _python_problem(installation: Installation) -> str | None:
+    """What the trainer's Python lacks. It can be installed afterwards, so the module is written anyway."""
+    python = os.environ.get("LAKIT_PYTHON") or installation.python
+    learner = (_parse(installation.options)["learner"] or "").partition(":")[0].partition(".")[0]
+    try:
+        missing = missing_packages(python, [name for name in ("lakit", "torch", learner) if name])
+    except InstallError as error:
+        return f"{error}; choose another with --python"
+    return f"{' and '.join(missing)} must be installed in {python}" if missing else None

@@ -47,7 +47,7 @@ def heading(title: str) -> Callable[[F], F]:
 
 
 def look_in_working_folder(name: str) -> None:
-    """For `module:NAME`. `python -m lakit` finds a module here, so `lakit` should too."""
+    """If `name` is a `module:NAME`, let its module be found in the working folder, as `python -m` does."""
     if ":" in name and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
 
@@ -75,7 +75,6 @@ def release_option(name: str, destination: str, help: str, **more: Any) -> Calla
 
 
 def config_option(purpose: str) -> Callable[[F], F]:
-    """Its paths are for `read_config`."""
     return click.option(
         "--config",
         "config_files",
@@ -98,7 +97,7 @@ networks_option = click.option(
 
 
 def if_given(name: str, value: T) -> T | None:
-    """An option's default must not override what a config says."""
+    """`value` if the user typed the option, and else None, so that a default cannot override a config."""
     source = click.get_current_context().get_parameter_source(name)
     return value if source is ParameterSource.COMMANDLINE else None
 
@@ -154,7 +153,7 @@ detected_engine_option = release_option(
 
 
 def _method(context: click.Context, parameter: click.Parameter, name: str) -> Method:
-    """A method that the default release lacks brings its own default, under each command's name for it."""
+    """If the default release lacks this method, make the default of --engine a release that has it."""
     if (release := default_release(METHODS[name])) is not DEFAULT_RELEASE:
         defaults = {"release": release.name, "engine": release.name, "engines": [release.name]}
         context.default_map = {**(context.default_map or {}), **defaults}
@@ -196,5 +195,5 @@ only_option = click.option(
 )
 
 skip_option = click.option(
-    "--skip", metavar="GLOB", multiple=True, help="Leave out those that match. Repeatable."
+    "--skip", metavar="GLOB", multiple=True, help="Leave out the cases that match. Repeatable."
 )

@@ -1,4 +1,4 @@
-"""Standard output and standard error. One that is full or closed never ends a run, which may hold a game."""
+"""Printing. A full or closed output never ends a command, since a game may be waiting for that command."""
 
 import errno
 import io
@@ -12,37 +12,35 @@ import click
 from lakit.codec.text import printable
 
 
-class Outlet(io.FileIO):
-    """Drops what it cannot write."""
+class ForgivingFile(io.FileIO):
+    """A file that drops what it cannot write."""
 
     problem: str | None = None
-    """Why output was lost. A reader that has left, as `head` does, wanted no more."""
+    """Why output was lost. A pipe whose reader has left, as `head` does, is no problem."""
 
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows's word for the first
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives EINVAL for a closed pipe
                 self.problem = error.strerror
             return len(data)
 
 
-def guard(name: str) -> Outlet | None:
-    """Put an `Outlet` under `sys.stdout` or `sys.stderr`."""
+def guard_stream(name: str) -> ForgivingFile | None:
+    """Make `sys.stdout` or `sys.stderr` write UTF-8, into the `ForgivingFile` that is returned."""
     stream = getattr(sys, name)
-    if sys.platform == "win32" and stream and stream.isatty():  # a console is no file
+    if sys.platform == "win32" and stream and stream.isatty():  # a console is no file, and takes any text
         stream.reconfigure(errors="backslashreplace")
         return None
-    outlet = Outlet(stream.fileno(), "w", closefd=False) if stream else Outlet(os.devnull, "w")
-    encoding = stream.encoding if stream else "utf-8"
-    # A Windows pipe cannot encode every name.
-    text = io.TextIOWrapper(io.BufferedWriter(outlet), encoding, "backslashreplace", line_buffering=True)
+    file = ForgivingFile(stream.fileno(), "w", closefd=False) if stream else ForgivingFile(os.devnull, "w")
+    text = io.TextIOWrapper(io.BufferedWriter(file), "utf-8", "backslashreplace", line_buffering=True)
     setattr(sys, name, text)
-    return outlet
+    return file
 
 
 def say(text: str) -> None:
-    """A remark of lakit's own, apart from the results."""
+    """Print a remark on standard error, where it stays apart from the results."""
     click.echo(f"lakit: {printable(text)}", err=True)
 
 
@@ -52,7 +50,7 @@ def show_trainer_output(output: str, *, err: bool = True) -> None:
 
 
 def show_columns(rows: Iterable[Sequence[str]]) -> None:
-    """With no heading, so that the lines can be searched and cut."""
+    """Print aligned columns with no heading and no wrapping, so that each line can be searched for."""
     rows = list(rows)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))

@@ -1,4 +1,7 @@
+"""`lakit install` and `lakit doctor`."""
+
 import os
+import re
 import socket
 import sys
 from pathlib import Path
@@ -7,8 +10,11 @@ import pytest
 
 from lakit.cli import run
 from lakit.conformance.launching.resources import ReservedPort
-from lakit.reference_trainer.dropin import Installation, read_installation
+from lakit.reference_trainer.dropin import doctor
+from lakit.reference_trainer.dropin.project import Installation, install, read_installation
+from lakit.reference_trainer.gpu import CUDA_INSTALL_COMMAND
 from tests.inspection.logs import plugin, write_log
+from tests.paths import ROOT
 
 
 @pytest.fixture
@@ -55,6 +61,15 @@ def test_installing_again_keeps_the_options_and_any_edits(project, module):
     [
         (["--", "--thread", "2"], "--threads"),
         (["--", "--set", "Bogus=1"], "no setting 'Bogus'"),
+        (
+            ["--", "--set", "LearningRate=0.001"],
+            "PPO has no setting 'LearningRate'; did you mean LearningRatePolicy",
+        ),
+        (["--", "--set", "Window=8"], "--method cloning"),
+        (["--method", "cloning", "--", "--set", "PolicyWindow=8"], "--method ppo"),
+        (["--method", "cloning", "--", "--set", "HiddenLayerSize=8"], "cannot change the shape"),
+        (["--", "--set", "PolicyBatchSize=99999999"], "at most"),
+        (["--", "--offline"], "without a game"),
         (["--python", "nowhere"], "no program 'nowhere'"),
     ],
 )
@@ -62,6 +77,117 @@ def test_install_refuses_what_would_not_work(project, module, arguments, words, 
     assert run(["install", str(project), *arguments]) == 2
     assert words in capsys.readouterr().err
     assert not module.exists()
+
+
+def edit(module, name, text):
+    """Replace the line that sets a value, and return its number."""
+    lines = module.read_text().splitlines()
+    index = next(i for i, line in enumerate(lines) if line.startswith(name))
+    module.write_text("\n".join([*lines[:index], text, *lines[index + 1 :]]))
+    return index + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("OPTIONS", 'OPTIONS = "--keep 3".split()'),
+        ("OPTIONS", r'OPTIONS = ["--output", "C:\Users\me"]'),
+        ("OPTIONS", r'OPTIONS = ["--output", "C:\runs\test"]'),
+        ("OPTIONS", 'OPTIONS = ["--keep", 3]'),
+        ("OPTIONS", 'OPTIONS = []; OPTIONS += ["--async"]'),
+        ("OPTIONS", 'OPTIONS = []; OPTIONS.append("--async")'),
+        ("OPTIONS", 'if os.name == "nt": OPTIONS = ["--async"]'),
+        ("PYTHON", 'PYTHON = os.environ["MINE"]'),
+    ],
+)
+def test_an_edit_that_cannot_be_kept_is_refused_by_its_line(project, module, name, text, capsys):
+    install(module, Installation(sys.executable))
+    line = edit(module, name, text)
+    edited = module.read_bytes()
+    assert run(["install", str(project)]) == 2
+    assert f"{module}, line {line}: " in capsys.readouterr().err
+    assert (module.read_bytes(), list(module.parent.iterdir())) == (edited, [module])
+
+
+def test_an_earlier_releases_module_keeps_both_values_and_a_missing_python_is_named(project, module, capsys):
+    sample = Path(__file__).with_name("format-1.txt")
+    module.parent.mkdir(parents=True)
+    module.write_text(sample.read_text(), "utf-8-sig", newline="\r\n")
+    assert run(["install", str(project)]) == 0
+    assert read_installation(module) == read_installation(sample)
+    assert "cannot train yet: cannot run C:" in capsys.readouterr().err
+    assert run(["install", str(project), "--python", sys.executable]) == 0
+    assert read_installation(module) == Installation(sys.executable, ("--set", "PolicyWindow=8"))
+
+
+def test_every_path_is_stored_absolute(project, module, monkeypatch):
+    monkeypatch.chdir(project)
+    Path("mine.toml").write_text("keep = 3")
+    options = (
+        "--output runs/drive --continue --settings=mine.toml --init-from ~/old --set MLflowTrackingUri=x"
+    )
+    assert run(["install", ".", "--", *options.split()]) == 0
+    stored = read_installation(module).options
+    assert (stored[1], stored[3]) == (str(project / "runs" / "drive"), f"--settings={project / 'mine.toml'}")
+    assert (Path(stored[5]), stored[7]) == (Path.home() / "old", "MLflowTrackingUri=x")
+
+
+def test_a_learner_that_only_the_working_folder_has_is_named(project, monkeypatch, capsys):
+    monkeypatch.chdir(project)
+    Path("my_learner.py").touch()
+    run(["install", ".", "--", "--learner", "my_learner:Mine"])
+    assert "my_learner must be installed" in capsys.readouterr().err
+
+
+def test_install_covers_packaged_builds_and_slow_starts(project, module, capsys):
+    assert run(["install", str(project)]) == 0
+    out = capsys.readouterr().out
+    assert f'NonEditorCustomTrainerModulePath   -LearningAgentsCustomTrainerPath="{module.parent}"' in out
+    assert all(words in out for words in ("5.5 does not", "-LearningAgentsTimeout=", "bUseExternalTraining"))
+
+
+@pytest.mark.parametrize(
+    ("options", "method", "words"),
+    [
+        ("--set LearningRate=0.001", "ppo", "did you mean LearningRatePolicy"),
+        ("--set LearningRate=0.001", "cloning", None),
+        ("--output runs/drive", "ppo", "'runs/drive' depends on the editor's working folder"),
+    ],
+)
+def test_doctor_judges_the_stored_options(project, module, port, capsys, options, method, words):
+    install(module, Installation("gone", tuple(options.split())))
+    run(["doctor", str(project), "--port", port, "--method", method])
+    problems = re.findall(r"problem +options +(.*)", capsys.readouterr().out)
+    assert [words in problem for problem in problems] == ([True] if words else [])
+
+
+FAKE_TORCH = """
+from unittest.mock import Mock
+__version__, version, cuda, backends, device = "2.5.1", Mock(cuda={build!r}), Mock(), Mock(), Mock()
+cuda.is_available.return_value, backends.mps.is_available.return_value = {listed}, False
+ones = Mock(side_effect=RuntimeError("CUDA error: no kernel image is available"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("build", "listed", "words"),
+    [("12.4", True, "no kernel image"), ("12.4", False, "its driver"), (None, False, CUDA_INSTALL_COMMAND)],
+)
+def test_doctor_says_why_a_gpu_will_not_be_used(tmp_path, port, monkeypatch, capsys, build, listed, words):
+    (tmp_path / "torch.py").write_text(FAKE_TORCH.format(build=build, listed=listed))
+    monkeypatch.setattr(doctor, "trainer_environment", lambda: {**os.environ, "PYTHONPATH": str(tmp_path)})
+    monkeypatch.setattr("shutil.which", lambda name: not listed)
+    assert run(["doctor", "--port", port]) == 0
+    out = capsys.readouterr().out
+    assert "Device=GPU will use the CPU" in out and words in out
+    assert "0 problems and 1 note. Not checked: any project" in out
+
+
+def test_the_cuda_command_is_in_the_manual_and_agrees_with_the_constraints():
+    assert CUDA_INSTALL_COMMAND in (ROOT / "docs/training/unreal.md").read_text(encoding="utf-8")
+    assert (
+        re.search(r"torch==[\d.]+", CUDA_INSTALL_COMMAND)[0] in (ROOT / "constraints.txt").read_text().split()
+    )
 
 
 @pytest.mark.parametrize("command", ["install", "doctor"])
@@ -98,7 +224,7 @@ def test_doctor_says_what_to_do(project, module, port, capsys):
 
 
 def test_doctor_explains_the_error_in_the_newest_log(project, port, capsys, monkeypatch):
-    monkeypatch.setattr("lakit.cli.doctor.diagnose", lambda *arguments, **options: ())
+    monkeypatch.setattr("lakit.cli.doctor.examine", lambda *arguments, **options: ())
     os.utime(write_log(project / "Saved" / "Logs" / "Old.log", plugin("Got invalid reward", "Error")), (0, 0))
     write_log(project / "Saved" / "Logs" / "Game.log", plugin("No agents added to Manager", "Error"))
     assert run(["doctor", str(project), "--port", port]) == 0

@@ -8,7 +8,7 @@ import pytest
 from lakit.codec import RELEASES
 from lakit.conformance.cases import Check, Selection, run_check
 from lakit.conformance.launching.target import Target
-from lakit.reference_trainer.dropin import MODULE, Installation, install
+from lakit.reference_trainer.dropin.project import MODULE, Installation, install
 
 SCRIPT = """
 import importlib, os, sys

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from lakit.cli import run
-from lakit.reference_trainer.dropin import Installation, diagnose, install, lakit_trainer, module_path
-from lakit.reference_trainer.dropin.trial import find_engine
+from lakit.reference_trainer.dropin import lakit_trainer
+from lakit.reference_trainer.dropin.doctor import examine
+from lakit.reference_trainer.dropin.launch import find_engine
+from lakit.reference_trainer.dropin.project import Installation, install, module_path
 
 LISTENS = """
 import socket, sys, time
@@ -40,7 +41,7 @@ class Project:
             (packages / f"{name}.py").write_text(source)
 
     def launch(self, **options):
-        return next(d for d in diagnose(self.module, 0, lambda _: None, **options) if d.subject == "launch")
+        return next(d for d in examine(self.module, 0, lambda _: None, **options) if d.subject == "launch")
 
 
 @pytest.fixture
@@ -86,8 +87,8 @@ def test_the_engines_own_script_is_found_and_gets_its_releases_arguments(project
         (engine / name).parent.mkdir(parents=True)
         (engine / name).write_text(text)
     found = find_engine_at(project, engine)
-    trial = project.launch(release=found.release, script=found.script)
-    assert trial.state == "problem" and "--nne-cpu-path" in trial.found
+    launch = project.launch(release=found.release, script=found.script)
+    assert launch.state == "problem" and "--nne-cpu-path" in launch.found
 
 
 def find_engine_at(project, engine):
@@ -106,16 +107,6 @@ def test_a_run_to_resume_that_is_missing_is_a_problem(project):
     install(project.module, Installation(sys.executable, ("--resume", str(project.folder / "gone"))))
     found = project.launch()
     assert found.state == "problem" and "no checkpoint" in found.found
-
-
-def test_install_covers_packaged_builds_and_slow_starts(project, capsys):
-    assert run(["install", str(project.folder)]) == 0
-    out = capsys.readouterr().out
-    assert (
-        f'NonEditorCustomTrainerModulePath   -LearningAgentsCustomTrainerPath="{project.module.parent}"'
-        in out
-    )
-    assert "-LearningAgentsTimeout=" in out and "attach" in out
 
 
 def test_a_script_that_calls_train_is_told_what_to_do():

@@ -1,4 +1,4 @@
-"""The launch that the engine would make, up to the moment at which a game could connect."""
+"""Finding a project's engine, and launching the module as that engine would, until a game could connect."""
 
 import contextlib
 import json
@@ -41,7 +41,7 @@ sys.exit("the module did not take over")
 
 @dataclass(frozen=True)
 class Engine:
-    """What a project shows of its engine. None: it does not."""
+    """The engine's Python, release and train.py. Each is None if the project does not reveal it."""
 
     python: Path | None
     release: Release | None
@@ -49,7 +49,7 @@ class Engine:
 
 
 @dataclass(frozen=True)
-class Trial:
+class LaunchResult:
     listened: bool
     seconds: float
     exit_code: int | None
@@ -60,14 +60,14 @@ def find_engine(project: Path) -> Engine:
     """The engine's Python is a virtual environment, whose `home` lies inside the engine's folder."""
     venv = project / "Intermediate" / "PipInstall"
     python = next((p for p in (venv / "Scripts/python.exe", venv / "bin/python3") if p.exists()), None)
-    names = [_document(file).get("EngineAssociation") for file in project.glob("*.uproject")]
+    names = [_json_object(file).get("EngineAssociation") for file in project.glob("*.uproject")]
     scripts: list[Path] = []
     with contextlib.suppress(OSError):
         text = read_file(venv / "pyvenv.cfg", _LARGEST_FILE).decode(errors="replace")
         home = re.search(r"^home\s*=\s*(.*\S)", text, re.MULTILINE)
         for folder in Path(home[1]).parents if home else ():
             if folder.name == "Engine":
-                build = _document(folder / "Build" / "Build.version")
+                build = _json_object(folder / "Build" / "Build.version")
                 names.insert(0, f"{build.get('MajorVersion')}.{build.get('MinorVersion')}")
                 for plugin in ("LearningCore", "LearningAgents"):
                     scripts += folder.glob(f"Plugins/*/{plugin}/Content/Python/train.py")
@@ -75,8 +75,8 @@ def find_engine(project: Path) -> Engine:
     return Engine(python, release, next(iter(scripts), None))
 
 
-def try_launch(python: Path, script: Path | None, release: Release, module: Path) -> Trial:
-    """Without the engine's `script`, one stands in that makes the same imports."""
+def try_launch(python: Path, script: Path | None, release: Release, module: Path) -> LaunchResult:
+    """Launch the engine's `script` or, if that is None, a stand-in that makes the same imports."""
     stand_in = _STAND_IN.format(imports=IMPORTS[release.base], folder=str(module.parent), module=MODULE)
     with socket.create_server((DEFAULT_HOST, 0)) as spare:
         address = spare.getsockname()
@@ -96,7 +96,7 @@ def try_launch(python: Path, script: Path | None, release: Release, module: Path
         return _run([str(python), *program, *arguments], address, folder)
 
 
-def _run(command: Sequence[str], address: tuple[str, int], folder: str) -> Trial:
+def _run(command: Sequence[str], address: tuple[str, int], folder: str) -> LaunchResult:
     with tempfile.TemporaryFile() as output:
         began, listened = time.monotonic(), False
         # The editor has another working folder than the user, so a relative path has to fail here too.
@@ -111,11 +111,11 @@ def _run(command: Sequence[str], address: tuple[str, int], folder: str) -> Trial
             _end(process)
         output.seek(max(output.tell() - 4096, 0))
         lines = output.read().decode(errors="replace").strip().splitlines()
-    return Trial(listened, seconds, code, lines[-1] if lines else "")
+    return LaunchResult(listened, seconds, code, lines[-1] if lines else "")
 
 
 def _end(process: psutil.Popen) -> None:
-    """The trainer gets time to remove the output folder that it has not used."""
+    """End the process and its children, leaving the trainer time to remove its unused output folder."""
     with contextlib.suppress(psutil.Error):
         family = [process, *process.children(recursive=True)]
         process.terminate()
@@ -123,7 +123,7 @@ def _end(process: psutil.Popen) -> None:
             survivor.kill()
 
 
-def _document(path: Path) -> dict[str, object]:
+def _json_object(path: Path) -> dict[str, object]:
     with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
         return dict(json.loads(read_file(path, _LARGEST_FILE)))
     return {}
