@@ -9,7 +9,8 @@ from click.testing import CliRunner
 
 from lakit.cli import run
 from lakit.cli.options import GroupedCommand, heading
-from lakit.codec import build_config, standard_config
+from lakit.codec.config import standard_config
+from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 
 

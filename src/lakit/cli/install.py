@@ -14,7 +14,8 @@ import click
 from lakit.cli import train
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.terminal import say
-from lakit.codec import Method, ProtocolError, standard_config
+from lakit.codec import Method, ProtocolError
+from lakit.codec.config import standard_config
 from lakit.codec.errors import InputError
 from lakit.codec.releases import UE_5_8
 from lakit.codec.schemas import actions, observations
