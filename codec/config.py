@@ -163,8 +163,9 @@ class Config:
             del owners[EMBED_KEY]
         for name, value in changes.items():
             if name not in owners:
-                near = difflib.get_close_matches(name, owners, 1)
-                hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(owners)}"
+                near = [known for known in owners if name and name in known]
+                near = near or difflib.get_close_matches(name, owners, 1)
+                hint = f"did you mean {' or '.join(near)}?" if near else f"there are {', '.join(owners)}"
                 raise ProtocolError(f"{self.method} has no setting {quoted(name)}; {hint}")
             part, k = owners[name]
             if isinstance(value, str) and k.type is not str:
