@@ -1,13 +1,25 @@
-"""Whether a game can be trained, and the state that its run starts from. No torch."""
+"""What a run starts from, and whether a game can be trained from there. No torch."""
 
 import importlib.util
 import logging
+import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
-from lakit.codec import Config, FitError, Limits, ProtocolError, parse_snapshot
+from lakit.artifacts.archive import FILE_NAME, checkpoint_file
+from lakit.artifacts.settings import (
+    GAME_TABLE,
+    MLFLOW_KEY,
+    game_settings,
+    read_settings,
+    saved_settings,
+    without_secrets,
+)
+from lakit.codec import Config, FitError, Method, ProtocolError
 from lakit.codec.config import standard_config
 from lakit.codec.keys import write_object
 from lakit.codec.releases import UE_5_8
@@ -16,20 +28,170 @@ from lakit.codec.schemas.elements import schema_differences
 from lakit.codec.snapshot.layers import non_finite_weights, structure_difference
 from lakit.codec.text import hash_text, printable, quoted
 from lakit.codec.words import ROLES
-from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.checkpoint import DEFAULT_PRESET, PRESETS, Checkpoint, read_checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.results import SetupError
+from lakit.reference_trainer.transfer import carry_over
 from lakit.transport import Run
 
 log = logging.getLogger("lakit.train")
 
 _LARGEST_BATCH = 1 << 24
 _MOST_CHANGES_NAMED = 20
-_INIT_FROM = "--init-from starts a new run from its weights"
+
+
+class Origin:
+    """The user's choices, joined with the run that is resumed or whose weights are taken.
+
+    It is made before the trainer listens, so that a mistake is found before any game comes. Of two values
+    for one setting the later counts: the game's, the checkpoint's `--set`, an edit to the run's
+    settings.toml, and the present options.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self._options, self._limits = options, options.session.limits
+        resume = _run_to_resume(options)
+        path = resume or options.init_from
+        self.file = checkpoint_file(path) if path else None
+        """The checkpoint that the run starts from."""
+        checkpoint = read_checkpoint(self.file, self._limits) if self.file else None
+        self.resumed, self.source = (checkpoint, None) if resume else (None, checkpoint)
+
+        output = options.output or (self.file.parent if self.file and resume else None)
+        self.output = self._own_folder(Path(output)) if output else None
+        """The output folder, or None for a new one."""
+
+        self._saved: dict[str, Any] = {}
+        self._overrides = dict(self.resumed.overrides) if self.resumed else {}
+        if self.resumed and self.file and self.output and self.is_in(self.output):
+            self._take_edits(self.file.parent, self.resumed)
+        self._overrides |= options.settings
+        check_overrides(self._overrides)
+        _check_learner(options, self.resumed)
+
+    @property
+    def is_trained(self) -> bool:
+        return bool(self.source or (self.resumed and self.resumed.updates))
+
+    def is_in(self, folder: Path) -> bool:
+        """Whether the run continues the one in `folder` from its latest checkpoint."""
+        if not (self.resumed and self.file):
+            return False
+        return (self._own_folder(self.file.parent) / self.file.name).resolve() == (
+            folder / FILE_NAME
+        ).resolve()
+
+    def describe(self) -> Iterator[str]:
+        if not (self.resumed and self.file):
+            return
+        options = self._options
+        yield f"resuming from update {self.resumed.updates} of {self.file}"
+        for flag, path in (("--init-from", options.init_from), ("--resume", options.resume)):
+            if path and checkpoint_file(path).resolve() != self.file.resolve():
+                yield f"the run in {self.file.parent} goes on, so {flag} {path} is not used"
+
+    def check_game(self, game: Run) -> None:
+        """Raises ProtocolError to refuse the game. Its config and networks are known to fit each other."""
+        if self.resumed and self.resumed.config.method is not game.config.method:
+            method = self.resumed.config.method
+            raise FitError(f"the game asks for {game.config.method}; the checkpoint is of {method}")
+        _check_batches(config := game.config.with_settings(self._overrides))
+        if config.model != game.config.model:
+            raise ProtocolError(
+                "the shape of the networks is the game's to decide, and --set cannot change it"
+            )
+        state = Checkpoint(game.config, game.snapshots, limits=self._limits)
+        for role, network in state.networks.items():
+            if paths := non_finite_weights(network):
+                raise ProtocolError(f"the game's {role} has weights that are not finite", path=paths[0])
+        if self.resumed:
+            _check_resumable(state, self.resumed)
+        if self.source:
+            carry_over(self.source, state)
+
+    def mlflow_address(self, config: Config, *, trust_game: bool) -> str:
+        """The MLflowTrackingUri to use, with its password. Empty for MLflow's default."""
+        games = config.options.mlflow_tracking_uri
+        if MLFLOW_KEY in self._overrides:
+            chosen = str(self._overrides[MLFLOW_KEY])
+            # A stored address has lost its password, which the game or the environment may still have.
+            others = (os.environ.get("MLFLOW_TRACKING_URI", ""), games)
+            return next((other for other in others if other != without_secrets(other) == chosen), chosen)
+        if trust_game or self._options.allow_remote_mlflow:
+            return games
+        if games and config.with_settings(self._overrides).options.use_mlflow:
+            log.warning(
+                "the game's MLflowTrackingUri is ignored, since games on other machines can connect; "
+                "--allow-remote-mlflow uses it"
+            )
+        return ""
+
+    def first_state(self, game: Run, mlflow_address: str) -> tuple[Checkpoint, list[str]]:
+        """The state to train from, which holds no password, and notes on it for the log."""
+        options, address = self._options, without_secrets(mlflow_address)
+        overrides = {key: address if key == MLFLOW_KEY else value for key, value in self._overrides.items()}
+        config = game.config.with_settings(overrides | {MLFLOW_KEY: address})
+        state = self.resumed or Checkpoint(config, game.snapshots, limits=self._limits)
+        normalize = self._saved.get("normalize", state.normalize)
+        state = replace(
+            state,
+            config=config,
+            overrides=overrides,
+            preset=self._preset(),
+            normalize=normalize if options.normalize is None else options.normalize,
+            learner=options.learner or "",
+        )
+        if self.source:
+            state, notes = carry_over(self.source, state)
+            return state, [f"from {options.init_from}, {note}" for note in notes]
+        return state, list(_changes(self.resumed, state)) if self.resumed else []
+
+    def recorded_options(self, state: Checkpoint) -> dict[str, object]:
+        """The options for settings.toml, as they really apply."""
+        recorded = {**self._options.recorded, "normalize": state.normalize}
+        if not state.learner:
+            recorded["preset"] = state.preset
+        if self.resumed:  # the run's first weights came from wherever its first start took them
+            recorded["init-from"] = self._saved.get("init-from")
+        return {name: value for name, value in recorded.items() if value is not None}
+
+    def _preset(self) -> str:
+        if self._options.preset:
+            return self._options.preset
+        if self.resumed:
+            return str(self._saved.get("preset", self.resumed.preset))
+        # No preset had any part in a run of cloning, or of a user's learner.
+        if self.source and self.source.config.method is Method.PPO and not self.source.learner:
+            return self.source.preset
+        return DEFAULT_PRESET
+
+    def _own_folder(self, folder: Path) -> Path:
+        return self._options.rank.folder(folder) if self._options.rank else folder
+
+    def _take_edits(self, folder: Path, resumed: Checkpoint) -> None:
+        """A setting in the run's settings.toml that differs from its checkpoint's has been edited."""
+        if not (path := saved_settings(folder)):
+            return
+        self._saved = saved = read_settings(path)
+        if saved.get("preset", DEFAULT_PRESET) not in PRESETS:
+            raise SetupError(
+                f"{path}: preset is {quoted(saved['preset'])}, but must be {' or '.join(PRESETS)}"
+            )
+        if not isinstance(saved.get("normalize", False), bool):
+            raise SetupError(f"{path}: normalize is {quoted(saved['normalize'])}, but must be true or false")
+        if not isinstance(table := saved.get(GAME_TABLE, {}), dict):
+            raise SetupError(f"{path}: {GAME_TABLE} must be a table of the game's settings")
+        stored = game_settings(resumed.config.with_settings(resumed.overrides), also=table)
+        edits = {key: value for key, value in table.items() if value != stored.get(key)}
+        try:
+            resumed.config.with_settings(edits)
+        except ProtocolError as error:
+            raise SetupError(f"{path}: {error}") from None
+        self._overrides |= edits
 
 
 def check_overrides(overrides: Mapping[str, object]) -> None:
-    """Find a mistake now, although only the game will tell which method the settings are for."""
+    """Raises SetupError unless the `--set` values suit some method. Only the game will tell which."""
     configs = [
         standard_config(observations.Null(), actions.Null(), [0] * len(roles), method=method, release=UE_5_8)
         for method, roles in ROLES.items()
@@ -43,8 +205,8 @@ def check_overrides(overrides: Mapping[str, object]) -> None:
     raise SetupError(f"cannot change the settings: {problems[0]}")
 
 
-def check_learner(options: Options, resumed: Checkpoint | None) -> None:
-    """As far as that goes without importing it, which would load torch before the trainer listens."""
+def _check_learner(options: Options, resumed: Checkpoint | None) -> None:
+    """The learner is not imported yet, because that would load torch before the trainer listens."""
     if options.learner:
         module, _, name = options.learner.partition(":")
         if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
@@ -58,33 +220,22 @@ def check_learner(options: Options, resumed: Checkpoint | None) -> None:
         )
 
 
-def check_game(run: Run, limits: Limits, overrides: Mapping[str, object], resumed: Checkpoint | None) -> None:
-    """Raises ProtocolError to refuse it. Its config and networks are known to fit each other."""
-    if resumed and resumed.config.method is not run.config.method:
-        raise FitError(f"the game asks for {run.config.method}; the checkpoint is of {resumed.config.method}")
-    _check_batches(config := run.config.with_settings(overrides))
-    if config.model != run.config.model:
-        raise ProtocolError("the shape of the networks is the game's to decide, and --set cannot change it")
-    for role, data in zip(run.config.roles, run.snapshots, strict=True):
-        if paths := non_finite_weights(parse_snapshot(data, limits)):
-            raise ProtocolError(f"the game's {role} has weights that are not finite", path=paths[0])
-    if resumed:
-        _check_resumable(Checkpoint(run.config, run.snapshots, limits=limits), resumed)
+def _run_to_resume(options: Options) -> Path | None:
+    if options.continue_run:
+        if not options.output:
+            raise SetupError("--continue needs --output, the folder that holds the run")
+        if os.path.lexists(Path(options.output, FILE_NAME)):
+            return Path(options.output)
+    return options.resume
 
 
-def starting_state(
-    run: Run, limits: Limits, overrides: Mapping[str, object], resumed: Checkpoint | None
-) -> Checkpoint:
-    """A resumed run follows the game's present settings, so that they can be changed along the way."""
-    config = run.config.with_settings(overrides)
-    if resumed is None:
-        return Checkpoint(config, run.snapshots, overrides=overrides, limits=limits)
-    absent = resumed.config.release.config.absent_keys
-    before, now = write_object(resumed.config.settings, absent), write_object(config.settings, absent)
-    for key in before:
-        if before[key] != now[key]:
-            log.info("%s is now %g; the checkpoint had %g", key, now[key], before[key])
-    return replace(resumed, config=config, overrides=overrides, limits=limits)
+def _changes(resumed: Checkpoint, state: Checkpoint) -> Iterator[str]:
+    """A resumed run follows the present settings, and the log says which of them are new."""
+    before = {"the preset": resumed.preset, **game_settings(resumed.config)}
+    now = {"the preset": state.preset, **game_settings(state.config, also=before)}
+    for key, value in before.items():
+        if now[key] != value:
+            yield f"{key} is now {now[key]}; the checkpoint had {value}"
 
 
 def _check_batches(config: Config) -> None:
@@ -100,7 +251,8 @@ def _check_resumable(game: Checkpoint, resumed: Checkpoint) -> None:
     ):
         if changes := list(islice(schema_differences(old, new), _MOST_CHANGES_NAMED)):
             raise FitError(
-                f"the game's {kind} are not those of the checkpoint: {'; '.join(changes)}; {_INIT_FROM}"
+                f"the game's {kind} are not those of the checkpoint: {'; '.join(changes)}; "
+                "--init-from starts a new run from its weights"
             )
     theirs = game.networks
     for role, ours in resumed.networks.items():

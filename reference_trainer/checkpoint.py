@@ -36,6 +36,8 @@ PRESETS = ("standard", "fast")
 DEFAULT_PRESET = "fast"
 """Of a new run. A stored run that names no preset is a standard one."""
 
+_UNIX = 3  # in a zip archive's headers
+
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
@@ -78,7 +80,7 @@ def portable_config(config: Config) -> bytes:
     return build_config(replace(config, release=RELEASES.get(config.release.base, DEFAULT_RELEASE)))
 
 
-def build_checkpoint(checkpoint: Checkpoint) -> bytes:
+def build_checkpoint(checkpoint: Checkpoint, comment: bytes = b"") -> bytes:
     state = {
         "format": 2 if checkpoint.scales or checkpoint.learner else 1,
         **{name: getattr(checkpoint, name) for name in COUNTERS},
@@ -103,7 +105,11 @@ def build_checkpoint(checkpoint: Checkpoint) -> bytes:
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
         for name, data in members.items():
-            archive.writestr(zipfile.ZipInfo(name), data)  # with no date, so that equal runs give equal files
+            # With no date and one system, equal runs give equal files on every platform.
+            info = zipfile.ZipInfo(name)
+            info.create_system = _UNIX
+            archive.writestr(info, data)
+        archive.comment = comment
     return file.getvalue()
 
 

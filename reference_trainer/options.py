@@ -1,13 +1,55 @@
 """What the user, rather than the game, decides about a run."""
 
+import os
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from lakit.reference_trainer.checkpoint import PRESETS
-from lakit.reference_trainer.ranks.rank import Rank
+from lakit.reference_trainer.results import SetupError
 from lakit.transport import SessionOptions
+from lakit.transport.launch import Launch
 from lakit.transport.offline import OfflineJob
+
+
+@dataclass(frozen=True)
+class Rank:
+    """A trainer's place among several that learn together."""
+
+    index: int
+    size: int
+    local: int = 0
+    """The index among the ranks on this machine."""
+
+    @classmethod
+    def from_environment(cls) -> Self | None:
+        """None unless there are several ranks."""
+        if not all(os.environ.get(name) for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")):
+            return None
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_PORT")
+        texts = [os.environ.get(name) or "0" for name in names]
+        for name, text in zip(names, texts, strict=True):
+            if not re.fullmatch("[0-9]{1,5}", text):
+                raise SetupError(f"the environment variable {name} is {text!r}, not a whole number")
+        index, size, local, _ = map(int, texts)
+        if index >= size:
+            raise SetupError(f"RANK is {index}, but must be below WORLD_SIZE, which is {size}")
+        return cls(index, size, local) if size > 1 else None
+
+    def launch(self, launch: Launch) -> Launch:
+        """The ranks on one machine listen on consecutive ports."""
+        if launch.port + self.local > 65535:
+            raise SetupError(
+                f"rank {self.index} would listen on port {launch.port + self.local}, above 65535"
+            )
+        return replace(launch, port=launch.port and launch.port + self.local)
+
+    def folder(self, chosen: Path) -> Path:
+        """Rank 0 writes to the chosen output folder, and each of the others to one inside it."""
+        run = chosen.parent if re.fullmatch("rank-[0-9]+", chosen.name) else chosen
+        return run / f"rank-{self.index}" if self.index else run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,9 +57,10 @@ class Options:
     settings: Mapping[str, object] = field(default_factory=dict)
     """Changes to the game's settings, by their keys in its config."""
     preset: str | None = None
-    """`standard` or `fast`. None: that of the run that is resumed, or else the fast one."""
-    normalize: bool = False
-    """Have PPO work on standardised observations and returns. The fast preset does so anyway."""
+    """`standard` or `fast`. None: that of the run that is resumed or started from, or else `fast`."""
+    normalize: bool | None = None
+    """Have PPO work on standardised observations and returns, as the fast preset does anyway.
+    None: as in the run that is resumed, or else off."""
     learner: str | None = None
     """`module:NAME` of an `Algorithm` that takes the place of PPO."""
     plain: bool = False
@@ -31,7 +74,7 @@ class Options:
     continue_run: bool = False
     """Resume `output` if it holds a run."""
     init_from: Path | None = None
-    """An output folder or a checkpoint, whose weights a new run starts from. A resumed run ignores it."""
+    """An output folder or a checkpoint, whose weights a new run starts from."""
     keep: int = 0
     """How many of the latest checkpoints also stay under their numbers."""
     recorded: Mapping[str, object] = field(default_factory=dict)

@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+from lakit.codec.text import counted
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.transport import Cause, Delivery
 
+FAILED_CAUSES = (Cause.STALLED, Cause.REFUSED)
+"""The endings of a session that count as a failure of the run."""
+
 
 class TrainingError(Exception):
-    """Training cannot go on. The last good state has been saved, if that was possible."""
+    """Training failed, or learnt nothing. The last good state has been saved, if that was possible."""
 
 
 class SetupError(Exception):
@@ -31,6 +35,12 @@ class Fate(StrEnum):
     """Training was complete."""
     UNFINISHED = "unfinished"
     """The run ended before it had been learnt from."""
+
+
+def describe_fates(buffers: Mapping[Fate, int]) -> str:
+    """Such as `12 buffers (11 learnt, 1 outdated)`."""
+    fates = ", ".join(f"{count} {fate.replace('_', ' ')}" for fate, count in buffers.items() if count)
+    return counted(sum(buffers.values()), "buffer") + (f" ({fates})" if fates else "")
 
 
 @dataclass(eq=False)

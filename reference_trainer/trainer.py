@@ -1,35 +1,38 @@
-"""The reference trainer as a whole: from listening, through training, to the last checkpoint."""
+"""The trainer as a process: it listens, waits for a game, loads torch, and ends with its session.
+
+Everything that belongs to the policy that is trained is in a `PolicyRun`.
+"""
 
 import contextlib
 import gc
 import importlib
 import importlib.util
 import logging
-import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
-from lakit.artifacts.archive import FILE_NAME
+from lakit.artifacts.history import SNAPSHOTS
 from lakit.codec import Limits, Transport
-from lakit.reference_trainer.admission import check_game, check_learner, check_overrides, starting_state
-from lakit.reference_trainer.checkpoint import DEFAULT_PRESET, Checkpoint, read_checkpoint
+from lakit.reference_trainer.admission import Origin
 from lakit.reference_trainer.options import Options
-from lakit.reference_trainer.output.console import Console, LineFormatter
-from lakit.reference_trainer.output.folder import LOG, SNAPSHOTS, OutputFolder
-from lakit.reference_trainer.output.run_log import RunLog
-from lakit.reference_trainer.output.status import account
-from lakit.reference_trainer.results import Callback, SetupError, TrainingError, TrainingResult
-from lakit.reference_trainer.transfer import carry_over
+from lakit.reference_trainer.output.console import Console, logging_to
+from lakit.reference_trainer.output.folder import OutputFolder
+from lakit.reference_trainer.results import (
+    FAILED_CAUSES,
+    Callback,
+    SetupError,
+    TrainingError,
+    TrainingResult,
+)
+from lakit.reference_trainer.run import PolicyRun
 from lakit.transport import Cause, Ending, Run, Session
 from lakit.transport.launch import Launch, parse_launch
 
 log = logging.getLogger("lakit.train")
-
-H = TypeVar("H", bound=logging.Handler)
 
 _INSTALL = 'in a clone of lakit, run: pip install -c constraints.txt ".[train]"'
 
@@ -37,9 +40,9 @@ _INSTALL = 'in a clone of lakit, run: pip install -c constraints.txt ".[train]"'
 class Trainer:
     """Listens or attaches as soon as it is made. `arguments` are those of the engine's train.py.
 
-    outcome = Trainer(sys.argv[1:], callbacks=[print]).run()
+    result = Trainer(sys.argv[1:], callbacks=[print]).run()
 
-    It raises LaunchError, SetupError or CheckpointError if it cannot begin.
+    Raises LaunchError, SetupError or CheckpointError if it cannot begin.
     """
 
     def __init__(
@@ -53,45 +56,36 @@ class Trainer:
         self._callbacks = callbacks
         if importlib.util.find_spec("torch") is None:
             raise SetupError(f"the reference trainer needs torch; {_INSTALL}")
-        resume = _run_to_resume(options)
-        self._resumed = read_checkpoint(resume, options.session.limits) if resume else None
-        source = None if resume else options.init_from
-        self._source = read_checkpoint(source, options.session.limits) if source else None
-        self._resumed_file = resume / FILE_NAME if resume and resume.is_dir() else resume
-        self._overrides = {**(self._resumed.overrides if self._resumed else {}), **options.settings}
-        check_overrides(self._overrides)
-        check_learner(options, self._resumed)
-        chosen = Path(options.output) if options.output else self._resumed_file and self._resumed_file.parent
+        self._origin = Origin(options)
+        launch = arguments if isinstance(arguments, Launch) else parse_launch(arguments)
         if options.rank:
-            arguments = options.rank.launch(
-                arguments if isinstance(arguments, Launch) else parse_launch(arguments)
-            )
-            chosen = chosen and options.rank.folder(chosen)
+            launch = options.rank.launch(launch)
 
         with contextlib.ExitStack() as stack:
-            self._console = None if options.quiet else stack.enter_context(_logging_to(Console()))
+            self._console = None if options.quiet else stack.enter_context(logging_to(Console()))
             session_options = replace(options.session, admit=self._admit)
-            self.session = stack.enter_context(Session(arguments, session_options, offline=options.offline))
-            folder = OutputFolder(
-                chosen, self.session.folder, self.session.launch.task, options.session.limits, options.keep
+            self.session = stack.enter_context(Session(launch, session_options, offline=options.offline))
+            self._output = OutputFolder(
+                self._origin.output, self.session.folder, launch.task, options.session.limits, options.keep
             )
-            self._output = stack.enter_context(contextlib.closing(folder))
+            stack.callback(self._output.close)
             self._cleanup = stack.pop_all()
 
     @property
     def folder(self) -> Path:
-        return self._output.folder
+        return self._output.path
 
     def run(self) -> TrainingResult:
-        """Train until the session ends, save, and close. Raises TrainingError if training failed.
+        """Train until the session ends, save, and close.
 
-        In the main thread it treats Ctrl-C and SIGTERM as a request to save and return.
+        Raises TrainingError if training failed, could learn nothing, or could not be saved. In the main
+        thread, Ctrl-C and SIGTERM are a request to save and return.
         """
         with self:
             self.session.stop_on_signals()
             self._announce()
-            if run := self.session.start():
-                return self._train(run)
+            if game := self.session.start():
+                return self._train(game)
             ending = self._ending()
             if ending.cause is not Cause.REFUSED:
                 log.info("ended before any training: %s", ending.reason)
@@ -106,85 +100,52 @@ class Trainer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _admit(self, run: Run, limits: Limits) -> None:
-        self._options.session.admit(run, limits)
-        check_game(run, limits, self._overrides, self._resumed)
-        if self._source:
-            carry_over(self._source, Checkpoint(run.config, run.snapshots, limits=limits))
+    def _admit(self, game: Run, limits: Limits) -> None:
+        self._options.session.admit(game, limits)
+        self._origin.check_game(game)
 
     def _announce(self) -> None:
-        session = self.session
-        if rank := self._options.rank:
-            log.info("rank %d of %d", rank.index, rank.size)
+        session, options = self.session, self._options
+        if options.rank:
+            log.info("rank %d of %d", options.rank.index, options.rank.size)
         log.info("output folder: %s", self.folder)
-        if self._resumed:
-            log.info("resuming from update %d of %s", self._resumed.updates, self._resumed_file)
-        if job := self._options.offline:
-            log.info(
-                "learning from %d steps; the networks go to %s",
-                job.recording.step_count,
-                self.folder / SNAPSHOTS,
-            )
+        for line in self._origin.describe():
+            log.info("%s", line)
+        if options.offline:
+            steps = options.offline.recording.step_count
+            log.info("learning from %d steps; the networks go to %s", steps, self.folder / SNAPSHOTS)
             return
-        log.info(
-            "ready, %s %s",
-            "attached to" if session.launch.transport is Transport.SHARED_MEMORY else "listening on",
-            session.place,
-        )
+        verb = "attached to" if session.launch.transport is Transport.SHARED_MEMORY else "listening on"
+        log.info("ready, %s %s", verb, session.place)
         if not session.launch.by_engine:
             for switches in session.game_switches:
                 log.info("start a game with: %s", " ".join(map(_quoted_switch, switches)))
 
-    def _train(self, run: Run) -> TrainingResult:
+    def _train(self, game: Run) -> TrainingResult:
         session, options = self.session, self._options
-        state = starting_state(run, options.session.limits, self._overrides, self._resumed)
-        state = replace(state, preset=options.preset or (state.preset if self._resumed else DEFAULT_PRESET))
-        state = replace(state, normalize=options.normalize or state.normalize, learner=options.learner or "")
-        notes: list[str] = []
-        if self._source:
-            state, notes = carry_over(self._source, state)
-        if self._resumed or self._source:
-            session.publish(state.snapshots, state.version)
-        resumed = self._resumed_file
-        if resumed and options.rank:
-            resumed = options.rank.folder(resumed.parent) / resumed.name
-        continues = resumed is not None and resumed.resolve() == (self.folder / FILE_NAME).resolve()
-        self._output.begin(state, _resolved(options, state), continues=continues)
-        log_file = self._cleanup.enter_context(_logging_to(_LogFile(self.folder / LOG)))
-        for note in notes:
-            log.info("from %s, %s", options.init_from, note)
-        run_log = RunLog(state, session, self._output, options, self._callbacks, self._console)
+        run = PolicyRun(self._origin, game, self._output, session, options, self._callbacks, self._console)
         try:
-            run_log.show("loading torch", state.updates)
+            run.show("loading torch", run.checkpoint.updates)
             if self._load_torch():
                 from lakit.reference_trainer import loops
 
-                loops.train(session, run_log, options)
+                loops.train(session, run, options)
             ending = self._ending()
         except BaseException as error:
             reason = str(error) or type(error).__name__
             session.interrupt(reason)
-            if run_log.close(Ending(Cause.INTERRUPTED, reason), failed=True):
-                log.info("saved update %d in %s", run_log.checkpoint.updates, self.folder)
-            log_file.conclude(reason)
+            run.close(Ending(Cause.INTERRUPTED, reason), failed=True)
             raise
-        saved = run_log.close(ending, failed=ending.cause in (Cause.STALLED, Cause.REFUSED))
-        buffers, state = run_log.buffers(), run_log.checkpoint
-        if not saved:
-            raise TrainingError(
-                f"{ending.reason}, and update {state.updates} could not be saved whole in {self.folder}"
-            )
-        log.info("saved update %d in %s; received %s", state.updates, self.folder, account(buffers))
-        if ending.cause in (Cause.STALLED, Cause.REFUSED):
-            log_file.conclude(ending.reason)
-        else:
-            log.info("ended: %s", ending.reason)
         if options.rank and ending.reason == "SIGTERM":
             log.warning("torchrun sends SIGTERM when it is stopped, and when another rank was lost")
-        return TrainingResult(ending.cause, ending.reason, self.folder, state, buffers)
+        session_failed = ending.cause in FAILED_CAUSES  # the result's cause tells the caller so
+        failure = run.close(ending, failed=session_failed)
+        if failure and not session_failed:
+            raise TrainingError(failure)
+        return TrainingResult(ending.cause, ending.reason, self.folder, run.checkpoint, run.buffers())
 
     def _load_torch(self) -> bool:
-        """That takes seconds, in which the game may go. False if it did."""
+        """False if the session ends first. The import takes seconds, in which the game may leave."""
         if self.session.ending:
             return False
         pool = ThreadPoolExecutor(1, "lakit-import")
@@ -201,23 +162,8 @@ class Trainer:
         return self.session.ending
 
 
-def _run_to_resume(options: Options) -> Path | None:
-    if options.continue_run:
-        if not options.output:
-            raise SetupError("--continue needs --output, the folder that holds the run")
-        if os.path.lexists(Path(options.output, FILE_NAME)):
-            return Path(options.output)
-    return None if options.resume is None else Path(options.resume)
-
-
-def _resolved(options: Options, state: Checkpoint) -> dict[str, object]:
-    """With what a checkpoint has decided in their place."""
-    preset = {} if state.learner else {"preset": state.preset}
-    return {**options.recorded, **preset, "normalize": state.normalize}
-
-
 def _import_torch() -> None:
-    """The collector would spend a sixth of the time on looking through objects that all stay."""
+    """Pauses the garbage collector, which would take a sixth of the time and find nothing to free."""
     pause = gc.isenabled() and "torch" not in sys.modules
     if pause:
         gc.disable()
@@ -227,39 +173,6 @@ def _import_torch() -> None:
         if pause:
             gc.freeze()
             gc.enable()
-
-
-class _LogFile(logging.Handler):
-    """Opens the file for each line, so that it follows a folder that was deleted and made again."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__()
-        self._path = path
-        self.setFormatter(LineFormatter("%(asctime)s %(message)s"))
-
-    def emit(self, record: logging.LogRecord) -> None:
-        # A full disk is reported once, by the checkpoint.
-        with contextlib.suppress(OSError), self._path.open("ab") as file:
-            file.write(self.format(record).encode(errors="backslashreplace") + b"\n")
-
-    def conclude(self, cause: str) -> None:
-        """The log's last line. The caller, who gets the error, is the one to print it."""
-        self.handle(logging.makeLogRecord({"msg": f"failed: {cause}", "levelno": logging.ERROR}))
-
-
-@contextlib.contextmanager
-def _logging_to(handler: H) -> Iterator[H]:
-    logger = logging.getLogger("lakit")
-    level = logger.level
-    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-    logger.addHandler(handler)
-    try:
-        yield handler
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        with contextlib.suppress(OSError):
-            handler.close()
 
 
 def _quoted_switch(switch: str) -> str:

@@ -1,11 +1,14 @@
 """The output folder. No name in it comes from a peer, and no file of the user's is touched."""
 
 import contextlib
+import errno
 import itertools
 import json
 import logging
 import os
 import re
+import shutil
+import socket
 import tempfile
 import threading
 import time
@@ -13,24 +16,34 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from lakit.artifacts import settings
-from lakit.artifacts.archive import FILE_NAME, CheckpointError, stored_config
-from lakit.artifacts.history import BEST, METRICS, RANGES, Ranges
+from lakit.artifacts.archive import FILE_NAME, CheckpointError, opened, read_saved_run, stored_config
+from lakit.artifacts.history import (
+    BEST,
+    BEST_SNAPSHOTS,
+    LOG,
+    METRICS,
+    METRICS_START,
+    RANGES,
+    SNAPSHOTS,
+    TENSORBOARD,
+    Ranges,
+)
 from lakit.codec import Limits
+from lakit.codec.text import printable
 from lakit.codec.words import ROLES
 from lakit.files import PARTIAL_SUFFIX, write_files
 from lakit.reference_trainer.checkpoint import Checkpoint, build_checkpoint, portable_config, read_checkpoint
-from lakit.reference_trainer.output.lock import FolderLock
 from lakit.reference_trainer.results import SetupError
 
 log = logging.getLogger("lakit.train")
 
-LOG, SNAPSHOTS, TENSORBOARD = "train.log", "Snapshots", "TensorBoard"
-BEST_SNAPSHOTS = "BestSnapshots"
+_RUNS = "lakit-runs"
 _CONFIGS = ("config.json", "lakit-config.json")
 """The second is for a folder in which the user has a config.json of their own."""
 _SNAPSHOT = re.compile(rf"({'|'.join(set().union(*ROLES.values()))})_(latest|best|[0-9]+)\.bin")
 _KEPT = re.compile(r"checkpoint_([0-9]+)\.zip")
-_FIRST_METRICS = b'{"format": 1, "event": '
+_WINDOWS_MAX_PATH = 259
+_LONGEST_NAME_INSIDE = len("-99/TensorBoard/events.out.tfevents.1234567890")
 
 
 class OutputFolder:
@@ -39,56 +52,69 @@ class OutputFolder:
     def __init__(
         self, chosen: Path | None, base: Path | None, task: str, limits: Limits, keep: int = 0
     ) -> None:
-        """`chosen` by the user; or else a new folder under the engine's `base`, or under the working one."""
+        """Without a `chosen` folder, a new one is made under `base` or else under the working folder."""
         self._created = chosen is None or not os.path.lexists(chosen)
-        self._keep = keep
+        self._keep, self._limits = keep, limits
+        self._source: Path | None = None
         self._failing: set[str] = set()
         self._writing = threading.Lock()
         with contextlib.ExitStack() as undo:
             try:
-                self.folder = (chosen or _new_folder(base or Path(), task)).absolute()
-                self._lock = FolderLock(self.folder)
+                self.path = (chosen or _new_folder(base or Path(), task)).absolute()
+                self._lock = _Lock(self.path)
                 undo.callback(self.close)
                 self._lock.hold()
-                self._earlier = self._find_earlier_run(limits)
+                self._earlier = self._find_earlier_run()
             except OSError as error:
                 raise SetupError(
                     f"cannot write to the output folder {chosen or error.filename}: {error.strerror}"
                 ) from None
             undo.pop_all()
 
-    def begin(self, checkpoint: Checkpoint, options: Mapping[str, object], *, continues: bool) -> None:
-        """Unless the run `continues` the one in this folder, that one is moved out of its way."""
+    def begin(
+        self, checkpoint: Checkpoint, options: Mapping[str, object], source: Path | None, *, continues: bool
+    ) -> None:
+        """Unless the run `continues` the one in this folder, that one is moved out of its way.
+
+        `source` is the checkpoint that the run starts from. It stays, so that the same command works again.
+        """
+        self._source = source.resolve() if source else None
         if self._earlier and not continues:
             self._set_aside()
+            if self._is_source(self.path / BEST):
+                self.save_snapshots(read_checkpoint(self.path / BEST, self._limits), "best")
         self._write({self._config: portable_config(checkpoint.config)})
-        free = (path for name in settings.NAMES if not os.path.lexists(path := self.folder / name))
-        if file := settings.saved_settings(self.folder) or next(free, None):
-            self._write({file: settings.build_settings(options, checkpoint.config)})
+        free = (path for name in settings.NAMES if not os.path.lexists(path := self.path / name))
+        if file := settings.saved_settings(self.path) or next(free, None):
+            self._write({file: settings.build_settings(options, checkpoint.config, checkpoint.overrides)})
 
     def save(self, checkpoint: Checkpoint) -> bool:
         """The checkpoint and the `latest` snapshots. False unless all were written."""
-        files = {self.folder / FILE_NAME: build_checkpoint(checkpoint)}
+        files = {self.path / FILE_NAME: build_checkpoint(checkpoint)}
         if not self._config.exists():
             files[self._config] = portable_config(checkpoint.config)
         if not (self._write(files) and self.save_snapshots(checkpoint, "latest")):
             return False
-        kept = self.folder / f"checkpoint_{checkpoint.updates}.zip"
-        if self._keep and checkpoint.updates and self._write({kept: files[self.folder / FILE_NAME]}):
-            with contextlib.suppress(OSError):  # Windows refuses while a reader has one open
-                for path in self._kept()[: -self._keep]:
-                    path.unlink()
+        if self._keep and checkpoint.updates:
+            self._save_numbered(checkpoint)
         return True
+
+    def saved_updates(self) -> int | None:
+        """The count of updates in the checkpoint that is on the disk, if there is one."""
+        try:
+            return int(read_saved_run(self.path, self._limits).state["updates"])
+        except CheckpointError:
+            return None
 
     def save_best(self, checkpoint: Checkpoint) -> bool:
         return self._write(
-            {self.folder / BEST: build_checkpoint(checkpoint), **self._snapshots(checkpoint, "best")}
+            {self.path / BEST: build_checkpoint(checkpoint), **self._snapshots(checkpoint, "best")}
         )
 
     def save_ranges(self, ranges: Ranges) -> None:
         text = json.dumps({"format": 1, "observations": ranges}, indent=1)
         with contextlib.suppress(OSError):  # a full disk is reported once, by the checkpoint
-            write_files({self.folder / RANGES: text.encode()})
+            write_files({self.path / RANGES: text.encode()})
 
     def save_snapshots(self, checkpoint: Checkpoint, label: int | str) -> list[Path]:
         files = self._snapshots(checkpoint, label)
@@ -96,24 +122,36 @@ class OutputFolder:
 
     def has(self, checkpoint: Checkpoint) -> bool:
         """Whether what `save` wrote is still there. The editor deletes Intermediate, and so do people."""
-        return all(map(os.path.isfile, [self.folder / FILE_NAME, *self._snapshots(checkpoint, "latest")]))
+        return all(map(os.path.isfile, [self.path / FILE_NAME, *self._snapshots(checkpoint, "latest")]))
 
     def close(self) -> None:
         self._lock.release()
         if self._created:
             with contextlib.suppress(OSError):
-                self.folder.rmdir()
-                if self.folder.parent.name == "lakit-runs":
-                    self.folder.parent.rmdir()
+                self.path.rmdir()
+                if self.path.parent.name == _RUNS:
+                    self.path.parent.rmdir()
+
+    def _save_numbered(self, checkpoint: Checkpoint) -> None:
+        file = self.path / f"checkpoint_{checkpoint.updates}.zip"
+        if self._is_source(file) or (os.path.lexists(file) and not _is_kept(file)):
+            return
+        if self._write({file: build_checkpoint(checkpoint, _kept_mark(file))}):
+            with contextlib.suppress(OSError):  # Windows refuses while a reader has one open
+                for path in [path for path in self._kept() if not self._is_source(path)][: -self._keep]:
+                    path.unlink()
 
     def _kept(self) -> list[Path]:
-        """The oldest first."""
-        numbered = ((int(m[1]), path) for path in self.folder.iterdir() if (m := _KEPT.fullmatch(path.name)))
-        return [path for _, path in sorted(numbered)]
+        """The numbered checkpoints that --keep has written, the oldest first."""
+        numbered = ((int(m[1]), path) for path in self.path.iterdir() if (m := _KEPT.fullmatch(path.name)))
+        return [path for _, path in sorted(numbered) if _is_kept(path)]
+
+    def _is_source(self, path: Path) -> bool:
+        return path.resolve() == self._source
 
     def _snapshots(self, checkpoint: Checkpoint, label: int | str) -> dict[Path, bytes]:
         pairs = zip(checkpoint.config.roles, checkpoint.snapshots, strict=True)
-        folder = self.folder / (BEST_SNAPSHOTS if label == "best" else SNAPSHOTS)
+        folder = self.path / (BEST_SNAPSHOTS if label == "best" else SNAPSHOTS)
         return {folder / f"{role}_{label}.bin": data for role, data in pairs}
 
     def _write(self, files: Mapping[Path, bytes]) -> bool:
@@ -130,9 +168,9 @@ class OutputFolder:
         self._failing.discard(first.suffix)
         return True
 
-    def _find_earlier_run(self, limits: Limits) -> list[Path]:
-        """Its files. What a kill has left half done is mended."""
-        folder, checkpoint = self.folder, self.folder / FILE_NAME
+    def _find_earlier_run(self) -> list[Path]:
+        """The files of the run that is already in the folder. Mends what a kill has left half done."""
+        folder, checkpoint = self.path, self.path / FILE_NAME
         for name in ("", SNAPSHOTS, BEST_SNAPSHOTS):
             for partial in list((folder / name).glob(f"*{PARTIAL_SUFFIX}")):
                 partial.unlink()
@@ -142,8 +180,8 @@ class OutputFolder:
         found += self._kept()
         snapshots = (path for name in (SNAPSHOTS, BEST_SNAPSHOTS) for path in folder.glob(f"{name}/*"))
         found += [path for path in snapshots if _SNAPSHOT.fullmatch(path.name)]
-        config = stored_config(checkpoint, limits)
-        if found and not config and not _begins_with(folder / METRICS, _FIRST_METRICS):
+        config = stored_config(checkpoint, self._limits)
+        if found and not config and not _begins_with(folder / METRICS, METRICS_START):
             raise SetupError(f"{found[0]} is not from a run of lakit's, and would be overwritten; move it")
         usual, other = (folder / name for name in _CONFIGS)
         is_ours = not usual.exists() or (config is not None and _holds(usual, config))
@@ -151,7 +189,7 @@ class OutputFolder:
         if not found:
             return []
         with contextlib.suppress(CheckpointError):
-            self._mend_latest(read_checkpoint(checkpoint, limits))
+            self._mend_latest(read_checkpoint(checkpoint, self._limits))
         return [*found, self._config, folder / TENSORBOARD, *filter(None, [settings.saved_settings(folder)])]
 
     def _mend_latest(self, checkpoint: Checkpoint) -> None:
@@ -163,18 +201,74 @@ class OutputFolder:
 
     def _set_aside(self) -> None:
         try:
-            earlier = _first_free(self.folder, "earlier")
+            earlier = _first_free(self.path, "earlier")
             for path in filter(Path.exists, self._earlier):
-                moved = earlier / path.relative_to(self.folder)
+                moved = earlier / path.relative_to(self.path)
                 moved.parent.mkdir(exist_ok=True)
-                path.rename(moved)
+                if self._is_source(path):
+                    shutil.copyfile(path, moved)
+                else:
+                    path.rename(moved)
         except OSError as error:
-            raise SetupError(
-                f"cannot move the earlier run in {self.folder} aside: {error.strerror}"
-            ) from None
+            raise SetupError(f"cannot move the earlier run in {self.path} aside: {error.strerror}") from None
         log.warning(
             "the output folder held an earlier run, which is now in %s; --resume continues one", earlier
         )
+
+
+class _Lock:
+    """One trainer at a time owns a folder. The system releases the lock of a trainer that was killed."""
+
+    def __init__(self, folder: Path) -> None:
+        import filelock  # imported late, because it loads asyncio and the trainer has to listen first
+
+        # The owner's name has a file of its own, since Windows lets nobody read a locked one.
+        self._path, self._owner = folder / ".lakit-lock", folder / ".lakit-owner"
+        self._lock = filelock.FileLock(self._path, timeout=0, thread_local=False)
+        self._held: os.stat_result | None = None
+
+    def hold(self) -> None:
+        """Take the lock, again if the folder has been deleted meanwhile. Raises OSError."""
+        if self._is_held():
+            return
+        self._lock.release(force=True)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except TimeoutError:
+            raise OSError(errno.EBUSY, f"it is in use by {self._other_owner()}") from None
+        self._held = self._path.stat()
+        since = time.strftime("%Y-%m-%d %H:%M:%S")
+        self._owner.write_text(f"process {os.getpid()} on {socket.gethostname()}, since {since}", "utf-8")
+
+    def release(self) -> None:
+        files = [self._owner, self._path] if self._is_held() else []
+        self._held = None
+        self._lock.release(force=True)
+        for path in files:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    def _is_held(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._held is not None and os.path.samestat(self._held, self._path.stat())
+        return False
+
+    def _other_owner(self) -> str:
+        with contextlib.suppress(OSError), self._owner.open(encoding="utf-8", errors="replace") as file:
+            return f"another trainer ({printable(file.read(200))})"
+        return "another trainer"
+
+
+def _kept_mark(file: Path) -> bytes:
+    """The zip comment of a checkpoint that --keep writes. A user's copy has another name or folder."""
+    return f"kept as {file.parent.resolve().name}/{file.name}".encode(errors="replace")
+
+
+def _is_kept(file: Path) -> bool:
+    with contextlib.suppress(CheckpointError), opened(file) as archive:
+        return archive.comment == _kept_mark(file)
+    return False
 
 
 def _begins_with(path: Path, data: bytes) -> bool:
@@ -190,8 +284,11 @@ def _holds(path: Path, data: bytes) -> bool:
 
 def _new_folder(base: Path, task: str) -> Path:
     name = re.sub(r"[^\w-]", "_", task)[:40] + time.strftime("_%Y-%m-%d_%H-%M-%S")
+    # The engine's own files reach about 60 characters below `base`, and ours must fit wherever those do.
+    room = _WINDOWS_MAX_PATH - len(str(base.absolute() / _RUNS)) - 1 - _LONGEST_NAME_INSIDE
+    is_long_anyway = len(str(base.absolute())) > _WINDOWS_MAX_PATH
     try:
-        return _first_free(base / "lakit-runs", name)
+        return _first_free(base / _RUNS, name if len(name) <= room or is_long_anyway else "run")
     except OSError as error:
         log.warning("cannot write under %s: %s; using the system's temporary folder", base, error.strerror)
         return Path(tempfile.mkdtemp(prefix=f"lakit-{name}-"))

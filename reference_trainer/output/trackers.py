@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from lakit.artifacts.history import TENSORBOARD
+from lakit.artifacts.settings import without_secrets
 from lakit.codec import Config
 from lakit.codec.keys import write_object
 from lakit.reference_trainer.checkpoint import portable_config
@@ -25,8 +27,19 @@ Scalar = tuple[str, float, int]
 
 _LOADING = threading.Lock()
 _MOST_WAITING = 2000
-_FAREWELL_S = 20.0
+_CLOSING_WAIT_S = 20.0
 _MLFLOW_BATCH = 1000  # the most that its server takes in one request
+
+
+def open_trackers(config: Config, folder: Path, task: str, mlflow_address: str) -> list["Background"]:
+    """The trackers that the config asks for. An empty address means MLFLOW_TRACKING_URI, if that is set."""
+    trackers = []
+    if config.options.use_tensorboard:
+        trackers.append(Background("TensorBoard", lambda: TensorBoard(folder / TENSORBOARD)))
+    if config.options.use_mlflow:
+        address = mlflow_address or os.environ.get("MLFLOW_TRACKING_URI", "")
+        trackers.append(Background("MLflow", lambda: MLflow(address, folder, task, config), address))
+    return trackers
 
 
 def scalars(report: GatherReport) -> Iterator[Scalar]:
@@ -82,8 +95,13 @@ class Tracker(Protocol):
 
 class TensorBoard:
     def __init__(self, folder: Path) -> None:
-        self._writer = _load("tensorboard.summary.writer.event_file_writer").EventFileWriter(str(folder))
+        records = _load("tensorboard.summary.writer.record_writer")
         self._event = _load("tensorboard.compat.proto.event_pb2").Event
+        folder.mkdir(exist_ok=True)
+        # TensorBoard's own name for the file adds the host's, which can pass Windows' limit on a path.
+        self._writer = records.RecordWriter((folder / f"events.out.tfevents.{int(time.time())}").open("ab"))
+        header = self._event(wall_time=time.time(), file_version="brain.Event:2")
+        self._writer.write(header.SerializeToString())
 
     def write(self, values: Sequence[Scalar], files: Sequence[Path]) -> None:
         events: dict[int, Any] = {}
@@ -92,7 +110,7 @@ class TensorBoard:
                 events[step] = self._event(wall_time=time.time(), step=step)
             events[step].summary.value.add(tag=tag, simple_value=value)
         for event in events.values():
-            self._writer.add_event(event)
+            self._writer.write(event.SerializeToString())
         self._writer.flush()
 
     def close(self, failed: bool) -> None:
@@ -101,10 +119,10 @@ class TensorBoard:
 
 class MLflow:
     def __init__(self, address: str, folder: Path, task: str, config: Config) -> None:
-        """With no `address`: MLFLOW_TRACKING_URI, or else a store in the output folder."""
+        """With no `address`, the store is in the output folder."""
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         mlflow, self._entities = _load("mlflow"), _load("mlflow.entities")
-        address, artifacts = address or os.environ.get("MLFLOW_TRACKING_URI", ""), None
+        artifacts = None
         if not address:
             database = _load("sqlalchemy").URL.create("sqlite", database=(folder / "mlflow.db").as_posix())
             address = database.render_as_string()  # which escapes the ? and % of a folder's name
@@ -116,13 +134,17 @@ class MLflow:
         settings = {"TrainerMethod": config.method, "Device": config.options.device}
         settings |= write_object(config.settings)
         client.log_batch(self._run, params=[self._entities.Param(k, str(v)) for k, v in settings.items()])
-        client.log_text(self._run, portable_config(config).decode(errors="replace"), "config.json")
+        self._unsent_config = portable_config(config).decode(errors="replace")
 
     def write(self, values: Sequence[Scalar], files: Sequence[Path]) -> None:
         now = int(time.time() * 1000)
         metrics = [self._entities.Metric(tag, value, now, step) for tag, value, step in values]
         for begin in range(0, len(metrics), _MLFLOW_BATCH):
             self._client.log_batch(self._run, metrics=metrics[begin : begin + _MLFLOW_BATCH])
+        # Artifacts come last: where they cannot be stored, the metrics still arrive.
+        if self._unsent_config:
+            self._client.log_text(self._run, self._unsent_config, "config.json")
+            self._unsent_config = ""
         for file in files:
             self._client.log_artifact(self._run, str(file), "Snapshots")
 
@@ -133,8 +155,8 @@ class MLflow:
 class Background:
     """Opens and feeds a tracker from a thread of its own: its import is slow, and its server may be down."""
 
-    def __init__(self, name: str, extra: str, open_tracker: Callable[[], Tracker]) -> None:
-        self._name, self._extra = name, extra
+    def __init__(self, name: str, open_tracker: Callable[[], Tracker], address: str = "") -> None:
+        self._name, self._address = name, address
         self._waiting: queue.SimpleQueue[tuple[Sequence[Scalar], Sequence[Path]] | None] = queue.SimpleQueue()
         self._behind = self._failing = self._run_failed = False
         self._thread = threading.Thread(target=self._feed, args=[open_tracker], name=name, daemon=True)
@@ -151,20 +173,25 @@ class Background:
     def close(self, failed: bool) -> None:
         self._run_failed = failed
         self._waiting.put(None)
-        self._thread.join(_FAREWELL_S)
+        self._thread.join(_CLOSING_WAIT_S)
         if self._thread.is_alive():
-            log.warning("%s did not finish in %g s; metrics.jsonl has every figure", self._name, _FAREWELL_S)
+            log.warning(
+                "%s did not finish in %g s; metrics.jsonl has every figure", self._name, _CLOSING_WAIT_S
+            )
 
     def _feed(self, open_tracker: Callable[[], Tracker]) -> None:
         try:
             tracker = open_tracker()
         except ImportError as error:
             log.warning(
-                '%s is off: %s; in a clone of lakit, run: pip install ".[%s]"', self._name, error, self._extra
+                '%s is off: %s; in a clone of lakit, run: pip install ".[%s]"',
+                self._name,
+                error,
+                self._name.lower(),
             )
             return
         except Exception as error:
-            log.warning("%s is off, since it could not be opened: %.300s", self._name, error)
+            log.warning("%s is off, since it could not be opened: %s", self._name, self._describe(error))
             return
         for values, files in iter(self._waiting.get, None):
             with self._forgiving():
@@ -179,5 +206,10 @@ class Background:
             self._failing = False
         except Exception as error:
             if not self._failing:
-                log.warning("%s failed, and will be tried again: %.300s", self._name, error)
+                log.warning("%s failed, and will be tried again: %s", self._name, self._describe(error))
             self._failing = True
+
+    def _describe(self, error: Exception) -> str:
+        """MLflow's errors quote the address, with its password."""
+        words = str(error).replace(self._address, without_secrets(self._address)).split()
+        return " ".join(map(without_secrets, words))[:300]

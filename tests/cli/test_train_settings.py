@@ -49,9 +49,9 @@ def test_saved_settings_give_the_same_options_but_not_the_same_folder(tmp_path):
 
 
 def test_continue_takes_the_runs_options_but_no_code_and_no_peers(tmp_path):
-    save(tmp_path, "--keep", 2, "--threads", 2, "--normalize", "--learner", "a:B", "--allow-remote-mlflow")
+    save(tmp_path, "--keep", 2, "--threads", 2, "--plain", "--learner", "a:B", "--allow-remote-mlflow")
     given = parse("--output", tmp_path, "--continue", "--threads", 3).params
-    assert (given["keep"], given["threads"], given["normalize"]) == (2, 3, True)
+    assert (given["keep"], given["threads"], given["plain"]) == (2, 3, True)
     assert (given["learner"], given["allow_remote_mlflow"], given["settings"]) == (None, False, {})
 
 

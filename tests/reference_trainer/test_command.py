@@ -116,7 +116,7 @@ def test_it_listens_without_torch_loaded_and_leaves_while_that_hangs(tmp_path):
         until((tmp_path / "began").exists)
         game.socket.close()
         assert process.wait(PATIENCE) == 0
-        assert process.stdout.read().endswith("lakit: ended: the game disconnected\n")
+        assert process.stdout.read().endswith("lakit: ended before any training: the game disconnected\n")
     assert read_checkpoint(process.folder).snapshots == start().snapshots
 
 

@@ -14,7 +14,7 @@ import pytest
 from lakit.codec import Method
 from lakit.conformance.launching.resources import ReservedPort
 from lakit.reference_trainer import Fate, SetupError, TrainingError, read_checkpoint
-from lakit.reference_trainer.ranks.rank import Rank
+from lakit.reference_trainer.options import Rank
 from lakit.transport import SessionOptions
 from lakit.transport.launch import Launch
 from tests.reference_trainer.support import PATIENCE, Game, Running, experience, start, until

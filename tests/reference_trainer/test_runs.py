@@ -184,8 +184,10 @@ def test_a_roll_back_restores_the_weights_and_the_optimisers(tmp_path):
 @pytest.mark.parametrize("rate", [1e20, 3e38])
 def test_weights_that_explode_are_never_sent(tmp_path, rate):
     state = start(LearningRatePolicy=rate, IterationsPerGather=1)
-    answers, outcome = play_through(tmp_path, state, [0, 1])
-    assert (answers, fates(outcome)) == ([state.snapshots] * 2, {"rolled_back": 2})
+    with Running(tmp_path) as running:
+        game = running.join(state)
+        assert [game.play(seed=seed) for seed in range(2)] == [state.snapshots] * 2
+    assert lines(tmp_path, "end")[0]["buffers"]["rolled_back"] == 2
 
 
 def test_stop_during_an_update_keeps_the_last_whole_gather(tmp_path, gate):
@@ -341,7 +343,7 @@ def test_cloning_sends_its_last_networks_and_then_complete(tmp_path):
 def test_cloning_publishes_by_the_clock_and_that_changes_no_byte(tmp_path, monkeypatch):
     results = []
     for seconds in (0, 600):
-        monkeypatch.setattr("lakit.reference_trainer.loops.recording._ROUND_S", seconds)
+        monkeypatch.setattr("lakit.reference_trainer.loops._ROUND_S", seconds)
         results.append(clone(tmp_path / str(seconds), start(Method.CLONING)))
     assert results[0][1] == results[1][1]
     assert ([outcome.checkpoint.gathers for *_, outcome in results], results[1][0]) == ([13, 1], [13])

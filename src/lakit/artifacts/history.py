@@ -9,7 +9,11 @@ from lakit.codec import ProtocolError
 from lakit.codec.text import quoted
 from lakit.files import blamed
 
-METRICS, RANGES, BEST = "metrics.jsonl", "observation-ranges.json", "checkpoint_best.zip"
+METRICS, RANGES, LOG = "metrics.jsonl", "observation-ranges.json", "train.log"
+BEST = "checkpoint_best.zip"
+SNAPSHOTS, BEST_SNAPSHOTS, TENSORBOARD = "Snapshots", "BestSnapshots", "TensorBoard"
+METRICS_START = b'{"format": 1, "event": '
+"""How every metrics.jsonl begins."""
 RETURN = "experience/episode_return"
 
 Ranges = list[dict[str, Any]]
@@ -34,6 +38,6 @@ def read_events(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def figures(event: dict[str, Any]) -> dict[str, float]:
-    """Its finite numbers."""
+    """The values of an event that are finite numbers."""
     numbers = ((key, value) for key, value in event.items() if type(value) in (int, float))
     return {key: value for key, value in numbers if -1e300 < value < 1e300}

@@ -5,7 +5,6 @@ import difflib
 import ipaddress
 import itertools
 import logging
-import math
 import os
 import re
 import sys
@@ -16,8 +15,17 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
-from lakit.cli.options import ReleaseType, config_option, limits_option, look_in_working_folder, set_option
-from lakit.cli.train_settings import resolved_options, with_settings
+from lakit.cli.options import (
+    GroupedCommand,
+    ReleaseType,
+    config_option,
+    heading,
+    limits_option,
+    look_in_working_folder,
+    number_option,
+    set_option,
+)
+from lakit.cli.train_settings import PATH, resolved_options, with_settings
 from lakit.codec import Limits, ProtocolError, Release
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.checkpoint import PRESETS
@@ -27,16 +35,16 @@ from lakit.transport.launch import ENGINE_OPTIONS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PATH = click.Path(readable=False, path_type=Path)
 
-
-class _EngineArguments(click.Command):
+class _EngineArguments(GroupedCommand):
     """Everything from the first word that is not one of ours belongs to the engine, and stays untouched."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         widths = {
-            name: 1 + (0 if option.is_flag else option.nargs) for option in options for name in option.opts
+            name: 1 if option.is_flag else 1 + option.nargs
+            for option in options
+            for name in (*option.opts, *option.secondary_opts)
         }
         count = 0
         while count < len(args) and (name := args[count].partition("=")[0]) in widths:
@@ -47,11 +55,12 @@ class _EngineArguments(click.Command):
         rest = args[count:]
         if rest and re.fullmatch("--[a-z-]+", name) and name not in ENGINE_OPTIONS:
             raise click.NoSuchOption(name, possibilities=difflib.get_close_matches(name, widths, 1), ctx=ctx)
-        ours = with_settings(ctx, args[:count])
-        return super().parse_args(ctx, [*ours, *["--"] * bool(rest and rest[0] != "--"), *rest])
+        if rest and rest[0] != "--":
+            rest = ["--", *rest]
+        return super().parse_args(ctx, [*with_settings(ctx, args[:count]), *rest])
 
 
-def _networks(
+def _address_ranges(
     context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
 ) -> tuple[ipaddress.IPv4Network, ...]:
     try:
@@ -62,19 +71,19 @@ def _networks(
         raise click.BadParameter(f"{error}; give an address or a range, such as 10.0.0.0/24") from None
 
 
-def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Callable[[F], F]:
-    def check(context: click.Context, parameter: click.Parameter, value: float) -> float:
-        if math.isnan(value):
-            raise click.BadParameter("it must be a number of seconds")
-        return value
-
-    kind = click.FloatRange(0, min_open=not zero)
-    return click.option(
-        name, type=kind, metavar="SECONDS", default=default, show_default=True, callback=check, help=text
+def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) -> Callable[[F], F]:
+    return number_option(
+        name,
+        fits=lambda seconds: seconds > 0 or (allow_zero and seconds == 0),
+        wanted="a number of seconds" if allow_zero else "a number of seconds above 0",
+        default=default,
+        metavar="SECONDS",
+        help=text,
     )
 
 
 @click.command(cls=_EngineArguments)
+@heading("Learning")
 @click.option(
     "--settings",
     "settings_file",
@@ -86,22 +95,25 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
 @click.option(
     "--preset",
     type=click.Choice(PRESETS),
-    help="`standard` is the stock trainer's algorithm. Default: fast, or that of the resumed run.",
+    help="`standard` is the stock trainer's algorithm. Default: fast, or that of the earlier run.",
 )
 @click.option(
-    "--normalize", is_flag=True, help="Standardise PPO's observations and returns. Part of --preset fast."
+    "--normalize/--no-normalize",
+    default=None,
+    help="Standardise observations and returns under --preset standard too.",
 )
 @click.option("--learner", metavar="module:NAME", help="An algorithm of your own, in the place of PPO.")
-@click.option("--plain", is_flag=True, help="Turn the fast path off: the same gradients, more slowly.")
 @click.option(
     "--threads", type=click.IntRange(1, 1024), metavar="N", help="Default: half of the cores, up to 8."
 )
-@click.option("--output", type=_PATH, metavar="DIR", help="The output folder. Default: a new one.")
-@click.option("--resume", type=_PATH, metavar="DIR", help="Go on from an output folder's checkpoint.")
+@click.option("--plain", is_flag=True, help="Turn the fast path off: the same gradients, more slowly.")
+@heading("Saving and resuming")
+@click.option("--output", type=PATH, metavar="DIR", help="The output folder. Default: a new one.")
+@click.option("--resume", type=PATH, metavar="DIR", help="Go on from an output folder's checkpoint.")
 @click.option("--continue", "continue_run", is_flag=True, help="Resume --output if it holds a run.")
 @click.option(
     "--init-from",
-    type=_PATH,
+    type=PATH,
     metavar="PATH",
     help="Start from a run's or a checkpoint's weights, by element name.",
 )
@@ -112,7 +124,10 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
     default=0,
     help="Also keep the last N checkpoints, numbered.",
 )
-@_seconds("--checkpoint-interval", Options.checkpoint_interval, "Least time between checkpoints.", zero=True)
+@_seconds(
+    "--checkpoint-interval", Options.checkpoint_interval, "Least time between checkpoints.", allow_zero=True
+)
+@heading("Games")
 @click.option("--keep-waiting", is_flag=True, help="Wait for more games after the last one has gone.")
 @click.option("--async", "asynchronous", is_flag=True, help="Let games play on while the trainer learns.")
 @click.option(
@@ -125,22 +140,23 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
     "With --async: this many for each game, and a game may be this many buffers ahead.",
 )
 @_seconds(
-    "--gather-deadline", SessionOptions.gather_deadline, "How long a gather waits for slow games.", zero=True
+    "--gather-deadline",
+    SessionOptions.gather_deadline,
+    "How long a gather waits for slow games.",
+    allow_zero=True,
 )
 @_seconds("--stall-limit", SessionOptions.stall_limit, "Let the games go if learning is stuck for this long.")
 @_seconds(
     "--idle-limit", SessionOptions.idle_limit, "Silence after which an attached shared-memory game has gone."
 )
 @click.option(
-    "--allow",
-    metavar="ADDRESS[/BITS]",
-    multiple=True,
-    callback=_networks,
-    help="Accept only these addresses, and loopback. Repeatable.",
+    "--engine",
+    "release",
+    type=ReleaseType(),
+    metavar="module:NAME",
+    help="A fork of the engine. A stock release is recognised from its config.",
 )
-@click.option(
-    "--allow-remote-mlflow", is_flag=True, help="Use the MLflow address of a game that may be remote."
-)
+@heading("Learning from files")
 @click.option(
     "--offline", is_flag=True, help="Learn from the exports or .record files that follow, with no game."
 )
@@ -152,14 +168,18 @@ def _seconds(name: str, default: float, text: str, *, zero: bool = False) -> Cal
     metavar="POLICY - ENCODER DECODER",
     help="With --offline: the first networks. Default: the export's, or new ones.",
 )
-@limits_option
+@heading("Security")
 @click.option(
-    "--engine",
-    "release",
-    type=ReleaseType(),
-    metavar="module:NAME",
-    help="A fork of the engine. A stock release is recognised from its config.",
+    "--allow",
+    metavar="ADDRESS[/BITS]",
+    multiple=True,
+    callback=_address_ranges,
+    help="Accept only these addresses, and loopback. Repeatable.",
 )
+@click.option(
+    "--allow-remote-mlflow", is_flag=True, help="Use the MLflow address of a game that may be remote."
+)
+@limits_option
 @click.argument("arguments", metavar="[ENGINE ARGS]", nargs=-1, type=click.UNPROCESSED)
 def command(
     arguments: tuple[str, ...],
@@ -231,22 +251,22 @@ def command(
 
 def _train(arguments: tuple[str, ...], options: Options) -> ExitCode:
     try:
-        outcome = Trainer(arguments, options).run()
+        result = Trainer(arguments, options).run()
     except (LaunchError, SetupError, ProtocolError) as error:
         raise BadInput(str(error)) from None
     except TrainingError as error:
         raise Failed(str(error)) from None
-    if outcome.cause is Cause.REFUSED:
-        may_be_fork = outcome.checkpoint and not options.session.release  # it got as far as a buffer
+    if result.cause is Cause.REFUSED:
+        may_be_fork = result.checkpoint and not options.session.release  # it got as far as a buffer
         hint = "; if the game's engine is a fork, name it with --engine" if may_be_fork else ""
-        raise BadInput(f"the game was refused: {outcome.reason}{hint}")
-    if outcome.cause is Cause.STALLED:
-        raise Failed(f"{outcome.reason}; --stall-limit allows more")
-    return ExitCode.INTERRUPTED if outcome.reason == "Ctrl-C" else ExitCode.FINE
+        raise BadInput(f"the game was refused: {result.reason}{hint}")
+    if result.cause is Cause.STALLED:
+        raise Failed(f"{result.reason}; --stall-limit allows more")
+    return ExitCode.INTERRUPTED if result.reason == "Ctrl-C" else ExitCode.FINE
 
 
 def _leave(code: int, complaint: str | None = None) -> NoReturn:
-    """All is saved and closed. An orderly exit would wait for torch to load or unload, or for a full pipe."""
+    """Exit at once, since all is saved. Python's own exit would wait for torch, or for a full pipe."""
     if complaint:
         with contextlib.closing(Console()) as console:
             console.handle(logging.makeLogRecord({"msg": complaint, "levelno": logging.ERROR}))

@@ -5,32 +5,61 @@ Both become words of the command line, by the command's own list of options. A n
 
 import difflib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
-from lakit.artifacts.settings import GAME_TABLE, read_settings, saved_settings
+from lakit.artifacts.settings import GAME_TABLE, WINDOWS_PATH_ADVICE, read_settings, saved_settings
 from lakit.cli.exits import BadInput
 from lakit.codec.text import quoted
 
 _NOT_IN_A_FILE = {"settings", "help", "offline", "config", "networks"}
 _NOT_SAVED = {"output", "resume", "continue", GAME_TABLE}
 """A copy of the file makes the same run again, and not in the same place."""
-_NOT_CONTINUED = {GAME_TABLE, "preset", "init-from", "learner", "engine", "allow", "allow-remote-mlflow"}
-"""The checkpoint has the first three. A folder may come from anyone, and chooses neither code nor peers."""
+_NOT_CONTINUED = {
+    GAME_TABLE,
+    "preset",
+    "normalize",
+    "init-from",
+    "learner",
+    "engine",
+    "allow",
+    "allow-remote-mlflow",
+}
+"""The trainer itself reads the first four. A folder may come from anyone, so it chooses no code or peers."""
+
+
+class _UserPath(click.Path):
+    """Expands `~`, which neither a settings file nor Windows' shells do."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)  # noqa: PTH111 (never raises)
+
+
+PATH = _UserPath(readable=False, path_type=Path)
 
 
 def with_settings(context: click.Context, words: list[str]) -> list[str]:
-    """The same command line, after the options that its files stand for. Of two, the later one counts."""
-    given = _parsed(context, words)
+    """Put the options from `--settings`, and before those the continued run's, in front of `words`.
+
+    Where an option is given twice, the later one counts.
+    """
+    given, chosen = _parsed(context, words), {}
     if path := given.get("settings"):
-        words = [*_words(context, Path(path), read_settings(Path(path))), *words]
+        path = Path(os.path.expanduser(path))  # noqa: PTH111
+        chosen = _read(path)
+        words = [*_words(context, path, chosen), *words]
         given = _parsed(context, words)
-    if given.get("continue") and given.get("output") and (path := saved_settings(Path(given["output"]))):
-        saved = {name: value for name, value in read_settings(path).items() if name not in _NOT_CONTINUED}
-        words = [*_words(context, path, saved), *words]
+    if given.get("continue") and given.get("output"):
+        folder = PATH.convert(given["output"], None, context)
+        if path := saved_settings(folder):
+            # A flag that is false makes no word, so it has to remove the run's here.
+            skipped = _NOT_CONTINUED | {name for name, value in chosen.items() if value is False}
+            saved = {name: value for name, value in _read(path).items() if name not in skipped}
+            words = [*_words(context, path, saved), *words]
     context.meta[__name__] = _parsed(context, words)
     return words
 
@@ -44,8 +73,10 @@ def resolved_options(context: click.Context) -> dict[str, object]:
             continue
         if isinstance(value, bool | int | float):
             resolved[name] = value
+        elif isinstance(value, Path):
+            resolved[name] = os.path.abspath(value)  # noqa: PTH100
         elif typed:
-            resolved[name] = os.path.abspath(typed) if _is_path(option) else typed  # noqa: PTH100
+            resolved[name] = typed
     return resolved
 
 
@@ -55,28 +86,25 @@ def _options(context: click.Context) -> dict[str, click.Option]:
 
 
 def _parsed(context: click.Context, words: list[str]) -> dict[str, Any]:
-    """As typed, by each option's name."""
+    """The value of each option that is among `words`, as it was typed."""
     values = context.command.make_parser(context).parse_args(list(words))[0]
     found = {name: values.get(str(option.name)) for name, option in _options(context).items()}
     return {name: value for name, value in found.items() if isinstance(value, str | list | bool)}
 
 
-def _is_path(option: click.Option) -> bool:
-    return isinstance(option.type, click.Path)
+def _read(path: Path) -> dict[str, Any]:
+    return {key.replace("_", "-"): value for key, value in read_settings(path).items()}
 
 
 def _words(context: click.Context, path: Path, document: Mapping[str, Any]) -> Iterator[str]:
     options = {name: option for name, option in _options(context).items() if name not in _NOT_IN_A_FILE}
-    for key, value in document.items():
-        if not (option := options.get(name := key.replace("_", "-"))):
-            near = difflib.get_close_matches(name, options, 1)
-            hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(options)}"
-            hint = f"the game's settings go under [{GAME_TABLE}]" if key[:1].isupper() and not near else hint
-            raise BadInput(f"{path}: there is no option {quoted(key)}; {hint}")
+    for name, value in document.items():
+        if not (option := options.get(name)):
+            raise BadInput(f"{path}: there is no option {quoted(name)}; {_hint(name, list(options))}")
         if option.is_flag:
             if not isinstance(value, bool):
                 raise BadInput(f"{path}: {name} is {quoted(value)}, but must be true or false")
-            yield from [f"--{name}"] * value
+            yield from option.opts if value else option.secondary_opts
             continue
         for text in _texts(path, name, option, value):
             try:
@@ -86,14 +114,30 @@ def _words(context: click.Context, path: Path, document: Mapping[str, Any]) -> I
             yield f"--{name}={text}"
 
 
+def _hint(name: str, known: list[str]) -> str:
+    if near := difflib.get_close_matches(name, known, 1):
+        return f"did you mean {near[0]}?"
+    if name[:1].isupper():
+        return f"the game's settings go under [{GAME_TABLE}]"
+    return f"there are {', '.join(known)}"
+
+
 def _texts(path: Path, name: str, option: click.Option, value: object) -> list[str]:
+    """An option's value in a file, as it would be typed. A relative path starts at the file's folder."""
+
     def text(entry: object) -> str:
         if isinstance(entry, dict | list):
             raise BadInput(f"{path}: {name} has {quoted(entry)} where one value belongs")
+        if re.search(r"[\x00-\x1f\x7f]", str(entry)):  # such as the \r and \t of "C:\runs\test"
+            raise BadInput(
+                f"{path}: {name} has a control character in {quoted(entry)}; {WINDOWS_PATH_ADVICE}"
+            )
         return str(entry).lower() if isinstance(entry, bool) else str(entry)
 
     if option.multiple and isinstance(value, dict):
         return [f"{key}={text(entry)}" for key, entry in value.items()]
     if option.multiple and isinstance(value, list):
         return list(map(text, value))
-    return [str(path.parent / text(value)) if _is_path(option) else text(value)]
+    if option.type is PATH:
+        return [str(path.parent / os.path.expanduser(text(value)))]  # noqa: PTH111
+    return [text(value)]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lakit.artifacts.archive import COUNTERS, FILE_NAME, ZIP_MAGIC, SavedRun, read_saved_run
-from lakit.artifacts.history import BEST, METRICS, RANGES, RETURN, figures, read_events
+from lakit.artifacts.history import BEST, METRICS, METRICS_START, RANGES, RETURN, figures, read_events
 from lakit.artifacts.settings import GAME_TABLE, game_settings, read_settings, saved_settings
 from lakit.codec import Limits, ProtocolError
 from lakit.codec.text import counted
@@ -53,9 +53,12 @@ class Curve:
 class RunReport(FileReport):
     method: str | None = None
     counters: dict[str, float] = field(default_factory=dict)
+    saved_updates: int | None = None
+    """The updates in the checkpoint on the disk. The counters can be ahead, as they come from the metrics."""
     starts: int = 0
     seconds: float = 0.0
     ending: str | None = None
+    failed: bool = False
     best: dict[str, float] | None = None
     curves: defaultdict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
     diagnoses: list[dict[str, Any]] = field(default_factory=list)
@@ -64,7 +67,7 @@ class RunReport(FileReport):
     ranges: list[dict[str, Any]] = field(default_factory=list)
 
     def details(self) -> dict[str, Any]:
-        plain = ("method", "starts", "seconds", "ending", "best", "diagnoses", "settings")
+        plain = ("method", "saved_updates", "starts", "seconds", "ending", "best", "diagnoses", "settings")
         return {
             **self.counters,
             **{name: getattr(self, name) for name in plain},
@@ -80,8 +83,12 @@ class RunReport(FileReport):
     def story(self) -> Iterator[str]:
         if self.starts:
             took = f"{self.seconds:.0f} s" if self.seconds < 600 else f"{self.seconds / 60:,.0f} minutes"
-            ending = f"It ended: {self.ending}" if self.ending else "It is still running, or was killed"
+            ending = f"It {'failed' if self.failed else 'ended'}: {self.ending}"
+            if not self.ending:
+                ending = "It is still running, or was killed"
             yield f"It ran for {took}, in {counted(self.starts, 'start')}. {ending}."
+        if self.saved_updates not in (None, self.counters.get("updates")):
+            yield f"The checkpoint on the disk is of update {self.saved_updates:,}."
         if self.best:
             figure = "a return" if self.method == "PPO" else "a held-out loss"
             updates, score = self.best["updates"], self.best["score"]
@@ -116,7 +123,7 @@ def read_run_file(source: Source, limits: Limits) -> FileReport | None:
         _take_checkpoint(report, saved := read_saved_run(source.path, limits))
         report.best = _best(saved)
         return report
-    if source.head.startswith(b'{"format": 1, "event": ') or source.path.suffix.lower() == ".jsonl":
+    if source.head.startswith(METRICS_START) or source.path.suffix.lower() == ".jsonl":
         _take_events(report := RunReport([source.path], "run"), source.path)
         if not report.starts and not report.counters:
             raise ProtocolError("this holds no line of a run's metrics")
@@ -140,6 +147,17 @@ def read_run_folder(folder: Path, limits: Limits) -> RunReport:
     with forgiving():
         if (folder / METRICS).exists():
             _take_events(report, folder / METRICS)
+    # Metrics from an older lakit show an ordinary end even if the last save failed.
+    updates = report.counters.get("updates", 0)
+    if (
+        report.ending
+        and not report.failed
+        and report.saved_updates is not None
+        and report.saved_updates < updates
+    ):
+        report.findings.append(
+            f"update {updates:.0f} is not on the disk, which has update {report.saved_updates}"
+        )
     with forgiving():
         if (folder / BEST).exists():
             report.best = _best(read_saved_run(folder / BEST, limits))
@@ -158,6 +176,7 @@ def read_run_folder(folder: Path, limits: Limits) -> RunReport:
 
 def _take_checkpoint(report: RunReport, saved: SavedRun) -> None:
     report.method, report.settings = saved.config.method.value, game_settings(saved.config)
+    report.saved_updates = saved.state["updates"]
     report.counters = {name: saved.state[name] for name in COUNTERS[:3]}
 
 
@@ -168,12 +187,13 @@ def _best(saved: SavedRun) -> dict[str, float] | None:
 
 def _take_events(report: RunReport, path: Path) -> None:
     said: dict[str, dict[str, Any]] = {}
-    before, failed = None, False
+    before = None
     for event in read_events(path):
         kind, numbers = event["event"], figures(event)
         report.counters |= {name: numbers[name] for name in COUNTERS[:3] if name in numbers}
         if kind == "start":
-            report.starts, report.ending, before, failed = report.starts + 1, None, None, False
+            report.starts += 1
+            report.ending, report.failed, before = None, False, None
             report.method = str(event.get("method"))
             said = {key: diagnosis | {"current": False} for key, diagnosis in said.items()}
         elif kind == "gather":
@@ -184,12 +204,13 @@ def _take_events(report: RunReport, path: Path) -> None:
             when = {"gathers": numbers.get("gathers", 0), "current": True}
             said[f"{words['code']} {words['element']}"] = words | when
         elif kind == "end":
-            report.ending, failed = str(event.get("reason")), event.get("cause") == "failed"
+            report.ending, report.failed = str(event.get("reason")), event.get("cause") == "failed"
         if "time" in numbers:
             report.seconds += 0 if before is None else max(numbers["time"] - before, 0)
             before = numbers["time"]
     report.diagnoses = list(said.values())
-    report.findings += [f"the run failed: {report.ending}"] * failed
+    if report.failed:
+        report.findings.append(f"the run failed: {report.ending}")
 
 
 def _ranges(path: Path, limits: Limits) -> list[dict[str, Any]]:

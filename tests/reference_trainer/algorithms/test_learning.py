@@ -96,7 +96,7 @@ def test_a_set_observation_and_a_masked_union_are_learnt(tmp_path):
 
 
 def test_a_cartpole_expert_is_cloned(tmp_path, monkeypatch):
-    monkeypatch.setattr("lakit.reference_trainer.loops.recording._ROUND_S", 600)  # one set, on any machine
+    monkeypatch.setattr("lakit.reference_trainer.loops._ROUND_S", 600)  # one set, on any machine
     settings = {"Window": 1, "BatchSize": 256, "IterationNum": 300, "LearningRate": 0.005}
     assert returns(tmp_path, "cartpole", 1000, steps=4000, method=Method.CLONING, **settings)[-1] >= 450
 

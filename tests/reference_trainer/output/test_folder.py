@@ -15,7 +15,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows does not del
 def new_folder(base, task):
     output = OutputFolder(None, base, task, DEFAULT_LIMITS)
     output.close()
-    return output.folder
+    return output.path
 
 
 def test_a_second_trainer_is_refused_and_told_the_owner(tmp_path):
@@ -103,7 +103,7 @@ def test_no_name_leads_out_of_the_output_folder(tmp_path, name):
 
 
 def test_two_runs_never_share_a_default_folder(tmp_path):
-    assert len({OutputFolder(None, tmp_path, "Training", DEFAULT_LIMITS).folder for _ in range(3)}) == 3
+    assert len({OutputFolder(None, tmp_path, "Training", DEFAULT_LIMITS).path for _ in range(3)}) == 3
 
 
 def test_an_output_folder_that_cannot_be_made_is_refused(tmp_path):

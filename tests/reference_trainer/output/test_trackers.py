@@ -8,9 +8,8 @@ from urllib.parse import quote
 import pytest
 
 from lakit.codec import parse_config
-from lakit.reference_trainer.output import run_log, trackers
-from lakit.reference_trainer.output.console import Console
-from lakit.reference_trainer.output.status import Status
+from lakit.reference_trainer.output import trackers
+from lakit.reference_trainer.output.console import Console, Status
 from lakit.transport import Session
 from tests.reference_trainer.support import Running, lines, play_through, start, until
 
@@ -72,7 +71,7 @@ def test_tensorboard_reads_back_every_tag(tmp_path):
 def test_mlflow_reads_back_every_tag_the_settings_and_the_files(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    monkeypatch.setattr(trackers, "_FAREWELL_S", 300)
+    monkeypatch.setattr(trackers, "_CLOSING_WAIT_S", 300)
     mlflow = pytest.importorskip("mlflow")
     monkeypatch.chdir(tmp_path)
     folder = tmp_path / ("é 50%25 b" + "?c" * (sys.platform != "win32"))
@@ -101,14 +100,14 @@ def test_mlflow_reads_back_every_tag_the_settings_and_the_files(tmp_path, monkey
 def test_a_remote_games_mlflow_address_needs_leave(tmp_path, monkeypatch, caplog, remote, options, used):
     addresses = []
     monkeypatch.setattr(Session, "is_remote", remote)
-    monkeypatch.setattr(run_log, "MLflow", lambda address, *rest: addresses.append(address) or 1 / 0)
+    monkeypatch.setattr(trackers, "MLflow", lambda address, *rest: addresses.append(address) or 1 / 0)
     play_through(tmp_path, start(UseMLflow=True, MLflowTrackingUri="the game's"), [0], **options)
     assert addresses == [used]
     assert ("--allow-remote-mlflow" in caplog.text) == (not used)
 
 
 def test_missing_trackers_are_warnings(tmp_path, monkeypatch, caplog):
-    for module in ("mlflow", "tensorboard.summary.writer.event_file_writer"):
+    for module in ("mlflow", "tensorboard.summary.writer.record_writer"):
         monkeypatch.setitem(sys.modules, module, None)
     _, outcome = play_through(tmp_path, start(UseMLflow=True, UseTensorBoard=True), [0, 1])
     assert outcome.checkpoint.updates == 4
@@ -127,7 +126,7 @@ def test_a_tracker_that_hangs_and_then_fails_holds_nothing_up(tmp_path, monkeypa
         def close(self, failed):
             pass
 
-    monkeypatch.setattr(run_log, "MLflow", lambda *arguments: Down())
+    monkeypatch.setattr(trackers, "MLflow", lambda *arguments: Down())
     with Running(tmp_path) as running:
         game = running.join(start(UseMLflow=True))
         assert all(game.play(seed=seed) for seed in range(3))

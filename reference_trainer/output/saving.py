@@ -1,15 +1,21 @@
-"""When checkpoints are written."""
+"""When checkpoints are written, and which networks are the best so far."""
 
+import contextlib
 import math
 import threading
 import time
+from collections import deque
+from dataclasses import replace
 
-from lakit.artifacts.history import Ranges
+from lakit.artifacts.archive import read_saved_run
+from lakit.artifacts.history import BEST, RETURN, Ranges, figures
+from lakit.codec import Method, ProtocolError
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.output.folder import OutputFolder
+from lakit.reference_trainer.results import GatherReport
 from lakit.transport import Session
 
-_LOOK_S = 0.25
+_POLL_S = 0.25
 
 
 class CheckpointSaver:
@@ -42,13 +48,13 @@ class CheckpointSaver:
             self._waiting.set()
 
     def add(self, best: Checkpoint | None, ranges: Ranges) -> None:
-        """What is known only after a gather has been answered goes to the disk with the next save."""
+        """Have the next save write these too. They are known only after a gather has been answered."""
         with self._lock:
             self._best, self._ranges = best or self._best, ranges or self._ranges
         self._waiting.set()
 
     def save(self) -> bool:
-        """False if the present state could not be written."""
+        """False if the present state, or the best one, could not be written."""
         with self._lock:
             checkpoint, self._games_left = self.checkpoint, self._session.tally.left
             if self._saved is not checkpoint or not self._output.has(checkpoint):
@@ -59,7 +65,7 @@ class CheckpointSaver:
             if self._saved and self._ranges:
                 self._output.save_ranges(self._ranges)
                 self._ranges = []
-            return self._saved is not None
+            return self._saved is not None and self._best is None
 
     def close(self) -> bool:
         self._closed.set()
@@ -71,7 +77,33 @@ class CheckpointSaver:
         return time.perf_counter() >= self._due_at or self._session.tally.left > self._games_left
 
     def _catch_up(self) -> None:
-        while not self._closed.is_set() and self._waiting.wait() and not self._closed.wait(_LOOK_S):
+        while not self._closed.is_set() and self._waiting.wait() and not self._closed.wait(_POLL_S):
             if self._is_due():
                 self._waiting.clear()
                 self.save()
+
+
+class BestSoFar:
+    """A gather's return is that of the networks that played it, not of those that were learnt from it."""
+
+    def __init__(self, checkpoint: Checkpoint, output: OutputFolder, lead: int) -> None:
+        self._recent = deque([checkpoint], maxlen=lead + 1)
+        self._score: float | None = None
+        with contextlib.suppress(ProtocolError):
+            self._score = figures(read_saved_run(output.path / BEST, checkpoint.limits).state).get("score")
+
+    def take(self, report: GatherReport) -> Checkpoint | None:
+        """The new best, with its score, if there is one."""
+        if report.checkpoint.config.method is Method.PPO:
+            played = [delivery.played_by.snapshots for delivery in report.deliveries]
+            scored = next((state for state in self._recent if state.snapshots in played), None)
+            score, sign = report.metrics.get(RETURN, math.nan), 1
+            self._recent.appendleft(report.checkpoint)
+        else:
+            scored, score, sign = report.checkpoint, report.metrics.get("eval/loss", math.nan), -1
+        if not scored or not math.isfinite(score):
+            return None
+        if self._score is not None and sign * score < sign * self._score:
+            return None
+        self._score = score
+        return replace(scored, score=score)

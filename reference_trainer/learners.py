@@ -1,22 +1,15 @@
 """Choosing the class that learns: by the game's method, the preset, or `--learner`."""
 
-import contextlib
-import logging
 import pkgutil
-import traceback
-from collections.abc import Iterator
 
 from lakit.codec import Method
-from lakit.codec.errors import InputError
 from lakit.reference_trainer.algorithms.algorithm import Algorithm
 from lakit.reference_trainer.algorithms.cloning import Cloning
 from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
 from lakit.reference_trainer.algorithms.flow import FlowMatching
 from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.checkpoint import Checkpoint
-from lakit.reference_trainer.results import SetupError, TrainingError
-
-log = logging.getLogger("lakit.train")
+from lakit.reference_trainer.results import SetupError
 
 
 def learner_for(state: Checkpoint) -> type[Algorithm | Cloning | FlowMatching]:
@@ -33,15 +26,3 @@ def learner_for(state: Checkpoint) -> type[Algorithm | Cloning | FlowMatching]:
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise SetupError(f"{name} is not a subclass of lakit.reference_trainer.Algorithm")
     return found
-
-
-@contextlib.contextmanager
-def blamed(name: str, ours: tuple[type[Exception], ...]) -> Iterator[None]:
-    """With a user's learner, an exception is a failed run and not a fault in lakit."""
-    try:
-        yield
-    except Exception as error:
-        if not name or isinstance(error, (InputError, SetupError, TrainingError, MemoryError, *ours)):
-            raise
-        log.error("the learner raised an exception:\n%s", traceback.format_exc().rstrip())
-        raise TrainingError(f"the learner {name} failed: {type(error).__name__}: {error}") from error

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import json
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
@@ -26,7 +27,7 @@ from lakit.codec.text import printable
 from lakit.reference_trainer.algorithms.agent import Heartbeat
 from lakit.reference_trainer.algorithms.process_group import ProcessGroup
 from lakit.reference_trainer.checkpoint import Checkpoint, portable_config
-from lakit.reference_trainer.ranks.rank import Rank
+from lakit.reference_trainer.options import Rank
 from lakit.reference_trainer.results import SetupError, TrainingError
 from lakit.transport import Run
 from lakit.transport.admission import difference
@@ -60,12 +61,12 @@ class GlooGroup(ProcessGroup):
         self._await(self._connect, "not every rank had a game")
         config = parse_config(self._from_first(portable_config(own.config)), own.limits)
         snapshots = tuple(map(self._from_first, own.snapshots))
-        origin = self._from_first(_origin(own).encode()).decode()
+        origin = self._from_first(_starting_point(own).encode()).decode()
         if found := difference(Run(config, snapshots), Run(own.config, own.snapshots)):
             raise SetupError(f"the game of rank {self._rank.index} differs from that of rank 0: {found}")
-        if origin != _origin(own):
+        if origin != (ours := _starting_point(own)):
             raise SetupError(
-                f"rank {self._rank.index} starts from {_origin(own)}, and rank 0 from {printable(origin)}; "
+                f"rank {self._rank.index} starts from {ours}, and rank 0 from {printable(origin)}; "
                 "give every rank the same --resume, --preset, --normalize and --learner"
             )
         seeded = own.config.with_settings({"Seed": config.settings.seed})
@@ -109,7 +110,17 @@ class GlooGroup(ProcessGroup):
     def _connect(self) -> None:
         distributed: Any = torch.distributed
         index, size = self._rank.index, self._rank.size
-        store, _, _ = next(distributed.rendezvous("env://", index, size, timeout=self._patience))
+        # torchrun serves the store itself. Without it, rank 0 does.
+        serves = index == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+        store = distributed.TCPStore(
+            os.environ["MASTER_ADDR"],
+            int(os.environ["MASTER_PORT"]),
+            size,
+            serves,
+            self._patience,
+            multi_tenant=True,
+            use_libuv=sys.platform != "win32",  # torch for Windows is built without it
+        )
         # torchrun's store outlives the ranks that it restarts.
         self._store = distributed.PrefixStore(f"lakit/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
         self._group = distributed.ProcessGroupGloo(self._store, index, size, self._patience)
@@ -139,17 +150,20 @@ class GlooGroup(ProcessGroup):
         return None
 
 
-def _origin(checkpoint: Checkpoint) -> str:
+def _starting_point(checkpoint: Checkpoint) -> str:
+    """In words that differ whenever two ranks would not learn alike."""
     digest = hashlib.sha256()
     for name in sorted(checkpoint.arrays):
         digest.update(checkpoint.arrays[name].tobytes())
     weights = f" ({digest.hexdigest()[:8]})" if checkpoint.arrays else ""
     how = checkpoint.learner or f"the {checkpoint.preset} preset"
-    return f"update {checkpoint.updates}{weights} with {how}{' and --normalize' * checkpoint.normalize}"
+    if checkpoint.normalize:
+        how += " and --normalize"
+    return f"update {checkpoint.updates}{weights} with {how}"
 
 
 def _in_thread(call: Callable[[], T]) -> Future[T]:
-    """A daemon, unlike an executor's, so that a call that never returns does not keep the process."""
+    """Uses a daemon thread. An executor's thread would keep the process if the call never returned."""
     outcome: Future[T] = Future()
 
     def run() -> None:

@@ -1,0 +1,393 @@
+"""The training loops: take buffers from the session, learn from them, and give networks back.
+
+PPO answers each gather of buffers with new networks. Cloning and flow matching get one recording, and send
+networks unasked as they improve. A gather that goes wrong is rolled back, so the run's state is always sound.
+"""
+
+import contextlib
+import logging
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from lakit.codec import Method, ProtocolError, ShortExperience, Snapshot
+from lakit.codec.errors import InputError
+from lakit.codec.text import counted
+from lakit.reference_trainer.algorithms.algorithm import Algorithm
+from lakit.reference_trainer.algorithms.buffer import Buffer, Prepared, join, prepare
+from lakit.reference_trainer.algorithms.devices import (
+    choose_device,
+    describe_device,
+    device_failure,
+    use_threads,
+)
+from lakit.reference_trainer.algorithms.imitation import Imitation
+from lakit.reference_trainer.algorithms.learner import NotFiniteError
+from lakit.reference_trainer.algorithms.process_group import ProcessGroup
+from lakit.reference_trainer.algorithms.rollout import Rollout
+from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.learners import learner_for
+from lakit.reference_trainer.options import Options
+from lakit.reference_trainer.ranks import GlooGroup, RankEndedError
+from lakit.reference_trainer.results import FAILED_CAUSES, Fate, GatherReport, SetupError, TrainingError
+from lakit.reference_trainer.run import PolicyRun
+from lakit.transport import Delivery, Session
+
+log = logging.getLogger("lakit.train")
+
+_MOST_FAILURES_IN_A_ROW = 10
+"""After this many non-finite buffers, or roll-backs, the next one is unlikely to be different."""
+_MOST_PLACES_NAMED = 3
+_MOST_SETS_REMEMBERED = 10_000
+_ROUND_S = 0.5
+"""A cloning game takes one set of networks a frame, so sending them faster would only build a backlog."""
+
+
+class _SessionEndedError(Exception):
+    """Unwinds an update whose result no game is left to take."""
+
+
+def train(session: Session, run: PolicyRun, options: Options) -> None:
+    """Returns when the session has ended."""
+    config = run.checkpoint.config
+    use_threads(options.threads)
+    device = choose_device(config.options.device, options.rank.local if options.rank else 0)
+    log.info("training %s with torch %s on %s", config.method, torch.__version__, describe_device(device))
+    try:
+        with (
+            contextlib.suppress(_SessionEndedError),
+            torch.enable_grad(),
+            _process_group(session, run, options) as group,
+            _blaming(run.checkpoint.learner),
+        ):
+            learner = learner_for(run.checkpoint)(run.checkpoint, device, plain=options.plain)
+            shown = weakref.proxy(learner)  # a cycle would keep the ranks' port, and the device's memory
+
+            def heartbeat() -> None:
+                _keep_alive(session)
+                run.show("learning", shown.updates)
+
+            learner.group, learner.heartbeat = group, heartbeat
+            if isinstance(learner, Algorithm):
+                _PPOLoop(session, run, learner, options.max_staleness).run()
+            else:
+                _ImitationLoop(session, run, learner).run()
+    except (MemoryError, RuntimeError) as error:
+        if cause := device_failure(error):
+            raise TrainingError(cause) from error
+        raise
+
+
+def _keep_alive(session: Session) -> None:
+    """Tell the session that the learner is not stuck, or stop the learner if the session has ended."""
+    if session.ending:
+        raise _SessionEndedError
+    session.progress()
+
+
+@contextlib.contextmanager
+def _process_group(session: Session, run: PolicyRun, options: Options) -> Iterator[ProcessGroup]:
+    if options.rank is None:
+        yield ProcessGroup()
+        return
+
+    ranks = GlooGroup(options.rank, options.session.stall_limit, lambda: _keep_alive(session))
+    try:
+        run.show("waiting for the other ranks", run.checkpoint.updates)
+        state = ranks.meet(run.checkpoint)
+        run.advance(state)
+        session.publish(state.snapshots, state.version)
+        yield ranks
+    except RankEndedError as ended:
+        session.interrupt(str(ended))
+        while session.gather():
+            pass
+    except (SetupError, TrainingError, ProtocolError) as error:
+        ranks.leave(str(error), failed=True)
+        raise
+    finally:
+        ending = session.ending
+        failed = ending is None or ending.cause in FAILED_CAUSES
+        ranks.leave(ending.reason if ending else "it failed", failed=failed)
+
+
+@contextlib.contextmanager
+def _blaming(learner: str) -> Iterator[None]:
+    """With a user's learner, an exception is a failed run and not a fault in lakit."""
+    try:
+        yield
+    except (InputError, SetupError, TrainingError, MemoryError, _SessionEndedError, RankEndedError):
+        raise
+    except Exception as error:
+        if not learner:
+            raise
+        log.exception("the learner raised an exception")
+        raise TrainingError(f"the learner {learner} failed: {type(error).__name__}: {error}") from error
+
+
+class _Intake:
+    """Prepares buffers for learning, and says why any part of one is left out."""
+
+    def __init__(self, run: PolicyRun) -> None:
+        self._run, self._config = run, run.checkpoint.config
+        self._warned: set[str] = set()
+        self.non_finite_in_a_row = 0
+        """How many buffers since the last usable one had no finite episode."""
+
+    def prepare(self, delivery: Delivery, report: GatherReport) -> Prepared | None:
+        """None, with a warning, if there is nothing in it to learn from."""
+        experience, game, config = delivery.experience, delivery.game, self._config
+        if experience.buffer_id != 0:
+            self._reject(
+                f"{game} sent replay buffer {experience.buffer_id}, and only buffer 0 is learnt from"
+            )
+            return None
+        if isinstance(experience, ShortExperience) and config.method is Method.PPO:
+            self._reject(f"{game} sent experience without rewards, which PPO cannot learn from")
+            return None
+        prepared = prepare(experience, config)
+        tag = "experience/non_finite_episodes"
+        report.metrics[tag] = report.metrics.get(tag, 0) + prepared.non_finite.total()
+        if prepared.non_finite:
+            places = prepared.non_finite.most_common(_MOST_PLACES_NAMED)
+            if not self._warned.issuperset(dict(places)):  # the metric goes on counting
+                self._warned.update(dict(places))
+                log.warning(
+                    "left out %d of %s from %s for non-finite values: %s",
+                    prepared.non_finite.total(),
+                    counted(experience.episode_count, "episode"),
+                    game,
+                    "; ".join(f"{count} in {place}" for place, count in places),
+                )
+            if not len(prepared.buffer):
+                self.non_finite_in_a_row += 1
+                self._run.setback = f"the game keeps sending a NaN or an infinity in {places[0][0]}"
+        elif not len(prepared.buffer):
+            self._reject(
+                f"no step of the {experience.step_count} from {game} is left after trimming; "
+                "lower TrimEpisodeStartStepNum or TrimEpisodeEndStepNum"
+            )
+        if not len(prepared.buffer):
+            return None
+        self.non_finite_in_a_row = 0
+        return prepared
+
+    def _reject(self, reason: str) -> None:
+        log.warning("%s", reason)
+        self._run.setback = reason
+
+
+class _PPOLoop:
+    def __init__(self, session: Session, run: PolicyRun, learner: Algorithm, max_staleness: int) -> None:
+        self._session, self._run, self._learner = session, run, learner
+        self._intake = _Intake(run)
+        run.begin_diagnoses(normalized=learner.normalizer is not None)
+        self._max_staleness = max_staleness
+        self._roll_backs = 0
+        self._recent = deque([hash(run.checkpoint.snapshots)], maxlen=_MOST_SETS_REMEMBERED)
+        self._answered_at = time.perf_counter()
+
+    def run(self) -> None:
+        while True:
+            self._run.show("the games are playing", self._learner.updates)
+            if not self._gather(self._session.gather()):
+                return
+
+    def _gather(self, deliveries: list[Delivery]) -> bool:
+        """False when training is over."""
+        run, began = self._run, time.perf_counter()
+        if not deliveries:
+            return False
+        if run.is_complete:
+            run.fates[Fate.DECLINED] += len(deliveries)
+            self._session.complete()
+            return False
+
+        fates, usable = [], []
+        report = GatherReport(replace(run.checkpoint, gathers=run.checkpoint.gathers + 1), deliveries, [])
+        for delivery in deliveries:
+            if self._is_outdated(delivery):
+                fates.append(Fate.OUTDATED)
+            elif prepared := self._intake.prepare(delivery, report):
+                fates.append(Fate.LEARNT)
+                usable.append((delivery, prepared))
+            else:
+                fates.append(Fate.UNUSABLE)
+        if self._intake.non_finite_in_a_row >= _MOST_FAILURES_IN_A_ROW:
+            run.fates.update(fates)
+            count = self._intake.non_finite_in_a_row
+            raise TrainingError(f"no episode of {count} buffers in a row could be learnt from: {run.setback}")
+        if usable and not self._learn_or_roll_back(usable, report):
+            fates = [Fate.ROLLED_BACK if fate is Fate.LEARNT else fate for fate in fates]
+        if self._roll_backs == _MOST_FAILURES_IN_A_ROW:
+            run.fates.update(fates)
+            raise TrainingError(f"nothing was learnt from {self._roll_backs} gathers in a row: {run.setback}")
+        report.fates = fates
+
+        steps = report.checkpoint.steps - run.checkpoint.steps
+        run.advance(report.checkpoint)
+        self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
+        now = time.perf_counter()
+        report.metrics["time/steps_per_second"] = steps / (now - self._answered_at)
+        report.metrics["time/learning_seconds"] = now - began
+        self._answered_at = now
+        run.record(report)
+        return True
+
+    def _is_outdated(self, delivery: Delivery) -> bool:
+        if not (self._learner.updates or self._run.began_trained):
+            return False  # so far, one game's starting weights are as good as another's
+        played_by = hash(delivery.played_by.snapshots)
+        if played_by in self._recent:
+            # Games that do not wait for each other may each have a gather to themselves.
+            turns = max(self._session.game_count, 1) if self._session.options.lead else 1
+            if (age := self._recent.index(played_by)) <= self._max_staleness * turns:
+                return False
+            why = f"networks that are {counted(age, 'gather')} old, which is more than --max-staleness allows"
+        else:
+            why = "other networks than this run's"
+        log.warning(
+            "%s played with %s; it gets the current ones, and that buffer is not used", delivery.game, why
+        )
+        return True
+
+    def _learn_or_roll_back(self, usable: Sequence[tuple[Delivery, Prepared]], report: GatherReport) -> bool:
+        """False if the gather was rolled back."""
+        try:
+            self._learn(usable, report)
+        except NotFiniteError as error:
+            log.warning("the gather was rolled back: %s is not finite; the networks stay as they were", error)
+            report.checkpoint = self._learner.roll_back(report.checkpoint)
+            self._roll_backs += 1
+            self._run.setback = (
+                f"{error} was not finite, so learning was rolled back; "
+                "lower the learning rates, or look for huge observations or rewards"
+            )
+            if report.checkpoint.preset == "standard":
+                self._run.setback += ", which --preset fast would standardise"
+            return False
+        self._roll_backs, self._run.has_learnt = 0, True
+        return True
+
+    def _learn(self, usable: Sequence[tuple[Delivery, Prepared]], report: GatherReport) -> None:
+        previous = report.checkpoint
+        players: list[tuple[range, dict[str, Snapshot] | None]] = []
+        row = 0
+        for delivery, prepared in usable:
+            played_by = delivery.played_by.snapshots
+            networks = (
+                None if played_by == previous.snapshots else replace(previous, snapshots=played_by).networks
+            )
+            players.append((range(row, row := row + len(prepared.buffer)), networks))
+        sums = np.concatenate([prepared.reward_sums for _, prepared in usable])
+        lengths = np.concatenate([prepared.trimmed_lengths for _, prepared in usable])
+        report.metrics |= {
+            "experience/avg_reward": float((sums / lengths).mean()),
+            "experience/avg_reward_sum": float(sums.mean()),
+            "experience/avg_episode_length": float(lengths.mean()),
+            "experience/stale_fraction": sum(len(span) for span, networks in players if networks) / row,
+        }
+        if (whole := np.concatenate([prepared.whole for _, prepared in usable])).any():
+            report.metrics["experience/episode_return"] = float(sums[whole].mean())
+            report.metrics["experience/episode_length"] = float(lengths[whole].mean())
+        buffer = join([prepared.buffer for _, prepared in usable])
+        metrics, per_update = self._learner.learn(Rollout(self._learner, buffer, players))
+        _, steps = self._learner.group.place(row)
+        checkpoint = self._learner.commit(previous)
+        report.checkpoint = replace(checkpoint, steps=previous.steps + steps, version=previous.updates)
+        report.metrics |= metrics
+        report.per_update = per_update
+        self._recent.appendleft(hash(checkpoint.snapshots))
+
+
+class _ImitationLoop:
+    def __init__(self, session: Session, run: PolicyRun, learner: Imitation) -> None:
+        self._session, self._run, self._learner = session, run, learner
+        self._intake = _Intake(run)
+        run.begin_diagnoses(normalized=False)
+        self._recordings: list[Buffer] = []
+        self._roll_backs = 0
+        self._published_at = time.perf_counter()
+
+    def run(self) -> None:
+        session, run = self._session, self._run
+        run.show("waiting for the recording", self._learner.updates)
+        if not (deliveries := session.gather()):
+            return
+        if run.is_complete:
+            run.fates[Fate.DECLINED] += len(deliveries)
+        while not run.is_complete:
+            self._round(deliveries)
+            tally = session.tally
+            waiting = tally.received - tally.gathered - tally.empty - tally.declined
+            deliveries = session.gather() if waiting >= session.options.min_batch else []
+        session.complete()
+
+    def _round(self, deliveries: list[Delivery]) -> None:
+        run, learner, previous = self._run, self._learner, self._run.checkpoint
+        report = GatherReport(previous, deliveries, [])
+        report.fates = [self._take(delivery, report) for delivery in deliveries]
+        if not self._recordings:
+            run.fates.update(report.fates)
+            raise ProtocolError("the recording has no episode that can be learnt from")
+        if Fate.LEARNT in report.fates:
+            learner.study(join(self._recordings))
+        began, every = time.perf_counter(), run.snapshot_interval
+
+        def is_time_to_publish() -> bool:
+            at_end = learner.updates >= learner.settings.iteration_num
+            return at_end or time.perf_counter() - self._published_at >= _ROUND_S
+
+        def enough() -> bool:
+            at_snapshot = every is not None and learner.updates % every == 0
+            return at_snapshot or learner.is_evaluation_due or is_time_to_publish()
+
+        try:
+            per_update = learner.learn(enough)
+            report.checkpoint = replace(
+                learner.commit(previous),
+                gathers=previous.gathers + 1,
+                steps=sum(map(len, self._recordings)),
+                version=learner.updates,
+            )
+        except NotFiniteError as error:
+            report.checkpoint = self._roll_back(previous, error)
+            run.advance(report.checkpoint)
+        else:
+            self._roll_backs, run.has_learnt, report.per_update = 0, True, per_update
+            seconds = time.perf_counter() - began
+            report.metrics["time/updates_per_second"] = (learner.updates - previous.updates) / seconds
+            run.advance(report.checkpoint)
+            if learner.is_evaluation_due:
+                report.metrics |= learner.evaluate()
+        run.record(report)
+        if run.is_complete or (report.per_update and is_time_to_publish()):
+            self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
+            self._published_at = time.perf_counter()
+
+    def _take(self, delivery: Delivery, report: GatherReport) -> Fate:
+        if not (prepared := self._intake.prepare(delivery, report)):
+            return Fate.UNUSABLE
+        new = prepared.buffer
+        # A game that is started again sends the same recording again.
+        if not any(
+            all(map(np.array_equal, vars(new).values(), vars(old).values())) for old in self._recordings
+        ):
+            self._recordings.append(new)
+        return Fate.LEARNT
+
+    def _roll_back(self, previous: Checkpoint, error: NotFiniteError) -> Checkpoint:
+        self._roll_backs += 1
+        if self._roll_backs == _MOST_FAILURES_IN_A_ROW:
+            raise TrainingError(
+                f"{error} was not finite in {self._roll_backs} tries in a row; "
+                "lower LearningRate, or look for huge values in the recording"
+            )
+        self._run.setback = f"{error} was not finite, so learning was rolled back; lower LearningRate"
+        log.warning("rolled back to update %d: %s is not finite", previous.updates, error)
+        return self._learner.roll_back(previous)

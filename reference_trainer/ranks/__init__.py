@@ -1,1 +1,0 @@
-"""Training on several machines at once, under torchrun."""

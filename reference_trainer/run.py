@@ -1,0 +1,251 @@
+"""One policy's run: its last good state, what became of each buffer, and everything that it writes or shows.
+
+A `PolicyRun` knows nothing of the process, and a learner knows nothing of files. The loops join the two: they
+call `advance` with each new state before the games get it, and `record` afterwards.
+"""
+
+import contextlib
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from statistics import fmean
+
+from lakit.artifacts.diagnosis import Examiner
+from lakit.artifacts.history import LOG, METRICS, RETURN, figures, read_events
+from lakit.codec import Method, ProtocolError
+from lakit.codec.text import counted
+from lakit.reference_trainer.admission import Origin
+from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.options import Options
+from lakit.reference_trainer.output.console import Console, LogFile, Status, headlines, logging_to
+from lakit.reference_trainer.output.folder import OutputFolder
+from lakit.reference_trainer.output.saving import BestSoFar, CheckpointSaver
+from lakit.reference_trainer.output.trackers import JsonLines, open_trackers, scalars
+from lakit.reference_trainer.results import Callback, Fate, GatherReport, describe_fates
+from lakit.transport import Ending, Run, Session
+
+log = logging.getLogger("lakit.train")
+
+_IMITATION_LINE_S = 5.0
+_TREND_LENGTH = 60
+_METHOD_NAMES = {Method.CLONING: "cloning", Method.FLOW: "flow matching"}
+
+
+class PolicyRun:
+    """Begins when the first game has joined, and lasts until `close`."""
+
+    def __init__(
+        self,
+        origin: Origin,
+        game: Run,
+        output: OutputFolder,
+        session: Session,
+        options: Options,
+        callbacks: Sequence[Callback],
+        console: Console | None,
+    ) -> None:
+        self._output, self._session, self._callbacks, self._console = output, session, callbacks, console
+        self.fates: Counter[Fate] = Counter()
+        self.has_learnt = False
+        """Whether the policy has been trained since this start."""
+        self.setback: str | None = None
+        """Why the latest buffer that did not train the policy failed to."""
+        self.began_trained = origin.is_trained
+
+        address = origin.mlflow_address(game.config, trust_game=not session.is_remote)
+        state, notes = origin.first_state(game, address)
+        if origin.resumed or origin.source:
+            session.publish(state.snapshots, state.version)
+        output.begin(state, origin.recorded_options(state), origin.file, continues=origin.is_in(output.path))
+        self._cleanup = contextlib.ExitStack()
+        self._log_file = self._cleanup.enter_context(logging_to(LogFile(output.path / LOG)))
+        for note in notes:
+            log.info("%s", note)
+
+        self._saver = CheckpointSaver(state, output, session, options.checkpoint_interval)
+        self._best = BestSoFar(state, output, options.session.lead)
+        self._examiner = Examiner(state.config)
+        self._status = Status(updates=state.updates, goal=state.config.settings.iteration_num)
+        self._finished_early = False
+        self._last_numbered = state.updates
+        self._printed_at = -math.inf
+        self._metrics = JsonLines(output.path / METRICS)
+        self._write_event("start", method=state.config.method)
+        self._trackers = open_trackers(state.config, output.path, session.launch.task, address)
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        """The last good state. It is what gets saved, whatever the learner is in the middle of."""
+        return self._saver.checkpoint
+
+    @property
+    def is_complete(self) -> bool:
+        return self._finished_early or self.checkpoint.updates >= self._status.goal
+
+    @property
+    def snapshot_interval(self) -> int | None:
+        settings = self.checkpoint.config.settings
+        return (settings.save_snapshots and settings.iterations_per_snapshot) or None
+
+    def buffers(self) -> dict[Fate, int]:
+        """How many buffers met each fate. The counts add up to all that came since this start."""
+        tally = self._session.tally
+        counts = self.fates + Counter({Fate.EMPTY: tally.empty, Fate.DECLINED: tally.declined})
+        counts[Fate.UNFINISHED] = tally.received - counts.total()
+        return {fate: counts[fate] for fate in Fate}
+
+    def show(self, activity: str, updates: int) -> None:
+        if self._console:
+            self._status = replace(self._status, activity=activity, updates=updates)
+            self._console.show(self._status)
+
+    def begin_diagnoses(self, *, normalized: bool) -> None:
+        """Each start diagnoses afresh, so that silence after a repair means that the repair worked."""
+        self._examiner = Examiner(self.checkpoint.config, normalized=normalized, trained=self.began_trained)
+        with contextlib.suppress(OSError, ProtocolError):  # a fall in the return is judged by the whole run
+            for event in read_events(self._output.path / METRICS):
+                if RETURN in (numbers := figures(event)):
+                    self._examiner.learning.take({RETURN: numbers[RETURN]})
+
+    def advance(self, checkpoint: Checkpoint) -> None:
+        """Call before the networks go out: a game that has them may stop, and kill the trainer, at once."""
+        self._saver.advance(checkpoint)
+        if self.is_complete:
+            self._saver.save()
+
+    def record(self, report: GatherReport) -> None:
+        """Call after the networks have gone out, so that the games play meanwhile."""
+        self.fates.update(report.fates)
+        report.metrics |= {tag: fmean(values) for tag, values in report.per_update.items()}
+        for callback in self._callbacks:
+            callback(report)
+        report.metrics = {str(tag): float(value) for tag, value in report.metrics.items()}
+        if report.finish:
+            self._finished_early = True
+            self._saver.save()
+
+        every = self.snapshot_interval
+        if self.is_complete or (every and self.checkpoint.updates // every > self._last_numbered // every):
+            self._save_numbered_snapshots()
+        self._write_metrics(report)
+        self._print_progress(report)
+        self._diagnose(report)
+        ranges = self._examiner.observations.ranges() if report.deliveries else []
+        self._saver.add(self._best.take(report), ranges)
+
+    def close(self, ending: Ending, *, failed: bool) -> str | None:
+        """Save, and write the run's last lines. Returns why the run has failed, or None if it has not.
+
+        Beyond an ending that `failed`, a run fails if it could learn nothing or could not be saved.
+        """
+        with self._cleanup:
+            updates, buffers = self.checkpoint.updates, self.buffers()
+            is_saved = self._saver.close() & self._save_numbered_snapshots()
+            saved_updates = updates if is_saved else self._output.saved_updates()
+            failure = ending.reason if failed else self._why_nothing_was_learnt()
+            if is_saved:
+                received = describe_fates(buffers)
+                log.info("saved update %d in %s; received %s", updates, self._output.path, received)
+            else:
+                on_disk = "no checkpoint" if saved_updates is None else f"update {saved_updates}"
+                loss = (
+                    f"update {updates} could not be saved whole in {self._output.path}, which holds {on_disk}"
+                )
+                if failed:  # the caller prints only its own error
+                    log.warning("%s", loss)
+                failure = f"{failure or ending.reason}, and {loss}"
+
+            cause, reason = ("failed", failure) if failure else (ending.cause, ending.reason)
+            self._write_event("end", cause=cause, reason=reason, buffers=buffers, saved_updates=saved_updates)
+            self._status = replace(self._status, games=0, buffers=describe_fates(buffers))
+            self.show("failed" if failure else "ended", updates)
+            for tracker in self._trackers:
+                tracker.close(failed=bool(failure))
+            if failure:
+                self._log_file.write_failure(failure)
+            else:
+                log.info("%s", self._last_line(ending))
+            return failure
+
+    def _why_nothing_was_learnt(self) -> str | None:
+        """None if the policy was trained, or if nobody asked for that.
+
+        A game may stop before it has sent a buffer to learn from, and a learning rate of 0 is a choice.
+        """
+        if self.has_learnt or (self.fates[Fate.LEARNT] and self._is_frozen()):
+            return None
+        return f"nothing was learnt: {self.setback}" if self.setback else None
+
+    def _is_frozen(self) -> bool:
+        return getattr(self.checkpoint.config.settings, "learning_rate_policy", None) == 0
+
+    def _last_line(self, ending: Ending) -> str:
+        if self.has_learnt:
+            return f"ended: {ending.reason}"
+        if self.fates[Fate.LEARNT] and self.setback:
+            return f"ended without training the policy: {self.setback}"
+        if self.is_complete:
+            return (
+                f"ended before any training: the run is at update {self.checkpoint.updates} already; "
+                f"raise IterationNum, which is {self._status.goal}, to train it further"
+            )
+        return f"ended before any training: {ending.reason}"
+
+    def _save_numbered_snapshots(self) -> bool:
+        """False if they were due and could not be written."""
+        state = self.checkpoint
+        if not state.config.settings.save_snapshots or state.updates == self._last_numbered:
+            return True
+        if files := self._output.save_snapshots(state, state.updates):
+            self._last_numbered = state.updates
+            for tracker in self._trackers:
+                tracker.write((), files)
+        return bool(files)
+
+    def _write_event(self, event: str, /, **fields: object) -> None:
+        state = self.checkpoint
+        counters = {"gathers": state.gathers, "updates": state.updates, "steps": state.steps}
+        self._metrics.write(event, counters | {k: v for k, v in fields.items() if k not in counters})
+
+    def _write_metrics(self, report: GatherReport) -> None:
+        for tracker in self._trackers:
+            tracker.write(list(scalars(report)))
+        deliveries = [
+            {"game": delivery.game, "steps": delivery.experience.step_count, "fate": fate}
+            for delivery, fate in zip(report.deliveries, report.fates, strict=True)
+        ]
+        fields = {"games": self._session.game_count, "deliveries": deliveries, "buffers": self.buffers()}
+        self._write_event("gather", **(report.metrics | fields))
+
+    def _print_progress(self, report: GatherReport) -> None:
+        state, metrics = self.checkpoint, headlines(report.metrics)
+        status = replace(
+            self._status,
+            games=self._session.game_count,
+            buffers=describe_fates(self.buffers()),
+            metrics={**self._status.metrics, **metrics},
+        )
+        if math.isfinite(value := report.metrics.get(RETURN, report.metrics.get("loss/loss", math.nan))):
+            status = replace(status, trend=(*status.trend, value)[-_TREND_LENGTH:])
+        self._status = status
+
+        is_ppo = state.config.method is Method.PPO
+        shown = metrics if is_ppo else status.metrics  # which include the last evaluation
+        progress = ", ".join([f"update {state.updates}", *(f"{name} {text}" for name, text in shown.items())])
+        if is_ppo:
+            line = f"gather {state.gathers}: {progress}; {counted(status.games, 'game')}, {status.buffers}"
+        elif self.is_complete or time.perf_counter() - self._printed_at >= _IMITATION_LINE_S:
+            line = f"{_METHOD_NAMES[state.config.method]}: {progress}"
+        else:
+            return
+        self._printed_at = time.perf_counter()
+        log.info("%s", line, extra={"routine": True})
+
+    def _diagnose(self, report: GatherReport) -> None:
+        found = [d for delivery in report.deliveries for d in self._examiner.take(delivery.experience)]
+        for diagnosis in found + self._examiner.take_metrics(report.metrics):
+            log.warning("%s [%s]", diagnosis.message, diagnosis.code)
+            self._write_event("diagnosis", **asdict(diagnosis))
