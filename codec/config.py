@@ -107,6 +107,8 @@ class Config:
     """The JSON that this was read from, unknown keys included."""
     model: Model | None = None
     """How the game built its policy or denoiser. Only 5.8 tells, and not in PPO."""
+    flat: bool = field(default=False, compare=False)
+    """Whether the PPO settings lie directly in the trainer config, with no PPOSettings around them."""
 
     @property
     def method(self) -> Method:

@@ -9,11 +9,21 @@ from typing import Any, TypeVar
 
 from lakit.codec.config import Config, NetworkEntry, ReplayBufferEntry, SchemaEntry, experience_size
 from lakit.codec.errors import DEFAULT_LIMITS, LimitError, Limits, ProtocolError, ReleaseError
-from lakit.codec.keys import expect, member, read_object, write_object
+from lakit.codec.keys import expect, keys_of, member, read_object, write_object
 from lakit.codec.releases import UE_5_5, UE_5_6, UE_5_7, UE_5_8, Release
 from lakit.codec.schemas.nodes import schema_to_json
 from lakit.codec.schemas.reading import parse_action_schema, parse_observation_schema
-from lakit.codec.settings import EMBED_KEY, MEMORY_KEY, MODELS, SETTINGS, Model, PolicySettings, RunOptions
+from lakit.codec.settings import (
+    EMBED_KEY,
+    MEMORY_KEY,
+    MODELS,
+    SETTINGS,
+    Model,
+    PolicySettings,
+    PPOSettings,
+    RunOptions,
+    Settings,
+)
 from lakit.codec.text import quoted
 from lakit.codec.words import Method
 
@@ -24,6 +34,12 @@ Source = bytes | bytearray | memoryview | str
 
 TRAINER_KEY = "TrainerSettings"
 REGIONS_KEY = "SharedMemory"
+FLAT_KEYS = (
+    *(name for name in keys_of(PPOSettings) if name != "IterationsPerSnapshot"),
+    "Device",
+    "UseTensorBoard",
+)
+"""The settings and options that the engine writes in a flat trainer config."""
 
 
 def parse_config(data: Source, limits: Limits = DEFAULT_LIMITS, release: Release | None = None) -> Config:
@@ -76,8 +92,7 @@ def read_config(
     release = release or detect_release(document)
     trainer, path = _trainer_config(document, release.config.trainer_key or TRAINER_KEY)
     method = _method(document, trainer, path)
-    settings_key, settings_type = SETTINGS[method]
-    settings = expect(trainer.get(settings_key, {}), dict, path + settings_key)
+    settings, options = read_settings(trainer, method, path)
     schemas = member(document, "Schemas", dict)
 
     def optional(name: str, kind: type[S]) -> S | None:
@@ -88,8 +103,8 @@ def read_config(
         replay_buffers=_entries(document, "ReplayBuffers", ReplayBufferEntry),
         observation_schemas=_schemas(schemas, "Observations", parse_observation_schema, limits),
         action_schemas=_schemas(schemas, "Actions", parse_action_schema, limits),
-        settings=read_object(settings_type, settings, path + settings_key),
-        options=read_object(RunOptions, settings | trainer, path.rstrip(".")),
+        settings=settings,
+        options=options,
         release=release,
         timestamp=optional("TimeStamp", str) or "",
         memory_state_num=optional(MEMORY_KEY, int),
@@ -97,13 +112,42 @@ def read_config(
         has_trainer_config="TrainerMethod" in trainer,
         document=document,
         model=_model(document, method),
+        flat=is_flat(trainer),
     )
     _check_limits(config, limits)
     return config
 
 
+def read_settings(trainer: Document, method: Method, path: str = "") -> tuple[Settings, RunOptions]:
+    """The settings and options in a trainer config, wherever its release or its flat form puts them.
+
+    A data config on its own names no method, and gets the defaults.
+    """
+    key, kind = SETTINGS[method]
+    if is_flat(trainer):
+        node, place = trainer, path.rstrip(".")
+    elif key in trainer or "TrainerMethod" in trainer:
+        node, place = member(trainer, key, dict, path.rstrip(".")), path + key
+    else:
+        node, place = {}, ""
+    return read_object(kind, node, place), read_object(RunOptions, node | trainer, path.rstrip("."))
+
+
+def is_flat(trainer: Mapping[str, Any]) -> bool:
+    """Whether a trainer config holds PPO's settings itself, as `PPOTrainer::Train` sends them."""
+    return (
+        trainer.get("TrainerMethod") == Method.PPO
+        and "PPOSettings" not in trainer
+        and not trainer.keys().isdisjoint(keys_of(PPOSettings))
+    )
+
+
 def detect_release(document: Mapping[str, Any]) -> Release:
-    """The release that writes this shape. A PPO config of 5.8 shows only in its schemas, or reads as 5.7."""
+    """The release that writes a config of this shape.
+
+    A PPO config of 5.8 reads as 5.7 unless its schemas show otherwise, and so does a flat config of 5.6.
+    All three have the same messages.
+    """
     if "Networks" not in document:
         if "PolicyNetworkByteNum" in document:
             raise ReleaseError(
@@ -325,6 +369,11 @@ def _model_settings(config: Config) -> Document:
 def _trainer_document(config: Config) -> Document:
     absent = config.absent_keys
     settings, options = write_object(config.settings, absent), write_object(config.options, absent)
+    if config.flat and config.method is Method.PPO and config.release.config.has_flat_form:
+        # A setting that the flat form lacks is written only if a user has changed it, so that it is not lost.
+        defaults = write_object(PPOSettings()) | write_object(RunOptions())
+        values = {k: v for k, v in (settings | options).items() if k in FLAT_KEYS or v != defaults[k]}
+        return {"TaskName": "Training", "TrainerMethod": "PPO", "TimeStamp": config.timestamp, **values}
     trainer: Document = {
         "TrainerMethod": config.method.value,
         "TimeStamp": config.timestamp,

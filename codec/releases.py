@@ -39,6 +39,8 @@ class ConfigShape:
     """The cloning settings whose default is this release's own."""
     export_files: Mapping[str, str] = field(default_factory=dict)
     """What the File communicator writes, by part. Empty for a release that has none."""
+    has_flat_form: bool = True
+    """Whether the C++ loop `PPOTrainer::Train` sends its settings with no PPOSettings object around them."""
 
 
 @dataclass(frozen=True)
@@ -204,6 +206,7 @@ UE_5_5 = (
             constants={"TaskName": "Training"},
             shared_memory_constants={"LoggingEnabled": True},
             directory_key="IntermediatePath",
+            has_flat_form=False,
             files={"whole": "{task}_{module}_SharedMemory_{time}.json"},
         ),
         command_lines={

@@ -16,7 +16,8 @@ from spec_generator.vectors import vector_files
 
 from lakit.codec import RELEASES, ProtocolError
 from lakit.codec.describe.export import describe, format_json
-from lakit.conformance.diff import compare, parse_export, text_report
+from lakit.codec.describe.reading import parse_export
+from lakit.inspection.changes import compare_protocols
 
 GENERATED_FOLDERS = ("exports", "vectors")
 
@@ -44,7 +45,7 @@ def difference(name: str, old: bytes | None, new: bytes | None) -> Iterator[str]
     yield from difflib.unified_diff(_lines(name, old), _lines(name, new), name, "generated", n=2, lineterm="")
     if name.startswith("exports/"):
         try:
-            yield text_report(name, "the code", compare(parse_export(old), json.loads(new)))
+            yield compare_protocols(name, "the code", parse_export(old), json.loads(new)).text()
         except ProtocolError as error:
             yield f"{name} is damaged: {error}"
 

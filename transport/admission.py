@@ -26,7 +26,7 @@ def _comparable(config: Config) -> dict[str, Any]:
     networks = tuple(replace(network, name="") for network in config.networks)
     settings = replace(config.settings, seed=0)
     return config_document(
-        replace(config, release=UE_5_8, timestamp="", networks=networks, settings=settings)
+        replace(config, release=UE_5_8, timestamp="", networks=networks, settings=settings, flat=False)
     )
 
 

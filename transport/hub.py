@@ -54,6 +54,8 @@ class Tally:
     declined: int = 0
     """Came too late to be learnt from: training was complete."""
     gathered: int = 0
+    refusal: str = ""
+    """The reason for the latest refusal of a game, if there was one."""
 
 
 @dataclass(eq=False)
@@ -319,6 +321,8 @@ class Hub:
 
     def _gone(self, game: _Game, ending: Ending) -> None:
         ending = Ending(ending.cause, printable(ending.reason))
+        if ending.cause is Cause.REFUSED:
+            self.tally.refusal = ending.reason
         if self.game_count or self.options.keep_waiting:
             level = logging.INFO if ending.cause in (Cause.STOPPED, Cause.COMPLETED) else logging.WARNING
             log.log(

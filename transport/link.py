@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from signal import Signals
 from typing import Protocol
 
 from lakit.codec import Config, Experience
@@ -41,6 +42,8 @@ class Ending:
     cause: Cause
     reason: str
     """In words. It may quote a peer, with control characters spelled out."""
+    signal: Signals | None = None
+    """The signal that interrupted the session, if one did."""
 
 
 class Link(Protocol):

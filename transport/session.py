@@ -148,8 +148,7 @@ class Session:
 
     def interrupt(self, reason: str = "interrupted") -> None:
         """End the session from another thread or a signal handler."""
-        self._interruption = self._interruption or Ending(Cause.INTERRUPTED, reason)
-        self._wake()
+        self._interrupt(Ending(Cause.INTERRUPTED, reason))
 
     def stop_on_signals(self) -> None:
         """Until it is closed, Ctrl-C and SIGTERM only end the session, so that the learner can save.
@@ -175,15 +174,20 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _interrupt(self, ending: Ending) -> None:
+        self._interruption = self._interruption or ending
+        self._wake()
+
     def _exit_on(self, number: signal.Signals) -> None:
-        self.interrupt(number.name)
+        self._interrupt(Ending(Cause.INTERRUPTED, number.name, number))
         raise SystemExit(128 + number)
 
     def _stop_on(self, number: signal.Signals) -> None:
         if self._interruption and number == signal.SIGINT:
             self._hurried = True
             raise KeyboardInterrupt
-        self.interrupt("Ctrl-C" if number == signal.SIGINT else number.name)
+        reason = "Ctrl-C" if number == signal.SIGINT else number.name
+        self._interrupt(Ending(Cause.INTERRUPTED, reason, number))
 
     def _wait_for(self, attempt: Callable[[], T]) -> T:
         with self._changed:

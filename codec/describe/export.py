@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from lakit.codec import stored, wire
+from lakit.codec.config_json import FLAT_KEYS
 from lakit.codec.describe.keys import describe_keys, describe_nodes
 from lakit.codec.fields import Blob, Count, Field, Id, Matrix, Same, Scalar, Streams, Tensor
 from lakit.codec.order import ORDER
@@ -24,7 +25,7 @@ from lakit.codec.wire import Experience
 from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT, ROLES, CompletionMode, Signal
 
 FORMAT = 1
-REVISION = 2
+REVISION = 3
 """Counts the corrections of what lakit says about the stock releases. `spec diff` leaves those out."""
 Export = dict[str, Any]
 
@@ -51,6 +52,7 @@ def describe(release: Release) -> Export:
         "regions": _regions(release),
         "config_files": dict(release.config.files),
         "config_keys": describe_keys(release),
+        "config_forms": {"flat": FLAT_KEYS} if release.config.has_flat_form else {},
         "schema_nodes": describe_nodes(release),
         "export_files": dict(release.config.export_files),
         "stored": _stored(release),

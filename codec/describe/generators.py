@@ -6,6 +6,8 @@ from typing import Any
 from lakit.codec.describe.export import Export
 from lakit.codec.describe.keys import SOCKET_DOCUMENT
 from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.keys import keys_of
+from lakit.codec.settings import RunOptions
 
 Schema = dict[str, Any]
 
@@ -16,7 +18,11 @@ _METHOD_KEY = "TrainerMethod"
 
 
 def config_json_schema(export: Export, document: str = SOCKET_DOCUMENT) -> Schema:
-    """The schema of the socket's config, or of one of the export's `config_files`."""
+    """The schema of the socket's config, or of one of the export's `config_files`.
+
+    It requires every key that the release always writes, and allows unknown ones. It cannot say that sizes
+    add up or that ids count from 0: `lakit inspect` checks those.
+    """
     if document not in (documents := [SOCKET_DOCUMENT, *export["config_files"]]):
         release = export["release"]["name"]
         raise ValueError(f"{release} has no config document {document!r}; choose from {', '.join(documents)}")
@@ -48,9 +54,35 @@ def config_json_schema(export: Export, document: str = SOCKET_DOCUMENT) -> Schem
                 root.setdefault("allOf", []).append(rule)
         else:
             parent["required"].append(name)
+    if "flat" in export["config_forms"]:
+        for path in export["config_keys"][_METHOD_KEY]["places"].get(document, ()):
+            _allow_flat_form(root, path.split(".")[:-1], export)
     if "Schemas" in root["properties"]:
         root["$defs"] = {family: _node(family, nodes) for family, nodes in export["schema_nodes"].items()}
     return root
+
+
+def _allow_flat_form(root: Schema, path: list[str], export: Export) -> None:
+    """Require the usual keys of the trainer config, which lies at `path`, only if it is not flat."""
+    trainer = root
+    for step in path:
+        trainer = trainer["properties"][step]
+    known = export["config_keys"] | export["config_keys"]["PPOSettings"]["keys"]
+    flat = _object({name: known[name] for name in export["config_forms"]["flat"] if name in known})
+    flat["properties"][_METHOD_KEY] = {"const": "PPO"}
+    options = [name for name in trainer["required"] if name in keys_of(RunOptions)]
+    trainer["required"] = [name for name in trainer["required"] if name not in options]
+    root["if"] = _having(path, {"required": ["IterationNum"], "not": {"required": ["PPOSettings"]}})
+    root["then"] = _having(path, flat)
+    root["else"] = {"allOf": [*root.pop("allOf"), *(_where_present(path, name) for name in options)]}
+
+
+def _where_present(path: list[str], name: str) -> Schema:
+    """Requires the key `name` in the object at `path`, if there is such an object."""
+    schema: Schema = {"required": [name]}
+    for step in reversed(path):
+        schema = {"properties": {step: schema}}
+    return schema
 
 
 def _having(path: list[str], value: Schema) -> Schema:
@@ -116,7 +148,7 @@ _PLACEHOLDER = "nil --[[ the release's layouts ]]"
 
 
 def wireshark_dissector(export: Export) -> str:
-    """The text of a Lua plugin."""
+    """A Lua plugin: `dissector.lua`, which walks layouts, with those of one release put in."""
     protocol = {
         "release": export["release"]["name"],
         "port": export["default_address"]["port"],

@@ -10,6 +10,8 @@ from dataclasses import MISSING
 from typing import Any
 
 from lakit import codec
+from lakit.codec import config as config_module
+from lakit.codec import settings as settings_module
 from lakit.codec.config_json import build_config, config_document
 from lakit.codec.describe.export import Export, describe, format_json
 from lakit.codec.fields import DTYPES
@@ -187,7 +189,7 @@ def config_example() -> str:
 
 
 def keys(name: str) -> str:
-    record = getattr(codec, name)
+    record = getattr(config_module, name, None) or getattr(settings_module, name)
     statements = ast.parse(inspect.getsource(record)).body[0].body
     meanings = {
         field.target.id: " ".join(after.value.value.split())

@@ -1,11 +1,11 @@
 """`lakit spec`: the requirements, the protocol as data, and what a change to it breaks."""
 
 import difflib
+import json
 import os
 import re
 import textwrap
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -16,11 +16,13 @@ from lakit.cli.terminal import say, show_columns
 from lakit.codec import RELEASES, Config, Release
 from lakit.codec.describe.export import Export, describe, format_json
 from lakit.codec.describe.generators import config_json_schema, wireshark_dissector
+from lakit.codec.describe.reading import LARGEST_EXPORT, ExportError, parse_export
+from lakit.codec.describe.rules import RULES
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import quoted
-from lakit.conformance.diff import RULES, compare, games, read_export
-from lakit.conformance.diff import reports as protocol_reports
+from lakit.files import read_file
+from lakit.inspection.changes import compare_games, compare_protocols
 from lakit.inspection.inputs import is_game, read_config
 from lakit.spec import requirements
 
@@ -113,9 +115,15 @@ def _list_rules(context: click.Context, parameter: click.Parameter, wanted: bool
 @click.option("--json", "json_file", metavar="FILE", help="Also write the changes as JSON.")
 @click.option("--junit", "junit_file", metavar="FILE", help="Also write them as JUnit XML.")
 @click.option(
+    "--accept",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Do not fail on the changes in FILE, a report that --json wrote earlier.",
+)
+@click.option(
     "--rules", is_flag=True, is_eager=True, expose_value=False, callback=_list_rules, help="List the rules."
 )
-def diff(old: str, new: str, json_file: str | None, junit_file: str | None) -> ExitCode:
+def diff(old: str, new: str, json_file: str | None, junit_file: str | None, accept: Path | None) -> ExitCode:
     """Say what changed from OLD to NEW, and exit 1 if that breaks a peer.
 
     Each is a release (5.6), a fork (module:NAME) or a file that `lakit spec export` wrote.
@@ -123,22 +131,29 @@ def diff(old: str, new: str, json_file: str | None, junit_file: str | None) -> E
     Or each is a game: a config, a project, a run's output, a recording or an editor's log. It then exits 1
     if networks that were trained for OLD no longer fit NEW.
     """
-    check_outputs({"json": json_file, "junit": junit_file}, [old, new])
+    check_outputs({"json": json_file, "junit": junit_file}, [old, new, *([accept] if accept else [])])
     before, after = _load(old), _load(new)
-    changes: Any
-    reports: Any
     if isinstance(before, Config) and isinstance(after, Config):
-        changes, reports = games.compare_games(before, after), games
+        comparison = compare_games(old, new, before, after)
     elif isinstance(before, Config) or isinstance(after, Config):
         raise BadInput("one of these is a game and the other a protocol; give two of a kind")
     else:
-        changes, reports = compare(before, after), protocol_reports
+        comparison = compare_protocols(old, new, before, after)
+    if accept:
+        comparison = comparison.accepting(_listed_changes(accept))
     if STDOUT not in (json_file, junit_file):
-        click.echo(reports.text_report(old, new, changes), nl=False)
-    for name, report in ((json_file, reports.json_report), (junit_file, reports.junit_report)):
+        click.echo(comparison.text(), nl=False)
+    for name, report in ((json_file, comparison.json), (junit_file, comparison.junit)):
         if name:
-            write_output(name, report(old, new, changes))
-    return ExitCode.FINDINGS if any(change.breaks for change in changes) else ExitCode.FINE
+            write_output(name, report())
+    return ExitCode.FINDINGS if comparison.breaks else ExitCode.FINE
+
+
+def _listed_changes(path: Path) -> list[object]:
+    try:
+        return list(json.loads(read_file(path, LARGEST_EXPORT))["changes"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise BadInput(f"{path} is not a report that `lakit spec diff --json` wrote") from None
 
 
 def _load(name: str) -> Export | Config:
@@ -147,7 +162,10 @@ def _load(name: str) -> Export | Config:
         return _describe(ReleaseType().convert(name))
     if is_game(Path(name), DEFAULT_LIMITS):
         return read_config([Path(name)], DEFAULT_LIMITS, None, say)
-    return read_export(Path(name))
+    try:
+        return parse_export(read_file(Path(name), LARGEST_EXPORT))
+    except ExportError as error:
+        raise BadInput(f"{name} is not a usable export: {error}") from None
 
 
 def _describe(release: Release) -> Export:

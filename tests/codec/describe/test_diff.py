@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from lakit import codec
 from lakit.codec import RELEASES, Experience, Scalar
+from lakit.codec.describe.diff import compare
 from lakit.codec.describe.export import describe, format_json
-from lakit.conformance import diff
-from lakit.conformance.diff import RULES, Compatibility, compare, parse_export
-from lakit.conformance.diff.reading import ExportError
+from lakit.codec.describe.reading import ExportError, parse_export
+from lakit.codec.describe.rules import RULES, Compatibility
 from lakit.spec import golden
 from tests.codec.describe.forks import STUDIO
 
@@ -85,6 +85,8 @@ EXAMPLES = {
     "stored-file-changed": (BOTH, "stored/record/0/type", "i64"),
     "normalization-added": (TRAINERS, f"{NODES}/Continuous/Normalization", {"type": "string"}),
     "memory-width-moved": (TRAINERS, "config_keys/MemoryStateNum", GONE),
+    "config-form-added": (TRAINERS, "config_forms/compact", []),
+    "config-form-removed": (ENGINES, "config_forms/flat", GONE),
     "key-added": (FINE, f"{PPO}/Epochs", {"type": "integer", "default": 1}),
     "required-key-added": (ENGINES, f"{PPO}/Epochs", {"type": "integer"}),
     "key-removed": (TRAINERS, "config_keys/ReplayBuffers/keys/Rewards/keys/Name", GONE),
@@ -213,10 +215,9 @@ def test_any_edit_is_refused_or_reported(edits):
         except ExportError:
             continue
         for old, new in ((BEFORE, after), (after, BEFORE)):
-            changes = compare(old, new)
-            assert changes or old == new
-            for report in (diff.text_report, diff.json_report, diff.junit_report):
-                assert b"\x1b" not in report("old", "new", changes).encode()
+            changes = compare_protocols("old", "new", old, new)
+            assert changes.differences or old == new
+            assert b"\x1b" not in (changes.text() + changes.json() + changes.junit()).encode()
 
 
 def test_5_5_to_5_6():
@@ -286,12 +287,18 @@ def test_what_breaks_a_trainer_in_5_8():
     }
 
 
-FIRST_REVISION = json.loads(files("lakit.conformance.diff").joinpath("revision-1.json").read_bytes())
+FIRST_REVISION = json.loads(files("lakit.codec.describe").joinpath("revision-1.json").read_bytes())
 
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_lakits_own_corrections_are_no_change_of_a_stored_export(release):
     assert found(reread(FIRST_REVISION[release]), golden.export(release)) == set()
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_export_from_before_the_flat_form_was_known_shows_no_change(release):
+    stored = edited(edited(golden.export(release), "config_forms", GONE), "revision", 2)
+    assert found(reread(stored), golden.export(release)) == set()
 
 
 def test_a_stored_export_keeps_its_forks_changes():

@@ -8,7 +8,8 @@ import pytest
 
 from lakit.codec import RELEASES
 from lakit.codec.describe.export import describe
-from lakit.conformance.diff import RULES, compare, text_report
+from lakit.codec.describe.rules import RULES
+from lakit.inspection.changes import compare_protocols
 from lakit.spec import golden
 from tests.paths import ROOT
 
@@ -26,8 +27,8 @@ def test_nothing_in_spec_is_stale():
 
 @pytest.mark.parametrize("name", RELEASES)
 def test_the_protocol_is_the_committed_one(name):
-    changes = compare(golden.export(name), describe(RELEASES[name]))
-    assert not changes, text_report("committed", "code", changes) + "Meant? Run python scripts/update_spec.py"
+    changes = compare_protocols("committed", "code", golden.export(name), describe(RELEASES[name]))
+    assert not changes.differences, changes.text() + "Meant? Run python scripts/update_spec.py"
 
 
 def test_stale_files_are_shown_and_then_mended(tmp_path):

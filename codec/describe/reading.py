@@ -1,19 +1,19 @@
-"""An exported file, checked for all that the rules rely on."""
+"""Reads a stored export, and checks everything in it that the diff's rules rely on."""
 
 import json
 import math
-from pathlib import Path
+from importlib.resources import files
 from typing import Any
 
-from lakit.codec import ProtocolError
-from lakit.codec.describe.export import FORMAT, Export
+from lakit.codec.describe.export import FORMAT, REVISION, Export, describe
+from lakit.codec.errors import ProtocolError
+from lakit.codec.releases import DEFAULT_RELEASE, RELEASES
 from lakit.codec.text import quoted
-from lakit.conformance.diff.revisions import corrected
-from lakit.files import FileError, read_file
 
 LARGEST_EXPORT = 4 << 20
 _DEEPEST = 50
 _MOST_FIELDS = 1000
+_ABSENT = object()
 
 
 class ExportError(ProtocolError):
@@ -60,17 +60,8 @@ _EXPORT = {
 _WORDS = {dict: "an object", list: "a list", str: "a string", int: "a whole number"}
 
 
-def read_export(path: Path) -> Export:
-    try:
-        return parse_export(read_file(path, LARGEST_EXPORT))
-    except FileError as error:
-        raise ExportError(str(error)) from None
-    except ExportError as error:
-        raise ExportError(f"{path} is not a usable export: {error}") from None
-
-
 def parse_export(data: bytes) -> Export:
-    """UTF-8 or UTF-16, with or without a byte-order mark: PowerShell's `>` writes the latter."""
+    """Read an export in UTF-8, or in the UTF-16 that PowerShell's `>` writes."""
     if len(data) > LARGEST_EXPORT:
         raise ExportError(f"it is larger than {LARGEST_EXPORT >> 20} MiB")
     try:
@@ -92,7 +83,7 @@ def parse_export(data: bytes) -> Export:
     for name, message in export["messages"].items():
         if message["signal"] not in export["signals"]:
             raise ExportError(f"{quoted(message['signal'])} is not in `signals`", path=f"messages.{name}")
-    return corrected(export)
+    return export if export.get("revision") == REVISION else _corrected(export)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -136,3 +127,29 @@ def _check(node: Any, shape: Any, path: str) -> None:
                     _check(node[name], inner, f"{path}.{name}" if path else name)
                 elif not wanted.endswith("?"):
                     raise ExportError(f"`{name}` is missing", path=path or None)
+
+
+def _corrected(export: Export) -> Export:
+    """An export from an earlier lakit, as this one would write it.
+
+    What lakit has since learnt about a stock release is no change of the user's protocol. So wherever the
+    export agrees with what lakit then said about its base release, it gets what lakit says now.
+    """
+    base = str(export["release"].get("base"))
+    now = describe(RELEASES.get(base, DEFAULT_RELEASE))
+    if export.get("revision") == 2:
+        return export | {key: now[key] for key in ("revision", "config_forms")}
+    if "revision" in export or base not in RELEASES:
+        return export
+    then = json.loads(files(__package__).joinpath("revision-1.json").read_bytes())[base]
+    merged: Export = _merged(export, then, now)
+    return merged
+
+
+def _merged(own: Any, then: Any, now: Any) -> Any:
+    if own == then:
+        return now
+    if not all(isinstance(node, dict) for node in (own, then, now)):
+        return own
+    members = {key: _merged(*(node.get(key, _ABSENT) for node in (own, then, now))) for key in own | now}
+    return {key: value for key, value in members.items() if value is not _ABSENT}

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from lakit import cli
+from lakit.codec import RELEASES
 from lakit.codec.config import standard_config
 from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
@@ -44,6 +45,11 @@ def test_a_change_that_networks_do_not_survive_is_named(diff, new, changes):
 
 def test_networks_survive_a_changed_setting(diff):
     assert diff(game({"A": 1, "B": 2}).with_settings({"Seed": 1})) == (0, [("changed", None)])
+
+
+def test_networks_of_5_5_do_not_fit_the_same_game_on_a_later_engine(diff):
+    assert diff(game({"A": 1, "B": 2}, release=RELEASES["5.6"]))[0] == 0
+    assert diff(game({"A": 1, "B": 2}, release=RELEASES["5.5"]))[0] == 1
 
 
 def test_a_game_is_not_compared_with_a_protocol(tmp_path, capsys):

@@ -6,9 +6,8 @@ import pytest
 
 from lakit.cli import run
 from lakit.codec import RELEASES
-from lakit.conformance.diff import RULES
-from lakit.conformance.diff.changes import Change
-from lakit.conformance.diff.edits import Edit, Kind
+from lakit.codec.describe.diff import Change
+from lakit.codec.describe.rules import RULES, Edit, Kind
 from lakit.spec import golden, requirements
 from tests.paths import ROOT
 
@@ -76,6 +75,26 @@ def test_diff_writes_json_and_junit(spec, tmp_path):
     assert (len(suite), len(suite.findall("testcase/failure"))) == (5, 4)
 
 
+def test_an_accepted_break_passes_and_a_new_one_does_not(spec, tmp_path):
+    spec("export", "studio_fork:STUDIO", "-o", "fork.json")
+    assert spec("diff", "5.7", "fork.json", "--json", "accepted.json")[0] == 1
+    code, text = spec("diff", "5.7", "fork.json", "--accept", "accepted.json", "--junit", "d.xml")
+    assert (
+        code == 0 and "after buffer_id (accepted)" in text and "0 breaking, 1 compatible, 4 accepted" in text
+    )
+    assert ElementTree.parse(tmp_path / "d.xml").find("testsuite").get("skipped") == "4"
+
+    export = json.loads((tmp_path / "fork.json").read_text())
+    export["messages"]["Experience"]["fields"][2]["type"] = "i64"  # level_id, which was accepted as an i32
+    (tmp_path / "fork.json").write_text(json.dumps(export))
+    code, text = spec("diff", "5.7", "fork.json", "--accept", "accepted.json")
+    assert code == 1 and "1 breaking, 1 compatible, 3 accepted" in text
+
+
+def test_no_changes_says_what_was_not_compared(spec):
+    assert "not what their values mean" in spec("diff", "5.7", "5.7")[1]
+
+
 def test_a_report_to_standard_output_stands_alone(spec):
     assert json.loads(spec("diff", "5.7", "5.7", "--json", "-")[1])["changes"] == []
 
@@ -95,6 +114,7 @@ def test_a_report_to_standard_output_stands_alone(spec):
         ("diff 5.7 missing.json", "cannot read missing.json"),
         ("diff cut.json 5.7", "cut.json is not a usable export"),
         ("diff cut.json 5.7 --json ./cut.json", "overwrite"),
+        ("diff 5.7 5.7 --accept cut.json", "cut.json is not a report"),
         ("show NO-SUCH-THING-AT-ALL", "no requirement"),
     ],
 )

@@ -1,11 +1,35 @@
-"""The rules. The first that matches an edit gives its verdict, and the last matches anything."""
+"""What each kind of protocol change breaks. An edit gets the verdict of the first rule that matches it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 from lakit.codec.settings import EMBED_KEY, MEMORY_KEY
-from lakit.conformance.diff.edits import Edit, Kind
+
+Path = tuple[str, ...]
+
+
+class Kind(StrEnum):
+    ADDED = "added"
+    REMOVED = "removed"
+    MOVED = "moved"
+    CHANGED = "changed"
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One difference between two exports.
+
+    For a moved field, `before` and `after` are its positions.
+    For an added field, `follows` names the one before it.
+    """
+
+    kind: Kind
+    path: Path
+    before: Any = None
+    after: Any = None
+    follows: str | None = None
 
 
 class Compatibility(StrEnum):
@@ -148,6 +172,10 @@ RULES: tuple[Rule, ...] = (
          f"config_keys/{EMBED_KEY} {_NODE}/Normalization", ADDED),
     Rule("memory-width-moved", TRAINERS, "An old cloning trainer reads it. PolicySettings now has the width.",
          f"config_keys/{MEMORY_KEY}", REMOVED),
+    Rule("config-form-added", TRAINERS, "An old trainer does not find the settings in this form of config.",
+         "config_forms/*", ADDED),
+    Rule("config-form-removed", ENGINES, "An old engine still sends its config in this form.",
+         "config_forms/*", REMOVED),
     Rule("key-added", FINE, "Old trainers ignore it, and new ones have a default for it.",
          _KEY, ADDED, _can_be_absent),
     Rule("required-key-added", ENGINES, "An old engine does not write it, and it has no default.",
