@@ -176,6 +176,7 @@ RULES: tuple[Rule, ...] = (
          "config_forms/*", ADDED),
     Rule("config-form-removed", ENGINES, "An old engine still sends its config in this form.",
          "config_forms/*", REMOVED),
+    Rule("config-form-changed", BOTH, "This form of config has other keys.", "config_forms/*"),
     Rule("key-added", FINE, "Old trainers ignore it, and new ones have a default for it.",
          _KEY, ADDED, _can_be_absent),
     Rule("required-key-added", ENGINES, "An old engine does not write it, and it has no default.",

@@ -89,6 +89,8 @@ void config_read(Config *config, Json data, Json trainer)
         fail("the config needs TrainerMethod, PPO or BehaviorCloning");
     config->schemas = json_get(data, "Schemas");
     config->settings = json_get(trainer, config->cloning ? "BehaviorCloningSettings" : "PPOSettings");
+    if (!config->settings && !config->cloning)
+        config->settings = trainer; /* the flat form */
     config->iterations = setting(config->settings, "IterationNum", 1000000, 0);
     config->iterations_per_gather = setting(config->settings, "IterationsPerGather", 32, 1);
 }

@@ -65,6 +65,40 @@ def test_a_config_is_read_into_typed_parts():
     assert (config.memory_size, config.action_schema.modifier_size, config.options.device) == (3, 3, "GPU")
 
 
+def flatten(document):
+    trainer = document["TrainerSettings"]
+    trainer |= trainer.pop("PPOSettings") | {"TaskName": "Training"}
+
+
+def test_a_flat_config_is_read_with_its_settings():
+    assert parsed(flatten) == parsed() and parsed(flatten).settings.iteration_num == 8
+
+
+def test_a_flat_trainer_config_file_is_read_with_its_settings():
+    document = samples.document()
+    flatten(document)
+    trainer = document.pop("TrainerSettings")
+    assert parse_config_files([json.dumps(trainer), json.dumps(document)]) == parsed()
+
+
+def test_a_flat_config_is_written_as_the_engine_writes_it():
+    trainer = config_document(parsed(flatten))["TrainerSettings"]
+    others = {"TaskName", "TrainerMethod", "TimeStamp", "Device", "UseTensorBoard", "SaveSnapshots"}
+    assert others < trainer.keys() and len(trainer) == len(others) + 25 and trainer["DiscountFactor"] == 0.5
+
+
+def test_a_flat_config_keeps_changed_settings_and_is_nested_for_5_5():
+    changed = parsed(flatten).with_settings({"Seed": "7", "IterationsPerSnapshot": "3"})
+    read = parse_config(build_config(changed)).settings
+    assert (read.seed, read.iterations_per_snapshot) == (7, 3)
+    assert config_document(replace(changed, release=RELEASES["5.5"]))["PPOSettings"]["Seed"] == 7
+
+
+def test_a_config_with_its_settings_nowhere_is_refused():
+    with pytest.raises(ProtocolError, match="the key PPOSettings is missing"):
+        parsed(lambda document: document["TrainerSettings"].pop("PPOSettings"))
+
+
 def test_the_defaults_are_the_engines():
     assert [key.default for key in keys_of(PPOSettings).values()] == [
         *(1_000_000, 1e-4, 1e-3, 1, 1e-4, 1024, 4096, 16, 32, 8, 0.2, 1, 1e-3, 0, 1e-4, 0.95),

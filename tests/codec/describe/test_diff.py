@@ -13,6 +13,7 @@ from lakit.codec.describe.diff import compare
 from lakit.codec.describe.export import describe, format_json
 from lakit.codec.describe.reading import ExportError, parse_export
 from lakit.codec.describe.rules import RULES, Compatibility
+from lakit.inspection.changes import compare_protocols
 from lakit.spec import golden
 from tests.codec.describe.forks import STUDIO
 
@@ -87,6 +88,7 @@ EXAMPLES = {
     "memory-width-moved": (TRAINERS, "config_keys/MemoryStateNum", GONE),
     "config-form-added": (TRAINERS, "config_forms/compact", []),
     "config-form-removed": (ENGINES, "config_forms/flat", GONE),
+    "config-form-changed": (BOTH, "config_forms/flat/0", "Iterations"),
     "key-added": (FINE, f"{PPO}/Epochs", {"type": "integer", "default": 1}),
     "required-key-added": (ENGINES, f"{PPO}/Epochs", {"type": "integer"}),
     "key-removed": (TRAINERS, "config_keys/ReplayBuffers/keys/Rewards/keys/Name", GONE),

@@ -25,7 +25,7 @@ def errors(document, release, part="socket"):
     return [error.message for error in Draft202012Validator(schema).iter_errors(document)]
 
 
-def written(release, method=Method.PPO):
+def written(release, method=Method.PPO, flat=False):
     leaf = observations.Continuous(4)
     seen = observations.And(
         {
@@ -36,6 +36,7 @@ def written(release, method=Method.PPO):
     )
     done = actions.OrExclusive({"a": actions.Array(2, actions.DiscreteInclusive(2)), "b": actions.Null()})
     config = standard_config(seen, done, [1] * len(ROLES[method]), method=method, release=release)
+    config = replace(config, flat=flat)
     regions = regions_document(config, plan_regions(config))
     return {"socket": config_document(config), **config_file_documents(config, regions, "C:/x")}
 
@@ -50,6 +51,14 @@ def test_what_we_write_fits(release):
     for method in release.methods:
         for part, document in written(release, method).items():
             assert errors(document, release, part) == []
+
+
+@pytest.mark.parametrize("release", ["5.6", "5.7", "5.8"])
+def test_a_flat_config_fits_and_needs_all_its_settings(release):
+    documents = written(RELEASES[release], flat=True)
+    assert [errors(document, release, part) for part, document in documents.items()] == [[]] * 4
+    del documents["socket"]["TrainerSettings"]["GaeLambda"]
+    assert errors(documents["socket"], release) == ["'GaeLambda' is a required property"]
 
 
 def test_cloning_in_5_8_needs_its_policy_settings():
