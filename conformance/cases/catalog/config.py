@@ -108,6 +108,28 @@ catalog.ordinary(
     Setup(flat(4, 2, 0), memory=8, adjust=named("Decoder", "Network", "Network", "Decoder")),
 )
 
+
+def _flattened(game: Game) -> Game:
+    return replace(game, config=replace(game.config, flat=True))
+
+
+@catalog.case(
+    "config.flat",
+    "CONFIG-FLAT",
+    "settings with no PPOSettings around them, whose IterationNum ends the run after one gather",
+    Setup(settings={Method.PPO: {"IterationNum": 2, "IterationsPerGather": 2}}, adjust=_flattened),
+    methods=PPO,
+    turn=Turn.ALONE,
+    optional_input=True,
+)
+def flat_config(probe: Probe) -> None:
+    while not (probe.seen.ending.completes or "END-ITERATIONS" in probe.judge.findings):
+        probe.send_experience(probe.buffer())
+        probe.await_answer()
+    if "END-ITERATIONS" not in probe.judge.findings:
+        probe.confirmed.add("CONFIG-FLAT")
+
+
 _UNUSUAL = {
     "Device": "GPU",
     "SaveSnapshots": True,

@@ -20,10 +20,10 @@ from lakit.codec import (
     TrainedNetwork,
 )
 from lakit.codec.config import NetworkEntry, ReplayBufferEntry, experience_size, message_size
-from lakit.codec.config_json import REGIONS_KEY, TRAINER_KEY, parse_document, read_config
+from lakit.codec.config_json import REGIONS_KEY, TRAINER_KEY, parse_document, read_config, read_settings
 from lakit.codec.fit import config_misfits
 from lakit.codec.hazards import Diagnosis, find_hazards
-from lakit.codec.keys import expect, keys_of, member, read_object, write_object
+from lakit.codec.keys import keys_of, member, write_object
 from lakit.codec.regions import read_regions
 from lakit.codec.releases import UE_5_7
 from lakit.codec.settings import EMBED_KEY, SETTINGS, PPOSettings, RunOptions
@@ -100,7 +100,8 @@ class ConfigReport(FileReport):
         details = self.details()
         if self.config.has_trainer_config:
             later = "" if self.release_is_certain else " or later"
-            release = f"engine {details['release']}{later}"
+            earliest = "5.6" if self.config.flat and later else details["release"]
+            release = f"engine {earliest}{later}"
             yield f"config of {release}, {details['method']}, memory {details['memory_size']}"
         else:
             yield "data config of engine 5.6 or later; its settings are in trainer-config.json"
@@ -243,9 +244,7 @@ def _trainer_part(source: Source, document: dict[str, Any]) -> TrainerPart:
     name = member(document, "TrainerMethod", str)
     if name not in SETTINGS:
         raise ProtocolError(f"{quoted(name)} is not {' or '.join(Method)}", path="TrainerMethod")
-    key, kind = SETTINGS[Method(name)]
-    settings = expect(document.get(key, {}), dict, key)
-    records = read_object(kind, settings, key), read_object(RunOptions, settings | document, "")
+    records = read_settings(document, Method(name))
     return TrainerPart([source.path], "trainer-config", document, Method(name), records)
 
 

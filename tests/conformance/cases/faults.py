@@ -118,6 +118,8 @@ CATCHES = [
     Catch("deaf-in-warm-up", "stop.learning", SHM),
     Catch("counts-exactly", "complete.sent"),
     Catch("takes-0-for-endless", "complete.at-once"),
+    Catch("needs-nested-settings", "config.flat"),
+    Catch("defaults-for-flat", "config.flat"),
     Catch("drops-cut-row", "experience.cut"),
     Catch("divides-by-zero-spread", "experience.uniform"),
     Catch("reads-whole-regions", "shm.stale-rows", SHM),

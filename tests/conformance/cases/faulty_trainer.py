@@ -439,7 +439,10 @@ def finish(link, pairs, times):
 def train(link, folder):
     config, trainer = link.config()
     cloning = trainer["TrainerMethod"] != "PPO"
-    settings = next(value for key, value in trainer.items() if key.endswith("Settings"))
+    settings = next((value for key, value in trainer.items() if key.endswith("Settings")), trainer)
+    crash_if("needs-nested-settings", settings is trainer)
+    if on("defaults-for-flat") and settings is trainer:
+        settings = settings | {"IterationNum": 1_000_000}
     if "ppo-only" in FAULTS and cloning:  # which is no fault
         sys.exit("this trainer does not clone")
     crash_if("reads-memory-key", cloning and "MemoryStateNum" not in trainer)
