@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,15 @@ settings.load_profile(os.environ.get("LAKIT_PROFILE", "quick"))
 
 # Tests run side by side, and tiny networks gain nothing from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# Some machines are set not to cache bytecode. Each worker and launched trainer would compile it anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from scanning torch and the collected tests again and again."""
+    gc.freeze()
 
 
 def _path_from(variable, what):
