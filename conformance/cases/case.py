@@ -17,9 +17,10 @@ from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import FlowMatchingSettings, PolicySettings, RunOptions
 from lakit.conformance.probe.base import EPISODES, MOMENT_S, Probe
+from lakit.conformance.reports.results import BaseCase
 from lakit.engine.game import Game
 from lakit.engine.sample_game import build_sample_game
-from lakit.spec import Level, requirements
+from lakit.spec import requirements
 
 Schemas = Callable[[Release], tuple[ObservationSchema, ActionSchema]]
 
@@ -211,21 +212,12 @@ class Script:
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
-    id: str
-    """Never changes: known-failure lists name it."""
-    requirement: str
-    sends: str
-    """What the game does, in words."""
+class Case(BaseCase):
     script: Script = field(repr=False)
     transports: tuple[Transport, ...] = tuple(Transport)
     methods: tuple[Method, ...] = tuple(Method)
     needs_process: bool = False
     """It is about the launched process, so it is unsupported with --connect."""
-
-    @property
-    def level(self) -> Level:
-        return requirements()[self.requirement].level
 
     @property
     def learning(self) -> bool:

@@ -1,15 +1,101 @@
-"""What a user has asked to be checked, and how."""
+"""One check: which cases run against which trainer, and how."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
+from lakit.codec import Method, Release, Transport
+from lakit.codec.errors import InputError
+from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.text import counted, quoted
+from lakit.conformance.cases.case import Case
+from lakit.conformance.cases.catalog import SCRIPTS
 from lakit.conformance.cases.known_failures import KnownFailures
-from lakit.conformance.cases.selection import Selection
 from lakit.conformance.launching.target import Target
+from lakit.conformance.options import DEFAULT_JOBS
+from lakit.conformance.reports.results import BaseCase
+from lakit.engine.game import Game
 
-DEFAULT_JOBS = 12
-"""Most launches only wait, and four of them do so from the start of a run to its end."""
+C = TypeVar("C", bound=BaseCase)
+
+_EXTRAS = {
+    "learning": "whether the trainer learns",
+    "soak": "thousands of buffers, a pause of minutes, and leaks of memory",
+}
+"""The options that add cases, each with what those cases try."""
+
+
+class SelectionError(InputError):
+    """The patterns leave nothing to run."""
+
+
+def all_cases() -> list[Case]:
+    return [case for script in SCRIPTS for case in script.cases]
+
+
+def named_cases(cases: Sequence[C], only: Sequence[str], skip: Sequence[str]) -> list[C]:
+    """The cases that --only and --skip leave. A pattern that matches none is probably misspelt."""
+    for pattern in (*only, *skip):
+        if not any(case.matches([pattern]) for case in cases):
+            raise SelectionError(f"{quoted(pattern)} matches no case; --list shows them")
+    return [case for case in cases if case.matches(only or ["*"]) and not case.matches(skip)]
+
+
+def left_out(chosen: Sequence[BaseCase], usual: Sequence[BaseCase], only: Sequence[str]) -> Iterator[str]:
+    """For a report's summary: what --only and --skip have left out, and the patterns that chose nothing."""
+    if count := len(set(usual) - set(chosen)):
+        yield f"{counted(count, 'case')} that --only or --skip left out"
+    for pattern in only:
+        if not any(case.matches([pattern]) for case in chosen):
+            yield f"{quoted(pattern)}, which matches no case of this run"
+
+
+@dataclass(frozen=True)
+class Selection:
+    release: Release = DEFAULT_RELEASE
+    transports: tuple[Transport, ...] = tuple(Transport)
+    method: Method = Method.PPO
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    learning: bool = False
+    game: Game | None = field(default=None, kw_only=True)
+    """The user's own game, of this release and method, in place of the made-up ones."""
+    soak: bool = field(default=False, kw_only=True)
+
+    def cases(self) -> list[tuple[Case, Transport]]:
+        """In the order of a report. Raises SelectionError if there are none."""
+        if self.method not in self.release.methods:
+            raise SelectionError(f"engine {self.release.name} has no {self.method}, which came with 5.8")
+        usual = [case for case in all_cases() if not _extra(case)]
+        # A pattern such as "soak.*" can only mean cases that an option adds, so it needs no option.
+        explicit = [pattern for pattern in self.only if not any(case.matches([pattern]) for case in usual)]
+        chosen = [
+            (case, transport)
+            for case in named_cases(all_cases(), self.only, self.skip)
+            for transport in self.transports
+            if case.applies(self.release, transport, self.method)
+            and (self.game or not case.script.setup.unchanged)
+            and (not _extra(case) or getattr(self, _extra(case)) or case.matches(explicit))
+        ]
+        if not chosen:
+            raise SelectionError(
+                "no case is left to run; see --list with the same options, but no --only or --skip"
+            )
+        return chosen
+
+    def untried_extras(self) -> list[str]:
+        tried = {_extra(case) for case, _ in self.cases()}
+        return [
+            f"{words} (add --{option})"
+            for option, words in _EXTRAS.items()
+            if not (option in tried or getattr(self, option))
+        ]
+
+
+def _extra(case: Case) -> str:
+    """The option that adds this case, or "" if it runs by default."""
+    return "soak" if case.script.soak else "learning" if case.learning else ""
 
 
 @dataclass(frozen=True)
@@ -26,4 +112,4 @@ class Check:
     record: Path | None = None
     """A folder for a recording of each conversation that gives a case a finding."""
     on_progress: Callable[[str], object] = field(default=lambda line: None, compare=False)
-    """Gets a line for a first sign of trouble, and now and then in a long case, on that case's thread."""
+    """Gets a line now and then in a long case, on that case's thread."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lakit.codec import Method
 from lakit.conformance.cases.case import Script, Setup, Turn
-from lakit.conformance.cases.selection import all_cases
+from lakit.conformance.cases.check import all_cases
 
 # Each row is a launch, with its scripts in order, each named by one of its cases. Every way of ending needs
 # a launch, so the other scripts are spread over those. The rows that are likeliest to fail come first.

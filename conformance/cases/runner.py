@@ -8,12 +8,11 @@ from threadpoolctl import threadpool_limits
 
 from lakit.codec import Transport
 from lakit.conformance.cases.case import Case, Script
-from lakit.conformance.cases.check import Check
+from lakit.conformance.cases.check import Check, all_cases
 from lakit.conformance.cases.plan import plan_launches
-from lakit.conformance.cases.results import Result
-from lakit.conformance.cases.selection import all_cases
 from lakit.conformance.cases.trial import Trial
 from lakit.conformance.judge.findings import Verdict
+from lakit.conformance.reports.results import BaseCase, Result
 
 
 def run_check(check: Check, on_result: Callable[[Result], object] = lambda result: None) -> list[Result]:
@@ -50,7 +49,7 @@ class _Run:
     def __init__(
         self, check: Check, chosen: list[tuple[Case, Transport]], on_result: Callable[[Result], object]
     ) -> None:
-        self.results: dict[tuple[Case, Transport], Result] = {}
+        self.results: dict[tuple[BaseCase, Transport], Result] = {}
         self._check, self._on_result = check, on_result
         self._lock = threading.RLock()
         self._stopped = False

@@ -15,7 +15,6 @@ from lakit.conformance.cases.case import Case, Script, Setup, Turn, converse
 from lakit.conformance.cases.catalog.plain import plain
 from lakit.conformance.cases.catalog.timing import LONG_S
 from lakit.conformance.cases.check import Check
-from lakit.conformance.cases.results import Result
 from lakit.conformance.cases.verdicts import seen_again, verdicts
 from lakit.conformance.converse import open_probe
 from lakit.conformance.judge import trainer_rules
@@ -24,6 +23,7 @@ from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.base import MOMENT_S, Outcome, Probe
 from lakit.conformance.probe.measuring import find_misreading
 from lakit.conformance.recording.events import save_log
+from lakit.conformance.reports.results import Result
 from lakit.engine.game import OtherGameNeeded
 from lakit.files import FileError
 from lakit.transport import LaunchError

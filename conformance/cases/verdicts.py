@@ -6,10 +6,10 @@ from dataclasses import replace
 from lakit.codec import Transport
 from lakit.codec.text import printable
 from lakit.conformance.cases.case import Case
-from lakit.conformance.cases.results import Result
 from lakit.conformance.judge.findings import Finding, Verdict
 from lakit.conformance.probe.base import Outcome
-from lakit.spec import Level, requirements
+from lakit.conformance.reports.results import Result, verdict_on
+from lakit.spec import Level
 
 
 def seen_again(first: Outcome, retry: Outcome, counted: Collection[Finding]) -> Outcome:
@@ -55,8 +55,7 @@ def verdicts(
         finding = min(found, key=lambda f: f.level is not Level.MUST, default=None)
         broken = finding and (cause if cause and finding in strays else finding.requirement)
         if broken:
-            is_must = requirements()[broken].level is Level.MUST
-            verdict, message = Verdict.FAIL if strict or is_must else Verdict.WARN, str(finding)
+            verdict, message = verdict_on(broken, strict=strict), str(finding)
         elif fatal and case.requirement not in confirmed:
             verdict, message = Verdict.SKIPPED, f"the conversation broke off first: {fatal.got}"
         elif outcome.unsupported and case.requirement not in confirmed:

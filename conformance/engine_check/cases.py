@@ -5,15 +5,17 @@ and leaves it waiting for the next: the buffer that follows is the proof that th
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lakit.codec import Config, Method, Transport
+from lakit.conformance.cases.check import SelectionError, named_cases
 from lakit.conformance.engine_check.peer import Left, Peer
 from lakit.conformance.engine_check.socket_peer import SocketPeer
 from lakit.conformance.judge.findings import Unsupported
-from lakit.spec import Level, requirements
+from lakit.conformance.reports.results import BaseCase
+from lakit.spec import requirements
 
 _SOCKET = (Transport.SOCKET,)
 _PPO = (Method.PPO,)
@@ -23,12 +25,7 @@ _STRIDE = 259
 
 
 @dataclass(frozen=True, eq=False)
-class EngineCase:
-    id: str
-    """Never changes."""
-    requirement: str
-    sends: str
-    """What the trainer does, or looks at."""
+class EngineCase(BaseCase):
     step: Callable[[Any], None] | None = field(default=None, repr=False)
     transports: tuple[Transport, ...] = tuple(Transport)
     methods: tuple[Method, ...] = tuple(Method)
@@ -38,10 +35,6 @@ class EngineCase:
     """It ends the conversation, which only one case can."""
     needs_buffer: bool = True
 
-    @property
-    def level(self) -> Level:
-        return requirements()[self.requirement].level
-
     def applies(self, config: Config) -> bool:
         return (
             config.release.base in requirements()[self.requirement].releases and config.method in self.methods
@@ -50,6 +43,15 @@ class EngineCase:
 
 def all_cases() -> list[EngineCase]:
     return list(_CASES)
+
+
+def select_cases(
+    transport: Transport, only: Sequence[str] = (), skip: Sequence[str] = ()
+) -> list[EngineCase]:
+    chosen = [case for case in named_cases(_CASES, only, skip) if transport in case.transports]
+    if not chosen:
+        raise SelectionError("no case is left to run; see --list with the same --transport")
+    return chosen
 
 
 def _answer(peer: Peer, *, pings_between: bool = False) -> None:

@@ -90,17 +90,13 @@ class Peer(ABC):
     def observe(self, event: events.Event) -> None:
         self.judge.take(time.perf_counter() - self._began, event)
 
-    def await_buffer(self, *, check_echo: bool = True) -> None:
-        """`check_echo` has no effect: the judge knows which versions a game may echo."""
+    def await_buffer(self) -> None:
         self.is_answered, deadline = True, time.monotonic() + self.options.wait_s
         while self.seen.team.buffers <= self._taken:
             if time.monotonic() > deadline:
                 self.give_up(f"no buffer came for {self.options.wait_s:g} s")
             self._poll(0.05)
         self.is_answered, self._taken = False, self._taken + 1
-
-    def judge_buffer(self) -> None:
-        self.judge.conclude()
 
     def hold(self, seconds: float, *, pinging: bool = False) -> None:
         """Leave the last buffer unanswered for this long."""

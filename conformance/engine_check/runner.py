@@ -3,34 +3,16 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 from lakit.codec import Transport
-from lakit.codec.text import printable, quoted
-from lakit.conformance.cases import SelectionError, Verdict
-from lakit.conformance.cases.results import Entry
-from lakit.conformance.engine_check.cases import EngineCase, all_cases
+from lakit.codec.text import printable
+from lakit.conformance.cases.check import left_out
+from lakit.conformance.engine_check.cases import EngineCase, select_cases
 from lakit.conformance.engine_check.peer import Left, Peer
-from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, breach
-from lakit.spec import Level
+from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, Verdict, breach
+from lakit.conformance.reports.results import BaseCase, Report, Result, verdict_on
 
-
-def select_cases(
-    transport: Transport, only: Sequence[str] = (), skip: Sequence[str] = ()
-) -> list[EngineCase]:
-    for pattern in (*only, *skip):
-        if not any(fnmatchcase(case.id, pattern) for case in all_cases()):
-            raise SelectionError(f"{quoted(pattern)} matches no case; --list shows them")
-    chosen = [
-        case
-        for case in all_cases()
-        if transport in case.transports
-        and any(fnmatchcase(case.id, pattern) for pattern in only or ["*"])
-        and not any(fnmatchcase(case.id, pattern) for pattern in skip)
-    ]
-    if not chosen:
-        raise SelectionError("no case is left to run; see --list with the same --transport")
-    return chosen
+_NEVER_TRIED = "more than a few buffers, and whether the game plays with the networks that it receives"
 
 
 @dataclass
@@ -41,15 +23,18 @@ class EngineCheck:
     risky: bool = False
     strict: bool = False
     on_step: Callable[[EngineCase], object] = lambda case: None
-    before_ending: Callable[[list[Entry]], object] = lambda entries: None
-    """Gets the verdicts so far. A game may kill the trainer that it launched as soon as training ends."""
+    before_ending: Callable[[Report], object] = lambda report: None
+    """Gets the report so far, because a game may kill the trainer that it launched once training ends."""
+    only: Sequence[str] = ()
+    """The patterns that chose `cases`."""
     cut_short: str | None = field(default=None, init=False)
     """Why the conversation ended before every case had run."""
+    _began: float = field(default_factory=time.perf_counter, init=False)
     _moments: tuple[Moment, ...] = field(default=(), init=False)
     _seconds: dict[EngineCase, float] = field(default_factory=dict, init=False)
     _not_run: dict[EngineCase, tuple[Verdict, str]] = field(default_factory=dict, init=False)
 
-    def run(self) -> list[Entry]:
+    def run(self) -> Report:
         """Closes the peer. Cases that do not hold for the game's release or method are left out."""
         try:
             try:
@@ -58,34 +43,47 @@ class EngineCheck:
                 self.peer.judge.findings.pop("ENGINE-STOP", None)  # its leaving is part of that fault
                 self.peer.judge.record(broken.finding)
                 self.cut_short = broken.finding.got
-            self.before_ending(self._entries())
+            self.before_ending(self._report())
         finally:
             self.peer.close()
-        return self._entries()
+        return self._report()
 
-    def _entries(self) -> list[Entry]:
-        self.peer.judge_buffer()
+    def _report(self) -> Report:
+        self.peer.judge.conclude()
         self._moments += self.peer.seen.timeline.take()
-        config, timeline = self.peer.seen.config, self._moments
-        entries = []
-        for case in self.cases:
-            finding = self.peer.judge.findings.get(case.requirement)
-            if finding or config is None or case.applies(config):
-                verdict, message = self._verdict(case, finding)
-                entries.append(
-                    Entry(
-                        case.id,
-                        case.requirement,
-                        self.transport.value,
-                        verdict,
-                        printable(message),
-                        self._seconds.get(case, 0.0),
-                        case.sends if case.step else "",
-                        finding,
-                        timeline=timeline if finding else (),
-                    )
-                )
-        return entries
+        config, findings = self.peer.seen.config, self.peer.judge.findings
+
+        def holds(case: EngineCase) -> bool:
+            return config is None or case.applies(config)
+
+        cases = [case for case in self.cases if holds(case) or case.requirement in findings]
+        usual = list(filter(holds, select_cases(self.transport)))
+        return Report(
+            "lakit check-engine",
+            f"the game at {self.peer.place}",
+            [self._result(case, findings.get(case.requirement)) for case in cases],
+            {
+                "engine": config and config.release.name,
+                "method": config and config.method.name.lower(),
+                "risky": self.risky,
+                "strict": self.strict,
+            },
+            untried=(*left_out(cases, usual, self.only), _NEVER_TRIED),
+            cut_short=self.cut_short or "",
+            seconds=time.perf_counter() - self._began,
+        )
+
+    def _result(self, case: EngineCase, finding: Finding | None) -> Result:
+        verdict, message = self._verdict(case, finding)
+        return Result(
+            case if case.step else BaseCase(case.id, case.requirement, sends=""),  # the others only watch
+            self.transport,
+            verdict,
+            printable(message),
+            self._seconds.get(case, 0.0),
+            finding,
+            timeline=self._moments if finding else (),
+        )
 
     def _converse(self) -> None:
         if not self._open():
@@ -100,7 +98,7 @@ class EngineCheck:
                 self._not_run[case] = Verdict.SKIPPED, "a run has one ending; add --skip end.complete"
             else:
                 if case.ends:
-                    self.before_ending(self._entries())
+                    self.before_ending(self._report())
                 self._perform(case, case.step)
                 has_ended = case.ends
             if self.cut_short:
@@ -141,7 +139,7 @@ class EngineCheck:
 
     def _verdict(self, case: EngineCase, finding: Finding | None) -> tuple[Verdict, str]:
         if finding:
-            return Verdict.FAIL if self.strict or case.level is Level.MUST else Verdict.WARN, str(finding)
+            return verdict_on(case.requirement, strict=self.strict), str(finding)
         if case in self._not_run:
             return self._not_run[case]
         seen = self.peer.seen

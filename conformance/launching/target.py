@@ -15,7 +15,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from lakit.codec import Method, Release, Transport
+from lakit.codec.errors import InputError
 from lakit.codec.text import quoted
+from lakit.transport.launch import parse_address
 
 _PLACEHOLDER = re.compile(r"\{(address|port|task_dir|guid|config_file)\}")
 _NEEDED = {Transport.SOCKET: {"address", "port"}, Transport.SHARED_MEMORY: {"guid"}}
@@ -56,6 +58,16 @@ class Target:
             return (Transport.SOCKET if self.connect else Transport.SHARED_MEMORY,)
         return tuple(t for t in Transport if self.placeholders & _NEEDED[t]) or tuple(Transport)
 
+    def chosen_transports(self, name: str | None) -> tuple[Transport, ...]:
+        """The transport that --transport names, or else all that reach this trainer."""
+        if name is None:
+            return self.transports
+        if name not in self.transports:
+            raise InputError(
+                f"the trainer {self} can be reached only with --transport {' or '.join(self.transports)}"
+            )
+        return (Transport(name),)
+
     def module(self, method: Method) -> str:
         return self.trainer_module or _MODULES[method]
 
@@ -77,6 +89,34 @@ class Target:
         if self.controls_guid:
             return self.controls_guid
         return subprocess.list2cmdline(self.command) if sys.platform == "win32" else shlex.join(self.command)
+
+
+def named_target(
+    command: Sequence[str],
+    connect: str | None,
+    trainer_path: Path | None,
+    trainer_module: str | None,
+    controls_guid: str | None = None,
+    config_path: Path | None = None,
+) -> Target:
+    """The target that a user's options name. Raises InputError if they do not go together."""
+    ways = {"a command": command or None, "--connect": connect, "--controls-guid": controls_guid or None}
+    given = [name for name, value in ways.items() if value is not None]
+    if len(given) != 1:
+        choices = f"{given[0]} or with {given[1]}, not both" if given else "a command or with --connect"
+        raise InputError(f"name the trainer with {choices}")
+    if bool(controls_guid) != bool(config_path):
+        raise InputError("--controls-guid and --config-path go together")
+    address = None if connect is None else parse_address(connect)
+    target = Target(tuple(command), address, trainer_path, trainer_module, controls_guid or None, config_path)
+    if (trainer_path or trainer_module) and (not command or target.placeholders):
+        raise InputError(
+            "--trainer-path and --trainer-module fill the engine's arguments, "
+            "which only a launched command without placeholders gets"
+        )
+    if trainer_path and not os.path.isdir(trainer_path):
+        raise InputError(f"the trainer path {trainer_path} is not a folder")
+    return target
 
 
 REFERENCE_TRAINER = Target((sys.executable, "-m", "lakit", "train"))

@@ -5,70 +5,81 @@ It has no assertions for pytest to rewrite: PYTEST_DONT_REWRITE
 """
 
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import pytest
 
-from lakit.conformance.pytest_plugin.settings import ConformanceWarning, Settings, Word
+from lakit.conformance.options import CheckOptions, Word
 
 __all__ = ["ConformanceWarning", "conformance_tests"]
+
+UNTRIED = "lakit_untried"
+"""The property by which a suite's first test tells the summary what was not tried, also under xdist."""
+
+
+class ConformanceWarning(UserWarning):
+    """The trainer breaks a SHOULD."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(CheckOptions):
+    """The options of `lakit check`, with those that name the trainer."""
+
+    trainer: Word | Sequence[Word] = ()
+    connect: str | None = None
+    trainer_path: Word | None = None
+    trainer_module: str | None = None
+    transport: str | None = None
 
 
 def conformance_tests(trainer: Word | Sequence[Word] = (), **flags: Any) -> Callable[[], None]:
     """Assign this to a name in a test module, and pytest collects a test for each case and transport.
 
-    `trainer` is the command, and `flags` are those of `lakit check`: connect, trainer_path, trainer_module,
-    engine, transport, method, config, networks, only, skip, strict, learning, soak, known_failures, jobs and
-    timeout_scale.
+    `trainer` is the command. `flags` are the options of `lakit check`, such as `engine="5.6"`,
+    `skip=["death.*"]` or `timeout_scale=10`, except for --list and the report files.
     """
 
     def without_the_plugin() -> None:
         pytest.fail(f"lakit's plugin is not loaded; run pytest with -p {__name__}", pytrace=False)
 
-    vars(without_the_plugin)["lakit_settings"] = Settings(trainer, **flags)
+    vars(without_the_plugin)["lakit_settings"] = Settings(trainer=trainer, **flags)
     return without_the_plugin
 
 
-_OPTIONS: dict[str, dict[str, Any]] = {
+_PARSING: dict[str, dict[str, Any]] = {
     "trainer": {"metavar": "COMMAND", "help": "Add the conformance cases for this trainer, as one string."},
-    "connect": {"metavar": "HOST:PORT", "help": "Add them for a trainer that is already listening."},
-    "trainer_path": {"metavar": "DIR", "help": "The custom trainer folder, among the engine's arguments."},
-    "trainer_module": {"metavar": "NAME", "help": "The module, among the engine's arguments."},
-    "engine": {
-        "metavar": "RELEASE",
-        "action": "append",
-        "help": "5.5 to 5.8, all, or a fork as module:NAME. Repeatable.",
-    },
-    "config": {"metavar": "PATH", "action": "append", "help": "Check against this game."},
-    "networks": {"metavar": "FILE", "nargs": 4, "help": "Its policy, critic, encoder and decoder."},
-    "transport": {"metavar": "socket|shm", "help": "Use only this transport."},
-    "method": {"metavar": "ppo|cloning|flow", "help": "The training method."},
-    "strict": {"action": "store_true", "help": "A broken SHOULD fails too."},
-    "learning": {"action": "store_true", "help": "Add the cases that judge what is learned."},
-    "soak": {"action": "store_true", "help": "Add the cases that take minutes."},
-    "known_failures": {"metavar": "FILE", "help": "Cases that are expected to fail."},
-    "jobs": {"metavar": "N", "type": int, "help": "How many trainers run at once."},
-    "timeout_scale": {"metavar": "FACTOR", "type": float, "help": "Multiply every time limit."},
+    "networks": {"nargs": 4},
+    "jobs": {"type": int},
+    "timeout_scale": {"type": float},
+    **{name: {"action": "append"} for name in ("engine", "config", "only", "skip")},
 }
+"""The options that are neither a switch nor one word."""
 _FOR_EVERY_SUITE = ("jobs", "timeout_scale")
 """These are about the machine, so they also override those of `conformance_tests`."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("lakit", "conformance of a Learning Agents trainer")
-    for name, arguments in _OPTIONS.items():
-        group.addoption(_flag(name), default=None, **arguments)
+    for field in fields(Settings):
+        kind = {"action": "store_true"} if field.default is False else {"metavar": field.name.upper()}
+        arguments = {
+            "help": f"As `lakit check {_flag(field.name, '')}`.",
+            **kind,
+            **_PARSING.get(field.name, {}),
+        }
+        group.addoption(_flag(field.name), default=None, **arguments)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "lakit: a conformance case of lakit")
     given = _given(config)
     if given.keys() & {"trainer", "connect"}:
-        from lakit.conformance.pytest_plugin.suite import SettingsError, invocations_from
+        from lakit.conformance.pytest_plugin.suite import BAD_SETTINGS, plan
 
         try:
-            invocations_from(Settings(**given))
-        except SettingsError as error:
+            plan(Settings(**given))
+        except BAD_SETTINGS as error:
             raise pytest.UsageError(f"lakit: {error}") from None
     elif stray := [name for name in given if name not in _FOR_EVERY_SUITE]:
         raise pytest.UsageError(f"{_flag(stray[0])} goes with --lakit-trainer or --lakit-connect")
@@ -82,7 +93,7 @@ def pytest_make_collect_report(
     if isinstance(collector, pytest.Session):
         given = _given(collector.config)
         if given.keys() & {"trainer", "connect"}:
-            from lakit.conformance.pytest_plugin.items import OptionsModule
+            from lakit.conformance.pytest_plugin.suite import OptionsModule
 
             report.result.append(OptionsModule.for_session(collector, Settings(**given)))
     return report
@@ -93,20 +104,28 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: objec
     # `type`, since a module can hold proxies that raise on any attribute, and mocks that have them all.
     if type(obj) is not type(conformance_tests) or "lakit_settings" not in vars(obj):
         return None
-    from lakit.conformance.pytest_plugin.items import Suite
+    from lakit.conformance.pytest_plugin.suite import Trainer
 
     overrides = {key: value for key, value in _given(collector.config).items() if key in _FOR_EVERY_SUITE}
-    settings = Settings(**{**vars(vars(obj)["lakit_settings"]), **overrides})
-    suite = Suite.from_parent(collector, name=name, settings=settings)
+    node = Trainer.from_parent(
+        collector, name=name, settings=replace(vars(obj)["lakit_settings"], **overrides)
+    )
     for mark in getattr(obj, "pytestmark", ()):
-        suite.add_marker(getattr(pytest.mark, mark.name)(*mark.args, **mark.kwargs))
-    return suite
+        node.add_marker(getattr(pytest.mark, mark.name)(*mark.args, **mark.kwargs))
+    return node
 
 
-def _flag(name: str) -> str:
-    return f"--lakit-{name.replace('_', '-')}"
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    reports = [report for group in terminalreporter.stats.values() for report in group]
+    properties = [pair for report in reports for pair in getattr(report, "user_properties", ())]
+    for text in dict.fromkeys(value for name, value in properties if name == UNTRIED and value):
+        terminalreporter.write_line(text)
+
+
+def _flag(name: str, prefix: str = "lakit-") -> str:
+    return f"--{prefix}{name.replace('_', '-')}"
 
 
 def _given(config: pytest.Config) -> dict[str, Any]:
-    values = {name: config.getoption(f"lakit_{name}") for name in _OPTIONS}
+    values = {field.name: config.getoption(f"lakit_{field.name}") for field in fields(Settings)}
     return {name: value for name, value in values.items() if value is not None}

@@ -1,140 +1,195 @@
-"""From settings to a check, and one run of it for all of its tests."""
+"""A trainer's cases as nodes of pytest's tree. One run of the check serves all of a suite's tests."""
 
 import contextlib
+import hashlib
 import json
 import os
 import shlex
 import signal
-import sqlite3
+import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+import pytest
+from filelock import FileLock
 
 from lakit.codec import Transport
 from lakit.codec.errors import InputError
-from lakit.codec.releases import find_release
-from lakit.codec.text import quoted
-from lakit.codec.words import METHODS
-from lakit.conformance.cases import (
-    Case,
-    Check,
-    KnownFailures,
-    Selection,
-    Verdict,
-    all_cases,
-    read_known_failures,
-    run_check,
-)
-from lakit.conformance.launching.target import Target
-from lakit.conformance.pytest_plugin.settings import Settings, Word
-from lakit.conformance.reports import Invocation, explain
-from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE, CheckRun
-from lakit.files import FileError
-from lakit.inspection.game_files import selections_for
+from lakit.codec.text import printable, quoted
+from lakit.conformance.cases.case import Case
+from lakit.conformance.cases.check import Selection
+from lakit.conformance.cases.runner import run_check
+from lakit.conformance.checking import CheckRun
+from lakit.conformance.judge.findings import Verdict
+from lakit.conformance.launching.target import named_target
+from lakit.conformance.options import Word
+from lakit.conformance.pytest_plugin import UNTRIED, ConformanceWarning, Settings
+from lakit.conformance.reports.results import Result
+from lakit.conformance.reports.terminal import explain
+from lakit.files import FileError, write_file
 from lakit.transport import LaunchError
-from lakit.transport.launch import parse_address
 
+Pair = tuple[Case, Transport]
 Outcomes = dict[str, tuple[str, str, str]]
-"""The verdict, the message and the explanation, by the name of the test."""
+"""The verdict, the message and the explanation, by the test's name. Workers of xdist share them as JSON."""
+
+BAD_SETTINGS = (InputError, FileError)
 
 
-class SettingsError(Exception):
-    """What `lakit check` would refuse as bad usage."""
+def plan(settings: Settings) -> CheckRun:
+    """Raises one of BAD_SETTINGS. The program is not looked for yet, since a fixture may still build it."""
+    path = Path(settings.trainer_path) if settings.trainer_path else None
+    target = named_target(_words(settings.trainer), settings.connect, path, settings.trainer_module)
+    return CheckRun(target, target.chosen_transports(settings.transport), settings)
 
 
-def name_of(case: Case, transport: Transport) -> str:
-    return f"{case.id}[{transport}]"
+class Trainer(pytest.Collector):
+    """The tests of one `conformance_tests` call or, with several engines, a collector for each engine."""
+
+    def __init__(self, *, settings: Settings, **node: Any) -> None:
+        super().__init__(**node)
+        self._settings = settings
+
+    def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
+        try:
+            run = plan(self._settings)
+        except BAD_SETTINGS as error:
+            raise self.CollectError(f"lakit: {self.name}: {printable(str(error))}") from None
+        for engine in run.checks:
+            if len(run.checks) == 1:
+                yield from Suite(self, run, engine).tests()
+            else:
+                yield Engine.from_parent(self, name=engine, run=run)
 
 
-def invocations_from(settings: Settings) -> list[Invocation]:
-    """One for each engine that has cases. The program is not looked for yet: a fixture may still build it."""
-    try:
-        target = _target(settings)
-        if settings.method is not None and settings.method not in METHODS:
-            raise ValueError(f"the method is ppo, cloning or flow, not {quoted(settings.method)}")
-        if settings.transport not in (None, *target.transports):
-            allowed = " or ".join(target.transports)
-            raise ValueError(f"the transport of this trainer is {allowed}, not {quoted(settings.transport)}")
-        if not 1 <= settings.timeout_scale <= MOST_TIMEOUT_SCALE:
-            raise ValueError(
-                f"the timeout scale is from 1 to {MOST_TIMEOUT_SCALE}, not {settings.timeout_scale:g}"
+class Engine(pytest.Collector):
+    def __init__(self, *, run: CheckRun, **node: Any) -> None:
+        super().__init__(**node)
+        self._run = run
+
+    def collect(self) -> Iterator[pytest.Item]:
+        return Suite(self, self._run, self.name).tests()
+
+
+class Suite:
+    """The cases for one trainer and one engine. The first of its tests runs all that are selected."""
+
+    def __init__(self, node: pytest.Collector, run: CheckRun, engine: str) -> None:
+        self.node, self.run, self._engine = node, run, engine
+        self._outcomes: Outcomes | None = None
+
+    def tests(self) -> Iterator[pytest.Item]:
+        for pair in self.run.checks[self._engine].selection.cases():
+            yield CaseTest.from_parent(self.node, name=f"{pair[0].id}[{pair[1]}]", suite=self, pair=pair)
+
+    def outcomes(self, request: pytest.FixtureRequest) -> Outcomes:
+        if self._outcomes is None:
+            untried = "\n".join(f"{self.node.nodeid}: {line}" for line in self.run.report().limits)
+            request.node.user_properties.append((UNTRIED, untried))
+            if worker := getattr(self.node.config, "workerinput", None):  # xdist
+                folder = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
+                key = hashlib.sha256(f"{worker['testrunuid']} {self.node.nodeid}".encode()).hexdigest()
+                self._outcomes = _once_among_processes(folder / f"lakit-{key[:16]}.json", self._check)
+            else:
+                self._outcomes = self._check()
+        return self._outcomes
+
+    def _check(self) -> Outcomes:
+        # Under xdist every worker has all the selected tests here, whichever of them it will be given.
+        tests = [t for t in self.node.session.items if isinstance(t, CaseTest) and t.suite is self]
+        check, results = self.run.checks[self._engine], list[Result]()
+        check = replace(check, fail_fast=check.fail_fast or self.node.config.getoption("maxfail") == 1)
+        try:
+            for selection in _selections(check.selection, [test.pair for test in tests]):
+                with _sigterm_as_interrupt():
+                    results += run_check(replace(check, selection=selection))
+        except LaunchError as error:
+            return {test.name: (Verdict.ERROR, str(error), "") for test in tests}
+        outcomes: Outcomes = {
+            f"{r.case.id}[{r.transport}]": (
+                r.verdict,
+                r.message,
+                explain(self.run.with_rerun(self._engine, r)),
             )
-        if settings.jobs is not None and settings.jobs < 1:
-            raise ValueError(f"the number of jobs is at least 1, not {settings.jobs}")
-        base = Selection(
-            transports=(Transport(settings.transport),) if settings.transport else target.transports,
-            only=_several(settings.only),
-            skip=_several(settings.skip),
-            learning=settings.learning,
-            soak=settings.soak,
-        )
-        selections = selections_for(
-            base,
-            {name: None if name == "all" else find_release(name) for name in _several(settings.engine or ())},
-            METHODS[settings.method] if settings.method else None,
-            [Path(path) for path in _several(settings.config)],
-            [Path(path) for path in _several(settings.networks)],
-        )
-        known = (
-            read_known_failures(Path(settings.known_failures)) if settings.known_failures else KnownFailures()
-        )
-        known.check_against(all_cases())
-        check = Check(target, base, settings.strict, known, timeout_scale=settings.timeout_scale)
-        check, listed = replace(check, jobs=settings.jobs or check.jobs), str(settings.known_failures or "")
-        run = CheckRun([Invocation(replace(check, selection=s), n, listed) for n, s in selections.items()])
-    except (ValueError, InputError, FileError) as error:
-        raise SettingsError(str(error)) from None
-    return run.invocations
-
-
-def run_tests(
-    invocation: Invocation, wanted: Collection[tuple[Case, Transport]], fail_fast: bool
-) -> Outcomes:
-    outcomes: Outcomes = {}
-    try:
-        for selection in _selections(invocation.check.selection, wanted):
-            with _sigterm_as_interrupt():
-                results = run_check(replace(invocation.check, selection=selection, fail_fast=fail_fast))
-            for result in results:
-                text = explain(invocation.entry(result))
-                outcomes[name_of(result.case, result.transport)] = (
-                    result.verdict.value,
-                    result.message,
-                    text,
-                )
-    except LaunchError as error:
-        return {name_of(*pair): (Verdict.ERROR.value, str(error), "") for pair in wanted}
-    return outcomes
-
-
-def once_among_processes(file: Path, key: str, run: Callable[[], Outcomes]) -> Outcomes:
-    """The first to come runs, and the others wait for its outcomes.
-
-    SQLite is the standard library's one lock that works on every system and goes with a process that dies.
-    """
-    with contextlib.closing(sqlite3.connect(file, timeout=0.5, isolation_level=None)) as shared:
-        _insist(shared, "BEGIN EXCLUSIVE")
-        shared.execute("CREATE TABLE IF NOT EXISTS runs (key, outcomes)")
-        if row := shared.execute("SELECT outcomes FROM runs WHERE key = ?", (key,)).fetchone():
-            return {name: tuple(outcome) for name, outcome in json.loads(row[0]).items()}
-        outcomes = run()
-        shared.execute("INSERT INTO runs VALUES (?, ?)", (key, json.dumps(outcomes)))
-        _insist(shared, "COMMIT")
+            for r in results
+        }
+        if reason := replace(self.run.report(), results=results).incomplete:
+            # pytest exits with 0 if every test is skipped.
+            verdict, message, _ = outcomes[tests[0].name]
+            outcomes[tests[0].name] = Verdict.ERROR, f"{reason}; this one is {verdict}: {message}", ""
         return outcomes
 
 
-def _insist(database: sqlite3.Connection, statement: str) -> None:
-    while True:  # in short waits, which Ctrl-C can break
-        try:
-            database.execute(statement)
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise
+class CaseTest(pytest.Function):
+    """A function and not a bare item, so that the author's fixtures and marks apply to it."""
+
+    def __init__(self, *, suite: Suite, pair: Pair, **node: Any) -> None:
+        super().__init__(callobj=_needs_request, **node)
+        self.suite, self.pair = suite, pair
+        self.add_marker("lakit")
+        self.extra_keyword_matches.update((pair[0].requirement, pair[0].level.value))
+
+    def setup(self) -> None:
+        """A problem that is not the trainer's fails here, which pytest calls an error."""
+        super().setup()
+        request: Any = self.funcargs["request"]
+        self._verdict, self._message, self._text = self.suite.outcomes(request)[self.name]
+        if self._verdict == Verdict.ERROR:
+            pytest.fail(printable(self._message) + f"\n{self._text}".rstrip(), pytrace=False)
+
+    def runtest(self) -> None:
+        message = printable(self._message)
+        match self._verdict:
+            case Verdict.FAIL:
+                pytest.fail(f"{message}\n{self._text}", pytrace=False)
+            case Verdict.WARN:
+                warning = ConformanceWarning(f"{self.name}: {message}\n{self._text}")
+                warnings.warn_explicit(warning, ConformanceWarning, self.suite.node.nodeid, 0)
+            case Verdict.KNOWN_FAILURE:
+                pytest.xfail(message)
+            case Verdict.SKIPPED | Verdict.UNSUPPORTED:
+                pytest.skip(f"{self._verdict}: {message}")
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.suite.node.name}::{self.name}"
 
 
-def _selections(whole: Selection, wanted: Collection[tuple[Case, Transport]]) -> list[Selection]:
+class OptionsModule(pytest.Module):
+    """Holds the tests that --lakit-trainer asks for. Fixtures with a module's scope need a module."""
+
+    settings: Settings
+
+    @classmethod
+    def for_session(cls, session: pytest.Session, settings: Settings) -> Self:
+        module = cls.from_parent(session, path=session.path / "lakit", nodeid="lakit")
+        module.settings = settings
+        return module
+
+    def collect(self) -> Iterator[pytest.Collector]:
+        yield Trainer.from_parent(self, name="check", settings=self.settings)
+
+    def _getobj(self) -> ModuleType:
+        return sys.modules[__name__]
+
+
+def _needs_request(request: pytest.FixtureRequest) -> None:
+    """Never called: pytest reads a test's fixtures from a function's parameters."""
+
+
+def _once_among_processes(file: Path, run: Callable[[], Outcomes]) -> Outcomes:
+    """The first process to come calls `run`. The others wait, and read its outcomes."""
+    with FileLock(file.with_suffix(".lock")):
+        if not file.exists():
+            write_file(file, json.dumps(run()).encode())
+        return {name: tuple(outcome) for name, outcome in json.loads(file.read_bytes()).items()}
+
+
+def _selections(whole: Selection, wanted: Collection[Pair]) -> list[Selection]:
     """Exactly the tests that pytest has kept: in one run, unless the transports have different cases."""
 
     def narrowed(*transports: Transport) -> Selection:
@@ -156,19 +211,6 @@ def _sigterm_as_interrupt() -> Iterator[None]:
         yield
 
 
-def _target(settings: Settings) -> Target:
-    command = _words(settings.trainer)
-    if bool(command) == bool(settings.connect):
-        raise ValueError("name the trainer with a command or with connect, and not with both")
-    target = Target(command, parse_address(settings.connect) if settings.connect else None)
-    path = Path(settings.trainer_path) if settings.trainer_path else None
-    if (path or settings.trainer_module) and (not command or target.placeholders):
-        raise ValueError("the trainer path and module need a launched command without placeholders")
-    if path and not path.is_dir():
-        raise ValueError(f"the trainer path {path} is not a folder")
-    return replace(target, trainer_path=path, trainer_module=settings.trainer_module)
-
-
 def _words(trainer: Word | Sequence[Word]) -> tuple[str, ...]:
     if isinstance(trainer, os.PathLike):
         return (os.fspath(trainer),)
@@ -181,12 +223,4 @@ def _words(trainer: Word | Sequence[Word]) -> tuple[str, ...]:
     try:
         return tuple(lexer)
     except ValueError:
-        raise ValueError(f"the command {quoted(trainer, 200)} has a quote that is not closed") from None
-
-
-def _several(given: object) -> tuple[str, ...]:
-    return (
-        tuple(map(str, given))
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else (str(given),)
-    )
+        raise InputError(f"the command {quoted(trainer, 200)} has a quote that is not closed") from None

@@ -1,4 +1,4 @@
-"""One page that needs no other file. Its policy lets only its own style and script act."""
+"""The HTML report: one page that needs no other file, and that may run only its own style and script."""
 
 import base64
 import hashlib
@@ -10,8 +10,7 @@ from importlib import resources
 from lakit import __version__
 from lakit.codec.text import printable
 from lakit.conformance.judge.findings import Moment, plain_text
-from lakit.conformance.reports.report import WORST_FIRST, Report, count_verdicts
-from lakit.conformance.reports.terminal import describe_settings
+from lakit.conformance.reports.results import Report, count_verdicts, worst_first
 from lakit.spec import requirements
 
 _QUIET_S = 0.1
@@ -41,14 +40,12 @@ def html_report(report: Report) -> str:
     )
     style, script = _read("page.css"), _read("page.js")
     # The cases of one conversation have one timeline, which the page holds once.
-    timelines = dict.fromkeys(entry.timeline for entry in report.entries if entry.timeline)
+    timelines = dict.fromkeys(result.timeline for result in report.results if result.timeline)
     numbers = {timeline: number for number, timeline in enumerate(timelines)}
     page = environment.from_string(_read("page.html")).render(
         report=report,
         version=__version__,
-        settings=describe_settings(report.settings),
-        transports=sorted({entry.transport for entry in report.entries}, reverse=True),
-        entries=sorted(report.entries, key=lambda entry: WORST_FIRST.index(entry.verdict)),
+        results=worst_first(report.results),
         timeline_numbers=numbers,
         timelines=[(timeline[0].at, _end(timeline), _steps(timeline)) for timeline in timelines],
         style=style,
@@ -67,7 +64,7 @@ def _digest(text: str) -> str:
 
 
 def _code_spans(markdown: str) -> list[str]:
-    """Prose and code by turns."""
+    """Splits at backticks, so that every second span is code."""
     return re.split("`([^`]*)`", plain_text(markdown))
 
 

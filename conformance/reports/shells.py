@@ -1,6 +1,7 @@
 """Writing a command so that the user can paste it into their shell."""
 
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -28,6 +29,7 @@ class Shell(StrEnum):
 _PROGRAMS = {"bash": Shell.POSIX, "zsh": Shell.POSIX, **{shell.value: shell for shell in Shell}}
 
 
+@functools.cache
 def current_shell() -> Shell:
     """On Windows, the nearest shell among our parents."""
     if os.name != "nt":
@@ -39,6 +41,12 @@ def current_shell() -> Shell:
     return Shell.CMD
 
 
+def lakit_command(arguments: Sequence[str]) -> str:
+    """A lakit command for the user to paste."""
+    return join_command([*lakit_program(), *arguments])
+
+
+@functools.cache
 def lakit_program() -> list[str]:
     """`lakit` if that starts this very installation. A game's own Python is seldom on the PATH."""
     found = shutil.which("lakit")

@@ -1,20 +1,25 @@
-"""Progress and the report in a terminal or a log. Our own text is ASCII, and colour carries no meaning."""
+"""The one printer of results, for a terminal or a log. Our own text is ASCII, and colour only decorates.
+
+A screen gets each cause once, in brief. `explain` has one result in full, for the log file, JUnit and pytest.
+"""
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
 from rich.text import Text
 
-from lakit.codec.text import printable
-from lakit.conformance.cases import Verdict
-from lakit.conformance.cases.results import Entry
-from lakit.conformance.reports.explanation import LABEL_WIDTH, headline, labelled_lines
-from lakit.conformance.reports.report import Report, count_verdicts
+from lakit.codec.text import counted, printable
+from lakit.conformance.judge.findings import Verdict, plain_text
+from lakit.conformance.reports.results import Report, Result, by_cause, count_verdicts, worst_first
+from lakit.spec import Requirement
+
+EXPLAINED = (Verdict.ERROR, Verdict.FAIL, Verdict.WARN)
 
 _STYLES = {
     Verdict.PASS: "green",
@@ -25,21 +30,25 @@ _STYLES = {
     Verdict.SKIPPED: "cyan",
     Verdict.ERROR: "bold magenta",
 }
-_EXPLAINED = (Verdict.WARN, Verdict.FAIL, Verdict.ERROR)
-"""The worst come last, where the eye is when the run ends."""
-_LOG_WIDTH = 110
-_MOST_NAMED = 3
+_WIDTH, _LABEL_WIDTH = 120, 11
+_OUTPUT_LINES = 3
+"""Enough for the place, the statement and the message at the end of a Python traceback."""
+_MOST_NAMED, _MOST_LISTED = 3, 12
+"""How many cases are named for a cause that takes one line, and for one that is explained."""
+
+Rows = Iterable[tuple[str, str]]
 
 
 class Terminal:
     def __init__(self, file: IO[str] | None = None) -> None:
         self._console = Console(file=file or sys.stdout, markup=False, highlight=False, emoji=False)
-        self._width = min(self._console.width, _LOG_WIDTH) if self._console.is_terminal else _LOG_WIDTH
+        self._console.width = min(self._console.width, _WIDTH) if self._console.is_terminal else _WIDTH
+        self._is_live = self._console.is_interactive and self._console.file.isatty()
 
-    def announce(self, report: Report) -> None:
-        """What is about to be checked. The report needs no entries yet."""
-        self._line("Checking ", (report.subject, "bold"))
-        self._line("; ".join(describe_settings(report.settings)))
+    def announce(self, report: Report, verb: str = "Checking") -> None:
+        """Says what is about to be judged. The report needs no results yet."""
+        self._line(f"{verb} ", (report.subject, "bold"))
+        self._line("; ".join(report.describe_settings()))
         for note in report.notes:
             self._line((note, "yellow"))
 
@@ -47,89 +56,92 @@ class Terminal:
         self._line((line, "dim"))
 
     @contextlib.contextmanager
-    def progress(self, total: int) -> Iterator[Callable[[Entry], None]]:
-        """Gives a function to call with each entry. A terminal gets a bar, and a log gets lines."""
-        seen: list[Entry] = []
+    def progress(self, total: int) -> Iterator[Callable[[Result], None]]:
+        """Gives a function to call with each result. A terminal gets a bar, and a log a line now and then."""
+        done: list[Result] = []
         columns = BarColumn(30), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
-        live = self._console.is_interactive and self._console.file.isatty()
         bar = Progress(*columns, console=self._console, transient=True, refresh_per_second=4)
         task = bar.add_task("", total=total)
 
-        def advance(entry: Entry) -> None:
-            seen.append(entry)
-            tally, place = _tally(count_verdicts(seen)), f"[{len(seen):>{len(str(total))}}/{total}] "
-            bar.update(task, completed=len(seen), description=tally.markup)
-            if entry.verdict in _EXPLAINED:
-                self._line((place, "dim"), _word(entry.verdict), " ", headline(entry))
-            elif not live and len(seen) % max(total // 10, 10) == 0 and len(seen) < total:
-                self._line(place, tally)
+        def advance(result: Result) -> None:
+            is_new = all(result.cause != earlier.cause for earlier in done)
+            done.append(result)
+            tally = _tally(count_verdicts(done))
+            bar.update(task, completed=len(done), description=tally.markup)
+            count = f"[{len(done)}/{total}] "
+            if is_new and result.verdict in (Verdict.FAIL, Verdict.ERROR):
+                got = result.finding.got if result.finding else result.message
+                self._line(count, _word(result.verdict), f" {result.case.id} on {result.place}: {got}")
+            elif not self._is_live and len(done) % max(total // 4 + 1, 10) == 0 and len(done) < total:
+                self._line(count, tally)
 
-        self._line()
-        with bar if live else contextlib.nullcontext():
+        with bar if self._is_live else contextlib.nullcontext():
             yield advance
-        if any(entry.verdict in _EXPLAINED for entry in seen) or (not live and total > 10):
-            self._line()
 
-    def show(self, report: Report, *, interrupted: bool = False) -> None:
+    @contextlib.contextmanager
+    def status(self) -> Iterator[Callable[[str, bool], None]]:
+        """Gives a function that takes a line of progress, and whether a log should get that line too."""
+        if not self._is_live:
+            yield lambda line, for_log: self.remark(line) if for_log else None
+            return
+        with self._console.status("", spinner="line") as status:
+            yield lambda line, for_log: status.update(Text(line))
+
+    def show(self, report: Report) -> None:
         self._overview(report)
-        self._unexplained(report.entries)
-        shown: dict[str, Entry] = {}
-        for verdict in _EXPLAINED:
-            alike: dict[object, list[Entry]] = {}
-            for entry in report.entries:
-                if entry.verdict is verdict:
-                    alike.setdefault((entry.id, entry.message, entry.finding, entry.after), []).append(entry)
-            for entries in alike.values():
-                self._explain(entries, shown)
-        counts = report.counts
-        style = _STYLES[next(iter(counts), Verdict.SKIPPED)]
-        conclusion = "Interrupted" if interrupted else report.conclusion
+        self.explain(report.results)
+        self.conclude(report)
+
+    def explain(self, results: Iterable[Result]) -> None:
+        """Each cause of a failure or a warning once, the worst first."""
+        for alike in by_cause(result for result in results if result.verdict in EXPLAINED):
+            first = alike[0]
+            ids = list(dict.fromkeys(result.case.id for result in alike))
+            more = f" and {counted(len(ids) - 1, 'more case')}" if len(ids) > 1 else ""
+            self._line()
+            self._line(_word(first.verdict), " ", (ids[0], "bold"), f"{more} on {_places(alike)}")
+            rows = first.account()
+            if first.finding:
+                rows.append(("rule", _citation(first.cited[0])))
+            rows += [("seen as", rule.id) for rule in first.cited[1:]]
+            if more:
+                rows.append(("cases", _names(ids, _MOST_LISTED)))
+            output = first.output_lines()
+            if first.verdict is not Verdict.ERROR:
+                output = [line for line in output if line.strip(" ^~")][-_OUTPUT_LINES:]
+            for label, text in _lines(first, rows, output, self._console.width - 2):
+                self._line((f"  {label:<{_LABEL_WIDTH}}", "dim"), text)
+
+    def conclude(self, report: Report) -> None:
+        """What was not judged, and the last line."""
         self._line()
-        self._line((conclusion, f"bold {style}"), ": ", _tally(counts), f" in {report.seconds:.1f} s")
+        for alike in by_cause(r for r in report.results if r.verdict not in (*EXPLAINED, Verdict.PASS)):
+            names = _names(list(dict.fromkeys(result.case.id for result in alike)), _MOST_NAMED)
+            self._line(_word(alike[0].verdict), f" {names} on {_places(alike)}: {alike[0].message}")
+        for line in report.limits:
+            self._line((line, "yellow"))
+        if report.log:
+            self._line(f"Each finding is in {report.log}, with more of the trainer's output.")
+        style = f"bold {_STYLES[report.verdict]}"
+        self._line((report.conclusion, style), ": ", _tally(report.counts), f" in {report.seconds:.1f} s")
 
     def _overview(self, report: Report) -> None:
         """A row for each release or group of cases, and a column for each transport."""
-        transports = sorted({entry.transport for entry in report.entries}, reverse=True)
-        rows = [[Text(), *(Text(printable(transport), "bold") for transport in transports)]]
-        for group, entries in report.groups().items():
-            counts = [count_verdicts(e for e in entries if e.transport == t) for t in transports]
-            rows.append([Text(printable(group)), *(_tally(c) if c else Text("-", "dim") for c in counts)])
-        widths = [max(map(len, column)) + 3 for column in zip(*rows, strict=True)]
-        for row in rows if transports else ():
-            for cell, width in zip(row[:-1], widths, strict=False):
-                cell.pad_right(width - len(cell))
-            self._line(*row)
-
-    def _unexplained(self, entries: Sequence[Entry]) -> None:
-        """A line for each cause."""
-        causes: dict[tuple[Verdict, str], list[Entry]] = {}
-        for verdict in (Verdict.UNSUPPORTED, Verdict.SKIPPED, Verdict.KNOWN_FAILURE):
-            for entry in entries:
-                if entry.verdict is verdict:
-                    causes.setdefault((verdict, entry.message), []).append(entry)
-        if causes:
+        table = Table.grid(padding=(0, 3))
+        table.add_row("", *report.transports, style="bold")
+        for group, results in report.groups().items():
+            counts = [count_verdicts(r for r in results if r.transport is t) for t in report.transports]
+            table.add_row(self._fit(group), *(_tally(c) if c else Text("-", "dim") for c in counts))
+        if report.results:
             self._line()
-        for (verdict, message), own in causes.items():
-            ids = list(dict.fromkeys(entry.id for entry in own))
-            names = ", ".join(ids) if len(ids) <= _MOST_NAMED else f"{len(ids)} cases"
-            self._line(_word(verdict), f" {names} on {_places(own)}: {message}")
-
-    def _explain(self, entries: Sequence[Entry], shown: dict[str, Entry]) -> None:
-        """`entries` are one case that went wrong in one way. `shown` has the outputs printed so far."""
-        entry = entries[0]
-        if entry.output and (first := shown.setdefault(entry.output, entry)) is not entry:
-            entry = replace(entry, output=f"(the same as for {first.id} on {first.place})")
-        self._line()
-        self._line(_word(entry.verdict), " ", (entry.id, "bold"), f" on {_places(entries)}")
-        lines = [*labelled_lines(entry, self._width - 2), *(("", e.rerun) for e in entries[1:] if e.rerun)]
-        for label, text in lines:
-            self._line((f"  {label:<{LABEL_WIDTH}}", "dim"), text)
+            self._console.print(table)
 
     def _line(self, *parts: str | tuple[str, str] | Text) -> None:
+        """Strings may be the peer's, and are made printable. A `Text` is always our own."""
         line = Text()
         for part in parts:
             if isinstance(part, Text):
-                line.append(Text(self._fit(part.plain), part.style, spans=part.spans))
+                line.append(part)
             else:
                 text, style = (part, "") if isinstance(part, str) else part
                 line.append(self._fit(text), style)
@@ -140,21 +152,44 @@ class Terminal:
         return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
-def describe_settings(settings: Mapping[str, object]) -> list[str]:
-    """Those that are in force, in a few words each."""
-    words = []
-    for name, value in settings.items():
-        if value is True:
-            words.append(name)
-        elif isinstance(value, float):  # the JSON has kept its released key for this
-            words += [f"timeout scale {value:g}"] if value != 1 else []
-        elif value:
-            words.append(f"{name} {', '.join(map(str, value)) if isinstance(value, list) else value}")
-    return words
+def explain(result: Result) -> str:
+    """One result in full, as plain and printable text."""
+    rows = [*result.account(), *zip(("rule", "seen as"), map(_citation, result.cited), strict=False)]
+    lines = _lines(result, rows, result.output_lines(), 100)
+    return "\n".join(f"{label:<{_LABEL_WIDTH}}{text}".rstrip() for label, text in lines)
+
+
+def log_report(report: Report) -> str:
+    """Every failure and warning in full, with all that was kept of the trainer's output."""
+    return "".join(
+        printable(f"{result.verdict.upper()} {result.case.id} on {result.place}") + f"\n{explain(result)}\n\n"
+        for result in worst_first(report.results)
+        if result.verdict in EXPLAINED
+    )
+
+
+def _lines(result: Result, rows: Rows, output: Sequence[str], width: int) -> Rows:
+    """A line that continues another has no label. The output and the command are never wrapped."""
+    wrapper = textwrap.TextWrapper(
+        max(width - _LABEL_WIDTH, 30), break_long_words=False, break_on_hyphens=False
+    )
+    blocks = [(label, wrapper.wrap(text)) for label, text in rows]
+    # The bar keeps a trainer's line from passing for ours, or for a command to a CI system.
+    blocks.append((result.output_label, [f"| {line}" for line in output]))
+    blocks.append(("rerun", [printable(result.rerun)] if result.rerun else []))
+    return [("" if index else label, line) for label, lines in blocks for index, line in enumerate(lines)]
+
+
+def _citation(rule: Requirement) -> str:
+    return f"{rule.id} ({rule.level}): {plain_text(rule.text)}"
+
+
+def _names(ids: Sequence[str], most: int) -> str:
+    return ", ".join(ids) if len(ids) <= most else f"{len(ids)} cases"
 
 
 def _word(verdict: Verdict) -> Text:
-    return Text(verdict.upper() if verdict in _EXPLAINED else verdict.value, _STYLES[verdict])
+    return Text(verdict.upper() if verdict in EXPLAINED else verdict.value, _STYLES[verdict])
 
 
 def _tally(counts: Mapping[Verdict, int]) -> Text:
@@ -162,6 +197,6 @@ def _tally(counts: Mapping[Verdict, int]) -> Text:
     return Text(", ").join(parts) if parts else Text("no results")
 
 
-def _places(entries: Sequence[Entry]) -> str:
-    *others, last = dict.fromkeys(entry.place for entry in entries)
+def _places(results: Sequence[Result]) -> str:
+    *others, last = dict.fromkeys(result.place for result in results)
     return f"{', '.join(others)} and {last}" if others else last

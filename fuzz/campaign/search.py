@@ -14,8 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from lakit.codec import Method, Release, Transport
 from lakit.codec.releases import DEFAULT_RELEASE
-from lakit.conformance.judge.findings import Finding
+from lakit.conformance.judge.findings import Finding, Verdict
 from lakit.conformance.launching.target import Target
+from lakit.conformance.reports.results import BaseCase, Result
 from lakit.engine.game import Game
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, Trial
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without
@@ -28,7 +29,6 @@ from lakit.fuzz.strategies.games import long_conversation
 from lakit.spec import Level, requirements
 from lakit.transport import LaunchError
 
-_OUTPUT_LINES = 6
 _FIRST_LONG, _LONG_EVERY = 24, 8
 """The first long conversation waits until the common faults have been tried, alone and in pairs."""
 _DEPENDS_ON_INPUT = ("REPLY-FINITE", "REPLY-HEADER", "REPLY-HASH", "REPLY-MODEL", "REPLY-STRUCTURE")
@@ -70,29 +70,25 @@ class Failure:
     """Whether shrinking got to its end."""
 
     @property
-    def level(self) -> Level:
-        return requirements()[self.requirement].level
-
-    @property
     def words(self) -> str:
         return in_words(self.conversation)
 
-    def lines(self) -> list[str]:
-        """For people."""
-        label = "Smallest:" if self.smallest else "Sent:"
-        lines = [
-            f"{'FAIL' if self.counts else 'WARN'} {self.requirement} ({self.level})",
-            f"  {label:<10}{self.words}",
-            f"  Expected: {self.finding.expected}",
-            f"  Got:      {self.finding.got}",
-            f"  Then:     {self.finding.consequence}",
-        ]
+    def result(self, number: int) -> Result:
+        """For a report, in which this is the failure with that number."""
         cited = dict.fromkeys(trait.requirement for trait in traits(self.conversation) if trait.requirement)
-        if self.smallest and (others := [id for id in cited if id != self.requirement]):
-            lines.append(f"  See also: {', '.join(others)}")
-        for index, line in enumerate(self.output.splitlines()[-_OUTPUT_LINES:]):
-            lines.append(f"  {'' if index else 'Output:':<10}| {line}")
-        return lines
+        related = [id for id in cited if id != self.requirement]
+        if not self.smallest:
+            sent = f"{self.words} (not shrunk to the end)"
+        else:
+            sent = f"{self.words} (see also {', '.join(related)})" if related else self.words
+        return Result(
+            BaseCase(f"fuzz.{number}", self.requirement, sent),
+            self.conversation.transport,
+            Verdict.FAIL if self.counts else Verdict.WARN,
+            str(self.finding),
+            finding=self.finding,
+            output=self.output,
+        )
 
 
 @dataclass

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from lakit.cli import run
-from lakit.conformance.cases import Selection
+from lakit.conformance.cases.check import Selection
 from lakit.conformance.launching.resources import ReservedPort
 from lakit.conformance.launching.target import MINIMAL_TRAINER
 from tests.conformance.cases.trainers import SOURCE
@@ -56,6 +56,8 @@ def test_a_failure_exits_with_1_and_its_command_reruns_it(check, tmp_path):
     trainer = Trainer(tmp_path, "picky")
     code, out, _ = check("--only", "launch.e*", "--only", "launch.path-s*", *SOCKET, "--", *trainer.command)
     assert code == 1 and "| an empty argument" in out and "1 fail, 1 pass" in out
+    log = Path("lakit-output", "check.log")
+    assert str(log) in out and "| an empty argument" in log.read_text()
     words = shlex.split(re.search("rerun +(.*)", out)[1])
     code, out, _ = check(*words[words.index("check") + 1 :])
     assert code == 1 and "Failed: 1 fail in" in out
@@ -113,7 +115,7 @@ def test_a_report_on_standard_output_has_it_to_itself(check, tmp_path):
 
 def test_it_says_why_a_transport_is_left_out(check, tmp_path):
     _, out, _ = check("--only", "config.crlf", "--", *Trainer(tmp_path, "dead").command, "{port}")
-    assert "Shared memory is left out: the command has placeholders, but no {guid}." in out
+    assert "Not tried: shared memory, since the command has placeholders, but no {guid}." in out
 
 
 def test_it_attaches_to_a_running_trainer(check, tmp_path):
@@ -125,8 +127,23 @@ def test_it_attaches_to_a_running_trainer(check, tmp_path):
                 code, out, _ = check("--connect", address, "--timeout-scale", 20, *only, "--json", "out.json")
             finally:
                 trainer.kill()
-    assert code == 0 and "left out: --connect" in out
+    assert code == 0 and "since --connect" in out
     assert verdicts() == {("launch.ready", "socket"): "unsupported", ("config.crlf", "socket"): "pass"}
+
+
+def test_a_run_that_judges_nothing_is_no_pass(check):
+    with contextlib.closing(ReservedPort()) as port:
+        code, out, _ = check("--connect", f"127.0.0.1:{port.number}", "--only", "launch.ready")
+    assert code == 1 and out.splitlines()[-1].startswith("Nothing was judged: 1 unsupported")
+
+
+def test_the_summary_says_what_was_not_tried(check, tmp_path):
+    only = ("--only", "config.crlf", "--only", "shm.ask", "--timeout-scale", 2)
+    code, out, _ = check(*only, *SOCKET, "--", *MINIMAL_TRAINER.command)
+    untried = " ".join(line for line in out.splitlines()[-8:] if line.startswith("Not tried: "))
+    for words in ("shared memory", "cases that --only", "'shm.ask'", "timeouts", "--learning", "--soak"):
+        assert words in untried
+    assert code == 0 and not any(tmp_path.iterdir())
 
 
 def test_list_shows_each_case_and_launches_nothing(check, tmp_path):

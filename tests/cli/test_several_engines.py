@@ -36,7 +36,7 @@ def test_every_engine_is_checked_and_has_a_row_in_each_report(check):
     code, out, cases = check("--engine 5.5 --engine 5.7 --engine 5.5 --only config.crlf --html a --junit b")
     assert code == 1
     assert cases == [(e, t, v) for e, v in (("5.5", "fail"), ("5.7", "pass")) for t in ("socket", "shm")]
-    assert re.search(r" +socket +shm\n5\.5 +1 fail +1 fail\n5\.7 +1 pass +1 pass\n", out)
+    assert re.search(r" +socket +shm *\n5\.5 +1 fail +1 fail\n5\.7 +1 pass +1 pass\n", out)
     assert "FAIL config.crlf on 5.5 socket" in out and "--engine 5.5" in out
     page = Path("a").read_text()
     assert re.findall('<th scope="row">(.*?)<', page) == ["5.5", "5.7"]
@@ -52,4 +52,4 @@ def test_all_is_every_release_and_fail_fast_skips_the_later_ones(check):
 def test_an_engine_without_any_of_the_cases_is_named_as_left_out(check):
     code, out, cases = check("--engine 5.6 --engine 5.5 --only reply.version --transport socket")
     assert (code, cases) == (0, [("5.6", "socket", "pass")])
-    assert "Engine 5.5 is left out" in out
+    assert "Not tried: engine 5.5" in out

@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from lakit.conformance.cases import Check, Selection, run_check
+from lakit.conformance.cases.check import Check, Selection
+from lakit.conformance.cases.runner import run_check
 from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
 from lakit.engine.agents import prepare

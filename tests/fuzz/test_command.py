@@ -61,7 +61,7 @@ def test_a_fault_is_found_shrunk_and_saved(fuzz, tmp_path, fault, words):
     (file,) = (tmp_path / "lakit-output" / "fuzz").iterdir()
     said = json.loads(file.read_bytes())["words"]
     assert re.search(words, said)
-    assert said in text
+    assert said in " ".join(text.split())
     assert f"--replay {file.relative_to(tmp_path)}" in text.replace('"', "")
     assert fuzz("--replay", file, "--", *trainer())[0] == 0
     if fault in ("one-step", "non-ascii"):  # the others take a wait, or a trainer that is on time
@@ -75,7 +75,7 @@ def test_a_fault_is_found_shrunk_and_saved(fuzz, tmp_path, fault, words):
 def test_a_sound_trainer_gets_no_finding_and_nothing_is_left(fuzz, tmp_path, options):
     code, text = fuzz(*UNHURRIED, "--conversations", 6, "--strict", *options, "--", *trainer())
     assert (code, list(tmp_path.iterdir())) == (0, [])
-    assert re.search(r"^6 conversations and \d+ buffers in \d+ s: no failure$", text, re.MULTILINE)
+    assert re.search(r"^Held 6 conversations and \d+ buffers.\s+Passed: ", text, re.MULTILINE)
 
 
 @pytest.mark.slow
@@ -155,7 +155,7 @@ def test_a_hang_on_malformed_input_fails_the_run():
 @pytest.mark.parametrize(("options", "code", "verdict"), [((), 0, "WARN"), (("--strict",), 1, "FAIL")])
 def test_a_broken_should_is_reported_once_and_fails_only_when_strict(fuzz, options, code, verdict):
     result = fuzz(*UNHURRIED, "--conversations", 3, *options, "--", *trainer("falling-version"))
-    assert (result[0], re.findall(r"(\w+) (\S+) \(SHOULD\)", result[1])) == (
+    assert (result[0], re.findall(r"(?s)(\w+) fuzz.\d+ on.*?rule +(\S+) \(SHOULD\)", result[1])) == (
         code,
         [(verdict, "REPLY-VERSION")],
     )
@@ -172,7 +172,7 @@ def test_keep_going_finds_each_fault_once(fuzz):
     faulty = trainer("one-step", "non-ascii")
     code, text = fuzz(*UNHURRIED, "--conversations", 9, "--keep-going", "--", *faulty)
     assert code == 1
-    assert text.count("Smallest: a 1-step episode") == 1
+    assert text.count("sent       a 1-step episode") == 1
     assert "non-ASCII" in text
 
 
@@ -193,7 +193,7 @@ def test_an_interrupt_while_shrinking_saves_the_smallest_failure_so_far(fuzz, tm
     monkeypatch.setattr("lakit.fuzz.campaign.search.shrink", shrink_once)
     code, text = fuzz(*UNHURRIED, "--conversations", 3, "--", *trainer("one-step"))
     (file,) = (tmp_path / "lakit-output" / "fuzz").iterdir()
-    assert code == 130 and ": 1 failure" in text
+    assert code == 130 and "Interrupted: 1 fail" in text
     assert json.loads(file.read_bytes())["words"].endswith("3 episodes of 1+8+8 steps")
 
 
@@ -208,7 +208,7 @@ def test_an_attached_trainer_is_fuzzed_and_left_running(fuzz):
             process.kill()
             process.wait()
     assert code == 1
-    assert "Smallest: a 1-step episode" in text
+    assert "sent       a 1-step episode" in text
 
 
 @pytest.mark.parametrize(
@@ -227,6 +227,14 @@ def test_bad_input_is_named(fuzz, tmp_path, arguments, problem):
     code, text = fuzz(*arguments, "--", *trainer())
     assert code == 2
     assert problem in text
+
+
+def test_it_writes_the_reports_of_check(fuzz, tmp_path):
+    (tmp_path / "short.json").write_text('{"format": 1, "conversation": {"buffers": [{"lengths": [1, 8]}]}}')
+    for faults, code, verdict in [((), 0, "pass"), (("one-step",), 1, "fail")]:
+        files = ("--json", "a.json", "--junit", "a.xml", "--html", "a.html")
+        assert fuzz("--replay", "short.json", *files, "--", *trainer(*faults))[0] == code
+        assert [c["verdict"] for c in json.loads((tmp_path / "a.json").read_bytes())["cases"]] == [verdict]
 
 
 def test_the_stock_trainer_dies_on_a_short_buffer(stock_56):

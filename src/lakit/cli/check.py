@@ -2,67 +2,69 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
 from lakit.cli.exits import ExitCode
 from lakit.cli.options import (
+    GroupedCommand,
     ReleaseType,
     config_option,
-    if_given,
-    method_option,
+    heading,
+    look_in_working_folder,
     networks_option,
     only_option,
     skip_option,
     strict_option,
 )
-from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options
+from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options, write_log
 from lakit.cli.terminal import say, show_columns
 from lakit.cli.trainer_options import timeout_scale_option, trainer_options
-from lakit.codec import Method, Transport
+from lakit.codec import Transport
 from lakit.codec.releases import DEFAULT_RELEASE
-from lakit.conformance.cases import (
-    Case,
-    Check,
-    KnownFailures,
-    Selection,
-    all_cases,
-    read_known_failures,
-)
-from lakit.conformance.cases.check import DEFAULT_JOBS
+from lakit.codec.words import METHODS
+from lakit.conformance.cases.case import Case
+from lakit.conformance.checking import CheckRun
 from lakit.conformance.launching.target import Target
-from lakit.conformance.reports.checks import CheckRun, Invocation
-from lakit.engine.game import Game
+from lakit.conformance.options import DEFAULT_JOBS, CheckOptions
+from lakit.conformance.reports.results import INTERRUPTED
 from lakit.files import check_writable
-from lakit.inspection.game_files import selections_for
 
 
-@click.command(short_help="Run the conformance cases against a trainer.")
+@click.command(cls=GroupedCommand, short_help="Run the conformance cases against a trainer.")
+@heading("The trainer")
 @trainer_options()
+@heading("The game")
 @click.option(
     "--engine",
-    "engines",
     metavar=f"{ReleaseType.name}|all",
     multiple=True,
-    default=[DEFAULT_RELEASE.name],
-    show_default=True,
-    help="The engine release, or a fork. Repeatable.",
+    help=f"The engine release, or a fork. Repeatable.  [default: {DEFAULT_RELEASE.name}]",
 )
-@method_option
+@click.option(
+    "--method",
+    type=click.Choice(list(METHODS)),
+    help="The training method. With flow, the engine is 5.8.  [default: ppo]",
+)
 @config_option("Check against this game")
 @networks_option
+@heading("Which cases")
 @only_option
 @skip_option
-@click.option("--list", "only_list", is_flag=True, help="Show the cases, and launch nothing.")
-@strict_option
 @click.option("--learning", is_flag=True, help="Add the cases that judge what is learned.")
 @click.option("--soak", is_flag=True, help="Add the cases that take minutes: a long run, and a paused game.")
+@click.option("--list", "only_list", is_flag=True, help="Show the cases, and launch nothing.")
+@heading("Verdicts")
+@strict_option
 @click.option(
     "--known-failures",
     type=click.Path(path_type=Path),
     metavar="FILE",
     help="Cases that are expected to fail. One that passes fails the run.",
 )
+@click.option("--fail-fast", is_flag=True, help="Skip the rest after the first failure.")
+@heading("Pace")
 @click.option(
     "--jobs",
     type=click.IntRange(min=1),
@@ -71,34 +73,23 @@ from lakit.inspection.game_files import selections_for
     show_default=True,
     help="How many trainers run at once.",
 )
-@click.option("--fail-fast", is_flag=True, help="Skip the rest after the first failure.")
+@timeout_scale_option
+@heading("Reports")
+@report_options
 @click.option(
     "--record",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
     help="Keep each failing conversation here, for lakit inspect and lakit replay.",
 )
-@timeout_scale_option
-@report_options
 def command(
     target: Target,
     transports: tuple[Transport, ...],
-    engines: tuple[str, ...],
-    method: Method,
     config_files: tuple[Path, ...],
     network_files: tuple[Path, ...] | None,
-    only: tuple[str, ...],
-    skip: tuple[str, ...],
     only_list: bool,
-    strict: bool,
-    learning: bool,
-    soak: bool,
-    known_failures: Path | None,
-    jobs: int,
-    fail_fast: bool,
-    record: Path | None,
-    timeout_scale: float,
-    files: ReportFiles,
+    reports: ReportFiles,
+    **options: Any,
 ) -> ExitCode:
     """Run the conformance cases against a trainer, over both transports.
 
@@ -113,58 +104,38 @@ def command(
       lakit check --only "reply.*" --html report.html -- ./trainer --port "{port}"
       lakit check --connect 127.0.0.1:48491 --timeout-scale 100
 
-    Exits with 0 if nothing fails, 1 if a case fails, 2 for bad usage and 3 for a fault in lakit.
+    Exits with 0 if nothing fails, 1 if a case fails or none could be judged, 2 for bad usage and 3 for a
+    fault in lakit.
     """
-    context = click.get_current_context()
-    releases = {
-        name: None if name == "all" else ReleaseType().convert(name, None, context)
-        for name in if_given("engines", engines) or ()
-    }
-    base = Selection(transports=transports, only=only, skip=skip, learning=learning, soak=soak)
-    selections = selections_for(base, releases, if_given("method", method), config_files, network_files or ())
-    known = read_known_failures(known_failures) if known_failures else KnownFailures()
-    known.check_against(all_cases())
-    terminal = files.terminal()
-    check = Check(
-        target,
-        strict=strict,
-        known_failures=known,
-        jobs=jobs,
-        fail_fast=fail_fast,
-        timeout_scale=timeout_scale,
-        record=record,
-        on_progress=terminal.remark,
-    )
-    run = CheckRun(
-        [
-            Invocation(replace(check, selection=s), name, str(known_failures or ""))
-            for name, s in selections.items()
-        ]
-    )
+    for engine in options["engine"]:
+        look_in_working_folder(engine)
+    networks = network_files or ()
+    run = CheckRun(target, transports, CheckOptions(config=config_files, networks=networks, **options))
     if only_list:
-        _list(run.cases, run.invocations[0].check.selection.game)
-        if files.names:
+        _list(run)
+        if reports.names:
             say("--list runs nothing, so no report is written")
         return ExitCode.FINE
-    check_outputs(files.names, [known_failures or "", *config_files, *(network_files or ()), *target.command])
-    if record:
-        check_writable(record / "case.lakit")
+    check_outputs(reports.names, [options["known_failures"] or "", *config_files, *networks, *target.command])
+    if options["record"]:
+        check_writable(options["record"] / "case.lakit")
+    terminal = reports.terminal()
     terminal.announce(run.report())
     try:
         with terminal.progress(len(run.cases)) as advance:
-            report = run.run(advance)
+            report = run.run(advance, terminal.remark)
     except KeyboardInterrupt:
-        # No file is written: a part of a run could be taken for a run that passed.
-        terminal.show(run.report(), interrupted=True)
+        terminal.show(replace(run.report(), cut_short=INTERRUPTED))  # earlier report files stay as they are
         raise
-    terminal.show(report)
-    files.write(report)
+    terminal.show(write_log(report))
+    reports.write(report)
     return exit_code(report)
 
 
-def _list(chosen: list[tuple[Case, Transport]], game: Game | None) -> None:
+def _list(run: CheckRun) -> None:
+    game = next(iter(run.checks.values())).selection.game
     transports: dict[Case, list[str]] = {}
-    for case, transport in dict.fromkeys(chosen):
+    for case, transport in dict.fromkeys(run.cases):
         transports.setdefault(case, []).append(transport)
 
     def words(case: Case) -> str:

@@ -1,15 +1,16 @@
-"""`lakit check-engine`."""
+"""`lakit check-engine`: act as the trainer, and check a game."""
 
 import contextlib
 import subprocess
-import time
 from dataclasses import replace
 
 import click
 
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import (
+    GroupedCommand,
     detected_engine_option,
+    heading,
     limits_option,
     only_option,
     seconds_option,
@@ -20,28 +21,26 @@ from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report
 from lakit.cli.terminal import say, show_columns
 from lakit.codec import Limits, Release, Transport
 from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT
-from lakit.conformance.engine_check import (
-    EngineCheck,
-    Options,
-    SharedMemoryPeer,
-    SocketPeer,
-    select_cases,
-)
+from lakit.conformance.engine_check.cases import select_cases
 from lakit.conformance.engine_check.listening import exposure
-from lakit.conformance.engine_check.peer import Peer
+from lakit.conformance.engine_check.peer import Options, Peer
+from lakit.conformance.engine_check.runner import EngineCheck
+from lakit.conformance.engine_check.shm_peer import SharedMemoryPeer
+from lakit.conformance.engine_check.socket_peer import SocketPeer
 from lakit.conformance.launching.resources import ScratchFolder
-from lakit.conformance.reports import Entry, Report
 from lakit.transport.launch import Launch, Launchers, parse_address, parse_launch
 from lakit.transport.sockets import listen
 
 
 @click.command(
     "check-engine",
+    cls=GroupedCommand,
     short_help="Be the trainer, and check a game.",
     # From the first other word on, everything is the engine's.
     context_settings={"allow_interspersed_args": False},
 )
 @click.argument("engine_arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ENGINE ARGS]")
+@heading("The game")
 @click.option(
     "--listen",
     "address",
@@ -54,15 +53,17 @@ from lakit.transport.sockets import listen
     help="With shm, create controls for a game to attach to.  [default: socket]",
 )
 @detected_engine_option
+@seconds_option("--wait", Options.wait_s, "How long the game may take to begin, and to fill a buffer.")
+@seconds_option("--timeout", Options.timeout_s, "The game's own timeout, which pings have to carry it past.")
+@limits_option
+@heading("Cases")
 @only_option
 @skip_option
 @click.option("--list", "only_list", is_flag=True, help="Show the cases, and wait for no game.")
 @click.option("--risky", is_flag=True, help="Add the cases that can crash a real editor or fail its run.")
 @strict_option
-@seconds_option("--wait", Options.wait_s, "How long the game may take to begin, and to fill a buffer.")
-@seconds_option("--timeout", Options.timeout_s, "The game's own timeout, which pings have to carry it past.")
+@heading("Reports")
 @report_options
-@limits_option
 def command(
     engine_arguments: tuple[str, ...],
     address: str | None,
@@ -75,7 +76,7 @@ def command(
     strict: bool,
     wait: float,
     timeout: float,
-    files: ReportFiles,
+    reports: ReportFiles,
     limits: Limits,
 ) -> ExitCode:
     """Be the trainer for one run of a game, and check the game against spec/engine.md.
@@ -97,35 +98,29 @@ def command(
     if only_list:
         show_columns((c.id, c.level, c.requirement, c.sends + " (--risky)" * c.risky) for c in cases)
         return ExitCode.FINE
-    check_outputs(files.names)
+    if not risky and all(case.risky for case in cases):
+        raise BadInput("the chosen cases can crash an editor or fail its run, so they need --risky")
+    check_outputs(reports.names)
     with contextlib.ExitStack() as stack:
-        check = EngineCheck(_open(launch, options, stack), launch.transport, cases, risky, strict)
-        check.on_step = lambda case: say(f"{case.id}: {case.sends}")
-        began = time.perf_counter()
-        check.before_ending = lambda entries: files.write_draft(_report(check, entries, began))
-        report = _report(check, check.run(), began)
-    is_incomplete = check.cut_short and exit_code(report) is ExitCode.FINE
+        report = EngineCheck(
+            _open(launch, options, stack),
+            launch.transport,
+            cases,
+            risky,
+            strict,
+            on_step=lambda case: say(f"{case.id}: {case.sends}"),
+            before_ending=reports.write_draft,
+            only=only,
+        ).run()
     try:
-        files.write(report)  # first, since a game that has launched us may kill us at any moment
+        reports.write(report)  # first, since a game that has launched us may kill us at any moment
     finally:
-        terminal = files.terminal()
+        terminal = reports.terminal()
         terminal.announce(report)
-        terminal.show(report, interrupted=bool(is_incomplete))
-    if is_incomplete:
-        raise Failed(f"the check is incomplete: {check.cut_short}")
+        terminal.show(report)
+    if report.incomplete:
+        raise Failed(f"the check is incomplete: {report.incomplete}")
     return exit_code(report)
-
-
-def _report(check: EngineCheck, entries: list[Entry], began: float) -> Report:
-    config = check.peer.seen.config
-    settings = {
-        "engine": config and config.release.name,
-        "method": config and config.method.name.lower(),
-        "risky": check.risky,
-        "strict": check.strict,
-    }
-    subject = f"the game at {check.peer.place}"
-    return Report("lakit check-engine", subject, entries, settings, seconds=time.perf_counter() - began)
 
 
 def _launch(arguments: tuple[str, ...], address: str | None, transport: str | None) -> Launch:

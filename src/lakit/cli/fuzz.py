@@ -1,7 +1,6 @@
 """`lakit fuzz`: generated conversations against a trainer."""
 
 import random
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,21 +11,27 @@ from click.core import ParameterSource
 
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import (
+    GroupedCommand,
     ReleaseType,
     config_option,
+    heading,
     if_given,
     method_option,
     networks_option,
     number_option,
     strict_option,
 )
+from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options
 from lakit.cli.terminal import say
 from lakit.cli.trainer_options import timeout_scale_option, trainer_options
 from lakit.codec import RELEASES, Transport
 from lakit.codec.releases import DEFAULT_RELEASE
-from lakit.codec.text import counted, printable
+from lakit.codec.text import counted
+from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.launching.target import Target
-from lakit.conformance.reports import join_command, lakit_program
+from lakit.conformance.reports.results import INTERRUPTED, BaseCase, Report, Result
+from lakit.conformance.reports.shells import lakit_command
+from lakit.conformance.reports.terminal import Terminal
 from lakit.files import FileError, check_writable
 from lakit.fuzz.campaign.reproduction import (
     build_reproduction,
@@ -50,8 +55,12 @@ def _duration_option(name: str, default: float, help: str) -> Callable[[Any], An
     )
 
 
-@click.command(short_help="Try generated conversations on a trainer, and shrink those that fail.")
+@click.command(
+    cls=GroupedCommand, short_help="Try generated conversations on a trainer, and shrink those that fail."
+)
+@heading("The trainer")
 @trainer_options()
+@heading("The game")
 @click.option(
     "--engine",
     metavar=ReleaseType.name,
@@ -60,6 +69,7 @@ def _duration_option(name: str, default: float, help: str) -> Callable[[Any], An
 @method_option
 @config_option("Keep to this game")
 @networks_option
+@heading("The search")
 @click.option("--seed", type=int, metavar="N", help="Picks the conversations.  [default: a random one]")
 @_duration_option("--seconds", Campaign.seconds, "How long to search.")
 @click.option("--conversations", "most", type=click.IntRange(min=1), metavar="N", help="Stop after so many.")
@@ -75,6 +85,8 @@ def _duration_option(name: str, default: float, help: str) -> Callable[[Any], An
     help="How many trainers run at once.  [default: 3 to 8, by the number of cores]",
 )
 @timeout_scale_option
+@heading("Reports")
+@report_options
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
@@ -97,6 +109,7 @@ def command(
     replay: Path | None,
     config_files: tuple[Path, ...],
     network_files: tuple[Path, ...] | None,
+    reports: ReportFiles,
     **options: Any,
 ) -> ExitCode:
     """Try generated conversations on a trainer, and shrink one that fails to the plainest that does.
@@ -117,6 +130,7 @@ def command(
     campaign = Campaign(target, transport=transports[0], **{"seed": random.randrange(10**6), **given})
     if engine:
         campaign = replace(campaign, release=ReleaseType().convert(engine))
+    check_outputs(reports.names, [replay or "", *config_files, *(network_files or ()), *target.command])
     files = None
     if config_files or network_files:
         files = GameFiles(config_files, network_files or (), [campaign.release])
@@ -134,8 +148,8 @@ def command(
             check_conversation(conversation)
         if conversation.transport not in transports:
             raise BadInput(f"{replay} is a conversation over {conversation.transport}, not {transports[0]}")
-        click.echo(f"Replaying on {_setting(campaign, conversation)}: {in_words(conversation)}")
-        screen = _Screen(campaign, engine, None)
+        screen = _Screen(campaign, conversation, engine, None, reports.terminal())
+        screen.terminal.announce(replace(screen.report(), notes=(in_words(conversation),)), "Replaying to")
         screen.show(reproduce(campaign, conversation))
     else:
         if files:
@@ -149,80 +163,96 @@ def command(
             raise BadInput(
                 f"cannot write to {output}: {error.strerror}; choose another with --output"
             ) from None
-        click.echo(f"Fuzzing {_setting(campaign, campaign)} with --seed {campaign.seed}")
-        screen = _Screen(campaign, engine, output)
+        screen = _Screen(campaign, campaign, engine, output, reports.terminal())
+        screen.terminal.announce(screen.report(), "Fuzzing")
         try:
-            run_campaign(campaign, screen.show)
+            with screen.terminal.status() as screen.status:
+                run_campaign(campaign, screen.show)
         except KeyboardInterrupt:
-            screen.finish()
+            screen.finish(INTERRUPTED)
             raise
-    return screen.finish()
-
-
-def _setting(campaign: Campaign, of: Campaign | Conversation) -> str:
-    return printable(f"{campaign.target} (engine {of.release.name}, {of.method}, {of.transport})")
+    report = screen.finish()
+    reports.write(report)
+    return exit_code(report)
 
 
 class _Screen:
-    """Failures go to standard output as they are found. Progress goes to standard error."""
+    """Shows each failure as it is found, and saves its reproduction in `folder`, if there is one."""
 
-    def __init__(self, campaign: Campaign, engine: str | None, folder: Path | None) -> None:
-        self._campaign, self._engine, self._folder = campaign, engine, folder
-        self._progress = Progress()
-        self._failures = self._notes = self._status_width = 0
-        self._logged_at, self._logged_shrinking = 0.0, ""
+    def __init__(
+        self,
+        campaign: Campaign,
+        game: Campaign | Conversation,
+        engine: str | None,
+        folder: Path | None,
+        terminal: Terminal,
+    ) -> None:
+        self.terminal = terminal
+        self.status: Callable[[str, bool], None] = lambda line, for_log: None
+        self._campaign, self._game, self._engine, self._folder = campaign, game, engine, folder
+        self._progress, self._results = Progress(), list[Result]()
+        self._notes, self._logged_at, self._shrinking = 0, 0.0, ""
 
     def show(self, progress: Progress) -> None:
         self._progress = progress
-        for failure in progress.failures[self._failures :]:
-            self._say("\n".join(["", *map(printable, [*failure.lines(), *self._save(failure)]), ""]))
+        for failure in progress.failures[len(self._results) :]:
+            self._results.append(self._saved(failure, failure.result(len(self._results) + 1)))
+            self.terminal.explain(self._results[-1:])
         for note in progress.notes[self._notes :]:
-            self._say(f"Note: {printable(note)}")
-        self._failures, self._notes = len(progress.failures), len(progress.notes)
-        status = self._counts() + (f"; shrinking {progress.shrinking}" if progress.shrinking else "")
-        if sys.stderr.isatty():
-            self._status(status)
-        elif (
-            progress.seconds - self._logged_at >= _LOG_EVERY_S or progress.shrinking > self._logged_shrinking
-        ):
+            self.terminal.remark(f"Note: {note}")
+        for_log = progress.seconds - self._logged_at >= _LOG_EVERY_S or progress.shrinking > self._shrinking
+        if for_log:
             self._logged_at = progress.seconds
-            click.echo(status, err=True)
-        self._logged_shrinking = progress.shrinking
+        self._notes, self._shrinking = len(progress.notes), progress.shrinking
+        self.status(
+            self._counts() + (f"; shrinking {progress.shrinking}" if progress.shrinking else ""), for_log
+        )
 
-    def finish(self) -> ExitCode:
-        failing = sum(failure.counts for failure in self._progress.failures)
-        warnings = len(self._progress.failures) - failing
-        verdict = counted(failing, "failure") if failing else "no failure"
-        self._say(f"{self._counts()}: {verdict}" + (f", {counted(warnings, 'warning')}" if warnings else ""))
-        return ExitCode.FINDINGS if failing else ExitCode.FINE
+    def report(self) -> Report:
+        campaign, game, results = self._campaign, self._game, self._results
+        if self._progress.conversations and not results:
+            results = [
+                Result(BaseCase("fuzz.search", "REPLY-EACH", self._counts()), game.transport, Verdict.PASS)
+            ]
+        settings = {
+            "engine": game.release.name,
+            "method": game.method.name.lower(),
+            "transports": [game.transport.value],
+            "seed": campaign.seed if self._folder else None,
+            "strict": campaign.strict,
+            "wide": campaign.wide,
+            "hostile": campaign.hostile,
+            "patience": campaign.timeout_scale,
+        }
+        notes, seconds = tuple(self._progress.notes), self._progress.seconds
+        return Report("lakit fuzz", str(campaign.target), results, settings, notes, seconds=seconds)
+
+    def finish(self, cut_short: str = "") -> Report:
+        report = replace(self.report(), cut_short=cut_short)
+        self.terminal.remark(f"Held {self._counts()}.")
+        self.terminal.conclude(report)
+        return report
 
     def _counts(self) -> str:
         held = counted(self._progress.conversations, "conversation")
-        return f"{held} and {counted(self._progress.buffers, 'buffer')} in {self._progress.seconds:.0f} s"
+        return f"{held} and {counted(self._progress.buffers, 'buffer')}"
 
-    def _save(self, failure: Failure) -> list[str]:
+    def _saved(self, failure: Failure, result: Result) -> Result:
+        """The result with the command that replays it."""
         if not self._folder:
-            return []
+            return result
         try:
             path = save_reproduction(failure, self._folder)
         except FileError as error:
             text = " ".join(build_reproduction(failure).decode().split())
-            return [f"  Unsaved:  {error}. It would hold: {text}"]
+            self.terminal.remark(f"The reproduction is not saved: {error}. It would hold: {text}")
+            return result
         campaign = self._campaign
-        words = [*lakit_program(), "fuzz", "--replay", str(path), *["--strict"] * campaign.strict]
+        words = ["fuzz", "--replay", str(path), *["--strict"] * campaign.strict]
         if self._engine and self._engine not in RELEASES:
             words += ["--engine", self._engine]
         if campaign.game and not holds_whole(campaign.game):
             words += campaign.game.origin.as_arguments() if campaign.game.origin else []
         if campaign.timeout_scale != 1:
             words += ["--timeout-scale", f"{campaign.timeout_scale:g}"]
-        return [f"  Replay:   {join_command([*words, *campaign.target.as_arguments()])}"]
-
-    def _say(self, text: str) -> None:
-        self._status("")
-        click.echo(text)
-
-    def _status(self, text: str) -> None:
-        if text or self._status_width:
-            click.echo(f"\r{text:<{self._status_width}}" + "\r" * (not text), err=True, nl=False)
-        self._status_width = len(text)
+        return replace(result, rerun=lakit_command([*words, *campaign.target.as_arguments()]))

@@ -1,25 +1,30 @@
-"""`--json`, `--junit` and `--html`, and any other output that may be a file or standard output."""
+"""Where results go: the terminal, `--json`, `--junit` and `--html`, and the exit code."""
 
 import contextlib
 import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli.terminal import say
 from lakit.codec.text import printable
-from lakit.conformance.cases import Verdict
-from lakit.conformance.reports import Report, Terminal, html_report, json_report, junit_report
+from lakit.conformance.judge.findings import Verdict
+from lakit.conformance.reports.formats import json_report, junit_report
+from lakit.conformance.reports.html_page import html_report
+from lakit.conformance.reports.results import Report
+from lakit.conformance.reports.terminal import EXPLAINED, Terminal, log_report
 from lakit.files import FileError, check_writable, is_stream, write_file
 
 Callback = Callable[..., Any]
 
 STDOUT = "-"
+LOG = Path("lakit-output", "check.log")
 _FORMATS = {
     "json": (json_report, "Write the results as JSON. A FILE of - is standard output."),
     "junit": (junit_report, "Write them as JUnit XML."),
@@ -28,7 +33,10 @@ _FORMATS = {
 
 
 def check_outputs(names: Mapping[str, str | None], inputs: Iterable[str | Path] = ()) -> None:
-    """Refuses now instead of after the run, and changes nothing. `names` go by option; `inputs` stay."""
+    """Refuses, before the run, a file that cannot be written or that is one of `inputs`.
+
+    `names` has each option's file.
+    """
     taken = {_identity(name) for name in inputs if os.path.isfile(name)}  # noqa: PTH113 (never raises)
     for option, name in names.items():
         if name is None:
@@ -55,11 +63,11 @@ class ReportFiles:
     """The file of each format that was asked for."""
 
     def terminal(self) -> Terminal:
-        """It makes way for a report that goes to standard output."""
+        """Prints to standard error if a report file goes to standard output."""
         return Terminal(sys.stderr if STDOUT in self.names.values() else sys.stdout)
 
     def write(self, report: Report) -> None:
-        """One file that fails does not cost the others."""
+        """Writes every file that can be written, and then raises for those that could not."""
         failures = []
         for format, name in self.names.items():
             try:
@@ -80,12 +88,12 @@ class ReportFiles:
 
 
 def report_options(callback: Callback) -> Callback:
-    """Gives the command `files`, a `ReportFiles`."""
+    """Gives the command `reports`, a `ReportFiles`."""
 
     @functools.wraps(callback)
     def with_files(**arguments: Any) -> Any:
         names = {format: arguments.pop(format) for format in _FORMATS}
-        return callback(files=ReportFiles({f: n for f, n in names.items() if n is not None}), **arguments)
+        return callback(reports=ReportFiles({f: n for f, n in names.items() if n is not None}), **arguments)
 
     decorated: Callback = with_files
     for format, (_, help) in reversed(_FORMATS.items()):
@@ -93,10 +101,20 @@ def report_options(callback: Callback) -> Callback:
     return decorated
 
 
+def write_log(report: Report) -> Report:
+    """Saves the trainer's output, of which the terminal shows only the end. The report then says where."""
+    if not any(result.output for result in report.results if result.verdict in EXPLAINED):
+        return report
+    try:
+        write_file(LOG, log_report(report).encode())
+    except FileError as error:
+        say(f"the trainer's output is not kept: {error}")
+        return report
+    return replace(report, log=str(LOG))
+
+
 def exit_code(report: Report) -> ExitCode:
-    if Verdict.ERROR in report.counts:
-        return ExitCode.FAULT
-    return ExitCode.FINDINGS if Verdict.FAIL in report.counts else ExitCode.FINE
+    return {Verdict.ERROR: ExitCode.FAULT, Verdict.FAIL: ExitCode.FINDINGS}.get(report.verdict, ExitCode.FINE)
 
 
 def _identity(name: str | Path) -> str:

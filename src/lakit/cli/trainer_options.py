@@ -2,22 +2,21 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from lakit.cli.exits import BadInput
 from lakit.cli.options import number_option
 from lakit.codec import Transport
-from lakit.conformance.launching.target import Target, default_target
-from lakit.conformance.reports.checks import MOST_TIMEOUT_SCALE
+from lakit.conformance.launching.target import default_target, named_target
+from lakit.conformance.options import MOST_TIMEOUT_SCALE
 from lakit.processes.child import find_program
 from lakit.processes.registry import end_everything
-from lakit.transport.launch import parse_address
 
 Callback = Callable[..., Any]
+
+_NAMING = ("connect", "trainer_path", "trainer_module", "controls_guid", "config_path")
 
 
 def timeout_scale_option(callback: Callback) -> Callback:
@@ -69,15 +68,15 @@ def trainer_options(*, attach: bool = False) -> Callable[[Callback], Callback]:
 
     def decorate(callback: Callback) -> Callback:
         @functools.wraps(callback)
-        def with_target(*, transport: str | None, **arguments: Any) -> Any:
+        def with_target(*, trainer: tuple[str, ...], transport: str | None, **arguments: Any) -> Any:
+            naming = {name: arguments.pop(name, None) for name in _NAMING}
+            if not (trainer or naming["connect"] is not None or naming["controls_guid"]):
+                trainer = default_target().command
             try:
-                target = _target(**{name: arguments.pop(name, None) for name in _NAMING})
-                if transport and transport not in target.transports:
-                    raise BadInput(
-                        f"the trainer {target} can be reached only with --transport {target.transports[0]}"
-                    )
-                transports = (Transport(transport),) if transport else target.transports
-                return callback(target=target, transports=transports, **arguments)
+                target = named_target(trainer, **naming)
+                if trainer:
+                    find_program(trainer[0])
+                return callback(target=target, transports=target.chosen_transports(transport), **arguments)
             finally:
                 end_everything()
 
@@ -87,35 +86,3 @@ def trainer_options(*, attach: bool = False) -> Callable[[Callback], Callback]:
         return decorated
 
     return decorate
-
-
-_NAMING = ("trainer", "connect", "trainer_path", "trainer_module", "controls_guid", "config_path")
-
-
-def _target(
-    trainer: tuple[str, ...],
-    connect: str | None,
-    trainer_path: Path | None,
-    trainer_module: str | None,
-    controls_guid: str | None,
-    config_path: Path | None,
-) -> Target:
-    ways = {"a command": trainer or None, "--connect": connect, "--controls-guid": controls_guid or None}
-    given = [name for name, value in ways.items() if value is not None]
-    if len(given) > 1:
-        raise BadInput(f"name the trainer with {given[0]} or with {given[1]}, not both")
-    if bool(controls_guid) != bool(config_path):
-        raise BadInput("--controls-guid and --config-path go together")
-    if connect is not None:
-        target = Target(connect=parse_address(connect))
-    elif controls_guid:
-        target = Target(controls_guid=controls_guid, config_path=config_path)
-    else:
-        target = Target(trainer) if trainer else default_target()
-        find_program(target.command[0])
-    if (trainer_path or trainer_module) and (not target.command or target.placeholders):
-        raise BadInput(
-            "--trainer-path and --trainer-module fill the engine's arguments, "
-            "which only a launched command without placeholders gets"
-        )
-    return replace(target, trainer_path=trainer_path, trainer_module=trainer_module)

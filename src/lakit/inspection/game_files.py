@@ -8,7 +8,7 @@ from lakit.codec import RELEASES, Config, Method, Release, Snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.releases import default_release
 from lakit.codec.schemas.nodes import walk_nodes
-from lakit.conformance.cases import Selection
+from lakit.conformance.cases.check import Selection
 from lakit.engine.game import Game, GameError, build_game
 from lakit.inspection.inputs import read_config, read_networks
 

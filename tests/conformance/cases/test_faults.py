@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from lakit.codec import RELEASES, Transport
-from lakit.conformance.cases import Verdict, all_cases
+from lakit.conformance.cases.check import all_cases
 from lakit.conformance.judge import trainer_rules
+from lakit.conformance.judge.findings import Verdict
 from lakit.spec import Level
 from tests.conformance.cases import commands
 from tests.conformance.cases.faults import CATCHES, SOAK_CATCHES

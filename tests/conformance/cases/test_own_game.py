@@ -13,8 +13,8 @@ from lakit.codec import RELEASES, Method, Transport, build_snapshot, encode, par
 from lakit.codec.config import standard_config
 from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.cases import all_cases
 from lakit.conformance.cases.case import Script, Setup, converse, flat
+from lakit.conformance.cases.check import all_cases
 from lakit.engine.game import GameError, OtherGameNeeded
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.networks.forward import evaluate

@@ -9,9 +9,10 @@ from operator import or_
 import pytest
 
 from lakit.codec import RELEASES, Method, Transport
-from lakit.conformance.cases import Check, Selection, run_check
 from lakit.conformance.cases.case import Setup
+from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.plan import plan_launches
+from lakit.conformance.cases.runner import run_check
 from lakit.conformance.launching.target import Target
 from tests.conformance.cases.faults import CATCHES
 from tests.conformance.cases.trainers import SOURCE, TIMEOUT_SCALE, check, not_passed, verdicts

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from lakit.conformance import engine_check
-from lakit.conformance.cases import all_cases
+from lakit.conformance.cases.check import all_cases
 from lakit.spec import Level, read_requirements, requirements
 from tests.paths import ROOT
 from tests.test_docs import PAGES

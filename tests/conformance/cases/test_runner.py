@@ -6,15 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from lakit.codec import RELEASES, Method, Transport
-from lakit.conformance.cases import (
-    Check,
-    KnownFailuresError,
-    Selection,
-    all_cases,
-    read_known_failures,
-    run_check,
-)
 from lakit.conformance.cases import verdicts as judging
+from lakit.conformance.cases.check import Check, Selection, all_cases
+from lakit.conformance.cases.known_failures import KnownFailuresError, read_known_failures
+from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Finding
 from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
 from lakit.conformance.probe import cpu as probe_cpu

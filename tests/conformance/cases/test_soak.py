@@ -2,8 +2,8 @@
 
 import pytest
 
-from lakit.conformance.cases import Selection, SelectionError, all_cases
 from lakit.conformance.cases.catalog import timing as soak
+from lakit.conformance.cases.check import Selection, all_cases
 from tests.conformance.cases.faults import SOAK_CATCHES, SOCKET
 from tests.conformance.cases.trainers import check, not_passed
 
@@ -40,6 +40,8 @@ def test_every_case_catches_a_fault():
     assert {case.id for case in all_cases() if case.script.soak} == {catch.case for catch in SOAK_CATCHES}
 
 
-def test_it_has_to_be_asked_for():
-    with pytest.raises(SelectionError, match="add --soak"):
-        Selection(only=("soak.*",)).cases()
+def test_it_runs_only_when_asked_for_by_its_option_or_by_name():
+    def soaks(*only):
+        return any(case.script.soak for case, _ in Selection(only=only).cases())
+
+    assert (soaks(), soaks("*"), soaks("soak.*"), soaks("reply.each", "soak.*")) == (False, False, True, True)

@@ -1,7 +1,8 @@
 import sys
 from pathlib import Path
 
-from lakit.conformance.cases import Check, Selection, run_check
+from lakit.conformance.cases.check import Check, Selection
+from lakit.conformance.cases.runner import run_check
 from lakit.conformance.launching.target import Target
 
 SOURCE = Path(__file__).with_name("faulty_trainer.py")

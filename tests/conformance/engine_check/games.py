@@ -20,7 +20,11 @@ from lakit.codec import (
 )
 from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.engine_check import EngineCheck, Options, SharedMemoryPeer, SocketPeer, select_cases
+from lakit.conformance.engine_check.cases import select_cases
+from lakit.conformance.engine_check.peer import Options
+from lakit.conformance.engine_check.runner import EngineCheck
+from lakit.conformance.engine_check.shm_peer import SharedMemoryPeer
+from lakit.conformance.engine_check.socket_peer import SocketPeer
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target
 from lakit.engine.sample_game import build_sample_game
@@ -83,7 +87,7 @@ def play(end, experience, buffers=20):
 def check_game(
     folder: Path, transport, fault=NO_FAULT, *, release="5.7", method=Method.PPO, buffers=20, **how
 ):
-    """Gives the check, its entries by id, and how the game's run ended."""
+    """Gives the check, its results by id, and how the game's run ended."""
     sample = small_game(release, method)
     experience = buffer_of(sample)
     if fault.buffer:
@@ -109,9 +113,9 @@ def check_game(
         thread = threading.Thread(target=lambda: ending.append(play(end, experience, buffers)), daemon=True)
         thread.start()
         check = EngineCheck(peer, transport, select_cases(transport, (), how["skip"]), how["risky"])
-        entries = {entry.id: entry for entry in check.run()}
+        results = {result.case.id: result for result in check.run().results}
         thread.join(60)
-    return check, entries, ending[0]
+    return check, results, ending[0]
 
 
 class SendsUtf16:

@@ -1,8 +1,8 @@
 import pytest
 
 from lakit.codec import RELEASES, Method, Transport
-from lakit.conformance.cases import Verdict
-from lakit.conformance.engine_check import all_cases
+from lakit.conformance.engine_check.cases import all_cases
+from lakit.conformance.judge.findings import Verdict
 from lakit.engine.stand_in.runs import RunState
 from lakit.spec import Level, requirements
 from tests.conformance.engine_check.games import FAULTS, check_game
@@ -10,8 +10,8 @@ from tests.conformance.engine_check.games import FAULTS, check_game
 SOCKET, SHM = Transport
 
 
-def having(entries, *verdicts):
-    return {id: entry.message for id, entry in entries.items() if entry.verdict in verdicts}
+def having(results, *verdicts):
+    return {id: result.message for id, result in results.items() if result.verdict in verdicts}
 
 
 def test_every_requirement_has_one_case_or_says_why_not():
@@ -28,10 +28,10 @@ def test_every_case_has_a_fault():
 )
 def test_a_fault_is_caught_by_its_case_alone(tmp_path, name, transport):
     fault = FAULTS[name]
-    check, entries, _ = check_game(tmp_path, transport, fault)
-    assert check.cut_short in (None, entries[fault.case].finding and entries[fault.case].finding.got)
-    assert list(having(entries, Verdict.FAIL, Verdict.WARN)) == [fault.case], entries
-    caught = entries[fault.case]
+    check, results, _ = check_game(tmp_path, transport, fault)
+    assert check.cut_short in (None, results[fault.case].finding and results[fault.case].finding.got)
+    assert list(having(results, Verdict.FAIL, Verdict.WARN)) == [fault.case], results
+    caught = results[fault.case]
     assert caught.verdict is (Verdict.FAIL if caught.level is Level.MUST else Verdict.WARN)
 
 
@@ -41,30 +41,30 @@ def test_a_fault_is_caught_by_its_case_alone(tmp_path, name, transport):
     [(r, t, m) for r in RELEASES for t in Transport for m in RELEASES[r].methods if (r, t) != ("5.5", SHM)],
 )
 def test_the_plain_stand_in_passes_and_ends_cleanly(tmp_path, release, transport, method):
-    check, entries, ending = check_game(tmp_path, transport, release=release, method=method)
-    entries.pop("end.stop", None)
-    assert {entry.verdict for entry in entries.values()} == {Verdict.PASS}, entries
+    check, results, ending = check_game(tmp_path, transport, release=release, method=method)
+    results.pop("end.stop", None)
+    assert {result.verdict for result in results.values()} == {Verdict.PASS}, results
     assert (ending, check.cut_short) == (RunState.COMPLETED, None)
-    assert ("set.queued" in entries) == (release != "5.5" and transport is SOCKET and method is Method.PPO)
+    assert ("set.queued" in results) == (release != "5.5" and transport is SOCKET and method is Method.PPO)
 
 
 @pytest.mark.parametrize(("release", "transport"), [("5.5", SOCKET), ("5.7", SOCKET), ("5.7", SHM)])
 def test_the_plain_stand_in_passes_the_other_ending(tmp_path, release, transport):
-    _, entries, ending = check_game(tmp_path, transport, release=release, skip=["end.complete", "ping.*"])
-    assert (entries["end.stop"].verdict, ending) == (Verdict.PASS, RunState.FAILED)
+    _, results, ending = check_game(tmp_path, transport, release=release, skip=["end.complete", "ping.*"])
+    assert (results["end.stop"].verdict, ending) == (Verdict.PASS, RunState.FAILED)
 
 
 def test_risky_cases_wait_to_be_asked_for(tmp_path):
-    _, entries, ending = check_game(tmp_path, SOCKET, risky=False, skip=["end.complete", "ping.*"])
-    assert list(having(entries, Verdict.SKIPPED)) == ["set.queued", "end.stop"]
+    _, results, ending = check_game(tmp_path, SOCKET, risky=False, skip=["end.complete", "ping.*"])
+    assert list(having(results, Verdict.SKIPPED)) == ["set.queued", "end.stop"]
     assert ending is RunState.COMPLETED
 
 
 def test_a_game_that_its_user_stops_has_not_failed(tmp_path):
-    check, entries, _ = check_game(tmp_path, SOCKET, buffers=2)
-    assert not having(entries, Verdict.FAIL)
-    assert entries["set.plain"].verdict is Verdict.PASS
-    assert "ping.skipped" in having(entries, Verdict.SKIPPED)
+    check, results, _ = check_game(tmp_path, SOCKET, buffers=2)
+    assert not having(results, Verdict.FAIL)
+    assert results["set.plain"].verdict is Verdict.PASS
+    assert "ping.skipped" in having(results, Verdict.SKIPPED)
     assert "Stop after the set of ping.skipped" in check.cut_short
 
 
@@ -74,6 +74,6 @@ def test_a_check_that_breaks_off_releases_the_editor(tmp_path, name, transport):
 
 
 def test_another_framing_is_named(tmp_path):
-    _, entries, _ = check_game(tmp_path, SOCKET, FAULTS["5.5 framing"])
-    assert "this looks like 5.5 framing; try --engine 5.5" in entries["message.sizes"].message
-    assert entries["buffer.episodes"].verdict is Verdict.SKIPPED
+    _, results, _ = check_game(tmp_path, SOCKET, FAULTS["5.5 framing"])
+    assert "this looks like 5.5 framing; try --engine 5.5" in results["message.sizes"].message
+    assert results["buffer.episodes"].verdict is Verdict.SKIPPED

@@ -10,7 +10,9 @@ import pytest
 
 from lakit.cli import run
 from lakit.codec import RELEASES, Transport
-from lakit.conformance.engine_check import EngineCheck, SocketPeer, select_cases
+from lakit.conformance.engine_check.cases import select_cases
+from lakit.conformance.engine_check.runner import EngineCheck
+from lakit.conformance.engine_check.socket_peer import SocketPeer
 from lakit.conformance.launching.resources import ReservedPort
 from tests.conformance.engine_check.games import QUICK
 
@@ -46,9 +48,9 @@ def test_lakit_play_passes_as_every_release(release):
     peer = SocketPeer(socket.create_server(("127.0.0.1", 0)), QUICK)
     check = EngineCheck(peer, Transport.SOCKET, select_cases(Transport.SOCKET, skip=["end.stop"]), risky=True)
     with ThreadPoolExecutor(1) as pool:
-        entries = pool.submit(check.run)
+        report = pool.submit(check.run)
         assert run([*PLAY, "--engine", release, "--connect", peer.place]) == 0
-    assert {entry.verdict for entry in entries.result()} == {"pass"}
+    assert {result.verdict for result in report.result().results} == {"pass"}
 
 
 def test_engine_5_5_launches_it_over_shared_memory(tmp_path):
@@ -59,14 +61,16 @@ def test_engine_5_5_launches_it_over_shared_memory(tmp_path):
 
 @pytest.mark.parametrize("where", [["--listen", "127.0.0.1:0"], ["--transport", "shm"]])
 def test_no_game_is_no_pass(capsys, where):
-    assert run(["check-engine", *where, "--wait", "0.05"]) == 1
-    assert "the check is incomplete" in capsys.readouterr().err
+    assert run(["check-engine", *where, "--wait", "0.05", "--json", "-"]) == 1
+    out, err = capsys.readouterr()
+    assert "the check is incomplete" in err and json.loads(out)["incomplete"]
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         (["--only", "nothing"], "matches no case"),
+        (["--only", "end.stop"], "need --risky"),
         (["--listen", "48491"], "is not HOST:PORT"),
         (["--wait", "nan"], "is not above 0"),
         (["--transport", "shm", "--engine", "5.5"], "cannot attach"),

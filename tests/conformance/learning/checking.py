@@ -5,7 +5,9 @@ import threading
 from contextlib import contextmanager
 
 from lakit.codec import Method, Transport
-from lakit.conformance.cases import Check, Selection, Verdict, run_check
+from lakit.conformance.cases.check import Check, Selection
+from lakit.conformance.cases.runner import run_check
+from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.launching.resources import ReservedPort
 from lakit.conformance.launching.target import Target
 from lakit.transport import Session

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from lakit.codec import RELEASES, Method, Transport
-from lakit.conformance.cases import Verdict, all_cases
+from lakit.conformance.cases.check import all_cases
+from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
 from lakit.spec import requirements
 from tests.conformance.learning.checking import check, check_textbook

@@ -1,11 +1,14 @@
 """Results and reports made by hand, so that no trainer has to run."""
 
+from dataclasses import replace
+
 from lakit.codec import Party, Transport
-from lakit.conformance.cases import Check, Result, Verdict, all_cases
-from lakit.conformance.judge.findings import Finding, Moment
+from lakit.conformance.cases.check import all_cases
+from lakit.conformance.checking import CheckRun
+from lakit.conformance.judge.findings import Finding, Moment, Verdict
 from lakit.conformance.launching.target import Target
-from lakit.conformance.reports import Invocation
-from lakit.conformance.reports.shells import Shell
+from lakit.conformance.options import CheckOptions
+from lakit.conformance.reports.results import Result
 
 HOSTILE = (
     "</pre></dd><script>document.title='owned'</script><img src=x onerror=alert(1)> ]]> &amp; \"' "
@@ -30,13 +33,14 @@ def result(id, verdict="pass", transport="socket", **rest):
     return Result(case(id), Transport(transport), Verdict(verdict), seconds=0.25, **rest)
 
 
-def invocation(*command, **options):
-    check = Check(Target(command or ("./trainer",)), **options)
-    return Invocation(check, shell=Shell.POSIX, program=["lakit"])
+def check_run(*command, target=None, **options):
+    target = target or Target(command or ("./trainer",))
+    return CheckRun(target, target.transports, CheckOptions(**options))
 
 
-def report(*results):
-    return invocation().report(results, 12.5)
+def report(*results, command=()):
+    run = check_run(*command)
+    return replace(run.report(), results=[run.with_rerun("5.7", each) for each in results], seconds=12.5)
 
 
 def every_verdict():
@@ -60,4 +64,4 @@ def hostile():
         result("stop.playing", "warn", **texts),
         result("config.large", "skipped", message=HOSTILE),
     ]
-    return invocation("./trainer", HOSTILE).report(results)
+    return report(*results, command=("./trainer", HOSTILE))

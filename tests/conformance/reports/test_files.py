@@ -1,10 +1,24 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from lakit.conformance.cases import Verdict, all_cases, read_known_failures
-from lakit.conformance.reports import json_report, junit_report
-from tests.conformance.reports.building import HOSTILE, SLOW_EXIT, WRONG_ID, every_verdict, hostile, result
+import pytest
+
+from lakit.conformance.cases.check import all_cases
+from lakit.conformance.cases.known_failures import read_known_failures
+from lakit.conformance.judge.findings import Verdict
+from lakit.conformance.reports.formats import json_report, junit_report
+from lakit.conformance.reports.html_page import html_report
+from tests.conformance.reports.building import (
+    HOSTILE,
+    SLOW_EXIT,
+    WRONG_ID,
+    every_verdict,
+    hostile,
+    report,
+    result,
+)
 from tests.paths import ROOT
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -57,6 +71,17 @@ def test_junit_maps_each_verdict():
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["8", "1", "1", "3"]
     assert "| sending 3" in suite.findtext(".//failure")
     assert "lakit check --only reply.order" in suite.findtext(".//failure")
+
+
+@pytest.mark.parametrize(
+    "unfinished",
+    [report(result("reply.each", "skipped")), replace(report(result("reply.each")), cut_short="it left")],
+)
+def test_no_file_shows_an_incomplete_run_as_a_pass(unfinished):
+    assert json.loads(json_report(unfinished))["incomplete"]
+    assert ElementTree.fromstring(junit_report(unfinished)).get("errors") == "1"
+    assert f'<h1 class="fail">{unfinished.conclusion}<' in html_report(unfinished)
+    assert "Passed" not in unfinished.conclusion
 
 
 def test_junit_is_valid_whatever_the_trainer_printed():

@@ -1,9 +1,11 @@
+import contextlib
 import subprocess
 import sys
 
 import pytest
 
-import lakit.conformance.pytest_plugin.items  # noqa: F401 (or pytester would import numpy anew for each run)
+import lakit.conformance.pytest_plugin.suite  # noqa: F401 (or pytester would import numpy anew for each run)
+from lakit.conformance.launching.resources import ReservedPort
 from tests.conformance.cases.test_own_game import rover, save
 from tests.conformance.cases.test_own_game import trainer as one_game_trainer
 from tests.conformance.reports.trainers import Trainer
@@ -38,8 +40,8 @@ def test_importing_it_adds_only_itself():
     assert sorted(added) == [
         "lakit",
         "lakit.conformance",
+        "lakit.conformance.options",
         PLUGIN,
-        f"{PLUGIN}.settings",
     ]
 
 
@@ -125,6 +127,13 @@ def test_marks_apply_and_nothing_is_launched_for_skipped_tests(pytester, run):
     result = run("--strict-markers", "-m", "lakit")
     result.assert_outcomes(skipped=2, errors=1)
     result.stdout.fnmatch_lines(["cannot start 'absent': there is no such program"])
+
+
+def test_a_suite_that_judges_nothing_is_an_error_and_the_summary_says_what_was_not_tried(run):
+    with contextlib.closing(ReservedPort()) as port:
+        result = run(f"--lakit-connect=127.0.0.1:{port.number}", "--lakit-only=launch.ready")
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(["no case could be judged*", "lakit::check: Not tried: shared memory*"])
 
 
 def test_bad_settings_get_one_sentence(suite, run):

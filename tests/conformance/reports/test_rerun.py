@@ -3,18 +3,14 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from lakit.codec import Method
-from lakit.codec.releases import find_release
-from lakit.conformance.cases import Check, Selection
+from lakit.codec import RELEASES
 from lakit.conformance.launching.target import Target
-from lakit.conformance.reports import join_command
-from lakit.conformance.reports.shells import Shell
-from tests.conformance.reports.building import WRONG_ID, invocation, result
+from lakit.conformance.reports.shells import Shell, join_command
+from tests.conformance.reports.building import WRONG_ID, check_run, result
 
 AWKWARD = [
     *(
@@ -47,33 +43,34 @@ AWKWARD = [
 ]
 
 
-def rerun(invocation, **rest):
-    return invocation.entry(result("reply.order", "fail", "shm", **rest)).rerun
+OURS = RELEASES["5.7"].fork("ours")
+
+
+def rerun(run, **rest):
+    return run.with_rerun(next(iter(run.checks)), result("reply.order", "fail", "shm", **rest)).rerun
 
 
 def test_it_carries_all_that_the_verdict_depends_on():
     target = Target(("python", "my train.py"), trainer_path=Path("Python"), trainer_module="mine")
-    selection = Selection(find_release("5.6"), method=Method.CLONING, only=("re*",), learning=True)
-    check = Check(target, selection, strict=True, timeout_scale=2.5, fail_fast=True)
-    assert rerun(replace(invocation(), check=check), after=("reply.each",)) == (
+    options = {"engine": "5.6", "method": "cloning", "only": "re*", "strict": True, "timeout_scale": 2.5}
+    assert rerun(check_run(target=target, fail_fast=True, **options), after=("reply.each",)) == (
         "lakit check --only reply.each --only reply.order --transport shm --engine 5.6 --method cloning "
-        "--learning --strict --timeout-scale 2.5 --trainer-path Python --trainer-module mine "
-        "-- python 'my train.py'"
+        "--strict --timeout-scale 2.5 --trainer-path Python --trainer-module mine -- python 'my train.py'"
     )
 
 
 def test_a_fork_is_named_as_the_user_named_it():
-    forked = invocation(selection=Selection(find_release("5.7").fork("ours")))
-    assert "--engine forks:OURS" in rerun(replace(forked, engine="forks:OURS"))
+    assert f"--engine {__name__}:OURS" in rerun(check_run(engine=f"{__name__}:OURS"))
 
 
 def test_an_attached_trainer_is_attached_again():
-    attached = replace(invocation(), check=Check(Target(connect=("127.0.0.1", 5000))))
-    assert rerun(attached).endswith(" --connect 127.0.0.1:5000")
+    assert rerun(check_run(target=Target(connect=("127.0.0.1", 5000)))).endswith(" --connect 127.0.0.1:5000")
 
 
-def test_the_list_is_named_only_where_it_is_what_fails_the_case():
-    listed = replace(invocation(), known_failures_file="known.txt")
+def test_the_list_is_named_only_where_it_is_what_fails_the_case(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("known.txt").touch()
+    listed = check_run(known_failures="known.txt")
     assert "--known-failures known.txt" in rerun(listed)
     assert "--known-failures" not in rerun(listed, finding=WRONG_ID)
 

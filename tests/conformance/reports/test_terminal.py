@@ -3,8 +3,9 @@ import re
 
 import pytest
 
-from lakit.conformance.cases import Verdict, all_cases
-from lakit.conformance.reports import Entry, Report, Terminal
+from lakit.conformance.cases.check import all_cases
+from lakit.conformance.reports.results import Report
+from lakit.conformance.reports.terminal import Terminal, log_report
 from lakit.spec import requirements
 from tests.conformance.reports.building import SLOW_EXIT, WRONG_ID, every_verdict, hostile, report, result
 
@@ -25,8 +26,8 @@ def shown(report, file=None):
     file = file or io.StringIO()
     terminal = Terminal(file)
     terminal.announce(report)
-    with terminal.progress(len(report.entries)) as advance:
-        for entry in report.entries:
+    with terminal.progress(len(report.results)) as advance:
+        for entry in report.results:
             advance(entry)
     terminal.show(report)
     file.seek(0)
@@ -54,7 +55,7 @@ def test_a_provoked_requirement_stands_beside_the_cases_own():
 def test_passes_take_a_line_for_each_group():
     ids = [case.id for case in all_cases() if case.id.startswith("reply.")]
     text = shown(report(*map(result, ids)))
-    assert re.search(rf"^reply +{len(ids)} pass$", text, re.MULTILINE)
+    assert re.search(rf"^reply +{len(ids)} pass *$", text, re.MULTILINE)
     assert "reply." not in text
 
 
@@ -65,11 +66,22 @@ def test_skips_with_one_cause_are_one_line():
     ]
 
 
-def test_the_same_finding_on_both_transports_is_explained_once_with_both_commands():
-    text = shown(report(*(result("stop.playing", "warn", t, finding=SLOW_EXIT) for t in ("socket", "shm"))))
-    assert text.count("expected") == 1
-    assert "WARN stop.playing on socket and shm" in text
-    assert "--transport socket" in text and "--transport shm" in text
+def test_one_cause_is_one_finding_with_its_cases_and_the_worst_comes_first():
+    ids = ("stop.playing", "stop.waiting", "stop.inside-set")
+    slow = [result(id, "warn", t, finding=SLOW_EXIT) for id in ids for t in ("socket", "shm")]
+    text = shown(report(*slow, result("reply.order", "fail", finding=WRONG_ID)))
+    assert re.findall("^[A-Z]{4} .*", text, re.MULTILINE) == [
+        "FAIL reply.order on socket",
+        "WARN stop.playing and 2 more cases on socket and shm",
+    ]
+    assert text.count(SLOW_EXIT.got) == 1 and f"cases      {', '.join(ids)}" in text
+
+
+def test_the_screen_gets_the_end_of_the_trainers_output_and_the_log_all_of_it():
+    output = "".join(f"update {n}\n" for n in range(17)) + "  step()\n  ^^^^^^\nValueError: no"
+    failed = report(result("reply.order", "fail", finding=WRONG_ID, output=output))
+    assert re.findall(r"\| (.*)", shown(failed)) == ["update 16", "  step()", "ValueError: no"]
+    assert re.findall(r"\| (.*)", log_report(failed)) == output.splitlines()
 
 
 @pytest.mark.parametrize(
@@ -88,11 +100,11 @@ def test_the_last_line_concludes(verdicts, conclusion):
 
 
 def test_a_log_gets_plain_lines_as_results_come():
-    file, entries = io.StringIO(), every_verdict().entries
+    file, entries = io.StringIO(), every_verdict().results
     with Terminal(file).progress(8) as advance:
         for entry in entries[:3]:
             advance(entry)
-        assert file.getvalue() == f"\n[3/8] FAIL reply.order on socket: {WRONG_ID}\n"
+        assert file.getvalue() == f"[3/8] FAIL reply.order on socket: {WRONG_ID.got}\n"
 
 
 def test_a_terminal_gets_a_bar_and_colour():
@@ -126,5 +138,4 @@ def test_a_code_page_gets_what_it_can_hold(encoding, is_terminal):
 def test_a_long_command_is_not_wrapped(monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
     rerun = "lakit replay" + " word" * 60
-    entry = Entry("replay", "REPLY-ORDER", "socket", Verdict.FAIL, finding=WRONG_ID, rerun=rerun)
-    assert rerun in shown(Report("lakit replay", "a trainer", [entry]), Screen())
+    assert rerun in shown(Report("lakit", "", [result("reply.order", "fail", rerun=rerun)]), Screen())

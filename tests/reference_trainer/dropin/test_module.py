@@ -6,7 +6,8 @@ from importlib.util import find_spec
 import pytest
 
 from lakit.codec import RELEASES
-from lakit.conformance.cases import Check, Selection, run_check
+from lakit.conformance.cases.check import Check, Selection
+from lakit.conformance.cases.runner import run_check
 from lakit.conformance.launching.target import Target
 from lakit.reference_trainer.dropin.project import MODULE, Installation, install
 

@@ -9,7 +9,7 @@ from lakit.codec import Method, Snapshot, build_snapshot, parse_snapshot
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.snapshot import Layer, LayerKind
 from lakit.conformance import evaluate
-from lakit.conformance.cases import all_cases
+from lakit.conformance.cases.check import all_cases
 from lakit.engine.networks.sampling import random_observations, sample_flow
 from lakit.reference_trainer import Checkpoint, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint

@@ -1,0 +1,222 @@
+"""From a user's options to a report: the one path that `lakit check` and the pytest plugin share."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from lakit.codec import Method, Release, Transport
+from lakit.codec.errors import InputError
+from lakit.codec.releases import DEFAULT_RELEASE, find_release
+from lakit.codec.text import quoted
+from lakit.codec.words import METHODS
+from lakit.conformance.cases.case import Case
+from lakit.conformance.cases.check import Check, Selection, SelectionError, all_cases, left_out
+from lakit.conformance.cases.known_failures import KnownFailures, read_known_failures
+from lakit.conformance.cases.runner import run_check
+from lakit.conformance.judge.findings import Verdict
+from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
+from lakit.conformance.options import DEFAULT_JOBS, MOST_TIMEOUT_SCALE, CheckOptions
+from lakit.conformance.reports.results import Report, Result
+from lakit.conformance.reports.shells import join_command, lakit_command
+from lakit.engine.game import Origin
+from lakit.inspection.game_files import selections_for
+
+_BUNDLED = {
+    REFERENCE_TRAINER.command: "the reference trainer",
+    MINIMAL_TRAINER.command: "the minimal trainer",
+}
+_TRANSPORT_NAMES = {Transport.SOCKET: "the socket", Transport.SHARED_MEMORY: "shared memory"}
+_METHOD_NAMES = {method: name for name, method in METHODS.items()}
+
+
+class CheckRun:
+    """One trainer, checked against one engine after another, with one report.
+
+    Raises InputError for options that cannot be used, or that leave no case to run.
+    """
+
+    def __init__(self, target: Target, transports: tuple[Transport, ...], options: CheckOptions) -> None:
+        self._target, self._transports, self._options = target, transports, options
+        base = _base_check(target, options)
+        selections = _selections(transports, options)
+        self.checks: dict[str, Check] = {}
+        """By the engine's name as the user gave it, since a fork's own name does not say where it is."""
+        self._idle_engines: list[str] = []
+        for engine, selection in selections.items():
+            try:
+                selection.cases()
+                self.checks[engine] = replace(base, selection=selection)
+            except SelectionError:
+                self._idle_engines.append(engine)
+                if len(self._idle_engines) == len(selections):
+                    raise
+        self.cases = [pair for check in self.checks.values() for pair in check.selection.cases()]
+        self.results: list[Result] = []
+        self._began = time.perf_counter()
+
+    def run(self, on_result: Callable[[Result], object], on_progress: Callable[[str], object]) -> Report:
+        for engine, check in self.checks.items():
+            self._run(engine, replace(check, on_progress=on_progress), on_result)
+        return self.report()
+
+    def report(self) -> Report:
+        """What has been judged so far."""
+        check = next(iter(self.checks.values()))
+        selection, origin = check.selection, _origin(check)
+        settings = {
+            "engine": ", ".join(self.checks) if self._is_several else selection.release.name,
+            "method": _METHOD_NAMES[selection.method],
+            "transports": [transport.value for transport in selection.transports],
+            "only": list(selection.only),
+            "skip": list(selection.skip),
+            "strict": check.strict,
+            "learning": selection.learning,
+            "soak": selection.soak,
+            "patience": check.timeout_scale,
+            **(origin.files if origin else {}),
+        }
+        origins = filter(None, map(_origin, self.checks.values()))
+        return Report(
+            "lakit check",
+            self._subject(),
+            self.results,
+            settings,
+            notes=tuple(dict.fromkeys(note for each in origins for note in each.notes)),
+            untried=tuple(self._untried(check)),
+            seconds=time.perf_counter() - self._began,
+        )
+
+    def with_rerun(self, engine: str, result: Result) -> Result:
+        """Adds the command that runs this case alone, or after the cases that it needs in order to fail."""
+        check = self.checks[engine]
+        selection = check.selection
+        words = ["check"]
+        for id in (*result.after, result.case.id):
+            words += ["--only", id]
+        words += ["--transport", result.transport.value]
+        if origin := _origin(check):
+            words += origin.as_arguments()
+        if selection.game or selection.release is not DEFAULT_RELEASE:
+            words += ["--engine", engine]
+        if selection.method is not Method.PPO:
+            words += ["--method", _METHOD_NAMES[selection.method]]
+        if check.strict:
+            words.append("--strict")
+        if check.timeout_scale != 1:
+            words += ["--timeout-scale", f"{check.timeout_scale:g}"]
+        if self._options.known_failures and result.verdict is Verdict.FAIL and not result.finding:
+            words += ["--known-failures", str(self._options.known_failures)]  # the list is what fails it
+        rerun = lakit_command([*words, *check.target.as_arguments()])
+        return replace(result, rerun=rerun, engine=engine if self._is_several else "")
+
+    @property
+    def _is_several(self) -> bool:
+        return len(self.checks) + len(self._idle_engines) > 1
+
+    def _run(self, engine: str, check: Check, on_result: Callable[[Result], object]) -> None:
+        earlier = list(self.results)
+
+        def take(result: Result) -> None:
+            self.results.append(self.with_rerun(engine, result))
+            on_result(self.results[-1])
+
+        failed = next((r for r in earlier if r.verdict in (Verdict.FAIL, Verdict.ERROR)), None)
+        if failed and check.fail_fast:
+            for case, transport in check.selection.cases():
+                take(Result(case, transport, Verdict.SKIPPED, f"--fail-fast, after {failed.case.id}"))
+        else:
+            in_order = run_check(check, take)
+            self.results = earlier + [self.with_rerun(engine, result) for result in in_order]
+
+    def _subject(self) -> str:
+        target = self._target
+        if not target.command:
+            return f"the trainer that listens on {target}"
+        command = join_command(target.command)
+        if target.command in _BUNDLED:
+            return f"{_BUNDLED[target.command]} ({command})"
+        return f"the module {target.trainer_module} behind {command}" if target.trainer_module else command
+
+    def _untried(self, check: Check) -> Iterable[str]:
+        for engine in self._idle_engines:
+            yield f"engine {engine}, for which none of the chosen cases holds"
+        for transport in Transport:
+            if transport not in self._transports:
+                yield f"{_TRANSPORT_NAMES[transport]}, {_why_left_out(self._target, transport)}"
+        unfiltered = [replace(each.selection, only=(), skip=()) for each in self.checks.values()]
+        usual: list[Case] = [case for selection in unfiltered for case, _ in selection.cases()]
+        yield from left_out([case for case, _ in self.cases], usual, check.selection.only)
+        if check.timeout_scale != 1:
+            yield "the engine's own timeouts, which --timeout-scale has lengthened"
+        yield from check.selection.untried_extras()
+
+
+def _origin(check: Check) -> Origin | None:
+    return check.selection.game.origin if check.selection.game else None
+
+
+def _why_left_out(target: Target, transport: Transport) -> str:
+    if transport in target.transports:
+        return "which --transport left out"
+    if not target.command:
+        return "since --connect reaches a trainer only by its socket"
+    missing = "neither {address} nor {port}" if transport is Transport.SOCKET else "no {guid}"
+    return f"since the command has placeholders, but {missing}"
+
+
+def _base_check(target: Target, options: CheckOptions) -> Check:
+    if not 1 <= options.timeout_scale <= MOST_TIMEOUT_SCALE:
+        raise InputError(
+            f"the timeout scale is from 1 to {MOST_TIMEOUT_SCALE}, not {options.timeout_scale:g}"
+        )
+    if options.jobs is not None and options.jobs < 1:
+        raise InputError(f"the number of jobs is at least 1, not {options.jobs}")
+    known = read_known_failures(Path(options.known_failures)) if options.known_failures else KnownFailures()
+    known.check_against(all_cases())
+    return Check(
+        target,
+        strict=options.strict,
+        known_failures=known,
+        jobs=options.jobs or DEFAULT_JOBS,
+        fail_fast=options.fail_fast,
+        timeout_scale=options.timeout_scale,
+        record=Path(options.record) if options.record else None,
+    )
+
+
+def _selections(transports: tuple[Transport, ...], options: CheckOptions) -> dict[str, Selection]:
+    if options.method is not None and options.method not in METHODS:
+        raise InputError(f"the method is ppo, cloning or flow, not {quoted(options.method)}")
+    method = METHODS[options.method] if options.method else None
+    base = Selection(
+        transports=transports,
+        only=_several(options.only),
+        skip=_several(options.skip),
+        learning=options.learning,
+        soak=options.soak,
+    )
+    engines = {name: _release(name, method) for name in _several(options.engine or ())}
+    config, networks = (
+        [Path(path) for path in _several(paths)] for paths in (options.config, options.networks)
+    )
+    return selections_for(base, engines, method, config, networks)
+
+
+def _release(name: str, method: Method | None) -> Release | None:
+    """None for "all"."""
+    if name == "all":
+        return None
+    try:
+        release = find_release(name)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if method and method not in release.methods:
+        raise InputError(f"engine {release.name} has no {method}, which came with 5.8")
+    return release
+
+
+def _several(given: object) -> tuple[str, ...]:
+    """In Python, an option that can be repeated takes one value or a list."""
+    values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(map(str, values))
