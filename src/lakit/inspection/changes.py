@@ -15,7 +15,7 @@ from lakit.codec.keys import write_object
 from lakit.codec.schemas.elements import element_changes
 from lakit.codec.schemas.nodes import walk_nodes
 from lakit.codec.text import printable
-from lakit.conformance.junit import JUnitCase, JUnitSuite
+from lakit.conformance.reports.formats import JUnitCase, JUnitSuite
 
 _VERDICTS = {
     Compatibility.BOTH: "Breaks old trainers and old engines",
