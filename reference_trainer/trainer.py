@@ -120,6 +120,7 @@ class Trainer:
         if not session.launch.by_engine:
             for switches in session.game_switches:
                 log.info("start a game with: %s", " ".join(map(_quoted_switch, switches)))
+                log.info("or, in the communicator's settings: %s", _communicator_settings(switches))
 
     def _train(self, game: Run) -> TrainingResult:
         session, options = self.session, self._options
@@ -173,6 +174,15 @@ def _import_torch() -> None:
         if pause:
             gc.freeze()
             gc.enable()
+
+
+def _communicator_settings(switches: Sequence[str]) -> str:
+    """The settings that attach a game from the editor, as these switches do from a command line."""
+    settings = ["bUseExternalTrainingProcess on"]
+    for switch in switches[1:]:
+        name, _, value = switch.removeprefix("-LearningAgents").partition("=")
+        settings.append("IpAddress that of this machine" if name == "Hostname" else f"{name} {value}")
+    return ", ".join(settings)
 
 
 def _quoted_switch(switch: str) -> str:

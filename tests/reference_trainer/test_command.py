@@ -177,6 +177,8 @@ def test_attach_mode_clones_over_shared_memory_with_the_switches_that_it_prints(
     with Running(None, arguments=arguments) as running:
         pattern = r'ControlsGuid=(\S+) -LearningAgentsConfigPath="(.*)"'
         ((guid, configs),) = until(lambda: re.findall(pattern, caplog.text)[1:])
+        settings = f"bUseExternalTrainingProcess on, ControlsGuid {guid}, ConfigPath {configs}"
+        until(lambda: settings in caplog.text)
         target = Target(controls_guid=guid, config_path=Path(configs))
         with TrainerLaunch(target, transport=Transport.SHARED_MEMORY, method=Method.CLONING) as launch:
             game = CloningRun(open_end(launch, state.config, state.snapshots, timeout_s=PATIENCE))

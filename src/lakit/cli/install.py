@@ -2,12 +2,12 @@
 
 import itertools
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 import click
 
@@ -22,7 +22,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.text import printable, quoted
 from lakit.codec.words import METHODS, ROLES
 from lakit.files import FileError
-from lakit.reference_trainer import SetupError
+from lakit.reference_trainer import Options, SetupError
 from lakit.reference_trainer.admission import check_overrides
 from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE, missing_packages
 from lakit.reference_trainer.dropin.project import (
@@ -50,6 +50,9 @@ From 5.6 the engine imports torch first, and a game waits {timeout:g} s. If it t
 
 The launch has not been tried. To try it, run: lakit doctor "{project}"
 """
+
+_OWN_CODE = re.compile(r"(?:--\w+=)?(\w+)[\w.]*:[\w.]+")
+"""The module:NAME of --learner or --engine. Its group is the package."""
 
 game_method_option = click.option(
     "--method",
@@ -124,7 +127,7 @@ def options_problem(options: Sequence[str], method: Method) -> str | None:
         if stored != absolute:
             return f"{quoted(stored)} depends on the editor's working folder; give an absolute path"
     try:
-        given = _parse(options)
+        given = train.command.make_context("lakit train", list(options), help_option_names=[]).params
         if given["offline"] or given["config_files"] or given["networks"]:
             return "--offline, --config and --networks are for training without a game"
         if given["arguments"]:
@@ -135,15 +138,12 @@ def options_problem(options: Sequence[str], method: Method) -> str | None:
             fitting = [name for name, m in METHODS.items() if not _settings_problem(given["settings"], m)]
             return f"{problem} (with --method {fitting[0]}, these settings fit)" if fitting else problem
         check_overrides(given["settings"])
+        Options(preset=given["preset"], learner=given["learner"])
     except click.ClickException as error:
         return error.format_message()
-    except (SetupError, InputError, FileError) as error:
+    except (SetupError, InputError, FileError, ValueError) as error:
         return str(error)
     return None
-
-
-def _parse(options: Sequence[str]) -> dict[str, Any]:
-    return train.command.make_context("lakit train", list(options), help_option_names=[]).params
 
 
 def _settings_problem(settings: Mapping[str, str], method: Method) -> str | None:
@@ -180,9 +180,9 @@ def _earlier_installation(path: Path) -> Installation | None:
 def _python_problem(installation: Installation) -> str | None:
     """What the trainer's Python lacks. It can be installed afterwards, so the module is written anyway."""
     python = os.environ.get("LAKIT_PYTHON") or installation.python
-    learner = (_parse(installation.options)["learner"] or "").partition(":")[0].partition(".")[0]
+    own = [found[1] for word in installation.options if (found := _OWN_CODE.fullmatch(word))]
     try:
-        missing = missing_packages(python, [name for name in ("lakit", "torch", learner) if name])
+        missing = missing_packages(python, ["lakit", "torch", *own])
     except InstallError as error:
         return f"{error}; choose another with --python"
     return f"{' and '.join(missing)} must be installed in {python}" if missing else None

@@ -69,6 +69,7 @@ def test_installing_again_keeps_the_options_and_any_edits(project, module):
         (["--method", "cloning", "--", "--set", "PolicyWindow=8"], "--method ppo"),
         (["--method", "cloning", "--", "--set", "HiddenLayerSize=8"], "cannot change the shape"),
         (["--", "--set", "PolicyBatchSize=99999999"], "at most"),
+        (["--", "--learner", "a:B", "--preset", "fast"], "exclude each other"),
         (["--", "--offline"], "without a game"),
         (["--python", "nowhere"], "no program 'nowhere'"),
     ],

@@ -2,13 +2,15 @@
 
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
-from lakit.codec import RELEASES
+from lakit.codec import RELEASES, Transport
 from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.launching.target import Target
+from lakit.reference_trainer import read_checkpoint
 from lakit.reference_trainer.dropin.project import MODULE, Installation, install
 
 SCRIPT = """
@@ -66,3 +68,17 @@ def test_behind_the_stock_script(release, tmp_path, request):
     install(tmp_path / f"{MODULE}.py", Installation(sys.executable))
     results = check(stock, tmp_path, *CASES, release=release)
     assert [(r.case.id, r.message, r.output) for r in results if r.verdict != "pass"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("torch"), reason="the reference trainer needs torch")
+def test_the_first_releases_module_trains_with_the_fast_preset(script, tmp_path, monkeypatch):
+    sample = Path(__file__).with_name("format-1.txt").read_text()
+    (tmp_path / f"{MODULE}.py").write_text(
+        sample.replace("['--set', 'PolicyWindow=8']", repr(["--output", str(tmp_path / "run")]))
+    )
+    target = Target((sys.executable, str(script)), trainer_path=tmp_path, trainer_module=MODULE)
+    monkeypatch.setenv("LAKIT_PYTHON", sys.executable)
+    selection = Selection(transports=(Transport.SOCKET,), only=("reply.order",))
+    assert [r.verdict for r in run_check(Check(target, selection, timeout_scale=6))] == ["pass"]
+    assert read_checkpoint(tmp_path / "run").preset == "fast"
