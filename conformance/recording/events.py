@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from pathlib import Path
 
+from lakit.artifacts.recording import LARGEST_RECORD, OPENING, Damage, Kind, Record, build_record
 from lakit.codec import Config, ConfigMessage, Party, Release, encode
 from lakit.codec.config_json import build_config
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import Thresholds
-from lakit.conformance.recording.format import LARGEST_RECORD, OPENING, Damage, Kind, Record, build_record
 from lakit.conformance.recording.writer import heading
 from lakit.files import replacing
 from lakit.spec import requirements

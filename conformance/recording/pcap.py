@@ -4,10 +4,9 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from lakit.artifacts.recording import Damage, Kind, Record, Recording, about
 from lakit.codec import Party
 from lakit.codec.words import DEFAULT_PORT
-from lakit.conformance.recording.format import Damage, Kind, Record
-from lakit.conformance.recording.sources import Recording, about
 
 PCAP_MAGIC = struct.pack("<I", 0xA1B2C3D4)
 

@@ -16,9 +16,9 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from lakit.artifacts.recording import LARGEST_RECORD, Kind
 from lakit.codec import Party
 from lakit.conformance.launching.launch import NoConnection
-from lakit.conformance.recording.format import LARGEST_RECORD, Kind
 from lakit.conformance.recording.writer import Writer
 from lakit.transport import LaunchError
 

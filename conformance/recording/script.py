@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from lakit.artifacts.recording import Damage, Kind, Recording
 from lakit.codec import (
     Complete,
     Config,
@@ -17,8 +18,6 @@ from lakit.codec import (
 )
 from lakit.codec.fit import config_misfits
 from lakit.conformance.judge.streams import GameStream, TrainerStream
-from lakit.conformance.recording.format import Damage, Kind
-from lakit.conformance.recording.sources import Recording
 from lakit.engine.game import Game
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lakit.artifacts.diagnosis import Examiner
+from lakit.artifacts.recording import Damage, Kind, Record, Recording, about
 from lakit.codec import (
     CompletionMode,
     Config,
@@ -25,8 +26,6 @@ from lakit.conformance.judge.judging import Judge
 from lakit.conformance.judge.streams import Piece
 from lakit.conformance.judge.thresholds import Thresholds
 from lakit.conformance.recording.events import event_of
-from lakit.conformance.recording.format import Damage, Kind, Record
-from lakit.conformance.recording.sources import Recording, about
 from lakit.spec import Level
 
 _ENDINGS = {Kind.CLOSE: "closes", Kind.RESET: "resets", Kind.UNREACHABLE: "unreachable"}

@@ -8,8 +8,8 @@ from collections import deque
 from typing import BinaryIO
 
 from lakit import __version__
+from lakit.artifacts.recording import OPENING, Kind, Record, build_record
 from lakit.codec import Party
-from lakit.conformance.recording.format import OPENING, Kind, Record, build_record
 
 _INTERVAL_S = 0.02
 _LARGEST_BACKLOG = 1 << 30

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+from lakit.artifacts.recording import OPENING, Kind, Record, build_record, is_recording, read_records
 from lakit.codec import (
     RELEASES,
     Complete,
@@ -39,8 +40,6 @@ from lakit.codec.fit import check_episodes, config_misfits
 from lakit.codec.regions import object_name, read_regions
 from lakit.codec.snapshot.files import read_network
 from lakit.conformance.recording import Recording, transcribe
-from lakit.conformance.recording.format import OPENING, Kind, Record, build_record, read_records
-from lakit.conformance.recording.sources import is_recording
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import damage_bytes, damage_json
 from lakit.spec import Level

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from lakit.artifacts.recording import Kind
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import (
     detected_engine_option,
@@ -30,7 +31,6 @@ from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
 from lakit.conformance.launching.target import Target
 from lakit.conformance.recording import Recording
 from lakit.conformance.recording.events import event_data
-from lakit.conformance.recording.format import Kind
 from lakit.conformance.recording.proxy import Proxy
 from lakit.conformance.recording.writer import Writer
 from lakit.files import GrowingFile, check_writable

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lakit.artifacts.recording import LARGEST_RECORD, OPENING, Damage, Kind, Record, read_records
 from lakit.cli import run
 from lakit.codec import Limits, ProtocolError
 from lakit.conformance.recording import Recording, Script, transcribe
-from lakit.conformance.recording.format import LARGEST_RECORD, OPENING, Damage, Kind, Record, read_records
 from lakit.conformance.recording.pcap import write_pcap
 from lakit.inspection import inspect_files
 from tests.conformance.recording.support import ENGINE, SAMPLE, TRAINER, file_of, streams

@@ -14,9 +14,9 @@ import time
 
 import pytest
 
+from lakit.artifacts.recording import Kind, read_records
 from lakit.cli import run
 from lakit.conformance.recording import Recording, transcribe
-from lakit.conformance.recording.format import Kind, read_records
 from lakit.conformance.recording.proxy import Proxy
 from lakit.conformance.recording.writer import Writer
 from tests.conformance.recording.support import ENGINE, TRAINER, streams

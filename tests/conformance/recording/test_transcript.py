@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lakit.artifacts.recording import Kind
 from lakit.cli import run
 from lakit.codec import RELEASES, Method, TrainedNetwork
-from lakit.conformance.recording.format import Kind
 from tests.conformance.engine_check.games import buffer_of, small_game
 from tests.conformance.recording.support import (
     ENGINE,
