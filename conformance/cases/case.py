@@ -173,6 +173,9 @@ class Script:
     optional_input: bool = False
     """A trainer need not cope with what it sends, so even a crash on that is only a warning."""
     learning: bool = False
+    """Run only with --learning."""
+    known_task: bool = False
+    """It runs without --learning, and yet judges what is learnt from a task of its own."""
     control: "Case | None" = None
     """A case about a side effect of this script's input. If that fails too, its requirement is the cause."""
     cases: list["Case"] = field(default_factory=list, repr=False)
@@ -185,6 +188,10 @@ class Script:
     soak: bool = False
     """It takes minutes."""
 
+    @property
+    def judges_learning(self) -> bool:
+        return self.learning or self.known_task
+
     def method(self, checked: Method) -> Method:
         return Method.CLONING if self.contrast and checked is Method.PPO else checked
 
@@ -192,7 +199,7 @@ class Script:
         """Why it cannot be run with this game, or nothing."""
         if game is None:
             return ""
-        if self.learning:
+        if self.judges_learning:
             return "it needs a task with a known answer, and not this game"
         method = game.config.method
         needs = self.setup.needs(method) if self.method(method) is method else "networks"

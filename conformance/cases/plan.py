@@ -15,7 +15,7 @@ from lakit.conformance.cases.check import all_cases
 SHARED = (
     "reply.each  stop.inside-set",
     "timing.long-play  schema.every-type  config.unknown-keys  launch.path-spaces  death.waiting",
-    "timing.late-config  launch.empty-argument  launch.task-name  stop.waiting",
+    "timing.late-config  launch.empty-argument  launch.task-name  learning.direction  stop.waiting",
     "socket.coalesced  config.crlf  launch.other-address  socket.dribbled  experience.alignment  stop.signal",
     "socket.silent-stranger  launch.first-play  config.repeated-names  config.opposite-settings",
     "complete.sent  schema.newer-layers",

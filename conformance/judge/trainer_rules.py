@@ -17,6 +17,7 @@ from lakit.conformance.judge import thresholds as limit
 from lakit.conformance.judge.conversation import Conversation, Step
 from lakit.conformance.judge.rules import Got, Rules, lost
 from lakit.conformance.judge.streams import Cause
+from lakit.conformance.judge.weights import misplaced_weights
 
 rule = Rules()
 
@@ -250,6 +251,20 @@ def _structure(c: Conversation, step: Step) -> Got:
         return None
     difference = structure_difference(c.team.originals[c.reply.partial[-1].network_id], c.reply.returned)
     return difference and f"{_name(c)} has changed: {difference}"
+
+
+@rule("LEARN-WEIGHTS", "each weight in its place", Step.NETWORK)
+def _weights(c: Conversation, step: Step) -> Got:
+    """Later sets have moved too far from the game's networks to be compared with them."""
+    if len(c.team.sets) > 1 or not (c.config and isinstance(c.reply.returned, Snapshot)):
+        return None
+    roles = dict(enumerate(c.config.roles))
+    role = roles.get(c.reply.partial[-1].network_id)
+    if not role or _hash(c, step) or _structure(c, step):
+        return None
+    sent = {roles[number]: network for number, network in c.team.originals.items() if number in roles}
+    how = misplaced_weights(c.reply.returned, role, sent)
+    return how and f"{_name(c)} came back with {how}"
 
 
 @rule("REPLY-FINITE", "finite weights", Step.NETWORK, replayed=True)

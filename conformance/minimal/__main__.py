@@ -7,6 +7,7 @@ from lakit.transport import Cause, LaunchError, Run, Session, SessionOptions
 
 
 def train(session: Session, run: Run) -> None:
+    print("lakit: the minimal trainer learns nothing by design", file=sys.stderr)
     settings, updates = run.config.settings, 0
     for _ in session:
         if not isinstance(settings, PPOSettings):

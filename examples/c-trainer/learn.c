@@ -1,5 +1,8 @@
 #include "learn.h"
 
+#include <stdbool.h>
+#include <stdio.h>
+
 /* LEARNING GOES HERE. As it stands, the game gets back the networks that it sent.
  *
  * Change the weights in config->networks[id].snapshot (spec/snapshots.md) and no other byte
@@ -11,6 +14,10 @@
  * time. It should not print while a cloning game plays (LAUNCH-OUTPUT). */
 void learn(Config *config, const Buffer *buffer)
 {
+    static bool has_said_so; /* Delete this once it learns (LEARN-PROGRESS). */
+    if (!has_said_so)
+        fputs("c-trainer: learns nothing by design\n", stderr);
+    has_said_so = true;
     (void)config;
     (void)buffer;
 }

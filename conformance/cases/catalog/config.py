@@ -70,13 +70,13 @@ catalog.ordinary("config.crlf", "CONFIG-TEXT", "a config with Windows line ends"
 
 def _many_names(release: Release) -> Schemas:
     senses = {f"Sensor{i:04}_{'Long' * 150}": obs.Null() for i in range(1500)}
-    return obs.And({"Senses": obs.Continuous(3), **senses}), act.And({"Gear": act.DiscreteExclusive(7)})
+    return obs.And({"Senses": obs.Continuous(1), **senses}), act.And({"Move": act.Continuous(1)})
 
 
 catalog.ordinary(
     "config.large",
     "CONFIG-SIZE",
-    "a config of over a megabyte, with names of hundreds of characters",
+    "a config of over a megabyte, with names of hundreds of characters, for one observation and one action",
     Setup(_many_names, memory=2, adjust=named(*(f"{'Long' * 70}_{i}" for i in range(4)))),
 )
 

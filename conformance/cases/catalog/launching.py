@@ -8,7 +8,7 @@ from dataclasses import replace
 import psutil
 
 from lakit.codec import Method, Stop, build_snapshot, parse_snapshot
-from lakit.conformance.cases.case import SOCKET, Catalog, Setup, Turn, converse, converse_once, flat
+from lakit.conformance.cases.case import SOCKET, Catalog, Setup, Turn, converse, converse_once
 from lakit.conformance.cases.catalog.config import WIDE_TEXT
 from lakit.conformance.cases.catalog.timing import await_start
 from lakit.conformance.converse import open_probe
@@ -25,7 +25,7 @@ catalog.ordinary(
     "launch.empty-argument",
     "LAUNCH-ARGUMENTS",
     "the engine's command line with logging off",
-    Setup(flat(1, 1, 0), memory=1, logging=False, any_game=True),
+    Setup(memory=1, logging=False, any_game=True),
     needs_process=True,
 )
 

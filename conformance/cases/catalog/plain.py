@@ -50,6 +50,7 @@ plain.case(
 )
 plain.case("reply.model", "REPLY-MODEL", _PLAIN)
 plain.case("reply.structure", "REPLY-STRUCTURE", _PLAIN)
+plain.case("learning.weights", "LEARN-WEIGHTS", _PLAIN)
 plain.case("reply.finite", "REPLY-FINITE", _PLAIN)
 plain.case("reply.version", "REPLY-VERSION", "buffers that echo the last version", transports=SOCKET)
 plain.case("reply.once", "REPLY-ONCE", "buffers, with time to play between them", methods=PPO)

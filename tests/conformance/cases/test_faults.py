@@ -115,7 +115,7 @@ def test_every_case_catches_a_fault():
     assert {
         case.id
         for case in all_cases()
-        if not case.script.setup.unchanged and not (case.learning or case.script.soak)
+        if not case.script.setup.unchanged and not (case.id.startswith("learning.") or case.script.soak)
     } == {catch.case for catch in CATCHES}
 
 
@@ -123,4 +123,4 @@ def test_every_fault_has_a_case():
     calls = re.findall(r'\b(?:on|crash_if)\(((?:"[a-z0-9-]+"(?:, )?)+)', SOURCE.read_text())
     switches = {name for call in calls for name in re.findall(r'"(.+?)"', call)}
     assert len(switches) > 70
-    assert switches <= {catch.fault for catch in [*CATCHES, *SOAK_CATCHES]}
+    assert switches <= {fault for catch in [*CATCHES, *SOAK_CATCHES] for fault in catch.fault.split("+")}

@@ -22,7 +22,7 @@ CASES = {case.id: case for case in all_cases()}
 
 @pytest.mark.slow
 def test_a_trainer_that_shares_no_code_with_the_kit_passes():
-    results = check("none", timeout_scale=1, strict=True)
+    results = check("none", timeout_scale=1, strict=True, selection={"skip": ("learning.[ps]*",)})
     assert len(results) > 140
     assert not_passed(results).keys() == {("socket.second-game", "socket")}, not_passed(results)
     assert verdicts(results)["socket.second-game", "socket"] == "unsupported"

@@ -41,10 +41,13 @@ def serving(fault, style):
         port.close()
 
 
-def check(target, only=("learning.*",), method=Method.PPO, transport=Transport.SOCKET, **selection):
+def check(
+    target, only=("learning.*",), method=Method.PPO, transport=Transport.SOCKET, strict=True, **selection
+):
     """The results by case id."""
-    chosen = Selection(transports=(transport,), method=method, only=tuple(only), learning=True, **selection)
-    return {r.case.id: r for r in run_check(Check(target, chosen, strict=True, timeout_scale=PATIENCE))}
+    selection = {"learning": True, **selection}
+    chosen = Selection(transports=(transport,), method=method, only=tuple(only), **selection)
+    return {r.case.id: r for r in run_check(Check(target, chosen, strict=strict, timeout_scale=PATIENCE))}
 
 
 def check_textbook(fault="", style=Style(), **selection):  # noqa: B008 (it is frozen)

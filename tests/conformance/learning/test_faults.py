@@ -14,6 +14,8 @@ from tests.paths import ROOT
 PPO_FAULTS = {
     "rewards-clipped": "learning.constant-reward",
     "rewards-one-row-late": "learning.each-reward",
+    "rewards-as-integers": "learning.fractions",
+    "rewards-floored": "learning.fractions",
     "discount-ignored": "learning.discount",
     "discount-and-lambda-swapped": "learning.discount",
     "terminated-as-truncated": "learning.terminated",
@@ -41,6 +43,9 @@ PPO_FAULTS = {
     "own-learning-rate": "learning.policy-rate",
     "one-rate-critic": "learning.policy-rate",
     "one-rate-policy": "learning.critic-rate",
+    "decoder-left-out": "learning.decoder",
+    "policy-sent-late": "learning.up-to-date",
+    "no-clip": "learning.clip",
 }
 CLONING_FAULTS = {
     "actions-one-row-late": "learning.imitation",

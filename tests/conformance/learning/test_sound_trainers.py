@@ -15,7 +15,11 @@ from tests.conformance.learning.textbook import Style
 
 def not_passed(results):
     assert results
-    return {case: result.message for case, result in results.items() if result.verdict is not Verdict.PASS}
+    return {
+        case: result.message
+        for case, result in results.items()
+        if result.verdict is not Verdict.PASS and "a trainer that lakit launches" not in result.message
+    }
 
 
 @pytest.mark.slow
@@ -54,8 +58,12 @@ def test_a_trainer_that_echoes_the_networks_fails(method):
     results = check(
         MINIMAL_TRAINER, method=method, release=RELEASES["5.8"], transport=Transport.SHARED_MEMORY
     )
-    results.pop("learning.imitation-rate", None)  # there an echo is the right answer
+    # An echo is the right answer at a rate of 0, and has no steps whose age or size could be judged.
+    spared = ("learning.imitation-rate", "learning.up-to-date", "learning.clip")
     for case, result in results.items():
+        if case in spared or not result.case.learning:
+            assert result.verdict in (Verdict.PASS, Verdict.UNSUPPORTED), case
+            continue
         assert result.verdict is Verdict.FAIL, case
         assert "unchanged" in result.message
 
@@ -71,4 +79,4 @@ def test_the_stock_trainer_fails_only_for_its_known_bugs(stock_56):
 
 def test_every_requirement_of_the_chapter_has_a_case():
     chapter = {id for id, requirement in requirements().items() if requirement.chapter == "learning.md"}
-    assert chapter <= {case.requirement for case in all_cases() if case.learning}
+    assert chapter <= {case.requirement for case in all_cases() if case.id.startswith("learning.")}

@@ -15,6 +15,7 @@ from lakit.codec import CompletionMode, Method, build_snapshot, parse_snapshot
 from lakit.codec.snapshot import replace_fields
 from lakit.reference_trainer import Network
 from tests.conformance.learning.likelihood import log_prob
+from tests.conformance.learning.misplacing import MISPLACEMENTS, misplaced
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class Adam:
         self.values -= self.rates * self.mean / (1 - 0.9**self.steps) / spread
 
 
+ROUNDINGS = {"rewards-as-integers": np.trunc, "rewards-floored": np.floor, "rewards-lost": np.zeros_like}
+
+
 def train(session, fault="", style=Style()):
     if not (run := session.start()):
         return
@@ -86,6 +90,7 @@ class Learner:
             role: Network(parse_snapshot(data))
             for role, data in zip(run.config.roles, run.snapshots, strict=True)
         }
+        self.sent = run.snapshots
         self.optimizer = Adam([(p, self._rate(r)) for r, n in self.networks.items() for p in n.parameters()])
 
     def snapshots(self):
@@ -93,7 +98,10 @@ class Learner:
         if self.statistics and self.fault != "statistics-kept":
             for role, (mean, spread) in zip(("encoder", "decoder"), self.statistics, strict=True):
                 networks[role] = self._in_game_units(networks[role], role, mean.numpy(), spread.numpy())
-        return [build_snapshot(network) for network in networks.values()]
+        if self.fault in MISPLACEMENTS:
+            networks["policy"] = misplaced(networks["policy"], self.fault)
+        before, self.sent = self.sent, [build_snapshot(network) for network in networks.values()]
+        return [before[0], *self.sent[1:]] if self.fault == "policy-sent-late" else self.sent
 
     def _in_game_units(self, network, role, mean, spread):
         """For an And of leaves that are all AutoPerDimension, with one leaf of actions."""
@@ -146,7 +154,8 @@ class Learner:
             self.actions = self.actions.roll(1, 0)
         batch = self.random.permutation(recording.episode_count)[: self.settings.batch_size]
         episodes = [range(recording.starts[i], recording.starts[i] + recording.lengths[i]) for i in batch]
-        self.optimizer.minimise(-self._log_probs(episodes)[1].mean())
+        likelihood = self._log_probs(episodes)[1].mean()
+        self.optimizer.minimise(likelihood if self.fault == "likelihood-sign" else -likelihood)
 
     def reinforce(self, experience, first):
         self._load(experience)
@@ -172,6 +181,8 @@ class Learner:
     def _rate(self, role):
         if self.fault == "own-learning-rate":
             return 0.005
+        if self.fault == f"{role}-left-out":
+            return 0.0
         if self.config.method is not Method.PPO:
             return self.settings.learning_rate
         critic = self.fault != "one-rate-policy" and (role == "critic" or self.fault == "one-rate-critic")
@@ -235,6 +246,8 @@ class Learner:
             rewards = np.roll(rewards, 1)
         if fault == "rewards-clipped":
             rewards = rewards.clip(-1, 1)
+        if self.fault in ROUNDINGS:
+            rewards = ROUNDINGS[self.fault](rewards)
         values = self._values(self.observations, self.memories).numpy()
         successors = (
             torch.tensor(np.array(part)) for part in zip(*(s.successor for s in spans), strict=True)
@@ -271,11 +284,14 @@ class Learner:
             ratio, low, high = log_ratio, np.log(low), np.log(high)
         else:
             ratio = log_ratio.clamp(max=10).exp()
+        if self.fault == "no-clip":
+            return ratio * advantages
         return torch.minimum(ratio * advantages, ratio.clamp(low, high) * advantages)
 
     def _critic_loss(self, rows, returns):
         error = self._values(self.observations[rows], self.memories[rows]) - returns[rows]
-        return (error.abs() if self.style.absolute_error else error**2).mean()
+        loss = (error.abs() if self.style.absolute_error else error**2).mean()
+        return -loss if self.fault == "critic-ascends" else loss
 
     def _values(self, observations, memories):
         if self.fault == "critic-without-memory":

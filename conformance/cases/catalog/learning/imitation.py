@@ -11,17 +11,18 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import EMBED_KEY
 from lakit.conformance.cases.case import CLONING, FLOW, IMITATION, Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.learning.policies import MEMORY, cued, every_type, read_recall
+from lakit.conformance.cases.catalog.learning.steps import read_frozen
 from lakit.conformance.cases.catalog.learning.tasks import (
     NETWORKS,
     SIDES,
     Episode,
     await_learning,
+    by_role,
     expert,
     play,
     read_parts,
     states,
 )
-from lakit.conformance.cases.catalog.learning.weights import read_frozen
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe.base import Probe
 from lakit.engine.environments.base import Environment, Rows
@@ -147,7 +148,7 @@ def _recording(kind: type[Environment], probe: Probe, noise: float = 0.0) -> Exp
 
 
 def _act(probe: Probe, game: Environment) -> Rows:
-    networks = dict(zip(probe.config.roles, probe.networks, strict=True))
+    networks = by_role(probe)
     if probe.config.method is Method.FLOW:
         return sample_flow(networks, game.observe(), probe.rng)
     rows = game.observe()

@@ -29,9 +29,11 @@ from lakit.codec import (
 )
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import Layer
+from lakit.codec.snapshot.layers import walk_arrays
 from lakit.codec.wire import Floats
 from lakit.conformance.cases.case import PPO, Case, Catalog, Setup, Turn
 from lakit.conformance.judge.events import Reading
+from lakit.conformance.judge.findings import Broken
 from lakit.conformance.probe.base import Probe
 from lakit.engine.game import Game
 from lakit.engine.networks import blocks
@@ -107,23 +109,44 @@ def unroll(probe: Probe, episodes: Sequence[Episode]) -> tuple[Floats, Floats, F
     memory = np.zeros((len(encoded), config.memory_size), np.float32)
     state = _filled(probe, [episode.memory for episode in episodes])
     if not config.memory_size:  # then the rows do not depend on each other
-        outputs = evaluate(network(probe, "policy"), encoded)
+        outputs = evaluate(by_role(probe)["policy"], encoded)
     for step in range(lengths.max() if config.memory_size else 0):
         live = lengths > step
         rows = starts[live] + step
         memory[rows] = state[live]
-        both = evaluate(network(probe, "policy"), np.hstack([encoded[rows], state[live]]))
+        both = evaluate(by_role(probe)["policy"], np.hstack([encoded[rows], state[live]]))
         outputs[rows], state[live] = both[:, :width], both[:, width:]
-    return evaluate(network(probe, "decoder"), outputs), memory, state
+    return evaluate(by_role(probe)["decoder"], outputs), memory, state
 
 
 def value(probe: Probe, state: int, memory: float = 0.0) -> float:
     inputs = np.hstack([_encode(probe, [state]), _filled(probe, [memory])])
-    return float(evaluate(network(probe, "critic"), inputs)[0, 0])
+    return float(evaluate(by_role(probe)["critic"], inputs)[0, 0])
 
 
-def network(probe: Probe, role: str) -> Snapshot:
-    return probe.networks[probe.config.roles.index(role)]
+def by_role(probe: Probe) -> dict[str, Snapshot]:
+    """The trainer's newest networks."""
+    return dict(zip(probe.config.roles, probe.networks, strict=True))
+
+
+def sent_networks(probe: Probe) -> dict[str, Snapshot]:
+    return dict(zip(probe.config.roles, map(parse_snapshot, probe.game.snapshots), strict=True))
+
+
+def movement(probe: Probe, role: str) -> float:
+    """The largest change of a weight since the game sent it. It is infinite for a changed structure."""
+    before, after = (
+        np.concatenate([array.ravel() for _, array in walk_arrays(networks[role])])
+        for networks in (sent_networks(probe), by_role(probe))
+    )
+    return float(np.abs(after - before).max()) if before.shape == after.shape else np.inf
+
+
+def learn_from(probe: Probe, experience: Experience) -> None:
+    """Sends a buffer and waits for a set. Misplaced weights end the script: they spoil every reading."""
+    probe.exchange(experience)
+    if misplaced := probe.judge.findings.get("LEARN-WEIGHTS"):
+        raise Broken(misplaced)
 
 
 def _observe(probe: Probe, seen: Sequence[int]) -> Floats:
@@ -131,7 +154,7 @@ def _observe(probe: Probe, seen: Sequence[int]) -> Floats:
 
 
 def _encode(probe: Probe, seen: Sequence[int]) -> Floats:
-    return evaluate(network(probe, "encoder"), _observe(probe, seen))
+    return evaluate(by_role(probe)["encoder"], _observe(probe, seen))
 
 
 def _filled(probe: Probe, memories: ArrayLike) -> Floats:
@@ -168,7 +191,7 @@ def practise(probe: Probe, buffer: Callable[[], Experience], read: Callable[[], 
     history: list[Readings] = []
     met: set[str] = set()
     for rounds in range(1, MOST_ROUNDS + 1):
-        probe.exchange(buffer())
+        learn_from(probe, buffer())
         history.append(read())
         for requirement in history[-1]:
             recent = [reading for past in history[-_STEADY_ROUNDS:] for reading in past[requirement]]
@@ -191,7 +214,7 @@ def await_learning(
 ) -> None:
     """Send a recording. The first set that is right meets the requirement, and the last one can break it."""
     probe.thresholds.answer_s *= 4  # a trainer may make all of its steps before it sends anything
-    probe.exchange(recording)
+    learn_from(probe, recording)
     while not all(reading.is_right for reading in read()):
         if probe.await_answer() is None:
             submit(probe, requirement, read(), f"after {probe.config.settings.iteration_num} iterations")
@@ -301,24 +324,22 @@ def _shown(values: Floats) -> str:
     return "[" + ", ".join(f"{value:g}" for value in values) + "]"
 
 
-TOLERANCE = 0.75
-"""Each mistake that a lesson looks for is off by 1.5 or more."""
-
-
 @dataclass(frozen=True)
 class Worth:
     what: str
     state: int
     expected: float
     memory: float = 0.0
+    tolerance: float = 0.75
+    """Half of the least by which the mistake that a lesson looks for is off."""
 
     def read(self, probe: Probe) -> Reading:
         return Reading(
             f"the value of {self.what}",
             value(probe, self.state, self.memory),
-            f"{self.expected:g} ± {TOLERANCE:g}",
-            self.expected - TOLERANCE,
-            self.expected + TOLERANCE,
+            f"{self.expected:g} ± {self.tolerance:g}",
+            self.expected - self.tolerance,
+            self.expected + self.tolerance,
         )
 
 

@@ -61,6 +61,16 @@ def each_reward(sign: int) -> Taught:
     return [*[Episode([A, B, C], rewards)] * 6, PADDING], worths
 
 
+@lesson("learning.fractions", "LEARN-FRACTIONS", "episodes whose steps all earn 0.49, or all −0.49")
+def fractions(sign: int) -> Taught:
+    # Rounded up or down, one of the two is worth 0 and the other twice too much.
+    earned = {A: 0.49 * sign, D: -0.49 * sign}
+    episodes = [Episode([A, B, B], earned[A]), Episode([D, C, C], earned[D])] * 6
+    what = "the first of three steps that each earn {:g}, with DiscountFactor 0.5,"
+    worths = [Worth(what.format(r), state, round(1.75 * r, 2), tolerance=0.4) for state, r in earned.items()]
+    return [*episodes, PADDING], worths
+
+
 @lesson("learning.discount", "LEARN-DISCOUNT", "episodes that earn 0, 0 and 8, with DiscountFactor 0.5")
 def discount(sign: int) -> Taught:
     rewards = [0, 0, 8 * sign]
