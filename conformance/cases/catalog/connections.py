@@ -2,6 +2,8 @@
 
 import contextlib
 import time
+from dataclasses import replace
+from itertools import pairwise
 
 from lakit.codec import Control, Message, Method, encode
 from lakit.codec.regions import read_experience
@@ -19,6 +21,9 @@ from lakit.transport.memory import region_exists
 catalog = Catalog()
 
 _SETTLE_S = 0.15
+_POLL_S = 1.2
+"""Longer than a polling trainer sleeps. The stock trainer looks once a second."""
+_PIECE_GAP_S = 0.005
 _HITCH_S = 3.0
 _SECOND_GAME_S = 5.0
 
@@ -32,7 +37,7 @@ _SECOND_GAME_S = 5.0
     transports=SOCKET,
 )
 def config_in_pieces(probe: SocketProbe) -> None:
-    probe.send_config_in_pieces(_SETTLE_S)
+    probe.send_config_in_pieces(_POLL_S / 2)  # its length and its text are each cut twice
     probe.pacing = Pacing.DRIBBLE
     probe.send_networks()
     probe.pacing = Pacing.FIELDS
@@ -45,14 +50,33 @@ def config_in_pieces(probe: SocketProbe) -> None:
     "buffers with every field cut into pieces",
     turn=Turn.ANY,
     transports=SOCKET,
+    seconds=2 * _POLL_S,
 )
 def dribbled(probe: SocketProbe) -> None:
     probe.begin()
     if probe.config.method is Method.PPO and not probe.seen.team.sets:
-        probe.exchange()  # now it has started up, and reads each piece as it comes
-    probe.pacing = Pacing.DRIBBLE
-    converse(probe)
-    probe.pacing = Pacing.FIELDS
+        probe.exchange()  # so that the trainer has finished starting up
+    _send_held_open(probe, replace(probe.buffer(), version=probe.seen.version))
+    probe.await_answer()
+    if probe.seen.is_ppo:
+        probe.pacing = Pacing.DRIBBLE
+        probe.exchange()
+        probe.pacing = Pacing.FIELDS
+
+
+def _send_held_open(probe: SocketProbe, message: Message) -> None:
+    """Cuts every field. The first number and the largest array stay cut until a polling trainer gets there.
+
+    Pieces that only come a moment apart have all arrived by the time that such a trainer reads them.
+    """
+    fields = [field for field in encode(message, probe.config) if len(field)]
+    held = next(field for field in fields if len(field) > 1), max(fields, key=len)
+    for field in fields:
+        first, *rest = sorted({1, len(field) // 2 | 1, max(len(field) - 1, 1), len(field)})
+        probe.write([field[:first]], _PIECE_GAP_S)
+        if any(field is each for each in held):
+            probe.listen(_POLL_S)
+        probe.write([field[start:end] for start, end in pairwise([first, *rest])], _PIECE_GAP_S)
 
 
 @catalog.case(

@@ -136,6 +136,7 @@ CATCHES = [
     Catch("needs-a-whole-window", "recording.short", SOCKET, Method.CLONING),
     Catch("one-recv-for-config", "socket.config-in-pieces"),
     Catch("one-recv-for-arrays", "socket.dribbled"),
+    Catch("one-recv-for-arrays+polls", "socket.dribbled"),
     Catch("drops-read-ahead", "socket.coalesced"),
     Catch("unlocked-pings", "reply.slow-game"),
     Catch("short-write", "reply.slow-game"),

@@ -130,6 +130,7 @@ class Socket:
         return snapshots
 
     def experience(self, buffer):
+        time.sleep(0.9 * on("polls"))
         self.expect(2)
         _, _, episodes, steps = struct.unpack("<4i", self.read(16))
         assert on("trusts-counts") or steps <= buffer["MaxStepNum"]
