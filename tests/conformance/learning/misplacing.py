@@ -1,16 +1,12 @@
-"""Ways to write a network's weights wrongly."""
-
-import numpy as np
+"""A fault that several of the tests' trainers have."""
 
 from lakit.codec.snapshot import replace_fields
 
-MISPLACEMENTS = {"transposed": np.transpose, "rows-reversed": np.flipud}
 
-
-def misplaced(network, fault):
+def transposed(network):
     def change(path, layer):
         if layer.kind.name != "Linear":
             return {}
-        return {"Weights": MISPLACEMENTS[fault](layer["Weights"]).reshape(layer["Weights"].shape)}
+        return {"Weights": layer["Weights"].T.reshape(layer["Weights"].shape)}
 
     return replace_fields(network, change)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lakit.codec import build_snapshot, parse_snapshot
 from lakit.transport import Session
-from tests.conformance.learning.misplacing import MISPLACEMENTS, misplaced
+from tests.conformance.learning.misplacing import transposed
 
 fault, folder = sys.argv[1], Path(sys.argv[-1], "Snapshots")
 with Session(sys.argv[2:]) as session:
@@ -15,8 +15,8 @@ with Session(sys.argv[2:]) as session:
         files["policy"] = files["critic"]
     elif fault == "own-format":
         files = dict.fromkeys(files, b"PK")
-    elif fault in MISPLACEMENTS:
-        files["critic"] = build_snapshot(misplaced(parse_snapshot(files["critic"]), fault))
+    elif fault == "transposed":
+        files["critic"] = build_snapshot(transposed(parse_snapshot(files["critic"])))
     folder.mkdir()
     for version, _ in enumerate(session):
         session.publish(run.snapshots, version)

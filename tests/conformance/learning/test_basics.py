@@ -51,7 +51,7 @@ def test_transposed_weights_are_the_only_finding_of_all_the_learning_cases():
 
 @pytest.mark.slow
 def test_a_learning_case_that_runs_alone_names_misplaced_weights():
-    (result,) = check_textbook("rows-reversed", only=["learning.constant-reward"]).values()
+    (result,) = check_textbook("transposed", only=["learning.constant-reward"]).values()
     assert (result.verdict, result.broken) == ("fail", "LEARN-WEIGHTS")
 
 

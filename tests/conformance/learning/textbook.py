@@ -15,7 +15,7 @@ from lakit.codec import CompletionMode, Method, build_snapshot, parse_snapshot
 from lakit.codec.snapshot import replace_fields
 from lakit.reference_trainer import Network
 from tests.conformance.learning.likelihood import log_prob
-from tests.conformance.learning.misplacing import MISPLACEMENTS, misplaced
+from tests.conformance.learning.misplacing import transposed
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,8 @@ class Learner:
         if self.statistics and self.fault != "statistics-kept":
             for role, (mean, spread) in zip(("encoder", "decoder"), self.statistics, strict=True):
                 networks[role] = self._in_game_units(networks[role], role, mean.numpy(), spread.numpy())
-        if self.fault in MISPLACEMENTS:
-            networks["policy"] = misplaced(networks["policy"], self.fault)
+        if self.fault == "transposed":
+            networks["policy"] = transposed(networks["policy"])
         before, self.sent = self.sent, [build_snapshot(network) for network in networks.values()]
         return [before[0], *self.sent[1:]] if self.fault == "policy-sent-late" else self.sent
 
