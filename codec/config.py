@@ -32,7 +32,7 @@ S = TypeVar("S")
 @dataclass(frozen=True)
 class NetworkEntry:
     id: int = key("Id", least=0)
-    """Its place in a set, which tells its role."""
+    """The network's position in a set, which tells its role."""
     name: str = key("Name")
     """The asset's name. It can be anything."""
     size: int = key("MaxByteNum", least=0)
@@ -46,7 +46,7 @@ class NetworkEntry:
 @dataclass(frozen=True, kw_only=True)
 class Stream:
     id: int = key("Id")
-    """Its place in its list."""
+    """The stream's position in its list."""
     name: str = key("Name")
     """The engine's own trainers use the name of the list."""
     schema_id: int | None = key("SchemaId", None)
@@ -58,7 +58,7 @@ class Stream:
 @dataclass(frozen=True)
 class ReplayBufferEntry:
     id: int = key("Id", least=0)
-    """What a buffer names to say that it is of this kind."""
+    """The `buffer_id` that buffers of this kind carry."""
     max_episodes: int = key("MaxEpisodeNum", least=0)
     """The most episodes in a buffer."""
     max_steps: int = key("MaxStepNum", least=0)
@@ -68,17 +68,17 @@ class ReplayBufferEntry:
     has_final_observations: bool = key("HasFinalObservations")
     """Whether each episode has a last row for each Observations stream."""
     has_final_memory_states: bool = key("HasFinalMemoryStates")
-    """The same, for each MemoryStates stream."""
+    """Whether each episode has a last row for each MemoryStates stream."""
     observations: tuple[Stream, ...] = key("Observations")
     """What the agent saw."""
     actions: tuple[Stream, ...] = key("Actions")
-    """What it did."""
+    """What the agent did."""
     action_modifiers: tuple[Stream, ...] = key("ActionModifiers", ())
-    """The masks on its actions."""
+    """The masks on the agent's actions."""
     memory_states: tuple[Stream, ...] = key("MemoryStates", ())
     """The memory that went into the policy."""
     rewards: tuple[Stream, ...] = key("Rewards", ())
-    """What it earned."""
+    """What the agent earned."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,8 @@ class SchemaEntry(Generic[S]):
 
 @dataclass(frozen=True)
 class Config:
+    """What a game declares before it trains: its networks, buffers, schemas and settings."""
+
     networks: tuple[NetworkEntry, ...]
     replay_buffers: tuple[ReplayBufferEntry, ...]
     observation_schemas: tuple[SchemaEntry[ObservationSchema], ...]
@@ -187,7 +189,7 @@ def standard_config(
     max_steps: int = 10_000,
     release: Release = DEFAULT_RELEASE,
 ) -> Config:
-    """What the engine's own trainer for the method declares. It has the defaults, on the CPU."""
+    """The config that the engine's own trainer for `method` sends, with default settings on the CPU."""
 
     def stream(name: str, width: int, schema_id: int | None = None) -> tuple[Stream, ...]:
         if name in release.config.absent_keys:
@@ -254,7 +256,10 @@ def _typed(text: str) -> object:
 
 
 def message_size(config: Config, message: type[Message], **values: int) -> int:
-    """`values` are the message's ids and counts. A count that is not given is at its maximum."""
+    """How many bytes a message takes on a socket, with its signal byte.
+
+    `values` are the message's ids and counts. A count that is not given is at its maximum.
+    """
     scope = Scope(config, values)
     size = 1
     for name, part in config.release.layout(message).fields.items():

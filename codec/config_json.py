@@ -206,7 +206,7 @@ def _model(document: Document, method: Method) -> Model | None:
 
 
 def _method(document: Mapping[str, Any], trainer: Document, path: str) -> Method:
-    """Without a trainer config, a model config tells the method."""
+    """The value of TrainerMethod. Without a trainer config, the model config tells the method."""
     likely = next((method for method, (key, _) in MODELS.items() if key in document), Method.PPO)
     name = expect(trainer.get("TrainerMethod", likely.value), str, path + "TrainerMethod")
     try:
@@ -323,7 +323,7 @@ def format_document(node: object, newline: str = "\n") -> str:
 
 
 def _data_document(config: Config) -> Document:
-    """With the model config behind it, where there is one. That then has the networks."""
+    """The keys of the data config, followed by those of the model config if there is one."""
     absent = config.absent_keys
 
     def schemas(side: str, entries: Sequence[SchemaEntry[Any]]) -> list[Document]:

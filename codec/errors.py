@@ -40,7 +40,7 @@ class ReleaseError(ProtocolError):
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is far above real use. Input past one is refused before anything is allocated for it."""
+    """Limits on what a peer or a file can make lakit hold. Larger input is refused before it is read in."""
 
     config_bytes: int = 16 << 20
     nesting: int = 100

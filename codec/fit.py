@@ -24,7 +24,7 @@ def config_misfits(config: Config) -> list[str]:
 
 
 def misfits(config: Config, snapshots: Sequence[Snapshot]) -> list[str]:
-    """The same, for the config with its networks in id order."""
+    """What keeps a config and its networks, in id order, from being trained together."""
     if problems := config_misfits(config):
         return problems
     if len(snapshots) != len(config.networks):

@@ -45,9 +45,9 @@ class Diagnosis:
 def find_hazards(
     config: Config, experience: Experience | None = None, *, standardized: bool = False
 ) -> list[Diagnosis]:
-    """Those of the config and, given one of its buffers, those of the masks. None if the config is unfit.
+    """The hazards in a config, and in the masks of a buffer. A config with misfits gets an empty list.
 
-    `standardized`: the trainer standardises observations without being asked.
+    `standardized` says that the trainer standardises observations without being asked.
     """
     if config_misfits(config):
         return []

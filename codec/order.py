@@ -106,9 +106,9 @@ def next_state(method: Method, state: State, event: Event) -> State:
 
 
 def completes_needed(config: Config | None, release: Release = DEFAULT_RELEASE) -> int:
-    """How many Completes let the engine go at once. From 5.6, PPO reads one for each of its networks.
+    """How many Completes end the engine's wait at once. From 5.6, PPO reads one for each of its networks.
 
-    Before the config it is the most that `release` usually needs, since too many do no harm.
+    Without a config it is the most that `release` usually needs, since too many do no harm.
     """
     if config is None:
         return len(ROLES[Method.PPO]) if release.timing.reads_on_after_failure else 1

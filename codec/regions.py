@@ -39,7 +39,7 @@ def new_region_name() -> str:
 
 
 def object_name(name: str, platform: str = sys.platform) -> str:
-    """What the operating system calls the region. Refuses a name that could reach anything else."""
+    """The operating system's name for a region. A name that could lead to a file is refused."""
     if not re.fullmatch(r"[A-Za-z0-9{}_-]{1,64}", name):
         raise ProtocolError(f"{quoted(name)} is not the name of a shared-memory region")
     return name if platform == "win32" else "/" + name

@@ -16,6 +16,8 @@ from lakit.codec.words import Control, MemoryCell, Method, Transport
 
 @dataclass(frozen=True)
 class ConfigShape:
+    """Where a release puts the keys of its config, and which files it writes."""
+
     trainer_key: str | None = "TrainerSettings"
     """Where the trainer config goes in the socket's JSON. None: its keys stand at the top."""
     options_in_settings: bool = False
@@ -45,6 +47,8 @@ class ConfigShape:
 
 @dataclass(frozen=True)
 class Timing:
+    """How an engine waits for its trainer. spec/timing.md explains the turns."""
+
     turn_s: float = 0.001
     """What one turn of a wait loop adds to the counter that is compared with the timeout."""
     socket_poll_s: float = 0.001
@@ -60,6 +64,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class Release:
+    """One engine's protocol. A fork is a stock release with some of these attributes replaced."""
+
     name: str
     layouts: tuple[Layout, ...]
     controls: tuple[Control | str, ...]
@@ -103,7 +109,7 @@ class Release:
         return replace(self, name=name)
 
     def usual_cell(self, memory_size: int) -> MemoryCell:
-        """What a game has that only says how much memory it wants."""
+        """The memory cell of a game that sets only its memory's size."""
         return MemoryCell.NONE if not memory_size and MemoryCell.NONE in self.memory_cells else MemoryCell.OWN
 
     @property

@@ -189,4 +189,4 @@ MODELS: dict[Method, tuple[str, type[Model]]] = {
     Method.CLONING: ("PolicySettings", PolicySettings),
     Method.FLOW: ("FlowMatchingSettings", FlowMatchingSettings),
 }
-"""The same for the model config, which 5.8 has."""
+"""Each method's key in the model config of 5.8, and what it holds."""

@@ -64,7 +64,7 @@ def build_replay_file(experience: Experience, config: Config) -> Iterator[memory
 
 
 def parse_records(data: bytes | memoryview) -> Iterator[Record]:
-    """Raises ProtocolError when it comes to the damage, if there is any."""
+    """The episodes of a `.record` file. At the first damaged one it raises ProtocolError."""
     if bytes(data[: len(RECORD_START)]) != RECORD_START:
         raise ProtocolError(f"it is not a .record file, which starts with 0x{RECORD_MAGIC:08X}", offset=0)
     reader = _Reader(data, None)

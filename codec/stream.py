@@ -45,7 +45,7 @@ def encode(
 
 
 class Decoder:
-    """Reads what `sender` sends.
+    """Turns the bytes that `sender` sends into messages.
 
     An engine's stream starts with its config, which sizes the rest and tells the release unless one is
     given. A trainer's stream needs that config from the caller. Nothing on the wire marks the short
@@ -68,9 +68,9 @@ class Decoder:
         self.message_offset = 0
         """Where the message that is being read began."""
         self.layout: Layout | None = None
-        """That message's layout, once its signal is in."""
+        """The layout of the message that is being read, once its signal has come."""
         self.values: dict[str, Any] = {}
-        """Its fields so far."""
+        """The fields of the message that is being read, so far."""
         self._release = release
         self._limits = limits
         self._unused_form = Experience if short_experience else ShortExperience
@@ -120,7 +120,7 @@ class Decoder:
                 yield message
 
     def finish(self) -> None:
-        """The stream has ended: an error, if that is inside a message."""
+        """Call it when the stream ends. It raises ProtocolError if that is inside a message."""
         if self._error:
             raise self._error
         if self.layout:

@@ -34,7 +34,7 @@ class Vector:
 
 
 def vectors(release: str | None = None) -> list[Vector]:
-    """Those of one release, or of all."""
+    """The vectors of one release, or of all releases."""
     lists = _document("vectors", "index.json")["releases"]
     if release is not None and release not in lists:
         raise ValueError(f"there are no vectors for {release!r}; choose from {', '.join(lists)}")

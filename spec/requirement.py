@@ -36,7 +36,7 @@ class Requirement:
     text: str
     reason: str
     chapter: str
-    """The name of its file."""
+    """The name of the file that states the requirement."""
     releases: tuple[str, ...] = ALL_RELEASES
     unchecked: str | None = None
     """Why no case can check it."""

@@ -12,7 +12,7 @@ from lakit.transport.link import Run
 
 
 def difference(first: Run, other: Run) -> str | None:
-    """The first thing that sets `other` apart. Asset names, the time stamp and the seed do not count."""
+    """The first difference between two games. Asset names, the time stamp and the seed do not count."""
     if found := _difference(_comparable(first.config), _comparable(other.config), ""):
         return printable(found)
     for network_id, (ours, theirs) in enumerate(zip(first.snapshots, other.snapshots, strict=True)):
@@ -22,7 +22,7 @@ def difference(first: Run, other: Run) -> str | None:
 
 
 def _comparable(config: Config) -> dict[str, Any]:
-    """In the shape of the newest release, which has a key for everything."""
+    """The config's JSON as the newest release writes it, since that has a key for everything."""
     networks = tuple(replace(network, name="") for network in config.networks)
     settings = replace(config.settings, seed=0)
     return config_document(
@@ -35,8 +35,12 @@ def _difference(ours: Any, theirs: Any, path: str) -> str | None:
         pairs = [(f"{path}.{key}".lstrip("."), ours.get(key), theirs.get(key)) for key in ours | theirs]
     elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         pairs = [(f"{path}[{i}]", a, b) for i, (a, b) in enumerate(zip(ours, theirs, strict=True))]
+    elif ours == theirs:
+        return None
+    elif path.endswith("MLflowTrackingUri"):
+        return f"{path} is different"  # it can hold a password
     else:
-        return None if ours == theirs else f"{path} is {quoted(theirs)}, where the run has {quoted(ours)}"
+        return f"{path} is {quoted(theirs)}, where the run has {quoted(ours)}"
     for inner, a, b in pairs:
         if found := _difference(a, b, inner):
             return found

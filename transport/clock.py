@@ -1,7 +1,13 @@
 """Time, as the protocol logic of both ends sees it. Tests put a virtual clock in its place."""
 
+import selectors
+import sys
 import time
 from typing import Protocol
+
+SELECT_TICK_S = 0.016 if sys.platform == "win32" else 0.0
+"""Windows ends a `select` only on a timer tick, every 15.6 ms. `time.sleep` has a precise timer there."""
+_NAP_S = 0.001
 
 
 class Clock(Protocol):
@@ -20,9 +26,9 @@ class SystemClock:
 
 
 class AwakeClock(SystemClock):
-    """Leaves out the time for which the process stood still, as when a laptop sleeps.
+    """A clock that stops while the process is suspended, as when a laptop sleeps.
 
-    Otherwise every limit would be found passed on waking. Its owner calls `tick` at least every `TICK_S`.
+    Otherwise every timeout would expire on waking. Its owner has to call `tick` at least every `TICK_S`.
     """
 
     TICK_S = 0.5
@@ -36,3 +42,13 @@ class AwakeClock(SystemClock):
 
     def tick(self) -> None:
         self._last = (super().now(), self.now())
+
+
+def select(selector: selectors.BaseSelector, seconds: float) -> list[tuple[selectors.SelectorKey, int]]:
+    """Like `selector.select`, but a wait that is shorter than the system's timer tick ends on time."""
+    if seconds >= SELECT_TICK_S:
+        return selector.select(seconds)
+    deadline = time.perf_counter() + seconds
+    while not (ready := selector.select(0)) and (left := deadline - time.perf_counter()) > 0:
+        time.sleep(min(left, _NAP_S))
+    return ready

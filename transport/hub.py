@@ -1,10 +1,22 @@
-"""The trainer's side of the conversation with any number of games, on any links and any clock.
+"""The hub decides what the trainer sends to each game, and when. It serves any number of games.
 
-Nothing here blocks or starts a thread: `step` does what is due. The rules it keeps:
+Each game is a `Link`, which hides the transport. The hub does no I/O of its own, never blocks and starts no
+thread. `Session` calls `step` from its thread, and tests call it with scripted links and a scripted clock.
+
+A PPO run goes like this:
+
+1. A game joins by sending its config and networks. The first game defines the run, and others must match it.
+2. Each buffer goes into the inbox, and its game waits. `step` pings the game meanwhile.
+3. `gather` hands the inbox to the learner, once every game has sent a buffer or the deadline has passed.
+4. `publish` stores the new networks, and the next `step` sends them to the games that wait.
+
+A cloning game sends one buffer, and then gets each set of networks that is published.
+
+The hub keeps these rules:
 
 - Each PPO buffer gets exactly one answer, a whole set or Complete, and nothing is sent unasked.
 - A game is pinged only while it waits for that answer, and only while the learner shows progress.
-- However the trainer parts from a game, the game gets Complete: see `farewells`.
+- However the trainer parts from a game, the game gets Complete: see `Farewells`.
 - Every buffer that arrives is handed to the learner or counted in the `Tally`.
 """
 
@@ -27,7 +39,7 @@ from lakit.transport.options import SessionOptions
 log = logging.getLogger("lakit.transport")
 
 BRIEF_S = 1.0
-"""Enough for a game that will find its Complete later, or will see the trainer's exit."""
+"""How long to stay for a game that will find its Complete later, or will see the trainer's exit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,22 +49,22 @@ class Delivery:
     game: str
     experience: Experience
     played_by: NetworkSet
-    """The networks that the game had. For its first buffer these are its own, with version -1."""
+    """The networks that played the buffer. For a game's first buffer these are its own, with version -1."""
     age: int
-    """How many sets have been published since the game got them, or since it joined."""
+    """How many sets have been published since the game got `played_by`, or since it joined."""
 
 
 @dataclass
 class Tally:
-    """received = empty + declined + gathered + those still waiting for a gather."""
+    """Counts of games and buffers. Each buffer that is received is empty, declined, gathered or waiting."""
 
     joined: int = 0
     left: int = 0
     received: int = 0
     empty: int = 0
-    """Had no steps, and got the current networks back."""
+    """Buffers with no steps, which got the current networks back."""
     declined: int = 0
-    """Came too late to be learnt from: training was complete."""
+    """Buffers that came after training was complete."""
     gathered: int = 0
     refusal: str = ""
     """The reason for the latest refusal of a game, if there was one."""
@@ -62,22 +74,29 @@ class Tally:
 class _Game:
     link: Link
     idle_limit: float | None
+    """The silence after which the game counts as gone. None if something else tells that it has gone."""
     heard_at: float
     config: Config | None = None
     run: Run | None = None
-    """None unless it has been let into the run."""
+    """None until the game has joined."""
     state: State = State.CONNECTED
     holds: NetworkSet = field(default_factory=lambda: NetworkSet((), NO_VERSION))
+    """The networks that the game plays with."""
     holds_since: int = 0
-    """The number of sets published when it got what it holds."""
+    """How many sets had been published when the game got `holds`."""
     unlearnt: int = 0
+    """How many of its buffers have not yet led to new networks."""
     pinged_at: float = 0.0
     late: bool = False
+    """It missed the last gather, so the next one does not wait for it."""
     idle: bool = False
+    """It has been silent for longer than `idle_limit`."""
 
 
 @dataclass(frozen=True)
 class _Arrival:
+    """A buffer in the inbox. `played_by` and `since` are its game's `holds` and `holds_since` on arrival."""
+
     game: _Game
     experience: Experience
     played_by: NetworkSet
@@ -112,7 +131,7 @@ class Hub:
 
     @property
     def has_timers(self) -> bool:
-        """Whether `step` has work to do even if no link has."""
+        """Whether a ping or a deadline is pending, so that `step` must be called even if no bytes come."""
         waiting = any(game.state in (State.WAITING, State.COMPLETED) for game in self._games)
         return waiting or bool(self.farewells) or self._completed_at is not None
 
@@ -225,7 +244,7 @@ class Hub:
             self._inbox.append(_Arrival(game, experience, game.holds, game.holds_since, game.heard_at))
 
     def _serve(self, game: _Game) -> bool:
-        """Do what is due for one game. True if its link has something new to work on."""
+        """Answer, ping or give up on one game. Returns whether an answer was sent."""
         now, options = self._clock.now(), self.options
         if game.state is State.COMPLETED:
             # A cloning game polls once a frame, and may be paused.
@@ -274,7 +293,7 @@ class Hub:
             game.link.send_ping()
 
     def _batch_is_stuck(self) -> bool:
-        """Too few buffers for a gather, and no more to be expected unless their games play again."""
+        """Whether a gather lacks buffers that can come only if the waiting games play again."""
         return not self._learning and len(self._inbox) < self.options.min_batch and self._waited_enough()
 
     def _gather_is_due(self) -> bool:
@@ -295,6 +314,7 @@ class Hub:
         game.state = next_state(game.run.config.method, game.state, event)
 
     def _let_go(self, game: _Game) -> None:
+        """Send Complete, and leave the link open for as long as the game may need to take it."""
         if not game.link.is_game:
             game.link.close()
             return
@@ -320,6 +340,7 @@ class Hub:
             log.log(level, "ignored a connection from %s: %s", game.link.name, printable(ending.reason))
 
     def _gone(self, game: _Game, ending: Ending) -> None:
+        """Log that a game has gone, or end the run if it was the last one."""
         ending = Ending(ending.cause, printable(ending.reason))
         if ending.cause is Cause.REFUSED:
             self.tally.refusal = ending.reason
@@ -344,6 +365,11 @@ class _Farewell:
 
 
 class Farewells:
+    """The links that have been sent Complete, and stay open until their games have taken it.
+
+    Closing one sooner can crash an editor that waits on a socket, from 5.6, and freezes any other.
+    """
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._pending: list[_Farewell] = []
@@ -353,7 +379,7 @@ class Farewells:
         return len(self._pending)
 
     def add(self, link: Link, wait_s: float) -> None:
-        """`link` has been sent Complete. It may keep a trainer that has ended for `wait_s`."""
+        """Once the run has ended, the trainer stays at most `wait_s` for this link."""
         self._pending.append(_Farewell(link, wait_s, self._clock.now()))
 
     def end(self) -> None:
@@ -382,6 +408,8 @@ class Farewells:
 
 
 class Listener(Protocol):
+    """Where games come in: a listening socket, or slots of shared memory."""
+
     place: str
     """The address or folder, for a ready line."""
     game_switches: list[list[str]]

@@ -35,6 +35,8 @@ class LaunchError(InputError):
 
 @dataclass(frozen=True)
 class Launch:
+    """A trainer's command line, parsed."""
+
     transport: Transport = Transport.SOCKET
     task: str = "Training"
     host: str = DEFAULT_HOST
@@ -54,9 +56,9 @@ class Launch:
 
 
 def parse_launch(arguments: Sequence[str]) -> Launch:
-    """Read the arguments of any release's train.py. None at all means the default socket.
+    """Read the arguments of any release's train.py. With no arguments, it is the default socket.
 
-    argparse cannot: the engine passes an empty argument, and a GUID on macOS may start with a dash.
+    argparse will not do: the engine passes an empty argument, and a GUID on macOS may start with a dash.
     """
     words, options, guids = _split(arguments)
     launch = Launch(
@@ -144,7 +146,7 @@ def _number(options: dict[str, str], name: str) -> int | None:
 
 
 class Launchers:
-    """The process that launched the trainer, and any wrappers in between.
+    """Watches the game that launched the trainer, since shared memory gives no sign of its death.
 
     A wrapper (a Windows virtual environment's python.exe, a script, the drop-in module) passes the
     engine's arguments on, so it has `marker` in its command line. The first ancestor without is the game.
@@ -169,7 +171,7 @@ class Launchers:
 
 
 def _is_orphan(child: psutil.Process, parent: psutil.Process | None) -> bool:
-    """Whether its launcher had died before anyone looked."""
+    """Whether the process that started `child` has already died."""
     if sys.platform == "win32":
         return parent is None
     # POSIX gives an orphan a new parent. A real one shares the child's session, unless the child began one.

@@ -41,7 +41,7 @@ class Cause(StrEnum):
 class Ending:
     cause: Cause
     reason: str
-    """In words. It may quote a peer, with control characters spelled out."""
+    """The cause in words. It may quote a peer, with control characters spelled out."""
     signal: Signals | None = None
     """The signal that interrupted the session, if one did."""
 
@@ -49,20 +49,23 @@ class Ending:
 class Link(Protocol):
     name: str
     is_game: bool
-    """False until the peer has shown that it is one: a port probe or junk never does."""
+    """False until the peer has behaved like a game, which a port scanner never does."""
 
     @property
     def sending(self) -> bool:
         """Whether something is still on its way to the game."""
 
     def poll(self, take_experience: bool) -> Run | Experience | Ending | None:
-        """Move what can be moved. Returns None when there is nothing more to do for now."""
+        """Send and receive without blocking, and return the next event, if there is one.
+
+        Unless `take_experience` is true, a buffer is left unread.
+        """
 
     def send_set(self, networks: NetworkSet) -> None: ...
 
     def send_ping(self) -> None: ...
 
     def send_complete(self, times: int) -> None:
-        """It follows whatever is on its way, and works even after `poll` has refused the game."""
+        """Queue Complete behind any unsent networks. This works even after `poll` has refused the game."""
 
     def close(self) -> None: ...

@@ -74,7 +74,7 @@ def region_exists(name: str) -> bool:
 
 
 def remove_region(name: str) -> None:
-    """For one whose creator was killed."""
+    """Remove a region that a killed process has left behind."""
     _remove(object_name(name))
 
 
@@ -134,7 +134,7 @@ class Controls(Protocol):
 
 
 def reset_controls(controls: Controls) -> None:
-    """What the engine does to controls that it creates or attaches to."""
+    """Set the controls as the engine does when it creates them or attaches to them."""
     for control in Control:
         controls.write(control, NO_ID if control in (Control.NetworkId, Control.ReplayBufferId) else 0)
 
@@ -156,7 +156,7 @@ class SharedControls:
         self._words[self._index[control]] = value
 
     def read_at_signal(self, signal: Control, control: Control, looks: int) -> int | None:
-        """The control at the instant that the signal is raised, or None after so many looks."""
+        """Spin until `signal` is raised, and return `control` at that instant. None after `looks` tries."""
         flag, index = self._index[signal], self._index[control]
         with memoryview(self._words.view(np.int32).data) as words:  # several times quicker than numpy
             for _ in itertools.repeat(None, looks):

@@ -27,14 +27,14 @@ class SessionOptions:
     """Times are in seconds."""
 
     ping_interval: float = 0.1
-    """5.5 can use up its 10 s timeout in about one second."""
+    """The time between pings. It is short because 5.5 can use up its 10 s timeout in about one second."""
     stall_limit: float = 600.0
     """After this long without progress by the learner, pings stop and the games get Complete."""
     gather_deadline: float = 10.0
     """How long a gather waits for the other games once it has a buffer. One that missed the last
     deadline is not waited for again until it has delivered."""
     min_batch: int = 1
-    """Buffers in a gather. With too few games, they get the current networks back and play again."""
+    """The fewest buffers in a gather. If there are too few games, they play again with the same networks."""
     max_batch: int = 256
     lead: int = 0
     """How many buffers a game may be ahead of the learner. Above 0, games play on while it learns."""
@@ -45,18 +45,18 @@ class SessionOptions:
     linger: float = 5.0
     """How long a PPO game has to take Complete. Exiting first would turn its clean end into a failure."""
     max_strangers: int = 64
-    """Connections that have not finished the handshake. Beyond it the oldest is dropped."""
+    """How many connections may be in their handshake at once. Beyond that, the oldest is dropped."""
     handshake_limit: float = 60.0
-    """From a connection's first byte to its last network."""
+    """How long a connection may take from its first byte to its last network."""
     silence_limit: float = 3600.0
-    """Before that first byte. A game connects long before it trains, so a lone local one is exempt."""
+    """How long a new connection may stay silent. A lone local one has no limit, since games connect early."""
     allow: tuple[IPv4Network, ...] = ()
     """The addresses, besides loopback, that may connect. Empty: any that can reach the listener."""
     release: Release | None = None
-    """None: worked out from each game's config. Only a fork needs naming."""
+    """Set it only for a fork. A stock release is detected from each game's config."""
     limits: Limits = DEFAULT_LIMITS
     admit: Callable[[Run, Limits], None] = require_fit
-    """Raises ProtocolError to refuse a game."""
+    """Called for each game that joins. It raises ProtocolError to refuse the game."""
     farewell_limit: float = 20.0
     """How long an ended session stays for a game that attached over shared memory and is still playing.
     From 5.6 such a game freezes for three timeouts unless the trainer is there when its buffer is full."""

@@ -1,8 +1,8 @@
 """A process that pings a game while this one cannot.
 
 A thread needs the interpreter's lock to ping, and loading a large library holds that lock for up to a
-second. That is all the patience that a 5.5 game has on a socket. This file is also the other process's whole
-program, so it imports only from the standard library.
+second. A 5.5 game on a socket gives up after about that long. This file is also the whole program of the
+pinging process, so it imports only from the standard library.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import select
 import socket
 import subprocess
 import sys
+import time
 
 _BEAT, _HOLD = b".", b"!"
 
@@ -41,7 +42,7 @@ else:
 
 
 class BackedSocket:
-    """A non-blocking socket. After `start`, it is pinged whenever `beat` has not been called for a while."""
+    """A non-blocking socket. After `start`, another process pings its game whenever calls of `beat` stop."""
 
     def __init__(self, connection: socket.socket, ping: bytes) -> None:
         self._connection, self._ping = connection, ping
@@ -65,7 +66,7 @@ class BackedSocket:
             )
 
     def beat(self) -> None:
-        """Not while a message is half sent: it also ends the hold that `send` began."""
+        """Show that this process is running. It lets pings resume, so never call it in mid-message."""
         self._tell(_BEAT)
 
     def send(self, data: memoryview) -> int:
@@ -91,17 +92,16 @@ class BackedSocket:
 def _stand_by(
     control: socket.socket, game: socket.socket, ping: bytes, interval: float, limit: float
 ) -> None:
-    left = limit
+    ping_until = time.monotonic() + limit
     while True:
-        if not select.select([control], [], [], interval if left > 0 else None)[0]:
-            left -= interval
+        if not select.select([control], [], [], interval if time.monotonic() < ping_until else None)[0]:
             with contextlib.suppress(OSError):
                 game.send(ping)
         elif (word := control.recv(1)) == _HOLD:
-            left = 0
+            ping_until = time.monotonic()
             control.send(word)
         elif word:
-            left = limit
+            ping_until = time.monotonic() + limit
         else:
             return
 

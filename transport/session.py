@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from lakit.codec import Transport
-from lakit.transport.clock import AwakeClock
+from lakit.transport.clock import AwakeClock, select
 from lakit.transport.hub import BRIEF_S, Delivery, Hub, Listener, Tally
 from lakit.transport.launch import Launch, LaunchError, Launchers, parse_launch
 from lakit.transport.link import Cause, Ending, Run
@@ -37,7 +37,7 @@ _LEARNER_WAKE_S = 0.25
 
 
 class Session:
-    """Listens or attaches as soon as it is made, so make it before any slow import.
+    """Serves games for a learner. It listens as soon as it is made, so make it before any slow import.
 
     with Session(sys.argv[1:]) as session:
         if run := session.start():
@@ -60,7 +60,7 @@ class Session:
         self._clock = AwakeClock()
         self._hub = Hub(self._clock, self.options)
         over_socket = launch.transport is Transport.SOCKET
-        # Before listening: a game that has connected may die at once, and its place is then another's.
+        # Find the launchers first: a game that has connected may die at once, and we get a new parent.
         self._launchers: Launchers | None = None
         if launch.by_engine and not self.options.keep_waiting:
             self._launchers = Launchers(f":{launch.port}" if over_socket else launch.guids[0])
@@ -83,7 +83,7 @@ class Session:
 
     @property
     def place(self) -> str:
-        """The address that it listens on, or the task folder."""
+        """The address that the session listens on, or the task folder."""
         return self._listener.place
 
     @property
@@ -212,7 +212,7 @@ class Session:
                 with _Selector() as selector:
                     selector.register(self._wake_in, selectors.EVENT_READ)
                     timeout = self._step(selector)
-                    ready = [] if self._hub.ending else selector.select(timeout)
+                    ready = [] if self._hub.ending else select(selector, timeout)
                 if any(key.fileobj is self._wake_in for key, _ in ready):
                     self._wake_in.recv(4096)
         except BaseException as error:
@@ -237,7 +237,7 @@ class Session:
                 log.info("waiting for the games to take Complete; Ctrl-C leaves now, which can freeze them")
 
     def _step(self, selector: selectors.BaseSelector) -> float:
-        """Returns how long to sleep at most."""
+        """Let the hub do what is due, and return the longest time to wait before the next step."""
         self._clock.tick()
         with self._changed:
             self._listener.admit(self._hub)

@@ -32,7 +32,9 @@ class Attachment:
 
 
 class SharedMemoryLink:
-    """`attach` reads the config files and opens the regions. It returns None to be asked again later.
+    """The trainer's end of one game's handshakes.
+
+    `attach` reads the config files and opens the regions. It returns None to be asked again later.
 
     Nobody lowers ConfigSignal in the engine's protocol, and the engine never reads it. On `reusable`
     controls this end lowers it, so that a raised one means that another game has taken the slot.
@@ -144,7 +146,7 @@ class SharedMemoryLink:
             self._controls.write(Control.NetworkSignal, 1)
 
     def _offer_complete(self, left: int) -> Ending | None:
-        """Only after the last network was taken: the engine looks at the two signals one after the other."""
+        """Raise CompleteSignal. Call it only once the last network was taken, as END-TAKEN requires."""
         if self._controls.read(Control.CompleteSignal):
             return None
         self._controls.write(Control.ExperienceSignal, 0)  # or the game's next run would begin with it raised

@@ -43,7 +43,7 @@ log = logging.getLogger("lakit.transport")
 _IN_USE = (errno.EADDRINUSE, 10048)  # Winsock has a number of its own
 _SIO_TCP_SET_ACK_FREQUENCY = 0x98000017
 _READS_PER_POLL = 256
-"""So that one game's large buffer does not hold up another's pings."""
+"""Reads are limited so that one game's large buffer does not hold up another's pings."""
 
 
 class ByteStream(Protocol):
@@ -79,7 +79,7 @@ class SocketLink:
         self._unsent = memoryview(b"")
         self._completed = False
         self._discarded: memoryview | None = None
-        """Where input goes once it makes no sense. Leaving it unread would block the game, or reset it."""
+        """Scratch space for a refused game's bytes. Leaving them unread would block or reset the game."""
 
     @property
     def sending(self) -> bool:
@@ -221,7 +221,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def game_switches(listener: socket.socket) -> list[str]:
-    """What a game is started with, to attach to it."""
+    """The command-line switches that make a game of 5.6 or later attach to `listener`."""
     host, port = listener.getsockname()
     anywhere = ipaddress.ip_address(host).is_unspecified
     where = f"Hostname={socket.gethostname()}" if anywhere else f"IpAddress={host}"
@@ -248,9 +248,8 @@ class SocketListener:
 
     def admit(self, hub: Hub) -> None:
         self._drop_strangers(hub)
-        for _ in range(
-            self._options.max_strangers // 2 + 1
-        ):  # leave new ones a turn to speak before they can be dropped
+        # Accept only some at a time, so that each can speak before it is dropped to make room.
+        for _ in range(self._options.max_strangers // 2 + 1):
             try:
                 connection, (host, port) = self._listener.accept()
                 connection.setblocking(False)
@@ -288,7 +287,7 @@ class SocketListener:
         self._listener.close()
 
     def _back_up_pings(self, c: _Connection) -> None:
-        """Only for an engine whose waits are over sooner than its timeout says."""
+        """Start a pinging process for an engine, such as 5.5, that gives up sooner than its timeout says."""
         timing = c.link.config.release.timing if c.link.config else None
         if timing and timing.socket_poll_s < timing.turn_s and not c.stream.started:
             try:
@@ -324,7 +323,11 @@ class SocketListener:
 
 
 def acknowledge_promptly(connection: socket.socket) -> None:
-    """Call it whenever bytes have come, since Linux soon goes back to delaying. macOS is left as it is."""
+    """Turn delayed acknowledgements off. Call it after each read, since Linux soon turns them on again.
+
+    The engine writes a message field by field with Nagle's algorithm on, so the second field waits until the
+    first is acknowledged. A delay there adds 40 to 200 ms to every buffer. macOS is left as it is.
+    """
     if sys.platform == "win32":
         import ctypes
 

@@ -1,4 +1,4 @@
-"""The walk over a release's layouts and tables."""
+"""Turns a release's layouts and tables into an export: plain JSON data that describes its protocol."""
 
 import dataclasses
 import json

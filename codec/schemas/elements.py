@@ -74,6 +74,8 @@ def _owners(node: Node, column: int, path: str) -> Iterator[str]:
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
+    """Where a leaf of a schema has its values in a vector, and in which rows they count."""
+
     path: str
     node: Node
     """A node without children, or a union of actions, whose own columns are its flags."""
@@ -83,17 +85,17 @@ class Leaf:
     """[copies, depth]: the columns that must all be set for that copy to be present."""
 
     def present(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
-        """[rows, copies]."""
+        """Which copies are present in each row, as [rows, copies]."""
         return np.asarray((rows[:, self.flags] != 0).all(2))
 
     def values(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """[n, width]: every copy that is present."""
+        """The values of every copy that is present, as [n, width]."""
         values: NDArray[Any] = rows[:, self.columns][self.present(rows)]
         return values
 
 
 def leaves_of(schema: Node) -> list[Leaf]:
-    """Those that have columns, in the order of their Denormalize layers in an encoder or a decoder."""
+    """The leaves that have columns, in the order of their Denormalize layers in an encoder or a decoder."""
     return list(_leaves(schema, "", np.zeros(1, np.intp), np.zeros((1, 0), np.intp)))
 
 
@@ -128,7 +130,7 @@ def schema_differences(old: Node, new: Node) -> Iterator[str]:
 
 
 def element_changes(old: Node, new: Node, path: str = "") -> Iterator[tuple[str, str, str]]:
-    """The same, each after its kind and its element's path.
+    """The kind, the element's path and a sentence for each change that gives a column another meaning.
 
     An element has moved if it has another place among those that stayed, not if others came or went.
     """

@@ -125,7 +125,7 @@ def schema_to_json(
 
 
 def _canonical(node: Node) -> str:
-    """Without the usual keys, so that a game keeps its schema when it moves to 5.8."""
+    """A node's JSON without 5.8's new keys at their defaults, so that an upgrade changes no schema."""
 
     def plain(members: dict[str, Any]) -> dict[str, Any]:
         return {

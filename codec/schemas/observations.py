@@ -204,7 +204,7 @@ class Sparse(Unconfirmed, _Counted):
 
 @dataclass(frozen=True, eq=False)
 class NamedSparse(Unconfirmed, _Named):
-    """From 5.8: the same, with a float for each name."""
+    """From 5.8: a float for each name, which is 0 where the game set none."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,8 @@ _FUNCTIONS = {"__builtins__": {}, "sum": sum, "max": max}
 class Formula:
     """A Python expression over a layer's fields, such as `max(SubLayerInputSizes) + N`.
 
-    The text only ever comes from lakit's own table of kinds. A peer supplies the numbers alone.
+    As text, one statement of it serves the reader, the spec and the exports. The text only ever comes from a
+    table of layer kinds. A peer supplies the numbers alone.
     """
 
     def __init__(self, text: str) -> None:

@@ -218,7 +218,10 @@ def _bytes_of(data: Bytes) -> memoryview:
 
 
 class LayerTree(Construct):
-    """Parses from a `ViewStream`. No layer may lie inside more than `nesting` others."""
+    """A layer with everything inside it, parsed from a `ViewStream`, at most `nesting` layers deep.
+
+    construct's own containers would spend five Python frames on each level. This one has a stack of its own.
+    """
 
     def __init__(self, nesting: int) -> None:
         super().__init__()

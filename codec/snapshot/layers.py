@@ -60,7 +60,7 @@ class Layer:
 
     @property
     def own_parameter_count(self) -> int:
-        """How many trainable numbers it holds, without its children's."""
+        """The number of trainable values in this layer, without its children's."""
         return sum(self[tensor.name].size for tensor in self.schema.tensors if tensor.trainable)
 
     def children(self) -> Iterator[tuple[str, "Layer"]]:
@@ -157,7 +157,7 @@ def walk_arrays(network: Snapshot | Layer) -> Iterator[tuple[str, NDArray[Any]]]
 
 
 def parameter_count(network: Snapshot | Layer) -> int:
-    """How many trainable numbers it holds."""
+    """The number of trainable values in a network."""
     return sum(layer.own_parameter_count for _, layer in walk_layers(network))
 
 
@@ -206,14 +206,14 @@ def replace_fields(snapshot: Snapshot, change: Callable[[str, Layer], Mapping[st
 
 
 def expand_weights(layer: Layer) -> NDArray[np.float32]:
-    """The float matrix that the layer stands for."""
+    """The float matrix that the 16-bit weights of a CompressedLinear layer stand for."""
     with np.errstate(all="ignore"):
         matrix = layer["WeightScales"][:, None] * layer["Weights"] + layer["WeightOffsets"][:, None]
     return np.asarray(matrix, np.float32)
 
 
 def compress_weights(matrix: NDArray[np.float32]) -> dict[str, NDArray[Any]]:
-    """The three fields that store a float matrix. A row that is not finite gets a scale that is not."""
+    """The fields of a CompressedLinear layer for a matrix. A non-finite row gets a non-finite scale."""
     rows = matrix if matrix.shape[1] else np.zeros((len(matrix), 1), np.float32)
     with np.errstate(all="ignore"):
         low = rows.min(axis=1)

@@ -24,7 +24,7 @@ _DEVICE_BYTES = 16 << 20
 
 
 class FileError(OSError):
-    """Its text is one line with the file and the cause, which the command line shows with exit code 2."""
+    """A file cannot be read or written. A command shows the file and the cause, and exits with 2."""
 
     def __init__(self, verb: str, path: Path, cause: OSError) -> None:
         super().__init__(cause.errno, cause.strerror or str(cause), str(path))
@@ -41,7 +41,7 @@ def read_file(path: Path, most: int) -> bytes:
 
 
 def read_rest(file: BinaryIO, most: int, head: bytes = b"") -> bytes:
-    """The same for an open file, of which `head` has been read already. Raises OSError."""
+    """The whole of an open file, of which `head` has been read already. Raises OSError past `most` bytes."""
     status = os.fstat(file.fileno())
     if stat.S_ISCHR(status.st_mode):
         most = min(most, _DEVICE_BYTES)
@@ -59,7 +59,7 @@ def write_file(path: Path, data: bytes) -> None:
 
 
 def write_files(files: Mapping[Path, bytes]) -> None:
-    """All are on the disk before the first replaces its predecessor, so a full disk changes none."""
+    """Write several files. No old file is replaced until every new one is on the disk."""
     with contextlib.ExitStack() as stack:
         for path, data in reversed(list(files.items())):  # the stack unwinds from its last
             file = stack.enter_context(replacing(path))
@@ -93,7 +93,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def check_writable(path: Path, *, make_folders: bool = True) -> None:
-    """Raises FileError before a long run instead of after it, and changes nothing."""
+    """Raise FileError now if `path` could not be written after a long run. Nothing is changed."""
     with blamed("write", path):
         if is_stream(path):  # a pipe's reader would take our closing for the end
             return
@@ -107,14 +107,14 @@ def check_writable(path: Path, *, make_folders: bool = True) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a pipe or a device, which cannot be replaced."""
+    """Whether `path` is a pipe or a device, which cannot be replaced."""
     return path.exists() and not (path.is_file() or path.is_dir())
 
 
 class GrowingFile(io.RawIOBase):
-    """For a file of which any beginning is worth having, so that a kill must cost neither it nor the old one.
+    """A file that is useful even if cut short, such as a recording. A kill loses neither it nor an older one.
 
-    It is made at its place if that is free, and else beside it as `NAME.new`, at the first write.
+    It is written at `path` if nothing is there, and otherwise as `NAME.new`, from the first write on.
     """
 
     def __init__(self, path: Path) -> None:
@@ -140,7 +140,7 @@ class GrowingFile(io.RawIOBase):
                 os.fsync(self._file.fileno())
 
     def keep(self) -> None:
-        """Once it is closed: let it replace the old file."""
+        """Replace the old file with this one. Call it after `close`."""
         with blamed(f"move {self.path} to", self._target):
             _rename(self.path, self._target)
 

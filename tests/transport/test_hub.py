@@ -201,6 +201,21 @@ def test_episodes_that_do_not_tile_are_refused():
     assert (table.gather(), table.hub.ending.cause) == ([], Cause.REFUSED)
 
 
+def test_a_refusal_does_not_show_an_mlflow_password():
+    table = Table()
+    table.join()
+    table.join(world(settings={"MLflowTrackingUri": "https://me:secret@localhost"}))
+    assert "MLflowTrackingUri" in table.hub.tally.refusal and "secret" not in table.hub.tally.refusal
+
+
+def test_a_game_with_a_flat_config_is_trained_with_its_settings_and_joins_a_nested_one():
+    table, nested = Table(), world(settings={"Seed": 7})
+    table.join(replace(nested, config=replace(nested.config, flat=True)))
+    table.join(nested)
+    assert table.hub.tally.joined == 2
+    assert table.hub.run.config.flat and table.hub.run.config.settings.seed == 7
+
+
 def test_a_game_with_another_config_is_refused_with_the_difference(caplog):
     table = Table(world(memory=2))
     table.join()

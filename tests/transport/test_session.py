@@ -169,7 +169,7 @@ def test_a_missing_config_file_ends_the_session_with_its_name(tmp_path):
 def test_only_its_creator_removes_a_region():
     region = Region(new_region_name(), Slot("test", DTYPES["u8"], (40,)))
     with SharedArrays([region], create=True) as arrays:
-        code = "import sys, lakit.transport as t; t.SharedControls(sys.argv[1]).write(0, 7)"
+        code = "import sys, lakit.transport.memory as t; t.SharedControls(sys.argv[1]).write(0, 7)"
         subprocess.run([sys.executable, "-c", code, region.name], check=True)
         assert (arrays(region)[0], region_exists(region.name)) == (7, True)
         with pytest.raises(ProtocolError, match="cannot open"):

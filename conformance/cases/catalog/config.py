@@ -26,6 +26,7 @@ from lakit.conformance.cases.case import (
     converse,
     flat,
 )
+from lakit.conformance.judge.findings import breach
 from lakit.conformance.probe.base import Probe
 from lakit.engine.game import Game
 from lakit.engine.networks.building import declaring
@@ -126,7 +127,9 @@ def flat_config(probe: Probe) -> None:
     while not (probe.seen.ending.completes or "END-ITERATIONS" in probe.judge.findings):
         probe.send_experience(probe.buffer())
         probe.await_answer()
-    if "END-ITERATIONS" not in probe.judge.findings:
+    if ignored := probe.judge.findings.pop("END-ITERATIONS", None):
+        probe.judge.record(breach("CONFIG-FLAT", "Complete, as the flat config asks", ignored.got))
+    else:
         probe.confirmed.add("CONFIG-FLAT")
 
 
