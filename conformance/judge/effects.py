@@ -24,7 +24,7 @@ from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from lakit.engine.stand_in.socket_end import SocketEnd
 
 Round = list[tuple[float, events.Event]]
-"""What happened from one buffer to the next, with the seconds since the first."""
+"""The events from one buffer to the next, each with the seconds since that buffer."""
 
 _MOST_BYTES, _MOST_SECONDS = 64 << 20, 3600.0
 _EVENT_BYTES = 500
@@ -32,17 +32,22 @@ _MORE_ROUNDS = 4
 _FROZEN_S = 60.0
 _FRAME_S = 1 / 60
 _LEAVING_S = 0.01
-"""We saw the trainer's last bytes before its end, and so does the engine."""
+"""Delays a trainer's exit, so that the engine reads its last bytes first, as lakit did."""
+_STALLED = (
+    "no agent acts again, because the game cannot evaluate the {}: it logs errors on every tick, "
+    "sends no more buffers, and never marks training as failed"
+)
+"""With the engine's default reset after an update."""
 
 
 class Effect(NamedTuple):
     words: str
-    is_whole: bool = True
-    """False if the engine got through, which can be luck."""
+    is_certain: bool = True
+    """False if the engine got through, perhaps by luck. The specification's reason is then added."""
 
 
 class Excerpt:
-    """The opening, and the rounds from the one before the first finding on."""
+    """The events worth replaying: the opening, and every round from the one before the first finding."""
 
     def __init__(self, conversation: Conversation) -> None:
         self.is_cut = False
@@ -80,7 +85,7 @@ class Excerpt:
             self._size += _EVENT_BYTES + len(getattr(event, "data", getattr(event, "snapshot", b"")))
 
     def effect(self, *, broken_off: bool) -> Effect | None:
-        """None if the events do not tell."""
+        """What the engine does with these events, or None if they cannot be replayed."""
         c, rounds = self._c, [list(each) for each in self._rounds]
         if c.config is None and c.ending.trainer_left:
             return Effect("training fails before it begins")  # there is no game yet to replay
@@ -156,6 +161,8 @@ class _Replay:
                     if not run.exchange(self._buffer()):
                         break
                     problems += run.use_networks()
+                    if role := self._skipped_network():
+                        return Effect(_STALLED.format(role))
                     clock.sleep(max(self._sent_at + (each[-1][0] if each else 0) - clock.now(), 0))
             elif isinstance(run, CloningRun) and run.begin(self._buffer()):
                 self._script([timed for each in self._rounds[1:] for timed in each])
@@ -166,13 +173,13 @@ class _Replay:
             return Effect(f"the editor crashes{self._after()}: {crash}")
         except EngineFreeze:
             return Effect("the editor stays frozen")
-        return self._word(problems, broken_off)
+        return self._describe(problems, broken_off)
 
-    def _word(self, problems: list[str], broken_off: bool) -> Effect:
+    def _describe(self, problems: list[str], broken_off: bool) -> Effect:
         run = self._run
-        mixed = ", and the game is left with a mixed set" * run.end.loaded.mixed
+        mixed = ", and the game is left with a mixed set" if run.end.loaded.mixed else ""
         if run.state is RunState.FAILED:
-            at = f" at buffer {self._number}" * (self._number > 0)
+            at = f" at buffer {self._number}" if self._number > 0 else ""
             return Effect(f"training fails{at}{self._after()}{mixed}: {run.reason}")
         if problems:
             return Effect(f"training goes on, but {problems[0]}")
@@ -184,7 +191,12 @@ class _Replay:
         loads = dict(zip(self._config.roles, run.end.loaded.loads, strict=False))
         if (critic := loads.get("critic")) and critic.snapshot is None:
             return Effect("none during PPO training, which never evaluates the critic")
-        return Effect("this time the engine gets through", is_whole=False)
+        return Effect("this time the engine gets through", is_certain=False)
+
+    def _skipped_network(self) -> str | None:
+        """The role of a network that agents need in order to act, and that the game can no longer run."""
+        loads = zip(self._config.roles, self._run.end.loaded.loads, strict=False)
+        return next((role for role, load in loads if load and load.is_skipped and role != "critic"), None)
 
     def _after(self) -> str:
         seconds = self._clock.now() - self._sent_at

@@ -1,6 +1,6 @@
-"""Each requirement on a game that the events can decide, once.
+"""One rule for each requirement on a game that a conversation's events can decide.
 
-The others are about input that a game has to cope with, and it breaks one by leaving on that input.
+A requirement that a game copes with some input has no rule. A game breaks it by leaving after that input.
 """
 
 import codecs

@@ -8,12 +8,12 @@ from lakit.codec import Config, Control, Message, Party
 
 @dataclass
 class Event:
-    """All but `Written` hold only plain values, so that a recording can keep them."""
+    """Every event but `Written` holds only plain values, so that a recording can store it."""
 
 
 @dataclass
 class Started(Event):
-    """The game begins to wait for its trainer. A conversation without this is over a socket."""
+    """The game begins to wait for its trainer. Without this event, a socket is assumed."""
 
     shared_memory: bool
     launched: bool
@@ -54,7 +54,7 @@ class Word(Event):
 
 @dataclass
 class Offered(Event):
-    """What lay behind a raised NetworkSignal. It is taken when the game lowers that."""
+    """The network in shared memory while NetworkSignal is raised. The game takes it by lowering that."""
 
     network_id: int
     snapshot: bytes
@@ -77,7 +77,7 @@ class Exited(Event):
 
 @dataclass
 class Quiet(Event):
-    """All that the trainer has done by now has been given. Limits on time are judged only here."""
+    """The caller has passed on all that the trainer has done so far. Limits on time are judged only now."""
 
 
 @dataclass
@@ -140,7 +140,7 @@ class Growth(Event):
 
     what: str
     per_buffer: float
-    """The lower of an earlier and a later trend, so that a step or a warm-up is none."""
+    """The lower of an early and a late trend, so that one jump or a warm-up does not count as growth."""
     buffers: int
     room: float
     """How much more the system would give."""

@@ -20,7 +20,7 @@ class Finding:
     consequence: str
     """What the engine would have done."""
     needs_retry: bool = False
-    """It rests on a measured time, so a command that can try again counts it only if it is seen again."""
+    """The finding rests on a measured time, so `check` and `fuzz` count it only if a retry shows it too."""
 
     @property
     def level(self) -> Level:
@@ -48,7 +48,7 @@ def breach(requirement: str, expected: str, got: str, *, timed: bool = False) ->
 
 
 def plain_text(markdown: str) -> str:
-    """The links of the specification lead to files which a report lacks."""
+    """The specification's text without its links and emphasis."""
     return re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", markdown).replace("*", "")
 
 
@@ -85,7 +85,7 @@ class Moment:
     size: int = 0
     """In bytes, where that matters."""
     count: int = 1
-    """How often it came in a row, the last time at `until`."""
+    """How many came in a row. The last came at `until`."""
     until: float = 0.0
 
 

@@ -9,7 +9,7 @@ from lakit.conformance.judge import engine_rules, events, trainer_rules
 from lakit.conformance.judge.conversation import Conversation, Step
 from lakit.conformance.judge.effects import Excerpt
 from lakit.conformance.judge.findings import Finding, breach
-from lakit.conformance.judge.rules import Rule
+from lakit.conformance.judge.rules import Breach, Rule
 from lakit.conformance.judge.streams import Cause
 from lakit.conformance.judge.thresholds import Thresholds
 from lakit.spec import requirements
@@ -18,7 +18,7 @@ RULES = {Party.TRAINER: trainer_rules.rule, Party.ENGINE: engine_rules.rule}
 
 
 class Judge:
-    """Give it the events in the order of time, and then call `conclude`. It judges only `parties`."""
+    """Judges `parties` in one conversation. Call `take` with each event in order, and then `conclude`."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class Judge:
     ) -> None:
         self.conversation = Conversation(release, limits, thresholds or Thresholds(), timed)
         self.findings: dict[str, Finding] = {}
-        """The first of each requirement. Effects are derived only by `conclude`."""
+        """The first finding for each requirement. Only `conclude` works out their effects."""
         self.fatal: Finding | None = None
         """Why the conversation cannot go on. A command that goes on all the same clears it."""
         self._rules = {
@@ -54,7 +54,7 @@ class Judge:
             self.conversation.timeline.add(None, f"{finding.requirement}: {finding.got}")
 
     def conclude(self) -> list[Finding]:
-        """Judges what had to wait, and derives the effects. The conversation may go on afterwards."""
+        """Runs the rules that wait for the end, and replays the effects. The conversation may go on."""
         self._apply(self.conversation.finish())
         replayed, self._replayed = self._replayed & self.findings.keys(), set()
         # A command may let an early Complete pass, but it has still ended the run.
@@ -62,7 +62,7 @@ class Judge:
         if replayed and (effect := self._excerpt.effect(broken_off=broken_off)):
             for requirement in replayed:
                 finding = self.findings[requirement]
-                words = effect.words if effect.is_whole else f"{effect.words}; {finding.consequence}"
+                words = effect.words if effect.is_certain else f"{effect.words}; {finding.consequence}"
                 self.findings[requirement] = replace(finding, consequence=words)
         self.fatal = self.fatal and self.findings.get(self.fatal.requirement, self.fatal)
         return list(self.findings.values())
@@ -72,22 +72,25 @@ class Judge:
         for step in steps:
             loss = c.losses.get(Party.TRAINER) if step is Step.LOST else None
             if loss and loss.cause in (Cause.LENGTH, Cause.PING_INSIDE):
-                for requirement in self._in_last_snapshot:  # its bytes were out of step
+                for requirement in self._in_last_snapshot:  # that snapshot's bytes were shifted
                     self.findings.pop(requirement, None)
             known = set(self.findings) if step is Step.NETWORK else None
             for rule in self._rules[step]:
                 if got := rule.decide(c, step):
-                    self._find(rule, step, *((got, rule.expected) if isinstance(got, str) else got))
+                    self._find(rule, step, Breach(got) if isinstance(got, str) else got)
             if known is not None:
                 self._in_last_snapshot = self.findings.keys() - known
 
-    def _find(self, rule: Rule, step: Step, got: str, expected: str) -> None:
+    def _find(self, rule: Rule, step: Step, found: Breach) -> None:
         c, requirement = self.conversation, rule.requirement
         fatal = rule.fatal or step is Step.LOST
         if not fatal and c.engine.base not in requirements()[requirement].releases:
             return
-        finding = breach(requirement, expected, got, timed=rule.timed or step is Step.QUIET)
-        # Nothing but not hanging is owed for malformed input, though the conversation may be over.
+        timed = rule.timed or step is Step.QUIET
+        finding = breach(requirement, found.expected or rule.expected, found.got, timed=timed)
+        if found.effect:
+            finding = replace(finding, consequence=found.effect)
+        # After malformed input a trainer only must not hang, but any fatal finding ends the conversation.
         if not c.ending.malformed or requirement == "SEC-BOUNDS" or requirement.startswith("ENGINE"):
             if step is Step.LOST:
                 self.findings.pop(requirement, None)

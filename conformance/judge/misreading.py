@@ -28,9 +28,8 @@ def explain_misreading(config: Config, experience: Experience, taken: int, answe
         inside = next((name for name, start, length in fields if taken <= start + length), "its padding")
         return f"given {buffer} piece by piece, it left at offset {taken}, in {inside}"
     guesses = " or ".join(misreadings(config, experience).get(taken, [])[:2])
-    return f"it takes {buffer} to have {taken} bytes, not {size}" + f": most likely it {guesses}" * bool(
-        guesses
-    )
+    measured = f"it takes {buffer} to have {taken} bytes, not {size}"
+    return f"{measured}: most likely it {guesses}" if guesses else measured
 
 
 def _fields(config: Config, experience: Experience) -> list[tuple[str, int, int]]:

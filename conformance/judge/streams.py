@@ -19,15 +19,16 @@ from lakit.codec import (
     Ping,
     ProtocolError,
     Release,
+    Scalar,
     TrainedNetwork,
     parse_snapshot,
 )
 from lakit.codec.config import message_size
 from lakit.codec.config_json import detect_release
+from lakit.codec.fields import Scope
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE, SNAPSHOT_MAGIC
 from lakit.codec.words import Signal
-from lakit.engine.stand_in.framing import framing_hint
 
 _MAGIC = SNAPSHOT_MAGIC.to_bytes(4, "little")
 _HEAD = 1 << 16
@@ -83,7 +84,7 @@ class _Stream:
 
     @property
     def place(self) -> str:
-        """Inside the message that is under way."""
+        """Where the decoder is inside an unfinished message, in words."""
         decoder = self.decoder
         return f"inside {decoder.position}, {decoder.offset - decoder.message_offset} bytes into the message"
 
@@ -105,7 +106,7 @@ class GameStream(_Stream):
         self._head += data[: _HEAD - len(self._head)]
 
     def explain(self, ending: str = "the stream ends") -> Loss:
-        """Why it is lost, or else that `ending` came inside a message."""
+        """Why the stream lost its place or, if it did not, that `ending` came inside a message."""
         config, layout, error = self.decoder.config, self.decoder.layout, self._error
         if error is None:
             cause, problem = Cause.SIZES, f"{ending} {self.place}"
@@ -170,7 +171,7 @@ class TrainerStream(_Stream):
             if end <= self.lost_at + max(sizes, default=0) + 2 * _SLACK:  # as far as the next snapshot
                 self._recent += data
             return
-        self._arrivals += [end] * self._timed
+        self._arrivals += [end] if self._timed else []
         self._recent += data
         # One by one, a flood of pings would come faster than it is decoded.
         if decoder.config and not decoder.layout and (pings := len(data) - len(data.lstrip(self._ping))):
@@ -191,7 +192,7 @@ class TrainerStream(_Stream):
             self._forget(self._last_network[0] if self._last_network else start)
 
     def explain(self) -> Loss:
-        """Why it is lost, or else what its unfinished message lacks."""
+        """Why the stream lost its place or, if it did not, what its unfinished message lacks."""
         start = self.decoder.message_offset if self.lost_at is None else self.lost_at
         first = self._bytes(start, 1)[0]
         found = None
@@ -226,7 +227,7 @@ class TrainerStream(_Stream):
         return bytes([self._config.release.layout(Ping).signal])
 
     def _sizes(self, network_id: int) -> tuple[int, int]:
-        """Of its message, and of the part before the snapshot."""
+        """The size of a network's message, and of the part before its snapshot."""
         size = message_size(self._config, TrainedNetwork, network_id=network_id)
         return size, size - self._config.networks[network_id].size
 
@@ -273,6 +274,36 @@ class TrainerStream(_Stream):
         del self._recent[: before - self._recent_offset]
         self._recent_offset = before
         self._arrivals = [arrival for arrival in self._arrivals if arrival >= before]
+
+
+def guess_framing(data: bytes, release: Release) -> Release | None:
+    """The stock release whose first network message these bytes begin, if they do not begin `release`'s.
+
+    `data` is the start of what the trainer has sent; the first few dozen bytes after any pings are enough.
+    """
+    if _begins_network(data, release):
+        return None
+    return next(
+        (other for other in (DEFAULT_RELEASE, *RELEASES.values()) if _begins_network(data, other)), None
+    )
+
+
+def framing_hint(data: bytes, release: Release) -> str:
+    """Advice to try the release that `guess_framing` finds, or ""."""
+    other = guess_framing(data, release)
+    return f"this looks like {other.name} framing; try --engine {other.name}" if other else ""
+
+
+def _begins_network(data: bytes, release: Release) -> bool:
+    """Whether a snapshot starts where this release has one."""
+    layout = release.layout(TrainedNetwork)
+    data = data.lstrip(bytes([release.layout(Ping).signal]))
+    offset = 1
+    for name, field in layout.fields.items():
+        if not isinstance(field, Scalar):
+            break
+        offset += field.slots(name, Scope(None, {}))[0].nbytes
+    return data.startswith(bytes([layout.signal])) and data.startswith(_MAGIC, offset)
 
 
 def _was_shifted(snapshot: bytes) -> bool:

@@ -1,7 +1,7 @@
-"""Each requirement on a trainer that the events can decide, once.
+"""One rule for each requirement on a trainer that a conversation's events can decide.
 
-The others are about input that a trainer has to cope with. It breaks one of those by breaking off a
-conversation with that input, which shows here as one of the SYMPTOMS.
+A requirement that a trainer copes with some input has no rule. A trainer breaks it by breaking off the
+conversation that has the input, and the rules here report that as one of the SYMPTOMS.
 """
 
 import math
@@ -15,7 +15,7 @@ from lakit.codec.text import hash_text
 from lakit.conformance.judge import events
 from lakit.conformance.judge import thresholds as limit
 from lakit.conformance.judge.conversation import Conversation, Step
-from lakit.conformance.judge.rules import Got, Rules, lost
+from lakit.conformance.judge.rules import Breach, Got, Rules, lost
 from lakit.conformance.judge.streams import Cause
 from lakit.conformance.judge.weights import misplaced_weights
 
@@ -88,7 +88,7 @@ def _take(c: Conversation, step: Step) -> Got:
         return f"{c.ending.trainer_left} without lowering ExperienceSignal"
     # Only a Ping restarts this wait of the engine's. A network does not.
     silence, waited = c.time.fair - c.link.untaken_since, c.time.fair - c.time.buffer_at
-    return _overdue(c, silence, c.is_ppo * waited, "lowering ExperienceSignal") if c.is_live else None
+    return _overdue(c, silence, waited if c.is_ppo else 0, "lowering ExperienceSignal") if c.is_live else None
 
 
 def _overdue(c: Conversation, silence: float, waited: float, deed: str) -> Got:
@@ -122,7 +122,9 @@ def _each(c: Conversation, step: Step) -> Got:
         has_met = (c.config or (c.link.ready and c.link.start)) if c.on_socket else c.has_begun
         return f"{c.ending.trainer_left} {_position(c)}" if has_met else None
     if c.link.blocked and not c.ending.trainer_left and c.time.stalled_s > c.timeout:
-        return f"the trainer has read nothing for {c.timeout:g} s {_position(c)}", "a trainer that reads"
+        return Breach(
+            f"the trainer has read nothing for {c.timeout:g} s {_position(c)}", "a trainer that reads"
+        )
     due = c.is_waiting or c.order.state is State.POLLING
     if c.is_live and due and not c.is_inside_set and not c.link.offer and c.time.stalled_s > c.max_wait:
         return f"buffer {c.team.buffers} had no answer after {c.max_wait:g} s"
@@ -130,7 +132,7 @@ def _each(c: Conversation, step: Step) -> Got:
 
 
 def _early_complete(c: Conversation) -> Got:
-    """A trainer that is asked to stop sends one too, which we can rule out only for one in our hands."""
+    """A trainer that its user stops also sends Complete, so only an undisturbed one can be blamed."""
     if not (c.config and c.link.start and c.link.start.undisturbed and c.in_step) or c.reply.partial:
         return None
     settings, number = c.config.settings, c.team.buffers + (not c.is_waiting and c.is_ppo)
@@ -139,7 +141,7 @@ def _early_complete(c: Conversation) -> Got:
     else:
         early = not c.team.sets
     got = f"buffer {number} got Complete and no set, with IterationNum at {settings.iteration_num}"
-    return (got, "a set of networks") if early else None
+    return Breach(got, "a set of networks") if early else None
 
 
 def _position(c: Conversation) -> str:
@@ -156,7 +158,7 @@ def _position(c: Conversation) -> str:
 
 @rule("REPLY-ONCE", "one set for each buffer", Step.SET, Step.END, replayed=True)
 def _once(c: Conversation, step: Step) -> Got:
-    """One that answers a buffer before its end has misread it, which shows as a symptom."""
+    """A set that comes while a buffer is being sent counts as its answer. Other rules catch that fault."""
     begun = c.team.buffers + (c.game.decoder.layout is not None)
     if c.is_ppo and c.in_step and c.timed == (step is Step.SET) and len(c.team.sets) > begun:
         return f"set {len(c.team.sets)} came after only {c.team.buffers} buffers"
@@ -200,7 +202,7 @@ def _length(c: Conversation, step: Step) -> Got:
 
 
 def _is_nearly_whole(c: Conversation) -> bool:
-    """A stall can be anywhere. One close to the end is a snapshot that is too short."""
+    """A message that stalls close to its end most likely holds a snapshot that is too short."""
     decoder = c.trainer.decoder
     return decoder.layout is not None and 3 * c.trainer.missing <= decoder.offset - decoder.message_offset
 
@@ -225,7 +227,9 @@ def _changed(c: Conversation, *words: int) -> Got:
     for word in words:
         if ours[word] != theirs[word]:
             was, now = (hash_text(n) if word in (0, 4) else n for n in (ours[word], theirs[word]))
-            return f"{_name(c)} came back with the {_HEADER[word]} {now}", f"the {_HEADER[word]} {was}"
+            return Breach(
+                f"{_name(c)} came back with the {_HEADER[word]} {now}", f"the {_HEADER[word]} {was}"
+            )
     return None
 
 
@@ -362,7 +366,7 @@ def _ping(c: Conversation, step: Step) -> Got:
     ) * c.thresholds.scale
     if c.is_live and c.is_waiting and seconds < c.time.last_silence <= c.timeout:
         got = f"the trainer was silent for {c.time.last_silence:.1f} s while the game waited"
-        return got, f"a Ping at least every {seconds:g} s"
+        return Breach(got, f"a Ping at least every {seconds:g} s")
     return None
 
 
@@ -449,7 +453,7 @@ def _taken(c: Conversation, step: Step) -> Got:
 
 @rule("END-LAST-WORD", "nothing but Complete", Step.PING, Step.NETWORK, replayed=True)
 def _last_word(c: Conversation, step: Step) -> Got:
-    """Once the engine has been released, only networks that it has missed do any harm."""
+    """Once the engine has stopped reading, only new networks after Complete do harm, by being lost."""
     message = c.piece.message
     if not c.ending.completes or (c.ending.game_left and c.timed):
         return None
@@ -495,19 +499,26 @@ def _stop(c: Conversation, step: Step) -> Got:
     if c.order.state is not State.STOPPED or c.ending.left_first is not Party.ENGINE:
         return None
     if isinstance(c.event, events.Exited):
-        return f"the trainer exited with code {c.event.code} after Stop" if c.event.code else None
-    return _still_running(c, "Stop") if step is Step.QUIET else None
+        effect = "the game is not affected, but an ordinary end of training looks like a failure"
+        got = f"the trainer exited with code {c.event.code} after Stop"
+        return Breach(got, effect=effect) if c.event.code else None
+    return (
+        _still_running(c, "Stop", "the game's objects are garbage collected") if step is Step.QUIET else None
+    )
 
 
 @rule("END-DEATH", "an exit", Step.QUIET)
 def _death(c: Conversation, step: Step) -> Got:
-    return _still_running(c, "its game died") if events.Died in c.time.marks else None
+    return _still_running(c, "its game died", "someone kills it") if events.Died in c.time.marks else None
 
 
-def _still_running(c: Conversation, after: str) -> Got:
+def _still_running(c: Conversation, after: str, until: str) -> Got:
     seconds = limit.EXIT_S * c.thresholds.scale
     if c.link.start and c.link.start.launched and not c.has_exited and c.time.since(Step.GAME_LEFT) > seconds:
-        return f"the trainer was still running {seconds:g} s after {after}"
+        effect = f"the trainer keeps its memory until {until}"
+        if c.on_socket:
+            effect += "; over a socket it also holds the port, so the next run cannot listen"
+        return Breach(f"the trainer was still running {seconds:g} s after {after}", effect=effect)
     return None
 
 
@@ -538,7 +549,7 @@ def _address(c: Conversation, step: Step) -> Got:
 
 @rule("SEC-BOUNDS", "a trainer that drops the game, or recovers", Step.QUIET, fatal=True)
 def _bounds(c: Conversation, step: Step) -> Got:
-    """Bytes that are missing can always still come, until the game has ended its side."""
+    """A trainer may wait for missing bytes until the game has left, so the limit starts then."""
     if not c.ending.malformed or c.ending.reacted:
         return None
     if c.time.since(events.Malformed if c.ending.malformed.evident else Step.GAME_LEFT) > c.timeout:

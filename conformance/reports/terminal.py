@@ -1,12 +1,15 @@
 """The one printer of results, for a terminal or a log. Our own text is ASCII, and colour only decorates.
 
-A screen gets each cause once, in brief. `explain` has one result in full, for the log file, JUnit and pytest.
+The screen gets each cause once, and only a few lines for each if there are many. The function `explain` has
+one result in full, for the log file, JUnit and pytest.
 """
 
 import contextlib
+import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import IO
 
 from rich.console import Console
@@ -19,7 +22,8 @@ from lakit.conformance.judge.findings import Verdict, plain_text
 from lakit.conformance.reports.results import Report, Result, by_cause, count_verdicts, worst_first
 from lakit.spec import Requirement
 
-EXPLAINED = (Verdict.ERROR, Verdict.FAIL, Verdict.WARN)
+_FAILED = (Verdict.ERROR, Verdict.FAIL)
+EXPLAINED = (*_FAILED, Verdict.WARN)
 
 _STYLES = {
     Verdict.PASS: "green",
@@ -33,10 +37,15 @@ _STYLES = {
 _WIDTH, _LABEL_WIDTH = 120, 11
 _OUTPUT_LINES = 3
 """Enough for the place, the statement and the message at the end of a Python traceback."""
+_ERROR_LINE = re.compile(
+    r"^(?!\s|Traceback|During|The above|Exception in).*(error|exception|fatal|panic|abort)", re.I
+)
+_MOST_IN_FULL = 4
+"""With more causes than this, the screen gets a few lines for each, and the log file has the rest."""
 _MOST_NAMED, _MOST_LISTED = 3, 12
 """How many cases are named for a cause that takes one line, and for one that is explained."""
 
-Rows = Iterable[tuple[str, str]]
+Rows = list[tuple[str, str]]
 
 
 class Terminal:
@@ -64,12 +73,12 @@ class Terminal:
         task = bar.add_task("", total=total)
 
         def advance(result: Result) -> None:
-            is_new = all(result.cause != earlier.cause for earlier in done)
+            is_first_failure = result.verdict in _FAILED and not any(r.verdict in _FAILED for r in done)
             done.append(result)
             tally = _tally(count_verdicts(done))
             bar.update(task, completed=len(done), description=tally.markup)
             count = f"[{len(done)}/{total}] "
-            if is_new and result.verdict in (Verdict.FAIL, Verdict.ERROR):
+            if is_first_failure:
                 got = result.finding.got if result.finding else result.message
                 self._line(count, _word(result.verdict), f" {result.case.id} on {result.place}: {got}")
             elif not self._is_live and len(done) % max(total // 4 + 1, 10) == 0 and len(done) < total:
@@ -88,40 +97,40 @@ class Terminal:
             yield lambda line, for_log: status.update(Text(line))
 
     def show(self, report: Report) -> None:
-        self._overview(report)
-        self.explain(report.results)
+        causes = {result.cause for result in report.results if result.verdict in EXPLAINED}
+        brief = bool(report.log) and len(causes) > _MOST_IN_FULL
+        if not brief or report.results[0].engine:
+            self._overview(report)
+        self.explain(report.results, brief=brief)
         self.conclude(report)
 
-    def explain(self, results: Iterable[Result]) -> None:
+    def explain(self, results: Iterable[Result], *, brief: bool = False) -> None:
         """Each cause of a failure or a warning once, the worst first."""
         for alike in by_cause(result for result in results if result.verdict in EXPLAINED):
-            first = alike[0]
-            ids = list(dict.fromkeys(result.case.id for result in alike))
+            first, ids = alike[0], _ids(alike)
             more = f" and {counted(len(ids) - 1, 'more case')}" if len(ids) > 1 else ""
+            rule = f": {first.requirement} ({first.level})" if brief and first.finding else ""
             self._line()
-            self._line(_word(first.verdict), " ", (ids[0], "bold"), f"{more} on {_places(alike)}")
-            rows = first.account()
-            if first.finding:
-                rows.append(("rule", _citation(first.cited[0])))
-            rows += [("seen as", rule.id) for rule in first.cited[1:]]
+            self._line(_word(first.verdict), " ", (ids[0], "bold"), f"{more} on {_places(alike)}{rule}")
+            rows, output = _brief(first) if brief else _detailed(first)
             if more:
                 rows.append(("cases", _names(ids, _MOST_LISTED)))
-            output = first.output_lines()
-            if first.verdict is not Verdict.ERROR:
-                output = [line for line in output if line.strip(" ^~")][-_OUTPUT_LINES:]
-            for label, text in _lines(first, rows, output, self._console.width - 2):
+            shown = replace(first, rerun="") if brief else first
+            for label, text in _lines(shown, rows, output, self._console.width - 2):
                 self._line((f"  {label:<{_LABEL_WIDTH}}", "dim"), text)
 
     def conclude(self, report: Report) -> None:
         """What was not judged, and the last line."""
         self._line()
         for alike in by_cause(r for r in report.results if r.verdict not in (*EXPLAINED, Verdict.PASS)):
-            names = _names(list(dict.fromkeys(result.case.id for result in alike)), _MOST_NAMED)
+            names = _names(_ids(alike), _MOST_NAMED)
             self._line(_word(alike[0].verdict), f" {names} on {_places(alike)}: {alike[0].message}")
         for line in report.limits:
             self._line((line, "yellow"))
         if report.log:
-            self._line(f"Each finding is in {report.log}, with more of the trainer's output.")
+            self._line(
+                f"{report.log} has each finding in full, with the trainer's output and a command to rerun it."
+            )
         style = f"bold {_STYLES[report.verdict]}"
         self._line((report.conclusion, style), ": ", _tally(report.counts), f" in {report.seconds:.1f} s")
 
@@ -168,6 +177,30 @@ def log_report(report: Report) -> str:
     )
 
 
+def _detailed(result: Result) -> tuple[Rows, list[str]]:
+    """The rows for a screen, and the lines of the trainer's output that matter."""
+    rows, output = result.account(), result.output_lines()
+    if result.finding:
+        rows += [("rule", _citation(result.cited[0])), *(("seen as", rule.id) for rule in result.cited[1:])]
+    if result.verdict is Verdict.ERROR:
+        return rows, output
+    last = [line for line in output if line.strip(" ^~")][-_OUTPUT_LINES:]
+    return rows, [line for line in _first_error(output) if line not in last] + last
+
+
+def _brief(result: Result) -> tuple[Rows, list[str]]:
+    """Like `_detailed`, for a screen that has many causes."""
+    failed, output = result.verdict in _FAILED, result.output_lines()
+    labels = ("sent", "after", "got", "also", "reason", *(["effect"] if failed else []))
+    rows = [(label, text) for label, text in result.account() if label in labels]
+    return rows, _first_error(output) or (output[-1:] if failed else [])
+
+
+def _first_error(output: Sequence[str]) -> list[str]:
+    """The first line that reads like an error, if any. Later ones tend to come from cleaning up after it."""
+    return [line for line in output if _ERROR_LINE.match(line)][:1]
+
+
 def _lines(result: Result, rows: Rows, output: Sequence[str], width: int) -> Rows:
     """A line that continues another has no label. The output and the command are never wrapped."""
     wrapper = textwrap.TextWrapper(
@@ -182,6 +215,10 @@ def _lines(result: Result, rows: Rows, output: Sequence[str], width: int) -> Row
 
 def _citation(rule: Requirement) -> str:
     return f"{rule.id} ({rule.level}): {plain_text(rule.text)}"
+
+
+def _ids(results: Iterable[Result]) -> list[str]:
+    return list(dict.fromkeys(result.case.id for result in results))
 
 
 def _names(ids: Sequence[str], most: int) -> str:

@@ -102,13 +102,13 @@ def report_options(callback: Callback) -> Callback:
 
 
 def write_log(report: Report) -> Report:
-    """Saves the trainer's output, of which the terminal shows only the end. The report then says where."""
-    if not any(result.output for result in report.results if result.verdict in EXPLAINED):
+    """Saves the findings in full, since the terminal abridges them. The report then names the file."""
+    if not any(result.verdict in EXPLAINED for result in report.results):
         return report
     try:
         write_file(LOG, log_report(report).encode())
     except FileError as error:
-        say(f"the trainer's output is not kept: {error}")
+        say(f"the findings are not saved: {error}")
         return report
     return replace(report, log=str(LOG))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lakit.codec import Control, InitialNetwork, Party, TrainedNetwork
+from lakit.codec import Control, InitialNetwork, Party, Stop, TrainedNetwork
 from lakit.conformance.judge import events
 from lakit.conformance.judge.judging import Judge
 from lakit.conformance.judge.misreading import explain_misreading, misreadings
@@ -35,9 +35,9 @@ for pair in enumerate(GAME.snapshots):
     ]
 
 
-def judged(*script, parties=(TRAINER,)):
+def judged(*script, parties=(TRAINER,), game=GAME):
     """A number lets that many quiet seconds pass."""
-    judge, now = Judge(parties, GAME.config.release), 0.0
+    judge, now = Judge(parties, game.config.release), 0.0
     for step in script:
         now += step if isinstance(step, float) else 0
         judge.take(now, events.Quiet() if isinstance(step, float) else step)
@@ -125,6 +125,45 @@ def test_a_faulty_critic_does_nothing_during_training(critic):
         assert list(judged(*script).values()) == [
             "none during PPO training, which never evaluates the critic"
         ]
+
+
+@pytest.mark.parametrize(("network_id", "role"), [(0, "policy"), (2, "encoder"), (3, "decoder")])
+@pytest.mark.parametrize("offset", [8, 12])
+def test_wrong_sizes_in_a_header_stall_the_game_for_good(network_id, role, offset):
+    answer = [
+        TrainedNetwork(i, with_word(snapshot, offset, 99) if i == network_id else snapshot, 0)
+        for i, snapshot in enumerate(GAME.snapshots)
+    ]
+    round = [BUFFER, events.Data(TRAINER, wire(GAME, *answer))]
+    for later in ([], [BUFFER, events.Exited(1)]):  # a game would never send that second buffer
+        effect = judged(*SOCKET, *round, *later)["REPLY-HEADER"]
+        assert effect.startswith("no agent acts again") and role in effect
+
+
+@pytest.mark.parametrize("release", ["5.5", "5.6", "5.7", "5.8"])
+@pytest.mark.parametrize("fault", [11.0, events.Closed(TRAINER)], ids=["silence", "hang-up"])
+def test_silence_or_a_hang_up_crashes_every_editor_from_5_6(release, fault):
+    game = small_game(release)
+    begun = [events.Started(False, False, False), events.Connected(), events.Data(ENGINE, opening(game))]
+    [effect] = judged(*begun, events.Data(ENGINE, wire(game, buffer_of(game))), fault, game=game).values()
+    assert effect.startswith("training fails" if release == "5.5" else "the editor crashes")
+
+
+@pytest.mark.parametrize(
+    ("requirement", "over_socket", "in_memory"),
+    [
+        ("END-STOP", events.Data(ENGINE, wire(GAME, Stop())), events.Word(ENGINE, Control.StopSignal, 1)),
+        ("END-DEATH", events.Died(), events.Died()),
+    ],
+)
+def test_a_trainer_that_lingers_holds_a_port_only_over_a_socket(requirement, over_socket, in_memory):
+    assert "port" in judged(*SOCKET, over_socket, 6.0)[requirement]
+    assert "port" not in judged(*SHM, in_memory, 6.0)[requirement]
+
+
+def test_a_trainer_that_has_exited_with_an_error_holds_nothing():
+    effect = judged(*SOCKET, events.Data(ENGINE, wire(GAME, Stop())), events.Exited(1))["END-STOP"]
+    assert "port" not in effect and "memory" not in effect
 
 
 def test_the_effect_of_a_late_fault_is_replayed_from_its_own_round():

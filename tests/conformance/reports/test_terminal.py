@@ -1,5 +1,6 @@
 import io
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -75,6 +76,16 @@ def test_one_cause_is_one_finding_with_its_cases_and_the_worst_comes_first():
         "WARN stop.playing and 2 more cases on socket and shm",
     ]
     assert text.count(SLOW_EXIT.got) == 1 and f"cases      {', '.join(ids)}" in text
+
+
+def test_many_causes_take_a_few_lines_each_if_a_log_has_the_rest():
+    output = "step 1\nTraceback (most recent call last):\n  error()\nKeyError: 3\nOSError: closed\nbye"
+    cases = list({case.requirement: case for case in all_cases()}.values())[:13]
+    many = report(*(result(case.id, "fail", finding=WRONG_ID, output=output) for case in cases))
+    text = shown(replace(many, log="check.log"))
+    assert len(text.splitlines()) <= 100 and re.findall(r"\| (.*)", text) == ["KeyError: 3"] * 13
+    assert all(f"FAIL {case.id} on socket: {case.requirement} (" in text for case in cases)
+    assert shown(many).count("  rerun ") == 13
 
 
 def test_the_screen_gets_the_end_of_the_trainers_output_and_the_log_all_of_it():

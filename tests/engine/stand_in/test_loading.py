@@ -7,9 +7,9 @@ from lakit.codec import RELEASES, Snapshot, build_snapshot
 from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import Layer, LayerKind
+from lakit.conformance.judge.streams import framing_hint, guess_framing
 from lakit.engine.networks.building import build_critic, build_policy
 from lakit.engine.stand_in.calls import EngineCrash, Response
-from lakit.engine.stand_in.framing import framing_hint, guess_framing
 from lakit.engine.stand_in.loading import LoadResult, engine_load_check
 from lakit.engine.stand_in.scripted import ScriptedSocket, VirtualClock
 from lakit.engine.stand_in.socket_end import SocketEnd

@@ -42,6 +42,8 @@ class Load:
     snapshot: Snapshot | None = field(default=None, repr=False)
     """The network, if a game can play on with it."""
     crashes_in_use: bool = False
+    is_skipped: bool = False
+    """Its header has other sizes than the game's, so the game logs an error in place of evaluating it."""
 
 
 LoadCheck = Callable[[bytes, bytes], Load]
@@ -81,7 +83,8 @@ def _load(data: bytes, initial: bytes, release: Release, limits: Limits) -> Load
     ):
         if sizes != expected:
             problem = f"its header's input and output sizes are {sizes} and {owner} are {expected}"
-            return Load(LoadResult.HARMFUL, f"{problem}, so the game can no longer evaluate it")
+            problem += ", so the game can no longer evaluate it"
+            return Load(LoadResult.HARMFUL, problem, is_skipped=sizes != (sent.input_size, sent.output_size))
     if paths := non_finite_weights(network):
         problem = f"{paths[0]} is not finite, which crashes the editor on the next step"
         return Load(LoadResult.HARMFUL, problem, crashes_in_use=True)
