@@ -27,12 +27,13 @@ from lakit.reference_trainer import gpu
 from lakit.reference_trainer.dropin.lakit_trainer import trainer_environment
 from lakit.reference_trainer.dropin.launch import IMPORTS, LONGEST_START_S, Engine, find_engine, try_launch
 from lakit.reference_trainer.dropin.project import Installation, InstallError, read_installation
+from lakit.transport import LaunchError
 from lakit.transport.memory import SharedControls
 
 GAME_TIMEOUT_S = DEFAULT_RELEASE.timing.default_timeout_s
 SLOW_START_ADVICE = (
-    "raise Timeout in the communicator's settings or pass -LearningAgentsTimeout=120, or start `lakit train` "
-    "by hand and attach the game with bUseExternalTrainingProcess or "
+    "raise Timeout in the communicator's settings or pass -LearningAgentsTimeout=120, or start "
+    "`lakit train` by hand and attach the game with bUseExternalTrainingProcess or "
     "-LearningAgentsUseExternalTrainingProcess"
 )
 _PACKAGES_ADVICE = (
@@ -95,7 +96,7 @@ def examine(
         engine = find_engine(module.parents[2])
         engine = replace(engine, release=release or engine.release, script=script or engine.script)
         if not engine.python:
-            found = "there is none in Intermediate/PipInstall yet, so its launch was not tried"
+            found = "there is none in Intermediate/PipInstall yet, so it was not tried"
             advice = "enable the Learning Agents plugin and open the project once: the editor installs it"
             yield Checkup("engine's Python", "note", found, advice)
         if installation:
@@ -156,9 +157,9 @@ def _launch(engine: Engine, module: Path, timeout_s: float) -> Iterator[Checkup]
         yield Checkup("release", "note", found, "name it with --engine")
     try:
         launch = try_launch(python, script, release, module)
-    except OSError as error:
+    except LaunchError as error:
         advice = "delete Intermediate/PipInstall, and open the project: the editor makes it again"
-        yield Checkup("launch", "problem", f"cannot start {python}: {error.strerror}", advice)
+        yield Checkup("launch", "problem", str(error), advice)
         return
     if launch.listened:
         found = (

@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import socket
-import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ import psutil
 from lakit.codec import RELEASES, Release, Transport
 from lakit.codec.words import DEFAULT_HOST
 from lakit.files import read_file
+from lakit.processes.child import ChildProcess
 from lakit.reference_trainer.dropin.project import MODULE
 
 LONGEST_START_S = 180
@@ -93,34 +93,29 @@ def try_launch(python: Path, script: Path | None, release: Release, module: Path
             address="{}:{}".format(*address),
         )
         program = [str(script.absolute())] if script else ["-c", stand_in]
-        return _run([str(python), *program, *arguments], address, folder)
+        return _run([str(python), *program, *arguments], address, Path(folder))
 
 
-def _run(command: Sequence[str], address: tuple[str, int], folder: str) -> LaunchResult:
-    with tempfile.TemporaryFile() as output:
-        began, listened = time.monotonic(), False
-        # The editor has another working folder than the user, so a relative path has to fail here too.
-        process = psutil.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        try:
-            while not listened and process.poll() is None and time.monotonic() - began < LONGEST_START_S:
-                time.sleep(0.02)
-                with contextlib.suppress(OSError), socket.create_connection(address, 0.2) as connection:
-                    listened = connection.getsockname() != address  # a socket can connect to itself
-            seconds, code = time.monotonic() - began, process.poll()
-        finally:
-            _end(process)
-        output.seek(max(output.tell() - 4096, 0))
-        lines = output.read().decode(errors="replace").strip().splitlines()
-    return LaunchResult(listened, seconds, code, lines[-1] if lines else "")
+def _run(command: Sequence[str], address: tuple[str, int], folder: Path) -> LaunchResult:
+    began, listened = time.monotonic(), False
+    # The editor has another working folder than the user, so a relative path has to fail here too.
+    with ChildProcess(command, cwd=folder) as process:
+        while not listened and not process.wait(0.02) and time.monotonic() - began < LONGEST_START_S:
+            with contextlib.suppress(OSError), socket.create_connection(address, 0.2) as connection:
+                listened = connection.getsockname() != address  # a socket can connect to itself
+        result = LaunchResult(listened, time.monotonic() - began, process.exit_code, process.output_tail(1))
+        if process.alive:
+            _ask_to_end(process.pid)
+    return result
 
 
-def _end(process: psutil.Popen) -> None:
-    """End the process and its children, leaving the trainer time to remove its unused output folder."""
+def _ask_to_end(pid: int) -> None:
+    """Leave the trainer time to remove its unused output folder, which it could not do if killed."""
     with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
         family = [process, *process.children(recursive=True)]
         process.terminate()
-        for survivor in psutil.wait_procs(family, _LEAVING_S)[1]:
-            survivor.kill()
+        psutil.wait_procs(family, _LEAVING_S)
 
 
 def _json_object(path: Path) -> dict[str, object]:

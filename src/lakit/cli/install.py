@@ -3,9 +3,9 @@
 import itertools
 import os
 import re
-import shutil
 import subprocess
 import sys
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -22,6 +22,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.text import printable, quoted
 from lakit.codec.words import METHODS, ROLES
 from lakit.files import FileError
+from lakit.processes.child import find_program
 from lakit.reference_trainer import Options, SetupError
 from lakit.reference_trainer.admission import check_overrides
 from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE, missing_packages
@@ -33,6 +34,7 @@ from lakit.reference_trainer.dropin.project import (
     module_path,
     read_installation,
 )
+from lakit.transport import LaunchError
 
 _INSTRUCTIONS = """
 In the process settings that go into the node Spawn...TrainingProcess or Make...TrainingProcess, set:
@@ -92,11 +94,12 @@ def command(project: Path, python: str | None, method: Method, options: tuple[st
         module=MODULE,
         intermediate=printable(str(path.parents[2] / "Intermediate")),
         timeout=GAME_TIMEOUT_S,
-        slow_start_advice=SLOW_START_ADVICE,
+        slow_start_advice=textwrap.fill(SLOW_START_ADVICE, 100),
         project=printable(str(project)),
     )
     click.echo(printable(f"Wrote {path}" + (f"; the earlier one is now {backup.name}" if backup else "")))
-    click.echo(printable(f"  PYTHON   {installation.python}"))
+    other = "" if installation.python == sys.executable else "  (not this Python; --python changes it)"
+    click.echo(printable(f"  PYTHON   {installation.python}{other}"))
     click.echo(printable(f"  OPTIONS  {subprocess.list2cmdline(installation.options) or 'none'}"))
     click.echo(instructions, nl=False)
     if problem := _python_problem(installation):
@@ -164,10 +167,11 @@ def _absolute(text: str) -> str:
 
 
 def _find_program(name: str) -> str:
-    if not (found := shutil.which(name)):
-        raise BadInput(f"there is no program {quoted(name, 200)}")
-    # Not resolved: a virtual environment's Python is a link, and works only through that link.
-    return str(Path(found).absolute())
+    try:
+        # Not resolved: a virtual environment's Python is a link, and works only through that link.
+        return str(Path(find_program(name)).absolute())
+    except LaunchError:
+        raise BadInput(f"there is no program {quoted(name, 200)} that can be run") from None
 
 
 def _earlier_installation(path: Path) -> Installation | None:

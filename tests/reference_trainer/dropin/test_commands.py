@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -203,8 +204,8 @@ def test_a_module_of_format_1_is_read():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not find_spec("torch"), reason="the reference trainer needs torch")
 def test_doctor_is_content_with_a_good_install(project, port, capsys):
-    pytest.importorskip("torch")
     run(["install", str(project)])
     assert run(["doctor", str(project), "--port", port]) == 0
     out = capsys.readouterr().out

@@ -4,6 +4,7 @@ import json
 import sys
 import sysconfig
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -101,8 +102,8 @@ def find_engine_at(project, engine):
     return found
 
 
+@pytest.mark.skipif(not find_spec("torch"), reason="the reference trainer needs torch")
 def test_a_run_to_resume_that_is_missing_is_a_problem(project):
-    pytest.importorskip("torch")
     project.declare("5.5")
     install(project.module, Installation(sys.executable, ("--resume", str(project.folder / "gone"))))
     found = project.launch()
