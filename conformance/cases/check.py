@@ -20,7 +20,7 @@ from lakit.engine.game import Game
 C = TypeVar("C", bound=BaseCase)
 
 _EXTRAS = {
-    "learning": "whether the trainer learns",
+    "learning": "what the trainer learns, beyond the basics",
     "soak": "thousands of buffers, a pause of minutes, and leaks of memory",
 }
 """The options that add cases, each with what those cases try."""

@@ -82,7 +82,7 @@ _SETUP = Setup(
     recording=[len(episode.states) for episode in _EPISODES],
     settings={
         Method.PPO: {**_PPO_SETTINGS, **_SAVING},
-        Method.CLONING: {**_UNPENALISED, **_SAVING, "IterationNum": 40, "BatchSize": 64},
+        Method.CLONING: {**_UNPENALISED, **_SAVING, "BatchSize": 64},
     },
     networks=NETWORKS,
 )
