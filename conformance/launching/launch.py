@@ -19,10 +19,16 @@ from lakit.codec.regions import RegionMap, new_region_name, plan_regions, region
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import quoted
 from lakit.codec.words import DEFAULT_HOST
-from lakit.conformance.launching.resources import ReservedPort, ScratchFolder, can_listen_on
+from lakit.conformance.launching.resources import (
+    ReservedPort,
+    ScratchFolder,
+    can_listen_on,
+    lengthened,
+    longest_path,
+)
 from lakit.conformance.launching.target import Target, moved, moved_environment
 from lakit.processes.child import ChildProcess
-from lakit.processes.registry import register, unregister
+from lakit.processes.registry import Group, register, unregister
 from lakit.transport import LaunchError
 from lakit.transport.memory import SharedArrays, SharedControls, reset_controls
 from lakit.transport.shared_memory import new_task_folder
@@ -30,9 +36,8 @@ from lakit.transport.shared_memory import new_task_folder
 EditDocuments = Callable[[dict[str, dict[str, Any]]], object]
 """Changes the config files' objects in place. Their keys are those of `release.config.files`."""
 
+_TIME_STAMP = "%Y-%m-%d_%H-%M-%S"
 _RETRY_S = 0.005
-_LONG_PATH = 259 - 100 if os.name == "nt" else 700
-"""Of a project folder. With the longest path in it, that is within what Windows and macOS allow."""
 _LOOPBACK_ATTEMPT_S = 0.1  # Windows takes two seconds to report a refusal
 
 
@@ -43,14 +48,15 @@ class NoConnection(Exception):
 class TrainerLaunch:
     """Launches the target at once, unless it is running already. Any thread may close it.
 
-    `folder` names the project folder. Logging off gives the empty argument. `drain`, `own_parent` and
-    `env` go to `ChildProcess`. The rest make it more like a real launch:
+    `folder` names the project folder. Logging off gives the empty argument. `own_parent` and `env` go to
+    `ChildProcess`. The trainer saves in `work_folder`, which outlives the launch, or else in the temporary
+    project. The rest make it more like a real launch:
 
     - `host`: a loopback address to listen on, with a port as high as the engine's, if the trainer can be
       told the address and the system has it.
     - `long_path`: the project lies as deep as the system allows.
     - `new_project`: the folders that the arguments name do not exist yet.
-    - `elsewhere`: the working folder is the engine's. See `relocation.why_not_movable`.
+    - `elsewhere`: the working folder is the engine's. See `target.why_not_movable`.
     """
 
     def __init__(
@@ -63,7 +69,8 @@ class TrainerLaunch:
         folder: str = "Project",
         task: str = "Training",
         logging: bool = True,
-        drain: bool = True,
+        group: Group | None = None,
+        work_folder: Path | None = None,
         own_parent: bool = False,
         env: Mapping[str, str] | None = None,
         host: str | None = None,
@@ -87,19 +94,21 @@ class TrainerLaunch:
         self._lock = threading.RLock()
         self._undo = contextlib.ExitStack()
         self._new_project, self._elsewhere = new_project, elsewhere
-        self._process_options: dict[str, Any] = {"drain": drain, "own_parent": own_parent, "env": env}
+        self._process_options: dict[str, Any] = {"own_parent": own_parent, "env": env}
         with self._lock:
             try:
-                register(self)
+                register(self, group)
                 self._scratch = self._undo.enter_context(ScratchFolder())
                 project = self._scratch.path / folder
-                while long_path and (room := _LONG_PATH - len(str(project))) > 1:
-                    project /= ("Long Folder Name" * 6)[: room - 1].rstrip()
+                if long_path:
+                    room = longest_path(self._scratch.path.parent) - self._longest_file_in_project(task)
+                    project = lengthened(project, room)
+                self.temp_dir = self.task_dir = work_folder or project / "Intermediate" / release.work_folder
                 self._values = self._prepare(project, task, logging, host)
                 self._start()
             except BaseException as error:
                 self.close()
-                if isinstance(error, OSError | ProtocolError):
+                if isinstance(error, OSError | ProtocolError) and not isinstance(error, InterruptedError):
                     raise LaunchError(f"cannot set up for the trainer: {error}") from None
                 raise
 
@@ -167,11 +176,16 @@ class TrainerLaunch:
             return regions, self._arrays
 
     def free_regions(self) -> None:
-        """All but the controls, as the engine does after Stop."""
+        """Frees all regions but the controls, as the engine does after Stop."""
         with self._lock:
             if self._arrays:
                 self._arrays.close()
             self._arrays = None
+
+    def failure(self) -> str:
+        """How a launched trainer has failed, or "" if it has not."""
+        how = self.process.failure() if self.process else ""
+        return how and f"the trainer {how}"
 
     def close(self) -> None:
         with self._lock:
@@ -192,7 +206,7 @@ class TrainerLaunch:
 
     def _start(self) -> None:
         target, values, options = self.target, self._values, dict(self._process_options)
-        values["time"] = time.strftime("%Y-%m-%d_%H-%M-%S")
+        values["time"] = time.strftime(_TIME_STAMP)
         if self.transport is Transport.SHARED_MEMORY:
             self._prepare_controls(values)
         values["task_dir"] = str(self.task_dir)
@@ -206,16 +220,27 @@ class TrainerLaunch:
         self.command_line = target.command_line(self.release, self.transport, values)
         self.process = ChildProcess(self.command_line, **options)
 
+    def _longest_file_in_project(self, task: str) -> int:
+        """How many characters the engine's longest file adds to the project's path."""
+        module = self.target.module(self.release, self.method)
+        values = {
+            "task": task,
+            "module": module,
+            "guid": new_region_name(),
+            "time": time.strftime(_TIME_STAMP),
+        }
+        configs = f"/Intermediate/{self.release.work_folder}/{task}0/Configs/"
+        return max(len(configs + name.format(**values)) for name in self.release.config.files.values())
+
     def _prepare(self, project: Path, task: str, logging: bool, host: str | None) -> dict[str, str]:
         """Make what the trainer's arguments name. Returns the value of each placeholder."""
         target = self.target
         binaries = project / "Binaries"
-        self.temp_dir = self.task_dir = project / "Intermediate" / self.release.work_folder
         binaries.mkdir(parents=True)
-        self.temp_dir.mkdir(parents=True)
+        self.temp_dir.mkdir(parents=True, exist_ok=True)
         values = {
             "task": task,
-            "module": target.module(self.method),
+            "module": target.module(self.release, self.method),
             "module_dir": str((target.trainer_path or binaries).absolute()),
             "nne_dir": str(binaries),
             "temp_dir": str(self.temp_dir),

@@ -28,7 +28,7 @@ _TRIES = 200
 
 
 def can_listen_on(host: str) -> bool:
-    """macOS has only one loopback address."""
+    """Whether the system has this address. macOS has only one loopback address."""
     with socket.socket() as probe:
         try:
             probe.bind((host, 0))
@@ -38,7 +38,10 @@ def can_listen_on(host: str) -> bool:
 
 
 class ReservedPort:
-    """Holds the UDP port of the same number, which keeps every other lakit thread and process away."""
+    """A free TCP port that stays free until a trainer, seconds later, listens on it.
+
+    Holding the UDP port of the same number keeps every other lakit thread and process away.
+    """
 
     def __init__(self, *, high: bool = False) -> None:
         problem: OSError | None = None
@@ -60,14 +63,24 @@ class ReservedPort:
 
 _PREFIX, _LOCK, _REGIONS = "lakit-", "owner.lock", "regions.txt"
 
+_WINDOWS_PATH = 259
+"""The longest path on Windows, unless long paths have been switched on."""
+_POSIX_PATH = 805
+"""Well within macOS's 1,024."""
+_ROOM = 160
+"""Characters that a scratch folder, a project in it and the engine's files add to the temporary folder."""
+
 
 class ScratchFolder:
-    """Its owner holds a lock in it, which the system releases however the owner ends."""
+    """A temporary folder. If lakit is killed, the next run removes it, with the regions that it lists.
+
+    The owner holds a lock in the folder, which the system releases however the owner ends.
+    """
 
     def __init__(self) -> None:
         try:
-            _clear_abandoned(tempfile.gettempdir())
-            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
+            _clear_abandoned(parent := _temporary_folder())
+            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
         except OSError as error:
             raise FileError("write", Path("a temporary folder"), error) from None
         self._lock = FileLock(self.path / _LOCK, thread_local=False)
@@ -75,7 +88,7 @@ class ScratchFolder:
         self.note_regions([])  # only now can another run take the folder for one of ours
 
     def note_regions(self, names: Iterable[str | None]) -> None:
-        """Call it before they are made. On POSIX, shared memory outlives its maker."""
+        """Lists regions that are about to be made. On POSIX, shared memory outlives its maker."""
         with (self.path / _REGIONS).open("a", encoding="ascii") as file:
             file.writelines(f"{name}\n" for name in names if name)
 
@@ -87,9 +100,35 @@ class ScratchFolder:
         shutil.rmtree(self.path, ignore_errors=True)
 
 
+def lengthened(folder: Path, length: int) -> Path:
+    """A folder below `folder` whose path has about `length` characters, and no more."""
+    while (room := length - len(str(folder))) > 1:
+        folder /= ("Long Folder Name" * 6)[: room - 1].rstrip()
+    return folder
+
+
+@functools.cache
+def longest_path(parent: Path) -> int:
+    """How long a path below `parent` may be. A file system that refuses long ones gets Windows' limit."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError), tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as folder:
+            lengthened(Path(folder), _POSIX_PATH).mkdir(parents=True, exist_ok=True)
+            return _POSIX_PATH
+    return _WINDOWS_PATH
+
+
+def _temporary_folder() -> Path:
+    """The user's, or the system's own if the user's leaves no room for a project."""
+    usual = Path(tempfile.gettempdir())
+    if len(str(usual)) + _ROOM <= _WINDOWS_PATH or longest_path(usual) > _WINDOWS_PATH:
+        return usual
+    system = Path.home() / "AppData/Local/Temp" if sys.platform == "win32" else Path("/tmp")
+    return system if system.is_dir() else usual
+
+
 @functools.cache  # once in a run is enough
-def _clear_abandoned(parent: str) -> None:
-    for folder in Path(parent).glob(f"{_PREFIX}*"):
+def _clear_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError, ProtocolError):  # a lock that is held is a TimeoutError
             is_ours = sys.platform == "win32" or folder.lstat().st_uid == os.getuid()
             if is_ours and (folder / _REGIONS).is_file():

@@ -24,8 +24,10 @@ _NEEDED = {Transport.SOCKET: {"address", "port"}, Transport.SHARED_MEMORY: {"gui
 _MODULES = {
     Method.PPO: "train_ppo",
     Method.CLONING: "train_behavior_cloning",
-    Method.FLOW: "learning_core.train_flow_matching",
+    Method.FLOW: "train_flow_matching",
 }
+_PACKAGES = {"5.8": "learning_core."}
+"""The package that holds a release's stock modules, where it is known to have one."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Target:
 
     @property
     def transports(self) -> tuple[Transport, ...]:
-        """Those over which this trainer can be told where the game is."""
+        """The transports over which this trainer can be told where the game is."""
         if not self.command:
             return (Transport.SOCKET if self.connect else Transport.SHARED_MEMORY,)
         return tuple(t for t in Transport if self.placeholders & _NEEDED[t]) or tuple(Transport)
@@ -68,8 +70,8 @@ class Target:
             )
         return (Transport(name),)
 
-    def module(self, method: Method) -> str:
-        return self.trainer_module or _MODULES[method]
+    def module(self, release: Release, method: Method) -> str:
+        return self.trainer_module or _PACKAGES.get(release.base, "") + _MODULES[method]
 
     def command_line(self, release: Release, transport: Transport, values: Mapping[str, str]) -> list[str]:
         """The command with its placeholders filled or, if it has none, the engine's arguments appended."""
@@ -78,7 +80,7 @@ class Target:
         return [*self.command, *release.arguments(transport, **values)]
 
     def as_arguments(self) -> list[str]:
-        """The words that name it at the end of a lakit command."""
+        """The words that name this trainer at the end of a lakit command."""
         flags = {"--trainer-path": self.trainer_path, "--trainer-module": self.trainer_module}
         words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
         return [*words, *(["--", *self.command] if self.command else ["--connect", str(self)])]
@@ -135,7 +137,7 @@ _PROJECT_TOOLS = {"make", "just", "npx", "gradle", "gradlew", "mvn"}
 
 
 def why_not_movable(command: Sequence[str]) -> str:
-    """Empty if `moved` gives a command that means the same in any folder."""
+    """Why the command may need our working folder even after `moved`, or "" if it does not."""
     program = os.path.splitext(os.path.basename(command[0]))[0]
     if program in _PROJECT_TOOLS or _PROJECT_VERBS & set(command[1:2]):
         return f"{quoted(program)} looks for its project in the working folder"
@@ -154,7 +156,7 @@ def why_not_movable(command: Sequence[str]) -> str:
 
 
 def moved(command: Sequence[str]) -> list[str]:
-    """With each relative path made absolute, also one in `--option=path`."""
+    """The command with each relative path made absolute, also one in `--option=path`."""
     words = [os.path.abspath(command[0]) if os.path.dirname(command[0]) else command[0]]
     for before, word in pairwise(command):
         option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
@@ -175,5 +177,5 @@ def moved_environment(command: Sequence[str]) -> dict[str, str]:
 
 
 def _is_relative_path(text: str) -> bool:
-    """Of something that exists, or that could be created in a folder which does."""
+    """Whether `text` is a relative path to something that exists, or could be created in a folder which does."""
     return not os.path.isabs(text) and (os.path.exists(text) or os.path.exists(os.path.dirname(text)))

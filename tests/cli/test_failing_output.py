@@ -15,9 +15,9 @@ from lakit.codec.config_json import build_config
 from lakit.conformance.launching.target import MINIMAL_TRAINER
 from lakit.conformance.recording.pcap import PCAP_MAGIC
 from lakit.engine.agents import prepare
-from tests.conformance.launching.test_process import until
 from tests.conformance.recording.support import streams
 from tests.conformance.recording.test_proxy import listener, recorder, take
+from tests.processes.test_child import until
 
 resource = pytest.importorskip("resource")
 

@@ -1,4 +1,4 @@
-"""A launched trainer."""
+"""A command that lakit has started, with all the processes that it starts in turn."""
 
 import codecs
 import contextlib
@@ -24,20 +24,21 @@ from lakit.transport import LaunchError
 
 _KEPT_BYTES = 64 << 10
 _LONGEST_LINE = 400
+_IDLE_S, _IDLE_SHARE = 2.0, 0.02
+"""A process is idle once it has used less than this share of a core for this long."""
 
 
 class ChildProcess:
     """Stdout and stderr share one pipe, as under the engine. Closing kills the whole process tree.
 
-    `env` adds to our environment. With `own_parent`, a small process stands between us and the trainer
-    as its game, for `kill_parent`.
+    `env` adds to our environment. With `own_parent`, a small process stands between us and the command,
+    as a game does before its trainer, and `kill_parent` ends it.
     """
 
     def __init__(
         self,
         command: Sequence[str],
         *,
-        drain: bool = True,
         own_parent: bool = False,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
@@ -46,8 +47,6 @@ class ChildProcess:
         self.output_bytes = 0
         """How much has been read from the pipe in all."""
         self._output = b""
-        self._draining = threading.Event()
-        self.draining = drain
         self._lock = threading.RLock()
         self._closed = False
         self._root: subprocess.Popen[Any] | None = None
@@ -55,7 +54,7 @@ class ChildProcess:
         self._own_parent = own_parent
         self._grandchild: psutil.Process | None = None
         self._reported_code: int | None = None
-        # Unbuffered, or a Python trainer that is killed takes its last lines with it.
+        # Unbuffered, or a Python program that is killed takes its last lines with it.
         environment = {"PYTHONUNBUFFERED": "1", **os.environ, **(env or {})}
         program = find_program(command[0], environment.get("PATH"))
         self._tree = ProcessTree()
@@ -90,17 +89,8 @@ class ChildProcess:
                 self._reported_code = int(line) if line else None
             return self._reported_code
 
-    @property
-    def draining(self) -> bool:
-        """Set it to False and the pipe fills up, as it does while a game plays."""
-        return self._draining.is_set()
-
-    @draining.setter
-    def draining(self, wanted: bool) -> None:
-        (self._draining.set if wanted else self._draining.clear)()
-
     def wait(self, timeout: float) -> bool:
-        """Whether it has exited within `timeout` seconds."""
+        """Whether the command has exited within `timeout` seconds."""
         deadline = time.monotonic() + timeout
         while self.alive:
             if time.monotonic() >= deadline:
@@ -108,10 +98,24 @@ class ChildProcess:
             time.sleep(0.005)
         return True
 
+    def wait_while_busy(self, timeout: float) -> None:
+        """Waits for the exit of a command that is still working, as one that saves its results is."""
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            before = self.cpu_seconds()
+            if self.wait(_IDLE_S) or self.cpu_seconds() - before < _IDLE_SHARE * _IDLE_S:
+                return
+
+    def failure(self) -> str:
+        """How the command has failed, with its last line. Empty while it runs, and after exit code 0."""
+        if not self.exit_code:
+            return ""
+        last_line = self.output_tail(1).strip()
+        return f"exited with code {self.exit_code}" + (f": {last_line}" if last_line else "")
+
     def output_tail(self, lines: int = 20) -> str:
-        """Its last lines, with control characters spelled out."""
+        """The last lines of output, with control characters spelled out."""
         if self._reader and not self.alive:
-            self.draining = True
             self._reader.join(1.0)  # a child that lives on can hold the pipe open
         text = codecs.decode(self._output, "utf-8", "backslashreplace")
         last = text.rstrip().splitlines()[-lines:]
@@ -124,7 +128,7 @@ class ChildProcess:
 
     @contextlib.contextmanager
     def interrupting(self) -> Iterator[None]:
-        """It stands still for the block, and is then asked to stop: by SIGTERM, or on Windows Ctrl-Break.
+        """Suspends the command for the block, and then asks it to stop: by SIGTERM, or Ctrl-Break.
 
         Raises OSError or psutil.Error where that cannot be done, as on Windows without a console.
         """
@@ -141,7 +145,7 @@ class ChildProcess:
                 process.resume()
 
     def kill_parent(self) -> None:
-        """The game dies, and the trainer lives on."""
+        """The command's parent dies, and the command lives on."""
         if not (self._own_parent and self._root):
             raise ValueError("kill_parent needs a process that was launched with own_parent=True")
         self._root.kill()
@@ -152,7 +156,6 @@ class ChildProcess:
             if self._closed:
                 return
             self._tree.kill()
-            self.draining = True
             if self._root:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._root.wait(5)
@@ -193,14 +196,14 @@ class ChildProcess:
 
     def _read(self, pipe: IO[bytes]) -> None:
         with pipe:
-            while self._draining.wait() and (data := pipe.read(_KEPT_BYTES)):
+            while data := pipe.read(_KEPT_BYTES):
                 self._output = (self._output + data)[-_KEPT_BYTES:]
                 self.output_bytes += len(data)
 
 
 def find_program(name: str, search_path: str | None = None) -> str:
     """The file that a shell would run. Raises LaunchError with what to change."""
-    found = shutil.which(name, path=search_path)
+    found = _with_windows_extension(name) or shutil.which(name, path=search_path)
     if found and not (sys.platform == "win32" and found.lower().endswith(".py")):
         if not (reason := _first_line_problem(found)):
             return found
@@ -217,8 +220,16 @@ def find_program(name: str, search_path: str | None = None) -> str:
     raise LaunchError(f"cannot start {quoted(name, 200)}: {reason}")
 
 
+def _with_windows_extension(name: str) -> str | None:
+    """`.\\trainer.exe` for `.\\trainer`. Before Python 3.12, `shutil.which` does so only for a bare name."""
+    if sys.platform != "win32" or not os.path.dirname(name):  # noqa: PTH120 (Path drops a leading dot)
+        return None
+    extensions = (os.environ.get("PATHEXT") or ".COM;.EXE;.BAT;.CMD").lower().split(";")
+    return next((name + ext for ext in extensions if ext and os.path.isfile(name + ext)), None)  # noqa: PTH113
+
+
 def _first_line_problem(program: str) -> str | None:
-    """The system would say of these scripts that there is no such file."""
+    """A fault in a script's `#!` line, which the system would report only as "no such file"."""
     if sys.platform == "win32":
         return None
     line = b""

@@ -12,7 +12,7 @@ import pytest
 from lakit.conformance.launching.resources import ScratchFolder, _clear_abandoned
 from lakit.processes.tree import is_alive
 from lakit.transport.memory import region_exists
-from tests.conformance.launching.test_process import until
+from tests.processes.test_child import until
 
 # One child leaves the session, and the other drops the environment.
 TRAINER = """

@@ -53,6 +53,7 @@ def test_the_shared_memory_command_lines():
             launch.controls.name,
         ]
         assert "--nne-cpu-path" in launch.command_line and launch.temp_dir.name == "LearningCore"
+        assert "learning_core.train_ppo" in launch.command_line
     with TrainerLaunch(IDLE, RELEASES["5.5"], SHM) as launch:
         file = launch.config_files["whole"]
         assert launch.command_line[-5:] == ["train_ppo", "SharedMemory", launch.controls.name, "1", str(file)]
@@ -92,7 +93,7 @@ def test_an_accent_in_the_folder_makes_a_file_utf_16():
         assert launch.config_files["data"].read_bytes().endswith(b'\t"Extra": 1\r\n}')
 
 
-def test_a_port_is_held_by_one_stage_at_a_time(monkeypatch):
+def test_a_port_is_held_by_one_launch_at_a_time(monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         ports = list(pool.map(lambda _: ReservedPort(), range(20)))
     monkeypatch.setattr("lakit.conformance.launching.resources._PORTS", [port.number for port in ports] * 10)
@@ -115,7 +116,7 @@ def test_connecting_says_what_became_of_the_trainer():
         launch.connect(0.05)
 
 
-def test_the_connection_is_like_the_engines_and_closes_with_the_stage():
+def test_the_connection_is_like_the_engines_and_closes_with_the_launch():
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         TrainerLaunch(Target(connect=listener.getsockname())) as launch,

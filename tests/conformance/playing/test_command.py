@@ -21,7 +21,7 @@ from lakit.processes.child import ChildProcess
 from lakit.processes.tree import is_alive
 from lakit.transport.memory import region_exists
 from lakit.transport.offline import open_job
-from tests.conformance.launching.test_process import until
+from tests.processes.test_child import until
 
 MINIMAL = ["--", *MINIMAL_TRAINER.command]
 SMALL = ["--steps", "100", "--iterations", "2"]

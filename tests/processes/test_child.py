@@ -1,12 +1,13 @@
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from lakit.processes.child import ChildProcess
-from lakit.processes.registry import end_everything
+from lakit.processes.child import ChildProcess, find_program
+from lakit.processes.registry import Group, end_everything, register
 from lakit.processes.tree import is_alive
 from lakit.transport import LaunchError
 
@@ -36,10 +37,8 @@ def test_both_streams_and_the_exit_code_arrive(own_parent):
         assert process.output_tail() == "out\n\\x1b[2Jerr \\xff"
 
 
-def test_an_undrained_pipe_blocks_the_trainer_and_only_a_tail_is_kept():
-    with python("for i in range(5000): print(i, 'x' * 999)", drain=False) as process:
-        assert not process.wait(0.5)
-        process.draining = True
+def test_only_a_tail_of_the_output_is_kept():
+    with python("for i in range(5000): print(i, 'x' * 999)") as process:
         until(lambda: process.output_tail(1).startswith("4999 "))
         assert process.output_bytes > 5_000_000
         assert len(process.output_tail(10_000)) < 100_000
@@ -116,3 +115,40 @@ def test_a_refused_ctrl_break_is_named_although_python_has_killed_the_process(mo
         patch.setattr(psutil.Process, "send_signal", kill_as_on_windows)
         with pytest.raises(OSError, match=r"refused Ctrl-Break .Invalid handle"), trainer.interrupting():
             pass
+
+
+def test_a_closed_group_ends_its_own_and_refuses_new_ones():
+    group = Group()
+    with python(SLEEP) as member, python(SLEEP) as other:
+        register(member, group)
+        group.close()
+        assert (member.alive, other.alive) == (False, True)
+        with pytest.raises(InterruptedError):
+            register(other, group)
+
+
+def test_a_failure_is_the_exit_code_and_the_last_line():
+    with python("print('starting'); raise SystemExit('no disk')") as failed, python("print('done')") as fine:
+        assert failed.wait(LONG) and fine.wait(LONG)
+        until(lambda: "disk" in failed.output_tail())
+        assert (failed.failure(), fine.failure()) == ("exited with code 1: no disk", "")
+
+
+@pytest.mark.parametrize(("used", "exits"), [(1, True), (0, False)])
+def test_only_a_busy_process_is_waited_for(monkeypatch, used, exits):
+    monkeypatch.setattr("lakit.processes.child._IDLE_S", 0.01)
+    with python("import time; time.sleep(0.2)" if exits else SLEEP) as process:
+        seconds = iter(range(10**6))
+        monkeypatch.setattr(process, "cpu_seconds", lambda: used * next(seconds))
+        process.wait_while_busy(LONG)
+        assert process.alive != exits
+
+
+def test_on_windows_a_path_gets_its_extension_as_in_a_shell(tmp_path, monkeypatch):
+    monkeypatch.setattr("lakit.processes.child.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setenv("PATHEXT", ".COM;.EXE;.BAT")
+    monkeypatch.chdir(tmp_path)
+    for name in ("trainer", "trainer.bat", "trainer.exe"):
+        (tmp_path / name).touch(0o755)
+    assert find_program("./trainer") == "./trainer.exe"
+    assert find_program("./trainer.bat") == "./trainer.bat"
