@@ -26,6 +26,14 @@ class ProtocolError(InputError):
         return f"{self.problem} (at {', '.join(place)})" if place else self.problem
 
 
+class UnreadableModel(ProtocolError):
+    """A model that is cut short, or has an unknown layer kind or an impossible shape."""
+
+
+class TrailingBytes(ProtocolError):
+    """A whole model with more bytes behind it. `offset` is where the model ends."""
+
+
 class LimitError(ProtocolError):
     """Input that is larger or deeper than `Limits` allows."""
 

@@ -20,6 +20,14 @@ _SELECT_LIMIT = 1024
 _SPIN_S, _SPIN_TURNS = 0.001, 1000
 
 
+class WallClock:
+    now = staticmethod(time.perf_counter)
+
+    def sleep_turns(self, turn_s, most):
+        time.sleep(turn_s)
+        return 1
+
+
 class SocketWire:
     """Takes a connection over and makes it non-blocking, so that no trainer can freeze us with the engine."""
 
@@ -100,7 +108,7 @@ def open_end(
 ) -> EngineEnd:
     """Connects, over a socket, and may raise NoConnection. `options` are those of `EngineEnd`."""
     timeout_s = config.release.timing.default_timeout_s if timeout_s is None else timeout_s
-    options = {"process": launch.process, "timeout_s": timeout_s, **options}
+    options = {"clock": WallClock(), "process": launch.process, "timeout_s": timeout_s, **options}
     if launch.controls:
         return SharedMemoryEnd(
             launch.controls, launch.create_regions, launch.free_regions, config, snapshots, **options

@@ -11,7 +11,7 @@ import construct
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec.errors import ProtocolError
+from lakit.codec.errors import UnreadableModel
 
 _FUNCTIONS = {"__builtins__": {}, "sum": sum, "max": max}
 
@@ -94,7 +94,7 @@ class Field(Construct):
         wanted = padding + count * self.dtype.itemsize
         data = stream.read(wanted)
         if len(data) < wanted:
-            raise ProtocolError(
+            raise UnreadableModel(
                 f"the model is cut short: {self.name} needs {wanted} bytes and {len(data)} are left"
             )
         return data[padding:]
@@ -104,7 +104,7 @@ class Field(Construct):
         data = self._take(stream, math.prod(shape))
         # An empty array costs no bytes, so its other sides can be more than numpy can describe.
         if math.prod(side or 1 for side in shape) > LARGEST_SIZE**2 // 4:
-            raise ProtocolError(f"{self.name} has the impossible shape {list(shape)}")
+            raise UnreadableModel(f"{self.name} has the impossible shape {list(shape)}")
         return np.frombuffer(data, self.dtype).reshape(shape)
 
     def _build(self, obj: Any, stream: Any, context: Any, path: str) -> Any:

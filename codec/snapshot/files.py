@@ -7,7 +7,14 @@ from typing import Any, Literal
 
 from construct import Int32sl, Int32ul, Struct
 
-from lakit.codec.errors import DEFAULT_LIMITS, LimitError, Limits, ProtocolError
+from lakit.codec.errors import (
+    DEFAULT_LIMITS,
+    LimitError,
+    Limits,
+    ProtocolError,
+    TrailingBytes,
+    UnreadableModel,
+)
 from lakit.codec.snapshot.fields import Child, Construct, Size, ViewStream
 from lakit.codec.snapshot.kinds import LAYER_SCHEMAS, LayerKind
 from lakit.codec.snapshot.layers import ROOT, Layer, Snapshot
@@ -170,7 +177,7 @@ def _parse_root(model: memoryview, limits: Limits, base: int) -> Layer:
     stream.read(MODEL_HEADER.sizeof())
     root: Layer = LayerTree(limits.nesting).parse_stream(stream)
     if stream.remaining:
-        raise ProtocolError(
+        raise TrailingBytes(
             f"{stream.remaining} bytes are left over after the last layer",
             path=ROOT,
             offset=base + stream.tell(),
@@ -270,7 +277,7 @@ def _read_layer(stream: ViewStream) -> Generator[str, Layer, Layer]:
     try:
         number = KIND._parse(stream, fields, "")
         if number not in LAYER_SCHEMAS:
-            raise ProtocolError(f"unknown layer kind {number}: the kinds are 1 to {max(LayerKind).value}")
+            raise UnreadableModel(f"unknown layer kind {number}: the kinds are 1 to {max(LayerKind).value}")
         kind = LayerKind(number)
         for entry in LAYER_SCHEMAS[kind].fields:
             place = stream.tell()
@@ -281,7 +288,7 @@ def _read_layer(stream: ViewStream) -> Generator[str, Layer, Layer]:
             else:
                 count = entry.count(fields)
                 if count * _SMALLEST_LAYER > stream.remaining:
-                    raise ProtocolError(
+                    raise UnreadableModel(
                         f"the model is cut short: {count} {entry.name} cannot fit in the "
                         f"{stream.remaining} bytes that are left"
                     )
@@ -290,6 +297,9 @@ def _read_layer(stream: ViewStream) -> Generator[str, Layer, Layer]:
                     fields[entry.name].append((yield entry.label(index)))
         place = start
         return Layer(kind, fields)
+    except UnreadableModel as error:
+        error.offset = stream.base + place
+        raise
     except (ProtocolError, ValueError) as error:
         raise ProtocolError(str(error), offset=stream.base + place) from None
 

@@ -177,5 +177,5 @@ def moved_environment(command: Sequence[str]) -> dict[str, str]:
 
 
 def _is_relative_path(text: str) -> bool:
-    """Whether `text` is a relative path to something that exists, or could be created in a folder which does."""
+    """Whether `text` is a relative path to something that exists, or whose folder does."""
     return not os.path.isabs(text) and (os.path.exists(text) or os.path.exists(os.path.dirname(text)))

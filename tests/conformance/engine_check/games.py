@@ -33,7 +33,7 @@ from lakit.engine.stand_in.runs import CloningRun, PPORun
 from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from lakit.engine.stand_in.socket_end import SocketEnd
 from lakit.transport.launch import Launch
-from tests.stand_in import SocketWire
+from tests.stand_in import SocketWire, WallClock
 
 OBSERVATION = observations.And(
     {"Senses": observations.Continuous(3), "Held": observations.Set(2, observations.Continuous(1))}
@@ -101,14 +101,23 @@ def check_game(
             listener = socket.create_server(("127.0.0.1", 0))
             peer = SocketPeer(listener, how["options"])
             wire = SocketWire(socket.create_connection(listener.getsockname()))
-            end = type("End", (fault.end, SocketEnd)[fault.end is object :], {})(wire, *game, max_wait_s=60)
+            end = type("End", (fault.end, SocketEnd)[fault.end is object :], {})(
+                wire, *game, clock=WallClock(), max_wait_s=60
+            )
         else:
             peer = SharedMemoryPeer(Launch(transport, folder=folder, create_controls=True), how["options"])
             guid, configs = (switch.partition("=")[2] for switch in peer.game_switches[1:])
             target = Target(controls_guid=guid, config_path=Path(configs))
             launch = stack.enter_context(TrainerLaunch(target, sample.config.release, transport))
             kind = type("End", (fault.end, SharedMemoryEnd)[fault.end is object :], {})
-            end = kind(launch.controls, launch.create_regions, launch.free_regions, *game, max_wait_s=60)
+            end = kind(
+                launch.controls,
+                launch.create_regions,
+                launch.free_regions,
+                *game,
+                clock=WallClock(),
+                max_wait_s=60,
+            )
         ending = []
         thread = threading.Thread(target=lambda: ending.append(play(end, experience, buffers)), daemon=True)
         thread.start()

@@ -88,7 +88,7 @@ def test_another_releases_framing_is_recognised(ours, header, theirs):
     end = receiving(GOOD, release=ours, header=header)
     assert end.receive_network(0) is not Response.Success
     assert (
-        framing_hint(end.opening, RELEASES[ours])
+        framing_hint(header + GOOD, RELEASES[ours])
         == f"this looks like {theirs} framing; try --engine {theirs}"
     )
 

@@ -73,27 +73,10 @@ def test_a_whole_set_has_no_reason_and_its_pings_are_counted():
     for at, data in enumerate((script("ping"), script("ping"), whole_set(1)), 1):
         trainer.trainer_writes(data, at=at * at)
     assert end.receive_in_turn() == Reception((Response.Success,) * 4, "", 1, 1)
-    assert (end.pings, end.longest_silence_s) == (2, pytest.approx(5, abs=0.01))
+    assert end.pings == 2
     trainer.trainer_writes(script("ping", "ping"))
     assert (end.is_waiting(), end.is_waiting(), end.pings) == (False, False, 4)
-    assert (end.opening, end.loaded.versions) == (script("network:0:1"), [1] * 4)
-
-
-@pytest.mark.parametrize(
-    ("data", "closes", "blockage"),
-    [
-        (b"", False, ""),
-        *((signal, True, "") for signal in (b"\3", b"\5", b"\7")),
-        (b"", True, "the trainer closed the connection without Complete"),
-        (b"\x09", False, "the byte 9 starts no message, and blocks all that follows it"),
-    ],
-)
-def test_why_nothing_will_ever_be_waiting(data, closes, blockage):
-    end, trainer = socket_end()
-    trainer.trainer_writes(data)
-    if closes:
-        trainer.trainer_closes()
-    assert end.blockage() == blockage
+    assert end.loaded.versions == [1] * 4
 
 
 def test_why_a_write_failed():
@@ -172,13 +155,13 @@ def test_why_a_handshake_failed(call, deed):
     assert raised(ValueError, call, end) == "there are regions only between send_config and terminate"
 
 
-def test_pings_and_silences_are_counted_in_shared_memory():
+def test_pings_are_counted_in_shared_memory():
     end, memory = shm_end()
     for at, control in ((1, Control.PingSignal), (4, Control.PingSignal), (9, Control.CompleteSignal)):
         memory.trainer_writes(control, 1, at=at)
     assert not end.is_waiting()
     assert (end.receive_network(2), end.reason) == (Response.Completed, "Complete came in place of network 2")
-    assert (end.pings, end.longest_silence_s) == (2, pytest.approx(5, abs=0.01))
+    assert end.pings == 2
     for control in (Control.NetworkSignal, Control.CompleteSignal):
         memory.trainer_writes(control, 1)
         assert end.is_waiting()

@@ -41,7 +41,7 @@ def test_a_ping_restarts_the_configured_timeout():
     end, memory = shm_end(timeout_s=10)
     memory.trainer_writes(Control.PingSignal, 1, at=9)
     assert (end.receive_network(0), memory.clock.now(), end.pings) == (TIMEOUT, 19, 1)
-    assert (memory.read(Control.PingSignal), end.longest_silence_s) == (0, 10)
+    assert memory.read(Control.PingSignal) == 0
 
 
 def test_a_ping_in_the_last_turn_is_too_late_but_a_network_is_not():

@@ -67,7 +67,6 @@ def test_a_crash_names_the_failure_that_led_to_it():
     trainer.trainer_writes(whole_set(0), at=12)
     with pytest.raises(EngineCrash, match=r"expected network 1 and got 0.*no ping or network came for 10 s"):
         end.receive_networks()
-    assert end.longest_silence_s == pytest.approx(10)
 
 
 def test_endless_pings_outlast_our_patience():
@@ -84,7 +83,7 @@ def test_asking_takes_one_ping_at_a_time():
     assert not end.is_waiting()
     trainer.trainer_writes(script("ping", "ping", "complete"))
     assert [end.is_waiting() for _ in range(4)] == [False, False, True, True]
-    assert (end.pings, end.blockage()) == (2, "")
+    assert end.pings == 2
     trainer.trainer_exits()
     assert not end.is_waiting()
     assert end.receive_network(0) is Response.Unexpected
@@ -95,7 +94,6 @@ def test_a_stray_byte_hides_everything_behind_it():
     end, trainer = socket_end()
     trainer.trainer_writes(b"\x09" + whole_set(0))
     assert not any(end.is_waiting() for _ in range(100))
-    assert "byte 9" in end.blockage()
 
 
 def test_experience_echoes_the_last_version_read():

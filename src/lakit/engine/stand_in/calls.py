@@ -4,11 +4,9 @@ import functools
 import math
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
-
-from lakit.transport.clock import Clock
 
 
 class Response(IntEnum):
@@ -60,10 +58,11 @@ class Watched(Protocol):
     def alive(self) -> bool: ...
 
 
-@runtime_checkable
-class SkippingClock(Protocol):
+class Clock(Protocol):
+    def now(self) -> float: ...
+
     def sleep_turns(self, turn_s: float, most: int) -> int:
-        """Sleep to the end of the first turn in which something happens. Returns the turns slept."""
+        """Sleep for up to `most` turns, or until something happens. Returns how many, at least 1."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -94,7 +93,6 @@ class Watch:
         self.process = process
         self.max_wait_s = max_wait_s
         self._since = clock.now()
-        self._skipping = clock if isinstance(clock, SkippingClock) else None
 
     @property
     def trainer_exited(self) -> bool:
@@ -109,10 +107,3 @@ class Watch:
 
     def turns_of_max_wait(self, turn_s: float) -> int:
         return FOREVER if math.isinf(self.max_wait_s) else int(self.max_wait_s / turn_s) + 1
-
-    def sleep(self, turn_s: float, most: int) -> int:
-        """Sleep for one turn, or for many on a clock that knows them to be idle. Returns how many."""
-        if self._skipping:
-            return self._skipping.sleep_turns(turn_s, most)
-        self.clock.sleep(turn_s)
-        return 1

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 
 from lakit.codec import Config, Experience
 from lakit.codec.words import NO_VERSION
-from lakit.engine.stand_in.calls import EngineCrash, Reception, Response, Watch, Watched
+from lakit.engine.stand_in.calls import Clock, EngineCrash, Reception, Response, Watch, Watched
 from lakit.engine.stand_in.loading import LoadCheck, LoadedNetworks, LoadResult, engine_load_check
-from lakit.transport.clock import Clock, SystemClock
 
 
 class EngineEnd(ABC):
-    """Any call may raise EngineCrash or EngineFreeze.
+    """The calls that a game makes on its communicator.
 
-    `snapshots` are the game's first networks, in id order. `process` is the trainer, if the engine
-    launched it. The attributes that say how long to wait may be changed between calls.
+    Any call may raise EngineCrash or EngineFreeze. `snapshots` are the game's first networks, in id order.
+    `process` is the trainer, if the engine launched it.
     """
 
     def __init__(
@@ -23,8 +22,8 @@ class EngineEnd(ABC):
         config: Config,
         snapshots: Sequence[bytes],
         *,
+        clock: Clock,
         process: Watched | None = None,
-        clock: Clock | None = None,
         timeout_s: float | None = None,
         max_wait_s: float = math.inf,
         load_check: LoadCheck | None = None,
@@ -33,13 +32,11 @@ class EngineEnd(ABC):
         self.timing = config.release.timing
         self.timeout_s = self.timing.default_timeout_s if timeout_s is None else timeout_s
         """The timeout that the user configured."""
-        self.watch = Watch(clock or SystemClock(), process, max_wait_s)
+        self.watch = Watch(clock, process, max_wait_s)
         self.loaded = LoadedNetworks(snapshots, load_check or engine_load_check(config.release))
         self.version = NO_VERSION
         """The last version that was read, which the next buffer echoes."""
         self.pings = 0
-        self.longest_silence_s = 0.0
-        """The longest wait for a signal or a ping, while receiving networks."""
         self.reason = ""
         """What lay behind the last response that was not Success."""
         self.terminated = False
@@ -52,7 +49,7 @@ class EngineEnd(ABC):
 
     @abstractmethod
     def send_experience(self, experience: Experience) -> Response:
-        """Sends it with the version that the engine holds, whatever version it has."""
+        """Sends the buffer with the version that the engine holds, in place of the buffer's own."""
 
     @abstractmethod
     def send_stop(self) -> Response: ...
@@ -134,9 +131,6 @@ class EngineEnd(ABC):
         if load.verdict is LoadResult.REFUSED:
             return self._because(Response.Unexpected, f"network {network_id} does not load: {load.reason}")
         return Response.Success
-
-    def _note_silence(self, since: float) -> None:
-        self.longest_silence_s = max(self.longest_silence_s, self.watch.clock.now() - since)
 
     def _because(self, response: Response, reason: str) -> Response:
         self.reason = reason

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from lakit.codec import Limits, ProtocolError, Release, Snapshot
-from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.errors import DEFAULT_LIMITS, TrailingBytes, UnreadableModel
 from lakit.codec.snapshot.files import (
     FORMAT_VERSION,
     MODEL_HEADER,
@@ -17,10 +17,6 @@ from lakit.codec.snapshot.files import (
 )
 from lakit.codec.snapshot.layers import non_finite_weights, walk_layers
 from lakit.engine.stand_in.calls import EngineCrash
-
-# The reader has one error type. These words mark the faults that the engine meets while it loads.
-_LEFT_OVER = "left over"
-_UNREADABLE = ("cut short", "unknown layer kind", "impossible shape")
 
 
 class LoadResult(Enum):
@@ -106,11 +102,11 @@ def _load_model(model: memoryview, release: Release, limits: Limits) -> Load:
         return Load(LoadResult.IGNORED, problem)
     try:
         network = parse_model(model, limits)
+    except TrailingBytes as error:
+        return _load_model(model[: error.offset], release, limits)
+    except UnreadableModel as error:
+        return Load(LoadResult.CRASH, str(error))
     except ProtocolError as error:
-        if _LEFT_OVER in error.problem:
-            return _load_model(model[: error.offset], release, limits)
-        if any(words in error.problem for words in _UNREADABLE):
-            return Load(LoadResult.CRASH, str(error))
         return Load(LoadResult.HARMFUL, f"{error}, so the game crashes or computes nonsense")
     for path, layer in walk_layers(network):
         if layer.kind.value > release.highest_layer_kind:
@@ -119,7 +115,7 @@ def _load_model(model: memoryview, release: Release, limits: Limits) -> Load:
 
 
 class LoadedNetworks:
-    """Every list has an entry for each network id."""
+    """The networks that the game holds, and where each came from. Every list is indexed by network id."""
 
     def __init__(self, snapshots: Sequence[bytes], check: LoadCheck) -> None:
         self.initial = tuple(snapshots)
@@ -155,6 +151,6 @@ class LoadedNetworks:
         return load
 
     def has_shrunk(self, network_id: int) -> bool:
-        """Whether it no longer has its declared size, which its next transfer checks."""
+        """Whether the network no longer has its declared size, which its next transfer checks."""
         last = self.loads[network_id]
         return last is not None and last.verdict is LoadResult.SHRUNK

@@ -18,7 +18,7 @@ _KINDS = ("observations", "actions", "action_modifiers", "memory_states", "rewar
 
 
 class ReplayBuffer:
-    """Games have one stream of each kind. Any others that a config declares hold zeros."""
+    """The engine's buffer. It fills the first stream of each kind, and leaves any others at zero."""
 
     def __init__(self, entry: ReplayBufferEntry) -> None:
         self.entry = entry
@@ -52,7 +52,7 @@ class ReplayBuffer:
         return length
 
     def take(self) -> Experience:
-        """What it holds. It is then empty."""
+        """Empties the buffer, and returns what it held."""
         lengths = np.array(self._lengths, np.int32)
         steps: dict[str, Any] = {
             kind: tuple(rows[: self.step_count] for rows in streams) for kind, streams in self._steps.items()

@@ -21,7 +21,7 @@ class _Run:
         self.end = end
         self.state = RunState.NEW
         self.reason = ""
-        """Why it failed."""
+        """Why the run failed."""
         self.reception: Reception | None = None
         """The last list of networks."""
         self.position = State.CONNECTED
@@ -119,7 +119,7 @@ class PPORun(_Run):
 
 
 class CloningRun(_Run):
-    """Flow matching's exchange is the same."""
+    """A run of cloning or flow matching: the game sends one recording, and then polls in each frame."""
 
     def begin(self, recording: Experience) -> bool:
         """Returns whether training has begun. With no steps recorded it does not."""

@@ -95,7 +95,6 @@ class SharedMemoryEnd(EngineEnd):
         """The order matters: signals are looked at before the process, and the counter before a ping."""
         controls, watch = self.controls, self.watch
         turns = allowed = turns_allowed(self.timeout_s, self.timing.turn_s)
-        since = watch.clock.now()
         while bool(controls.read(signal)) != raised:
             if receiving and controls.read(Control.CompleteSignal):
                 controls.write(Control.CompleteSignal, 0)
@@ -109,11 +108,9 @@ class SharedMemoryEnd(EngineEnd):
             if controls.read(Control.PingSignal):
                 controls.write(Control.PingSignal, 0)
                 self.pings += 1
-                turns, since = allowed, watch.clock.now()
+                turns = allowed
             watch.check_max_wait("the trainer keeps it waiting")
-            turns -= watch.sleep(self.timing.turn_s, turns)
-            if receiving:
-                self._note_silence(since)
+            turns -= watch.clock.sleep_turns(self.timing.turn_s, turns)
         return Response.Success
 
     def _regions(self) -> tuple[RegionMap, Arrays]:

@@ -25,8 +25,11 @@ from lakit.engine.stand_in.end import EngineEnd
 
 
 class Wire(Protocol):
-    """Only the waits take time. Each lasts `most` turns of `poll_s`, or to the turn in which the socket
-    is ready or the trainer exits, or less; it returns the turns that it took, at least 1."""
+    """The byte stream under `SocketEnd`. Only its waits take time.
+
+    A wait lasts at most `most` turns of `poll_s`, and ends in the turn in which the socket is ready or the
+    trainer exits. It returns how many turns it took, at least 1.
+    """
 
     @property
     def ended(self) -> bool:
@@ -47,7 +50,6 @@ class Wire(Protocol):
     def close(self) -> None: ...
 
 
-_OPENING_BYTES = 64
 _CLOSED = "the game has closed the socket"
 
 
@@ -57,8 +59,6 @@ class SocketEnd(EngineEnd):
     def __init__(self, wire: Wire, config: Config, snapshots: Sequence[bytes], **options: Any) -> None:
         super().__init__(config, snapshots, **options)
         self.wire = wire
-        self.opening = b""
-        """The first bytes of the trainer's first network message, for `guess_framing`."""
         self._network = config.release.layout(TrainedNetwork)
         self._ping = config.release.layout(Ping).signal
         self._complete = config.release.layout(Complete).signal
@@ -100,14 +100,6 @@ class SocketEnd(EngineEnd):
             self.pings += 1
         return signal in (self._network.signal, self._complete)
 
-    def blockage(self) -> str:
-        """Why `is_waiting` will say no for good, which the engine never finds out. Empty if it will not."""
-        signal = self.wire.peek()
-        if signal is None:
-            return "the trainer closed the connection without Complete" if self.wire.ended else ""
-        known = signal in (self._ping, self._network.signal, self._complete)
-        return "" if known else f"the byte {signal} starts no message, and blocks all that follows it"
-
     def terminate(self) -> None:
         self.terminated = True
         self.wire.close()
@@ -127,9 +119,7 @@ class SocketEnd(EngineEnd):
         fixed = self.timing.signal_timeout_s
         timeout_s = 0.0 if queued else self.timeout_s if fixed is None else fixed
         while True:
-            since = self.watch.clock.now()
             response, signal = timed_read(self.wire, self.watch, self.timing, 1, timeout_s)
-            self._note_silence(since)
             if response is not Response.Success or signal[0] != self._ping:
                 break
             self.pings += 1
@@ -148,9 +138,6 @@ class SocketEnd(EngineEnd):
         )
 
     def _read_network(self, network_id: int) -> Response:
-        is_first = not self.opening
-        if is_first:
-            self.opening = bytes([self._network.signal])
         values: dict[str, Any] = {}
         scope = Scope(self.config, values)
         for name, field in self._network.fields.items():
@@ -162,8 +149,6 @@ class SocketEnd(EngineEnd):
             for slot in field.slots(name, scope):
                 size = slot.nbytes
                 response, data = timed_read(self.wire, self.watch, self.timing, size, self.timeout_s)
-                if is_first:
-                    self.opening += data[: _OPENING_BYTES - len(self.opening)]
                 if response is not Response.Success:
                     cause = self._cause(response, f"the timeout of {self.timeout_s:g} s ran out")
                     place = f"after {len(data)} of the {size} bytes of network {network_id}'s {name}"
@@ -189,7 +174,7 @@ class SocketEnd(EngineEnd):
 def timed_read(
     wire: Wire, watch: Watch, timing: Timing, size: int, timeout_s: float
 ) -> tuple[Response, bytes]:
-    """Also returns the bytes that were read, however few. The end of the stream is only a quick timeout."""
+    """Reads one field, or as much of it as comes. To the engine, a closed stream is only a quick timeout."""
     turns = turns_allowed(timeout_s, timing.turn_s)
     pieces: list[bytes] = []
     missing = size
@@ -207,7 +192,7 @@ def timed_read(
 
 
 def timed_write(wire: Wire, watch: Watch, timing: Timing, data: memoryview, timeout_s: float) -> Response:
-    """Once the socket has taken a part, the engine is inside a blocking send, where nothing is counted."""
+    """Writes one field. Once the socket has taken a part, the engine blocks with no timeout."""
     turns = turns_allowed(timeout_s, timing.turn_s)
     rest = data
     while rest:
