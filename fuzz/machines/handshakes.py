@@ -77,8 +77,9 @@ class _Cells:
     def now(self) -> float:
         return 0.0
 
-    def sleep(self, seconds: float) -> None:
+    def sleep_turns(self, turn_s: float, most: int) -> int:
         self.pause("in a wait")
+        return 1
 
     def pause(self, where: str) -> None:
         self.port.rest((where, *self.record))
