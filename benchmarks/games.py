@@ -6,7 +6,6 @@ Run as a module, it is the games of one place.
 import contextlib
 import json
 import re
-import socket
 import subprocess
 import sys
 import tempfile
@@ -20,12 +19,18 @@ from typing import Any
 import click
 import psutil
 
-from benchmarks.harness import PATIENCE_S, Contender, pass_on_priority, peak_megabytes, recorded, settle
+from benchmarks.harness import (
+    PATIENCE_S,
+    Contender,
+    pass_on_priority,
+    patient_game,
+    peak_megabytes,
+    recorded,
+    settle,
+)
 from benchmarks.namespaces import Place
-from lakit.engine.stand_in.runs import PPORun
-from lakit.engine.stand_in.socket_end import SocketEnd
+from lakit.conformance.launching.target import Target
 from lakit.processes.child import ChildProcess
-from tests.stand_in import SocketWire
 
 
 def many_games(
@@ -86,22 +91,13 @@ def _hear(groups: Sequence[subprocess.Popen[str]]) -> None:
 
 def _play(host: str, port: int, count: int, rounds: int, settings: Mapping[str, object]) -> None:
     agents, experience = recorded("pendulum", 10_000, settings=settings)
-    snapshots = agents.game.snapshots
-    wires = [SocketWire(socket.create_connection((host, port))) for _ in range(count)]
-    runs = [PPORun(SocketEnd(wire, agents.config, snapshots, timeout_s=PATIENCE_S)) for wire in wires]
-
-    def play(run: PPORun) -> None:
-        if not all(run.exchange(experience) for _ in range(rounds)):
-            raise SystemExit(run.reason)
-
-    for run in runs:
-        run.begin()
-    input("joined\n")
-    with ThreadPoolExecutor(count) as pool:
-        list(pool.map(play, runs))
-    input("done\n")
-    for run in runs:
-        run.stop()
+    target = Target(connect=(host, port))
+    with contextlib.ExitStack() as stack:
+        probes = [stack.enter_context(patient_game(target, agents.game)) for _ in range(count)]
+        input("joined\n")
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(lambda probe: [probe.exchange(experience) for _ in range(rounds)], probes))
+        input("done\n")
 
 
 if __name__ == "__main__":

@@ -15,14 +15,14 @@ import click
 import numpy as np
 import psutil
 
-from lakit.codec import Experience, Transport, parse_snapshot
-from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.codec import Experience, Party, Transport
+from lakit.conformance.converse import open_conversation
+from lakit.conformance.judge.findings import Broken, Unsupported
 from lakit.conformance.launching.target import REFERENCE_TRAINER, Target
+from lakit.conformance.probe.base import Probe
 from lakit.engine.agents import Agents, prepare
-from lakit.engine.stand_in.loading import Load, LoadResult
-from lakit.engine.stand_in.runs import PPORun
+from lakit.engine.game import Game
 from lakit.processes.child import ChildProcess
-from tests.stand_in import open_end
 
 KIT = (sys.executable, "-m", "lakit")
 PATIENCE_S = 1800.0
@@ -51,55 +51,53 @@ def other(command: str, threads: int = 1) -> Contender:
 class Match:
     """A game and a trainer in conversation."""
 
-    def __init__(self, agents: Agents, launch: TrainerLaunch) -> None:
-        assert launch.process is not None
-        self.process = launch.process
-        self.agents = agents
-        self.end = open_end(
-            launch,
-            agents.config,
-            agents.game.snapshots,
-            timeout_s=PATIENCE_S,
-            max_wait_s=PATIENCE_S,
-            load_check=lambda data, initial: Load(
-                LoadResult.LOADED
-            ),  # the game's work is no part of the wait
-        )
-        timing = self.end.timing
-        self.end.timing = replace(timing, signal_timeout_s=timing.signal_timeout_s and PATIENCE_S)
-        self.run = PPORun(self.end)
-        self._require(self.run.begin())
+    def __init__(self, agents: Agents, probe: Probe) -> None:
+        assert probe.launch.process is not None
+        self.agents, self.probe, self.process = agents, probe, probe.launch.process
+        self.longest_silence_s = 0.0
+        """The longest wait for a ping or a network."""
+        probe.seen.on_message = self._note_silence
 
     def exchange(self, experience: Experience) -> float:
-        """The turnaround: seconds from the first byte sent until the networks have arrived."""
-        began = time.perf_counter()
-        self._require(self.run.exchange(experience))
-        return time.perf_counter() - began
+        """The turnaround: seconds from the first byte sent until the last has arrived."""
+        began = self.probe.now()
+        self.probe.exchange(experience)
+        return self.probe.seen.time.set_at - began
 
     def adopt_networks(self) -> None:
-        snapshots = map(parse_snapshot, self.end.loaded.snapshots)
-        self.agents.networks = dict(zip(self.end.config.roles, snapshots, strict=True))
+        self.agents.networks = dict(zip(self.probe.config.roles, self.probe.networks, strict=True))
 
     def peak_megabytes(self) -> float:
         root = psutil.Process(self.process.pid)
         return sum(map(peak_megabytes, [root, *root.children(recursive=True)]))
 
-    def _require(self, going: bool) -> None:
-        if not going:
-            reason = self.run.reason or "it completed its training"
-            raise click.ClickException(f"the trainer stopped: {reason}\n{self.process.output_tail()}")
+    def _note_silence(self, party: Party, piece: object) -> None:
+        seen = self.probe.seen
+        if party is Party.TRAINER and seen.is_waiting:
+            self.longest_silence_s = max(self.longest_silence_s, seen.time.last_silence)
+
+
+@contextlib.contextmanager
+def patient_game(target: Target, game: Game, **options: Any) -> Iterator[Probe]:
+    """A probe that has sent its config and networks, and waits for a slow trainer however long it takes."""
+    with open_conversation(target, game, **options) as probe:
+        probe.thresholds.silence_s = probe.thresholds.answer_s = PATIENCE_S
+        if process := probe.launch.process:
+            pass_on_priority(process.pid)
+        try:
+            probe.begin()
+            yield probe
+            probe.finish()
+        except (Broken, Unsupported) as error:
+            output = process.output_tail() if process else ""
+            raise click.ClickException(f"the trainer stopped: {error}\n{output}") from None
 
 
 @contextlib.contextmanager
 def match(contender: Contender, agents: Agents, transport: Transport = Transport.SOCKET) -> Iterator[Match]:
-    with TrainerLaunch(
-        Target(contender.command), agents.config.release, transport, env=contender.environment
-    ) as launch:
-        assert launch.process is not None
-        pass_on_priority(launch.process.pid)
-        playing = Match(agents, launch)
-        yield playing
-        playing.run.stop()
+    target, launch = Target(contender.command), {"env": contender.environment}
+    with patient_game(target, agents.game, transport=transport, launch=launch) as probe:
+        yield Match(agents, probe)
 
 
 def recorded(task: str, steps: int, **choices: Any) -> tuple[Agents, Experience]:

@@ -39,5 +39,5 @@ def turnarounds(
                 timings.cpu_seconds.append(playing.process.cpu_seconds() - before)
         for playing, timings in zip(matches, results, strict=True):
             timings.peak_megabytes = playing.peak_megabytes()
-            timings.longest_silence_s = playing.end.longest_silence_s
+            timings.longest_silence_s = playing.longest_silence_s
     return results

@@ -1,4 +1,12 @@
-"""Which scripts share a launch. Starting a torch trainer takes far longer than most conversations do."""
+"""Which scripts share a launch. Starting a torch trainer takes far longer than most conversations do.
+
+A script's Setup says what is unusual about its launch and its game, and its Turn says where it can stand in a
+conversation. Scripts whose Setups and Turns do not clash run one after another on one launch, which gets all
+their Setups at once. `SHARED` lists these launches. A script that it does not list gets a launch of its own,
+or joins the scripts that have the same Setup and can run at any point.
+
+Sharing changes no verdict: when a script fails, `sharing` launches again to find the case that is to blame.
+"""
 
 from collections.abc import Sequence
 
@@ -9,9 +17,9 @@ from lakit.conformance.cases.check import all_cases
 # Each row is a launch, with its scripts in order, each named by one of its cases. Every way of ending needs
 # a launch, so the other scripts are spread over those. The rows that are likeliest to fail come first.
 #
-# One oddity must not hide another. An accent turns a config file into UTF-16, so the other cases about text
-# keep away from it. A batch of one row, or a window that no episode fills, can spare a trainer the work that
-# an odd schema would trip, so those settings go with plain schemas.
+# One script's Setup must not hide what another looks for. An accent turns a config file into UTF-16, so the
+# other cases about text keep away from it. A batch of one row, or a window that no episode fills, can spare a
+# trainer the work that an unusual schema would trip, so those settings go with plain schemas.
 SHARED = (
     "reply.each  stop.inside-set",
     "timing.long-play  schema.every-type  config.unknown-keys  launch.path-spaces  death.waiting",

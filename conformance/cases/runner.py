@@ -10,7 +10,7 @@ from lakit.codec import Transport
 from lakit.conformance.cases.case import Case, Script
 from lakit.conformance.cases.check import Check, all_cases
 from lakit.conformance.cases.plan import plan_launches
-from lakit.conformance.cases.trial import Trial
+from lakit.conformance.cases.sharing import TransportRun
 from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.reports.results import BaseCase, Result
 
@@ -30,7 +30,7 @@ def run_check(check: Check, on_result: Callable[[Result], object] = lambda resul
         ThreadPoolExecutor(check.jobs if check.target.command else 1, "lakit-check") as pool,
     ):
         try:
-            _wait_for([pool.submit(trial.serve, scripts) for trial, scripts in run.plan()])
+            _wait_for([pool.submit(each.serve, scripts) for each, scripts in run.plan()])
         except BaseException:
             run.stop("the run was interrupted")
             raise
@@ -53,7 +53,7 @@ class _Run:
         self._check, self._on_result = check, on_result
         self._lock = threading.RLock()
         self._stopped = False
-        self._trials: list[Trial] = []
+        self._transports: list[TransportRun] = []
         cases: dict[Transport, dict[Script, list[Case]]] = {t: {} for t in check.selection.transports}
         for case, transport in chosen:
             borrowed = case.script.method(check.selection.method) is not check.selection.method
@@ -65,21 +65,23 @@ class _Run:
                 )
             else:
                 cases[transport].setdefault(case.script, []).append(case)
-        self._trials = [Trial(check, transport, own, self._report) for transport, own in cases.items()]
+        self._transports = [
+            TransportRun(check, transport, own, self._report) for transport, own in cases.items()
+        ]
 
-    def plan(self) -> list[tuple[Trial, list[Script]]]:
+    def plan(self) -> list[tuple[TransportRun, list[Script]]]:
         """The plain conversations come first, and then the longest. The transports take turns."""
         launches = []
-        for trial in self._trials:
-            for rank, scripts in enumerate(plan_launches(list(trial.cases), self._check.selection.method)):
+        for each in self._transports:
+            for rank, scripts in enumerate(plan_launches(list(each.cases), self._check.selection.method)):
                 order = (not scripts[0].is_prerequisite, -sum(script.seconds for script in scripts), rank)
-                launches.append((order, trial, scripts))
-        return [(trial, scripts) for _, trial, scripts in sorted(launches, key=lambda launch: launch[0])]
+                launches.append((order, each, scripts))
+        return [(each, scripts) for _, each, scripts in sorted(launches, key=lambda launch: launch[0])]
 
     def stop(self, reason: str) -> None:
         self._stopped = True
-        for trial in self._trials:
-            trial.stop(reason)
+        for each in self._transports:
+            each.stop(reason)
 
     def _report(self, result: Result) -> None:
         result = self._check.known_failures.apply(result)

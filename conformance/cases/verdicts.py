@@ -6,9 +6,9 @@ from dataclasses import replace
 from lakit.codec import Transport
 from lakit.codec.text import printable
 from lakit.conformance.cases.case import Case
-from lakit.conformance.judge.findings import Finding, Verdict
+from lakit.conformance.judge.findings import Finding, Verdict, verdict_on
 from lakit.conformance.probe.base import Outcome
-from lakit.conformance.reports.results import Result, verdict_on
+from lakit.conformance.reports.results import Result
 from lakit.spec import Level
 
 

@@ -9,8 +9,8 @@ from lakit.codec.text import printable
 from lakit.conformance.cases.check import left_out
 from lakit.conformance.engine_check.cases import EngineCase, select_cases
 from lakit.conformance.engine_check.peer import Left, Peer
-from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, Verdict, breach
-from lakit.conformance.reports.results import BaseCase, Report, Result, verdict_on
+from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, Verdict, breach, verdict_on
+from lakit.conformance.reports.results import BaseCase, Report, Result
 
 _NEVER_TRIED = "more than a few buffers, and whether the game plays with the networks that it receives"
 

@@ -63,6 +63,11 @@ class Verdict(StrEnum):
     """The kit's own fault."""
 
 
+def verdict_on(requirement: str, *, strict: bool) -> Verdict:
+    """The verdict for breaking this requirement."""
+    return Verdict.FAIL if strict or requirements()[requirement].level is Level.MUST else Verdict.WARN
+
+
 class Broken(Exception):
     """A finding after which the conversation cannot go on."""
 

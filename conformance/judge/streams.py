@@ -105,7 +105,7 @@ class GameStream(_Stream):
             data = data[max(self.decoder.message_offset - base, 0) :]
         self._head += data[: _HEAD - len(self._head)]
 
-    def explain(self, ending: str = "the stream ends") -> Loss:
+    def explain(self, ending: str = "the stream ends", option: str = "--engine") -> Loss:
         """Why the stream lost its place or, if it did not, that `ending` came inside a message."""
         config, layout, error = self.decoder.config, self.decoder.layout, self._error
         if error is None:
@@ -119,7 +119,7 @@ class GameStream(_Stream):
             if self._last and self._last.size > 1 and (layout is None or layout.message is InitialNetwork):
                 problem += f"; the {type(self._last.message).__name__} before it may have the wrong length"
         if config and (other := _guess_experience_framing(self._head, config)):
-            problem += f"; this looks like {other.name} framing; try --engine {other.name}"
+            problem += f"; this looks like {other.name} framing; try {option} {other.name}"
         return Loss(self.decoder.message_offset, cause, problem)
 
 

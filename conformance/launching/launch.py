@@ -38,6 +38,7 @@ EditDocuments = Callable[[dict[str, dict[str, Any]]], object]
 
 _TIME_STAMP = "%Y-%m-%d_%H-%M-%S"
 _RETRY_S = 0.005
+_SAVING_S = 30.0
 _LOOPBACK_ATTEMPT_S = 0.1  # Windows takes two seconds to report a refusal
 
 
@@ -181,6 +182,11 @@ class TrainerLaunch:
             if self._arrays:
                 self._arrays.close()
             self._arrays = None
+
+    def let_trainer_save(self) -> None:
+        """Waits for a launched trainer that is slow to exit but still working. It may be saving."""
+        if self.process:
+            self.process.wait_while_busy(_SAVING_S)
 
     def failure(self) -> str:
         """How a launched trainer has failed, or "" if it has not."""

@@ -1,20 +1,20 @@
 """The part of a probe that is the same on both transports: what a game does, and its waits."""
 
+import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lakit.codec import Config, Experience, Limits, Party, Snapshot, parse_snapshot
-from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec import Config, Experience, Party, Snapshot
 from lakit.codec.order import State
 from lakit.conformance.judge import events
-from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, breach
+from lakit.conformance.judge.events import Event
+from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, Verdict, breach, verdict_on
 from lakit.conformance.judge.judging import Judge
 from lakit.conformance.judge.state import ReceivedSet
 from lakit.conformance.judge.thresholds import EXIT_S, LINGER_S, RELEASE_S, Thresholds
@@ -23,40 +23,58 @@ from lakit.conformance.probe.cpu import FairClock
 from lakit.engine.game import Game
 
 EPISODES = (5, 9, 2, 12, 7)
-"""The lengths in a buffer whose shape does not matter."""
+"""The episode lengths of a buffer whose shape does not matter."""
 MOMENT_S = 0.02
-"""For a byte too many after a set."""
+"""How long to keep reading after a set of networks, in case the trainer sends extra bytes."""
+MAX_WAIT_S = 600.0
+"""How long `play` and `replay` wait for an answer while the trainer pings."""
 
 _PROGRESS_S = 30.0
 _SUSPICIOUS_S = 3.0
 _SAMPLE_S = 2.5
-"""Past the longest silence that passes without a warning."""
+"""A little more than the longest silence that passes without a warning."""
 _AFTERMATH_S = 0.3
-"""What follows a fatal finding shows its cause and its effect."""
+"""How long to keep reading after a fatal finding, since what follows shows its cause and its effect."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a stretch of a conversation showed."""
+    """What happened during one script, and what the judge found in it."""
 
     findings: Mapping[str, Finding] = field(default_factory=dict)
     fatal: Finding | None = None
     """The finding that broke the conversation off."""
     unsupported: str | None = None
+    """Why the script could not judge this trainer."""
     confirmed: Collection[str] = ()
+    """Requirements that were met before anything broke."""
     evidence: tuple[str, ...] = ()
     timeline: tuple[Moment, ...] = ()
     output: str = ""
-    """The trainer's last lines, if there are findings."""
+    """A launched trainer's last lines, if there are findings or it has failed."""
     after: tuple[str, ...] = ()
-    """The cases that shared its launch."""
-    log: Sequence[tuple[float, events.Event]] = ()
+    """The cases that shared the script's launch."""
+    events: Sequence[tuple[float, Event]] = ()
+    """Every event with its time, if the probe was opened with `keep_log`."""
+    trainer_failure: str = ""
+    """The exit code and last line of a launched trainer that has failed."""
+    buffers: int = 0
+    sets: int = 0
+    completed: bool = False
+
+    def failures(self, strict: bool = False) -> list[Finding]:
+        """The findings that fail a run: a fatal one, each MUST, and with `strict` each SHOULD."""
+        return [
+            f
+            for f in self.findings.values()
+            if f == self.fatal or verdict_on(f.requirement, strict=strict) is Verdict.FAIL
+        ]
 
 
 class Probe(ABC):
     """One conversation. Any wait raises `Broken` once the judge has found that it cannot go on.
 
-    `undisturbed` says that nobody else will ask the trainer to stop.
+    `undisturbed` says that nobody else will ask the trainer to stop. `keep_log` keeps every event.
     """
 
     def __init__(
@@ -66,7 +84,6 @@ class Probe(ABC):
         *,
         timeout_scale: float = 1.0,
         seed: int = 0,
-        limits: Limits = DEFAULT_LIMITS,
         undisturbed: bool = True,
         keep_log: bool = False,
     ) -> None:
@@ -74,11 +91,11 @@ class Probe(ABC):
         self.rng = np.random.default_rng(seed)
         self.clock = FairClock(launch.process)
         self.thresholds = Thresholds(timeout_scale)
-        self.judge = Judge([Party.TRAINER], game.config.release, limits, self.thresholds)
+        self.judge = Judge([Party.TRAINER], game.config.release, game.limits, self.thresholds)
         self.seen = self.judge.conversation
         self.gives_up: Callable[[Finding], bool] = lambda finding: True
         """Whether a fatal finding really ends the conversation."""
-        self.log: list[tuple[float, events.Event]] | None = [] if keep_log else None
+        self.log: list[tuple[float, Event]] | None = [] if keep_log else None
         self.confirmed: set[str] = set()
         """Requirements that have been met for good, whatever breaks later."""
         self.evidence: list[str] = []
@@ -87,9 +104,10 @@ class Probe(ABC):
         self.newline = "\n"
         self.on_progress: Callable[[str], object] = lambda words: None
         self.warns_early = False
-        """The first sign of trouble gets a line at once, since its verdict can take many seconds."""
+        """Whether to report the first sign of trouble as progress, since its verdict can take long."""
         self._progress_due = 0.0
         self.begun = False
+        self.has_finished = False
         self.last_buffers: deque[Experience] = deque(maxlen=2)
         self._began = time.perf_counter()
         self._held_up_s = 0.0
@@ -102,34 +120,33 @@ class Probe(ABC):
 
     @property
     def networks(self) -> list[Snapshot]:
-        """The newest that are fit to play with."""
-        return [
-            self.seen.team.playable.get(network_id, own) for network_id, own in enumerate(self._own_networks)
-        ]
-
-    @cached_property
-    def _own_networks(self) -> list[Snapshot]:
-        return [parse_snapshot(snapshot, self.seen.limits) for snapshot in self.game.snapshots]
+        """The newest networks that are fit to play with, in id order."""
+        trained = self.seen.team.playable
+        return [trained.get(network_id, own) for network_id, own in enumerate(self.game.networks.values())]
 
     def now(self) -> float:
         return time.perf_counter() - self._began
 
     def progress(self, words: str) -> None:
-        """Says how far a long script has come. It may be called at any rate."""
+        """Reports how far a long script has come, at most twice a minute."""
         if self.now() >= self._progress_due:
             self._progress_due = self.now() + _PROGRESS_S
             self.on_progress(words)
 
-    def observe(self, event: events.Event, at: float | None = None) -> None:
+    def observe(self, event: Event, at: float | None = None) -> None:
         at = self.now() if at is None else at
         self.clock.now()
         held_up, self._held_up_s = self.clock.held_up_s - self._held_up_s, self.clock.held_up_s
-        for each in [events.HeldUp(held_up)] * (held_up > 0) + [event]:
-            self.judge.take(at, each)
-            if self.log is not None:
-                if self.log and each == self.log[-1][1] == events.Quiet():
-                    self.log.pop()
-                self.log.append((at, each))
+        if held_up > 0:
+            self._take(at, events.HeldUp(held_up))
+        self._take(at, event)
+
+    def _take(self, at: float, event: Event) -> None:
+        self.judge.take(at, event)
+        if self.log is not None:
+            if self.log and event == self.log[-1][1] == events.Quiet():
+                self.log.pop()
+            self.log.append((at, event))
 
     def perform(self, script: Callable[[Any], object]) -> Outcome:
         """Runs `script(self)`, and gives what was found meanwhile."""
@@ -144,30 +161,52 @@ class Probe(ABC):
         except Unsupported as reason:
             unsupported = str(reason)
         judge.conclude()
-        process = self.launch.process  # the script may have launched another
+        seen, process, failure = self.seen, self.launch.process, self.launch.failure()
         return Outcome(
-            dict(judge.findings),
-            judge.fatal,
-            unsupported,
-            self.confirmed | ({"LAUNCH-READY"} if self.seen.link.ready else set()),
-            tuple(self.evidence),
-            self.seen.timeline.take(),
-            process.output_tail() if process and judge.findings else "",
-            log=tuple(self.log or ()),
+            findings=dict(judge.findings),
+            fatal=judge.fatal,
+            unsupported=unsupported,
+            confirmed=self.confirmed | ({"LAUNCH-READY"} if seen.link.ready else set()),
+            evidence=tuple(self.evidence),
+            timeline=seen.timeline.take(),
+            output=process.output_tail() if process and (judge.findings or failure) else "",
+            events=tuple(self.log or ()),
+            trainer_failure=failure,
+            buffers=seen.team.buffers,
+            sets=len(seen.team.sets),
+            completed=bool(seen.ending.completes),
         )
+
+    def set_patience(self, silence_s: float | None, answer_s: float, start_s: float = 0.0) -> None:
+        """Sets how long to wait for a silent trainer, and for the answer of one that pings.
+
+        Without `silence_s`, that is `start_s` until the first set, and at least the engine's timeout.
+        A silence that an editor would not have survived is a finding, however long the probe waits.
+        """
+        seen, self.thresholds.answer_s = self.seen, answer_s
+        if silence_s and silence_s < seen.timeout:
+            self.thresholds.silence_s = silence_s
+
+        def gives_up(finding: Finding) -> bool:
+            allowed = silence_s or (0.0 if seen.team.sets else start_s)
+            untaken_since = seen.link.untaken_since if seen.link.experience_raised else None
+            waited = max(seen.silence, seen.time.fair - (untaken_since or seen.time.fair))
+            return not finding.needs_retry or waited > allowed or seen.time.stalled_s > seen.max_wait
+
+        self.gives_up = gives_up
 
     # What a game does.
 
     @abstractmethod
     def connect(self) -> None:
-        """Does nothing if it is connected already."""
+        """Connect to the trainer, unless that has been done."""
 
     @abstractmethod
     def send_config(self) -> None: ...
 
     @abstractmethod
     def send_networks(self, count: int | None = None) -> None:
-        """All of them, or the first `count`."""
+        """Send all the initial networks, or the first `count`."""
 
     @abstractmethod
     def send_stop(self) -> None:
@@ -178,7 +217,7 @@ class Probe(ABC):
         """Close the socket, or free the regions."""
 
     def begin(self) -> None:
-        """Everything before the first buffer. Does nothing the second time."""
+        """Connect, and send the config and the networks, unless that has been done."""
         if not self.begun:
             self.connect()
             self.send_config()
@@ -189,9 +228,9 @@ class Probe(ABC):
         return self.game.play(self.networks, lengths, self.rng)
 
     def send_experience(self, experience: Experience) -> None:
-        """With the version that an engine would echo."""
+        """Send a buffer, with the version that an engine would echo."""
         self.begin()
-        if self.seen.has_begun:  # or else its opening is held back, to go in one write with this
+        if self.seen.has_begun:  # otherwise the opening is held back, to go in one write with the buffer
             self._pump(0)  # what has come by now came while the game played
         self.last_buffers.append(replace(experience, version=self.seen.version))
         self._write_experience(self.last_buffers[-1])
@@ -204,12 +243,14 @@ class Probe(ABC):
         return answer
 
     def hurry(self, experience: Experience) -> None:
-        """An exchange among thousands."""
+        """Like `exchange`, but as fast as the transport allows. For runs of thousands of buffers."""
         self.exchange(experience)
 
     def sample(self, experience: Experience) -> bool:
-        """Send a buffer that may take long to learn from. Gives False once the trainer has shown that it
-        keeps the game waiting properly, and True for an answer before that."""
+        """Send a buffer that may take long to learn from, and wait only until the trainer has pinged a while.
+
+        Returns whether the answer came before that.
+        """
         seen, sets = self.seen, len(self.seen.team.sets)
         self.send_experience(experience)
         self._await(
@@ -247,16 +288,35 @@ class Probe(ABC):
         """
         seen = self.seen
         self.listen(MOMENT_S)
-        if not seen.ending.completes:
+        if seen.ending.completes:
+            while self.now() < seen.time.completed_at + linger_s and not seen.has_exited:
+                self._pump(0.001)
+            self._await_verdict(
+                lambda: seen.is_released or seen.order.state is not State.COMPLETED, RELEASE_S
+            )
+            self.terminate()
+        else:
             self.send_stop()
-            return
-        while self.now() < seen.time.completed_at + linger_s and not seen.has_exited:
-            self._pump(0.001)
-        self._await_verdict(lambda: seen.is_released or seen.order.state is not State.COMPLETED, RELEASE_S)
-        self.terminate()
+        self.has_finished = True
+
+    @contextlib.contextmanager
+    def until_exit(self) -> Iterator[None]:
+        """After the block, finish and wait for a launched trainer to exit.
+
+        A trainer that refuses the game with Complete gets that time too, since its exit says why.
+        """
+        try:
+            yield
+        except Broken:
+            if self.seen.ending.completes and self.launch.process:
+                self.terminate()
+                self.launch.process.wait(EXIT_S * self.timeout_scale)
+            raise
+        self.finish()
+        self.await_exit()
 
     def await_exit(self) -> bool:
-        """Once the game has left. Whether a launched trainer has exited in time."""
+        """After the game has left, wait for a launched trainer. Returns whether it has exited in time."""
         if self.launch.process:
             self._await_verdict(lambda: self.seen.has_exited, EXIT_S)
         return self.seen.has_exited
@@ -292,7 +352,7 @@ class Probe(ABC):
 
     @abstractmethod
     def _read(self, wait: float) -> bool:
-        """Observe what has come, and Quiet if that was all. If nothing has, wait this long and give False."""
+        """Observe what has come, then Quiet if that was all. With nothing, wait so long and return False."""
 
     def _await(self, condition: Callable[[], object]) -> None:
         """A wait that the judge ends, if the trainer does not."""
@@ -305,7 +365,7 @@ class Probe(ABC):
                 )
 
     def _await_verdict(self, condition: Callable[[], object], limit_s: float) -> None:
-        """For as long as the judge allows, and a little longer."""
+        """Wait for as long as the judge allows, and a little longer."""
         self.wait_until(condition, limit_s * self.timeout_scale + 0.3)
 
     def _pump(self, wait: float = 0.002) -> None:

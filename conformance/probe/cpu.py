@@ -18,13 +18,15 @@ _SLOWEST = 1 / 12
 
 
 class FairClock:
-    """Runs at the speed of the wall clock, except while the trainer computes on a saturated machine.
-    Then it runs at the speed of the trainer's own CPU time. It moves in ticks."""
+    """Time as a trainer would have had it on a quiet machine, in ticks of a quarter of a second.
+
+    It follows the wall clock, but follows the trainer's CPU time while that computes on a saturated machine.
+    """
 
     def __init__(self, process: ChildProcess | None) -> None:
         self._process = process
         self.held_up_s = 0.0
-        """How far it is behind the wall clock."""
+        """How far this clock is behind the wall clock."""
         self._now = 0.0
         self._wall = time.perf_counter()
         self._idle, self._total = _machine_times()

@@ -18,7 +18,7 @@ _MOST_THREADS = 32_768
 
 
 class Holdings:
-    """Call `note` after each answer. It measures after every so many, if lakit has launched the trainer."""
+    """Samples a launched trainer once in `every` buffers. Call `note` after each answer."""
 
     def __init__(self, probe: Probe, every: int) -> None:
         self._probe, self._every = probe, every
@@ -26,7 +26,7 @@ class Holdings:
 
     @property
     def growth_mb(self) -> float:
-        """Since the trainer has started up. It is 0 until there are enough samples for a report."""
+        """The memory gained since the trainer started up, or 0 until there are enough samples."""
         return self._samples[-1][-1] - self._samples[1][-1] if len(self._samples) >= _FEWEST_SAMPLES else 0.0
 
     def note(self) -> None:
@@ -38,7 +38,7 @@ class Holdings:
                 self._samples.append((probe.seen.team.buffers, probe.now(), *held))
 
     def report(self, *, with_memory: bool) -> None:
-        """Memory needs thousands of buffers, since a runtime can take hundreds to collect its garbage."""
+        """Gives the judge each trend. Memory needs thousands of buffers, as garbage is collected late."""
         if len(self._samples) < _FEWEST_SAMPLES:
             return
         buffers, times, *columns = np.array(self._samples[len(self._samples) // 4 :]).T
@@ -72,7 +72,7 @@ def _held(process: psutil.Process) -> tuple[float, float, float]:
 
 
 def _most_files() -> int:
-    """The trainer has inherited our limit."""
+    """Our limit on open files, which the trainer has inherited."""
     if sys.platform == "win32":
         return _WINDOWS_HANDLES
     import resource

@@ -17,9 +17,9 @@ from lakit.engine.game import Game
 from lakit.transport.memory import SharedArrays
 
 _SPINS = 50_000
-"""About a millisecond's worth."""
+"""How many reads of a control take about a millisecond."""
 _LULL, _LONGEST_SLEEP_S = 50, 0.02
-"""The longer nothing has happened, the less often it looks, which leaves the cores to the trainers."""
+"""The probe sleeps a fiftieth of the time since anything happened, to leave the cores free."""
 
 
 class SharedMemoryProbe(Probe):
@@ -28,12 +28,11 @@ class SharedMemoryProbe(Probe):
         assert launch.controls
         self.controls = launch.controls
         self.leisure = 0.0
-        """How long the game takes to serve NetworkSignal. A trainer that does not wait its turn shows
-        then."""
+        """How long the game takes to serve NetworkSignal. A delay exposes a trainer that does not wait."""
         self.hold_next_offer = 0.0
-        """The same, but only once, as for a game that hitches or is paused."""
+        """A delay before the next offered network is taken, as in a game that hitches or is paused."""
         self.looks = 0
-        """So many of its next looks spin on NetworkSignal, to see the id the instant that it is raised."""
+        """How many of the next reads spin on NetworkSignal, to see the id the instant that it is raised."""
         self.regions = RegionMap((), ())
         self.arrays = SharedArrays(())
         self.written: dict[Control, int] = {}

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import select
+import selectors
 import socket
 import time
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from lakit.conformance.judge.findings import Broken
 from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
 from lakit.conformance.probe.base import Probe
 from lakit.engine.game import Game
+from lakit.transport import clock
 
 _READ_SIZE = 1 << 16
 _DRIBBLE_GAP_S = 0.002
@@ -36,6 +38,7 @@ class SocketProbe(Probe):
         self.hold_next_set = 0.0
         """Stop reading for this long once the next set has begun, so that the trainer's write is held up."""
         self.connection: socket.socket | None = None
+        self._selector = selectors.SelectSelector()
         self._has_ended = False
         self._unsent: list[memoryview] = []
 
@@ -46,10 +49,12 @@ class SocketProbe(Probe):
     def attach(self, connection: socket.socket) -> None:
         self.connection = connection
         connection.setblocking(False)
+        self._selector = selectors.SelectSelector()
+        self._selector.register(connection, selectors.EVENT_READ)
         self.observe(events.Connected())
 
     def open_connection(self) -> socket.socket:
-        """Any connection to the trainer, once it listens."""
+        """A new connection to the trainer, once it listens."""
         while True:
             with contextlib.suppress(NoConnection):
                 return self.launch.connect(0.1)
@@ -92,14 +97,14 @@ class SocketProbe(Probe):
             self.write(fields)
 
     def send_config_in_pieces(self, gap: float) -> None:
-        """Cut inside its length, and inside a character if one has several bytes."""
+        """Send the config with cuts inside its length, and inside a character if one has several bytes."""
         data = b"".join(encode(self.config_message(), self.config))
         inside_a_letter = next((at + 1 for at in range(5, len(data)) if data[at] > 127), len(data) // 2)
         cuts = (0, 1, 3, 5, inside_a_letter, len(data) - 1, len(data))
         self.write([data[start:end] for start, end in itertools.pairwise(cuts)], gap)
 
     def hurry(self, experience: Experience) -> None:
-        """In one write. Field by field, each buffer waits 40 ms for a delayed acknowledgement."""
+        """Uses one write. Field by field, each buffer would wait 40 ms for a delayed acknowledgement."""
         pacing, self.pacing = self.pacing, Pacing.JOINED
         self.exchange(experience)
         self.pacing = pacing
@@ -110,7 +115,7 @@ class SocketProbe(Probe):
             self.write([b"".join(held)])
 
     def write(self, pieces: Sequence[bytes | memoryview], gap: float = 0.0) -> None:
-        """Any bytes, one write for each piece. With a `gap` between them they also arrive apart."""
+        """Send raw bytes, with one write for each piece. A `gap` in seconds makes them arrive apart."""
         self.connect()
         assert self.connection
         with contextlib.suppress(OSError):  # the write below reports a connection that is gone
@@ -157,7 +162,7 @@ class SocketProbe(Probe):
         )
         if self.connection is None or self._has_ended:
             time.sleep(wait)
-        elif select.select([self.connection], [], [], wait)[0]:
+        elif clock.select(self._selector, wait):
             self._receive(self.connection, looked_at)
             return True
         self.observe(events.Quiet(), min(looked_at + wait, self.now()))

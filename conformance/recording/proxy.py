@@ -6,6 +6,7 @@ the engine's drain allows a pause of 1 ms.
 """
 
 import contextlib
+import math
 import os
 import select
 import socket
@@ -13,25 +14,27 @@ import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from lakit.artifacts.recording import LARGEST_RECORD, Kind
 from lakit.codec import Party
 from lakit.conformance.launching.launch import NoConnection
-from lakit.conformance.recording.writer import Writer
+from lakit.conformance.recording.events import Writer
 from lakit.transport import LaunchError
 
 _WAKE_S = 0.1
 LINGER_S = 5.0
 """How long a trainer may be silent once its game has finished sending. The stock one never closes."""
+_FAREWELL_S = 2.0
+"""After `stop`, how long to wait for a lull, which shows that neither peer is inside a message."""
 _MOST_CONNECTIONS = 256
 """At two sockets each, this keeps within what `select` can take."""
 
 
 @dataclass
 class _Flow:
-    """One direction."""
+    """One direction of a connection."""
 
     party: Party
     source: socket.socket
@@ -41,9 +44,20 @@ class _Flow:
 
 
 class Proxy:
-    """`dial` gives a new connection to the trainer, or raises NoConnection."""
+    """`dial` gives a new connection to the trainer, or raises NoConnection.
 
-    def __init__(self, listener: socket.socket, dial: Callable[[], socket.socket], writer: Writer) -> None:
+    `farewells` has the bytes that `stop` sends in each party's name, so that its peer is not just cut off.
+    """
+
+    def __init__(
+        self,
+        listener: socket.socket,
+        dial: Callable[[], socket.socket],
+        writer: Writer,
+        farewells: Mapping[Party, bytes] | None = None,
+    ) -> None:
+        self._farewells = farewells or {}
+        self._stop_by = math.inf
         self._listener, self._dial, self._writer = listener, dial, writer
         self._threads: list[threading.Thread] = []
         self._notices: deque[str] = deque()
@@ -59,7 +73,7 @@ class Proxy:
         give_up: Callable[[], bool] = lambda: False,
         on_notice: Callable[[str], object] = lambda notice: None,
     ) -> None:
-        """Until the last game has left, or `give_up` is true while none is there, or `stop` is called."""
+        """Runs until the last game has left, `give_up` is true while none is there, or `stop` is called."""
         self._listener.setblocking(False)
         while not self._stopping.is_set():
             if select.select([self._listener], [], [], _WAKE_S)[0]:
@@ -71,10 +85,11 @@ class Proxy:
                 break
 
     def stop(self) -> None:
-        """Close every connection."""
+        """Send the farewells, and close every connection."""
+        self._stop_by = time.monotonic() + _FAREWELL_S
         self._stopping.set()
-        for thread in self._threads:
-            thread.join(10 * _WAKE_S)  # one that is still dialling has nothing to close
+        for thread in self._threads:  # one that is still dialling has nothing to close
+            thread.join(max(self._stop_by - time.monotonic(), 0) + _WAKE_S)
 
     def _accept(self) -> None:
         try:
@@ -115,13 +130,18 @@ class Proxy:
         scratch = memoryview(bytearray(LARGEST_RECORD))
         flows = replies, requests = _Flow(Party.TRAINER, trainer, game), _Flow(Party.ENGINE, game, trainer)
         moved_at = time.monotonic()
-        while (live := [flow for flow in flows if not flow.ended]) and not self._stopping.is_set():
+        while live := [flow for flow in flows if not flow.ended]:
             readable, writable, _ = select.select(
                 [flow.source for flow in live if not flow.unsent],
                 [flow.sink for flow in live if flow.unsent],
                 [],
                 _WAKE_S,
             )
+            if self._stopping.is_set() and (not (readable or writable) or time.monotonic() > self._stop_by):
+                for flow in live:
+                    flow.unsent = flow.unsent or memoryview(self._farewells.get(flow.party, b""))
+                    _write(flow)
+                return
             if readable or writable:
                 moved_at = time.monotonic()
             elif requests.ended and not replies.unsent and time.monotonic() - moved_at > LINGER_S:

@@ -1,23 +1,31 @@
-"""Plays a recorded game to a trainer. The probe holds the conversation."""
+"""Plays a recorded game to a trainer, and compares its networks with the recorded ones."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from lakit.codec import Method, ProtocolError, Release, Transport
-from lakit.conformance.converse import open_probe
-from lakit.conformance.judge.findings import Finding
+import numpy as np
+
+from lakit.codec import Config, Method, ProtocolError, Release, Transport, parse_snapshot
+from lakit.codec.snapshot.layers import structure_difference, walk_arrays
+from lakit.conformance.converse import converse
 from lakit.conformance.judge.state import ReceivedSet
-from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target
-from lakit.conformance.probe.base import Probe
-from lakit.conformance.recording.comparing import Distance, distance
-from lakit.conformance.recording.script import Script, Turn
-from lakit.conformance.recording.translation import (
-    losses,
-    restore_keys,
-    translate_experience,
-)
+from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Probe
+from lakit.conformance.recording.recorded_game import RecordedBuffer, RecordedGame
+from lakit.conformance.recording.translation import losses, restore_keys, translate_experience
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Distance:
+    """How far a replayed set is from the recorded one."""
+
+    value: float
+    """The largest |replayed - recorded| / max(1, |recorded|) of any weight. Infinite if none can be given."""
+    place: str = ""
 
 
 @dataclass(frozen=True)
@@ -28,102 +36,135 @@ class Exchange:
     """`set` or `Complete`."""
     turnaround_s: float
     distance: Distance | None = None
-    """From the recorded answer, if they are compared and there is one."""
+    """None if the answer was not compared with a recorded one."""
+
+    def to_json(self) -> dict[str, Any]:
+        distance = self.distance.value if self.distance and self.distance.value < np.inf else None
+        return {**vars(self), "distance": distance}
 
 
 @dataclass
 class ReplayResult:
     exchanges: list[Exchange] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
-    broken_off: bool = False
-    trainer_output: str = ""
-    """A launched trainer's last lines, if there are findings."""
+    outcome: Outcome = field(default_factory=Outcome)
+
+    def passed(self, strict: bool = False) -> bool:
+        return not (self.outcome.failures(strict) or self.outcome.trainer_failure or self.differences)
 
 
 @dataclass(frozen=True)
 class Replay:
-    """Making one raises ProtocolError if the release or the transport would lose something."""
+    """Making one raises an InputError if the release or the transport would lose something."""
 
-    script: Script
+    recorded: RecordedGame
     release: Release
     transport: Transport = Transport.SOCKET
     tolerance: float | None = None
-    """None: the replies are judged, but not compared with the recorded ones."""
+    """With None, the replies are judged but not compared with the recorded ones."""
     timeout_s: float | None = None
-    """How long the trainer may be silent. None: as long as the engine allows."""
-    max_wait_s: float = 600.0
+    """How long to wait for a silent trainer. None means as long as the engine would."""
+    max_wait_s: float = MAX_WAIT_S
     """How long an answer may take, pings or not."""
 
     def __post_init__(self) -> None:
-        self.script.game.as_release(self.release)  # which refuses a release that cannot run it
-        if lost := losses(self.script, self.release, self.transport):
+        self.recorded.game.as_release(self.release)  # which refuses a release that cannot run the game
+        if lost := losses(self.recorded, self.release, self.transport):
             raise ProtocolError(
                 f"engine {self.release.name} over {self.transport} cannot carry this recording: "
                 f"it would lose {', '.join(lost)}"
             )
-        if self.tolerance is not None and not any(map(self._is_comparable, self.script.turns())):
-            cloning = self.script.config.method is not Method.PPO
+        if self.tolerance is not None and not any(map(self._is_comparable, self.recorded.exchanges())):
+            cloning = self.recorded.config.method is not Method.PPO
             needed = "cloning that ran to Complete" if cloning else "an answer of the trainer"
             raise ProtocolError(f"there is nothing to compare with: the recording does not hold {needed}")
 
     def run(self, target: Target, on_exchange: Callable[[Exchange], object] = lambda e: None) -> ReplayResult:
         """Raises LaunchError for a trainer that cannot be started at all."""
-        recorded, result = self.script.config, ReplayResult()
-        game = self.script.game.as_release(self.release)
-        config = game.config
+        recorded, result = self.recorded, ReplayResult()
 
-        def converse(probe: Probe) -> None:
-            probe.thresholds.silence_s, probe.thresholds.answer_s = self.timeout_s, self.max_wait_s
-            probe.edit = lambda document: restore_keys(document, recorded, self.release)
-            for turn in self.script.turns():
-                result.exchanges.append(self._exchange(probe, turn, result.differences))
-                on_exchange(result.exchanges[-1])
-                if probe.seen.ending.completes or not probe.seen.is_ppo:
-                    break
-            probe.finish()
-            probe.await_exit()  # it may be saving its work
+        def script(probe: Probe) -> None:
+            probe.set_patience(self.timeout_s, self.max_wait_s)
+            probe.edit = lambda document: restore_keys(document, recorded.config, self.release)
+            with probe.until_exit():
+                for buffer in recorded.exchanges():
+                    result.exchanges.append(self._exchange(probe, buffer, result.differences))
+                    on_exchange(result.exchanges[-1])
+                    if probe.seen.ending.completes or not probe.seen.is_ppo:
+                        break
 
-        with TrainerLaunch(target, self.release, self.transport, config.method) as launch:
-            outcome = open_probe(launch, game, limits=self.script.recording.limits).perform(converse)
-        result.findings, result.trainer_output = list(outcome.findings.values()), outcome.output
-        result.broken_off = outcome.fatal is not None
+        result.outcome = converse(
+            target, recorded.game.as_release(self.release), script, transport=self.transport
+        )
         return result
 
-    def _is_comparable(self, turn: Turn) -> bool:
-        """When a cloning trainer sends its sets is a matter of timing, so only the final one is compared."""
-        if self.script.config.method is not Method.PPO:
-            return turn.completed and turn.answer is not None
-        return turn.completed or turn.answer is not None
+    def to_json(self, result: ReplayResult, strict: bool) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "passed": result.passed(strict),
+            "release": self.release.name,
+            "transport": self.transport,
+            "tolerance": self.tolerance,
+            "cut": self.recorded.cut,
+            "exchanges": [exchange.to_json() for exchange in result.exchanges],
+            "findings": [finding.to_json() for finding in result.outcome.findings.values()],
+            "differences": result.differences,
+            "trainer_failure": result.outcome.trainer_failure,
+        }
 
-    def _exchange(self, probe: Probe, turn: Turn, differences: list[str]) -> Exchange:
-        experience = translate_experience(turn.experience, probe.config)
+    def _is_comparable(self, buffer: RecordedBuffer) -> bool:
+        """When a cloning trainer sends its sets is a matter of timing, so only the final one is compared."""
+        if self.recorded.config.method is not Method.PPO:
+            return buffer.completed and buffer.answer is not None
+        return buffer.completed or buffer.answer is not None
+
+    def _exchange(self, probe: Probe, buffer: RecordedBuffer, differences: list[str]) -> Exchange:
+        experience, sets = translate_experience(buffer.experience, probe.config), probe.seen.team.sets
         probe.send_experience(experience)
         began = time.perf_counter()
         answer = probe.await_answer()
         if probe.config.method is not Method.PPO:
-            while (
-                answer and (turn.completed or len(probe.seen.team.sets) < turn.sets) and probe.await_answer()
-            ):
+            while answer and (buffer.completed or len(sets) < buffer.sets) and probe.await_answer():
                 pass
-            answer = probe.seen.team.sets[-1] if probe.seen.team.sets else None
-        exchange = Exchange(
-            experience.episode_count,
-            experience.step_count,
-            "set" if answer else "Complete",
-            time.perf_counter() - began,
-        )
-        if self.tolerance is None or not self._is_comparable(turn):
+            answer = sets[-1] if sets else None
+        kind, seconds = "set" if answer else "Complete", time.perf_counter() - began
+        exchange = Exchange(experience.episode_count, experience.step_count, kind, seconds)
+        if self.tolerance is None or not self._is_comparable(buffer):
             return exchange
-        found = self._compare(probe, turn, answer)
+        found = _compare(probe.config, buffer, answer)
         if found.value > self.tolerance:
             differences.append(f"buffer {probe.seen.team.buffers}: {found.place}")
         return replace(exchange, distance=found)
 
-    def _compare(self, probe: Probe, turn: Turn, answer: ReceivedSet | None) -> Distance:
-        if answer and turn.answer:
-            return distance(probe.config, turn.answer, answer.snapshots)
-        if answer or turn.answer:
-            now, was = ("a set", "Complete") if answer else ("Complete", "a set")
-            return Distance(float("inf"), f"the answer is {now}, and was {was}")
-        return Distance(0.0)
+
+def _compare(config: Config, buffer: RecordedBuffer, answer: ReceivedSet | None) -> Distance:
+    if answer and buffer.answer:
+        pairs = zip(config.roles, buffer.answer, answer.snapshots, strict=True)
+        found = [_between(f"the {role}", old, new) for role, old, new in pairs if old != new]
+        return max(found, key=lambda each: each.value, default=Distance(0.0))
+    if answer or buffer.answer:
+        now, was = ("a set", "Complete") if answer else ("Complete", "a set")
+        return Distance(np.inf, f"the answer is {now}, and was {was}")
+    return Distance(0.0)
+
+
+def _between(name: str, recorded: bytes, replayed: bytes) -> Distance:
+    try:
+        old, new = parse_snapshot(recorded), parse_snapshot(replayed)
+    except ProtocolError as error:
+        return Distance(np.inf, f"one version of {name} does not parse: {error}")
+    if difference := structure_difference(old, new):
+        return Distance(np.inf, f"in {name}, {difference}")
+    if old.compatibility_hash != new.compatibility_hash:
+        return Distance(np.inf, f"{name} has another compatibility hash")
+    worst = Distance(0.0)
+    for (path, was), (_, now) in zip(walk_arrays(old), walk_arrays(new), strict=True):
+        with np.errstate(invalid="ignore"):
+            a, b = was.astype(np.float64).ravel(), now.astype(np.float64).ravel()
+            errors = np.abs(b - a) / np.maximum(1, np.abs(a))
+        errors[np.isnan(errors)] = np.inf
+        errors[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+        if errors.size and errors[at := int(errors.argmax())] > worst.value:
+            place = f"value {at} of {name}'s {path} is {b[at]:.9g}, and was {a[at]:.9g}"
+            worst = Distance(float(errors[at]), place)
+    return worst

@@ -17,12 +17,12 @@ from lakit.codec import (
 from lakit.codec.config_json import config_document
 from lakit.codec.keys import keys_of
 from lakit.codec.settings import RunOptions
-from lakit.conformance.recording.script import Script
+from lakit.conformance.recording.recorded_game import RecordedGame
 
 
-def losses(script: Script, release: Release, transport: Transport) -> list[str]:
+def losses(recorded: RecordedGame, release: Release, transport: Transport) -> list[str]:
     """What this release and transport cannot carry, by name. A version is made anew, so it is no loss."""
-    return [*_buffer_losses(script, release, transport), *script.game.losses(release)]
+    return [*_buffer_losses(recorded, release, transport), *recorded.game.losses(release)]
 
 
 def translate_experience(experience: Experience, config: Config) -> Experience:
@@ -77,7 +77,7 @@ def _members(node: Any) -> Mapping[Any, Any]:
     return node if isinstance(node, dict) else dict(enumerate(node)) if isinstance(node, list) else {}
 
 
-def _buffer_losses(script: Script, release: Release, transport: Transport) -> Iterator[str]:
+def _buffer_losses(recorded: RecordedGame, release: Release, transport: Transport) -> Iterator[str]:
     carried = {
         name
         for name, field in release.layout(Experience).fields.items()
@@ -85,10 +85,10 @@ def _buffer_losses(script: Script, release: Release, transport: Transport) -> It
         or (isinstance(field, Scalar) and field.control is not None)
         or (isinstance(field, Tensor) and field.region)
     }
-    layout = script.config.release.layout(Experience)
+    layout = recorded.config.release.layout(Experience)
     dropped = [name for name in layout.fields if name not in carried and name != "version"]
-    for number, turn in enumerate(script.turns(with_answers=False) if dropped else (), 1):
-        values = layout.unpack(turn.experience)
+    for number, buffer in enumerate(recorded.exchanges(with_answers=False) if dropped else (), 1):
+        values = layout.unpack(buffer.experience)
         for name in list(dropped):
             if any(map(np.any, values[name] if isinstance(values[name], tuple) else [values[name]])):
                 dropped.remove(name)

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from lakit.codec import Transport
 from lakit.codec.text import printable
-from lakit.conformance.judge.findings import Finding, Moment, Verdict
+from lakit.conformance.judge.findings import Finding, Moment, Verdict, verdict_on
 from lakit.spec import Level, Requirement, requirements
 
 WORST_FIRST = (
@@ -40,11 +40,6 @@ class BaseCase:
 
     def matches(self, patterns: Iterable[str]) -> bool:
         return any(fnmatchcase(self.id, pattern) for pattern in patterns)
-
-
-def verdict_on(requirement: str, *, strict: bool) -> Verdict:
-    """The verdict for breaking this requirement."""
-    return Verdict.FAIL if strict or requirements()[requirement].level is Level.MUST else Verdict.WARN
 
 
 @dataclass(frozen=True)
@@ -122,18 +117,15 @@ class Result:
         return "traceback" if self.verdict is Verdict.ERROR else "output"
 
 
-def results_of(
-    findings: Iterable[Finding], name: str, transport: Transport, *, strict: bool, output: str = ""
-) -> list[Result]:
+def results_of(findings: Iterable[Finding], transport: Transport, *, strict: bool) -> list[Result]:
     """A result for each finding of a conversation that has no cases, such as that of `lakit play`."""
     return [
         Result(
-            BaseCase(name, finding.requirement, ""),
+            BaseCase(finding.requirement, finding.requirement, ""),
             transport,
             verdict_on(finding.requirement, strict=strict),
             str(finding),
             finding=finding,
-            output=output,
         )
         for finding in findings
     ]

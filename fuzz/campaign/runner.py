@@ -1,8 +1,7 @@
-"""Holds conversations with a trainer, a launch for each, through the probe."""
+"""Acts out generated conversations against a trainer, side by side, with a launch for each."""
 
 import math
 import statistics
-import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -12,27 +11,25 @@ from random import Random
 from typing import Any, NamedTuple
 
 from lakit.codec import Method
-from lakit.conformance.converse import open_probe
+from lakit.conformance.converse import converse
 from lakit.conformance.judge.findings import Finding
 from lakit.conformance.judge.thresholds import INSTANT_S
-from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target
 from lakit.conformance.probe.base import MOMENT_S, Probe
 from lakit.conformance.probe.socket_probe import Pacing, SocketProbe
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import MALFORMATIONS, provoke
+from lakit.processes.registry import Group
 
 _PACINGS = {"fields": Pacing.FIELDS, "split": Pacing.DRIBBLE, "joined": Pacing.JOINED}
 _CONFIG_GAP_S = 0.04
 _TICK_S = 0.25
 """The probe's clock can be this far behind."""
 _CLONING_S = 2.0
-_RESTART_S = 0.5
-"""For an attached trainer to go, so that the next conversation does not reach it as it exits."""
 _SHORTEST_WAIT_S = 1.0
 _TIMES_THE_USUAL = 3
 _IDLE_SHARE = 0.1
-"""Of a core. Polling for input takes less."""
+"""The share of a core above which a trainer is computing. Polling for input takes less."""
 _LOOKAHEAD = 3
 """For each job, how many conversations may begin while an earlier one is unfinished."""
 _LONGEST_IN_LAUNCHES = 40
@@ -46,6 +43,8 @@ class Long(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
+    """A conversation that has been held, and what was found in it."""
+
     conversation: Conversation
     """Without the buffers that a fatal finding, or a long one's end, kept from being sent."""
     findings: Mapping[str, Finding]
@@ -84,7 +83,7 @@ class ConversationRunner:
             statistics.median(self.waits) if hurried and self.waits and self.target.command else math.inf
         )
         in_order, long = list[Future[Trial]](), list[Future[Trial]]()
-        with ThreadPoolExecutor(self.jobs, "lakit-fuzz") as pool, closing(_Launches(self.target)) as launches:
+        with ThreadPoolExecutor(self.jobs, "lakit-fuzz") as pool, closing(Group()) as launches:
             while True:
                 running = [future for future in in_order + long if not future.done()]
                 has_room = len(running) < self.jobs and len(in_order) < _LOOKAHEAD * self.jobs
@@ -100,7 +99,7 @@ class ConversationRunner:
                 else:
                     return
 
-    def _hold(self, launches: "_Launches", item: Conversation | Long, until: float, usual_s: float) -> Trial:
+    def _hold(self, launches: Group, item: Conversation | Long, until: float, usual_s: float) -> Trial:
         is_long = isinstance(item, Long)
         conversation = item.conversation if isinstance(item, Long) else item
         game, waits = conversation.game(), list[float]()
@@ -112,58 +111,32 @@ class ConversationRunner:
             answers.append(time.monotonic() - began)
             return time.monotonic() > until or (is_long and has_repaid_its_launch(answers))
 
-        with launches.start(conversation) as launch:
-            probe = open_probe(launch, game, timeout_scale=scale, seed=conversation.seed)
-            found = probe.perform(lambda probe: _converse(probe, conversation, is_over, usual_s, waits))
-            if probe.seen.team.sets and waits:
-                self.waits.append(max(waits))
-            if launch.process is None:
-                probe.send_stop()
-                time.sleep(_RESTART_S)
-        buffers = probe.seen.team.buffers
+        found = converse(
+            self.target,
+            game,
+            lambda probe: _act_out(probe, conversation, is_over, usual_s, waits),
+            transport=conversation.transport,
+            launch={"folder": conversation.folder, "logging": conversation.logging, "group": launches},
+            more_follow=True,
+            timeout_scale=scale,
+            seed=conversation.seed,
+        )
+        if found.sets and waits:
+            self.waits.append(max(waits))
         if found.fatal or is_long:
             # Over a socket the next buffer may be what meets the trainer's end, so one is spared.
-            conversation = replace(conversation, buffers=conversation.buffers[: buffers + 1])
-        return Trial(conversation, found.findings, found.fatal, buffers, found.output, is_long)
+            conversation = replace(conversation, buffers=conversation.buffers[: found.buffers + 1])
+        return Trial(conversation, found.findings, found.fatal, found.buffers, found.output, is_long)
 
 
 def has_repaid_its_launch(answers: Sequence[float]) -> bool:
-    """`answers` has the seconds from the launch to each. The more buffers a launch is worth, the longer
-    a conversation goes on: for as many times the launch, up to a limit."""
+    """Whether a long conversation should end. `answers` has the seconds from the launch to each answer.
+
+    If a launch costs as much as N buffers, the conversation lasts as long as N launches, up to a limit.
+    """
     launch_s, passed_s = answers[0], answers[-1]
     buffer_s = (passed_s - launch_s) / max(len(answers) - 1, 1)
     return passed_s > _LONGEST_IN_LAUNCHES * launch_s or passed_s * buffer_s > launch_s**2
-
-
-class _Launches:
-    """Closing it ends every launch, also from the middle of a wait, and refuses new ones."""
-
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._lock = threading.Lock()
-        self._open: set[TrainerLaunch] = set()
-        self._closed = False
-
-    @contextmanager
-    def start(self, c: Conversation) -> Iterator[TrainerLaunch]:
-        with TrainerLaunch(
-            self._target, c.release, c.transport, c.method, folder=c.folder, logging=c.logging
-        ) as launch:
-            with self._lock:
-                if self._closed:
-                    raise InterruptedError
-                self._open.add(launch)
-            try:
-                yield launch
-            finally:
-                with self._lock:
-                    self._open.discard(launch)
-
-    def close(self) -> None:
-        with self._lock:
-            self._closed, launches = True, list(self._open)
-        for launch in launches:
-            launch.close()
 
 
 @contextmanager
@@ -173,7 +146,7 @@ def _timed(probe: Probe, waits: list[float]) -> Iterator[None]:
     waits.append(probe.clock.now() - began + _TICK_S)
 
 
-def _converse(
+def _act_out(
     probe: Probe, conversation: Conversation, is_over: Callable[[], bool], usual_s: float, waits: list[float]
 ) -> None:
     probe.newline = "\r\n" if conversation.crlf else "\n"
@@ -207,7 +180,7 @@ def _converse(
 
 
 def _give_up_if_idle(probe: Probe, limit_s: float) -> None:
-    """A trainer that has not even computed for this long is not working on its answer."""
+    """Cuts the timeout short once the trainer has used no CPU for `limit_s`: no answer is coming."""
     seen, process, busy_at = probe.seen, probe.launch.process, probe.clock.now()
     if process is None or limit_s >= seen.timeout:
         return

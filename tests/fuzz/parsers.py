@@ -13,7 +13,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from lakit.artifacts.recording import OPENING, Kind, Record, build_record, is_recording, read_records
+from lakit.artifacts.recording import (
+    OPENING,
+    Kind,
+    Record,
+    Recording,
+    build_record,
+    is_recording,
+    read_records,
+)
 from lakit.codec import (
     RELEASES,
     Complete,
@@ -39,7 +47,7 @@ from lakit.codec.config_json import build_config, parse_config_files
 from lakit.codec.fit import check_episodes, config_misfits
 from lakit.codec.regions import object_name, read_regions
 from lakit.codec.snapshot.files import read_network
-from lakit.conformance.recording import Recording, transcribe
+from lakit.conformance.recording.transcript import transcribe
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import damage_bytes, damage_json
 from lakit.spec import Level

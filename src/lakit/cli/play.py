@@ -17,8 +17,10 @@ from threadpoolctl import threadpool_limits
 from lakit.cli.evaluate import GIVEN_NETWORKS, evaluate
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import (
+    GroupedCommand,
     config_option,
     engine_option,
+    heading,
     if_given,
     limits_option,
     look_in_working_folder,
@@ -26,27 +28,36 @@ from lakit.cli.options import (
     networks_option,
     seconds_option,
     set_option,
+    strict_option,
 )
-from lakit.cli.terminal import say, show_trainer_output
-from lakit.cli.trainer_options import trainer_options
+from lakit.cli.terminal import say
+from lakit.cli.trainer_options import show_outcome, trainer_options
 from lakit.codec import Limits, Method, Release, Transport
-from lakit.codec.text import printable
+from lakit.codec.text import counted, printable
 from lakit.codec.words import MemoryCell
 from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
-from lakit.conformance.playing import MAX_WAIT_S, START_S, Iteration, PlayResult, play
+from lakit.conformance.playing import START_S, Iteration, PlayResult, play
+from lakit.conformance.probe.base import MAX_WAIT_S
 from lakit.engine.agents import AGENTS, MEMORY, Agents, prepare
-from lakit.engine.stand_in.runs import RunState
 from lakit.files import check_writable, write_file
 from lakit.inspection.inputs import read_config, read_networks
-from lakit.spec import Level
 from lakit.transport.offline import OfflineJob, write_export
 
 _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
 
 
-@click.command(short_help="Be the game: play against a trainer and show the return.")
+@click.command(cls=GroupedCommand, short_help="Be the game: play against a trainer and show the return.")
 @click.argument("env")
+@heading("The trainer")
 @trainer_options(attach=True)
+@seconds_option(
+    "--timeout",
+    None,
+    "How long to wait for a silent trainer.  "
+    f"[default: {START_S:g} until its first networks, then as the engine]",
+)
+@seconds_option("--max-wait", MAX_WAIT_S, "How long to wait for networks, pings or not.")
+@heading("The game")
 @engine_option
 @method_option
 @click.option(
@@ -55,15 +66,6 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     default=20,
     show_default=True,
     help="Buffers to send; in cloning, sets of networks to take; with --evaluate, episodes for each agent.",
-)
-@click.option(
-    "--memory", type=click.IntRange(0, 4096), help=f"The policy's memory width.  [default: {MEMORY}]"
-)
-@click.option(
-    "--memory-cell",
-    type=click.Choice([cell.value for cell in MemoryCell]),
-    callback=lambda _context, _parameter, name: name and MemoryCell(name),
-    help="The policy's memory cell, from 5.7.  [default: LearningAgentsGRU, or none with --memory 0]",
 )
 @click.option(
     "--agents",
@@ -82,20 +84,24 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     help="Seeds the game, its first networks and its action noise.",
 )
 @config_option("A real game's config, for `random`")
+@limits_option
+@heading("The networks")
 @networks_option
-@seconds_option(
-    "--timeout",
-    None,
-    "How long the trainer may be silent.  "
-    f"[default: {START_S:g} until its first networks, then as the engine]",
+@click.option(
+    "--memory", type=click.IntRange(0, 4096), help=f"The policy's memory width.  [default: {MEMORY}]"
 )
-@seconds_option("--max-wait", MAX_WAIT_S, "How long to wait for networks, pings or not.")
+@click.option(
+    "--memory-cell",
+    type=click.Choice([cell.value for cell in MemoryCell]),
+    callback=lambda _context, _parameter, name: name and MemoryCell(name),
+    help="The policy's memory cell, from 5.7.  [default: LearningAgentsGRU, or none with --memory 0]",
+)
+@heading("Results")
 @click.option(
     "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Write the results here."
 )
-@click.option(
-    "--strict", is_flag=True, help="Exit with 1 if the trainer breaks a MUST, though the run went on."
-)
+@strict_option
+@heading("Without a trainer")
 @click.option(
     "--export",
     "export_folder",
@@ -110,7 +116,6 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     flag_value=GIVEN_NETWORKS,
     help="Start no trainer: score a run's or a checkpoint's policy, or that of --networks, without noise.",
 )
-@limits_option
 def command(
     env: str,
     target: Target,
@@ -133,6 +138,8 @@ def command(
 
     ENV is cartpole, pendulum, memory, skirmish, courier, slalom, random, or a Gymnasium id. With no trainer
     named, it is the reference trainer, or without torch the minimal one.
+
+    Exits with 1 if the trainer breaks a MUST or fails.
     """
     if json_file:
         check_writable(json_file, make_folders=False)
@@ -174,10 +181,10 @@ def command(
                 **callbacks,
             )
     finally:
-        # Also after Ctrl-C, with the iterations so far.
-        if json_file and (result.iterations or result.failed or result.ending is RunState.COMPLETED):
+        # Also after Ctrl-C, with the results so far.
+        if json_file and (result.iterations or result.failed):
             write_file(json_file, json.dumps(result.to_json(), indent=2).encode() + b"\n")
-    return _conclude(result, strict)
+    return _conclude(result, transports[0], agents.config.method, strict)
 
 
 def _export(agents: Agents, folder: Path) -> ExitCode:
@@ -196,7 +203,7 @@ def _export(agents: Agents, folder: Path) -> ExitCode:
 def _display(
     env: str, agents: Agents, target: Target, transport: Transport, iterations: int, so_far: PlayResult
 ) -> Iterator[dict[str, Any]]:
-    """A row for each iteration, above a progress bar if this is a terminal. Gives `play`'s callbacks."""
+    """A row for each buffer or set, above a progress bar if this is a terminal. Gives `play`'s callbacks."""
     console, config = Console(markup=False, emoji=False, highlight=False, soft_wrap=True), agents.config
     console.print(printable(f"{env}, {config.method}, engine {config.release.name}, {transport}: {target}"))
     if target == MINIMAL_TRAINER:
@@ -215,8 +222,9 @@ def _display(
     def show(it: Iteration) -> None:
         so_far.iterations.append(it)
         if len(so_far.iterations) == 1:
+            unit = "buffer" if config.method is Method.PPO else "set"
             console.print(
-                _ROW.format("iteration", "mean return", "mean length", "episodes", "steps", "turnaround"),
+                _ROW.format(unit, "mean return", "mean length", "episodes", "steps", "turnaround"),
                 style="bold",
             )
         figures = (
@@ -239,16 +247,18 @@ def _display(
         yield {"on_iteration": show, "on_activity": lambda text: progress.update(task, description=text)}
 
 
-def _conclude(result: PlayResult, strict: bool) -> ExitCode:
+def _conclude(result: PlayResult, transport: Transport, method: Method, strict: bool) -> ExitCode:
+    outcome = result.outcome
     for warning in dict.fromkeys(result.trainer_warnings):
         say(f"the trainer warns: {warning}")
-    for warning in result.warnings:
-        say(f"warning: {warning}")
-    show_trainer_output(result.trainer_output)
+    show_outcome(outcome, transport, strict, err=True)
     if result.failed:
-        raise Failed(result.problem)
-    if result.ending is RunState.COMPLETED:
-        click.echo("The trainer has completed its training.")
-    if strict and (broken := [f.requirement for f in result.findings if f.level is Level.MUST]):
+        raise Failed(outcome.trainer_failure or result.problem)
+    if broken := [finding.requirement for finding in outcome.failures(strict)]:
         raise Failed(f"the trainer has broken {' and '.join(broken)}")
+    first, last = result.iterations[0].mean_return, result.iterations[-1].mean_return
+    played = counted(len(result.iterations), "buffer" if method is Method.PPO else "set")
+    ending = "The trainer has completed its training" if outcome.completed else "The game has ended training"
+    change = f"went from {first:.2f} to {last:.2f}" if len(result.iterations) > 1 else f"was {last:.2f}"
+    click.echo(f"{ending} after {played}. The mean return {change}.")
     return ExitCode.FINE

@@ -4,31 +4,36 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import click
 
+from lakit.artifacts.recording import open_recording
 from lakit.cli.exits import BadInput, ExitCode
-from lakit.cli.options import limits_option, release_option, seconds_option, strict_option
+from lakit.cli.options import (
+    GroupedCommand,
+    heading,
+    limits_option,
+    release_option,
+    seconds_option,
+    strict_option,
+)
 from lakit.cli.report_files import STDOUT, check_outputs, write_output
-from lakit.cli.terminal import show_trainer_output
-from lakit.cli.trainer_options import trainer_options
+from lakit.cli.terminal import say
+from lakit.cli.trainer_options import show_outcome, trainer_options
 from lakit.codec import Limits, ProtocolError, Release, Transport
 from lakit.codec.text import counted, printable
 from lakit.conformance.launching.target import Target
-from lakit.conformance.recording import Replay, ReplayResult, Script, open_recording
-from lakit.conformance.recording.replay import Exchange
+from lakit.conformance.probe.base import MAX_WAIT_S
+from lakit.conformance.recording.recorded_game import RecordedGame
+from lakit.conformance.recording.replay import Exchange, Replay, ReplayResult
 from lakit.files import FileError
-from lakit.spec import Level
 
-JSON_FORMAT = 1
 TOLERANCE = 1e-5
 _ROW = "{:>6}  {:>8}  {:>7}  {:<8}  {:>10}  {:>8}"
 
 
-class _TwoLists(click.Command):
+class _TwoLists(GroupedCommand):
     """Files stand before `--` and the trainer after it, which click cannot tell apart."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -41,7 +46,11 @@ class _TwoLists(click.Command):
 
 @click.command(cls=_TwoLists, short_help="Play a recorded game to a trainer, and judge the replies.")
 @click.argument("recording")
+@heading("The trainer")
 @trainer_options(attach=True)
+@seconds_option("--timeout", None, "How long to wait for a silent trainer.  [default: as the engine]")
+@seconds_option("--max-wait", MAX_WAIT_S, "How long to wait for an answer, pings or not.")
+@heading("The game")
 @release_option("--engine", "release", "Play as this release or fork.  [default: the recorded one]")
 @release_option(
     "--recorded-as", "recorded_as", "Read the recording as this one.  [default: as its config shows]"
@@ -49,6 +58,8 @@ class _TwoLists(click.Command):
 @click.option(
     "--connection", type=click.IntRange(1), metavar="N", help="Play this one.  [default: the first game]"
 )
+@limits_option
+@heading("Results")
 @click.option("--compare", is_flag=True, help="Fail if a reply differs from the recorded one.")
 @click.option(
     "--tolerance",
@@ -56,11 +67,8 @@ class _TwoLists(click.Command):
     metavar="X",
     help=f"Compare, and let a weight w differ by X * max(1, |w|).  [default: {TOLERANCE:g}]",
 )
-@seconds_option("--timeout", None, "How long the trainer may be silent.  [default: as the engine]")
-@seconds_option("--max-wait", 600.0, "How long to wait for an answer, pings or not.")
 @strict_option
 @click.option("--json", "json_file", metavar="FILE", help="Write the results here. - is standard output.")
-@limits_option
 def command(
     recording: str,
     more_files: tuple[str, ...],
@@ -85,7 +93,7 @@ def command(
       lakit replay run.lakit --compare -- python train.py
       lakit replay engine-to-trainer.bin trainer-to-engine.bin --engine 5.8 --transport shm
 
-    Exits with 1 if the trainer breaks a MUST, or a compared reply differs.
+    Exits with 1 if the trainer breaks a MUST or fails, or a compared reply differs.
     """
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise BadInput(f"--tolerance needs a number from 0, not {tolerance:g}")
@@ -94,34 +102,30 @@ def command(
     try:
         paths = _paths(recording, *more_files)
         check_outputs({"json": json_file}, [*paths, *target.command])
-        script = Script(open_recording(paths, recorded_as, limits), connection)
+        recorded = RecordedGame(open_recording(paths, recorded_as, limits), connection)
     except FileError:
         raise
     except OSError as error:
         raise BadInput(f"cannot read {error.filename or recording}: {error.strerror}") from None
     except ProtocolError as error:
-        # Here --engine says what to play as, and it is the reading that went wrong.
-        problem = str(error).replace("try --engine", "try --recorded-as")
-        raise BadInput(f"{' + '.join([recording, *more_files])}: {problem}") from None
-    replay = Replay(script, release or script.config.release, transports[0], tolerance, timeout, max_wait)
-    say = functools.partial(click.echo, err=json_file == STDOUT)
-    if script.cut:
-        click.echo(f"lakit: warning: playing only what comes before this: {printable(script.cut)}", err=True)
-    heading = f"{script.config.method}, engine {replay.release.name}, {replay.transport}: {target}"
-    say(printable(f"{counted(script.buffers, 'buffer')} of {heading}"))
-    columns = "buffer", "episodes", "steps", "answer", "turnaround", "distance" * (tolerance is not None)
-    say(_ROW.format(*columns).rstrip())
+        raise BadInput(f"{' + '.join([recording, *more_files])}: {error}") from None
+    replay = Replay(recorded, release or recorded.config.release, transports[0], tolerance, timeout, max_wait)
+    show = functools.partial(click.echo, err=json_file == STDOUT)
+    if recorded.cut:
+        say(f"warning: playing only what comes before this: {recorded.cut}")
+    title = f"{recorded.config.method}, engine {replay.release.name}, {replay.transport}: {target}"
+    show(printable(f"{counted(recorded.buffers, 'buffer')} of {title}"))
+    columns = "buffer", "episodes", "steps", "answer", "turnaround", "" if tolerance is None else "distance"
+    show(_ROW.format(*columns).rstrip())
     numbers = itertools.count(1)
-    result = replay.run(target, lambda exchange: say(_row(next(numbers), exchange)))
-    failures = [f for f in result.findings if strict or f.level is Level.MUST]
-    passed = not (failures or result.differences or result.broken_off)
-    show_trainer_output(result.trainer_output, err=json_file == STDOUT)
-    for line in _problems(result, [finding.requirement for finding in failures]):
-        say(printable(line))
-    say(f"{'Passed' if passed else 'Failed'}: {len(result.exchanges)} of {script.buffers} answered.")
+    result = replay.run(target, lambda exchange: show(_row(next(numbers), exchange)))
+    show_outcome(result.outcome, replay.transport, strict, err=json_file == STDOUT)
+    for difference in result.differences:
+        show(printable(f"DIFFERS {difference}"))
+    show(_last_line(replay, result, strict))
     if json_file is not None:
-        write_output(json_file, json.dumps(_document(replay, result, passed), indent=2) + "\n")
-    return ExitCode.FINE if passed else ExitCode.FINDINGS
+        write_output(json_file, json.dumps(replay.to_json(result, strict), indent=2) + "\n")
+    return ExitCode.FINE if result.passed(strict) else ExitCode.FINDINGS
 
 
 def _paths(*names: str) -> list[Path]:
@@ -139,30 +143,13 @@ def _row(number: int, exchange: Exchange) -> str:
     return _ROW.format(number, *figures).rstrip()
 
 
-def _problems(result: ReplayResult, failed: list[str]) -> Iterator[str]:
-    for finding in result.findings:
-        yield f"{'FAIL' if finding.requirement in failed else 'warning'} {finding.requirement}: {finding}"
-    yield from (f"DIFFERS {difference}" for difference in result.differences)
-
-
-def _document(replay: Replay, result: ReplayResult, passed: bool) -> dict[str, Any]:
-    return {
-        "format": JSON_FORMAT,
-        "passed": passed,
-        "release": replay.release.name,
-        "transport": replay.transport,
-        "tolerance": replay.tolerance,
-        "cut": replay.script.cut,
-        "exchanges": [
-            {
-                "episodes": e.episodes,
-                "steps": e.steps,
-                "answer": e.answer,
-                "turnaround_s": e.turnaround_s,
-                "distance": e.distance.value if e.distance and e.distance.value < math.inf else None,
-            }
-            for e in result.exchanges
-        ],
-        "findings": [finding.to_json() for finding in result.findings],
-        "differences": result.differences,
-    }
+def _last_line(replay: Replay, result: ReplayResult, strict: bool) -> str:
+    """The verdict, with whatever the replay did not look at."""
+    parts = [f"{len(result.exchanges)} of {replay.recorded.buffers} answered"]
+    if replay.recorded.cut:
+        parts.append("the rest of the recording could not be played")
+    if result.outcome.trainer_failure:
+        parts.append(result.outcome.trainer_failure)
+    elif replay.tolerance is None and result.passed(strict):
+        parts.append("without --compare, the weights were not compared")
+    return f"{'Passed' if result.passed(strict) else 'Failed'}: {'; '.join(parts)}."

@@ -1,6 +1,7 @@
-"""The options that name a trainer, for `check`, `play`, `fuzz` and `replay`."""
+"""What the commands that talk to a trainer share: the options that name it, and showing how it fared."""
 
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,13 @@ from typing import Any
 import click
 
 from lakit.cli.options import number_option
+from lakit.cli.terminal import show_trainer_output
 from lakit.codec import Transport
 from lakit.conformance.launching.target import default_target, named_target
 from lakit.conformance.options import MOST_TIMEOUT_SCALE
+from lakit.conformance.probe.base import Outcome
+from lakit.conformance.reports.results import results_of
+from lakit.conformance.reports.terminal import Terminal
 from lakit.processes.child import find_program
 from lakit.processes.registry import end_everything
 
@@ -29,6 +34,13 @@ def timeout_scale_option(callback: Callback) -> Callback:
         help="Multiply every time limit, for a trainer in a debugger or on an emulator.",
     )
     return option(callback)
+
+
+def show_outcome(outcome: Outcome, transport: Transport, strict: bool, *, err: bool) -> None:
+    """Each finding of one conversation, as `check` explains it, and then the trainer's last output."""
+    results = results_of(outcome.findings.values(), transport, strict=strict)
+    Terminal(sys.stderr if err else sys.stdout).explain(results)
+    show_trainer_output(outcome.output, err=err)
 
 
 def trainer_options(*, attach: bool = False) -> Callable[[Callback], Callback]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from lakit.artifacts.archive import ZIP_MAGIC, read_saved_run
-from lakit.artifacts.recording import is_recording, stream_sender
+from lakit.artifacts.recording import is_recording, open_recording, stream_sender
 from lakit.codec import Config, FitError, Limits, Method, ProtocolError, Release, Snapshot
 from lakit.codec.config_json import parse_config_files, parse_document
 from lakit.codec.snapshot import LayerKind
@@ -14,7 +14,7 @@ from lakit.codec.snapshot.files import read_network
 from lakit.codec.snapshot.layers import walk_layers
 from lakit.codec.text import printable
 from lakit.codec.words import ROLES
-from lakit.conformance.recording import open_recording, transcribe
+from lakit.conformance.recording.transcript import transcribe
 from lakit.files import blamed, read_file, read_rest
 from lakit.inspection.editor_log import EditorLog, is_log
 from lakit.inspection.folders import configs_in, is_config_file, logs_in

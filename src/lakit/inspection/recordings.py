@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from lakit.artifacts.recording import is_recording, stream_sender
+from lakit.artifacts.recording import Recording, is_recording, stream_sender
 from lakit.codec import Limits, Party, ProtocolError, Release
 from lakit.codec.text import counted
-from lakit.conformance.recording import Recording, Transcript, transcribe
-from lakit.conformance.recording.transcript import Connection, Entry
+from lakit.conformance.recording.transcript import Connection, Entry, Transcript, transcribe
 from lakit.inspection.report import FileReport, Source, Unreadable, diagnosis_lines, table
 from lakit.spec import Level
 

@@ -4,10 +4,13 @@ import re
 import subprocess
 import sys
 
+from lakit.artifacts.recording import Recording
 from lakit.codec import RELEASES, Method, ProtocolError
 from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
-from lakit.conformance.recording import Recording, Replay, Script, transcribe
+from lakit.conformance.recording.recorded_game import RecordedGame
+from lakit.conformance.recording.replay import Replay
+from lakit.conformance.recording.transcript import transcribe
 from lakit.engine.agents import prepare
 from lakit.fuzz.campaign.runner import ConversationRunner
 from lakit.fuzz.conversation import Buffer, Conversation
@@ -23,10 +26,11 @@ def by_inspect(path):
 
 def by_replay(catch, transport, path):
     try:
-        script = Script(Recording(path))
+        script = RecordedGame(Recording(path))
     except ProtocolError:  # the conversation broke off before its first buffer
         return []
-    return Replay(script, script.config.release, transport, **_WAITS).run(faulty(catch.fault)).findings
+    result = Replay(script, script.config.release, transport, **_WAITS).run(faulty(catch.fault))
+    return list(result.outcome.findings.values())
 
 
 def _play(catch, target, transport, **waits):

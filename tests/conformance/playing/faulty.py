@@ -11,10 +11,12 @@ from lakit.codec import Decoder, Experience, InitialNetwork, Party, Stop
 
 def reply(fault, snapshots):
     def network(i, snapshot=None):
-        version = b"" if fault == "old" else bytes(4)
+        version = b"" if fault == "old" else struct.pack("<i", i if fault == "versions" else 0)
         return b"\3" + struct.pack("<i", i) + version + (snapshot or snapshots[i])
 
     networks = [network(i) for i in range(len(snapshots))]
+    if fault == "refuses":
+        return b"\5" * 4
     if fault == "order":
         networks.reverse()
     if fault == "nan":
@@ -36,7 +38,7 @@ def main(fault, port):
                 sys.exit("cannot save")
             elif isinstance(message, Experience):
                 buffers += 1
-                time.sleep(2.5 * (fault == "slow"))
+                time.sleep({"slow": 2.5, "pauses": 0.1}.get(fault, 0))
                 if fault == "dies" or (fault == "dies-later" and buffers == 2):
                     sys.exit("[red]out of cheese\x1b[2J")
                 if fault == "hangs" and buffers == 2:
@@ -44,7 +46,14 @@ def main(fault, port):
                 while fault == "pings" and buffers == 2:
                     connection.sendall(b"\7")
                     time.sleep(0.05)
-                connection.sendall(reply(fault, snapshots))
+                answer = reply(fault, snapshots)
+                if fault == "halves":
+                    connection.sendall(answer[:100])
+                    time.sleep(0.1)
+                    answer = answer[100:]
+                connection.sendall(answer)
+    if fault == "refuses":
+        sys.exit("cannot resume")
 
 
 if __name__ == "__main__":

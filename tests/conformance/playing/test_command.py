@@ -14,6 +14,7 @@ from lakit.codec import RELEASES, Transport, build_snapshot
 from lakit.codec.config_json import build_config
 from lakit.codec.regions import new_region_name
 from lakit.codec.words import METHODS
+from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.conformance.playing import Iteration, PlayResult, play
 from lakit.engine.agents import prepare
@@ -109,16 +110,17 @@ def test_a_dying_trainer_leaves_its_output_and_the_iterations_so_far(lakit_play)
     assert "[red]out of cheese\\x1b[2J" in errors
 
 
-def test_a_changed_hash_is_one_warning(lakit_play):
-    code, errors, _ = lakit_play("memory", *SMALL, *PATIENT, "--", *faulty("hash"))
-    assert (code, errors.count("compatibility hash")) == (0, 1)
-
-
-def test_strict_fails_a_run_that_went_on_after_a_broken_must(lakit_play):
-    code, errors, result = lakit_play("memory", "--strict", *SMALL, *PATIENT, "--", *faulty("hash"))
-    assert (code, len(result["iterations"])) == (1, 2)
+def test_a_broken_must_fails_a_run_that_went_on(lakit_play):
+    code, errors, result = lakit_play("memory", *SMALL, *PATIENT, "--", *faulty("hash"))
+    assert (code, len(result["iterations"]), errors.count("compatibility hash")) == (1, 2, 1)
     assert [finding["requirement"] for finding in result["findings"]] == ["REPLY-HASH"]
-    assert "the trainer has broken REPLY-HASH" in errors
+    assert errors.endswith("the trainer has broken REPLY-HASH\n")
+
+
+@pytest.mark.parametrize(("options", "code"), [([], 0), (["--strict"], 1)])
+def test_a_broken_should_fails_only_with_strict(lakit_play, options, code):
+    found, _, result = lakit_play("memory", *options, *SMALL, *PATIENT, "--", *faulty("versions"))
+    assert (found, [finding["requirement"] for finding in result["findings"]]) == (code, ["REPLY-VERSION"])
 
 
 def test_a_silence_that_play_puts_up_with_is_still_a_broken_must():
@@ -129,20 +131,10 @@ def test_a_silence_that_play_puts_up_with_is_still_a_broken_must():
     assert [(finding.requirement, finding.level) for finding in result.findings] == [("TIME-SILENCE", "MUST")]
 
 
-def test_an_early_complete_is_said_to_end_training_and_not_to_freeze_the_game():
-    quitter = "import sys, lakit.transport as t\nwith t.Session(sys.argv[1:]) as s: s.start(), next(iter(s))"
-    result = play(prepare("memory", steps=20), Target((sys.executable, "-c", quitter)), timeout_s=120)
-    effects = {finding.requirement: finding.consequence for finding in result.findings}
-    assert not result.failed
-    assert effects["REPLY-EACH"].startswith("training ends")
-    assert "until the answer comes" not in effects["REPLY-EACH"]
-
-
-def test_a_trainer_that_crashes_after_stop_is_a_warning_with_its_output(lakit_play):
-    code, errors, _ = lakit_play("memory", "--strict", *SMALL, *PATIENT, "--", *faulty("dies-on-stop"))
-    assert code == 0
-    assert "warning: END-STOP: the trainer exited with code 1 after Stop" in errors
-    assert "| cannot save" in errors
+def test_an_attached_trainer_that_sends_only_complete_has_not_served_the_game():
+    with TrainerLaunch(Target(faulty("refuses"))) as launch:
+        result = play(prepare("memory", steps=20), Target(connect=launch.address), timeout_s=120)
+    assert result.problem == "the trainer ended training without sending any networks"
 
 
 def test_after_its_first_networks_a_trainer_has_only_the_engines_timeout():
@@ -280,7 +272,7 @@ def test_a_line_says_when_the_task_is_first_solved(monkeypatch, capsys):
     def scripted(setup, target, transport, on_iteration, **_):
         for mean_return in (20, 480, 400, 500):
             on_iteration(Iteration(mean_return, mean_return, 1, 1, 0, 0, 0))
-        return PlayResult()
+        return PlayResult([Iteration(500, 500, 1, 1, 0, 0, 0)])
 
     monkeypatch.setattr("lakit.cli.trainer_options.default_target", lambda: REFERENCE_TRAINER)
     monkeypatch.setattr("lakit.cli.play.play", scripted)

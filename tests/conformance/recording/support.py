@@ -3,10 +3,10 @@
 import struct
 from pathlib import Path
 
-from lakit.artifacts.recording import OPENING, Kind, Record, build_record
+from lakit.artifacts.recording import OPENING, Kind, Record, Recording, build_record
 from lakit.codec import ConfigMessage, InitialNetwork, Party, TrainedNetwork, encode
 from lakit.codec.config_json import build_config
-from lakit.conformance.recording import Recording, transcribe
+from lakit.conformance.recording.transcript import transcribe
 from tests.paths import VECTORS
 
 CAPTURES = VECTORS / "captures"

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lakit.artifacts.recording import LARGEST_RECORD, OPENING, Damage, Kind, Record, read_records
+from lakit.artifacts.recording import LARGEST_RECORD, OPENING, Damage, Kind, Record, Recording, read_records
 from lakit.cli import run
 from lakit.codec import Limits, ProtocolError
-from lakit.conformance.recording import Recording, Script, transcribe
 from lakit.conformance.recording.pcap import write_pcap
+from lakit.conformance.recording.recorded_game import RecordedGame
+from lakit.conformance.recording.transcript import transcribe
 from lakit.inspection import inspect_files
 from tests.conformance.recording.support import ENGINE, SAMPLE, TRAINER, file_of, streams
 
@@ -118,7 +119,7 @@ def use_in_every_way(recording):
         transcript = transcribe(recording)
         assert sum(len(c.entries) for c in transcript.conversations) <= 4 * len(WHOLE) + 60_000
         write_pcap(recording, io.BytesIO())
-        list(Script(recording).turns())
+        list(RecordedGame(recording).exchanges())
     except ProtocolError:
         pass
     finally:

@@ -14,11 +14,11 @@ import time
 
 import pytest
 
-from lakit.artifacts.recording import Kind, read_records
+from lakit.artifacts.recording import Kind, Recording, read_records
 from lakit.cli import run
-from lakit.conformance.recording import Recording, transcribe
+from lakit.conformance.recording.events import Writer
 from lakit.conformance.recording.proxy import Proxy
-from lakit.conformance.recording.writer import Writer
+from lakit.conformance.recording.transcript import transcribe
 from tests.conformance.recording.support import ENGINE, TRAINER, streams
 
 LAKIT = [sys.executable, "-m", "lakit"]
@@ -182,9 +182,26 @@ def test_a_recorder_that_is_ended_leaves_what_it_had(tmp_path, ending):
             time.sleep(0.02)
         process.kill() if ending == "kill" else process.send_signal(signal.SIGTERM)
         process.communicate(timeout=PATIENCE_S)
+        if ending == "interrupt":  # a bare hang-up would crash an editor
+            with trainer.accept()[0] as back:
+                assert (take(game, 9), take(back, 1 << 20)) == (b"\5" * 4, sent + b"\6")
     transcript = transcribe(Recording(path))
     assert [len(c.entries) for c in transcript.conversations] == [5]
     assert (transcript.damage is None, process.returncode == 0) == (ending == "interrupt",) * 2
+
+
+def test_what_a_launched_trainer_saves_is_kept_and_its_failure_is_the_last_line(tmp_path):
+    program = (
+        "import atexit, os, pathlib, runpy, sys\n"
+        "pathlib.Path(sys.argv[-1], 'policy.bin').write_text('learnt')\n"
+        "atexit.register(lambda: (print('disk full', flush=True), os._exit(3)))\n"
+        "runpy.run_module('lakit.conformance.minimal', run_name='__main__')"
+    )
+    with recorder(tmp_path / "run.lakit", "--", sys.executable, "-c", program) as (process, port):
+        assert play(port) == 0
+        _, errors = process.communicate(timeout=PATIENCE_S)
+    assert process.returncode == 1 and errors.endswith("the trainer exited with code 3: disk full\n")
+    assert (tmp_path / "run-trainer" / "policy.bin").read_text() == "learnt"
 
 
 def test_a_finding_gives_exit_code_1(tmp_path):

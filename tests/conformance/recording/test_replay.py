@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lakit.artifacts.recording import Recording, open_recording
 from lakit.cli import run
 from lakit.codec import (
     RELEASES,
@@ -22,7 +23,8 @@ from lakit.codec import (
 from lakit.codec.config_json import config_document, read_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.launching.target import Target
-from lakit.conformance.recording import Recording, Replay, Script, open_recording
+from lakit.conformance.recording.recorded_game import RecordedGame
+from lakit.conformance.recording.replay import Replay
 from lakit.conformance.recording.translation import losses, restore_keys
 from lakit.engine.game import GameError, config_as_release
 from lakit.engine.sample_game import build_sample_game
@@ -67,7 +69,7 @@ def received_by_a_trainer(script, release):
         host, port = session.place.split(":")
         result = Replay(script, RELEASES[release], timeout_s=120).run(Target(connect=(host, int(port))))
         thread.join(120)
-        assert not result.findings
+        assert not result.outcome.findings
         return session.start(), buffers
 
 
@@ -75,7 +77,7 @@ def received_by_a_trainer(script, release):
 def test_a_capture_reaches_the_trainer_unchanged_as_any_release(release):
     paths = streams("discrete-stop")
     first, *messages = decode(paths[0].read_bytes(), Party.ENGINE)
-    run, buffers = received_by_a_trainer(Script(open_recording(paths)), release)
+    run, buffers = received_by_a_trainer(RecordedGame(open_recording(paths)), release)
     assert run.config.release.name == release
     assert run.snapshots == tuple(message.snapshot for message in messages[:4])
     expected = [replace(m, version=v) for m, v in zip(messages[4:7], (-1, 101, 102), strict=True)]
@@ -90,7 +92,7 @@ def test_a_capture_reaches_the_trainer_unchanged_as_any_release(release):
 
 
 def test_a_5_5_game_gains_modifiers_that_mask_nothing(tmp_path):
-    script = Script(Recording(recorded(tmp_path / "r", small_game("5.5"))))
+    script = RecordedGame(Recording(recorded(tmp_path / "r", small_game("5.5"))))
     _, (experience,) = received_by_a_trainer(script, "5.7")
     assert np.array_equal(experience.action_modifiers, np.zeros((1, 11, ACTION.modifier_size)))
 
@@ -114,7 +116,7 @@ def test_what_a_release_would_lose_is_named(tmp_path):
     observation = observations.And({"Mood": observations.DiscreteExclusive(2)})
     action = actions.NamedDiscreteExclusive(["Left", "Right"])
     game = build_sample_game(observation, action, settings={"IterationsPerSnapshot": 5})
-    script = Script(Recording(recorded(tmp_path / "r", game)))
+    script = RecordedGame(Recording(recorded(tmp_path / "r", game)))
     assert losses(script, RELEASES["5.8"], SHM) == []
     assert losses(script, RELEASES["5.6"], SOCKET) == ["the setting IterationsPerSnapshot"]
     assert losses(script, RELEASES["5.5"], SOCKET) == [
@@ -133,7 +135,7 @@ def test_a_fork_s_field_is_lost_where_it_does_not_travel(tmp_path):
     fork = stock.fork("studio").with_layout(stock.layout(Experience).adding("level" / Scalar()))
     game = build_sample_game(OBSERVATION, ACTION, release=fork)
     path = recorded(tmp_path / "r", game, experience=replace(buffer_of(game), extras={"level": 3}))
-    script = Script(Recording(path, release=fork))
+    script = RecordedGame(Recording(path, release=fork))
     assert losses(script, fork, SOCKET) == []
     assert losses(script, fork, SHM) == losses(script, stock, SOCKET) == ["the level (first in buffer 1)"]
 
@@ -189,7 +191,9 @@ def test_a_faulty_trainer_fails(tmp_path, capsys, reply, requirement):
 def test_a_damaged_recording_plays_what_is_left(tmp_path, capsys):
     (tmp_path / "cut").write_bytes(SAMPLE.read_bytes()[:-30])
     assert run(["replay", str(tmp_path / "cut"), *MINIMAL]) == 0
-    assert "playing only what comes before this: the recording is cut off" in capsys.readouterr().err
+    printed = capsys.readouterr()
+    assert "playing only what comes before this: the recording is cut off" in printed.err
+    assert "the rest of the recording could not be played" in printed.out.splitlines()[-1]
 
 
 @pytest.mark.parametrize(
@@ -225,7 +229,7 @@ def test_flow_matching_is_replayed_only_as_5_8(tmp_path, capsys, transport):
 
 
 def test_cloning_moves_between_releases_with_its_memory(tmp_path):
-    script = Script(Recording(recorded(tmp_path / "r", of_5_8(Method.CLONING))))
+    script = RecordedGame(Recording(recorded(tmp_path / "r", of_5_8(Method.CLONING))))
     assert losses(script, RELEASES["5.6"], SOCKET) == []
     assert (
         config_document(config_as_release(script.config, RELEASES["5.6"]))["TrainerSettings"][

@@ -1,4 +1,15 @@
-"""The cases of one transport. Their scripts share launches, and further launches tell who is to blame."""
+"""Runs the scripts of one transport on shared launches, and finds out which case a failure belongs to.
+
+A launch runs its scripts in turn (see `plan`) until one of them goes wrong. It is then closed, the rest get a
+new one, and further launches establish the cause:
+
+1. Another script's Setup may have done it. Each such script runs alone, and if it fails, it takes the blame.
+2. The script is retried alone, if it had company or its finding rests on a measured time.
+3. A trainer that only died or hung is held against a control, the same conversation without the unusual
+   input. If the control works, the requirement about that input is the one that was broken.
+
+The plain conversation goes first. If it breaks off, the other scripts are skipped.
+"""
 
 import contextlib
 import re
@@ -15,25 +26,22 @@ from lakit.conformance.cases.case import Case, Script, Setup, Turn, converse
 from lakit.conformance.cases.catalog.plain import plain
 from lakit.conformance.cases.catalog.timing import LONG_S
 from lakit.conformance.cases.check import Check
+from lakit.conformance.cases.measuring import find_misreading
 from lakit.conformance.cases.verdicts import seen_again, verdicts
-from lakit.conformance.converse import open_probe
+from lakit.conformance.converse import open_conversation
 from lakit.conformance.judge import trainer_rules
 from lakit.conformance.judge.findings import Finding, Verdict, breach
-from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.base import MOMENT_S, Outcome, Probe
-from lakit.conformance.probe.measuring import find_misreading
 from lakit.conformance.recording.events import save_log
 from lakit.conformance.reports.results import Result
 from lakit.engine.game import OtherGameNeeded
 from lakit.files import FileError
+from lakit.processes.registry import Group
 from lakit.transport import LaunchError
 
-_RESTART_S = 0.5
-"""For an attached trainer to go, so that the next case does not reach it as it exits."""
 
-
-class Trial:
-    """Any number of threads may `serve`. The first to do so has the plain conversation, if that is chosen."""
+class TransportRun:
+    """The cases of one transport. Any number of threads may call `serve`, each with one launch's scripts."""
 
     def __init__(
         self,
@@ -45,12 +53,12 @@ class Trial:
         self.cases = cases
         self._check, self._transport, self._report = check, transport, report
         self._done: dict[Script, list[Result]] = {}
-        self._lock = threading.Lock()
-        self._launches: set[TrainerLaunch] = set()
+        self._needing_plain, self._independent = Group(), Group()
+        """The open launches: those that are skipped if the plain conversation fails, and the others."""
         self._stopped = False
         self._skipping = ""
         self._excused: set[str] = set()
-        """Habits that the plain conversation has reported."""
+        """Requirements that the plain conversation broke. They are not reported again for each case."""
         self._controls: dict[Script, Outcome] = {}
         self._plain_probe: Probe | None = None
         self._plain_is_judged = threading.Event()
@@ -59,11 +67,12 @@ class Trial:
 
     def stop(self, reason: str) -> None:
         self._skipping, self._stopped = reason, True
-        self._skip(reason)
+        self._needing_plain.close()
+        self._independent.close()
         self._plain_is_judged.set()
 
     def serve(self, scripts: Sequence[Script]) -> None:
-        """After a script that leaves the trainer in doubt, the rest get a new launch."""
+        """Runs and reports these scripts, on as few launches as their failures allow."""
         if plain not in scripts:
             self._await_plain(early=sum(script.seconds for script in scripts) >= LONG_S)
         while scripts := [script for script in scripts if script not in self._done]:
@@ -71,7 +80,7 @@ class Trial:
                 self._share(conversation, scripts)
 
     def _await_plain(self, early: bool) -> None:
-        """It has the machine to itself until its first answer. From then on, the long waits run beside it."""
+        """Waits for the plain conversation's verdict. An `early` launch waits only for its first answer."""
         while not self._plain_is_judged.wait(0.02):
             if early and self._plain_probe and self._plain_probe.seen.team.sets:
                 return
@@ -103,43 +112,46 @@ class Trial:
                     results = self._verdicts(script, outcome)
                 self._draw_consequences(script, outcome)
             except Exception as error:
+                if isinstance(error, LaunchError) and len(scripts) > 1:  # any of their Setups may be why
+                    conversation.close()
+                    for each in scripts:
+                        self.serve([each])
+                    return
                 is_over, results = True, self._without_outcome(script, error)
             self._record(script, results, time.perf_counter() - began)
             if is_over:
                 return
 
     def _fails_alone(self, script: Script) -> bool:
-        """An attached trainer that never listens again has shown nothing about the script."""
+        """Runs and reports `script` alone. If an attached trainer has gone for good, it has not failed."""
         self.serve([script])
         return not self._skipping and any(result.verdict is not Verdict.PASS for result in self._done[script])
 
     def _open(self, conversation: contextlib.ExitStack, scripts: Sequence[Script]) -> Probe:
         self._raise_if_skipped(scripts[0])
         check, setup = self._check, reduce(or_, (script.setup for script in scripts))
-        release, method = check.selection.release, scripts[0].method(check.selection.method)
-        game = setup.game(release, method, check.selection.game)
-        launch = TrainerLaunch(
-            check.target,
-            release,
-            self._transport,
-            method,
-            folder=setup.folder,
-            logging=setup.logging,
-            own_parent=any(script.kills_game for script in scripts),
+        method = scripts[0].method(check.selection.method)
+        launch = {
+            "folder": setup.folder,
+            "logging": setup.logging,
+            "own_parent": any(script.kills_game for script in scripts),
+            "group": self._group(scripts[0]),
             **setup.launch,
+        }
+        probe = conversation.enter_context(
+            open_conversation(
+                check.target,
+                setup.game(check.selection.release, method, check.selection.game),
+                transport=self._transport,
+                launch=launch,
+                more_follow=True,
+                timeout_scale=check.timeout_scale,
+                keep_log=bool(check.record),
+            )
         )
-        conversation.callback(self._launches.discard, launch)
-        conversation.enter_context(launch)
-        with self._lock:
-            self._launches.add(launch)
-        self._raise_if_skipped(scripts[0])
-        probe = open_probe(launch, game, timeout_scale=check.timeout_scale, keep_log=bool(check.record))
         probe.edit, probe.newline = setup.edit, setup.newline
         if scripts[0] is plain:
             self._plain_probe = self._plain_probe or probe
-        if launch.process is None:
-            conversation.callback(time.sleep, _RESTART_S)
-            conversation.callback(probe.send_stop)
         return probe
 
     def _perform(self, script: Script, probe: Probe) -> Outcome:
@@ -173,7 +185,7 @@ class Trial:
         return seen_again(outcome, retry, counted), again if retry.fatal else probe
 
     def _contrasted(self, script: Script, outcome: Outcome, probe: Probe) -> Outcome:
-        """Such a script reports only on its own requirement. The others have their cases."""
+        """The outcome of a script with a contrast, which reports only on its own requirement."""
         requirement = script.cases[0].requirement
         if script.contrast and self._check.target.command and (outcome.fatal or outcome.unsupported):
             older, _ = self._alone(replace(script, run=script.contrast))
@@ -192,9 +204,7 @@ class Trial:
         fatal, cause = outcome.fatal, self._cause(script, outcome)
         if fatal and fatal.requirement in trainer_rules.SYMPTOMS and not self._stopped:
             # A fault in how it handles the socket is no misreading, and would spoil the measurement.
-            if not cause.startswith("SOCK-") and (
-                misreading := find_misreading(probe, lambda: self._stopped)
-            ):
+            if not cause.startswith("SOCK-") and (misreading := find_misreading(probe, self._independent)):
                 fatal = replace(fatal, got=f"{fatal.got}; the trainer has lost its place: {misreading}")
             if cause and cause not in [case.requirement for case in self.cases[script]]:
                 fatal = replace(fatal, requirement=cause)
@@ -202,12 +212,12 @@ class Trial:
             outcome = replace(outcome, findings={**others, fatal.requirement: fatal}, fatal=fatal)
         results = self._verdicts(script, outcome, cause)
         failed = next((result.case.id for result in results if result.finding), None)
-        if not (self._check.record and failed and outcome.log):
+        if not (self._check.record and failed and outcome.events):
             return results
         release = probe.config.release
         name = f"{failed}.{release.name}.{self._transport}.lakit"
         path = self._check.record / re.sub(r"[^\w.-]", "_", name)
-        save_log(path, outcome.log, release, probe.thresholds)
+        save_log(path, outcome.events, release, probe.thresholds)
         return [replace(result, recording=str(path)) if result.finding else result for result in results]
 
     def _cause(self, script: Script, outcome: Outcome) -> str:
@@ -262,26 +272,32 @@ class Trial:
             self._plain_is_judged.set()
 
     def _skip(self, reason: str) -> None:
-        with self._lock:
-            self._skipping = self._skipping or reason
-            launches = list(self._launches)
-        for launch in launches:
-            launch.close()
+        self._skipping = self._skipping or reason
+        self._needing_plain.close()
+
+    def _group(self, script: Script) -> Group:
+        # A script with a contrast can tell why the plain conversation failed.
+        return self._independent if script.contrast and self._check.target.command else self._needing_plain
 
     def _is_skipped(self, script: Script) -> bool:
-        # A script with a contrast can tell why the plain conversation failed.
-        return self._stopped or bool(self._skipping and not (script.contrast and self._check.target.command))
+        return self._stopped or self._group(script).closed
 
     def _raise_if_skipped(self, script: Script) -> None:
         if self._is_skipped(script):
             raise InterruptedError
 
     def _without_outcome(self, script: Script, error: Exception) -> list[Result]:
+        """The verdicts of a script that raised. Ends the run if not even a plain conversation can start."""
         verdict, message, trace = Verdict.SKIPPED, str(error), ""
         if self._is_skipped(script):  # whatever went wrong, its launch was closed under it
             message = self._skipping
-        elif isinstance(error, LaunchError | FileError):
+        elif isinstance(error, FileError) or (isinstance(error, LaunchError) and script is plain):
             raise error
+        elif isinstance(error, LaunchError):
+            self._plain_is_judged.wait()
+            with contextlib.suppress(InterruptedError):
+                self._control(plain)  # which raises if the trainer itself is the problem
+            message = f"this machine cannot set it up: {error}"
         elif not isinstance(error, OtherGameNeeded):
             verdict, message, trace = Verdict.ERROR, f"a fault in lakit: {error!r}", traceback.format_exc()
         return [Result(case, self._transport, verdict, message, output=trace) for case in self.cases[script]]

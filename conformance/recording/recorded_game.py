@@ -22,7 +22,9 @@ from lakit.engine.game import Game
 
 
 @dataclass
-class Turn:
+class RecordedBuffer:
+    """A buffer, and what the trainer made of it."""
+
     experience: Experience
     answer: tuple[bytes, ...] | None = None
     """The first set after the buffer. In cloning, the last."""
@@ -31,12 +33,12 @@ class Turn:
 
 
 @dataclass
-class Script:
+class RecordedGame:
     """Making one reads the recording once, and raises ProtocolError if it has nothing to play."""
 
     recording: Recording
     connection: int | None = None
-    """None: the first with a config."""
+    """Which connection to read. None means the first that has a config."""
     config: Config = field(init=False)
     snapshots: tuple[bytes, ...] = field(init=False, repr=False)
     buffers: int = field(default=0, init=False)
@@ -68,24 +70,24 @@ class Script:
     def game(self) -> Game:
         return Game(self.config, self.snapshots, self.recording.limits)
 
-    def turns(self, *, with_answers: bool = True) -> Iterator[Turn]:
-        turn: Turn | None = None
+    def exchanges(self, *, with_answers: bool = True) -> Iterator[RecordedBuffer]:
+        buffer: RecordedBuffer | None = None
         partial: list[bytes] = []
         for message in self._messages(with_trainer=with_answers):
             if isinstance(message, Experience):
-                if turn:
-                    yield turn
-                turn = Turn(message)
-            elif isinstance(message, Complete) and turn:
-                turn.completed = True
+                if buffer:
+                    yield buffer
+                buffer = RecordedBuffer(message)
+            elif isinstance(message, Complete) and buffer:
+                buffer.completed = True
             elif isinstance(message, TrainedNetwork):
                 partial = [*partial[: message.network_id], message.snapshot]
-                if turn and not turn.completed and len(partial) == len(self.snapshots):
-                    turn.sets += 1
-                    if turn.sets == 1 or self.config.method is not Method.PPO:
-                        turn.answer = tuple(partial)
-        if turn:
-            yield turn
+                if buffer and not buffer.completed and len(partial) == len(self.snapshots):
+                    buffer.sets += 1
+                    if buffer.sets == 1 or self.config.method is not Method.PPO:
+                        buffer.answer = tuple(partial)
+        if buffer:
+            yield buffer
 
     def _messages(self, *, with_trainer: bool) -> Iterator[Message]:
         recording, release = self.recording, self.recording.release
@@ -116,5 +118,5 @@ class Script:
         for number, game in games.items():
             is_lost = game.lost_at is not None or (game.decoder.layout and not self.cut)
             if is_lost and self.connection in (None, number):
-                loss = game.explain("it ends")
+                loss = game.explain("it ends", option="--recorded-as")  # --engine is what to play as
                 self.cut = f"the game's stream lost its place at offset {loss.offset}: {loss.problem}"
