@@ -42,7 +42,7 @@ _HEAD = struct.Struct("<BBIQI")
 _CHECKSUM = struct.Struct("<I")
 _PARTIES = (Party.ENGINE, Party.TRAINER)
 _CHUNK = 1 << 20
-_HEAD = 4096
+_FIRST_BYTES = 4096
 
 
 class Kind(IntEnum):
@@ -185,7 +185,7 @@ def open_recording(
     heads = []
     for path in paths:
         with path.open("rb") as file:
-            heads.append(file.read(_HEAD))
+            heads.append(file.read(_FIRST_BYTES))
     if len(paths) == 1 and is_recording(heads[0]):
         return Recording(paths[0], release=release, limits=limits)
     games = [path for path, head in zip(paths, heads, strict=True) if stream_sender(head) is Party.ENGINE]
