@@ -52,7 +52,7 @@ from lakit.files import check_writable
 @heading("Which cases")
 @only_option
 @skip_option
-@click.option("--learning", is_flag=True, help="Add the cases that judge what is learned.")
+@click.option("--learning", is_flag=True, help="Add the slower cases on what is learned.")
 @click.option("--soak", is_flag=True, help="Add the cases that take minutes: a long run, and a paused game.")
 @click.option("--list", "only_list", is_flag=True, help="Show the cases, and launch nothing.")
 @heading("Verdicts")
