@@ -64,6 +64,10 @@ def test_continue_takes_the_runs_options_but_no_code_and_no_peers(tmp_path):
         ("threads = [1]", "where one value belongs"),
         ("plain = 'no'", "true or false"),
         ('output = "C:\\Users\\me"', "single quotes"),
+        ('output = "a\\u0000b"', "control character"),
+        ('resume = "C:\\runs\\test"', "single quotes"),
+        ('init-from = "C:\\new"', "single quotes"),
+        ('[set]\nMLflowTrackingUri = "D:\\tracking"', "single quotes"),
         ("format = 2", "format 2"),
         ("[set]\nSede = 1", "did you mean Seed?"),
         ("continue = true", "--continue needs --output"),
@@ -72,3 +76,19 @@ def test_continue_takes_the_runs_options_but_no_code_and_no_peers(tmp_path):
 def test_a_mistake_in_the_file_is_named(file, text, words, capsys):
     assert cli.run(["train", "--settings", str(file(text))]) == 2
     assert words in capsys.readouterr().err
+
+
+def test_a_file_turns_off_what_the_continued_run_had_on(file, tmp_path):
+    save(tmp_path, "--async", "--plain", "--keep-waiting")
+    text = "output = '.'\ncontinue = true\nasync = false\nplain = false\nnormalize = false"
+    given = parse("--settings", file(text)).params
+    assert [given[name] for name in ("asynchronous", "plain", "normalize")] == [False] * 3
+    assert given["keep_waiting"]
+
+
+@pytest.mark.parametrize("name", ["output", "resume", "init-from"])
+def test_a_tilde_is_the_home_folder(file, tmp_path, monkeypatch, name):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    for words in (["--settings", file(f'{name} = "~/runs"')], [f"--{name}=~/runs"]):
+        assert parse(*words).params[name.replace("-", "_")] == tmp_path / "home/runs"

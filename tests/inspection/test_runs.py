@@ -94,3 +94,12 @@ def test_the_page_draws_two_runs_and_shows_a_name_as_text(tmp_path, browser):
     assert texts("#settings td") == ["--threads", "1", "2"]
     assert texts(".ranges td")[0] == HTML and HTML in texts(".diagnoses li")[0]
     assert browser.get_log("browser") == []
+
+
+def test_an_ordinary_end_beyond_the_checkpoint_is_a_finding(tmp_path):
+    end = {"event": "end", "cause": "interrupted", "reason": "SIGTERM", "updates": 8}
+    found = details(write_run(tmp_path / "run", more=[end]))
+    assert (found["saved_updates"], found["findings"]) == (
+        4,
+        ["update 8 is not on the disk, which has update 4"],
+    )

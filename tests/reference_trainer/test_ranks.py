@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -62,13 +63,13 @@ def train(ranks, states, seeds):
 @pytest.mark.parametrize(("memory", "normalize"), [(0, False), (2, False), (0, True)])
 def test_two_ranks_learn_what_one_trainer_with_both_games_does(tmp_path, memory, normalize):
     states = [start(memory=memory, seed=seed, Seed=seed, **LIVELY) for seed in range(2)]
-    with two_ranks(tmp_path / "two", normalize=normalize) as ranks:
+    with two_ranks(tmp_path / "two", preset="standard", normalize=normalize) as ranks:
         answers, outcomes = train(ranks, states, range(3))
     assert all(first == second for first, second in answers)
     assert [first[1] for first, _ in answers] == [0, 2, 4]
 
     together = SessionOptions(min_batch=2, gather_deadline=PATIENCE)
-    with Running(tmp_path / "one", session=together, normalize=normalize) as one:
+    with Running(tmp_path / "one", session=together, preset="standard", normalize=normalize) as one:
         games, sent = [one.join(state) for state in states], []
 
         def in_order():
@@ -185,3 +186,18 @@ def test_under_torchrun_a_lost_rank_ends_the_run_with_a_checkpoint(tmp_path, por
     if os.name != "nt":  # where torchrun gives the other ranks no time to speak
         assert "another rank was lost" in "".join(lines)
         assert f"saved update 4 in {tmp_path}" in "".join(lines)
+
+
+def test_on_windows_the_ranks_do_not_ask_for_libuv(tmp_path, monkeypatch):
+    import torch.distributed
+
+    def store_without_libuv(*arguments, use_libuv=True, **options):
+        assert not use_libuv
+        return real(*arguments, use_libuv=False, **options)
+
+    real = torch.distributed.TCPStore
+    monkeypatch.setattr(torch.distributed, "TCPStore", store_without_libuv)
+    monkeypatch.setattr("lakit.reference_trainer.ranks.sys", SimpleNamespace(platform="win32"))
+    with two_ranks(tmp_path) as ranks:
+        ((first, second),), _ = train(ranks, [start()] * 2, [0])
+    assert first == second

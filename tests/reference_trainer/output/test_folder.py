@@ -8,6 +8,7 @@ from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.reference_trainer import SetupError, TrainingError, read_checkpoint
 from lakit.reference_trainer.output.folder import OutputFolder
 from tests.reference_trainer.support import Running, play_through, start, until
+from tests.windows_paths import folder_of_length, windows_path_limit
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows does not delete a locked file")
 
@@ -110,3 +111,48 @@ def test_an_output_folder_that_cannot_be_made_is_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(SetupError, match="cannot write to the output folder"):
         Running(tmp_path / "file/out")
+
+
+def numbered(folder):
+    return sorted(path.name for path in folder.glob("checkpoint_[0-9]*"))
+
+
+def test_keep_deletes_and_overwrites_only_its_own_checkpoints(tmp_path):
+    options = {"keep": 1, "continue_run": True, "checkpoint_interval": 0}
+    _, result = play_through(tmp_path, start(), [0], **options)
+    mine = {"checkpoint_1.zip": "checkpoint.zip", "checkpoint_4.zip": "checkpoint.zip"}
+    mine["checkpoint_20261229.zip"] = "checkpoint_2.zip"
+    for name, original in mine.items():
+        shutil.copy(tmp_path / original, tmp_path / name)
+    play_through(tmp_path, result.checkpoint, [1, 2, 3], **options)
+    assert numbered(tmp_path) == sorted([*mine, "checkpoint_8.zip"])
+    assert {read_checkpoint(tmp_path / name).updates for name in mine} == {2}
+    play_through(tmp_path, start(), [])
+    assert (numbered(tmp_path), numbered(tmp_path / "earlier")) == (sorted(mine), ["checkpoint_8.zip"])
+
+
+@pytest.mark.parametrize("option", ["resume", "init_from"])
+@pytest.mark.parametrize("name", ["checkpoint_2.zip", "checkpoint_best.zip"])
+def test_the_checkpoint_that_a_run_starts_from_stays_in_place(tmp_path, option, name):
+    play_through(tmp_path, start(), [0, 1], keep=2, checkpoint_interval=0)
+    before = (tmp_path / name).read_bytes()
+    for seeds in ([0, 1, 2] if name == "checkpoint_2.zip" else [], []):
+        play_through(tmp_path, start(), seeds, keep=1, checkpoint_interval=0, **{option: tmp_path / name})
+    assert (tmp_path / name).read_bytes() == before
+    assert read_checkpoint(tmp_path / "earlier").updates == 4
+
+
+@pytest.mark.parametrize("length", [100, 130, 155])
+def test_every_project_in_which_the_engines_files_fit_on_windows_can_be_trained(tmp_path_factory, length):
+    pytest.importorskip("tensorboard")
+    task = folder_of_length(tmp_path_factory.mktemp("p"), length) / "Intermediate/LearningAgents/Training0"
+    assert len(str(task / "Configs" / f"shared-memory-{'x' * 38}.json")) == length + 104 <= 259
+    arguments = ("Training", "Socket", "127.0.0.1:0", str(task))
+    state = start(SaveSnapshots=True, UseTensorBoard=True)
+    with windows_path_limit() as refused:
+        folders = {play_through(None, state, [0], arguments=arguments, keep=1)[1].folder for _ in range(2)}
+    assert (refused, len(folders)) == ([], 2)
+    for folder in folders:
+        assert folder.parent == task / "lakit-runs"
+        assert folder.name.startswith("Training_" if length <= 130 else "run")
+        assert (folder / "BestSnapshots/encoder_best.bin").exists() and list(folder.glob("TensorBoard/*"))

@@ -1,6 +1,4 @@
-import io
 import json
-import logging
 import sys
 import threading
 from urllib.parse import quote
@@ -9,9 +7,8 @@ import pytest
 
 from lakit.codec import parse_config
 from lakit.reference_trainer.output import trackers
-from lakit.reference_trainer.output.console import Console, Status
 from lakit.transport import Session
-from tests.reference_trainer.support import Running, lines, play_through, start, until
+from tests.reference_trainer.support import Running, lines, play_through, start
 
 PER_GATHER = [f"experience/avg_{name}" for name in ("reward", "reward_sum", "episode_length", "return")]
 PER_GATHER += ["critic/explained_variance", "time/steps_per_second", "mine"]
@@ -142,46 +139,3 @@ def test_a_torn_line_is_dropped_and_every_line_is_strict_json(tmp_path, before):
     path.write_text(before + '{"torn": "' + "x" * 2000)
     trackers.JsonLines(path).write("gather", {"mine": float("nan")})
     assert json.loads(path.read_text().removeprefix(before))["mine"] is None
-
-
-def say(console, text, level=logging.INFO, **extra):
-    console.handle(logging.makeLogRecord({"msg": text, "levelno": level, **extra}))
-
-
-def test_a_blocked_stream_drops_lines_and_says_so(monkeypatch):
-    class Blocked(io.StringIO):
-        entered, release = threading.Event(), threading.Event()
-
-        def write(self, text):
-            self.entered.set()
-            self.release.wait()
-            return super().write(text)
-
-    monkeypatch.setattr(sys, "stdout", stream := Blocked())
-    console = Console()
-    say(console, "first")
-    stream.entered.wait()
-    for number in range(1500):
-        say(console, f"line {number}")
-    stream.release.set()
-    until(lambda: "line 1499" in stream.getvalue() and "500 lines were not read" in stream.getvalue())
-    console.close()
-
-
-def test_a_terminal_gets_the_display_and_a_peers_text_stays_text(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(sys, "stdout", stream := Terminal())
-    monkeypatch.setattr(sys, "stderr", stream)
-    console = Console()
-    console.show(Status("learning", 64, 1000, 2, "3 buffers", {"return": "21.5"}, (1, 2, 3)))
-    say(console, "gather 1", routine=True)
-    say(console, "[red]a\x1b[2Jb\nc", logging.WARNING)
-    until(lambda: "update 64 of 1,000" in stream.getvalue())
-    console.close()
-    for text in ("2 games, 3 buffers", "21.5", "▁▅█", "lakit: warning: [red]a\\x1b[2Jb\\nc"):
-        assert text in stream.getvalue()
-    assert "gather 1" not in stream.getvalue()

@@ -1,8 +1,7 @@
-import errno
 import io
 import json
-import os
 import shutil
+import sys
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +14,13 @@ from lakit.codec.schemas import observations
 from lakit.codec.snapshot import Layer, LayerKind
 from lakit.codec.snapshot.layers import compress_weights
 from lakit.engine.networks.building import build_networks
-from lakit.reference_trainer import CheckpointError, TrainingError, read_checkpoint
+from lakit.reference_trainer import CheckpointError, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
 from lakit.reference_trainer.scales import Scale
 from lakit.transport import Cause
 from tests.reference_trainer.support import ACTION, OBSERVATION, Running, lines, play_through, start
 
-SAMPLE = Path(__file__).parents[1] / "samples/checkpoint-1.zip"
+SAMPLE = Path(__file__).with_name("samples") / "checkpoint-1.zip"
 
 
 def compressed():
@@ -173,25 +172,6 @@ def test_a_checkpoint_that_is_due_is_on_disk_before_the_game_has_the_networks(tm
     assert read_checkpoint(tmp_path).updates == 6
 
 
-def test_a_full_disk_leaves_the_last_good_checkpoint_and_training_goes_on(tmp_path, monkeypatch, caplog):
-    def full(descriptor):
-        os.ftruncate(descriptor, 100)
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    with Running(tmp_path, checkpoint_interval=0) as running:
-        game = running.join(start())
-        good = game.play()
-        monkeypatch.setattr(os, "fsync", full)
-        assert game.play(seed=1) != game.play(seed=2)
-        game.stop()
-        with pytest.raises(TrainingError, match="update 6 could not be saved"):
-            running.outcome()
-    assert read_checkpoint(tmp_path).snapshots == good
-    assert (tmp_path / "Snapshots/policy_latest.bin").read_bytes() == good[0]
-    assert caplog.text.count("No space left on device") == 1
-    assert not list(tmp_path.rglob("*partial"))
-
-
 @pytest.mark.parametrize(
     ("settings", "numbers"),
     [
@@ -216,3 +196,10 @@ def test_damage_under_another_compression_is_refused_too(tmp_path):
     (tmp_path / "file").write_bytes(data[:50] + b"\xff" * 30 + data[80:])
     with pytest.raises(CheckpointError, match="is damaged"):
         read_checkpoint(tmp_path / "file")
+
+
+def test_a_checkpoint_has_the_same_bytes_on_windows(monkeypatch):
+    sample = read_checkpoint(SAMPLE)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        assert build_checkpoint(sample) == SAMPLE.read_bytes()

@@ -28,8 +28,8 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal
 
 
 @contextlib.contextmanager
-def launched(tmp_path, *flags, **popen):
-    command = [*REFERENCE_TRAINER.command, *flags, "Training", "Socket", "127.0.0.1:0", str(tmp_path)]
+def launched(tmp_path, *flags, program=REFERENCE_TRAINER.command, **popen):
+    command = [*program, *flags, "Training", "Socket", "127.0.0.1:0", str(tmp_path)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, encoding="utf-8", errors="replace", **pipes, **popen) as process:
         try:
@@ -82,7 +82,7 @@ def test_a_pipe_that_nobody_reads_stalls_neither_training_nor_the_exit(tmp_path)
         for _ in range(600):
             game.play(lengths=[1])
         game.stop()
-        assert process.wait(PATIENCE) == 0
+        assert process.wait(PATIENCE) == 1  # nothing was learnt
         assert len(process.stdout.read()) < (process.folder / "train.log").stat().st_size / 1.5
     assert len(lines(process.folder)) == 600
 
@@ -118,6 +118,32 @@ def test_it_listens_without_torch_loaded_and_leaves_while_that_hangs(tmp_path):
         assert process.wait(PATIENCE) == 0
         assert process.stdout.read().endswith("lakit: ended before any training: the game disconnected\n")
     assert read_checkpoint(process.folder).snapshots == start().snapshots
+
+
+CLOSES_ITS_CONSOLE = """
+import ctypes, sys, threading, lakit.cli
+
+def close():
+    sys.stdin.readline()
+    ctypes.windll.kernelbase.CtrlRoutine(2)  # what Windows runs in a new thread when the window is closed
+
+threading.Thread(target=close, daemon=True).start()
+lakit.cli.main()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="closes a Windows console")
+def test_closing_the_console_lets_the_game_go_and_saves(tmp_path):
+    program = (sys.executable, "-c", CLOSES_ITS_CONSOLE, "train")
+    environment = fake_torch(tmp_path, "import time; time.sleep(9999)")
+    with launched(tmp_path, program=program, env=environment, stdin=subprocess.PIPE) as process:
+        game = Game(process.place, start())
+        until((process.folder / "metrics.jsonl").exists)
+        print(file=process.stdin, flush=True)
+        assert game.receive() is None
+        assert process.wait(PATIENCE) == 0
+    (end,) = lines(process.folder, "end")
+    assert (end["reason"], end["saved_updates"]) == ("SIGBREAK", 0)
 
 
 def test_a_broken_torch_is_one_sentence(tmp_path):

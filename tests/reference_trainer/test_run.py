@@ -1,8 +1,11 @@
-"""Diagnoses, the best networks, and going on from a run."""
+"""What a run records: its diagnoses, its best networks, and whether it has succeeded."""
 
+import errno
 import json
+import os
 
 import numpy as np
+import pytest
 
 from lakit import cli
 from lakit.artifacts.settings import read_settings
@@ -10,8 +13,16 @@ from lakit.codec import build_snapshot
 from lakit.codec.config import standard_config
 from lakit.codec.schemas import observations
 from lakit.engine.networks.building import build_networks
-from lakit.reference_trainer import Checkpoint, Fate, read_checkpoint
-from tests.reference_trainer.support import ACTION, OBSERVATION, SMALL, Running, lines, play_through, start
+from lakit.reference_trainer import Checkpoint, Fate, TrainingError, read_checkpoint
+from tests.reference_trainer.support import (
+    ACTION,
+    OBSERVATION,
+    SMALL,
+    Running,
+    lines,
+    play_through,
+    start,
+)
 from tests.reference_trainer.test_transfer import behaviour, seen_by
 
 
@@ -91,3 +102,86 @@ def test_a_run_is_scored_only_on_its_own_game(tmp_path, capsys):
     assert "not those of that run" in capsys.readouterr().err
     assert cli.run(["play", "random", "--agents", "2", "--evaluate", str(tmp_path)]) == 0
     assert "2 episodes without noise" in capsys.readouterr().out
+
+
+def last_line(folder):
+    return (folder / "train.log").read_text().splitlines()[-1]
+
+
+def assert_failed_everywhere(running, words, capsys):
+    folder = running.trainer.folder
+    with pytest.raises(TrainingError, match=words) as raised:
+        running.outcome()
+    assert last_line(folder).endswith(f"failed: {raised.value}")
+    end = lines(folder, "end")[-1]
+    assert (end["cause"], end["reason"]) == ("failed", str(raised.value))
+    assert cli.run(["inspect", str(folder)]) == 1
+    shown = capsys.readouterr().out
+    assert f"It failed: {raised.value}" in shown
+    return shown
+
+
+@pytest.mark.parametrize(
+    ("settings", "buffer", "words"),
+    [
+        ({"LearningRatePolicy": 3e38}, {}, "was not finite, so learning was rolled back"),
+        ({"TrimEpisodeStartStepNum": 9}, {}, "is left after trimming"),
+        ({}, {"rewards": [np.nan] * 13}, "a NaN or an infinity in the reward"),
+    ],
+)
+def test_a_run_that_learnt_nothing_has_failed(tmp_path, capsys, settings, buffer, words):
+    with Running(tmp_path) as running:
+        game = running.join(start(**settings))
+        game.play(**buffer)
+        game.stop()
+        assert_failed_everywhere(running, f"nothing was learnt: .*{words}", capsys)
+
+
+def test_a_run_that_only_rolls_back_does_not_go_on_for_ever(tmp_path, capsys):
+    with Running(tmp_path) as running:
+        game = running.join(start(LearningRatePolicy=3e38))
+        assert [bool(game.play(seed=seed)) for seed in range(10)] == [True] * 9 + [False]
+        assert_failed_everywhere(running, "nothing was learnt from 10 gathers in a row", capsys)
+
+
+def test_a_game_that_stops_before_its_first_buffer_is_no_failure_and_no_training(tmp_path):
+    play_through(tmp_path, start(), [])
+    assert last_line(tmp_path).endswith("ended before any training: the game sent Stop")
+
+
+def test_a_run_that_is_complete_already_says_how_to_go_on(tmp_path):
+    _, result = play_through(tmp_path, start(IterationNum=2), [0])
+    with Running(tmp_path, continue_run=True) as running:
+        assert running.join(result.checkpoint).play() is None
+        running.outcome()
+    assert "raise IterationNum, which is 2" in last_line(tmp_path)
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint_and_fails_the_run(tmp_path, monkeypatch, caplog, capsys):
+    def full(descriptor):
+        os.ftruncate(descriptor, 100)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with Running(tmp_path, checkpoint_interval=0) as running:
+        game = running.join(start())
+        good = game.play()
+        monkeypatch.setattr(os, "fsync", full)
+        assert game.play(seed=1) != game.play(seed=2)
+        game.stop()
+        shown = assert_failed_everywhere(running, "update 6 could not be saved .* holds update 2", capsys)
+    assert "The checkpoint on the disk is of update 2." in shown
+    assert lines(tmp_path, "end")[0]["saved_updates"] == 2
+    assert read_checkpoint(tmp_path).snapshots == good
+    assert (tmp_path / "Snapshots/policy_latest.bin").read_bytes() == good[0]
+    assert caplog.text.count("checkpoint.zip: No space left on device") == 1
+    assert not list(tmp_path.rglob("*partial"))
+
+
+@pytest.mark.parametrize("blocked", ["Snapshots/policy_2.bin", "BestSnapshots/policy_best.bin"])
+def test_snapshots_that_could_not_be_written_fail_the_run_too(tmp_path, capsys, blocked):
+    with Running(tmp_path) as running:
+        (tmp_path / blocked).mkdir(parents=True)
+        game = running.join(start(SaveSnapshots=True))
+        game.play()
+        game.stop()
+        assert_failed_everywhere(running, "update 2 could not be saved whole", capsys)
