@@ -1,15 +1,18 @@
 """The reference trainer.
 
+`Trainer` is the process: it holds the session with the games. An `Origin` (admission.py) is what a run starts
+from, and a `PolicyRun` (run.py) is one policy's state and output. loops.py takes buffers from the session
+to a learner from `algorithms`, and the learner's networks back.
+
 The names that need torch are imported when first used: a launched trainer has to listen before it loads that.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lakit.artifacts.archive import CheckpointError
 from lakit.reference_trainer.checkpoint import Checkpoint, read_checkpoint
 from lakit.reference_trainer.options import Options
-from lakit.reference_trainer.results import Fate, GatherReport, SetupError, TrainingError, TrainingResult
+from lakit.reference_trainer.results import GatherReport, SetupError, TrainingError, TrainingResult
 from lakit.reference_trainer.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -24,9 +27,7 @@ __all__ = [
     "ActionDistribution",
     "Algorithm",
     "Checkpoint",
-    "CheckpointError",
     "FastPPO",
-    "Fate",
     "GatherReport",
     "Network",
     "Options",

@@ -1,4 +1,20 @@
-"""Everything that a run needs in order to go on, and its file. No torch and no pickle."""
+"""Everything that a run needs in order to go on, and its file. No torch and no pickle.
+
+The file is a zip archive of these members:
+
+- `state.json`: `format`, the counters, the `--set` values as `overrides`, each optimiser's step count and the
+  random generator's state. Where they apply it also has `preset` (absent means standard), `normalize`,
+  `learner`, the best checkpoint's `score`, and the `scales` that are folded into the snapshots. A scale is a
+  mean and a deviation, and a running one adds a variance and a count.
+- `config.json`, and a snapshot for each role, such as `policy.bin`.
+- `weights/<network>.f32`: the trainable values in stored order, as little-endian float32, with no statistics
+  folded in.
+- `<optimiser>/<network>/{mean,square,largest_square}.f32`: AdamW's moments.
+- Further `.f32` members for the weights, moments and buffers of the modules that a user's learner keeps.
+
+`format` is 2 if there are `scales` or a `learner`, which a reader of format 1 would overlook. Otherwise
+it is 1.
+"""
 
 import io
 import json
@@ -60,13 +76,13 @@ class Checkpoint:
     """The optimisers' moments, and the weights again, since a snapshot may hold them compressed."""
     limits: Limits = field(default=DEFAULT_LIMITS, repr=False)
     score: float | None = field(default=None, kw_only=True)
-    """Written only with the best so far: its return, or its held-out loss."""
+    """The return or the held-out loss of the best checkpoint. Other checkpoints have none."""
     scales: Scales = field(default_factory=dict, repr=False)
     """The statistics that are folded into `snapshots`. The weights in `arrays` are without them."""
     normalize: bool = False
     """Whether --normalize was asked for. The fast preset does it unasked."""
     learner: str = ""
-    """The --learner. It is only compared, since a file must not choose the code that runs."""
+    """The --learner. A stored one is never loaded, since a file must not choose the code that runs."""
 
     @property
     def networks(self) -> dict[str, Snapshot]:
@@ -81,18 +97,20 @@ def portable_config(config: Config) -> bytes:
 
 
 def build_checkpoint(checkpoint: Checkpoint, comment: bytes = b"") -> bytes:
-    state = {
-        "format": 2 if checkpoint.scales or checkpoint.learner else 1,
-        **{name: getattr(checkpoint, name) for name in COUNTERS},
-        "overrides": dict(checkpoint.overrides),
-        **({} if checkpoint.preset == PRESETS[0] else {"preset": checkpoint.preset}),
-        **({"normalize": True} if checkpoint.normalize else {}),
-        **({"learner": checkpoint.learner} if checkpoint.learner else {}),
-        "optimizer_steps": dict(checkpoint.optimizer_steps),
-        "random_state": checkpoint.random_state,
-        **({} if checkpoint.score is None else {"score": checkpoint.score}),
-        **({"scales": scales_to_json(checkpoint.scales)} if checkpoint.scales else {}),
-    }
+    state: dict[str, object] = {"format": 2 if checkpoint.scales or checkpoint.learner else 1}
+    state |= {name: getattr(checkpoint, name) for name in COUNTERS}
+    state["overrides"] = dict(checkpoint.overrides)
+    if checkpoint.preset != PRESETS[0]:
+        state["preset"] = checkpoint.preset
+    if checkpoint.normalize:
+        state["normalize"] = True
+    if checkpoint.learner:
+        state["learner"] = checkpoint.learner
+    state |= {"optimizer_steps": dict(checkpoint.optimizer_steps), "random_state": checkpoint.random_state}
+    if checkpoint.score is not None:
+        state["score"] = checkpoint.score
+    if checkpoint.scales:
+        state["scales"] = scales_to_json(checkpoint.scales)
     members = {
         "state.json": json.dumps(state, indent=1).encode(),
         "config.json": portable_config(checkpoint.config),
@@ -145,7 +163,7 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
         if len(data := member(archive, f"{name}.f32", size)) != size:
             raise ProtocolError(f"its {name}.f32 has {len(data)} bytes; the {role} needs {size}")
         arrays[name] = np.frombuffer(data, "<f4").astype(np.float32)
-    if checkpoint.learner:  # the modules that it keeps, with the same room as the game's networks
+    if checkpoint.learner:  # a user's modules may take as much room as the game's networks
         room = len(owners) * limits.snapshot_bytes
         for name in (n.removesuffix(".f32") for n in archive.namelist() if n.endswith(".f32")):
             if name not in arrays:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from signal import Signals
 
 from lakit.codec.text import counted
 from lakit.reference_trainer.checkpoint import Checkpoint
@@ -76,3 +77,5 @@ class TrainingResult:
     checkpoint: Checkpoint | None
     """None if no game joined."""
     buffers: Mapping[Fate, int]
+    signal: Signals | None = None
+    """The signal that ended the run, if one did."""

@@ -177,7 +177,12 @@ class PolicyRun:
         """
         if self.has_learnt or (self.fates[Fate.LEARNT] and self._is_frozen()):
             return None
-        return f"nothing was learnt: {self.setback}" if self.setback else None
+        tally = self._session.tally
+        if self.setback:
+            return f"nothing was learnt: {self.setback}"
+        if tally.refusal:
+            return f"nothing was learnt: a game was refused: {tally.refusal}"
+        return "nothing was learnt: the game's buffers were empty" if tally.empty else None
 
     def _is_frozen(self) -> bool:
         return getattr(self.checkpoint.config.settings, "learning_rate_policy", None) == 0

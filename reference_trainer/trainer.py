@@ -8,6 +8,7 @@ import gc
 import importlib
 import importlib.util
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -88,8 +89,10 @@ class Trainer:
                 return self._train(game)
             ending = self._ending()
             if ending.cause is not Cause.REFUSED:
+                if refusal := self.session.tally.refusal:
+                    raise TrainingError(f"nothing was learnt: every game was refused: {refusal}")
                 log.info("ended before any training: %s", ending.reason)
-            return TrainingResult(ending.cause, ending.reason, self.folder, None, {})
+            return TrainingResult(ending.cause, ending.reason, self.folder, None, {}, ending.signal)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -137,13 +140,15 @@ class Trainer:
             session.interrupt(reason)
             run.close(Ending(Cause.INTERRUPTED, reason), failed=True)
             raise
-        if options.rank and ending.reason == "SIGTERM":
+        if options.rank and ending.signal is signal.SIGTERM:
             log.warning("torchrun sends SIGTERM when it is stopped, and when another rank was lost")
         session_failed = ending.cause in FAILED_CAUSES  # the result's cause tells the caller so
         failure = run.close(ending, failed=session_failed)
         if failure and not session_failed:
             raise TrainingError(failure)
-        return TrainingResult(ending.cause, ending.reason, self.folder, run.checkpoint, run.buffers())
+        return TrainingResult(
+            ending.cause, ending.reason, self.folder, run.checkpoint, run.buffers(), ending.signal
+        )
 
     def _load_torch(self) -> bool:
         """False if the session ends first. The import takes seconds, in which the game may leave."""

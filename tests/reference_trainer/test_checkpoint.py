@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lakit.artifacts.archive import CheckpointError
 from lakit.codec import RELEASES, Snapshot, build_snapshot
 from lakit.codec.schemas import observations
 from lakit.codec.snapshot import Layer, LayerKind
 from lakit.codec.snapshot.layers import compress_weights
 from lakit.engine.networks.building import build_networks
-from lakit.reference_trainer import CheckpointError, read_checkpoint
+from lakit.reference_trainer import read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
 from lakit.reference_trainer.scales import Scale
 from lakit.transport import Cause

@@ -13,8 +13,9 @@ import torch
 from lakit.codec import Method, ProtocolError, build_snapshot, parse_snapshot
 from lakit.codec.snapshot import replace_fields
 from lakit.codec.snapshot.layers import non_finite_weights
-from lakit.reference_trainer import Fate, SetupError, TrainingError, read_checkpoint
+from lakit.reference_trainer import SetupError, TrainingError, read_checkpoint
 from lakit.reference_trainer.algorithms.ppo import PPO
+from lakit.reference_trainer.results import Fate
 from lakit.transport import Cause, SessionOptions
 from tests.paths import ROOT
 from tests.reference_trainer.algorithms.test_update import CPU, learn

@@ -14,8 +14,9 @@ import pytest
 
 from lakit.codec import Method
 from lakit.conformance.launching.resources import ReservedPort
-from lakit.reference_trainer import Fate, SetupError, TrainingError, read_checkpoint
+from lakit.reference_trainer import SetupError, TrainingError, read_checkpoint
 from lakit.reference_trainer.options import Rank
+from lakit.reference_trainer.results import Fate
 from lakit.transport import SessionOptions
 from lakit.transport.launch import Launch
 from tests.reference_trainer.support import PATIENCE, Game, Running, experience, start, until

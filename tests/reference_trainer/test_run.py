@@ -13,15 +13,20 @@ from lakit.codec import build_snapshot
 from lakit.codec.config import standard_config
 from lakit.codec.schemas import observations
 from lakit.engine.networks.building import build_networks
-from lakit.reference_trainer import Checkpoint, Fate, TrainingError, read_checkpoint
+from lakit.reference_trainer import Checkpoint, TrainingError, read_checkpoint
+from lakit.reference_trainer.results import Fate
+from lakit.transport import SessionOptions
 from tests.reference_trainer.support import (
     ACTION,
     OBSERVATION,
     SMALL,
+    Game,
     Running,
+    experience,
     lines,
     play_through,
     start,
+    until,
 )
 from tests.reference_trainer.test_transfer import behaviour, seen_by
 
@@ -185,3 +190,20 @@ def test_snapshots_that_could_not_be_written_fail_the_run_too(tmp_path, capsys, 
         game.play()
         game.stop()
         assert_failed_everywhere(running, "update 2 could not be saved whole", capsys)
+
+
+def test_a_game_that_sent_only_empty_buffers_taught_nothing(tmp_path, capsys):
+    with Running(tmp_path) as running:
+        game = running.join(start())
+        game.play(experience(game.config, []))
+        game.stop()
+        assert_failed_everywhere(running, "nothing was learnt: the game's buffers were empty", capsys)
+
+
+def test_a_trainer_that_kept_waiting_and_refused_every_game_has_failed(tmp_path):
+    with Running(tmp_path, session=SessionOptions(keep_waiting=True)) as running:
+        running.games.append(Game(running.trainer.session.place, start(PolicyBatchSize=2**30)))
+        until(lambda: running.trainer.session.tally.refusal)
+        running.trainer.session.interrupt()
+        with pytest.raises(TrainingError, match="every game was refused: PolicyBatchSize"):
+            running.outcome()

@@ -1,6 +1,6 @@
 """A checkpoint's file, as far as it concerns anyone but a learner: its config, networks and counters.
 
-The file is a zip archive, whose checksums show damage. docs/training/output.md lists its members.
+The file is a zip archive, whose checksums show damage. reference_trainer/checkpoint.py lists its members.
 """
 
 import contextlib

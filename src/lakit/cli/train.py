@@ -7,6 +7,7 @@ import itertools
 import logging
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -257,12 +258,12 @@ def _train(arguments: tuple[str, ...], options: Options) -> ExitCode:
     except TrainingError as error:
         raise Failed(str(error)) from None
     if result.cause is Cause.REFUSED:
-        may_be_fork = result.checkpoint and not options.session.release  # it got as far as a buffer
+        may_be_fork = result.checkpoint and not options.session.release  # the game was refused after joining
         hint = "; if the game's engine is a fork, name it with --engine" if may_be_fork else ""
         raise BadInput(f"the game was refused: {result.reason}{hint}")
     if result.cause is Cause.STALLED:
         raise Failed(f"{result.reason}; --stall-limit allows more")
-    return ExitCode.INTERRUPTED if result.reason == "Ctrl-C" else ExitCode.FINE
+    return ExitCode.INTERRUPTED if result.signal is signal.SIGINT else ExitCode.FINE
 
 
 def _leave(code: int, complaint: str | None = None) -> NoReturn:

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lakit.artifacts.archive import CheckpointError
 from lakit.codec import build_snapshot
 from lakit.engine.networks.building import build_networks
 from lakit.engine.networks.forward import evaluate
-from lakit.reference_trainer import PPO, CheckpointError, FastPPO, Options, read_checkpoint
+from lakit.reference_trainer import PPO, FastPPO, Options, read_checkpoint
 from lakit.reference_trainer.algorithms import fast_ppo
 from lakit.reference_trainer.checkpoint import build_checkpoint
 from tests.reference_trainer.support import (
