@@ -139,6 +139,8 @@ class CheckRun:
         return f"the module {target.trainer_module} behind {command}" if target.trainer_module else command
 
     def _untried(self, check: Check) -> Iterable[str]:
+        if self._target.command in _BUNDLED:
+            yield "a trainer of your own (write its command after --)"
         for engine in self._idle_engines:
             yield f"engine {engine}, for which none of the chosen cases holds"
         for transport in Transport:

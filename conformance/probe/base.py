@@ -385,10 +385,11 @@ class Probe(ABC):
 
     def _warn(self) -> None:
         seen, limit = self.seen, _SUSPICIOUS_S * self.timeout_scale
-        if finding := next(iter(self.judge.findings.values()), None):
+        # A retry may take back a finding that rests on time, so that one waits for its verdict.
+        if finding := next((f for f in self.judge.findings.values() if not f.needs_retry), None):
             self.progress(finding.got)
         elif seen.is_waiting and seen.time.fair - seen.time.buffer_at > limit:
-            self.progress(f"buffer {seen.team.buffers} has had no whole answer for {limit:g} s")
+            self.progress(f"waiting for the answer to buffer {seen.team.buffers}")
 
     def _look(self, wait: float) -> None:
         if self.launch.closed:

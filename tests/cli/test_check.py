@@ -137,11 +137,24 @@ def test_a_run_that_judges_nothing_is_no_pass(check):
     assert code == 1 and out.splitlines()[-1].startswith("Nothing was judged: 1 unsupported")
 
 
+@pytest.mark.parametrize("command", ["check", "fuzz"])
+def test_a_missing_trainer_after_the_dashes_is_not_replaced_by_our_own(command, capsys):
+    assert run([command, "--strict", "--"]) == 2 and "no trainer follows" in capsys.readouterr().err
+
+
 def test_the_summary_says_what_was_not_tried(check, tmp_path):
     only = ("--only", "config.crlf", "--only", "shm.ask", "--timeout-scale", 2)
     code, out, _ = check(*only, *SOCKET, "--", *MINIMAL_TRAINER.command)
-    untried = " ".join(line for line in out.splitlines()[-8:] if line.startswith("Not tried: "))
-    for words in ("shared memory", "cases that --only", "'shm.ask'", "timeouts", "--learning", "--soak"):
+    untried = " ".join(line for line in out.splitlines()[-9:] if line.startswith("Not tried: "))
+    for words in (
+        "of your own",
+        "shared memory",
+        "cases that --only",
+        "'shm.ask'",
+        "timeouts",
+        "--learning",
+        "--soak",
+    ):
         assert words in untried
     assert code == 0 and not any(tmp_path.iterdir())
 

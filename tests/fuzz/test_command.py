@@ -230,7 +230,8 @@ def test_bad_input_is_named(fuzz, tmp_path, arguments, problem):
 
 
 def test_it_writes_the_reports_of_check(fuzz, tmp_path):
-    short = {"format": 1, "engine": "5.7", "conversation": {"buffers": [{"lengths": [1, 8]}]}}
+    conversation = {"max_episodes": 2, "max_steps": 9, "buffers": [{"lengths": [1, 8]}]}
+    short = {"format": 1, "engine": "5.7", "conversation": conversation}
     (tmp_path / "short.json").write_text(json.dumps(short))
     for faults, code, verdict in [((), 0, "pass"), (("one-step",), 1, "fail")]:
         files = ("--json", "a.json", "--junit", "a.xml", "--html", "a.html")

@@ -3,7 +3,9 @@
 import click
 
 from lakit import cli
-from lakit.conformance import cases, engine_check, pytest_plugin
+from lakit.conformance import pytest_plugin
+from lakit.conformance.cases.check import all_cases
+from lakit.conformance.engine_check import cases as engine_cases
 from lakit.spec import requirements
 
 
@@ -40,6 +42,6 @@ def words():
         **{path: list(flags(command)) for path, command in commands()},
         "pytest": options,
         "requirements": list(requirements()),
-        "cases": [case.id for case in cases.all_cases()],
-        "engine cases": [case.id for case in engine_check.all_cases()],
+        "cases": [case.id for case in all_cases()],
+        "engine cases": [case.id for case in engine_cases.all_cases()],
     }

@@ -8,7 +8,6 @@ import click
 
 from lakit.cli.exits import ExitCode
 from lakit.cli.options import (
-    GroupedCommand,
     ReleaseType,
     config_option,
     heading,
@@ -20,7 +19,7 @@ from lakit.cli.options import (
 )
 from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options, write_log
 from lakit.cli.terminal import say, show_columns
-from lakit.cli.trainer_options import timeout_scale_option, trainer_options
+from lakit.cli.trainer_options import VerdictCommand, timeout_scale_option, trainer_options
 from lakit.codec import Transport
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.words import METHODS
@@ -32,7 +31,7 @@ from lakit.conformance.reports.results import INTERRUPTED
 from lakit.files import check_writable
 
 
-@click.command(cls=GroupedCommand, short_help="Run the conformance cases against a trainer.")
+@click.command(cls=VerdictCommand, short_help="Run the conformance cases against a trainer.")
 @heading("The trainer")
 @trainer_options()
 @heading("The game")

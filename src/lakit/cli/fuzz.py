@@ -11,7 +11,6 @@ from click.core import ParameterSource
 
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import (
-    GroupedCommand,
     ReleaseType,
     config_option,
     heading,
@@ -23,7 +22,7 @@ from lakit.cli.options import (
 )
 from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options
 from lakit.cli.terminal import say
-from lakit.cli.trainer_options import timeout_scale_option, trainer_options
+from lakit.cli.trainer_options import VerdictCommand, timeout_scale_option, trainer_options
 from lakit.codec import RELEASES, Transport
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import counted
@@ -56,7 +55,7 @@ def _duration_option(name: str, default: float, help: str) -> Callable[[Any], An
 
 
 @click.command(
-    cls=GroupedCommand, short_help="Try generated conversations on a trainer, and shrink those that fail."
+    cls=VerdictCommand, short_help="Try generated conversations on a trainer, and shrink those that fail."
 )
 @heading("The trainer")
 @trainer_options()

@@ -22,13 +22,12 @@ from lakit.cli.trainer_options import trainer_options
 from lakit.codec import Limits, Method, Release, Transport
 from lakit.codec.text import counted, printable
 from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT
-from lakit.conformance.engine_check.listening import exposure, is_listening_at
 from lakit.conformance.launching.target import Target
 from lakit.conformance.recording.recorder import Recorder
 from lakit.files import check_writable
 from lakit.inspection.recordings import recording_report, summary
 from lakit.transport.launch import parse_address
-from lakit.transport.sockets import game_switches, listen
+from lakit.transport.sockets import exposure, game_switches, is_listening_at, listen
 
 
 @click.command(cls=GroupedCommand, short_help="Record what a game and a trainer say, and judge both.")

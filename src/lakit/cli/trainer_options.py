@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from lakit.cli.options import number_option
+from lakit.cli.options import GroupedCommand, number_option
 from lakit.cli.terminal import show_trainer_output
 from lakit.codec import Transport
 from lakit.conformance.launching.target import default_target, named_target
@@ -22,6 +22,15 @@ from lakit.processes.registry import end_everything
 Callback = Callable[..., Any]
 
 _NAMING = ("connect", "trainer_path", "trainer_module", "controls_guid", "config_path")
+
+
+class VerdictCommand(GroupedCommand):
+    """A command that passes or fails a trainer, and so must not judge lakit's own by mistake."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args.count("--") == 1 and args[-1] == "--":  # as in `-- $TRAINER` with the variable unset
+            raise click.UsageError("no trainer follows --")
+        return super().parse_args(ctx, args)
 
 
 def timeout_scale_option(callback: Callback) -> Callback:

@@ -100,7 +100,7 @@ def test_the_long_waits_are_cut_short_when_the_plain_conversation_breaks_off():
 @pytest.mark.parametrize(
     ("fault", "sign"),
     [
-        ("silent", "buffer 1 has had no whole answer for 0.9 s"),
+        ("silent", "waiting for the answer to buffer 1"),
         ("nan-weight", "in set 1, the decoder has"),
     ],
 )

@@ -4,13 +4,13 @@ import re
 
 import pytest
 
-from lakit.conformance import engine_check
 from lakit.conformance.cases.check import all_cases
+from lakit.conformance.engine_check import cases as engine_cases
 from lakit.spec import Level, read_requirements, requirements
 from tests.paths import ROOT
 from tests.test_docs import PAGES
 
-CASES = [*all_cases(), *engine_check.all_cases()]
+CASES = [*all_cases(), *engine_cases.all_cases()]
 
 
 def test_every_case_cites_a_requirement_and_every_requirement_is_cited_or_says_why_not():
