@@ -131,10 +131,8 @@ class Origin:
         options, address = self._options, without_secrets(mlflow_address)
         overrides = {key: address if key == MLFLOW_KEY else value for key, value in self._overrides.items()}
         config = game.config.with_settings(overrides | {MLFLOW_KEY: address})
-        # Narrowed to 32 bits, as the game's own values are, so that settings.toml repeats a run exactly.
-        config = config.with_settings(
-            {k: v for k, v in write_object(config.settings).items() if k in overrides}
-        )
+        # Narrowed to the engine's 32 bits, as they are stored, so that settings.toml repeats a run exactly.
+        config = config.with_settings(write_object(config.settings))
         state = self.resumed or Checkpoint(config, game.snapshots, limits=self._limits)
         normalize = self._saved.get("normalize", state.normalize)
         state = replace(

@@ -34,7 +34,7 @@ def launched(tmp_path, *flags, program=REFERENCE_TRAINER.command, **popen):
     with subprocess.Popen(command, encoding="utf-8", errors="replace", **pipes, **popen) as process:
         try:
             opening = ""
-            while "Port=" not in opening and (line := process.stdout.readline()):
+            while "communicator's settings" not in opening and (line := process.stdout.readline()):
                 opening += line
             process.folder = Path(re.search("output folder: (.*)", opening)[1])
             process.place = re.search("ready, listening on (.*)", opening)[1]

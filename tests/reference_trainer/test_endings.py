@@ -35,6 +35,7 @@ ENDINGS = [
     )
     if (launched or release != "5.5" or transport is Transport.SOCKET)  # 5.5 has no other way to attach
     and (waiting or way != "stuck")  # being stuck ends a run only once a game waits
+    and (release == "5.6" or way not in ("ctrl-c", "memory", "device"))  # to a game, like the other ways
 ]
 
 

@@ -157,7 +157,8 @@ def test_a_game_that_stops_before_its_first_buffer_is_no_failure_and_no_training
 def test_a_run_that_is_complete_already_says_how_to_go_on(tmp_path):
     _, result = play_through(tmp_path, start(IterationNum=2), [0])
     with Running(tmp_path, continue_run=True) as running:
-        assert running.join(result.checkpoint).play() is None
+        game = running.join(result.checkpoint)
+        assert (game.play(), game.play()) == (result.checkpoint.snapshots, None)
         running.outcome()
     assert "raise IterationNum, which is 2" in last_line(tmp_path)
 
