@@ -80,7 +80,7 @@ def export_onnx(
             warnings.simplefilter("ignore")  # the tracer is deprecated, but its successor is not in torch 2.5
             torch.onnx.export(
                 step.eval(),
-                _rows(step, 2),
+                _sample_inputs(step, 2),
                 file,  # type: ignore[arg-type]
                 input_names=list(step.inputs),
                 output_names=list(step.outputs),
@@ -111,7 +111,7 @@ def _metadata(config: Config | None) -> dict[str, str]:
     }
 
 
-def _rows(step: _Step | _FlowStep, count: int) -> tuple[Tensor, Tensor]:
+def _sample_inputs(step: _Step | _FlowStep, count: int) -> tuple[Tensor, Tensor]:
     """Half of the values are 0, so that masks are both set and clear."""
     generator, (width, other_width) = torch.Generator().manual_seed(count), step.inputs.values()
     observation = torch.randn(count, width, generator=generator)
@@ -121,16 +121,17 @@ def _rows(step: _Step | _FlowStep, count: int) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def _differences(step: _Step | _FlowStep, data: bytes) -> tuple[float, float]:
-    """How far the model is from the networks, and how far rounding alone takes those from float64.
+    """The model's difference from the networks, and the networks' own rounding error against float64.
 
-    The second matters for a game's own units. Other batch sizes than the traced one show a baked-in size.
+    That error can be large in a game's own units. The batch sizes differ from the traced one, which would
+    show a size that the tracer has baked in.
     """
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
     exact, differences = copy.deepcopy(step).double(), []
     for count in (1, 33):
-        rows = dict(zip(step.inputs, _rows(step, count), strict=True))
+        rows = dict(zip(step.inputs, _sample_inputs(step, count), strict=True))
         found = session.run(
             step.outputs, {port.name: rows[port.name].numpy() for port in session.get_inputs()}
         )
@@ -142,5 +143,5 @@ def _differences(step: _Step | _FlowStep, data: bytes) -> tuple[float, float]:
 
 
 def _relative(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
-    """Absolute below 1."""
+    """The largest difference: relative for values above 1, and absolute below."""
     return float((abs(ours - theirs.reshape(ours.shape)) / np.maximum(abs(ours), 1)).max(initial=0))

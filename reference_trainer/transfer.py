@@ -31,6 +31,8 @@ _UNLIKELY = 6.0
 
 
 class _Part(NamedTuple):
+    """An element of a schema, with the layer that encodes or decodes it."""
+
     path: str
     node: Node
     layer: Layer
@@ -38,12 +40,13 @@ class _Part(NamedTuple):
 
 @dataclass
 class _Coder:
-    """One of the two networks that mirror a schema."""
+    """Carries the weights of an encoder or of a decoder, and notes which elements were kept."""
 
     kept: dict[str, tuple[str, Sources]] = field(default_factory=dict)
-    """For each leaf's new path, its old one and the sources of its values."""
+    """By a leaf's new path: its old path, and the old index of each of its values."""
 
     def carry(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
+        """The new element's layer with the old weights that fit, and each encoded value's old index."""
         node, layer, fresh = new.node, new.layer, (new.layer, np.full(new.node.encoded_size, -1))
         if _is_struct(old) or _is_struct(new):
             return self._struct(old, new)
@@ -62,8 +65,8 @@ class _Coder:
         if isinstance(node, actions.Union):
             return self._choice(old, new)
         if isinstance(node, observations.OrExclusive | observations.OrInclusive):
-            return self._union(old, new) if _agree(old.layer, layer) else fresh
-        if layer.kind is LayerKind.AggregateSet and _agree(old.layer, layer):
+            return self._union(old, new) if _same_attention_sizes(old.layer, layer) else fresh
+        if layer.kind is LayerKind.AggregateSet and _same_attention_sizes(old.layer, layer):
             child, sources = self.carry(*(_inner(p, p.layer["SubLayer"]) for p in (old, new)))
             heads = {
                 n: _adapted(old.layer[n], layer[n], sources) for n in ("QueryLayer", "KeyLayer", "ValueLayer")
@@ -72,7 +75,7 @@ class _Coder:
         if node.type_name == "Encoding" and layer.kind is LayerKind.Sequence:
             return self._encoding(old, new) if node.encoded_size == old.node.encoded_size else fresh
         if node == old.node and not structure_difference(Snapshot.of(old.layer), Snapshot.of(layer)):
-            for leaf in leaves_of(node):  # a convolution, say: all or nothing
+            for leaf in leaves_of(node):  # any other layer, such as a convolution, is kept whole
                 tail = f".{leaf.path}" if leaf.path else ""
                 self.kept[(new.path + tail).lstrip(".")] = (
                     (old.path + tail).lstrip("."),
@@ -82,17 +85,19 @@ class _Coder:
         return fresh
 
     def _struct(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
-        """Structs have no weights, so an element is also found in another struct if its name is its own."""
+        """Structs have no weights, so an element that moved to another struct is found by a unique name."""
         olds, news = list(_members(old)), list(_members(new))
         offsets = np.cumsum([0, *(part.node.encoded_size for part in olds)])
         by_path = {part.path.removeprefix(old.path): i for i, part in enumerate(olds)}
         found = [by_path.pop(part.path.removeprefix(new.path), None) for part in news]
-        left = (
+        unmatched = (
             [_name(olds[i]) for i in by_path.values()],
             [_name(p) for p, i in zip(news, found, strict=True) if i is None],
         )
-        once = {name for name, count in Counter(left[0]).items() if count == 1 == left[1].count(name)}
-        by_name = {_name(olds[i]): i for i in by_path.values() if _name(olds[i]) in once}
+        unique = {
+            name for name, count in Counter(unmatched[0]).items() if count == 1 == unmatched[1].count(name)
+        }
+        by_name = {_name(olds[i]): i for i in by_path.values() if _name(olds[i]) in unique}
         layers, sources = [], []
         for part, index in zip(news, found, strict=True):
             index = by_name.get(_name(part)) if index is None else index
@@ -148,7 +153,7 @@ class _Coder:
     def _encoding(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
         """The child comes before a small network in an encoder, and after one in a decoder."""
         is_action = isinstance(new.node, actions.Encoding)
-        place, layers = -is_action, list(new.layer["Layers"])
+        place, layers = -1 if is_action else 0, list(new.layer["Layers"])
         layers[place], sources = self.carry(*(_inner(p, p.layer["Layers"][place]) for p in (old, new)))
         ends = (None, sources) if is_action else (sources, None)
         layers[1] = _adapted(old.layer["Layers"][1], layers[1], *ends)
@@ -169,7 +174,9 @@ def carry_over(source: Checkpoint, game: Checkpoint) -> tuple[Checkpoint, list[s
     ):
         raise FitError("flow matching can start from a run only if its actions and chunks are the same")
     roots = {"decoder": olds["decoder"].root} if is_flow else {}
-    for role, side in (("encoder", "observations"), ("decoder", "actions"))[: 2 - is_flow]:
+    for role, side in (("encoder", "observations"), ("decoder", "actions")):
+        if role in roots:
+            continue
         old, new = _schema(source.config, role), _schema(game.config, role)
         try:
             roots[role], sources[role] = coders[role].carry(
@@ -177,7 +184,7 @@ def carry_over(source: Checkpoint, game: Checkpoint) -> tuple[Checkpoint, list[s
             )
         except (KeyError, IndexError, ValueError):
             raise FitError(f"the {role} is not built as the engine builds one from its schema") from None
-        notes += _account(side, old, new, coders[role].kept)
+        notes += _describe(side, old, new, coders[role].kept)
     if not coders["encoder"].kept:
         raise FitError("none of the game's observations has the name and type of one in that run")
     for role in [role for role in networks if role not in coders]:
@@ -210,7 +217,7 @@ def _schema(config: Config, role: str) -> Node:
 def _scales(
     source: Checkpoint, config: Config, role: str, kept: Mapping[str, tuple[str, Sources]]
 ) -> Iterator[tuple[int, Scale]]:
-    """The statistics that are in the leaves that stayed, by their new places. They no longer move."""
+    """The statistics of the leaves that were kept, by their new places. From here on they are fixed."""
     places = {leaf.path: index for index, leaf in enumerate(leaves_of(_schema(source.config, role)))}
     for index, leaf in enumerate(leaves_of(_schema(config, role))):
         if leaf.path in kept and (scale := source.scales[role].get(places[kept[leaf.path][0]])):
@@ -221,7 +228,7 @@ def _scales(
             yield index, Scale(mean, std)
 
 
-def _account(side: str, old: Node, new: Node, kept: Mapping[str, tuple[str, Sources]]) -> Iterator[str]:
+def _describe(side: str, old: Node, new: Node, kept: Mapping[str, tuple[str, Sources]]) -> Iterator[str]:
     def named(path: str) -> str:
         return printable(path) or "the root"
 
@@ -288,13 +295,13 @@ def _linear(old: Layer, new: Layer, rows: Sources, columns: Sources) -> Layer:
 
 
 def _affine(old: Layer, new: Layer, sources: Sources) -> Layer:
-    """Any layer that has its weights value by value."""
+    """Carry the weights of a layer that has one for each value, such as Denormalize."""
     names = [tensor.name for tensor in new.schema.tensors if new[tensor.name].shape == sources.shape]
     return _with(new, **{n: np.where(sources < 0, new[n], np.pad(old[n], (0, 1))[sources]) for n in names})
 
 
 def _options(old: Node, new: Node) -> Sources:
-    """Values go by their names if they have any, and else by their places."""
+    """The old index of each option or value, matched by name if they have names, and else by place."""
     before, after = (
         list(
             getattr(node, "element_names", None) or getattr(node, "elements", None) or range(node.vector_size)
@@ -338,7 +345,7 @@ def _name(part: _Part) -> str:
     return part.path.rpartition(".")[2]
 
 
-def _agree(old: Layer, new: Layer) -> bool:
+def _same_attention_sizes(old: Layer, new: Layer) -> bool:
     sizes = ("OutputEncodingSize", "AttentionEncodingSize", "AttentionHeadNum")
     return all(old.fields.get(name) == new.fields.get(name) for name in sizes)
 

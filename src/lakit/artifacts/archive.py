@@ -1,4 +1,4 @@
-"""A checkpoint's file, as far as it concerns anyone but a learner: its config, networks and counters.
+"""Reading a checkpoint's config, networks and counters, which is all that anyone but a learner needs.
 
 The file is a zip archive, whose checksums show damage. reference_trainer/checkpoint.py lists its members.
 """
@@ -19,7 +19,7 @@ from lakit.codec.snapshot.layers import non_finite_weights
 from lakit.codec.text import quoted
 
 FORMATS = (1, 2)
-"""They are laid out alike. A run that a reader of format 1 would resume wrongly is written as format 2."""
+"""The two formats have one layout. A run that a reader of format 1 would misread is written as format 2."""
 FILE_NAME = "checkpoint.zip"
 ZIP_MAGIC = b"PK\x03\x04"
 COUNTERS = ("updates", "gathers", "steps", "version")
@@ -40,7 +40,7 @@ class SavedRun:
 
 
 def checkpoint_file(path: str | os.PathLike[str]) -> Path:
-    """The file itself, or the one in an output folder."""
+    """`path` itself, or the checkpoint inside it if it is an output folder."""
     return Path(path, FILE_NAME) if os.path.isdir(path) else Path(path)  # noqa: PTH112 (never raises)
 
 

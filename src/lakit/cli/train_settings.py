@@ -18,7 +18,7 @@ from lakit.codec.text import quoted
 
 _NOT_IN_A_FILE = {"settings", "help", "offline", "config", "networks"}
 _NOT_SAVED = {"output", "resume", "continue", GAME_TABLE}
-"""A copy of the file makes the same run again, and not in the same place."""
+"""Left out of a run's settings.toml, so that the file repeats the run in a new folder."""
 _NOT_CONTINUED = {
     GAME_TABLE,
     "preset",

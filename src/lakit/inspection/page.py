@@ -77,7 +77,7 @@ def _thinned(values: Any) -> list[float]:
 
 
 def _names(runs: Sequence[RunReport]) -> list[str]:
-    """As much of the end of each path as tells them apart."""
+    """The shortest endings of the runs' paths that tell the runs apart."""
     paths = [os.path.abspath(run.paths[0]).split(os.sep) for run in runs]  # noqa: PTH100, PTH206
     depth = next(
         n for n in itertools.count(1) if len({tuple(p[-n:]) for p in paths}) == len({*map(tuple, paths)})
@@ -90,6 +90,6 @@ def _shown(value: object) -> str:
 
 
 def _place(value: float) -> float:
-    """On a range's bar, in percent."""
+    """Where a value lies on the bar of an observation's range, in percent."""
     decades = min(float(np.log10(1 + 9 * abs(value))), _DECADES + 1)
     return round(50 + 50 * float(np.sign(value)) * decades / (_DECADES + 1), 2)

@@ -62,7 +62,7 @@ class RunReport(FileReport):
     best: dict[str, float] | None = None
     curves: defaultdict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
     diagnoses: list[dict[str, Any]] = field(default_factory=list)
-    """`current` is false for one that was not said again after the last start."""
+    """`current` is false for a diagnosis that the last start has not repeated."""
     settings: dict[str, Any] = field(default_factory=dict)
     ranges: list[dict[str, Any]] = field(default_factory=list)
 
