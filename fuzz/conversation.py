@@ -25,7 +25,7 @@ from lakit.engine.sample_game import build_sample_game
 
 MOST_STEPS = 100_000
 PLAIN_LENGTH = 8
-"""Longer than the window, and no edge of anything."""
+"""The length of a plain episode: longer than the window, and at no boundary."""
 
 PACINGS = ("fields", "split", "joined")
 REWARDS = {"random": None, "zero": 0.0, "equal": -1.0, "huge": 1e4}
@@ -41,7 +41,7 @@ class Buffer:
     rewards: str = "random"
     endings: str = "mixed"
     non_finite: str = ""
-    """The array that holds a NaN."""
+    """The name of the array that gets a NaN, if any."""
     seed: int = 0
 
     def played(self, game: Game, networks: list[Snapshot]) -> Experience:
@@ -70,9 +70,9 @@ class Conversation:
     activation: str = "ELU"
     gru: bool = False
     names: tuple[str, ...] = ()
-    """Of the networks. None given: each is named after its role."""
+    """The networks' names. If there are none, each is named after its role."""
     settings: Mapping[str, object] = field(default_factory=dict)
-    """Changes to the few updates on small batches that every conversation asks for."""
+    """Changes to `QUICK_SETTINGS`."""
     max_episodes: int = 4
     max_steps: int = 4 * PLAIN_LENGTH
     buffers: tuple[Buffer, ...] = (Buffer(),)
@@ -85,13 +85,13 @@ class Conversation:
     extra_streams: tuple[int, ...] = ()
     """The widths of further memory and reward streams."""
     stop: str = ""
-    """When the game sends Stop, and watches the trainer leave. Empty: it just goes."""
+    """When the game sends Stop and watches the trainer exit. If empty, the trainer is killed at the end."""
     malformed: str = ""
     """One of `hostile.MALFORMATIONS`. It spoils the opening or the last buffer."""
     seed: int = 0
     real_game: Game | None = field(default=None, repr=False)
-    """A user's own, in place of the schemas, networks and names above. In PPO it keeps its own limits too,
-    and those above only say how full the buffers are."""
+    """The user's game, which replaces the schemas, networks and names above. In PPO it keeps its own buffer
+    limits too, and `max_episodes` and `max_steps` only say how full the buffers are."""
 
     @property
     def role_names(self) -> tuple[str, ...]:
@@ -107,7 +107,7 @@ class Conversation:
 
     @property
     def fills_its_buffers(self) -> bool:
-        """The engine sends a buffer when it has reached one limit. A recording sets both."""
+        """Whether an engine would send these buffers: each reaches a limit, and a recording reaches both."""
         if self.real_game and any(self.real_game.misfit(buffer.lengths) for buffer in self.buffers):
             return False
         limits = (self.max_episodes, self.max_steps)
@@ -122,7 +122,7 @@ class Conversation:
         )
 
     def with_buffers(self, buffers: tuple[Buffer, ...]) -> Self | None:
-        """These buffers, under limits at which an engine would send them. None if there are none."""
+        """The conversation with these buffers, and limits that they fill. None if no limits suit them all."""
         episodes = max((len(buffer.lengths) for buffer in buffers), default=0) or 1
         steps = max((sum(buffer.lengths) for buffer in buffers), default=0) or 1
         for max_episodes in (episodes, self.max_episodes):
@@ -133,7 +133,6 @@ class Conversation:
         return None
 
     def game(self) -> Game:
-        """The config and the networks."""
         if self.real_game:
             return self.real_game.varied(self.settings, self.buffers[0].lengths)
         game = build_sample_game(

@@ -36,7 +36,7 @@ from lakit.conformance.probe.socket_probe import SocketProbe
 HANG = "SEC-BOUNDS"
 _BAD_NUMBERS = (-1, -(2**31), 2**31 - 1, 1 << 20)
 _SIZING_KEYS = ("Networks", "ReplayBuffers", "Schemas", "NetworkGuids", "SharedMemory")
-"""Settings are left alone: a trainer that is told to make a billion updates has not hung."""
+"""The keys that get damaged. Settings do not: a trainer that is told to make 10⁹ updates has not hung."""
 _TIME_TO_LOOK_S = 0.5
 
 
@@ -224,7 +224,7 @@ def damage_bytes(data: bytes, random: Random) -> bytes:
 
 
 def damage_json(data: bytes, random: Random) -> bytes:
-    """One value removed, replaced by an odd one, or copied from elsewhere. Bytes, if it is no JSON."""
+    """Removes one value, replaces it or copies another over it. Data that is no JSON gets `damage_bytes`."""
     try:
         root = [json.loads(data)]
         places = _places(root)

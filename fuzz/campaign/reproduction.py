@@ -84,7 +84,7 @@ def read_reproduction(path: Path, release: Release | None) -> Conversation:
 
 
 def holds_whole(game: Game) -> bool:
-    """Whether the file has all of it. Built networks are built again, and huge ones are left out."""
+    """Whether a reproduction file holds this whole game. It leaves out huge networks of the user's own."""
     return not _has_own_networks(game) or sum(map(len, game.snapshots)) <= _LARGEST_NETWORKS
 
 
@@ -158,7 +158,7 @@ def _game(node: object, release: Release) -> Game:
 
 
 def _read(plain: Any, node: dict[str, Any], path: str) -> dict[str, Any]:
-    """A key that is left out keeps its plain value."""
+    """The fields of the dataclass `plain` that `node` gives. A key that is left out keeps its plain value."""
     values: dict[str, Any] = {}
     for name, value in node.items():
         place = f"{path}.{name}"

@@ -1,4 +1,13 @@
-"""The search: hold conversations, shrink each that fails, and make sure of it before it is reported."""
+"""The search for conversations on which a trainer fails.
+
+1. `supply` draws conversations from a seed, and puts those first that combine traits in new ways. Each gets a
+   launch of its own, several at a time, and the judge watches as in any other command.
+2. Their outcomes are taken in the order drawn, so that a seed always gives the same first failure. A new
+   finding pauses the search, and its conversation is shrunk with shortened timeouts.
+3. A finding that rests on a measured time must then be seen again, with the full wait.
+4. The search goes on after a warning, or with `keep_going`. Later conversations lose one of the traits that a
+   known failure needs, and so get past it. A finding that no trait accounts for is ignored from then on.
+"""
 
 import itertools
 import math
@@ -10,17 +19,17 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from random import Random
 
+import hypothesis
+from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
 from lakit.codec import Method, Release, Transport
 from lakit.codec.releases import DEFAULT_RELEASE
-from lakit.conformance.judge.findings import Finding, Verdict
+from lakit.conformance.judge.findings import Finding
 from lakit.conformance.launching.target import Target
-from lakit.conformance.reports.results import BaseCase, Result
 from lakit.engine.game import Game
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, Trial
-from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without
-from lakit.fuzz.campaign.supply import supply
+from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without, without_optional_input
 from lakit.fuzz.campaign.traits import in_words, traits
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import HANG
@@ -30,9 +39,12 @@ from lakit.spec import Level, requirements
 from lakit.transport import LaunchError
 
 _FIRST_LONG, _LONG_EVERY = 24, 8
-"""The first long conversation waits until the common faults have been tried, alone and in pairs."""
+"""Long conversations begin after this many others, once the common traits have been tried in pairs."""
 _DEPENDS_ON_INPUT = ("REPLY-FINITE", "REPLY-HEADER", "REPLY-HASH", "REPLY-MODEL", "REPLY-STRUCTURE")
 """Findings that leave the conversation going, yet can come of a trait that the trainer may lack."""
+_DRAWN, _KEPT = 48, 24
+"""How many conversations are drawn at a time, and how many of them are held."""
+_BYTES_PER_DRAW = 8192
 _Numbered = Iterator[tuple[int, Conversation]]
 
 
@@ -45,7 +57,7 @@ class Campaign:
     seed: int = 0
     seconds: float = 60.0
     most: int | None = None
-    """How many conversations to hold, if the time lasts. It rules out long ones, which end by time."""
+    """How many conversations to hold, if the time lasts. With a limit there are no long conversations."""
     shrink_seconds: float = 120.0
     wide: bool = False
     hostile: bool = False
@@ -54,7 +66,21 @@ class Campaign:
     jobs: int = field(default_factory=lambda: min(max(os.cpu_count() or 1, 3), 8))
     timeout_scale: float = 1.0
     game: Game | None = None
-    """A user's own. It is of this release and method."""
+    """The user's own game, which has this release and method."""
+    replay: Conversation | None = None
+    """The one conversation to hold in place of a search. `replaying` sets it."""
+
+    def replaying(self, conversation: Conversation) -> "Campaign":
+        return replace(
+            self,
+            replay=conversation,
+            release=conversation.release,
+            transport=conversation.transport,
+            method=conversation.method,
+            shrink_seconds=0,
+            keep_going=True,
+            jobs=1,
+        )
 
 
 @dataclass(frozen=True)
@@ -62,33 +88,18 @@ class Failure:
     conversation: Conversation
     finding: Finding
     requirement: str
-    """The finding's own, or the SHOULD that alone asks for what the conversation needs in order to fail."""
+    """The finding's requirement or, if only optional input brings it out, the SHOULD for that input."""
     counts: bool
-    """Whether it makes the run fail."""
+    """Whether this failure fails the run. Otherwise it is a warning."""
     output: str
     smallest: bool
     """Whether shrinking got to its end."""
+    confirmed: bool = True
+    """False for a finding that rests on a measured time, and has been seen only once."""
 
     @property
     def words(self) -> str:
         return in_words(self.conversation)
-
-    def result(self, number: int) -> Result:
-        """For a report, in which this is the failure with that number."""
-        cited = dict.fromkeys(trait.requirement for trait in traits(self.conversation) if trait.requirement)
-        related = [id for id in cited if id != self.requirement]
-        if not self.smallest:
-            sent = f"{self.words} (not shrunk to the end)"
-        else:
-            sent = f"{self.words} (see also {', '.join(related)})" if related else self.words
-        return Result(
-            BaseCase(f"fuzz.{number}", self.requirement, sent),
-            self.conversation.transport,
-            Verdict.FAIL if self.counts else Verdict.WARN,
-            str(self.finding),
-            finding=self.finding,
-            output=self.output,
-        )
 
 
 @dataclass
@@ -100,6 +111,8 @@ class Progress:
     """The requirement of the failure that is being shrunk."""
     failures: list[Failure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    cut_short: str = ""
+    """Why the search ended before its time, if not for a failure."""
 
 
 def run_campaign(campaign: Campaign, on_progress: Callable[[Progress], object] = lambda _: None) -> Progress:
@@ -110,14 +123,10 @@ def run_campaign(campaign: Campaign, on_progress: Callable[[Progress], object] =
     """
     search = _Search(campaign, on_progress)
     with threadpool_limits(1):
-        search.run()
-    return search.progress
-
-
-def reproduce(campaign: Campaign, conversation: Conversation) -> Progress:
-    """Hold one conversation as it is."""
-    search = _Search(replace(campaign, shrink_seconds=0, keep_going=True, jobs=1), lambda _: None)
-    search.replay(conversation)
+        if campaign.replay:
+            search.replay(campaign.replay)
+        else:
+            search.run()
     return search.progress
 
 
@@ -134,7 +143,7 @@ class _Search:
         """The signatures of known failures that no trait accounts for."""
 
     def run(self) -> None:
-        """A new finding ends the conversations behind it. They begin again afterwards, steered around it."""
+        """A new finding ends the conversations under way. They begin again afterwards, steered around it."""
         campaign = self._campaign
         shapes = (campaign.release, campaign.transport, campaign.method)
         plain = _plain(*shapes, campaign.game)
@@ -180,11 +189,11 @@ class _Search:
                 yield Long(self._steered(long_conversation(plain, Random(f"{campaign.seed} long {number}"))))
 
     def _take(self, outcome: Trial) -> bool:
-        """Counts it. Returns whether it has a finding that is not known yet."""
+        """Counts a conversation, and returns whether it has a finding that is not known yet."""
         if self._is_unreachable(outcome):
             if not self.progress.conversations:
                 raise LaunchError(f"cannot reach the trainer {self._campaign.target}: {outcome.fatal}")
-            self.progress.notes.append("the trainer did not listen again, so the search ended early")
+            self.progress.cut_short = "the trainer did not listen again; start it in a loop"
             return False
         if not self.progress.conversations:
             self._check_that_it_starts(outcome)
@@ -226,15 +235,14 @@ class _Search:
             found = self._shrunk(steps)
         except KeyboardInterrupt:
             certain = [step for step in steps if not step[1].needs_retry]
-            self.progress.failures.append(self._failure(*(certain or steps)[-1], smallest=False))
-            if not certain:
-                self.progress.notes.append("this failure rests on time, and has not been seen a second time")
+            failure = self._failure(*(certain or steps)[-1], smallest=False)
+            self.progress.failures.append(failure if certain else _unconfirmed(failure))
             raise
         finally:
             self.progress.shrinking = ""
             self._show()
         if found is None:
-            self.progress.notes.append(f"not seen again, so not counted: {finding.got}")
+            self._note_unconfirmed(self._failure(outcome, finding, smallest=False))
             return
         outcome, finding, smallest = found
         failure = self._failure(outcome, finding, smallest)
@@ -243,17 +251,26 @@ class _Search:
             self._avoided.append(keys)
         if not keys or not _depends_on_input(outcome, finding):
             self._muted.add(_signature(outcome, finding))
-        if all(
-            (f.requirement, f.words) != (failure.requirement, failure.words) for f in self.progress.failures
-        ):
+        reported = [(f.requirement, f.words) for f in self.progress.failures if f.confirmed]
+        if (failure.requirement, failure.words) not in reported:
             self.progress.failures.append(failure)
         nothing_works = outcome.fatal and not keys and not self._runner.waits
         self._over |= bool(nothing_works) or (failure.counts and not self._campaign.keep_going)
         self._show()
 
+    def _note_unconfirmed(self, failure: Failure) -> None:
+        """A busy machine explains a SHOULD that was missed once. A hang may well be a race in the trainer."""
+        if not failure.counts or (_is_optional(failure.finding) and failure.requirement != HANG):
+            self.progress.notes.append(f"not seen again, so not counted: {failure.finding.got}")
+        elif all(other.requirement != failure.requirement for other in self.progress.failures):
+            self.progress.failures.append(_unconfirmed(failure))
+
     def _shrunk(self, steps: list[tuple[Trial, Finding]]) -> tuple[Trial, Finding, bool] | None:
-        """Candidates get short timeouts, so one that hangs may only have been slow. A certain finding is
-        traded for such a one only when nothing else makes it smaller. Each gain is added to `steps`."""
+        """The smallest confirmed failure, and whether shrinking got to its end. Each gain joins `steps`.
+
+        Candidates get short timeouts, so one that hangs may only have been slow. A certain finding is
+        traded for such a doubtful one only when nothing else makes the conversation smaller.
+        """
         until = time.monotonic() + self._campaign.shrink_seconds
         passed_over = False
 
@@ -273,13 +290,22 @@ class _Search:
         for trading in (False, True):
             if passed_over or not trading:
                 _, finished = shrink(steps[-1][0].conversation, first_failing, until=until)
+        if not finished:
+            self._try_without_optional_input(steps)
         if step := self._confirmed(steps):
-            return (
-                *step,
-                finished and step[0].conversation is steps[-1][0].conversation and not self._trainer_gone,
-            )
+            is_last = step[0].conversation is steps[-1][0].conversation
+            return *step, finished and is_last and not self._trainer_gone
         # An attached trainer that never listens again has confirmed that it hung.
         return (*steps[0], False) if self._trainer_gone else None
+
+    def _try_without_optional_input(self, steps: list[tuple[Trial, Finding]]) -> None:
+        """Optional input that shrinking had no time to remove would turn a broken MUST into a warning."""
+        outcome, finding = steps[-1]
+        required = without_optional_input(outcome.conversation)
+        if _depends_on_input(outcome, finding) and required is not outcome.conversation:
+            for attempt in self._hold([required]):
+                if alike := _alike(attempt, outcome, finding):
+                    steps.append((attempt, alike))
 
     def _confirmed(self, steps: list[tuple[Trial, Finding]]) -> tuple[Trial, Finding] | None:
         """The last step that holds. Findings that rest on time have to be seen again, with the full wait."""
@@ -331,6 +357,10 @@ def _plain(release: Release, transport: Transport, method: Method, game: Game | 
     return plain.with_buffers((buffer,) * (2 if method is Method.PPO else 1)) or plain
 
 
+def _unconfirmed(failure: Failure) -> Failure:
+    return replace(failure, counts=False, confirmed=False)
+
+
 def _exited_at_once(outcome: Trial) -> bool:
     fatal = outcome.fatal
     return fatal is not None and fatal.requirement == "LAUNCH-READY" and not fatal.needs_retry
@@ -345,7 +375,10 @@ def _depends_on_input(outcome: Trial, finding: Finding) -> bool:
 
 
 def _alike(attempt: Trial, outcome: Trial, finding: Finding) -> Finding | None:
-    """A stream that is out of step ends now in a crash, now in a hang, so all fatal findings are alike."""
+    """The finding of `attempt` that corresponds to `finding`.
+
+    A stream that is out of step ends now in a crash, now in a hang, so all fatal findings correspond.
+    """
     found = attempt.findings.get(finding.requirement)
     if found is None and finding is outcome.fatal and finding.requirement != HANG:
         found = attempt.fatal
@@ -357,3 +390,51 @@ def _alike(attempt: Trial, outcome: Trial, finding: Finding) -> Finding | None:
 def _signature(outcome: Trial, finding: Finding) -> tuple[str, str]:
     last_line = outcome.output.rpartition("\n")[2] if finding is outcome.fatal else ""
     return finding.requirement, re.sub(r"\d+", "", last_line)
+
+
+def supply(strategy: st.SearchStrategy[Conversation], seed: int) -> Iterator[Conversation]:
+    """An endless, seeded stream of conversations.
+
+    A launch costs far more than a draw, so each batch yields only the conversations that add the most new
+    pairs: two traits together, or one trait without another.
+    """
+    covered: set[tuple[str, ...]] = set()
+    for batch in itertools.count():
+        drawn = _draw(strategy, f"{seed} {batch}")
+        keys = [_keys(conversation) for conversation in drawn]
+        # Rare traits, such as single settings, would crowd out the kinds of fault that are common.
+        common = {key for key in set().union(*keys) if sum(key in own for own in keys) > len(drawn) // 8}
+        pairs = [_pairs(own, common) for own in keys]
+        for _ in range(min(_KEPT, len(drawn))):
+            best = max(range(len(drawn)), key=lambda index: len(pairs[index] - covered))
+            covered |= pairs.pop(best)
+            yield drawn.pop(best)
+
+
+def _keys(conversation: Conversation) -> set[str]:
+    alignments = {f"alignment {len(buffer.lengths) % 4}" for buffer in conversation.buffers}
+    return alignments | {trait.key for trait in traits(conversation)}
+
+
+def _pairs(own: set[str], common: set[str]) -> set[tuple[str, ...]]:
+    pairs = {(a, b, str(b in own)) for a in own & common for b in common}
+    return {*pairs, *((key,) for key in own)}
+
+
+def _draw(strategy: st.SearchStrategy[Conversation], seed: str) -> list[Conversation]:
+    """Draws a batch from our own random bytes.
+
+    Left to itself, Hypothesis mixes in constants from whatever modules are loaded, so a seed would draw other
+    conversations in another program.
+    """
+    drawn: list[Conversation] = []
+
+    @hypothesis.settings(database=None)
+    @hypothesis.given(strategy)
+    def collect(conversation: Conversation) -> None:
+        drawn.append(conversation)
+
+    random = Random(seed)
+    for _ in range(_DRAWN):
+        collect.hypothesis.fuzz_one_input(random.randbytes(_BYTES_PER_DRAW))  # type: ignore[attr-defined]
+    return drawn

@@ -17,7 +17,7 @@ from lakit.spec import Level, requirements
 
 T = TypeVar("T")
 _Edits = Iterator[tuple[object, Conversation | None]]
-"""Each has a label by which the same edit is known on a later conversation."""
+"""Edited conversations, each with a label that identifies the edit when it is made again later."""
 
 
 def shrink(
@@ -26,7 +26,10 @@ def shrink(
     *,
     until: float,
 ) -> tuple[Conversation, bool]:
-    """Also returns whether it got to the end before `time.monotonic()` passed `until`."""
+    """The plainest conversation that fails, and whether that was reached before the time `until`.
+
+    `first_failing` tries candidates in order. `until` is a `time.monotonic()`.
+    """
     passed: list[Conversation] = []
     rejected: set[object] = set()
     offered: list[tuple[object, Conversation]] = []
@@ -52,7 +55,7 @@ def shrink(
 
 
 def optional_requirements(conversation: Conversation) -> list[str]:
-    """The SHOULDs that alone oblige a trainer to cope with something in it."""
+    """The SHOULDs that ask a trainer to cope with traits of this conversation."""
     cited = (trait.requirement for trait in traits(conversation) if trait.requirement)
     return [requirement for requirement in cited if requirements()[requirement].level is not Level.MUST]
 
@@ -61,6 +64,11 @@ def without(conversation: Conversation, unwanted: Sequence[Trait]) -> Conversati
     for trait in unwanted:
         conversation = trait.remove(conversation) or conversation
     return conversation
+
+
+def without_optional_input(conversation: Conversation) -> Conversation:
+    optional = optional_requirements(conversation)
+    return without(conversation, [trait for trait in traits(conversation) if trait.requirement in optional])
 
 
 def _simpler(c: Conversation) -> Iterator[tuple[object, Conversation]]:
@@ -76,7 +84,7 @@ def _simpler(c: Conversation) -> Iterator[tuple[object, Conversation]]:
         _plainer_values(c),
     ):
         for label, candidate in edits:
-            # A candidate may not fail for a new reason that a trainer is allowed.
+            # An edit must not bring in optional input, on which a sound trainer may fail.
             if candidate and _cost(candidate) < cost and set(optional_requirements(candidate)) <= optional:
                 yield label, candidate
 
@@ -116,9 +124,8 @@ def _fewer_buffers(c: Conversation) -> _Edits:
 
 def _single_families(c: Conversation) -> _Edits:
     """The same buffers in the plainest game, and then in games that keep one group of traits."""
-    present, optional = traits(c), optional_requirements(c)
-    # MUSTs come first, so that no SHOULD hides one.
-    yield "required", without(c, [trait for trait in present if trait.requirement in optional])
+    present = traits(c)
+    yield "required", without_optional_input(c)  # first, so that no SHOULD hides a MUST
     for index, family in enumerate([[], *families(c)]):
         kept = {trait.key for trait in family} | LENGTH_TRAITS
         yield ("family", index), without(c, [trait for trait in present if trait.key not in kept])
@@ -198,7 +205,7 @@ def _plainer_schemas(node: Any) -> Iterator[Any]:
                 if len(value) > 1:
                     yield replace(node, elements={k: v for k, v in value.items() if k != key})
                 yield from (replace(node, elements={**value, key: s}) for s in _plainer_schemas(child))
-        elif name == "element" and "kernel_size" not in node.wire_fields():  # that one's sizes hang together
+        elif name == "element" and "kernel_size" not in node.wire_fields():  # a convolution fixes its child
             yield from (replace(node, element=simpler) for simpler in _plainer_schemas(value))
         elif name == "element_names" and len(value) > 1:
             yield from (replace(node, element_names=(key,)) for key in value)

@@ -19,7 +19,7 @@ _PLAIN, _PLAIN_BUFFER = Conversation(), Buffer()
 _PACING_WORDS = {"split": "split into pieces", "joined": "in one write"}
 _MOST_LISTED = 6
 LENGTH_TRAITS = {"empty", "short", "one step"}
-"""The keys of those that come of the episodes' lengths. Removing one takes whole buffers away."""
+"""The keys of the traits that depend on episode lengths. Removing one takes whole buffers away."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Trait:
     key: str
     words: str
     remove: Callable[[Conversation], Conversation | None]
-    """None if nothing would be left of the conversation."""
+    """Gives the conversation without this trait, or None if nothing would be left of it."""
     requirement: str = ""
-    """What obliges a trainer to cope with it."""
+    """The requirement that obliges a trainer to cope with this trait."""
     within: str = ""
-    """The key of a trait that it cannot be without."""
+    """The key of a wider trait that this one is part of."""
 
 
 def traits(conversation: Conversation) -> list[Trait]:
@@ -43,18 +43,18 @@ def families(c: Conversation) -> list[list[Trait]]:
     found = (_sizes(c), _schema(c, "observation"), _schema(c, "action"), _names(c), _settings(c))
     return [
         list({trait.key: trait for trait in family}.values())
-        for family in (*found, [*_manners(c), *_buffers(c)])
+        for family in (*found, [*_delivery(c), *_buffers(c)])
     ]
 
 
 def in_words(conversation: Conversation) -> str:
-    """Such as "memory width 0, 3 episodes of 8 steps"."""
-    shapes = [_episodes(buffer.lengths) for buffer in conversation.buffers]
+    """Describes a conversation, as in "memory width 0, 3 episodes of 8 steps"."""
+    shapes = [_episodes_in_words(buffer.lengths) for buffer in conversation.buffers]
     if len(shapes) > 1:
         same = len(set(shapes)) == 1
         listed = f"each {shapes[0]}" if same else " then ".join(shapes) if len(shapes) < 4 else ""
         shapes = [f"{len(shapes)} buffers ({listed or f'the last {shapes[-1]}'})"]
-    game = ["the given game"] * bool(conversation.real_game)
+    game = ["the given game"] if conversation.real_game else []
     return printable(
         ", ".join([*game, *(trait.words for trait in traits(conversation) if trait.words), *shapes])
     )
@@ -68,6 +68,7 @@ def nodes_of(schema: Node) -> list[Node]:
 
 
 def _reset(name: str, words: str, requirement: str = "", key: str = "") -> Trait:
+    """A trait that is removed by giving the field `name` its plain value."""
     return Trait(key or name, words, lambda c: replace(c, **{name: getattr(_PLAIN, name)}), requirement)
 
 
@@ -102,8 +103,8 @@ def _schema(c: Conversation, side: str) -> Iterator[Trait]:
         for node in nodes
         if node.type_name != "Continuous"
     }
-    yield _reset(side, f"the {side} {_spelled(schema)}", "CONFIG-SCHEMAS" if "And" in kinds else "")
-    # Each type by itself, so that a fault with one is known again among any others.
+    yield _reset(side, f"the {side} {_schema_in_words(schema)}", "CONFIG-SCHEMAS" if "And" in kinds else "")
+    # Each type is a trait of its own, so that a fault with one type is recognised in any schema.
     for kind in sorted(kinds.keys() - {"And"}):
         yield Trait(f"{side} with {kind}", "", partial(_without_type, side, kind), kinds[kind], side)
     if not all(name.isascii() for node in nodes for name in _names_in(node)):
@@ -151,12 +152,12 @@ def _renamed(node: Any) -> Any:
     return replace(node, element_names=tuple(names)) if names else node
 
 
-def _spelled(node: Node) -> str:
+def _schema_in_words(node: Node) -> str:
     parts = [str(getattr(node, name)) for name in ("num", "max_num") if name in node.wire_fields()]
     sizes = [name for name in node.wire_fields() if name.endswith(("_size", "_head_num"))]
     parts += [f"{json_key(name)}={getattr(node, name)}" for name in sizes]
     parts += [f'"{name}"' for name in getattr(node, "element_names", ())]
-    parts += [(f'"{name}": ' if name else "") + _spelled(child) for name, child in children_of(node)]
+    parts += [(f'"{name}": ' if name else "") + _schema_in_words(child) for name, child in children_of(node)]
     return f"{node.type_name}({', '.join(parts)})"
 
 
@@ -186,7 +187,7 @@ def _settings(c: Conversation) -> Iterator[Trait]:
         yield Trait(f"{name}={value}", f"{name}={value}", without(name), "CONFIG-SETTINGS")
 
 
-def _manners(c: Conversation) -> Iterator[Trait]:
+def _delivery(c: Conversation) -> Iterator[Trait]:
     if c.opening != _PLAIN.opening:
         words = f"the config and networks {_PACING_WORDS[c.opening]}"
         yield _reset("opening", words, "SOCK-SPLIT", f"{c.opening} opening")
@@ -239,7 +240,7 @@ def _buffers(c: Conversation) -> Iterator[Trait]:
     yield from drop("one step", "a 1-step episode", "EXP-COUNTS", lambda lengths: 1 in lengths)
 
 
-def _episodes(lengths: tuple[int, ...]) -> str:
+def _episodes_in_words(lengths: tuple[int, ...]) -> str:
     if not lengths:
         return "no episodes"
     if len(set(lengths)) == 1:

@@ -21,8 +21,7 @@ from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
 from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
 from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from lakit.engine.stand_in.socket_end import SocketEnd
-from lakit.fuzz.machines.naive import SNAPSHOT_SIZE
-from lakit.fuzz.machines.timeouts import tiny_load, tiny_snapshot
+from lakit.fuzz.machines.timeouts import SNAPSHOT_SIZE, tiny_load, tiny_snapshot
 from lakit.fuzz.strategies import messages, releases
 from lakit.transport import Cause, SessionOptions
 from lakit.transport.hub import Hub

@@ -35,12 +35,22 @@ _FOLDERS = ("My Project", "Projét", "ゲーム")
 _EPISODE_LIMITS = (9, 12, 8, 17, 33, 1, 2, 3, 5, 260)
 _STEPS_PER_EPISODE = (9, 6, 2, 1, 24)
 _MOST_STEPS = 2500
-"""In all the buffers of a conversation, unless one alone has more."""
+"""The steps in all the buffers of a conversation together, unless one buffer alone has more."""
 _MOST_BUFFERS = 24
 _LONG_BUFFERS = 5000
 _LEAST_LEARNING = {"IterationsPerGather": 1, "PolicyWindow": 2}
-_VARIED_BY_A_GAME = ("opening", "crlf", "folder", "logging", "unknown_keys", "stop", "malformed", "seed")
+_VARIED_WITH_A_REAL_GAME = (
+    "opening",
+    "crlf",
+    "folder",
+    "logging",
+    "unknown_keys",
+    "stop",
+    "malformed",
+    "seed",
+)
 
+# Values to try for a setting, besides the ends of its range.
 _BESIDES_BOUNDS: dict[str, tuple[Any, ...]] = {
     "IterationNum": (1, 5, 13),
     "PolicyWindow": (2, 16),
@@ -67,7 +77,7 @@ def conversations(
 ) -> Conversation:
     """What a stock game sends. `wide` adds what custom engine code or a shipping build can send.
 
-    With `hostile`, one in two ends in something malformed. A real `game` keeps what it cannot vary.
+    With `hostile`, one in two ends in something malformed. With a `game`, only what it could vary does.
     """
     plain = Conversation(release=release, transport=transport, method=method)
     pacings = PACINGS if transport is Transport.SOCKET else PACINGS[:1]
@@ -97,7 +107,7 @@ def conversations(
         seed=draw(seeds()),
     )
     if method is Method.FLOW:
-        conversation = replace(conversation, memory=plain.memory)  # which it has no use for
+        conversation = replace(conversation, memory=plain.memory)  # flow matching has no memory
     elif conversation.memory and MemoryCell.GRU in release.memory_cells:
         conversation = replace(conversation, gru=seldom(False, st.just(True), 4))
     if wide:
@@ -114,7 +124,7 @@ def conversations(
             conversation, malformed=draw(st.sampled_from(malformations(transport))), stop=""
         )
     if game:
-        varied = {name: getattr(conversation, name) for name in _VARIED_BY_A_GAME}
+        varied = {name: getattr(conversation, name) for name in _VARIED_WITH_A_REAL_GAME}
         settings = {key: value for key, value in conversation.settings.items() if key != "ActionChunkSize"}
         conversation = replace(plain, **varied, settings=settings, real_game=game)
     return draw(_with_buffers(conversation, pacings, wide))
@@ -171,7 +181,7 @@ def _not_empty(schemas: st.SearchStrategy[Any], continuous: type) -> st.SearchSt
 
 
 def _settings(release: Release, method: Method) -> st.SearchStrategy[dict[str, object]]:
-    """Up to four, each at an end of its range."""
+    """Up to four settings, each at an end of its range."""
     choices: list[tuple[str, object]] = [
         ("Device", name) for name in keys_of(RunOptions)["Device"].choices[1:]
     ]

@@ -47,7 +47,7 @@ def releases() -> st.SearchStrategy[Release]:
 
 @st.composite
 def configs(draw: st.DrawFn, release: Release | None = None, *, least: int = 0) -> Config:
-    """With `least` to three networks and replay buffers, any number of streams, and any width down to 0."""
+    """A config with `least` to three networks and replay buffers, any streams, and widths down to 0."""
     release = release or draw(releases())
     method = draw(st.sampled_from(release.methods))
     absent = release.config.absent_keys | ({EMBED_KEY} if method is Method.PPO else set())
@@ -98,7 +98,7 @@ _MOST_ROWS = 64
 
 @st.composite
 def messages(draw: st.DrawFn, config: Config, kind: type[Message]) -> Message:
-    """Well framed, and arbitrary within that: episodes need not add up, and floats are any bits."""
+    """A well-framed message with any content: episodes need not add up, and floats are any bits."""
     if kind is ConfigMessage:
         return ConfigMessage(build_config(config, draw(st.sampled_from(("\n", "\r\n")))))
     layout, rng = config.release.layout(kind), np.random.default_rng(draw(seeds()))
@@ -146,7 +146,10 @@ def layers(
     depth: int = 2,
     finite: bool = True,
 ) -> Layer:
-    """`kind` fixes the root. Unless `finite`, the weights are arbitrary bits. No release: all the kinds."""
+    """A tree of the layer kinds that `release` knows, or of all kinds, with `kind` at its root.
+
+    Unless `finite`, the weights are arbitrary bits.
+    """
     kinds = [
         known
         for known, schema in LAYER_SCHEMAS.items()

@@ -8,6 +8,7 @@ import socket
 import struct
 import sys
 import time
+from pathlib import Path
 
 PORT, *FAULTS = sys.argv[1:]
 
@@ -78,6 +79,9 @@ def serve(game):
                     game.sendall(b"\5" * 4)
                     continue
                 updates += settings["IterationsPerGather"]
+            if "hangs-once" in FAULTS and not Path("hung").exists():
+                Path("hung").touch()
+                continue
             assert version < 40 or "wears-out" not in FAULTS
             version += -1 if "falling-version" in FAULTS else 1
             stamp = struct.pack("<i", 1000 + version) * ("ActionModifiers" in buffer)

@@ -19,7 +19,7 @@ from lakit.codec.schemas.observations import Null
 from lakit.conformance.launching.resources import ReservedPort
 from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, has_repaid_its_launch
-from lakit.fuzz.campaign.search import Campaign, reproduce, run_campaign
+from lakit.fuzz.campaign.search import Campaign, run_campaign
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import malformations
 from tests.fuzz.test_shrinking import SAMPLE
@@ -31,6 +31,10 @@ UNHURRIED = ("--seed", "1", "--seconds", "900", "--shrink-seconds", "900")
 
 def trainer(*faults, port="{port}"):
     return (sys.executable, "-S", str(PLAIN_TRAINER), str(port), *faults)
+
+
+def reproduce(campaign, conversation):
+    return run_campaign(campaign.replaying(conversation))
 
 
 @pytest.fixture
@@ -165,6 +169,28 @@ def test_a_crash_on_what_only_a_should_asks_for_is_a_warning():
     campaign = Campaign(Target(trainer("no-observations")))
     (failure,) = reproduce(campaign, Conversation(observation=Null(), buffers=(Buffer(),))).failures
     assert (failure.requirement, failure.counts) == ("CONFIG-STREAMS", False)
+
+
+def test_a_crash_that_does_not_need_the_optional_input_fails_even_with_no_time_to_shrink():
+    conversation = Conversation(unknown_keys=True).with_buffers((Buffer((1, 8)),))
+    (failure,) = reproduce(Campaign(Target(trainer("one-step"))), conversation).failures
+    assert (failure.requirement, failure.counts) == ("REPLY-EACH", True)
+
+
+@pytest.mark.slow
+def test_a_hang_that_does_not_come_again_is_a_warning_with_its_reproduction(fuzz, tmp_path):
+    options = ("--conversations", 1, "--timeout-scale", 0.3, "--shrink-seconds", 0)
+    code, text = fuzz(*options, "--", *trainer("hangs-once"))
+    assert code == 0 and "Passed, with warnings" in text and "it happened once" in " ".join(text.split())
+    assert len(list((tmp_path / "lakit-output" / "fuzz").iterdir())) == 1
+
+
+@pytest.mark.slow
+def test_a_search_is_no_pass_if_an_attached_trainer_leaves_after_one_conversation(fuzz):
+    with contextlib.closing(ReservedPort()) as port, subprocess.Popen(trainer(port=port.number)):
+        options = ("--conversations", 3, "--timeout-scale", 0.3, "--connect", f"127.0.0.1:{port.number}")
+        code, text = fuzz(*UNHURRIED, *options)
+    assert code == 1 and "did not listen again" in text and "Incomplete" in text
 
 
 @pytest.mark.slow

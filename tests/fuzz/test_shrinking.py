@@ -16,9 +16,8 @@ from lakit.codec import RELEASES, ProtocolError, Transport
 from lakit.conformance.judge.findings import Finding
 from lakit.fuzz import strategies as fuzz
 from lakit.fuzz.campaign.reproduction import build_reproduction, parse_reproduction
-from lakit.fuzz.campaign.search import Failure
+from lakit.fuzz.campaign.search import Failure, supply
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink
-from lakit.fuzz.campaign.supply import supply
 from lakit.fuzz.campaign.traits import in_words, nodes_of, traits
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.strategies.games import long_conversation

@@ -10,8 +10,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from lakit.engine.stand_in.calls import Response
 from lakit.fuzz.machines.joined import JoinedEnds
-from lakit.fuzz.machines.naive import Crash, NaiveSocketEngine
-from lakit.fuzz.machines.timeouts import SharedMemoryTimeouts, SocketTimeouts
+from lakit.fuzz.machines.timeouts import Crash, NaiveSocketEngine, SharedMemoryTimeouts, SocketTimeouts
 from lakit.transport.hub import Hub
 from tests.engine.stand_in.scripts import script, socket_end, whole_set
 from tests.paths import VECTORS
