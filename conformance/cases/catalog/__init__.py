@@ -1,4 +1,8 @@
-"""Every script, in the order of a report."""
+"""Every script, in the order of a report.
+
+A script only provokes the trainer: the judge watches its conversation and finds what is broken. `plain` has
+the conversation that all others depend on, and the other modules follow the chapters of the specification.
+"""
 
 from lakit.conformance.cases.catalog import (
     config,

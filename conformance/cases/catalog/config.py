@@ -37,6 +37,8 @@ Schemas = tuple[ObservationSchema, ActionSchema]
 
 
 def named(*names: str) -> Callable[[Game], Game]:
+    """An `adjust` that gives the networks these names."""
+
     def rename(game: Game) -> Game:
         networks = tuple(replace(n, name=name) for n, name in zip(game.config.networks, names, strict=False))
         return replace(game, config=replace(game.config, networks=networks))
@@ -63,7 +65,7 @@ catalog.ordinary(
 WIDE_TEXT = Script(converse, Setup(adjust=named("Política", "Critic", "Encoder", "Decoder"))).case(
     "config.utf-16", "CONFIG-TEXT", "one accent, and nothing else that is odd", transports=SHARED_MEMORY
 )
-"""Only a control for other cases: `config.non-ascii` covers it."""
+"""A control for cases whose accents make the config file UTF-16. It is not in the catalog."""
 
 
 catalog.ordinary("config.crlf", "CONFIG-TEXT", "a config with Windows line ends", Setup(newline="\r\n"))
@@ -82,15 +84,14 @@ catalog.ordinary(
 )
 
 
-def _add_keys(node: Any) -> None:
+def _add_unknown_keys(node: Any) -> None:
     if isinstance(node, list):
         for item in node:
-            _add_keys(item)
+            _add_unknown_keys(item)
     elif isinstance(node, dict):
         for key, value in node.items():
-            _add_keys(
-                list(value.values()) if key == "Elements" else value
-            )  # its keys are the children's names
+            # The keys of Elements are the children's names, so a new key there would be a new child.
+            _add_unknown_keys(list(value.values()) if key == "Elements" else value)
         node["FromALaterRelease"] = {"Enabled": True, "Levels": [1, 0.5], "Note": "ignore this"}
 
 
@@ -98,7 +99,7 @@ catalog.ordinary(
     "config.unknown-keys",
     "CONFIG-UNKNOWN",
     "an unknown key in every object",
-    Setup(edit=_add_keys),
+    Setup(edit=_add_unknown_keys),
     optional_input=True,
 )
 
@@ -218,7 +219,7 @@ def _more_streams(game: Game) -> Game:
         return (*streams, *added)
 
     def same_width(streams: tuple[Stream, ...]) -> tuple[Stream, ...]:
-        return more(streams, *(stream.width for stream in streams))  # it has the same schema
+        return more(streams, *(stream.width for stream in streams))  # as they share its schema
 
     buffer = game.config.replay_buffers[0]
     buffer = replace(

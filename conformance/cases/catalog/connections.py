@@ -86,7 +86,7 @@ def _send_held_open(probe: SocketProbe, message: Message) -> None:
     transports=SOCKET,
 )
 def hitch(probe: SocketProbe) -> None:
-    """A reader with a short timeout, there to look for other things, must keep what it has read so far."""
+    """A trainer that reads with a short timeout must keep the bytes that it has read so far."""
 
     def in_halves(message: Message) -> None:
         data = b"".join(encode(message, probe.config))
@@ -121,8 +121,7 @@ def coalesced(probe: SocketProbe) -> None:
     Setup(memory=64, networks={"hidden_size": 1024, "perturbation": 0.0}, any_game=True),
 )
 def slow_game(probe: Probe) -> None:
-    """The trainer's write is held up half way. That is when a ping thread cuts in, or a short write is
-    lost."""
+    """Holds up the trainer's write half way, which is when a ping thread cuts in or a short write is lost."""
     if isinstance(probe, SharedMemoryProbe):
         probe.leisure = 0.3
     probe.begin()

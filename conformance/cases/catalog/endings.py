@@ -23,7 +23,7 @@ catalog = Catalog()
 _SHORT_RUN = Setup(settings={Method.PPO: {"IterationNum": 5}, Method.CLONING: {"IterationNum": 13}})
 _ENDLESS = Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}})
 _MOST_UNUSABLE = 12
-"""A user's game may have room only for buffers that oblige a trainer to no update."""
+"""When to stop waiting for Complete, if a user's game only has buffers that are too short to learn from."""
 
 
 @catalog.script(_SHORT_RUN, turn=Turn.ALONE)
@@ -64,8 +64,11 @@ catalog.case(
 )(complete.run)
 
 
+# Each of these takes the game to one point of a conversation, where it then stops or dies.
+
+
 def _before_config(probe: Probe) -> None:
-    await_start(probe)  # a game that dies before that cannot be noticed by anyone
+    await_start(probe)  # no trainer can notice a game that dies sooner
     probe.listen(0.2)
 
 

@@ -26,7 +26,7 @@ SHAPES = Setup(flat(3, 1, 2), memory=5, max_episodes=MAX_EPISODES, max_steps=MAX
 def _send_each(probe: Probe, shapes: Iterable[Sequence[int]]) -> None:
     for lengths in shapes:
         probe.exchange(probe.buffer(lengths))
-    probe.exchange()  # bytes that the last one left unread show here
+    probe.exchange()  # bytes that the last buffer left unread show here
 
 
 def _shapes(
@@ -59,7 +59,7 @@ def filling(steps: int, max_episodes: int, length: int) -> list[int]:
 
 
 def _limits(probe: Probe) -> tuple[int, int]:
-    """The most episodes and steps. No episode is shorter than a step."""
+    """The most episodes and the most steps that a buffer can have."""
     declared = probe.config.replay_buffers[0]
     return min(declared.max_episodes, declared.max_steps), declared.max_steps
 
@@ -94,29 +94,28 @@ _shapes(
     [(5,), (2, 2), (3,), (1, 1), (1,)],
 )
 
-_FIRST_ROUNDS, _ROUNDS = 70, 270
+_FEWEST_BUFFERS, _MOST_BUFFERS = 70, 270
 _LOOKS = 1500
-"""A race shows only while both sides have a core, so it takes many."""
+"""How often to look at an offer at its very instant. A race shows only while both sides have a core."""
 _QUICK_S = 0.25
-"""For its quickest answer, which the machine's load hardly moves. Only then is there time for all rounds."""
+"""A trainer gets all the buffers only if its quickest answer, which load hardly affects, is below this."""
 
 
 @catalog.script(SHAPES, turn=Turn.ANY, methods=PPO)
-def many_rounds(probe: Probe) -> None:
+def many_buffers(probe: Probe) -> None:
     holdings, quickest = Holdings(probe, 10), math.inf
     if isinstance(probe, SharedMemoryProbe):
         probe.looks = _LOOKS
-    for n in range(_FIRST_ROUNDS):
+    for n in range(_FEWEST_BUFFERS):
         experience, began = probe.buffer([3 + n % 7] * (2 + n % 5)), probe.now()
         probe.exchange(experience)
         quickest = min(quickest, probe.now() - began)
         holdings.note()
     if quickest > _QUICK_S:
-        probe.evidence.append(f"only {_FIRST_ROUNDS} buffers were sent, since each takes {quickest:.1f} s")
-    for n in range(_FIRST_ROUNDS, _ROUNDS if quickest <= _QUICK_S else 0):
-        experience = (
-            experience if n % 10 else probe.buffer(probe.game.fitted([5, 6]))
-        )  # playing takes longer than the answer
+        probe.evidence.append(f"only {_FEWEST_BUFFERS} buffers were sent, since each takes {quickest:.1f} s")
+    for n in range(_FEWEST_BUFFERS, _MOST_BUFFERS if quickest <= _QUICK_S else 0):
+        if n % 10 == 0:  # playing takes longer than the answer
+            experience = probe.buffer(probe.game.fitted([5, 6]))
         probe.hurry(experience)
         holdings.note()
     holdings.report(with_memory=False)
@@ -125,9 +124,9 @@ def many_rounds(probe: Probe) -> None:
 
 
 _MANY = "270 buffers that grow and shrink, or 70 if each answer takes over 0.25 s"
-many_rounds.case("experience.many-rounds", "REPLY-EACH", _MANY)
-many_rounds.case("experience.leaks", "TIME-GROWTH", _MANY, needs_process=True)
-many_rounds.case(
+many_buffers.case("experience.many-rounds", "REPLY-EACH", _MANY)
+many_buffers.case("experience.leaks", "TIME-GROWTH", _MANY, needs_process=True)
+many_buffers.case(
     "shm.offer-instant",
     "SHM-OFFER",
     "buffers, reading NetworkId at the instant that NetworkSignal is raised",
@@ -201,7 +200,7 @@ def stale_rows(probe: SharedMemoryProbe) -> None:
     methods=PPO,
 )
 def extreme(probe: Probe) -> None:
-    """The square of 2e19 is past the largest float."""
+    """Rewards around 1e19 overflow a float32 when they are squared."""
     for scale, worst in ((0.002, -1e4), (1e19, -3e19)):
         experience = probe.buffer()
         experience.rewards[0][:] *= scale
@@ -313,7 +312,7 @@ LARGEST = Setup(
 
 
 def repeated(probe: Probe, lengths: Sequence[int], times: int) -> Experience:
-    """The same episodes again and again, which is far quicker than playing them all."""
+    """A buffer that repeats these episodes, which is far quicker than playing them all."""
     once = probe.buffer(lengths)
     counts = np.tile(once.lengths, times)
     streams: dict[str, Any] = {
@@ -332,7 +331,7 @@ def repeated(probe: Probe, lengths: Sequence[int], times: int) -> Experience:
 
 
 def full_buffer(probe: Probe) -> Experience:
-    """Of the largest game, with an episode from each of its agents."""
+    """A full buffer of the largest game, with an episode from each of its agents."""
     return repeated(probe, [51, 51, 51, 51, 52], 64)
 
 
@@ -345,7 +344,7 @@ def full_buffer(probe: Probe) -> Experience:
     turn=Turn.ALONE,
 )
 def largest_game(probe: Probe) -> None:
-    """A real update of this size takes minutes, so this does not wait for the end of one."""
+    """A real gather of this size takes minutes, so this waits only until the trainer is seen to ping."""
     if probe.sample(full_buffer(probe)):
         probe.sample(probe.buffer())
 

@@ -103,7 +103,7 @@ def _until_stop(probe: Probe) -> None:
 
 
 def _edited(game: Game) -> Game:
-    """As after a change to a schema. A trainer that takes up the last run's networks returns their hashes."""
+    """The game with new hashes, as after a change of schema. A trainer that resumes returns the old ones."""
     networks = map(parse_snapshot, game.snapshots)
     changed = (
         replace(network, compatibility_hash=network.compatibility_hash ^ 0xFFFF) for network in networks

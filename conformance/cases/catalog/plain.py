@@ -1,4 +1,4 @@
-"""One plain conversation, judged for every habit that shows in any. All other scripts depend on it."""
+"""One plain conversation, with a case for each requirement that any conversation can break."""
 
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog
 from lakit.conformance.judge.thresholds import FLOOD_WINDOW_S, PAUSE_S
@@ -7,7 +7,7 @@ from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 
 catalog = Catalog()
 
-ROUNDS = 6
+_BUFFERS = 6
 _PLAY_S = 0.15
 
 
@@ -20,7 +20,7 @@ def plain(probe: Probe) -> None:
     probe.evidence.append(f"ready {probe.now():.2f} s after the launch")
     probe.listen(_PLAY_S)
     probe.confirmed.add("SHM-ASK")
-    for _ in range(ROUNDS if seen.is_ppo else 1):
+    for _ in range(_BUFFERS if seen.is_ppo else 1):
         probe.exchange()
         probe.listen(_PLAY_S)
     probe.listen(1.2 * FLOOD_WINDOW_S)

@@ -16,13 +16,13 @@ from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 catalog = Catalog()
 
 LONG_S = 12.0
-"""Past the engine's own timeout, which is what a trainer is tempted to copy."""
+"""A wait that is longer than the engine's timeout, which a trainer is tempted to copy."""
 _PATIENCE_S = 33.0
-"""Past the next round number that authors choose, which Linux lets a receive timeout overrun by up to 2 s."""
+"""A wait that outlasts a timeout of 30 s, which Linux can overrun by up to 2 s."""
 
 
 def usage(probe: Probe, seconds: float) -> events.Usage:
-    """What a launched trainer uses over the next while."""
+    """Waits for `seconds`, and measures the CPU and the output of a launched trainer meanwhile."""
     process = probe.launch.process
     assert process
     printed = process.output_bytes
@@ -30,14 +30,14 @@ def usage(probe: Probe, seconds: float) -> events.Usage:
 
 
 def await_start(probe: Probe) -> None:
-    """Until the trainer waits for its config. Over shared memory, only its idleness shows that."""
+    """Waits until the trainer is ready for its config. Over shared memory, only its idleness shows that."""
     probe.connect()
     if isinstance(probe, SharedMemoryProbe):
         probe.wait_until(lambda: usage(probe, 0.5).cpu_share < 0.05, probe.seen.timeout)
 
 
 def long_wait(probe: Probe, seconds: float = LONG_S) -> float:
-    """The game's own waits shrink with the timeout scale, and never grow."""
+    """How long the game waits for a nominal `seconds`. A timeout scale can only shorten that."""
     return seconds * min(probe.timeout_scale, 1)
 
 
@@ -52,7 +52,7 @@ def late_config(probe: Probe) -> None:
 def long_play(probe: Probe) -> None:
     probe.exchange()
     probe.seen.timeline.add(Party.ENGINE, f"plays for {long_wait(probe, _PATIENCE_S):g} s")
-    probe.listen(long_wait(probe) / 4)  # it may still be logging or saving
+    probe.listen(long_wait(probe) / 4)  # the trainer may still be logging or saving
     if probe.launch.process:
         probe.observe(used := usage(probe, long_wait(probe) * 3 / 4))
         probe.evidence.append(
@@ -100,7 +100,7 @@ long_update.case("ping.long-update", "TIME-PING", "networks and batches of the e
     turn=Turn.ALONE,
 )
 def warm_up(probe: Probe) -> None:
-    """The first answer takes longest, and its loop is the one in which pings and Stop are forgotten."""
+    """Authors often forget to ping, and to look for Stop, in the loop that warms up the critic."""
     if probe.sample(probe.buffer()):
         probe.sample(probe.buffer())
     probe.confirmed.add("TIME-SILENCE")
@@ -134,13 +134,15 @@ def backlog(probe: Probe) -> None:
     )
 
 
-_BUFFERS = 2
+# A user's game as the editor runs it. Every other case gives it quicker settings.
+
+_OWN_BUFFERS = 2
 _EPISODE_STEPS = 200
 
 
 @catalog.script(Setup(unchanged=True), turn=Turn.ALONE, seconds=LONG_S)
 def unchanged(probe: Probe) -> None:
-    """A real update can take minutes, so it is watched for a little longer than the engine's timeout."""
+    """A real gather can take minutes, so this watches it only a little longer than the engine's timeout."""
     seen, limits = probe.seen, probe.config.replay_buffers[0]
     steps = min(limits.max_steps, probe.game.most_steps)
     lengths = filling(steps, limits.max_episodes, _EPISODE_STEPS)
@@ -151,7 +153,7 @@ def unchanged(probe: Probe) -> None:
     def is_answered() -> bool:
         return len(seen.team.sets) > sets or bool(seen.ending.completes)
 
-    for _ in range(_BUFFERS if seen.is_ppo else 1):
+    for _ in range(_OWN_BUFFERS if seen.is_ppo else 1):
         sets = len(seen.team.sets)
         probe.send_experience(probe.buffer(lengths))
         began = probe.clock.now()
@@ -159,7 +161,7 @@ def unchanged(probe: Probe) -> None:
             if sets:
                 return
             probe.confirmed |= {"TIME-SILENCE", "TIME-PING"}
-            raise Unsupported("the trainer was still busy with its first update; `lakit play` waits for that")
+            raise Unsupported("the trainer was still busy with its first buffer; `lakit play` waits for that")
         probe.await_answer()
         probe.evidence.append(f"an answer took {probe.clock.now() - began:.1f} s")
         if seen.ending.completes or probe.clock.now() - began > patience / 4:
@@ -172,12 +174,14 @@ unchanged.case("game.in-time", "TIME-SILENCE", _UNCHANGED)
 unchanged.case("game.pings", "TIME-PING", _UNCHANGED, methods=(Method.PPO,))
 
 
+# The soak: what shows only in a run that lasts overnight.
+
 FEWEST_BUFFERS, MOST_BUFFERS = 2100, 66_000
-"""With the first the updates pass 16 bits, and with the second the buffers do."""
+"""With the fewest buffers a count of updates passes 16 bits, and with the most a count of buffers."""
 ROUNDS_S = 360.0
 CONFIG_PAUSE_S, PLAY_PAUSE_S = 65.0, 305.0
 _MOST_GROWTH_MB = 1000
-"""That is enough to show a leak, and more could harm the user's machine."""
+"""The run ends at this much growth, since more could harm the user's machine."""
 _ENDLESS = Setup(settings={Method.PPO: {"IterationNum": 2**31 - 1, "IterationsPerGather": 32}})
 
 
@@ -194,7 +198,7 @@ def overnight(probe: Probe) -> None:
         probe.progress(f"{seen.team.buffers:,} buffers, of {FEWEST_BUFFERS:,} to {MOST_BUFFERS:,}")
         if holdings.growth_mb > _MOST_GROWTH_MB:
             break
-    version = f", and the last version was {seen.version:,}" * (seen.version >= 0)
+    version = f", and the last version was {seen.version:,}" if seen.version >= 0 else ""
     probe.evidence.append(f"{seen.team.buffers:,} buffers were answered in {probe.now():.0f} s{version}")
     holdings.report(with_memory=True)
 

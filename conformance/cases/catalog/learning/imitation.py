@@ -47,7 +47,7 @@ def _imitate(
     sides: Sequence[int],
     read: Callable[[], Sequence[Reading]],
 ) -> None:
-    """`sides` has the one that is acted on in each row."""
+    """Sends a recording of an expert who takes, in each row, the right action for that row of `sides`."""
     schema = probe.config.action_schema
     recorded = sample_actions(schema, [expert(schema, side) for side in sides], None, probe.rng)
     await_learning(probe, requirement, replace(play(probe, episodes), actions=(recorded,)), read)
@@ -158,6 +158,7 @@ def _act(probe: Probe, game: Environment) -> Rows:
 
 
 def _in_scaled_units(probe: Probe) -> None:
+    """The contrast of `raw_units`: a job as releases before 5.8 send it, with no statistics to embed."""
     seen = observations.And(dict.fromkeys(("Position", "Target"), observations.Continuous(3)))
     done = actions.And({"Velocity": actions.Continuous(3)})
     config = replace(

@@ -51,7 +51,7 @@ class Episode:
     truncated: bool = False
     final: int = REST
     memory: float = 0.0
-    """Every value of the memory that it starts with."""
+    """The value that fills the episode's first memory."""
     final_memory: float | None = None
     """What the game overwrites the memory with after the last step."""
 
@@ -161,8 +161,10 @@ def _filled(probe: Probe, memories: ArrayLike) -> Floats:
     return np.repeat(np.asarray(memories, np.float32)[:, None], probe.config.memory_size, axis=1)
 
 
-MOST_ROUNDS = 100
-_STEADY_ROUNDS = 3
+# Practice.
+
+_MOST_BUFFERS = 100
+_STEADY_BUFFERS = 3
 _TYPICAL_OF = 15
 
 SETTINGS: Mapping[str, object] = {
@@ -177,34 +179,34 @@ SETTINGS: Mapping[str, object] = {
     "GaeLambda": 0.8,
     "ActionEntropyWeight": 0.01,
 }
-"""Rates at which small networks learn in a few buffers, and a discount that nothing is mistaken for."""
+"""Rates at which small networks learn in a few buffers, and a discount far from the default and from λ."""
 
 NETWORKS = {"hidden_size": 24}
 
 
 Readings = Mapping[str, Sequence[Reading]]
-"""By requirement."""
+"""The readings for each requirement."""
 
 
 def practise(probe: Probe, buffer: Callable[[], Experience], read: Callable[[], Readings]) -> set[str]:
-    """Returns the requirements that were met. The others become findings."""
+    """Sends buffers until every reading is right. Returns the requirements that were met."""
     history: list[Readings] = []
     met: set[str] = set()
-    for rounds in range(1, MOST_ROUNDS + 1):
+    for sent in range(1, _MOST_BUFFERS + 1):
         learn_from(probe, buffer())
         history.append(read())
         for requirement in history[-1]:
-            recent = [reading for past in history[-_STEADY_ROUNDS:] for reading in past[requirement]]
-            if rounds >= _STEADY_ROUNDS and all(reading.is_right for reading in recent):
+            recent = [reading for past in history[-_STEADY_BUFFERS:] for reading in past[requirement]]
+            if sent >= _STEADY_BUFFERS and all(reading.is_right for reading in recent):
                 met.add(requirement)
                 probe.confirmed.add(requirement)
         if len(met) == len(history[-1]):
-            probe.evidence.append(f"learnt in {rounds} buffers")
+            probe.evidence.append(f"learnt in {sent} buffers")
             return met
     for requirement in history[-1].keys() - met:
         series = zip(*(past[requirement] for past in history[-_TYPICAL_OF:]), strict=True)
         typical = [replace(s[-1], value=statistics.median(r.value for r in s)) for s in series]
-        if submit(probe, requirement, typical, f"after {MOST_ROUNDS} buffers"):
+        if submit(probe, requirement, typical, f"after {_MOST_BUFFERS} buffers"):
             met.add(requirement)
     return met
 
@@ -217,7 +219,7 @@ def await_learning(
     learn_from(probe, recording)
     while not all(reading.is_right for reading in read()):
         if probe.await_answer() is None:
-            submit(probe, requirement, read(), f"after {probe.config.settings.iteration_num} iterations")
+            submit(probe, requirement, read(), f"after {probe.config.settings.iteration_num} updates")
             return
 
 
@@ -252,8 +254,10 @@ def with_plain_policy(game: Game) -> Game:
     return Game(replace(config, networks=networks), (policy, *game.snapshots[1:]))
 
 
+# Tasks for the policy. Each value of the right action that is hit earns 1.
+
 LEFT, RIGHT = SIDES = (1, 2)
-"""The two states."""
+"""The two states of a task."""
 
 MASTERED = 0.8
 """The chance of a hit that counts as learnt. An untrained policy has 0.5 or less."""
@@ -288,7 +292,7 @@ def hits(taken: Floats, right: Floats) -> NDArray[np.bool_]:
 
 
 def reward(probe: Probe, experience: Experience, earned: NDArray[np.floating]) -> Experience:
-    """With some noise. A critic that learns the median would otherwise leave no step better than expected."""
+    """Fills in the rewards, with noise: without it, no step beats a critic that has learnt the median."""
     experience.rewards[0][:, 0] = earned + probe.rng.normal(0, _NOISE, len(earned))
     return experience
 
@@ -324,8 +328,13 @@ def _shown(values: Floats) -> str:
     return "[" + ", ".join(f"{value:g}" for value in values) + "]"
 
 
+# Lessons for the critic.
+
+
 @dataclass(frozen=True)
 class Worth:
+    """The value that the critic has to learn for a state."""
+
     what: str
     state: int
     expected: float
@@ -345,7 +354,7 @@ class Worth:
 
 Taught = tuple[Sequence[Episode], Sequence[Worth]]
 Lesson = Callable[[int], Taught]
-"""Takes the sign of its rewards."""
+"""Takes a sign for the rewards, and gives the episodes to send and the values that they imply."""
 
 
 def drill(probe: Probe, requirement: str, episodes: Sequence[Episode], worths: Sequence[Worth]) -> bool:
@@ -356,7 +365,7 @@ def drill(probe: Probe, requirement: str, episodes: Sequence[Episode], worths: S
 
 
 def teach(probe: Probe, requirement: str, lesson: Lesson) -> None:
-    """With both signs in turn, since a state that is never learnt can be right once by chance."""
+    """Drills a lesson with both signs, since a value that is never learnt can be right once by chance."""
     for sign in (1, -1):
         if not drill(probe, requirement, *lesson(sign)):
             return
@@ -365,6 +374,6 @@ def teach(probe: Probe, requirement: str, lesson: Lesson) -> None:
 def lesson_case(
     catalog: Catalog, setup: Setup, id: str, requirement: str, sends: str
 ) -> Callable[[Lesson], Case]:
-    """Decorates a lesson as a case. Those with one setup share a launch."""
+    """Decorates a lesson as a case. Lessons with the same setup share a launch."""
     add = catalog.case(id, requirement, sends, setup, turn=Turn.ANY, methods=PPO, learning=True, seconds=1)
     return lambda lesson: add(lambda probe: teach(probe, requirement, lesson))

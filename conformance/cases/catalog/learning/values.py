@@ -200,12 +200,12 @@ trimming_lesson = partial(lesson_case, catalog, TRIMMED)
 
 
 def _kept(state: int, reward: float) -> Episode:
-    """Exactly one step of it is left."""
+    """An episode of which trimming leaves exactly one step, in `state`."""
     return Episode([REST, state, REST, REST], [0, reward, 0, 0])
 
 
 def _contradicted(sign: int, trimmed: list[Episode], where: str) -> Taught:
-    """A earns 3 where it is kept. It earns −3 more often, which moves a median as well as a mean."""
+    """State A earns 3 in steps that are kept, and −3 in so many trimmed ones that even a median moves."""
     what = f"a step that earns {3 * sign}, and {-3 * sign} {where},"
     return [*[_kept(A, 3 * sign)] * 3, *trimmed, PADDING, PADDING], [Worth(what, A, 3 * sign)]
 

@@ -21,7 +21,7 @@ from lakit.codec.snapshot.kinds import LAYER_SCHEMAS
 
 
 class BoundedWeights(np.random.Generator):
-    """A seed for networks whose sizes come from a file. It refuses to draw more than a set may hold."""
+    """A generator for networks whose sizes come from a file. It refuses to draw weights beyond the limits."""
 
     def __init__(self, seed: int, limits: Limits) -> None:
         super().__init__(np.random.PCG64(seed))
@@ -215,7 +215,7 @@ def _union(
 def _convolution(
     schema: observations.Conv1d | observations.Conv2d, child: Layer, rng: np.random.Generator
 ) -> Layer | None:
-    """None if the node's numbers do not describe a convolution as lakit understands one."""
+    """The node's layer, or None if its numbers do not describe a convolution as lakit understands one."""
     kind = LayerKind[schema.type_name]
     given = {json_key(name): getattr(schema, name) for name in schema.wire_fields()}
     given["PaddingMode"] = int(str(schema.padding_mode).lower() in ("1", "circular"))

@@ -45,7 +45,7 @@ _MODEL_SHAPE = {
 
 
 class Networks(NamedTuple):
-    """In the order of their ids in a PPO run."""
+    """PPO's networks, in the order of their ids."""
 
     policy: Snapshot
     critic: Snapshot
@@ -56,7 +56,7 @@ class Networks(NamedTuple):
 def networks_for(
     config: Config, limits: Limits = DEFAULT_LIMITS, seed: int = 1234, **shape: Any
 ) -> dict[str, Snapshot]:
-    """What a game with this config begins with, by role. `shape` overrides, as in `build_networks`.
+    """The networks that a game with this config begins with, by role. `shape` is as for `build_networks`.
 
     Raises LimitError, before they are built, for networks above `limits`.
     """
@@ -100,7 +100,7 @@ def build_networks(
     seed: Seed = 1234,
     perturbation: float = 0.0,
 ) -> Networks:
-    """A matching set. `perturbation` is passed to `perturb`."""
+    """The four networks of a PPO game with these schemas. `perturbation` is passed to `perturb`."""
     rng = np.random.default_rng(seed)
     shape: dict[str, Any] = {
         "memory_size": memory_size,
@@ -138,14 +138,14 @@ def build_flow_networks(
     seed: Seed = 1234,
     perturbation: float = 0.0,
 ) -> dict[str, Snapshot]:
-    """Flow matching's three, by role and in id order. Raises ValueError for an action with a union."""
+    """Flow matching's networks, by role and in id order. Raises ValueError for an action with a union."""
     rng, width = np.random.default_rng(seed), chunk_size * action.vector_size
     widths = [observation.encoded_size + width + 1, *[hidden_size] * (hidden_layers + 1), width]
     denoiser = blocks.sequence(blocks.mlp(rng, widths, activation, activate_last=False), blocks.affine(width))
     networks = {
-        "denoiser": _wrap("denoiser", denoiser),
+        "denoiser": _as_snapshot("denoiser", denoiser),
         "encoder": build_encoder(observation, seed=rng),
-        "decoder": _wrap("decoder", blocks.flow_decoder_layer(action, chunk_size)),
+        "decoder": _as_snapshot("decoder", blocks.flow_decoder_layer(action, chunk_size)),
     }
     return {role: perturb(n, perturbation, rng) if perturbation else n for role, n in networks.items()}
 
@@ -173,14 +173,18 @@ def build_policy(
     if kind is MemoryCell.NONE:
         if memory_size:
             raise ValueError("a policy without a memory cell has no memory, so memory_size must be 0")
-        return _wrap("policy", to_action([encoded_observation_size, *[hidden_size] * (hidden_layers + 1)]))
+        return _as_snapshot(
+            "policy", to_action([encoded_observation_size, *[hidden_size] * (hidden_layers + 1)])
+        )
     if kind is MemoryCell.GRU and not memory_size:
         raise ValueError("a GRU cell's output is its memory, so memory_size cannot be 0")
     inner = [hidden_size] * (hidden_layers // 2 + 1)
     front = blocks.mlp(rng, [encoded_observation_size, *inner, hidden_size], activation, activate_last=True)
     middle = (_gru_cell if kind is MemoryCell.GRU else _memory_cell)(rng, hidden_size, memory_size)
     back, memory = to_action([middle.output_size - memory_size, *inner]), blocks.copy(memory_size)
-    return _wrap("policy", blocks.sequence(blocks.concat(front, memory), middle, blocks.concat(back, memory)))
+    return _as_snapshot(
+        "policy", blocks.sequence(blocks.concat(front, memory), middle, blocks.concat(back, memory))
+    )
 
 
 def build_critic(
@@ -193,16 +197,18 @@ def build_critic(
     seed: Seed = 1234,
 ) -> Snapshot:
     widths = [encoded_observation_size + memory_size, *[hidden_size] * (hidden_layers + 1), 1]
-    return _wrap("critic", blocks.mlp(np.random.default_rng(seed), widths, activation, activate_last=False))
+    return _as_snapshot(
+        "critic", blocks.mlp(np.random.default_rng(seed), widths, activation, activate_last=False)
+    )
 
 
 def build_encoder(schema: ObservationSchema, *, seed: Seed = 1234) -> Snapshot:
     """Raises ValueError for a set or an exclusive union of nothing, which the engine cannot run."""
-    return _wrap("encoder", blocks.encoder_layer(schema, np.random.default_rng(seed)))
+    return _as_snapshot("encoder", blocks.encoder_layer(schema, np.random.default_rng(seed)))
 
 
 def build_decoder(schema: ActionSchema, *, seed: Seed = 1234) -> Snapshot:
-    return _wrap("decoder", blocks.decoder_layer(schema, np.random.default_rng(seed)))
+    return _as_snapshot("decoder", blocks.decoder_layer(schema, np.random.default_rng(seed)))
 
 
 def perturb(snapshot: Snapshot, scale: float = 0.05, seed: Seed = 0) -> Snapshot:
@@ -242,7 +248,7 @@ def _gru_cell(rng: np.random.Generator, width: int, memory: int) -> Layer:
     return Layer(LayerKind.GRUCell, {"InputSize": width, "MemorySize": memory, **gates})
 
 
-def _wrap(role: str, root: Layer) -> Snapshot:
+def _as_snapshot(role: str, root: Layer) -> Snapshot:
     # The top bit is set, as it often is in the engine's, to show up a trainer that mishandles the sign.
     return Snapshot.of(root, zlib.crc32(f"{role} {root.input_size} {root.output_size}".encode()) | 1 << 31)
 
@@ -250,14 +256,15 @@ def _wrap(role: str, root: Layer) -> Snapshot:
 _DEPTHS = (1, 2, 3, 4, 0, 5, 6, 7, 8)
 _SAMPLE_WIDTHS = (16, 32, 48)
 """A snapshot pads each array to 16 floats, so at these widths its size is exactly a quadratic."""
-_NEAR = 0.05
+_PADDING_SLACK = 0.05
 """How far padding can move the width that the quadratic gives from the true one."""
 
 
 def networks_as_declared(config: Config, limits: Limits = DEFAULT_LIMITS) -> dict[str, Snapshot]:
-    """Those of `networks_for`, with a policy and a critic whose width and depth give their MaxByteNum.
+    """Like `networks_for`, but the policy and the critic get a width and depth that give their MaxByteNum.
 
-    Where the engine builds nothing of that size, the network comes as near to it as one hidden layer can.
+    Most configs say nothing else about their shape. Where the engine builds nothing of that size, the network
+    comes as near to it as one hidden layer can.
     """
     networks = networks_for(config, limits)
     seen, memory = config.observation_schema.encoded_size, config.memory_size
@@ -288,7 +295,7 @@ def _candidates(
         sizes = [_size(build(hidden_size=width, **shape)) - size for width in _SAMPLE_WIDTHS]
         width = max(1.0, float(np.roots(np.polyfit(_SAMPLE_WIDTHS, sizes, 2).round(6)).real.max()))
         # Large networks take long to build, and there the padding hardly counts.
-        if shape is shapes[0] or width < 256 or abs(width - round(width)) < _NEAR:
+        if shape is shapes[0] or width < 256 or abs(width - round(width)) < _PADDING_SLACK:
             yield build(hidden_size=round(width), seed=blocks.BoundedWeights(1234, limits), **shape)
 
 
@@ -296,19 +303,21 @@ def _size(network: Snapshot) -> int:
     return len(build_snapshot(network))
 
 
-_MASK = 0xFFFFFFFF
+_WORD_MASK = 0xFFFFFFFF
 
 
 def policy_hash(memory_size: int, encoded_observations: int, encoded_actions: int) -> int:
-    """CityHash32 of those three words, which has a short form for twelve bytes."""
+    """A policy's compatibility hash: CityHash32 of three words, in its form for twelve bytes."""
     value = 60
     for word in (12 + memory_size, 60 + encoded_actions, 9 + encoded_observations):
-        value = _rotated(value ^ _rotated(word * 0xCC9E2D51, 17) * 0x1B873593, 19) * 5 + 0xE6546B64 & _MASK
+        value = (
+            _rotated(value ^ _rotated(word * 0xCC9E2D51, 17) * 0x1B873593, 19) * 5 + 0xE6546B64 & _WORD_MASK
+        )
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-        value = (value ^ value >> shift) * factor & _MASK
+        value = (value ^ value >> shift) * factor & _WORD_MASK
     return value
 
 
 def _rotated(value: int, places: int) -> int:
-    value &= _MASK
-    return (value >> places | value << 32 - places) & _MASK
+    value &= _WORD_MASK
+    return (value >> places | value << 32 - places) & _WORD_MASK

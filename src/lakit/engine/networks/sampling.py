@@ -25,7 +25,7 @@ def as_rows(values: ArrayLike, width: int, what: str, count: int | None = None) 
 
 
 def modifier_rows(schema: ActionSchema, modifiers: ArrayLike | None, count: int) -> Rows:
-    """No modifiers are the same as modifiers of zeros."""
+    """The modifiers as rows. None gives zeros, which modify nothing."""
     if modifiers is None:
         return np.broadcast_to(np.float32(0), (count, schema.modifier_size))
     return as_rows(modifiers, schema.modifier_size, "modifiers", count)
@@ -42,7 +42,7 @@ def last_columns(rows: Rows, count: int) -> Rows:
 
 
 def unstacked(rows: Rows, copies: int) -> Rows:
-    """Each of a row's equal pieces as a row of its own."""
+    """Splits each row into `copies` equal pieces, and makes each piece a row."""
     return rows.reshape(len(rows) * copies, rows.shape[1] // copies)
 
 
@@ -93,7 +93,7 @@ def _sample(
 def _choose(
     schema: actions.Choice, logits: Rows, forbidden: Rows, rng: np.random.Generator, noise: float
 ) -> Rows:
-    """Logistic noise passes 0 with the sigmoid's odds, and Gumbel noise is largest with the softmax's."""
+    """Which options are on. Logistic noise samples each sigmoid, and Gumbel noise samples the softmax."""
     scores = logits.astype(np.float64)
     if not schema.exclusive:
         on: Rows = (scores + rng.logistic(0, noise, scores.shape) > 0) & ~forbidden

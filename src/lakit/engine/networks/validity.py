@@ -19,7 +19,7 @@ from lakit.engine.networks.sampling import as_rows, last_columns, masked, modifi
 
 class _Rule(NamedTuple):
     broken: Rows
-    """The numbers of the rows that break it."""
+    """The numbers of the rows that break the rule."""
     path: str
     problem: str
 
