@@ -264,16 +264,18 @@ class Catalog(list[Script]):
 
     def ordinary(self, id: str, requirement: str, sends: str, setup: Setup, **options: Any) -> "Case":
         """Adds a case that only needs an ordinary conversation with this Setup."""
-        return self.case(id, requirement, sends, setup, turn=Turn.NONE, **options)(converse_once)
+        return self.case(id, requirement, sends, setup, turn=Turn.NONE, **options)(
+            complete_ordinary_conversation
+        )
 
 
-def converse(probe: Probe) -> None:
+def ordinary_conversation(probe: Probe) -> None:
     """An ordinary conversation. The second buffer shows whether the first left the stream in step."""
     for _ in range(2 if probe.config.method is Method.PPO else 1):
         probe.exchange()
 
 
-def converse_once(probe: Probe) -> None:
+def complete_ordinary_conversation(probe: Probe) -> None:
     """As much of an ordinary conversation as other scripts have not held on this launch."""
     while not _has_conversed(probe):
         probe.exchange()

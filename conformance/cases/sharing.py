@@ -22,7 +22,7 @@ from functools import reduce
 from operator import or_
 
 from lakit.codec import Method, Transport
-from lakit.conformance.cases.case import Case, Script, Setup, Turn, converse
+from lakit.conformance.cases.case import Case, Script, Setup, Turn, ordinary_conversation
 from lakit.conformance.cases.catalog.plain import plain
 from lakit.conformance.cases.catalog.timing import LONG_S
 from lakit.conformance.cases.check import Check
@@ -38,6 +38,10 @@ from lakit.engine.game import OtherGameNeeded
 from lakit.files import FileError
 from lakit.processes.registry import Group
 from lakit.transport import LaunchError
+
+
+class _Pointless(Exception):
+    """A script is skipped, because it could only repeat a finding of the plain conversation."""
 
 
 class TransportRun:
@@ -222,8 +226,10 @@ class TransportRun:
 
     def _cause(self, script: Script, outcome: Outcome) -> str:
         """The requirement on input that the trainer has broken, unless it does the same without it."""
+        if script.judges_learning:
+            return ""
         unmet = [case for case in self.cases[script] if case.requirement not in outcome.confirmed]
-        case = next((c for c in unmet if c.requirement not in trainer_rules.rule and not c.learning), None)
+        case = next((c for c in unmet if c.requirement not in trainer_rules.rule), None)
         broke_off = outcome.fatal is not None and outcome.fatal.requirement in trainer_rules.SYMPTOMS
         if case is None or not (broke_off or (script.optional_input and outcome.findings)):
             return ""
@@ -243,7 +249,7 @@ class TransportRun:
 
     def _control(self, script: Script) -> Outcome:
         if script not in self._controls:
-            self._controls[script], _ = self._alone(replace(script, run=converse))
+            self._controls[script], _ = self._alone(replace(script, run=ordinary_conversation))
         return self._controls[script]
 
     def _verdicts(self, script: Script, outcome: Outcome, cause: str = "") -> list[Result]:
@@ -285,6 +291,8 @@ class TransportRun:
     def _raise_if_skipped(self, script: Script) -> None:
         if self._is_skipped(script):
             raise InterruptedError
+        if script.judges_learning and "LEARN-WEIGHTS" in self._excused:
+            raise _Pointless("the weights come back misplaced, so nothing that is learnt can be judged")
 
     def _without_outcome(self, script: Script, error: Exception) -> list[Result]:
         """The verdicts of a script that raised. Ends the run if not even a plain conversation can start."""
@@ -298,7 +306,7 @@ class TransportRun:
             with contextlib.suppress(InterruptedError):
                 self._control(plain)  # which raises if the trainer itself is the problem
             message = f"this machine cannot set it up: {error}"
-        elif not isinstance(error, OtherGameNeeded):
+        elif not isinstance(error, OtherGameNeeded | _Pointless):
             verdict, message, trace = Verdict.ERROR, f"a fault in lakit: {error!r}", traceback.format_exc()
         return [Result(case, self._transport, verdict, message, output=trace) for case in self.cases[script]]
 

@@ -23,8 +23,8 @@ from lakit.conformance.cases.case import (
     Script,
     Setup,
     Turn,
-    converse,
     flat,
+    ordinary_conversation,
 )
 from lakit.conformance.judge.findings import breach
 from lakit.conformance.probe.base import Probe
@@ -62,9 +62,9 @@ catalog.ordinary(
 )
 
 
-WIDE_TEXT = Script(converse, Setup(adjust=named("Política", "Critic", "Encoder", "Decoder"))).case(
-    "config.utf-16", "CONFIG-TEXT", "one accent, and nothing else that is odd", transports=SHARED_MEMORY
-)
+WIDE_TEXT = Script(
+    ordinary_conversation, Setup(adjust=named("Política", "Critic", "Encoder", "Decoder"))
+).case("config.utf-16", "CONFIG-TEXT", "one accent, and nothing else that is odd", transports=SHARED_MEMORY)
 """A control for cases whose accents make the config file UTF-16. It is not in the catalog."""
 
 
@@ -353,7 +353,7 @@ def _with_memory_key(probe: Probe) -> None:
             trainer[MEMORY_KEY] = probe.config.memory_size
 
     probe.edit = add
-    converse(probe)
+    ordinary_conversation(probe)
 
 
 catalog.case(
@@ -364,7 +364,7 @@ catalog.case(
     methods=PPO + CLONING,
     turn=Turn.ALONE,
     contrast=_with_memory_key,
-)(converse)
+)(ordinary_conversation)
 
 catalog.ordinary(
     "flow.chunks",

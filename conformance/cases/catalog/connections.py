@@ -7,7 +7,15 @@ from itertools import pairwise
 
 from lakit.codec import Control, Message, Method, encode
 from lakit.codec.regions import read_experience
-from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, converse
+from lakit.conformance.cases.case import (
+    PPO,
+    SHARED_MEMORY,
+    SOCKET,
+    Catalog,
+    Setup,
+    Turn,
+    ordinary_conversation,
+)
 from lakit.conformance.cases.catalog.config import named
 from lakit.conformance.cases.catalog.timing import LONG_S, long_wait
 from lakit.conformance.judge import events
@@ -41,7 +49,7 @@ def config_in_pieces(probe: SocketProbe) -> None:
     probe.pacing = Pacing.DRIBBLE
     probe.send_networks()
     probe.pacing = Pacing.FIELDS
-    converse(probe)
+    ordinary_conversation(probe)
 
 
 @catalog.case(
@@ -110,7 +118,7 @@ def hitch(probe: SocketProbe) -> None:
 )
 def coalesced(probe: SocketProbe) -> None:
     probe.pacing = Pacing.JOINED
-    converse(probe)
+    ordinary_conversation(probe)
     probe.pacing = Pacing.FIELDS
 
 
@@ -146,7 +154,7 @@ def port_probe(probe: SocketProbe) -> None:
     probe.open_connection().close()
     probe.seen.timeline.add(None, "a stranger connects and closes")
     time.sleep(_SETTLE_S)
-    converse(probe)
+    ordinary_conversation(probe)
 
 
 @catalog.case(
@@ -160,7 +168,7 @@ def silent_stranger(probe: SocketProbe) -> None:
     with probe.open_connection():
         probe.seen.timeline.add(None, "a stranger connects")
         time.sleep(_SETTLE_S)
-        converse(probe)
+        ordinary_conversation(probe)
 
 
 @catalog.case(

@@ -8,7 +8,14 @@ from dataclasses import replace
 import psutil
 
 from lakit.codec import Method, Stop, build_snapshot, parse_snapshot
-from lakit.conformance.cases.case import SOCKET, Catalog, Setup, Turn, converse, converse_once
+from lakit.conformance.cases.case import (
+    SOCKET,
+    Catalog,
+    Setup,
+    Turn,
+    complete_ordinary_conversation,
+    ordinary_conversation,
+)
 from lakit.conformance.cases.catalog.config import WIDE_TEXT
 from lakit.conformance.cases.catalog.timing import await_start
 from lakit.conformance.converse import open_probe
@@ -78,21 +85,21 @@ _SAVING = {Method.PPO: {"SaveSnapshots": True}, Method.CLONING: {"SaveSnapshots"
 def working_folder(probe: Probe) -> None:
     if why := why_not_movable(probe.launch.target.command):
         raise Unsupported(why)
-    converse_once(probe)
+    complete_ordinary_conversation(probe)
 
 
 @catalog.script(Setup(settings=_SAVING, launch={"new_project": True}), turn=Turn.ALONE)
 def plays(probe: Probe) -> None:
     """A trainer that is killed leaves locks behind, and one that is stopped leaves what it saves."""
     await_start(probe)  # or the config's files would make the folders before it looks for them
-    converse(probe)
+    ordinary_conversation(probe)
     probe.confirmed.add("LAUNCH-FOLDERS")
     _play_again(probe, "is killed", probe.game, _until_stop)
-    _play_again(probe, "has been stopped", _edited(probe.game), converse)
+    _play_again(probe, "has been stopped", _edited(probe.game), ordinary_conversation)
 
 
 def _until_stop(probe: Probe) -> None:
-    converse(probe)
+    ordinary_conversation(probe)
     if isinstance(probe, SocketProbe):
         with contextlib.suppress(Broken):  # it may have completed, and left
             probe.send(Stop())  # and no close, so that the trainer's end of the connection is the first to go
@@ -154,7 +161,7 @@ _OTHER_HOST = "127.100.200.250"
     needs_process=True,
 )
 def other_address(probe: SocketProbe) -> None:
-    converse_once(probe)
+    complete_ordinary_conversation(probe)
     assert probe.launch.address
     if probe.launch.address[0] != _OTHER_HOST:
         probe.evidence.append(

@@ -3,7 +3,7 @@
 import math
 
 from lakit.codec import Method, Party
-from lakit.conformance.cases.case import IMITATION, PPO, SOCKET, Catalog, Setup, Turn, converse
+from lakit.conformance.cases.case import IMITATION, PPO, SOCKET, Catalog, Setup, Turn, ordinary_conversation
 from lakit.conformance.cases.catalog.experience import DEFAULT_SETTINGS, filling, repeated
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Unsupported
@@ -45,7 +45,7 @@ def long_wait(probe: Probe, seconds: float = LONG_S) -> float:
 def late_config(probe: Probe) -> None:
     probe.connect()
     probe.listen(long_wait(probe, _PATIENCE_S))
-    converse(probe)
+    ordinary_conversation(probe)
 
 
 @catalog.script(seconds=_PATIENCE_S, methods=PPO)
@@ -228,10 +228,10 @@ def _pause(probe: Probe, seconds: float) -> None:
 def paused(probe: Probe) -> None:
     probe.connect()
     _pause(probe, CONFIG_PAUSE_S)
-    converse(probe)
+    ordinary_conversation(probe)
     if probe.seen.is_ppo:
         _pause(probe, PLAY_PAUSE_S)
-        converse(probe)
+        ordinary_conversation(probe)
 
 
 @catalog.case(

@@ -13,7 +13,7 @@ from lakit.codec import RELEASES, Method, Transport, build_snapshot, encode, par
 from lakit.codec.config import standard_config
 from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.cases.case import Script, Setup, converse, flat
+from lakit.conformance.cases.case import Script, Setup, flat, ordinary_conversation
 from lakit.conformance.cases.check import all_cases
 from lakit.engine.game import GameError, OtherGameNeeded
 from lakit.engine.networks.building import declaring, networks_for
@@ -209,8 +209,8 @@ def test_every_case_that_runs_keeps_the_games_schemas_sizes_and_names():
 
 @pytest.mark.parametrize("own", [{"schemas": flat(9)}, {"memory": 0}, {"max_steps": 9}, {"adjust": str}])
 def test_a_case_with_a_game_of_its_own_is_skipped_unless_any_will_do(own):
-    assert Script(converse, Setup(**own)).misfit(rover_game())
-    assert not Script(converse, Setup(**own, any_game=True)).misfit(rover_game())
+    assert Script(ordinary_conversation, Setup(**own)).misfit(rover_game())
+    assert not Script(ordinary_conversation, Setup(**own, any_game=True)).misfit(rover_game())
 
 
 def test_a_buffer_that_would_take_long_to_play_repeats_episodes_that_the_policy_played():
