@@ -187,9 +187,12 @@ def test_a_hang_that_does_not_come_again_is_a_warning_with_its_reproduction(fuzz
 
 @pytest.mark.slow
 def test_a_search_is_no_pass_if_an_attached_trainer_leaves_after_one_conversation(fuzz):
-    with contextlib.closing(ReservedPort()) as port, subprocess.Popen(trainer(port=port.number)):
+    with contextlib.closing(ReservedPort()) as port, subprocess.Popen(trainer(port=port.number)) as process:
         options = ("--conversations", 3, "--timeout-scale", 0.3, "--connect", f"127.0.0.1:{port.number}")
-        code, text = fuzz(*UNHURRIED, *options)
+        try:
+            code, text = fuzz(*UNHURRIED, *options)
+        finally:
+            process.kill()
     assert code == 1 and "did not listen again" in text and "Incomplete" in text
 
 
