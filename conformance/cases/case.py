@@ -64,7 +64,7 @@ class Setup:
     recording: Sequence[int] = EPISODES
     """The episode lengths of cloning's one buffer, which also give its maximum counts."""
     settings: Mapping[Method, Mapping[str, object]] = field(default_factory=dict)
-    """Flow matching takes those of cloning's that it has too, unless it is given its own."""
+    """By method. Without its own entry, flow matching takes the settings that it shares with cloning."""
     networks: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `build_networks`."""
     adjust: Callable[[Game], Game] | None = None
@@ -77,12 +77,12 @@ class Setup:
     """More arguments of `TrainerLaunch`."""
 
     any_game: bool = False
-    """Its schemas, networks and limits are only for variety, so a real game's will do."""
+    """The schemas, networks and limits are only for variety, so a user's game can replace them."""
     unchanged: bool = False
-    """It is for a real game only, and leaves even its settings as they are."""
+    """Runs only with a user's game, and keeps even that game's settings."""
 
     def __or__(self, other: "Setup") -> "Setup":
-        """What either asks for. Raises ValueError if they ask for different things."""
+        """One setup that serves both scripts. Raises ValueError if they contradict each other."""
         first, second, usual = self.adjust, other.adjust, Setup()
         own = {
             name: _either(getattr(self, name), getattr(other, name), getattr(usual, name))
@@ -111,7 +111,7 @@ class Setup:
         return self.adjust(game) if self.adjust else game
 
     def needs(self, method: Method) -> str:
-        """What it has of its own, such as "schemas", so that no real game will do. Or nothing."""
+        """What this setup needs that a user's game lacks, such as "schemas", or "" if any game will do."""
         if self._settings_for(method).keys() & {*keys_of(PolicySettings), *keys_of(FlowMatchingSettings)}:
             return "networks"
         usual = Setup()
@@ -167,11 +167,11 @@ class Script:
     methods: tuple[Method, ...] = tuple(Method)
     kills_game: bool = False
     seconds: float = 0.0
-    """About how long it takes, if that is long. The longest start first."""
+    """Roughly how long a slow script takes, so that the slowest can start first."""
     is_prerequisite: bool = False
     """If this conversation breaks off, the other scripts on its transport are skipped."""
     optional_input: bool = False
-    """A trainer need not cope with what it sends, so even a crash on that is only a warning."""
+    """Only a SHOULD asks a trainer to cope with this script's input, so even a crash is a warning."""
     learning: bool = False
     """Run only with --learning."""
     known_task: bool = False
@@ -180,13 +180,13 @@ class Script:
     """A case about a side effect of this script's input. If that fails too, its requirement is the cause."""
     cases: list["Case"] = field(default_factory=list, repr=False)
     contrast: Callable[[Any], None] | None = None
-    """A script for cloning that a check of PPO runs too has this: the same as it was before 5.8.
+    """For a script on 5.8's cloning that a check of PPO also runs: the same script in its older form.
 
     If the trainer cannot hold that conversation either, it does not clone, and the case is unsupported.
     """
 
     soak: bool = False
-    """It takes minutes."""
+    """Run only with --soak."""
 
     @property
     def judges_learning(self) -> bool:
@@ -196,7 +196,7 @@ class Script:
         return Method.CLONING if self.contrast and checked is Method.PPO else checked
 
     def misfit(self, game: Game | None) -> str:
-        """Why it cannot be run with this game, or nothing."""
+        """Why this script cannot use the user's game, or "" if it can."""
         if game is None:
             return ""
         if self.judges_learning:
@@ -206,7 +206,7 @@ class Script:
         return needs and f"it needs other {needs} than this game has"
 
     def can_follow(self, probe: Probe) -> bool:
-        """Whether it can run on this conversation, after another script."""
+        """Whether this script can go on with a conversation that another script has used."""
         seen = probe.seen
         is_open = seen.is_live and not (seen.is_waiting or seen.ending.completes)
         return is_open or (self.turn is Turn.NONE and _has_conversed(probe))
@@ -224,7 +224,7 @@ class Case(BaseCase):
     transports: tuple[Transport, ...] = tuple(Transport)
     methods: tuple[Method, ...] = tuple(Method)
     needs_process: bool = False
-    """It is about the launched process, so it is unsupported with --connect."""
+    """The case is about the launched process, so it is unsupported with --connect."""
 
     @property
     def learning(self) -> bool:

@@ -13,7 +13,10 @@ from lakit.spec import Level
 
 
 def seen_again(first: Outcome, retry: Outcome, counted: Collection[Finding]) -> Outcome:
-    """What stands after a retry on its own launch. `counted` are the first's findings that gave verdicts."""
+    """Merges a conversation with its retry. A finding that rests on time is kept only if both show it.
+
+    `counted` are the findings of the first conversation that would have given a verdict.
+    """
     base = first if any(not f.needs_retry and f.requirement not in retry.findings for f in counted) else retry
     kept = {
         requirement: finding
@@ -35,10 +38,11 @@ def verdicts(
     cause: str = "",
     strict: bool = False,
 ) -> Iterator[Result]:
-    """`cases` are the chosen ones of one script, and `excused` requirements are reported elsewhere.
+    """A result for each of `cases`, which are the chosen cases of one script.
 
-    What no case of the script is about falls to the first that is still open: a fatal finding or a broken
-    MUST as its verdict, and the rest beside it. `cause` is the requirement whose input has brought that out.
+    A stray finding, one that no case of the script is about, goes to the first case that has not passed for
+    good. It decides that case's verdict if it is fatal or a MUST, and is otherwise only listed. If `cause`
+    is given, it counts against that requirement. Findings on `excused` requirements are reported elsewhere.
     """
     chosen, own = {case.requirement for case in cases}, {case.requirement for case in cases[0].script.cases}
     fatal = outcome.fatal

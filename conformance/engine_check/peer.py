@@ -1,4 +1,8 @@
-"""The game under test, as the checks see it on either transport."""
+"""The game under test, as the cases see it on either transport.
+
+The peers do not use `transport`'s links. A link sends only whole sets and refuses a faulty game, while a
+peer has to split and interleave its messages, and pass every byte and control that it sees to the judge.
+"""
 
 import time
 from abc import ABC, abstractmethod
@@ -14,20 +18,20 @@ from lakit.conformance.judge.findings import Broken
 from lakit.conformance.judge.judging import Judge
 
 PING_INTERVAL_S = 0.1
-"""5.5 can use up its timeout in about a second."""
+"""Short, because 5.5 can use up its timeout in about a second."""
 
 
 @dataclass(frozen=True)
 class Options:
     release: Release | None = None
-    """None: the game's config tells."""
+    """None to take the release from the game's config."""
     limits: Limits = DEFAULT_LIMITS
     wait_s: float = 600.0
-    """For the game to begin, and to fill each buffer."""
+    """How long the game may take to begin, and to fill each buffer."""
     timeout_s: float = 10.0
-    """The game's own, which pings have to carry it past."""
+    """The game's own timeout."""
     reaction_s: float = 20.0
-    """For what a game does at once, such as taking a network."""
+    """How long the game may take for what it should do at once, such as taking a network."""
 
 
 class Left(Exception):
@@ -70,7 +74,7 @@ class Peer(ABC):
 
     @abstractmethod
     def ping(self, *, until_taken: bool = False) -> None:
-        """Only shared memory can show that a Ping was taken."""
+        """With `until_taken`, waits for the game to take the Ping, which only shared memory can show."""
 
     @abstractmethod
     def send_set(self, snapshots: Sequence[bytes], version: int, *, pings_between: bool = False) -> None: ...

@@ -29,7 +29,6 @@ from lakit.codec.order import ORDER, Event, State, completes_needed
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
 from lakit.codec.snapshot.layers import non_finite_weights
-from lakit.codec.words import NO_VERSION
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Timeline
 from lakit.conformance.judge.state import Ending, Link, Order, Reply, Team, Time, Traffic, Versions
@@ -45,8 +44,9 @@ class Step(Enum):
     INITIAL_NETWORK = auto()
     BUFFER = auto()
     CONTENT = auto()
-    """The last buffer has been answered, so that looking into it keeps nobody waiting."""
+    """A buffer's values can be judged. That waits for its answer, so that it delays nobody."""
     ECHO = auto()
+    """The version that a buffer echoes has been matched with a set."""
     OUT_OF_ORDER = auto()
     GAME_LEFT = auto()
     HEARD = auto()
@@ -57,6 +57,7 @@ class Step(Enum):
     COMPLETE = auto()
     TRAINER_LEFT = auto()
     LOST = auto()
+    """A party's bytes have stopped making sense."""
     END = auto()
 
 
@@ -70,7 +71,7 @@ class Conversation:
     limits: Limits
     thresholds: Thresholds
     timed: bool = True
-    """Without times the order of the two parties' messages is a guess, and is not relied on."""
+    """False for raw streams, which have no times. No rule then relies on how the two streams interleave."""
     in_step: bool = True
     """Whether both parties' streams are understood, so that they can be compared."""
     on_message: Callable[[Party, Piece], object] = lambda party, piece: None
@@ -113,6 +114,7 @@ class Conversation:
 
     @property
     def drains(self) -> bool:
+        """Whether the engine takes every set that is queued, and keeps the last."""
         return self.on_socket and self.is_ppo and self.engine.timing.drains_queue
 
     @property
@@ -151,26 +153,29 @@ class Conversation:
     @property
     def version(self) -> int:
         """The version that an engine would echo in its next buffer."""
-        return self.team.sets[-1].versions[-1] if self.team.sets else NO_VERSION
+        return self.versions.last
 
     @property
     def timeout(self) -> float:
+        """How long a silence the engine bears at this point."""
         timing = self.engine.timing
         own = (self.on_socket and self.team.buffers and timing.signal_timeout_s) or timing.default_timeout_s
         return self.thresholds.silence_s or own * self.thresholds.scale
 
     @property
     def silence(self) -> float:
-        """A trainer that waits for the game to take a network is not silent."""
+        """How long the trainer has been silent. Waiting for the game to take a network does not count."""
         return 0.0 if self.link.offer else self.time.fair - self.time.heard_at
 
     @property
     def max_wait(self) -> float:
+        """How long an answer may take, however much the trainer pings."""
         return self.thresholds.answer_s * self.thresholds.scale
 
     def take(self, at: float, event: events.Event) -> Iterator[Step]:
         passed, self.time.now = max(at - self.time.now, 0.0), max(at, self.time.now)
-        self.traffic.flood.seconds += passed * self.is_playing
+        if self.is_playing:
+            self.traffic.flood.seconds += passed
         self.traffic.backlog.seconds += passed
         self.event = event
         self.time.mark(type(event))
@@ -190,16 +195,16 @@ class Conversation:
         ended = not self.timed or self.ending.left_first is Party.ENGINE
         if self.game.lost_at is not None or (self.game.decoder.layout and ended):
             yield from self._lose(Party.ENGINE, self.game.explain(self.ending.game_left or "the stream ends"))
-        # Without the config, the trainer's bytes cannot be sized through no fault of its own.
+        # If the game's config was unreadable, it is not the trainer's fault that its bytes are too.
         if (self.config or Party.ENGINE not in self.losses) and (
             self.trainer.lost_at is not None or (self.trainer.decoder.layout and not self.timed)
         ):
             yield from self._lose(Party.TRAINER, self.trainer.explain())
-        yield from self.look_into_buffer()
+        yield from self._judge_content()
         yield from self._match_echoes()
         yield Step.END
 
-    def look_into_buffer(self) -> Iterator[Step]:
+    def _judge_content(self) -> Iterator[Step]:
         if self.team.unjudged and not self.order.has_two_configs:
             yield Step.CONTENT
         self.team.unjudged = None
@@ -217,10 +222,8 @@ class Conversation:
             case events.Blocked():
                 self.link.blocked = True
             case events.Malformed(words, evident):
-                self.ending.malformed, self.ending.reacted = (
-                    event,
-                    bool(self.ending.trainer_left or self.ending.completes),
-                )
+                self.ending.malformed = event
+                self.ending.reacted = bool(self.ending.trainer_left or self.ending.completes)
                 self.in_step &= not evident
                 self.timeline.add(Party.ENGINE, words)
             case events.Interrupted():
@@ -354,7 +357,7 @@ class Conversation:
     def _take_buffer(self, experience: Experience) -> Iterator[Step]:
         counts = f"{experience.episode_count} episodes, {experience.step_count} steps"
         self.timeline.add(Party.ENGINE, f"experience: {counts}")
-        yield from self.look_into_buffer()
+        yield from self._judge_content()
         self.time.restart_wait()
         self.team.add_buffer(experience)
         self.traffic.idle_pings, self.time.buffer_at = 0, self.time.fair
@@ -400,7 +403,7 @@ class Conversation:
     def _take_set(self) -> Iterator[Step]:
         received = self.reply.finish()
         self.team.add_set(received)
-        self.versions.sets_with.setdefault(received.versions[-1], []).append(len(self.team.sets))
+        self.versions.add_set(len(self.team.sets), received.versions[-1])
         self.time.set_at, self.ending.reacted = self.time.now, True
         self.traffic.backlog.count += 1
         self.time.moved_at = self.time.fair
@@ -412,7 +415,7 @@ class Conversation:
             self.reply.is_draining = self.drains and self.is_waiting and self.timed
             yield from self._follow(Event.SET)
         yield Step.SET
-        yield from self.look_into_buffer()
+        yield from self._judge_content()
 
     def _follow(self, event: Event) -> Iterator[Step]:
         if self.order.follow(event):

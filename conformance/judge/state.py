@@ -22,6 +22,7 @@ from lakit.codec import (
     TrainedNetwork,
 )
 from lakit.codec.order import ORDER, Event, State
+from lakit.codec.words import NO_VERSION
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import FLOOD_WINDOW_S, FRAMES_WINDOW_S
 
@@ -187,12 +188,18 @@ class Reply:
 class Versions:
     """Matches the version that each buffer echoes with the set that carried it."""
 
+    last: int = NO_VERSION
+    """The version that an engine would echo in its next buffer."""
     echoes: deque[tuple[int, int]] = field(default_factory=deque)
     """The number and version of each buffer that has yet to be matched."""
     sets_with: dict[int, list[int]] = field(default_factory=dict)
     """For each version, the numbers of the sets that ended with it."""
     echoed_set: int = 0
     is_matched: bool = False
+
+    def add_set(self, number: int, version: int) -> None:
+        self.last = version
+        self.sets_with.setdefault(version, []).append(number)
 
     def match_next(self) -> None:
         """Each buffer uses up at least one set, so it echoes a later set than the buffer before it."""

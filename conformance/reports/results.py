@@ -224,6 +224,11 @@ def by_cause(results: Iterable[Result]) -> list[list[Result]]:
     return list(causes.values())
 
 
+def other_findings(results: Iterable[Result]) -> tuple[Finding, ...]:
+    """One of the `others` of these results for each requirement."""
+    return tuple({finding.requirement: finding for result in results for finding in result.others}.values())
+
+
 def count_verdicts(results: Iterable[Result]) -> dict[Verdict, int]:
     """The verdicts that occur, the worst first."""
     return dict(Counter(result.verdict for result in worst_first(results)))

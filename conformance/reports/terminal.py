@@ -19,7 +19,14 @@ from rich.text import Text
 
 from lakit.codec.text import counted, printable
 from lakit.conformance.judge.findings import Verdict, plain_text
-from lakit.conformance.reports.results import Report, Result, by_cause, count_verdicts, worst_first
+from lakit.conformance.reports.results import (
+    Report,
+    Result,
+    by_cause,
+    count_verdicts,
+    other_findings,
+    worst_first,
+)
 from lakit.spec import Requirement
 
 _FAILED = (Verdict.ERROR, Verdict.FAIL)
@@ -107,7 +114,7 @@ class Terminal:
     def explain(self, results: Iterable[Result], *, brief: bool = False) -> None:
         """Each cause of a failure or a warning once, the worst first."""
         for alike in by_cause(result for result in results if result.verdict in EXPLAINED):
-            first, ids = alike[0], _ids(alike)
+            first, ids = replace(alike[0], others=other_findings(alike)), _ids(alike)
             more = f" and {counted(len(ids) - 1, 'more case')}" if len(ids) > 1 else ""
             rule = f": {first.requirement} ({first.level})" if brief and first.finding else ""
             self._line()
@@ -125,6 +132,10 @@ class Terminal:
         for alike in by_cause(r for r in report.results if r.verdict not in (*EXPLAINED, Verdict.PASS)):
             names = _names(_ids(alike), _MOST_NAMED)
             self._line(_word(alike[0].verdict), f" {names} on {_places(alike)}: {alike[0].message}")
+        reported = {result.requirement for result in report.results if result.finding}
+        for other in other_findings(result for result in report.results if not result.finding):
+            if other.requirement not in reported:
+                self._line(("also seen", "yellow"), f" {other.requirement} ({other.level}): {other.got}")
         for line in report.limits:
             self._line((line, "yellow"))
         if report.log:

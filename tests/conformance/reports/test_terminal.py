@@ -78,6 +78,14 @@ def test_one_cause_is_one_finding_with_its_cases_and_the_worst_comes_first():
     assert text.count(SLOW_EXIT.got) == 1 and f"cases      {', '.join(ids)}" in text
 
 
+@pytest.mark.parametrize("host", [{}, {"verdict": "fail", "finding": WRONG_ID}], ids=["passed", "same cause"])
+def test_a_finding_that_decides_no_verdict_is_still_shown(host):
+    first = result("reply.order", "fail", finding=WRONG_ID)
+    assert SLOW_EXIT.got in shown(
+        report(first, result("reply.order", transport="shm", others=(SLOW_EXIT,), **host))
+    )
+
+
 def test_many_causes_take_a_few_lines_each_if_a_log_has_the_rest():
     output = "step 1\nTraceback (most recent call last):\n  error()\nKeyError: 3\nOSError: closed\nbye"
     cases = list({case.requirement: case for case in all_cases()}.values())[:13]
