@@ -149,7 +149,7 @@ def read_experience(
             try:
                 values[name] = field.join([np.array(control(field.control))], scope)
             except ProtocolError as error:
-                error.path = f"the control {field.control.name}"
+                error.path = f"the control {getattr(field.control, 'name', field.control)}"
                 raise
         elif isinstance(field, Tensor) and field.region:
             views = [arrays(r)[: field.rows(scope)] for r in regions.buffers[values["buffer_id"]][name]]

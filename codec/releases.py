@@ -1,17 +1,18 @@
 """What differs between engine releases. A studio's fork is one more `Release`."""
 
-import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 from construct import Struct
 
 from lakit.codec import wire
 from lakit.codec.fields import Scalar
 from lakit.codec.settings import EMBED_KEY, MEMORY_KEY
-from lakit.codec.wire import Layout, Message
-from lakit.codec.words import Control, MemoryCell, Method, Transport
+from lakit.codec.snapshot.fields import Child, Field
+from lakit.codec.snapshot.kinds import LayerKind, LayerSchema, fork_layer_kind
+from lakit.codec.wire import ConfigMessage, Layout, Message
+from lakit.codec.words import Control, MemoryCell, Method, Party, Transport
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,16 @@ class Timing:
     """Whether it goes on to the remaining ids of a list after a failure or Complete."""
 
 
+@dataclass(frozen=True, eq=False)
+class ForkCase:
+    """A conformance case that a fork adds. `Release.with_case` explains its parts."""
+
+    id: str
+    requirement: str
+    sends: str
+    run: Callable[[Any], object]
+
+
 @dataclass(frozen=True)
 class Release:
     """One engine's protocol. A fork is a stock release with some of these attributes replaced."""
@@ -91,6 +102,10 @@ class Release:
     memory_cells: tuple[MemoryCell, ...] = (MemoryCell.OWN,)
     misdraws_unions: bool = False
     """Whether its sampler takes a union's chosen child from another child's parameters."""
+    added_layer_kinds: tuple[LayerKind, ...] = ()
+    values: Mapping[str, object] = field(default_factory=dict)
+    """What lakit sends in the fields that a fork adds. See `with_values`."""
+    cases: tuple[ForkCase, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.base:
@@ -100,10 +115,37 @@ class Release:
         return next(layout for layout in self.layouts if layout.message is message)
 
     def with_layout(self, layout: Layout) -> Self:
-        """This release with another layout for one message."""
-        return replace(
-            self, layouts=tuple(layout if o.message is layout.message else o for o in self.layouts)
-        )
+        """This release with another layout for one of its messages, or with a new message."""
+        layouts = {o.message: o for o in (*self.layouts, layout)}
+        return replace(self, layouts=tuple(layouts.values()))
+
+    def with_values(self, **values: object) -> Self:
+        """This release with values for the fields that it adds, in place of random ones.
+
+        Each is a constant, or a function of the message's other fields (a mapping) and a numpy Generator.
+        """
+        return replace(self, values={**self.values, **values})
+
+    def with_layer_kind(self, name: str, number: int, *fields: Field | Child, takes: str, gives: str) -> Self:
+        """This release with a new kind of layer. `takes` and `gives` are formulas for its row widths."""
+        kind = fork_layer_kind(name, number, LayerSchema(*fields, takes=takes, gives=gives, confirmed=False))
+        return replace(self, added_layer_kinds=(*self.added_layer_kinds, kind))
+
+    def with_case(self, id: str, requirement: str, sends: str, run: Callable[[Any], object]) -> Self:
+        """This release with a case for `lakit check`. `run` plays the game's part, and asserts."""
+        return replace(self, cases=(*self.cases, ForkCase(id, requirement, sends, run)))
+
+    def sent_before(self, message: type[Message]) -> list[Layout]:
+        """The messages that a fork's engine adds in front of `message`, on a socket."""
+        added = (o for o in self.layouts if o.is_added and o.sender is Party.ENGINE)
+        return [o for o in added if (o.before or ConfigMessage) is message]
+
+    def answers_to(self, message: type[Message]) -> list[Layout]:
+        """The messages that a fork's engine waits for, once it has sent `message`."""
+        return [o for o in self.layouts if o.answers is message]
+
+    def has_layer_kind(self, kind: LayerKind) -> bool:
+        return kind <= self.highest_layer_kind or any(kind is own for own in self.added_layer_kinds)
 
     def fork(self, name: str) -> Self:
         return replace(self, name=name)
@@ -252,24 +294,3 @@ DEFAULT_RELEASE = UE_5_7
 
 def default_release(method: Method) -> Release:
     return DEFAULT_RELEASE if method in DEFAULT_RELEASE.methods else UE_5_8
-
-
-def find_release(name: str) -> Release:
-    """A stock release by its number, or a fork as `module:NAME`. Raises ValueError with the reason."""
-    if name in RELEASES:
-        return RELEASES[name]
-    module, colon, attribute = name.rpartition(":")
-    if not colon:
-        reason = (
-            "5.4 has a different protocol, which lakit does not speak"
-            if name == "5.4"
-            else f"there is no release {name!r}"
-        )
-        raise ValueError(f"{reason}; choose from {', '.join(RELEASES)}, or name a fork as module:NAME")
-    try:
-        release = getattr(importlib.import_module(module), attribute)
-    except (Exception, SystemExit) as error:  # the user's module can fail in any way
-        raise ValueError(f"cannot load the fork {name}: {type(error).__name__}: {error}") from error
-    if not isinstance(release, Release):
-        raise ValueError(f"{name} is a {type(release).__name__}, not a lakit.codec.Release")
-    return release

@@ -162,7 +162,11 @@ class Decoder:
         own = [o for o in release.layouts if o.sender is self.sender and o.message is not self._unused_form]
         for layout in own:
             if layout.signal == signal:
-                if self.config is None and layout.fields and layout.message is not ConfigMessage:
+                if (
+                    self.config is None
+                    and layout.fields
+                    and not (layout.message is ConfigMessage or layout.is_added)
+                ):
                     raise ProtocolError(f"{layout.name} came before the config, which alone gives its size")
                 return layout
         known = ", ".join(f"{int(layout.signal)} ({layout.name})" for layout in own)

@@ -117,6 +117,15 @@ class Layout:
     sender: Party
     signal: int
     body: Struct
+    before: type[Message] | None = None
+    """For a message that a fork's engine adds: the message that it precedes. The default is the config."""
+    answers: type[Message] | None = None
+    """For a message that a fork's trainer adds: the engine's new message that has to get it as an answer."""
+
+    @property
+    def is_added(self) -> bool:
+        """Whether only a fork has this message."""
+        return self.message.__module__ != __name__
 
     @property
     def name(self) -> str:

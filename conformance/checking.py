@@ -7,7 +7,8 @@ from pathlib import Path
 
 from lakit.codec import Method, Release, Transport
 from lakit.codec.errors import InputError
-from lakit.codec.releases import DEFAULT_RELEASE, find_release
+from lakit.codec.forks import find_release
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import quoted
 from lakit.codec.words import METHODS
 from lakit.conformance.cases.case import Case
@@ -175,7 +176,8 @@ def _base_check(target: Target, options: CheckOptions) -> Check:
     if options.jobs is not None and options.jobs < 1:
         raise InputError(f"the number of jobs is at least 1, not {options.jobs}")
     known = read_known_failures(Path(options.known_failures)) if options.known_failures else KnownFailures()
-    known.check_against(all_cases())
+    releases = [_release(name, None) or DEFAULT_RELEASE for name in _several(options.engine or "all")]
+    known.check_against([case for release in releases for case in all_cases(release)])
     return Check(
         target,
         strict=options.strict,

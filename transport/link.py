@@ -1,11 +1,12 @@
 """One game's connection, as the hub sees it on either transport. No call blocks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from signal import Signals
 from typing import Protocol
 
-from lakit.codec import Config, Experience
+from lakit.codec import Config, Experience, Message
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,8 @@ class Run:
 
     config: Config
     snapshots: tuple[bytes, ...] = field(repr=False)
+    extras: Mapping[str, Message] = field(default_factory=dict, repr=False)
+    """The messages that a fork of the engine adds to the opening, by name."""
 
 
 class Cause(StrEnum):

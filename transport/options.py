@@ -15,7 +15,7 @@ def require_fit(run: Run, limits: Limits) -> None:
     snapshots = []
     for network_id, data in enumerate(run.snapshots):
         try:
-            snapshots.append(parse_snapshot(data, limits))
+            snapshots.append(parse_snapshot(data, limits, run.config.release.added_layer_kinds))
         except ProtocolError as error:
             error.problem = f"network {network_id}: {error.problem}"
             raise

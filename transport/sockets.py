@@ -7,8 +7,10 @@ import logging
 import selectors
 import socket
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
+
+import numpy as np
 
 from lakit.codec import (
     Complete,
@@ -29,7 +31,9 @@ from lakit.codec import (
     encode,
 )
 from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.forks import fork_message
 from lakit.codec.order import Event, State, next_state
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import quoted
 from lakit.codec.words import Signal
 from lakit.transport.clock import Clock
@@ -77,6 +81,9 @@ class SocketLink:
         self._decoder = Decoder(Party.ENGINE, release=release, limits=limits)
         self._state = State.CONNECTED
         self._initial: list[bytes] = []
+        self._release = release or DEFAULT_RELEASE
+        self._added: dict[str, Message] = {}
+        """The messages of a fork's own that have come since the last run or buffer was handed on."""
         self._unsent = memoryview(b"")
         self._completed = False
         self._discarded: memoryview | None = None
@@ -140,8 +147,9 @@ class SocketLink:
         self._stream.close()
 
     def _send(self, messages: list[Message]) -> None:
+        release = self.config.release if self.config else self._release
         # Joined, so that a set goes out in one piece and nothing can land inside a message.
-        pieces = [piece for message in messages for piece in encode(message, self._decoder.config)]
+        pieces = [piece for message in messages for piece in encode(message, self.config, release)]
         self._unsent = memoryview(b"".join([self._unsent, *pieces]))
         self._flush()
 
@@ -164,10 +172,15 @@ class SocketLink:
         if isinstance(message, Stop):
             self.is_game = self.is_game or not self._more_follows()
             return Ending(Cause.COMPLETED if self._completed else Cause.STOPPED, "the game sent Stop")
+        if self._release.layout(type(message)).is_added:
+            self._added[type(message).__name__] = message
+            answers, rng = self._release.answers_to(type(message)), np.random.default_rng(self.received)
+            self._send([fork_message(layout, self._release, config, rng) for layout in answers])
+            return None
         assert config is not None
         if isinstance(message, Experience):
             self._state = next_state(method, self._state, Event.EXPERIENCE)
-            return message
+            return replace(message, extras={**message.extras, **self._take_added()})
         if isinstance(message, ConfigMessage):
             self.is_game = True
             self._state = next_state(method, self._state, Event.CONFIG)
@@ -181,7 +194,11 @@ class SocketLink:
         if self._state is not State.CONFIGURED or len(self._initial) < len(config.networks):
             return None
         self._state = next_state(method, self._state, Event.INITIAL_SET)
-        return Run(config, tuple(self._initial))
+        return Run(config, tuple(self._initial), self._take_added())
+
+    def _take_added(self) -> dict[str, Message]:
+        added, self._added = self._added, {}
+        return added
 
     def _more_follows(self) -> bool:
         with contextlib.suppress(OSError):

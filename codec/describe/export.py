@@ -20,7 +20,7 @@ from lakit.codec.snapshot.files import (
     SNAPSHOT_HEADER,
     SNAPSHOT_MAGIC,
 )
-from lakit.codec.snapshot.kinds import LAYER_SCHEMAS
+from lakit.codec.snapshot.kinds import schema_of
 from lakit.codec.wire import Experience
 from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT, ROLES, CompletionMode, Signal
 
@@ -58,7 +58,9 @@ def describe(release: Release) -> Export:
         "stored": _stored(release),
         "snapshot": _snapshot(),
         "layer_kinds": {
-            kind.name: _layer_kind(kind) for kind in LayerKind if kind <= release.highest_layer_kind
+            kind.name: _layer_kind(kind)
+            for kind in (*LayerKind, *release.added_layer_kinds)
+            if release.has_layer_kind(kind)
         },
         "launch": {
             "command_lines": dict(release.command_lines),
@@ -99,6 +101,8 @@ def _messages(release: Release) -> tuple[dict[str, int], dict[str, Any]]:
         signals[name] = layout.signal
         fields = [_field(*entry) for entry in layout.fields.items()]
         messages[layout.name] = {"sender": layout.sender, "signal": name, "fields": fields}
+        places = {"before": layout.before, "answers": layout.answers}
+        messages[layout.name] |= {key: message.__name__ for key, message in places.items() if message}
     return dict(sorted(signals.items(), key=lambda entry: entry[1])), messages
 
 
@@ -173,7 +177,7 @@ def _snapshot() -> dict[str, Any]:
 
 
 def _layer_kind(kind: LayerKind) -> dict[str, Any]:
-    schema = LAYER_SCHEMAS[kind]
+    schema = schema_of(kind)
     return {
         "number": kind,
         "fields": [_layer_field(field) for field in schema.fields],

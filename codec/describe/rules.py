@@ -118,6 +118,8 @@ RULES: tuple[Rule, ...] = (
     Rule("signal-listed", FINE, "A number that comes or goes matters only through its message.", "signals/*"),
     Rule("engine-message-added", TRAINERS, "An old trainer cannot skip a message of unknown length.",
          "messages/*", ADDED, _from_engine),
+    Rule("answer-added", BOTH, "The new engine waits for it, and an old engine does not know its signal.",
+         "messages/*", ADDED, lambda edit: "answers" in edit.after),
     Rule("trainer-message-added", ENGINES, "An old engine fails on a signal that it does not know.",
          "messages/*", ADDED),
     Rule("engine-message-removed", ENGINES, "An old engine still sends it.",
@@ -150,7 +152,8 @@ RULES: tuple[Rule, ...] = (
     Rule("memory-cell-removed", ENGINES, "An old engine still builds policies with it.",
          "memory_cells/*", REMOVED),
     Rule("networks-changed", BOTH, "Only its id tells what a network is for.", "networks/..."),
-    Rule("order-changed", BOTH, "One side sends what the other does not expect at that point.", "order/..."),
+    Rule("order-changed", BOTH, "One side sends what the other does not expect at that point.",
+         "order/... messages/*/before|answers"),
 
     Rule("control-added", ENGINES, "An old engine's controls end before the new word.", "controls/*", ADDED),
     Rule("control-removed", TRAINERS, "An old trainer still uses the word.", "controls/*", REMOVED),

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from construct import Int32sl, Int32ul, Struct
@@ -16,7 +16,7 @@ from lakit.codec.errors import (
     UnreadableModel,
 )
 from lakit.codec.snapshot.fields import Child, Construct, Size, ViewStream
-from lakit.codec.snapshot.kinds import LAYER_SCHEMAS, LayerKind
+from lakit.codec.snapshot.kinds import LayerKind, schema_of
 from lakit.codec.snapshot.layers import ROOT, Layer, Snapshot
 
 Bytes = bytes | bytearray | memoryview
@@ -38,6 +38,7 @@ MODEL_HEADER = Struct("magic" / Int32ul, "version" / Int32ul)
 SNAPSHOT_HEADER_SIZE = SNAPSHOT_HEADER.sizeof()
 KIND = Size("the layer kind", most=2**32 - 1)
 _SMALLEST_LAYER = 8
+_STOCK_KINDS = {kind.value: kind for kind in LayerKind}
 
 _SNAPSHOT_START = Int32ul.build(SNAPSHOT_MAGIC)
 _MODEL_START = Int32ul.build(MODEL_MAGIC)
@@ -49,8 +50,11 @@ _INTEGER_TAG = re.compile(rb"(.{4})\0{4}(.{4})\0{8}\x04\0{4}(.{4})", re.DOTALL)
 """A name and its number; a type, its number and no parameters; a size of 4, no flags, and the value."""
 
 
-def parse_snapshot(data: Bytes, limits: Limits = DEFAULT_LIMITS) -> Snapshot:
-    """Read a snapshot. Its arrays are read-only views of `data`, which therefore must not change."""
+def parse_snapshot(data: Bytes, limits: Limits = DEFAULT_LIMITS, added: Sequence[LayerKind] = ()) -> Snapshot:
+    """Read a snapshot. Its arrays are read-only views of `data`, which therefore must not change.
+
+    `added` are a fork's `added_layer_kinds`.
+    """
     view = _bytes_of(data)
     _check_length(len(view), "snapshot", limits)
     header = _parse_header(SNAPSHOT_HEADER, view, "snapshot", SNAPSHOT_MAGIC, base=0)
@@ -62,7 +66,7 @@ def parse_snapshot(data: Bytes, limits: Limits = DEFAULT_LIMITS) -> Snapshot:
             offset=20,
         )
     # Reading the layers first lets the error for a short file name the layer in which it ends.
-    root = _parse_root(model, limits, base=SNAPSHOT_HEADER_SIZE)
+    root = _parse_root(model, limits, added, base=SNAPSHOT_HEADER_SIZE)
     for name, offset, declared, actual in (
         ("model length", 20, header.model_length, len(model)),
         ("input size", 8, header.input_size, root.input_size),
@@ -75,11 +79,11 @@ def parse_snapshot(data: Bytes, limits: Limits = DEFAULT_LIMITS) -> Snapshot:
     return Snapshot.of(root, header.compatibility_hash)
 
 
-def parse_model(data: Bytes, limits: Limits = DEFAULT_LIMITS) -> Snapshot:
+def parse_model(data: Bytes, limits: Limits = DEFAULT_LIMITS, added: Sequence[LayerKind] = ()) -> Snapshot:
     """Read a model that has no snapshot header. The sizes are the root layer's and the hash is 0."""
     view = _bytes_of(data)
     _check_length(len(view), "model", limits)
-    return Snapshot.of(_parse_root(view, limits, base=0))
+    return Snapshot.of(_parse_root(view, limits, added, base=0))
 
 
 def build_snapshot(snapshot: Snapshot) -> bytes:
@@ -119,15 +123,16 @@ def network_form(data: Bytes) -> NetworkForm | None:
     return None if wrapped else "uasset"
 
 
-def read_network(data: Bytes, limits: Limits = DEFAULT_LIMITS) -> Snapshot:
+def read_network(data: Bytes, limits: Limits = DEFAULT_LIMITS, added: Sequence[LayerKind] = ()) -> Snapshot:
     """Read a snapshot, a bare model or a `.uasset`. A bare model has no hash, and gets 0."""
     form = network_form(data)
     if form is None:
         raise ProtocolError("this is not a snapshot, a model or a .uasset that holds one", offset=0)
-    return {"snapshot": parse_snapshot, "model": parse_model, "uasset": _parse_asset}[form](data, limits)
+    parse = {"snapshot": parse_snapshot, "model": parse_model, "uasset": _parse_asset}[form]
+    return parse(data, limits, added)
 
 
-def _parse_asset(data: Bytes, limits: Limits) -> Snapshot:
+def _parse_asset(data: Bytes, limits: Limits, added: Sequence[LayerKind]) -> Snapshot:
     view = _bytes_of(data)
     start = _find_model(view)
     if start is None:
@@ -141,7 +146,7 @@ def _parse_asset(data: Bytes, limits: Limits) -> Snapshot:
             offset=start - 4,
         )
     # Copied, because an asset puts the model at any offset and numpy is slow on unaligned floats.
-    root = _parse_root(memoryview(bytes(view[start : start + length])), limits, base=start)
+    root = _parse_root(memoryview(bytes(view[start : start + length])), limits, added, base=start)
     return Snapshot.of(root, _asset_hash(bytes(view[max(start - _ASSET_HEAD_SIZE, 0) : start])))
 
 
@@ -171,11 +176,11 @@ def _asset_hash(head: bytes) -> int:
     return 0
 
 
-def _parse_root(model: memoryview, limits: Limits, base: int) -> Layer:
+def _parse_root(model: memoryview, limits: Limits, added: Sequence[LayerKind], base: int) -> Layer:
     _parse_header(MODEL_HEADER, model, "model", MODEL_MAGIC, base)
     stream: Any = ViewStream(model, base)
     stream.read(MODEL_HEADER.sizeof())
-    root: Layer = LayerTree(limits.nesting).parse_stream(stream)
+    root: Layer = LayerTree(limits.nesting, added).parse_stream(stream)
     if stream.remaining:
         raise TrailingBytes(
             f"{stream.remaining} bytes are left over after the last layer",
@@ -230,13 +235,14 @@ class LayerTree(Construct):
     construct's own containers would spend five Python frames on each level. This one has a stack of its own.
     """
 
-    def __init__(self, nesting: int) -> None:
+    def __init__(self, nesting: int, added: Sequence[LayerKind] = ()) -> None:
         super().__init__()
         self.nesting = nesting
+        self.kinds = _STOCK_KINDS | {kind.value: kind for kind in added}
 
     def _parse(self, stream: Any, context: Any, path: str) -> Layer:
         labels = [ROOT]
-        readers = [_read_layer(stream)]
+        readers = [_read_layer(stream, self.kinds)]
         finished: Any = None
         while readers:
             try:
@@ -255,7 +261,7 @@ class LayerTree(Construct):
                     path=".".join(labels[:3]) + "...",
                     offset=stream.base + stream.tell(),
                 )
-            readers.append(_read_layer(stream))
+            readers.append(_read_layer(stream, self.kinds))
             finished = None
         root: Layer = finished
         return root
@@ -270,16 +276,16 @@ class LayerTree(Construct):
         return obj
 
 
-def _read_layer(stream: ViewStream) -> Generator[str, Layer, Layer]:
+def _read_layer(stream: ViewStream, kinds: Mapping[int, LayerKind]) -> Generator[str, Layer, Layer]:
     """Yields the label of each child, and is sent that child once it has been read."""
     start = place = stream.tell() + -stream.tell() % KIND.alignment
     fields: dict[str, Any] = {}
     try:
         number = KIND._parse(stream, fields, "")
-        if number not in LAYER_SCHEMAS:
+        if number not in kinds:
             raise UnreadableModel(f"unknown layer kind {number}: the kinds are 1 to {max(LayerKind).value}")
-        kind = LayerKind(number)
-        for entry in LAYER_SCHEMAS[kind].fields:
+        kind = kinds[number]
+        for entry in schema_of(kind).fields:
             place = stream.tell()
             if not isinstance(entry, Child):
                 fields[entry.name] = entry._parse(stream, fields, "")

@@ -6,6 +6,7 @@ A new kind needs a number and an entry here, and one function each in
 
 from collections.abc import Mapping
 from enum import IntEnum
+from typing import Any, cast
 
 from lakit.codec.snapshot.fields import Child, Field, Formula, Size, SizeTable, Tensor
 
@@ -67,6 +68,22 @@ class LayerSchema:
         self.confirmed = confirmed
         self.tensors = tuple(field for field in fields if isinstance(field, Tensor))
         self.children = tuple(field for field in fields if isinstance(field, Child))
+        sides = [side for field in fields if isinstance(field, Field) for side in field.shape]
+        known = [field.name for field in fields]
+        for formula in (self.takes, self.gives, *self.rules, *sides):
+            if unknown := set(formula.names) - set(known):
+                raise ValueError(f"{formula} names {unknown.pop()!r}; it can name {', '.join(known)}")
+
+
+def fork_layer_kind(name: str, number: int, schema: LayerSchema) -> LayerKind:
+    """A kind that only a fork has. It is no member of the enum, so it carries its own schema."""
+    kind: Any = int.__new__(LayerKind, number)
+    kind._name_, kind._value_, kind.fork_schema = name, number, schema
+    return cast(LayerKind, kind)
+
+
+def schema_of(kind: LayerKind) -> LayerSchema:
+    return vars(kind).get("fork_schema") or LAYER_SCHEMAS[kind]
 
 
 def _same_width(*fields: Field | Child, confirmed: bool = True) -> LayerSchema:

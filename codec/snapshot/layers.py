@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.codec.snapshot.fields import LARGEST_SIZE, Child, Size, SizeTable, Tensor
-from lakit.codec.snapshot.kinds import LAYER_SCHEMAS, LayerKind, LayerSchema
+from lakit.codec.snapshot.kinds import LayerKind, LayerSchema, schema_of
 from lakit.codec.text import quoted
 
 ROOT = "root"
@@ -56,7 +56,7 @@ class Layer:
 
     @property
     def schema(self) -> LayerSchema:
-        return LAYER_SCHEMAS[self.kind]
+        return schema_of(self.kind)
 
     @property
     def own_parameter_count(self) -> int:

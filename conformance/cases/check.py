@@ -1,5 +1,6 @@
 """One check: which cases run against which trainer, and how."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,15 +8,18 @@ from typing import TypeVar
 
 from lakit.codec import Method, Release, Transport
 from lakit.codec.errors import InputError
-from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.releases import DEFAULT_RELEASE, ForkCase
 from lakit.codec.text import counted, quoted
-from lakit.conformance.cases.case import Case
+from lakit.conformance.cases.case import Case, Script, Setup, Turn
 from lakit.conformance.cases.catalog import SCRIPTS
 from lakit.conformance.cases.known_failures import KnownFailures
+from lakit.conformance.judge.findings import Broken, breach
 from lakit.conformance.launching.target import Target
 from lakit.conformance.options import DEFAULT_JOBS
+from lakit.conformance.probe.base import Probe
 from lakit.conformance.reports.results import BaseCase
 from lakit.engine.game import Game
+from lakit.spec import requirements
 
 C = TypeVar("C", bound=BaseCase)
 
@@ -30,8 +34,29 @@ class SelectionError(InputError):
     """The patterns leave nothing to run."""
 
 
-def all_cases() -> list[Case]:
-    return [case for script in SCRIPTS for case in script.cases]
+def all_cases(release: Release = DEFAULT_RELEASE) -> list[Case]:
+    """The catalog's cases, and those that `release` adds if it is a fork."""
+    return [*(case for script in SCRIPTS for case in script.cases), *map(_fork_case, release.cases)]
+
+
+@functools.cache
+def _fork_case(own: ForkCase) -> Case:
+    if own.requirement not in requirements():
+        raise SelectionError(
+            f"the case {own.id} names {quoted(own.requirement)}, which `lakit spec show` lacks"
+        )
+
+    def run(probe: Probe) -> None:
+        probe.begin()
+        try:
+            own.run(probe)
+        except AssertionError as error:
+            raise Broken(
+                breach(own.requirement, "the fork's assertions to hold", str(error) or "one failed")
+            ) from None
+
+    script = Script(run, Setup(), Turn.ALONE, transports=(Transport.SOCKET,))
+    return script.case(own.id, own.requirement, own.sends)
 
 
 def named_cases(cases: Sequence[C], only: Sequence[str], skip: Sequence[str]) -> list[C]:
@@ -67,12 +92,12 @@ class Selection:
         """In the order of a report. Raises SelectionError if there are none."""
         if self.method not in self.release.methods:
             raise SelectionError(f"engine {self.release.name} has no {self.method}, which came with 5.8")
-        usual = [case for case in all_cases() if not _extra(case)]
+        usual = [case for case in all_cases(self.release) if not _extra(case)]
         # A pattern such as "soak.*" can only mean cases that an option adds, so it needs no option.
         explicit = [pattern for pattern in self.only if not any(case.matches([pattern]) for case in usual)]
         chosen = [
             (case, transport)
-            for case in named_cases(all_cases(), self.only, self.skip)
+            for case in named_cases(all_cases(self.release), self.only, self.skip)
             for transport in self.transports
             if case.applies(self.release, transport, self.method)
             and (self.game or not case.script.setup.unchanged)

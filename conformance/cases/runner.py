@@ -22,7 +22,7 @@ def run_check(check: Check, on_result: Callable[[Result], object] = lambda resul
     or LaunchError for a trainer that cannot be started at all. Nothing is left running, also after Ctrl-C.
     """
     chosen = check.selection.cases()
-    check.known_failures.check_against(all_cases())
+    check.known_failures.check_against(all_cases(check.selection.release))
     run = _Run(check, chosen, on_result)
     # With a real game's networks, idle BLAS threads would spin on the trainers' cores.
     with (

@@ -6,7 +6,10 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from lakit.codec import Complete, Message, Party, Ping, TrainedNetwork, encode
+from lakit.codec.forks import fork_message
 from lakit.codec.order import completes_needed
 from lakit.conformance.engine_check.peer import Left, Options, Peer
 from lakit.conformance.judge import events
@@ -158,8 +161,16 @@ class SocketPeer(Peer):
                 data = b""
             self._heard_at = time.monotonic()
             self.observe(events.Data(Party.ENGINE, data) if data else events.Closed(Party.ENGINE))
+            self._answer_fork_messages()
         elif self.seen.game.decoder.layout and self.seen.is_live:
             self._watch_stall(self._connection)
+
+    def _answer_fork_messages(self) -> None:
+        release, counts = self.seen.engine, self.seen.traffic.fork_messages
+        for layout in release.layouts:
+            if layout.answers and counts[layout.message] < counts[layout.answers] and not self._unsent:
+                answer = fork_message(layout, release, self.seen.config, np.random.default_rng(0))
+                self._write(self._encode([answer]))
 
     def _watch_stall(self, connection: socket.socket) -> None:
         """A game whose message is too short thinks that it is waiting for us."""

@@ -93,7 +93,7 @@ class Conversation:
 
     def __post_init__(self) -> None:
         self.game = GameStream(self.release, self.limits)
-        self.trainer = TrainerStream(self.limits, timed=self.timed)
+        self.trainer = TrainerStream(self.release, self.limits, timed=self.timed)
         self.timeline = Timeline(lambda: self.time.now)
 
     @property
@@ -327,6 +327,9 @@ class Conversation:
                     yield Step.COMPLETE
                 self.ending.completes += 1
                 yield from self._follow(Event.COMPLETE)
+            case message if self.engine.layout(type(message)).is_added:
+                self.timeline.add(party, type(message).__name__, piece.size)
+                self.traffic.fork_messages[type(message)] += 1
 
     def _take_config(self, config: Config) -> Iterator[Step]:
         self.timeline.add(Party.ENGINE, "config", self.piece.size)
@@ -435,7 +438,7 @@ class Conversation:
 
     def _parse(self, snapshot: bytes) -> Snapshot | ProtocolError:
         try:
-            return parse_snapshot(snapshot, self.limits)
+            return parse_snapshot(snapshot, self.limits, self.engine.added_layer_kinds)
         except ProtocolError as error:
             return error
 

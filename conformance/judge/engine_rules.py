@@ -59,7 +59,7 @@ def _networks(c: Conversation, step: Step) -> Got:
     problems += [
         f"network {network_id} has a {layer.kind.name} layer at {path}, which {c.engine.name} lacks"
         for path, layer in walk_layers(snapshot)
-        if layer.kind > c.engine.highest_layer_kind
+        if not c.engine.has_layer_kind(layer.kind)
     ]
     return next(iter(problems), None)
 

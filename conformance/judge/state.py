@@ -5,7 +5,7 @@ teams on one connection share its version, its waits and its ending.
 """
 
 import bisect
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -238,6 +238,8 @@ class Traffic:
     """Pings while the game plays."""
     backlog: Rate = field(default_factory=lambda: Rate(FRAMES_WINDOW_S))
     """Pings and sets, of which a cloning game takes one in each frame."""
+    fork_messages: Counter[type] = field(default_factory=Counter)
+    """How often either party has sent each message that a fork adds."""
 
     def add_pings(self, count: int, *, while_playing: bool) -> None:
         self.pings += count

@@ -151,8 +151,8 @@ def _begins_experience(head: bytes, config: Config) -> bool:
 class TrainerStream(_Stream):
     """A loss is explained by where the snapshots' magic numbers turned up."""
 
-    def __init__(self, limits: Limits, *, timed: bool) -> None:
-        super().__init__(Decoder(Party.TRAINER, limits=limits))
+    def __init__(self, release: Release | None, limits: Limits, *, timed: bool) -> None:
+        super().__init__(Decoder(Party.TRAINER, release=release, limits=limits))
         self.due = 0
         """The id of the next network."""
         self._timed = timed

@@ -244,7 +244,7 @@ def _model(c: Conversation, step: Step) -> Got:
     if isinstance(c.reply.returned, ProtocolError):
         return f"{_name(c)} does not parse: {c.reply.returned}"
     newest = c.reply.returned and max(layer.kind for _, layer in walk_layers(c.reply.returned))
-    if newest and newest > c.engine.highest_layer_kind and _structure(c, step):
+    if newest and not c.engine.has_layer_kind(newest) and _structure(c, step):
         return f"{_name(c)} has a {newest.name} layer, which engine {c.engine.name} lacks"
     return None
 

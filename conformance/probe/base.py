@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lakit.codec import Config, Experience, Party, Snapshot
+from lakit.codec.forks import with_fork_values
 from lakit.codec.order import State
 from lakit.conformance.judge import events
 from lakit.conformance.judge.events import Event
@@ -232,6 +233,7 @@ class Probe(ABC):
         self.begin()
         if self.seen.has_begun:  # otherwise the opening is held back, to go in one write with the buffer
             self._pump(0)  # what has come by now came while the game played
+        experience = with_fork_values(experience, self.config, self.rng)
         self.last_buffers.append(replace(experience, version=self.seen.version))
         self._write_experience(self.last_buffers[-1])
 

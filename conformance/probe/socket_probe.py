@@ -12,8 +12,9 @@ from typing import Any
 
 from lakit.codec import ConfigMessage, Experience, InitialNetwork, Message, Party, Stop, encode
 from lakit.codec.config_json import config_document, format_document
+from lakit.codec.forks import fork_message, with_fork_values
 from lakit.conformance.judge import events
-from lakit.conformance.judge.findings import Broken
+from lakit.conformance.judge.findings import Broken, Finding
 from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
 from lakit.conformance.probe.base import Probe
 from lakit.engine.game import Game
@@ -88,16 +89,42 @@ class SocketProbe(Probe):
         self.connection = None
 
     def send(self, message: Message) -> None:
-        fields = encode(message, self.config)
+        if not (isinstance(message, InitialNetwork) and message.network_id):
+            self._send_additions(type(message))
+        fields = encode(with_fork_values(message, self.config, self.rng), self.config)
         if self.pacing is Pacing.JOINED:
             self._unsent += fields
         elif self.pacing is Pacing.DRIBBLE:
             self.write([piece for field in fields for piece in self._crumbs(field)], _DRIBBLE_GAP_S)
         else:
             self.write(fields)
+        self._await_answers(type(message))
+
+    def _send_additions(self, following: type[Message]) -> None:
+        """Send the messages that a fork adds in front of `following`."""
+        release = self.config.release
+        for layout in release.sent_before(following):
+            self.send(fork_message(layout, release, self.config, self.rng))
+
+    def _await_answers(self, sent: type[Message]) -> None:
+        """Wait for the answers that a fork requires to one of its own messages."""
+        seen, counts = self.seen, self.seen.traffic.fork_messages
+        if not (answers := self.config.release.answers_to(sent)):
+            return
+
+        def missing() -> list[str]:
+            return [layout.name for layout in answers if counts[layout.message] < counts[sent]]
+
+        self.flush()
+        self.wait_until(lambda: not missing() or seen.ending.trainer_left, seen.timeout)
+        if missing():
+            got = seen.ending.trainer_left or f"none came in {seen.timeout:g} s"
+            expected = f"{' and '.join(missing())} in answer to {sent.__name__}"
+            raise Broken(Finding("REPLY-EACH", expected, got, "the game gives up, and training fails"))
 
     def send_config_in_pieces(self, gap: float) -> None:
         """Send the config with cuts inside its length, and inside a character if one has several bytes."""
+        self._send_additions(ConfigMessage)
         data = b"".join(encode(self.config_message(), self.config))
         inside_a_letter = next((at + 1 for at in range(5, len(data)) if data[at] > 127), len(data) // 2)
         cuts = (0, 1, 3, 5, inside_a_letter, len(data) - 1, len(data))

@@ -1,5 +1,6 @@
 """The game's side of one recorded conversation, and the answers that it got."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -16,7 +17,7 @@ from lakit.codec import (
     TrainedNetwork,
     parse_snapshot,
 )
-from lakit.codec.fit import config_misfits
+from lakit.codec.fit import check_episodes, config_misfits
 from lakit.conformance.judge.streams import GameStream, TrainerStream
 from lakit.engine.game import Game
 
@@ -47,10 +48,14 @@ class RecordedGame:
 
     def __post_init__(self) -> None:
         networks: dict[int, bytes] = {}
+        last: Experience | None = None
         for message in self._messages(with_trainer=False):
             if isinstance(message, InitialNetwork):
                 networks.setdefault(message.network_id, message.snapshot)
-            self.buffers += isinstance(message, Experience)
+            elif isinstance(message, Experience):
+                self.buffers, last = self.buffers + 1, message
+        if self.cut and last and not _adds_up(last):
+            self.buffers -= 1  # it was misread, as a buffer of another engine is
         why = f": {self.cut}" if self.cut else ""
         if not hasattr(self, "config"):
             where = "no connection" if self.connection is None else f"no connection {self.connection}"
@@ -71,6 +76,9 @@ class RecordedGame:
         return Game(self.config, self.snapshots, self.recording.limits)
 
     def exchanges(self, *, with_answers: bool = True) -> Iterator[RecordedBuffer]:
+        return itertools.islice(self._exchanges(with_answers), self.buffers)
+
+    def _exchanges(self, with_answers: bool) -> Iterator[RecordedBuffer]:
         buffer: RecordedBuffer | None = None
         partial: list[bytes] = []
         for message in self._messages(with_trainer=with_answers):
@@ -92,7 +100,7 @@ class RecordedGame:
     def _messages(self, *, with_trainer: bool) -> Iterator[Message]:
         recording, release = self.recording, self.recording.release
         games: dict[int, GameStream] = {}
-        trainer = TrainerStream(recording.limits, timed=False)
+        trainer = TrainerStream(release, recording.limits, timed=False)
         try:
             for record in recording.records():
                 if record.kind is Kind.BEGIN:
@@ -120,3 +128,11 @@ class RecordedGame:
             if is_lost and self.connection in (None, number):
                 loss = game.explain("it ends", option="--recorded-as")  # --engine is what to play as
                 self.cut = f"the game's stream lost its place at offset {loss.offset}: {loss.problem}"
+
+
+def _adds_up(experience: Experience) -> bool:
+    try:
+        check_episodes(experience)
+    except ProtocolError:
+        return False
+    return True

@@ -23,9 +23,9 @@ from lakit.codec.config_json import (
     format_document,
     parse_config_files,
 )
+from lakit.codec.forks import find_release
 from lakit.codec.keys import keys_of
 from lakit.codec.regions import plan_regions, read_regions, regions_document
-from lakit.codec.releases import find_release
 from lakit.codec.schemas import actions, observations
 from tests.codec import samples
 

@@ -10,7 +10,7 @@ import json
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -30,6 +30,7 @@ from lakit.codec import (
 )
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.snapshot.files import SNAPSHOT_MAGIC
+from lakit.codec.text import quoted
 from lakit.codec.words import Signal
 
 MAGIC = b"\x89LAKIT-REC\r\n\x1a\n"
@@ -150,6 +151,24 @@ class Recording:
             else:
                 yield from read_records(file)
 
+    def with_its_fork(self, engine: Release | None = None) -> "Recording":
+        """The recording, read as `engine` if it was made with that fork.
+
+        Raises ProtocolError if it was made with a fork that nobody has named, since it would be misread.
+        """
+        if self.release or self.raw:
+            return self
+        with contextlib.suppress(Damage), self.path.open("rb") as file:
+            first = next(read_records(file), None)
+            name = about(first).get("engine") if first and first.kind is Kind.BEGIN else None
+            if engine and engine.name == name:
+                return replace(self, release=engine)
+            if isinstance(name, str) and name not in RELEASES:
+                raise ProtocolError(
+                    f"it was recorded with the fork {quoted(name)}; name that fork with --engine module:NAME"
+                )
+        return self
+
     def release_given(self, begin: Record) -> Release | None:
         """Ours, or the stock release that it was recorded as. A file never makes us import a fork."""
         name = about(begin).get("engine")
@@ -228,7 +247,7 @@ def _interleave(
 ) -> Iterator[Record]:
     """Raw streams do not say what came first, so each buffer is followed by the next set."""
     engine = _RawStream(engine_file, Decoder(Party.ENGINE, release=release, limits=limits))
-    trainer = _RawStream(trainer_file, Decoder(Party.TRAINER, limits=limits))
+    trainer = _RawStream(trainer_file, Decoder(Party.TRAINER, release=release, limits=limits))
     yield Record(Kind.OPEN, 1)
     while True:
         held = []

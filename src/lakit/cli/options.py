@@ -11,7 +11,8 @@ import click
 from click.core import ParameterSource
 
 from lakit.codec import Limits, Method, Release
-from lakit.codec.releases import DEFAULT_RELEASE, default_release, find_release
+from lakit.codec.forks import find_release
+from lakit.codec.releases import DEFAULT_RELEASE, default_release
 from lakit.codec.words import METHODS
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -102,7 +102,7 @@ def command(
     try:
         paths = _paths(recording, *more_files)
         check_outputs({"json": json_file}, [*paths, *target.command])
-        recorded = RecordedGame(open_recording(paths, recorded_as, limits), connection)
+        recorded = RecordedGame(open_recording(paths, recorded_as, limits).with_its_fork(release), connection)
     except FileError:
         raise
     except OSError as error:

@@ -106,7 +106,7 @@ def open_conversations(
 
 
 def recording_report(recording: Recording) -> RecordingReport:
-    transcript = transcribe(recording)
+    transcript = transcribe(recording.with_its_fork())
     findings = [*transcript.problems(Level.MUST), *([str(transcript.damage)] if transcript.damage else [])]
     paths = [path for path in (recording.path, recording.trainer_path) if path]
     return RecordingReport(

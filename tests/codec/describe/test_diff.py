@@ -53,6 +53,7 @@ EXAMPLES = {
     "signal-renumbered": (BOTH, "signals/RecvPing", 8),
     "signal-listed": (FINE, "signals/Spare", 8),
     "engine-message-added": (TRAINERS, "messages/Pause", BEFORE["messages"]["Stop"]),
+    "answer-added": (BOTH, "messages/Welcome", BEFORE["messages"]["Ping"] | {"answers": "Hello"}),
     "trainer-message-added": (ENGINES, "messages/Pause", BEFORE["messages"]["Ping"]),
     "engine-message-removed": (ENGINES, "messages/Stop", GONE),
     "trainer-message-removed": (TRAINERS, "messages/Ping", GONE),

@@ -101,7 +101,7 @@ def _load_model(model: memoryview, release: Release, limits: Limits) -> Load:
         problem = "its model's magic number or version is wrong, so the game keeps the old weights for good"
         return Load(LoadResult.IGNORED, problem)
     try:
-        network = parse_model(model, limits)
+        network = parse_model(model, limits, release.added_layer_kinds)
     except TrailingBytes as error:
         return _load_model(model[: error.offset], release, limits)
     except UnreadableModel as error:
@@ -109,7 +109,7 @@ def _load_model(model: memoryview, release: Release, limits: Limits) -> Load:
     except ProtocolError as error:
         return Load(LoadResult.HARMFUL, f"{error}, so the game crashes or computes nonsense")
     for path, layer in walk_layers(network):
-        if layer.kind.value > release.highest_layer_kind:
+        if not release.has_layer_kind(layer.kind):
             return Load(LoadResult.CRASH, f"engine {release.name} has no {layer.kind.name} layer (at {path})")
     return Load(LoadResult.LOADED, snapshot=network)
 

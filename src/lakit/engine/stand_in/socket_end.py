@@ -1,5 +1,6 @@
 """The engine's end of a socket. The release's layouts say which fields there are."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -10,7 +11,9 @@ from lakit.codec import (
     ConfigMessage,
     Experience,
     InitialNetwork,
+    Layout,
     Message,
+    Party,
     Ping,
     ProtocolError,
     Stop,
@@ -62,6 +65,9 @@ class SocketEnd(EngineEnd):
         self._network = config.release.layout(TrainedNetwork)
         self._ping = config.release.layout(Ping).signal
         self._complete = config.release.layout(Complete).signal
+        self._added = {
+            o.signal: o for o in config.release.layouts if o.is_added and o.sender is Party.TRAINER
+        }
 
     def send_config(self) -> Response:
         return self.send(ConfigMessage(build_config(self.config)))
@@ -98,6 +104,8 @@ class SocketEnd(EngineEnd):
         if signal == self._ping:
             self.wire.read(1)
             self.pings += 1
+        elif signal in self._added:
+            self._skip(self._added[self.wire.read(1)[0]])
         return signal in (self._network.signal, self._complete)
 
     def terminate(self) -> None:
@@ -120,6 +128,9 @@ class SocketEnd(EngineEnd):
         timeout_s = 0.0 if queued else self.timeout_s if fixed is None else fixed
         while True:
             response, signal = timed_read(self.wire, self.watch, self.timing, 1, timeout_s)
+            if response is Response.Success and signal[0] in self._added:
+                self._skip(self._added[signal[0]])
+                continue
             if response is not Response.Success or signal[0] != self._ping:
                 break
             self.pings += 1
@@ -136,6 +147,18 @@ class SocketEnd(EngineEnd):
         return self._because(
             Response.Unexpected, f"the byte {signal[0]} came in place of network {network_id}"
         )
+
+    def _skip(self, layout: Layout) -> None:
+        """Read past a message that a fork adds. If it is damaged, the next read meets the damage."""
+        values: dict[str, Any] = {}
+        scope = Scope(self.config, values)
+        with contextlib.suppress(ProtocolError, ValueError):
+            for name, field in layout.fields.items():
+                arrays = [
+                    slot.view(timed_read(self.wire, self.watch, self.timing, slot.nbytes, self.timeout_s)[1])
+                    for slot in field.slots(name, scope)
+                ]
+                values[name] = field.join(arrays, scope)
 
     def _read_network(self, network_id: int) -> Response:
         values: dict[str, Any] = {}
