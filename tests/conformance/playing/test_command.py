@@ -112,7 +112,7 @@ def test_a_dying_trainer_leaves_its_output_and_the_iterations_so_far(lakit_play)
 
 def test_a_broken_must_fails_a_run_that_went_on(lakit_play):
     code, errors, result = lakit_play("memory", *SMALL, *PATIENT, "--", *faulty("hash"))
-    assert (code, len(result["iterations"]), errors.count("compatibility hash")) == (1, 2, 1)
+    assert (code, len(result["iterations"]), errors.count("FAIL REPLY-HASH")) == (1, 2, 1)
     assert [finding["requirement"] for finding in result["findings"]] == ["REPLY-HASH"]
     assert errors.endswith("the trainer has broken REPLY-HASH\n")
 
@@ -190,7 +190,7 @@ def test_bad_input_gets_one_sentence(lakit_play, arguments, words):
 
 def test_networks_that_do_not_fit_the_config_are_refused(lakit_play, tmp_path):
     (tmp_path / "config.json").write_bytes(build_config(prepare("cartpole").config))
-    for role, network in zip(ROLES, prepare("pendulum").networks, strict=True):
+    for role, network in prepare("pendulum").game.networks.items():
         (tmp_path / role).write_bytes(build_snapshot(network))
     code, errors, _ = lakit_play(
         "random", "--config", tmp_path / "config.json", "--networks", *(tmp_path / role for role in ROLES)
