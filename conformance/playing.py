@@ -10,8 +10,9 @@ from statistics import fmean
 from typing import Any
 
 from lakit.codec import Method, Transport
-from lakit.conformance.converse import converse
+from lakit.conformance.converse import open_conversation
 from lakit.conformance.judge.findings import Broken, Finding, breach
+from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target, default_target
 from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Probe
 from lakit.engine.agents import Agents, Episode
@@ -100,29 +101,31 @@ def play(
     max_wait_s: float = MAX_WAIT_S,
     on_iteration: Callable[[Iteration], object] = lambda iteration: None,
     on_activity: Callable[[str], object] = lambda activity: None,
+    on_end: Callable[[TrainerLaunch], object] = lambda launch: None,
 ) -> PlayResult:
     """Send `iterations` buffers, or in cloning take that many sets, unless the trainer completes first.
 
     `timeout_s` and `max_wait_s` are for `Probe.set_patience`. A trainer's failure is in the result, but one
-    that cannot be launched raises LaunchError.
+    that cannot be launched raises LaunchError. `on_end` gets the launch before its folder is removed.
     """
     target, result = target or default_target(), PlayResult()
 
     def script(probe: Probe) -> None:
         probe.set_patience(timeout_s, max_wait_s, START_S)
-        process = probe.launch.process
-        try:
-            with probe.until_exit():
-                _Player(probe, agents, result.iterations, on_iteration, on_activity).play(iterations)
-                on_activity("waiting for the trainer to exit")
-            probe.launch.let_trainer_save()
-        finally:
-            lines = process.output_tail(1000).splitlines() if process else []
-            result.trainer_warnings = [x.removeprefix(_WARNING) for x in lines if x.startswith(_WARNING)]
+        with probe.until_exit():
+            _Player(probe, agents, result.iterations, on_iteration, on_activity).play(iterations)
+            on_activity("waiting for the trainer to exit")
+        probe.launch.let_trainer_save()
 
     # The user may end an attached trainer at any time, with Ctrl-C.
     undisturbed = bool(target.command)
-    result.outcome = converse(target, agents.game, script, transport=transport, undisturbed=undisturbed)
+    with open_conversation(target, agents.game, transport=transport, undisturbed=undisturbed) as probe:
+        try:
+            result.outcome = probe.perform(script)
+        finally:
+            on_end(probe.launch)
+    lines = probe.launch.process.output_tail(1000).splitlines() if probe.launch.process else []
+    result.trainer_warnings = [line.removeprefix(_WARNING) for line in lines if line.startswith(_WARNING)]
     return result
 
 

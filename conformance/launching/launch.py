@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import struct
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -187,6 +188,19 @@ class TrainerLaunch:
         """Waits for a launched trainer that is slow to exit but still working. It may be saving."""
         if self.process:
             self.process.wait_while_busy(_SAVING_S)
+
+    def keep_trainers_files(self, parent: Path) -> Path | None:
+        """Ends a launched trainer, and moves what it saved in the project to a new folder in `parent`."""
+        if self.process is None:
+            return None
+        self.process.close()
+        if not {path for path in self.temp_dir.rglob("*") if path.is_file()} - {*self.config_files.values()}:
+            return None
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=time.strftime(f"{_TIME_STAMP}_"), dir=parent))
+        for path in self.temp_dir.iterdir():
+            shutil.move(path, folder)
+        return folder
 
     def failure(self) -> str:
         """How a launched trainer has failed, or "" if it has not."""

@@ -305,14 +305,21 @@ class Probe(ABC):
     def until_exit(self) -> Iterator[None]:
         """After the block, finish and wait for a launched trainer to exit.
 
-        A trainer that refuses the game with Complete gets that time too, since its exit says why.
+        The trainer gets that time after Ctrl-C too, to save its work, and after refusing the game with
+        Complete, since its exit says why.
         """
+        process = self.launch.process
         try:
             yield
         except Broken:
-            if self.seen.ending.completes and self.launch.process:
+            if process and self.seen.ending.completes:
                 self.terminate()
-                self.launch.process.wait(EXIT_S * self.timeout_scale)
+                process.wait(EXIT_S * self.timeout_scale)
+            raise
+        except KeyboardInterrupt:
+            if process and self.seen.team.sets:
+                self.send_stop()
+                process.wait(EXIT_S * self.timeout_scale)
             raise
         self.finish()
         self.await_exit()

@@ -35,6 +35,7 @@ from lakit.cli.trainer_options import show_outcome, trainer_options
 from lakit.codec import Limits, Method, Release, Transport
 from lakit.codec.text import counted, printable
 from lakit.codec.words import MemoryCell
+from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
 from lakit.conformance.playing import START_S, Iteration, PlayResult, play
 from lakit.conformance.probe.base import MAX_WAIT_S
@@ -43,6 +44,7 @@ from lakit.files import check_writable, write_file
 from lakit.inspection.inputs import read_config, read_networks
 from lakit.transport.offline import OfflineJob, write_export
 
+_KEPT = Path("lakit-output/play")
 _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
 
 
@@ -178,6 +180,7 @@ def command(
                 iterations=iterations,
                 timeout_s=timeout,
                 max_wait_s=max_wait,
+                on_end=_keep_files,
                 **callbacks,
             )
     finally:
@@ -185,6 +188,14 @@ def command(
         if json_file and (result.iterations or result.failed):
             write_file(json_file, json.dumps(result.to_json(), indent=2).encode() + b"\n")
     return _conclude(result, transports[0], agents.config.method, strict)
+
+
+def _keep_files(launch: TrainerLaunch) -> None:
+    try:
+        if folder := launch.keep_trainers_files(_KEPT):
+            click.echo(printable(f"The trainer's files are in {folder}"))
+    except OSError as error:
+        say(f"warning: cannot keep the trainer's files in {_KEPT}: {error.strerror}")
 
 
 def _export(agents: Agents, folder: Path) -> ExitCode:

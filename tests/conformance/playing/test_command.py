@@ -286,3 +286,21 @@ def test_a_launched_trainers_own_warnings_are_passed_on(lakit_play):
     program += "runpy.run_module('lakit.conformance.minimal', run_name='__main__')"
     code, errors, _ = lakit_play("cartpole", *SMALL, *PATIENT, "--", sys.executable, "-c", program)
     assert (code, errors) == (0, "lakit: the trainer warns: Speed is constant\n")
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_what_a_launched_trainer_saves_on_stop_is_kept(lakit_play, tmp_path, monkeypatch, interrupted):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    program = (
+        "import atexit, pathlib, runpy, sys\n"
+        "atexit.register(pathlib.Path(sys.argv[-1], 'policy.bin').write_text, 'learnt')\n"
+        "runpy.run_module('lakit.conformance.minimal', run_name='__main__')"
+    )
+    monkeypatch.chdir(tmp_path)
+    if interrupted:
+        monkeypatch.setattr("lakit.conformance.playing._Player._report", interrupt)
+    code, _, _ = lakit_play("memory", *SMALL, *PATIENT, "--", sys.executable, "-c", program)
+    assert code == (130 if interrupted else 0)
+    assert [path.read_text() for path in tmp_path.glob("lakit-output/play/*/policy.bin")] == ["learnt"]
