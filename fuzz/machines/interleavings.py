@@ -230,8 +230,11 @@ class _Cells:
     def now(self) -> float:
         return 0.0
 
-    def sleep_turns(self, turn_s: float, most: int) -> int:
+    def sleep(self, seconds: float) -> None:
         self.pause("in a wait")
+
+    def sleep_turns(self, turn_s: float, most: int) -> int:
+        self.sleep(turn_s)
         return 1
 
     def pause(self, where: str) -> None:
