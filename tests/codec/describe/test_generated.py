@@ -72,8 +72,8 @@ def test_a_broken_block_is_named_and_nothing_is_written(tmp_path, text):
     assert [path.name for path in tmp_path.iterdir()] == ["chapter.md"]
 
 
-def test_the_manual_names_only_rules_that_exist():
-    manual = (ROOT / "docs" / "protocol" / "changes.md").read_text(encoding="utf-8")
+def test_the_spec_names_only_rules_that_exist():
+    manual = (ROOT / "spec" / "exports.md").read_text(encoding="utf-8")
     named = [
         line.split("`")[1]
         for line in manual.splitlines()

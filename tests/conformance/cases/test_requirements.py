@@ -6,7 +6,8 @@ import pytest
 
 from lakit.conformance.cases.check import all_cases
 from lakit.conformance.engine_check import cases as engine_cases
-from lakit.spec import Level, read_requirements, requirements
+from lakit.spec import Level, requirements
+from lakit.spec.requirement import read_requirements
 from tests.paths import ROOT
 from tests.test_docs import PAGES
 
