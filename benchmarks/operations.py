@@ -19,7 +19,7 @@ def _learning(learner: str, updates: int, *, plain: bool = False, **game: Any) -
 
     from lakit.reference_trainer import PPO, Checkpoint, FastPPO, Rollout
     from lakit.reference_trainer.algorithms.buffer import prepare
-    from lakit.reference_trainer.algorithms.cloning import Cloning
+    from lakit.reference_trainer.algorithms.imitation import Cloning
 
     torch.set_num_threads(1)
     if learner == "cloning":

@@ -83,6 +83,8 @@ class Checkpoint:
     """Whether --normalize was asked for. The fast preset does it unasked."""
     learner: str = ""
     """The --learner. A stored one is never loaded, since a file must not choose the code that runs."""
+    arrived_trained: bool = False
+    """Whether PPO's policy had been trained or cloned before this run began."""
 
     @property
     def networks(self) -> dict[str, Snapshot]:
@@ -106,6 +108,8 @@ def build_checkpoint(checkpoint: Checkpoint, comment: bytes = b"") -> bytes:
         state["normalize"] = True
     if checkpoint.learner:
         state["learner"] = checkpoint.learner
+    if checkpoint.arrived_trained:
+        state["arrived_trained"] = True
     state |= {"optimizer_steps": dict(checkpoint.optimizer_steps), "random_state": checkpoint.random_state}
     if checkpoint.score is not None:
         state["score"] = checkpoint.score
@@ -148,6 +152,7 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
         preset=state.get("preset", PRESETS[0]),
         normalize=state.get("normalize") is True,
         learner=str(state.get("learner", "")),
+        arrived_trained=state.get("arrived_trained") is True,
         limits=limits,
         scales=scales_from_json(state.get("scales", {}), config),
     )

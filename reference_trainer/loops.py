@@ -30,8 +30,8 @@ from lakit.reference_trainer.algorithms.imitation import Imitation
 from lakit.reference_trainer.algorithms.learner import NotFiniteError
 from lakit.reference_trainer.algorithms.process_group import ProcessGroup
 from lakit.reference_trainer.algorithms.rollout import Rollout
+from lakit.reference_trainer.algorithms.selection import learner_for
 from lakit.reference_trainer.checkpoint import Checkpoint
-from lakit.reference_trainer.learners import learner_for
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.ranks import GlooGroup, RankEndedError
 from lakit.reference_trainer.results import FAILED_CAUSES, Fate, GatherReport, SetupError, TrainingError
@@ -133,8 +133,8 @@ def _blaming(learner: str) -> Iterator[None]:
 class _Intake:
     """Prepares buffers for learning, and says why any part of one is left out."""
 
-    def __init__(self, run: PolicyRun) -> None:
-        self._run, self._config = run, run.checkpoint.config
+    def __init__(self, run: PolicyRun, *, repair: bool) -> None:
+        self._run, self._config, self._repair = run, run.checkpoint.config, repair
         self._warned: set[str] = set()
         self.non_finite_in_a_row = 0
         """How many buffers since the last usable one had no finite episode."""
@@ -150,7 +150,7 @@ class _Intake:
         if isinstance(experience, ShortExperience) and config.method is Method.PPO:
             self._reject(f"{game} sent experience without rewards, which PPO cannot learn from")
             return None
-        prepared = prepare(experience, config)
+        prepared = prepare(experience, config, repair=self._repair)
         tag = "experience/non_finite_episodes"
         report.metrics[tag] = report.metrics.get(tag, 0) + prepared.non_finite.total()
         if prepared.non_finite:
@@ -185,8 +185,8 @@ class _Intake:
 class _PPOLoop:
     def __init__(self, session: Session, run: PolicyRun, learner: Algorithm, max_staleness: int) -> None:
         self._session, self._run, self._learner = session, run, learner
-        self._intake = _Intake(run)
-        run.begin_diagnoses(normalized=learner.normalizer is not None)
+        self._intake = _Intake(run, repair=learner.repairs_glitches)
+        run.begin_diagnoses(normalized=learner.normalizer is not None, trained=learner.arrived_trained)
         self._max_staleness = max_staleness
         self._roll_backs = 0
         self._recent = deque([hash(run.checkpoint.snapshots)], maxlen=_MOST_SETS_REMEMBERED)
@@ -271,7 +271,11 @@ class _PPOLoop:
             if report.checkpoint.preset == "standard":
                 self._run.setback += ", which --preset fast would standardise"
             return False
-        self._roll_backs, self._run.has_learnt = 0, True
+        self._roll_backs = 0
+        if self._learner.idle:
+            self._run.setback = self._learner.idle
+        else:
+            self._run.has_learnt = True
         return True
 
     def _learn(self, usable: Sequence[tuple[Delivery, Prepared]], report: GatherReport) -> None:
@@ -308,7 +312,7 @@ class _PPOLoop:
 class _ImitationLoop:
     def __init__(self, session: Session, run: PolicyRun, learner: Imitation) -> None:
         self._session, self._run, self._learner = session, run, learner
-        self._intake = _Intake(run)
+        self._intake = _Intake(run, repair=learner.repairs_glitches)
         run.begin_diagnoses(normalized=False)
         self._recordings: list[Buffer] = []
         self._roll_backs = 0

@@ -102,9 +102,10 @@ class PolicyRun:
             self._status = replace(self._status, activity=activity, updates=updates)
             self._console.show(self._status)
 
-    def begin_diagnoses(self, *, normalized: bool) -> None:
+    def begin_diagnoses(self, *, normalized: bool, trained: bool = False) -> None:
         """Each start diagnoses afresh, so that silence after a repair means that the repair worked."""
-        self._examiner = Examiner(self.checkpoint.config, normalized=normalized, trained=self.began_trained)
+        trained = trained or self.began_trained
+        self._examiner = Examiner(self.checkpoint.config, normalized=normalized, trained=trained)
         with contextlib.suppress(OSError, ProtocolError):  # a fall in the return is judged by the whole run
             for event in read_events(self._output.path / METRICS):
                 if RETURN in (numbers := figures(event)):
@@ -250,7 +251,9 @@ class PolicyRun:
         log.info("%s", line, extra={"routine": True})
 
     def _diagnose(self, report: GatherReport) -> None:
-        found = [d for delivery in report.deliveries for d in self._examiner.take(delivery.experience)]
+        found = []
+        for delivery, fate in zip(report.deliveries, report.fates, strict=True):
+            found += self._examiner.take(delivery.experience, played_by_others=fate is Fate.OUTDATED)
         for diagnosis in found + self._examiner.take_metrics(report.metrics):
             log.warning("%s [%s]", diagnosis.message, diagnosis.code)
             self._write_event("diagnosis", **asdict(diagnosis))

@@ -81,12 +81,9 @@ class Units:
 
     def are_new(self, networks: Mapping[str, Snapshot]) -> bool:
         """As the engine makes them: no bias has moved, and no layer holds statistics."""
-        biases = (
-            array for n in networks.values() for path, array in walk_arrays(n) if path.endswith("Biases")
-        )
         roles = [role for role in self.leaves if role in networks and role in self.scales]
         layers = [layer for role in roles for _, layer, _ in self.layers(role, networks[role])]
-        return not any(map(np.any, biases)) and all(map(is_identity, layers))
+        return are_untrained(networks) and all(map(is_identity, layers))
 
     def _converted(self, role: str, network: Snapshot, *, fold: bool) -> Snapshot:
         if role not in self.scales:
@@ -130,6 +127,23 @@ class Units:
 def leaf_layers(network: Snapshot) -> list[tuple[str, Layer]]:
     """In an encoder or a decoder that the engine has built, there is one for each leaf, in their order."""
     return [(p, x) for p, x in walk_layers(network) if x.kind is LayerKind.Denormalize and x.input_size]
+
+
+def are_untrained(networks: Mapping[str, Snapshot]) -> bool:
+    """The engine starts every bias at 0, and any training moves them."""
+    arrays = (pair for network in networks.values() for pair in walk_arrays(network))
+    return not any(array.any() for path, array in arrays if path.endswith("Biases"))
+
+
+def holds_statistics(encoder: Snapshot) -> bool:
+    """Whether a leaf's layer scales or shifts by more than training alone makes it.
+
+    In real games' trained encoders the factors lie between 0.3 and 3.5, and the shifts below 0.3.
+    """
+    return any(
+        (abs(layer["Std"]) < 0.2).any() or (abs(layer["Std"]) > 10).any() or (abs(layer["Mean"]) > 2).any()
+        for _, layer in leaf_layers(encoder)
+    )
 
 
 def is_identity(layer: Layer) -> bool:

@@ -1,16 +1,17 @@
-"""A game's networks, wired together as the engine runs them."""
+"""A game's networks, wired together as the engine runs them, and the gradient of a batch through them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lakit.codec import ActionSchema, Snapshot
+from lakit.reference_trainer.algorithms.batches import BLOCK_ROWS, Block
 from lakit.reference_trainer.algorithms.buffer import Buffer
 from lakit.reference_trainer.algorithms.devices import to_device
-from lakit.reference_trainer.algorithms.windows import BLOCK_ROWS, Block
 from lakit.reference_trainer.networks import Network
 from lakit.reference_trainer.networks.distributions import ActionDistribution
 
@@ -29,11 +30,16 @@ class Steps:
     memories: Tensor
     actions: Tensor
     modifiers: Tensor
+    glitched: Tensor
 
     @classmethod
     def of(cls, buffer: Buffer, device: torch.device) -> Self:
-        arrays = (buffer.observations, buffer.memories, buffer.actions, buffer.modifiers)
+        arrays = (buffer.observations, buffer.memories, buffer.actions, buffer.modifiers, buffer.glitched)
         return cls(*(to_device(array, device) for array in arrays))
+
+    def unless_glitched(self, rows: Tensor, values: Tensor) -> Tensor:
+        """`values`, one for each of the `rows`, with 0 for a row that had a glitch."""
+        return torch.where(self.glitched[rows], 0, values)
 
 
 class Agent:
@@ -97,3 +103,34 @@ class Agent:
         for begin in span[::BLOCK_ROWS]:
             heartbeat()
             yield torch.arange(begin, min(begin + BLOCK_ROWS, span.stop), device=self.device)
+
+
+Loss = Callable[[Agent, Tensor, list[int]], Metrics]
+"""Takes a `Block`'s rows and `live`, and gives a value for each row under each tag.
+
+The tags that begin with `loss/` are the terms to minimise. The others are only watched.
+"""
+POSITIONS = "positions"
+
+
+def is_term(tag: str) -> bool:
+    return tag.startswith("loss/")
+
+
+def accumulate(
+    loss: Loss, divisor: float, heartbeat: Heartbeat, agent: Agent, blocks: Sequence[Block]
+) -> Metrics:
+    """Add to each parameter's `grad`, unless gradients are off. Returns sums, so that shares can be added."""
+    sums = []
+    for block in blocks:
+        heartbeat()
+        counts = to_device(block.counts.astype(np.float32), agent.device)
+        values = loss(agent, to_device(block.rows, agent.device), block.live)
+        terms = {tag: value for tag, value in values.items() if is_term(tag)}
+        watched = {tag: value.detach() for tag, value in values.items() if tag not in terms}
+        watched[POSITIONS] = torch.ones_like(counts)
+        shares = torch.stack(list(terms.values())) @ (counts / divisor)
+        if shares.requires_grad:  # it does not if the networks have no weights that bear on it
+            torch.autograd.backward(shares.sum())
+        sums.append(torch.cat([shares.detach(), torch.stack(list(watched.values())) @ counts]))
+    return dict(zip([*terms, *watched], torch.stack(sums).sum(0), strict=True))

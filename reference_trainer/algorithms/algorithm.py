@@ -1,5 +1,7 @@
 """The base of whatever learns from the buffers of a running game. See docs/training/own-algorithm.md."""
 
+import logging
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +19,9 @@ from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.networks import ActionDistribution
 from lakit.reference_trainer.results import SetupError
+from lakit.reference_trainer.units import are_untrained, holds_statistics
+
+log = logging.getLogger("lakit.train")
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -30,7 +35,19 @@ class Algorithm(Learner):
     def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
         # The fast path has first derivatives only, and a user's loss may need more.
         super().__init__(checkpoint, device, plain=plain or bool(checkpoint.learner))
-        self.normalizer = Normalizer(self) if checkpoint.normalize or self.always_normalizes else None
+        self.idle: str | None = None
+        """Why the last gather left a new policy untrained, if it did."""
+        self.arrived_trained = checkpoint.arrived_trained
+        """Whether the policy had been trained or cloned before this run began."""
+        normalizes = checkpoint.normalize or self.always_normalizes or bool(checkpoint.scales)
+        if not checkpoint.updates:
+            networks = checkpoint.networks
+            self.arrived_trained = not are_untrained({r: n for r, n in networks.items() if r != "critic"})
+            if not normalizes and holds_statistics(networks["encoder"]):
+                log.info("the encoder has statistics folded in, so training works on standardised values")
+                normalizes = True
+        self.normalizer = Normalizer(self) if normalizes else None
+        self.repairs_glitches = checkpoint.preset != "standard" or normalizes
         self._is_users = bool(checkpoint.learner)
         self._seed_torch()
         self.setup()
@@ -55,13 +72,16 @@ class Algorithm(Learner):
 
     def learn(self, rollout: Rollout) -> tuple[dict[str, float], dict[str, list[float]]]:
         """One gather. Returns its own metrics, and those of each update."""
-        self._start(rollout)
-        updates = []
+        self._seed_torch(rollout.among[0])
+        metrics, updates = self._prepare(rollout), []
         for _ in range(self.settings.iterations_per_gather):
             self.heartbeat()
             updates.append({tag: torch.as_tensor(x).detach() for tag, x in self.update(rollout).items()})
             self.updates += 1
-        return {}, self.conclude(updates, rollout.steps)
+        return metrics, self.conclude(updates, rollout.steps)
+
+    def commit(self, previous: Checkpoint) -> Checkpoint:
+        return replace(super().commit(previous), arrived_trained=self.arrived_trained)
 
     def keep(self, name: str, module: M) -> M:
         """Put a module of your own on the device and into checkpoints, and give it the optimiser `name`."""
@@ -95,14 +115,18 @@ class Algorithm(Learner):
         output = networks["policy"](torch.cat([networks["encoder"](observations), memories], 1))
         return ActionDistribution(schema, networks["decoder"](output[:, : schema.encoded_size]), modifiers)
 
-    def _start(self, rollout: Rollout) -> None:
-        self._seed_torch(rollout.among[0])
-        if self.normalizer:
-            self.normalizer.follow(rollout, self.settings)
+    def _prepare(self, rollout: Rollout) -> dict[str, float]:
+        """Everything that comes before a gather's updates. Returns the gather's own metrics."""
+        self._follow_statistics(rollout)
         self.begin(rollout)
+        return {}
+
+    def _follow_statistics(self, rollout: Rollout) -> None:
+        if self.normalizer:
+            self.normalizer.follow(rollout, self.settings, arrived_trained=self.arrived_trained)
 
     def _seed_torch(self, first_row: int = 0) -> None:
-        """So that a user's run repeats, and resumes, as ours do. Ours never draw from torch."""
+        """Make a user's learner repeat and resume exactly. lakit's own learners never draw from torch."""
         if self._is_users:
             seeds = np.random.SeedSequence([self.settings.seed % 2**32, self.updates, first_row])
             torch.manual_seed(int(seeds.generate_state(1)[0]))

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lakit.artifacts.diagnosis.glitches import Glitch, find_glitches, repaired_rewards
 from lakit.codec import CompletionMode, Config, Experience, PPOSettings
-from lakit.codec.schemas.elements import element_at
+from lakit.codec.schemas.elements import element_at, leaves_of
 from lakit.codec.wire import Floats
 from lakit.reference_trainer.scales import Doubles
 
@@ -17,7 +18,7 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Episodes laid end to end. The first five arrays have a row for each step, the rest for each episode.
+    """Episodes laid end to end. The first six arrays have a row for each step, the rest for each episode.
 
     A recording for cloning has no memories, rewards or successors: those arrays are 0 wide.
     """
@@ -27,6 +28,8 @@ class Buffer:
     modifiers: Floats
     memories: Floats
     rewards: Floats
+    glitched: NDArray[np.bool_]
+    """Whether the step had a glitch that was repaired. Its action then says nothing about the policy."""
     lengths: Indices
     terminal: NDArray[np.bool_]
     """Whether nothing follows the episode. If something does, it is worth the value of its successor."""
@@ -63,8 +66,14 @@ class Prepared:
     """How many episodes were left out, by the place of their first non-finite value."""
 
 
-def prepare(experience: Experience, config: Config) -> Prepared:
-    """Trim the episodes, and leave out those that are then empty or hold a non-finite value."""
+def prepare(experience: Experience, config: Config, *, repair: bool = False) -> Prepared:
+    """Trim the episodes, and leave out those that are then empty or hold a non-finite value.
+
+    With `repair`, glitches are first brought into the range of the ordinary values.
+    """
+    glitched = np.zeros(experience.step_count, np.bool_)
+    if repair:
+        experience, glitched = _repaired(experience, config)
     settings, steps = config.settings, experience.step_count
     starts = experience.starts.astype(np.int64)
     ends = starts + experience.lengths
@@ -117,6 +126,7 @@ def prepare(experience: Experience, config: Config) -> Prepared:
     rows = _rows(first[kept], learnt_stop[kept])
     buffer = Buffer(
         **{name: values[rows] for name, values in columns.items()},
+        glitched=glitched[rows],
         lengths=(learnt_stop - first)[kept],
         terminal=terminal[kept],
         successor_observations=successors["observations"][kept],
@@ -155,6 +165,33 @@ def spans(starts: Indices, lengths: Indices) -> Indices:
     offsets = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
     rows: Indices = offsets + np.arange(len(offsets))
     return rows
+
+
+def _repaired(experience: Experience, config: Config) -> tuple[Experience, NDArray[np.bool_]]:
+    """The experience without its glitches, and which steps had one in an observation or an action."""
+    count, is_ppo = experience.step_count, isinstance(config.settings, PPOSettings)
+    seen, taken = experience.observations[0], experience.actions[0]
+    finals = experience.final_observations[0] if is_ppo else seen[:0]
+    glitched = np.zeros(count + len(finals), np.bool_)
+
+    def clipped(glitches: list[Glitch], *streams: Floats) -> Floats:
+        values = np.concatenate(streams)
+        for glitch in glitches:
+            values[glitch.places] = values[glitch.places].clip(glitch.low, glitch.high)
+            glitched[glitch.places[0]] = True
+        return values
+
+    if glitches := list(find_glitches(leaves_of(config.observation_schema), seen, finals)):
+        seen, finals = np.split(clipped(glitches, seen, finals), [count])
+        # What the networks made of a huge value may have overflowed.
+        taken = np.where(glitched[:count, None] & ~np.isfinite(taken), np.float32(0), taken)
+    if is_ppo:
+        rewards = repaired_rewards(experience)
+        experience = replace(experience, rewards=experience.rewards if rewards is None else (rewards,))
+        experience = replace(experience, final_observations=(finals,))
+    elif glitches := list(find_glitches(leaves_of(config.action_schema), taken)):
+        taken = clipped(glitches, taken)
+    return replace(experience, observations=(seen,), actions=(taken,)), glitched[:count]
 
 
 def _rows(first: Indices, stop: Indices) -> slice | Indices:

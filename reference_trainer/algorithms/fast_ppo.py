@@ -1,7 +1,7 @@
-"""`--preset fast`: textbook PPO on standardised values, with step sizes that need no tuning.
+"""`--preset fast`, the default: textbook PPO on standardised values, with step sizes that need no tuning.
 
-A gather still has IterationsPerGather updates, so versions, snapshots and IterationNum mean what they did,
-but each is a run of small steps. docs/training/algorithms.md lists the departures.
+A gather still has IterationsPerGather updates, so versions, snapshots and IterationNum keep their meaning,
+but each update is a run of small steps. docs/training/algorithms.md lists the departures.
 """
 
 import logging
@@ -15,14 +15,13 @@ from torch import Tensor
 from lakit.codec import PPOSettings
 from lakit.codec.keys import write_object
 from lakit.codec.schemas import actions
-from lakit.reference_trainer.algorithms.agent import Metrics
-from lakit.reference_trainer.algorithms.epochs import Epochs
-from lakit.reference_trainer.algorithms.metrics import update_metrics
-from lakit.reference_trainer.algorithms.ppo import PPO
+from lakit.reference_trainer.algorithms.agent import Agent, Metrics
+from lakit.reference_trainer.algorithms.batches import Epochs
+from lakit.reference_trainer.algorithms.ppo import PPO, clip, joined_metrics, policy_metrics
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.networks.network import parameter_name
-from lakit.reference_trainer.scales import Doubles
 from lakit.reference_trainer.units import leaf_layers
 
 log = logging.getLogger("lakit.train")
@@ -30,21 +29,27 @@ log = logging.getLogger("lakit.train")
 EPOCHS = 8
 ESTIMATES = 4
 """How often in a gather the advantages are estimated, each time by a better critic."""
-MOST_STEPS, LEAST_ROWS = 128, 64
-"""Of a gather, and of a step. A step's fixed cost is that of about 600 rows."""
+MOST_STEPS = 128
+"""Optimiser steps in a gather. The fixed cost of one is that of about 600 rows."""
+LEAST_ROWS = 64
+"""Rows in one step."""
+WARMUP_ROWS = 256
 RISING_STEPS = 8
 """Adam's first steps on a new buffer all point one way, and at the full rate they throw the policy off."""
 BRAKING_KL = 0.15
-"""At this distance from the policy that played, its rate is halved."""
+"""The policy's rate is halved when it is this far from the policy that played."""
 HALVING_GATHERS, LEAST_SLOWING = 100, 0.1
+"""The policy's rate has halved after so many gathers, and never falls below this share."""
+SETTLING_GATHERS = 12
+"""A policy that arrives trained has much to lose, so its rate and its BRAKING_KL rise over these gathers."""
 LARGEST_NORM = 0.5
+LARGEST_LOG_RATIO = 3.0
 ENCODER_SHARE = 0.1
-"""Of the critic's rate. Whatever the critic does to the encoder also moves the policy."""
+"""The encoder's share of the critic's rate. Whatever the critic does to it also moves the policy."""
 FIRST_LOG_STD = -0.6
 FIRST_STD_SHARE, STD_SHARE_GATHERS = 0.25, 50
-"""Of the policy's rate. Noise that fades early leaves a policy with the first trick that it found."""
-_WARMUP_BATCH = 256
-_LARGEST_LOG_RATIO = 3.0
+"""The action noise's share of the policy's rate, which doubles in so many gathers. Noise that fades early
+leaves a policy with the first trick that it found."""
 
 
 class FastPPO(PPO):
@@ -52,87 +57,48 @@ class FastPPO(PPO):
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
         super().__init__(checkpoint, device, plain=plain)
-        self.settings = fast_settings(self.settings, recurrent=self.config.memory_size > 0)
+        given = self.settings
+        self.settings = fast_settings(given, recurrent=self.config.memory_size > 0)
         if not checkpoint.learner:
-            log.info("%s", differences(checkpoint.config.settings, self.settings))
-        for optimizer in (self.optimizers["policy_optimizer"], self.optimizers["critic_optimizer"]):
+            log.info("%s", describe_changes(given, self.settings))
+        self._policy_optimizer = self.optimizers["policy_optimizer"]
+        self._critic_optimizer = self.optimizers["critic_optimizer"]
+        for optimizer in (self._policy_optimizer, self._critic_optimizer):
             optimizer.amsgrad = False
             if optimizer.largest_norm is None:
                 optimizer.largest_norm = LARGEST_NORM
-        self.optimizers["critic_optimizer"].rate_factors["encoder"] = ENCODER_SHARE
 
-    @property
-    def _gathers(self) -> float:
-        return self.updates / self.settings.iterations_per_gather
+    def _prepare(self, rollout: Rollout) -> dict[str, float]:
+        settings = self.settings
+        gathers = self.updates / settings.iterations_per_gather
+        is_new = not (self.updates or self.arrived_trained)
+        if self.updates and not self.units.scales:  # the stock loss's moments would make the steps too long
+            self._policy_optimizer.forget()
+            self._critic_optimizer.forget()
 
-    def _start(self, rollout: Rollout) -> None:
-        is_new = not self.updates and self.units.are_new(self.snapshots("policy", "encoder", "decoder"))
-        if self.updates and not self.units.scales:  # moments of other losses would make the steps too long
-            for optimizer in (self.optimizers["policy_optimizer"], self.optimizers["critic_optimizer"]):
-                optimizer.forget()
-        super()._start(rollout)
-        self._pace_deviations(reset=is_new and self.settings.learning_rate_policy > 0)
+        rollout.take_old_log_probs(settings)  # before new statistics and the warm-up change the encoder
+        self._follow_statistics(rollout)
+        self.begin(rollout)
+        self._pace_noise(gathers, reset=is_new and settings.learning_rate_policy > 0)
+        self._set_rates(rollout, gathers)
+        if not self.updates:
+            size = min(settings.critic_batch_size, WARMUP_ROWS)
+            self._warm_up(rollout, size, encoder_share=ENCODER_SHARE if is_new else 0)
+        if is_new and not rollout.restart_policy():
+            self._policy_rate = 0
+        self._plan_steps(rollout)
+        return self._estimate(rollout)
 
-    def _updates(self, rollout: Rollout, critic_rate: float, policy_rate: float) -> list[Metrics]:
-        settings, count = self.settings, self.settings.iterations_per_gather
-        per_update = math.ceil(min(MOST_STEPS, EPOCHS * rollout.total / LEAST_ROWS) / count)
-        steps = per_update * count
-        rows = math.ceil(EPOCHS * rollout.total / steps)
-        rows = min(max(rows, LEAST_ROWS), settings.policy_batch_size * settings.policy_window)
-        lengths, recurrent = rollout.buffer.lengths, self.config.memory_size > 0
-        singles, windows = (
-            Epochs(lengths, window, recurrent, self.agent.block_rows, rollout.among, self.random)
-            for window in (1, settings.policy_window)
-        )
-        policy_rate *= max(1 / (1 + self._gathers / HALVING_GATHERS), LEAST_SLOWING)
-        if not (settings.action_entropy_weight or self._tells_actions_apart(rollout)):
-            policy_rate = 0.0  # the advantages are the critic's noise, and following it would end exploration
-
-        kl, made, updates = 0.0, [], []
-        for step in range(steps):
-            if step and step % math.ceil(steps / ESTIMATES) == 0:
-                self._estimate(rollout)
-            left = 1 - step / steps  # the last steps are small, so the networks are sent without their noise
-            blocks, rate = singles.draw(rows, self.random), critic_rate * left
-            critic = self.optimize("critic", self.critic_loss, rollout, blocks, divisor=rows, rate=rate)
-
-            blocks = windows.draw(rows, self.random)
-            rollout.need_old_log_probs(blocks)
-            rate = policy_rate * min(left, (step + 1) / RISING_STEPS) / (1 + min(kl / BRAKING_KL, 3) ** 2)
-            policy = self.optimize("policy", self.policy_loss, rollout, blocks, divisor=rows, rate=rate)
-            kl = float(policy["policy/kl"])
-
-            made.append(update_metrics(critic, policy))
-            if len(made) == per_update:
-                updates.append({tag: torch.stack([each[tag] for each in made]).mean() for tag in made[0]})
-                self.updates, made = self.updates + 1, []
-        return updates
-
-    def _tells_actions_apart(self, rollout: Rollout) -> bool:
-        """Not if every step earns the same, unless an episode's end puts a stop to that."""
-        rewards, ended = rollout.buffer.rewards, rollout.buffer.terminal.any()
-        earned = self.group.all_gather(np.array([rewards.min(), rewards.max(), 0][: 2 + ended], np.float64))
-        return bool(np.ptp(earned))
-
-    def _critic_error(self, difference: Tensor) -> Tensor:
-        return difference.square()
-
-    def _ratio(self, log_ratio: Tensor) -> Tensor:
-        return log_ratio.clamp(max=_LARGEST_LOG_RATIO).exp()
-
-    def _shaped(self, advantages: Doubles) -> Doubles:
-        return super()._shaped(advantages - advantages.mean() * self.settings.advantage_normalization)
-
-    def _pace_deviations(self, *, reset: bool) -> None:
+    def _pace_noise(self, gathers: float, *, reset: bool) -> None:
         """The decoder ends in `gain × x + offset` for each log deviation. A gain of 0 stays 0.
 
-        `reset` sets it so, which leaves one learnt deviation for all states.
+        `reset` sets the gains to 0, which leaves one learnt deviation for all states.
         """
         leaves, weights = self.units.leaves["decoder"], self.weights["decoder"]
         layers = leaf_layers(self.snapshots("decoder")["decoder"])
         if len(layers) != len(leaves):  # the game has built a decoder of its own
             return
-        share = min(FIRST_STD_SHARE * (1 + self._gathers / STD_SHARE_GATHERS), 1)
+        share = min(FIRST_STD_SHARE * (1 + gathers / STD_SHARE_GATHERS), 1)
         factors = torch.ones_like(weights.values)
         for leaf, (path, layer) in zip(leaves, layers, strict=True):
             if isinstance(leaf.node, actions.Continuous) and layer.input_size == 2 * leaf.node.num:
@@ -141,11 +107,97 @@ class FastPPO(PPO):
                 if reset:
                     weights.values[gain], weights.values[offset] = 0, FIRST_LOG_STD
                 factors[gain], factors[offset] = weights.values[gain] != 0, share
-        self.optimizers["policy_optimizer"].rate_factors["decoder"] = factors
+        self._policy_optimizer.rate_factors["decoder"] = factors
+
+    def _set_rates(self, rollout: Rollout, gathers: float) -> None:
+        settings = self.settings
+        self._settled = min((gathers + 1) / SETTLING_GATHERS, 1) if self.arrived_trained else 1
+        slowing = max(1 / (1 + gathers / HALVING_GATHERS), LEAST_SLOWING)
+        self._critic_rate = self.decayed(settings.learning_rate_critic)
+        self._policy_rate = self.decayed(settings.learning_rate_policy) * slowing * self._settled
+        self.idle = None
+        if not (settings.action_entropy_weight or rollout.tells_actions_apart()):
+            self._policy_rate = 0  # the advantages are the critic's noise, and following it ends exploration
+            if not self.arrived_trained:
+                self.idle = f"every step earned {rollout.buffer.rewards[0, 0]:g}, so no action was better"
+
+    def _plan_steps(self, rollout: Rollout) -> None:
+        """Share about EPOCHS passes over the rows evenly among the gather's updates."""
+        settings = self.settings
+        wanted = min(MOST_STEPS, EPOCHS * rollout.total / LEAST_ROWS)
+        self._steps_per_update = math.ceil(wanted / settings.iterations_per_gather)
+        self._steps = self._steps_per_update * settings.iterations_per_gather
+        rows = max(math.ceil(EPOCHS * rollout.total / self._steps), LEAST_ROWS)
+        self._rows = min(rows, settings.policy_batch_size * settings.policy_window)
+        lengths, recurrent = rollout.buffer.lengths, self.config.memory_size > 0
+        self._singles, self._windows = (
+            Epochs(lengths, window, recurrent, self.agent.block_rows, rollout.among, self.random)
+            for window in (1, settings.policy_window)
+        )
+        self._steps_made, self._kl = 0, 0.0
+
+    def _estimate(self, rollout: Rollout) -> dict[str, float]:
+        settings = self.settings
+        advantages, returns, metrics = rollout.estimate(settings.discount_factor, settings.gae_lambda)
+        if settings.advantage_normalization:
+            advantages = (advantages - advantages.mean()) / max(float(advantages.std()), 1e-8)
+        rollout.set_targets(np.clip(advantages, settings.advantage_min, settings.advantage_max), returns)
+        return metrics
+
+    def update(self, rollout: Rollout) -> Metrics:
+        """A run of small steps. Returns the means of their metrics."""
+        steps = [self._step(rollout) for _ in range(self._steps_per_update)]
+        return {tag: torch.stack([step[tag] for step in steps]).mean() for tag in steps[0]}
+
+    def _step(self, rollout: Rollout) -> Metrics:
+        made, rows = self._steps_made, self._rows
+        if made and made % math.ceil(self._steps / ESTIMATES) == 0:
+            self._estimate(rollout)
+        left = max(1 - made / self._steps, 0)  # small last steps send the networks off without their noise
+        # A trained policy may be so sure of itself that even a tenth of the rate would carry it far away.
+        hardest = 100 if self.arrived_trained else 3
+        brake = 1 / (1 + min(self._kl / (BRAKING_KL * self._settled), hardest) ** 2)
+
+        encoder_share = ENCODER_SHARE
+        if self.arrived_trained:
+            encoder_share *= self._settled * brake if self._policy_rate else 0
+        self._critic_optimizer.rate_factors["encoder"] = encoder_share
+        blocks, rate = self._singles.draw(rows, self.random), self._critic_rate * left
+        critic = self.optimize("critic", self.critic_loss, rollout, blocks, divisor=rows, rate=rate)
+
+        blocks = self._windows.draw(rows, self.random)
+        rollout.need_old_log_probs(blocks)
+        rate = self._policy_rate * min(left, (made + 1) / RISING_STEPS) * brake
+        policy = self.optimize("policy", self.policy_loss, rollout, blocks, divisor=rows, rate=rate)
+
+        self._steps_made, self._kl = made + 1, float(policy["policy/kl"])
+        return joined_metrics(critic, policy)
+
+    def critic_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
+        values = rollout.values(agent, rows)
+        mean, std = self.units.returns
+        return {
+            "loss/critic_ret": (rollout.returns[rows] - values).square(),
+            "loss/critic_reg": self.settings.return_regularization_weight * (values + mean / std).abs(),
+        }
+
+    def policy_terms(self, rollout: Rollout, rows: Tensor, distribution: ActionDistribution) -> Metrics:
+        settings = self.settings
+        advantages, entropy = rollout.advantages[rows], distribution.entropy()
+        log_ratio = rollout.log_ratios(rows, distribution)
+        clipped = clip(log_ratio, settings.epsilon_clip)
+        ratio, clipped_ratio = (x.clamp(max=LARGEST_LOG_RATIO).exp() for x in (log_ratio, clipped))
+        surrogate = torch.minimum(advantages * ratio, advantages * clipped_ratio)
+        return {
+            "loss/policy_surr": -settings.action_surrogate_weight * surrogate,
+            "loss/policy_ent": -settings.action_entropy_weight * entropy,
+            "loss/policy_reg": settings.action_regularization_weight * distribution.regularization(),
+            **policy_metrics(log_ratio, clipped, entropy),
+        }
 
 
 def fast_settings(settings: PPOSettings, *, recurrent: bool) -> PPOSettings:
-    """A value that is high already stays, as does one of 0."""
+    """The game's settings as this preset reads them. A value that is high already stays, as does 0."""
 
     def raised(value: float, factor: float, highest: float) -> float:
         return max(value, min(value * factor, highest))
@@ -157,15 +209,11 @@ def fast_settings(settings: PPOSettings, *, recurrent: bool) -> PPOSettings:
         learning_rate_critic=raised(settings.learning_rate_critic, 2, 0.002),
         epsilon_clip=raised(settings.epsilon_clip, 2.5, 0.5),
         advantage_min=settings.advantage_min or -settings.advantage_max,
-        critic_batch_size=min(settings.critic_batch_size, _WARMUP_BATCH),
     )
 
 
-def differences(games: object, used: PPOSettings) -> str:
-    """The line that tells the user which of the game's settings the preset reads in its own way."""
-    before, after = write_object(games), write_object(used)
+def describe_changes(given: PPOSettings, used: PPOSettings) -> str:
+    before, after = write_object(given), write_object(used)
     changed = [f"{key} {before[key]:g} as {after[key]:g}" for key in before if before[key] != after[key]]
-    return (
-        f"the fast preset reads {', '.join([*changed, 'PolicyBatchSize as an upper limit'])}; "
-        "--preset standard gives the stock trainer's algorithm"
-    )
+    listed = ", ".join([*changed, "PolicyBatchSize and CriticBatchSize as upper limits"])
+    return f"the fast preset reads {listed}; --preset standard gives the stock trainer's algorithm"

@@ -12,13 +12,20 @@ from torch import Tensor, nn
 from lakit.codec import CloningSettings, FlowMatchingTrainingSettings, PPOSettings, Snapshot, build_snapshot
 from lakit.codec.snapshot.layers import non_finite_weights
 from lakit.codec.wire import Floats
-from lakit.reference_trainer.algorithms.agent import Agent, Heartbeat, Metrics, Steps
-from lakit.reference_trainer.algorithms.gradients import POSITIONS, accumulate, is_term
+from lakit.reference_trainer.algorithms.agent import (
+    POSITIONS,
+    Agent,
+    Heartbeat,
+    Metrics,
+    Steps,
+    accumulate,
+    is_term,
+)
+from lakit.reference_trainer.algorithms.batches import Block
+from lakit.reference_trainer.algorithms.fast_path.agent import make_agent
 from lakit.reference_trainer.algorithms.optimizer import AdamW, Weights
 from lakit.reference_trainer.algorithms.process_group import ProcessGroup
-from lakit.reference_trainer.algorithms.windows import Block
 from lakit.reference_trainer.checkpoint import MOMENTS, OPTIMIZERS, Checkpoint
-from lakit.reference_trainer.fast import make_agent
 from lakit.reference_trainer.networks import Network
 from lakit.reference_trainer.units import Units
 
@@ -39,6 +46,8 @@ class Learner:
         self.device = device
         self.group = ProcessGroup()
         self.heartbeat: Heartbeat = lambda: None
+        self.repairs_glitches = checkpoint.preset != "standard" or config.options.embed_normalizations
+        """False only for the stock algorithm without statistics, which takes values as they come."""
         self._plain = plain
         self._kept: dict[str, nn.Module] = {}
         self.units = self._good_units = Units(config, checkpoint.scales)

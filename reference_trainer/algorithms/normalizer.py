@@ -26,10 +26,12 @@ class Normalizer:
         self._learner = learner
         self._unfit: set[str] = set()
 
-    def follow(self, rollout: Rollout, settings: PPOSettings) -> None:
+    def follow(self, rollout: Rollout, settings: PPOSettings, *, arrived_trained: bool) -> None:
         """Take in a gather. A network whose learning rate is 0 is left alone."""
+        # The critic steps the encoder too. Statistics do not move a trained policy, and shield it from that.
+        encoder_rate = settings.learning_rate_policy or (arrived_trained and settings.learning_rate_critic)
         for what, rate, follow in (
-            ("observations", settings.learning_rate_policy, self._follow_observations),
+            ("observations", encoder_rate, self._follow_observations),
             ("returns", settings.learning_rate_critic, self._follow_returns),
         ):
             if rate and what not in self._unfit:
@@ -82,7 +84,7 @@ class Normalizer:
         if is_new := not known and units.are_new(critic):  # its random output would drown small rewards
             learner.load({"critic": scaled_output(critic["critic"], 0, 0)})
         seen = (known and known.seen) or Moments.none(1)
-        _, returns = rollout.estimate(settings.discount_factor, settings.gae_lambda)
+        _, returns = rollout.estimate_in_game_units(settings.discount_factor, settings.gae_lambda)
         moved = units.with_scales("critic", {0: running(seen.merged(news([returns[:, None]], seen)))})
         if not is_new:
             learner.load(moved.unfold(units.fold(critic)))

@@ -55,24 +55,32 @@ class AdamW:
             weights.gradient.zero_()
 
     def step(self, rate: float) -> dict[str, Tensor]:
-        """Returns the norm of each network's gradient, after it was scaled down to the largest."""
+        """Returns the norm of each network's gradient, after it was scaled down to `largest_norm`.
+
+        At a rate of 0 the moments stay as they are too, so that learning later starts with sound ones.
+        """
+        norms = {role: self._clip(weights.gradient) for role, weights in self.weights.items()}
+        if not rate:
+            return norms
         self.steps += 1
-        norms = {}
         for role, weights in self.weights.items():
             gradient = weights.gradient
-            norms[role] = torch.linalg.vector_norm(gradient)
-            if self.largest_norm is not None:
-                scale = (self.largest_norm / (norms[role] + 1e-6)).clamp(max=1)
-                gradient.mul_(scale)
-                norms[role] = norms[role] * scale
             mean, square, largest_square = self.moments[role]
             mean.lerp_(gradient, 1 - _BETA_1)
             square.mul_(_BETA_2).addcmul_(gradient, gradient, value=1 - _BETA_2)
             torch.maximum(largest_square, square, out=largest_square)
             spread = (largest_square if self.amsgrad else square).sqrt()
             spread.div_(math.sqrt(1 - _BETA_2**self.steps)).add_(_EPSILON)
+            change = mean.div(spread).mul_(rate / (1 - _BETA_1**self.steps))
             if role in self.rate_factors:
-                spread.div_(self.rate_factors[role])
-            weights.values.mul_(1 - rate * self._weight_decay)
-            weights.values.sub_(mean.div(spread).mul_(rate / (1 - _BETA_1**self.steps)))
+                change.mul_(self.rate_factors[role])
+            weights.values.mul_(1 - rate * self._weight_decay).sub_(change)
         return norms
+
+    def _clip(self, gradient: Tensor) -> Tensor:
+        norm: Tensor = torch.linalg.vector_norm(gradient)
+        if self.largest_norm is None:
+            return norm
+        scale = (self.largest_norm / (norm + 1e-6)).clamp(max=1)
+        gradient.mul_(scale)
+        return norm * scale

@@ -1,4 +1,4 @@
-"""PPO, with the meaning that the engine's settings have in its own trainer. See docs/training/algorithms.md.
+"""`--preset standard`: PPO as the engine's stock trainer does it. See docs/training/algorithms.md.
 
 The settings are the fields of `lakit.codec.PPOSettings`. An update reads nothing back from the device.
 """
@@ -11,74 +11,93 @@ from torch import Tensor
 
 from lakit.reference_trainer.algorithms.agent import Agent, Metrics
 from lakit.reference_trainer.algorithms.algorithm import Algorithm
-from lakit.reference_trainer.algorithms.metrics import critic_metrics, policy_metrics, update_metrics
 from lakit.reference_trainer.algorithms.rollout import Rollout
-from lakit.reference_trainer.algorithms.windows import Windows
-from lakit.reference_trainer.networks import ActionDistribution
-from lakit.reference_trainer.scales import Doubles
+from lakit.reference_trainer.networks.distributions import ActionDistribution
+from lakit.reference_trainer.units import are_untrained
 
-_STEPS_PER_WARMUP = 25
+STEPS_PER_WARMUP = 25
 
 
 class PPO(Algorithm):
     """The losses are written for each row. To add one, extend `policy_terms` or `critic_loss`."""
 
-    def learn(self, rollout: Rollout) -> tuple[dict[str, float], dict[str, list[float]]]:
+    def _prepare(self, rollout: Rollout) -> dict[str, float]:
         settings = self.settings
-        policy_rate = self.decayed(settings.learning_rate_policy)
-        critic_rate = self.decayed(settings.learning_rate_critic)
+        self._policy_rate = self.decayed(settings.learning_rate_policy)
+        self._critic_rate = self.decayed(settings.learning_rate_critic)
+        self._windows = rollout.windows(settings.policy_window)
+        is_first = not self.updates
+        # A new critic's errors are large, and through the shared encoder they would wreck a trained policy.
+        spares_encoder = is_first and self.arrived_trained and are_untrained(self.snapshots("critic"))
 
-        # Before new statistics and the warm-up, which change the encoder that the policy shares.
-        rollout.take_old_log_probs(settings)
-        self._start(rollout)
+        rollout.take_old_log_probs(settings)  # before new statistics and the warm-up change the encoder
+        self._follow_statistics(rollout)
+        self.begin(rollout)
+        if is_first:
+            self._warm_up(rollout, settings.critic_batch_size, encoder_share=0 if spares_encoder else 1)
+            if self.normalizer and not self.arrived_trained and not rollout.restart_policy():
+                self._policy_rate = 0
+        return self._estimate(rollout)
 
-        for _ in range(settings.critic_warmup_iterations if self.updates == 0 else 0):
-            self._estimate(rollout)
-            for _ in range(_STEPS_PER_WARMUP):
-                self._critic_step(rollout, critic_rate)
-
-        metrics = self._estimate(rollout)
-        return metrics, self.conclude(self._updates(rollout, critic_rate, policy_rate), rollout.steps)
+    def _warm_up(self, rollout: Rollout, batch_size: int, encoder_share: float) -> None:
+        """Train the critic alone. The encoder learns at `encoder_share` of its rate."""
+        factors = self.optimizers["critic_optimizer"].rate_factors
+        factors["encoder"] = encoder_share
+        try:
+            for _ in range(self.settings.critic_warmup_iterations):
+                self._estimate(rollout)
+                for _ in range(STEPS_PER_WARMUP):
+                    self._critic_step(rollout, batch_size)
+        finally:
+            del factors["encoder"]
 
     def _estimate(self, rollout: Rollout) -> dict[str, float]:
-        advantages, returns = rollout.estimate(self.settings.discount_factor, self.settings.gae_lambda)
-        mean, std = self.units.returns
-        rollout.advantages = rollout.own(self._shaped(advantages / std))
-        rollout.returns = rollout.own((returns - mean) / std)
-        return critic_metrics(advantages, returns)
+        """Advantages are scaled but not centred: with AdvantageMin at 0, their sign picks what teaches."""
+        settings = self.settings
+        advantages, returns, metrics = rollout.estimate(settings.discount_factor, settings.gae_lambda)
+        if settings.advantage_normalization:
+            advantages = advantages / max(float(advantages.std()), 1e-8)
+        rollout.set_targets(np.clip(advantages, settings.advantage_min, settings.advantage_max), returns)
+        return metrics
 
-    def _updates(self, rollout: Rollout, critic_rate: float, policy_rate: float) -> list[Metrics]:
-        windows, updates = rollout.windows(self.settings.policy_window), []
-        for _ in range(self.settings.iterations_per_gather):
-            critic = self._critic_step(rollout, critic_rate)
-            policy = self._policy_step(rollout, windows, policy_rate)
-            updates.append(update_metrics(critic, policy))
-            self.updates += 1
-        return updates
+    def update(self, rollout: Rollout) -> Metrics:
+        """One step of the critic, and one of the policy."""
+        critic = self._critic_step(rollout, self.settings.critic_batch_size)
+        return joined_metrics(critic, self._policy_step(rollout))
+
+    def _critic_step(self, rollout: Rollout, size: int) -> Metrics:
+        blocks, rate = rollout.rows.draw(size, self.random), self._critic_rate
+        return self.optimize("critic", self.critic_loss, rollout, blocks, divisor=size, rate=rate)
 
     def critic_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
-        """The terms of the loss, for each row."""
-        steps = rollout.steps
-        values = agent.value(steps.observations.index_select(0, rows), steps.memories.index_select(0, rows))
+        """The terms of the critic's loss, for each row."""
+        values = rollout.values(agent, rows)
         mean, std = self.units.returns
         return {
-            "loss/critic_ret": self._critic_error(rollout.returns[rows] - values),
+            "loss/critic_ret": (rollout.returns[rows] - values).abs(),
             "loss/critic_reg": self.settings.return_regularization_weight * (values + mean / std).abs(),
         }
+
+    def _policy_step(self, rollout: Rollout) -> Metrics:
+        settings, rate = self.settings, self._policy_rate
+        blocks = self._windows.draw(settings.policy_batch_size, self.random)
+        rollout.need_old_log_probs(blocks)
+        # Dead positions count too, as does the size of an action: the three weights were tuned that way.
+        divisor = settings.policy_batch_size * settings.policy_window * max(self.agent.schema.action_count, 1)
+        return self.optimize("policy", self.policy_loss, rollout, blocks, divisor=divisor, rate=rate)
 
     def policy_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
         steps = rollout.steps
         return self.policy_terms(rollout, rows, agent.act(steps, rows, live, steps.memories[rows[: live[0]]]))
 
     def policy_terms(self, rollout: Rollout, rows: Tensor, distribution: ActionDistribution) -> Metrics:
-        """A value for each row. The tags that begin with `loss/` are minimised, and the others watched."""
-        settings, steps = self.settings, rollout.steps
+        """A value for each row. The tags that begin with `loss/` are minimised, and the others logged."""
+        settings = self.settings
         advantages, entropy = rollout.advantages[rows], distribution.entropy()
-
-        log_ratio = distribution.log_prob(steps.actions[rows]) - rollout.old_log_probs[rows]
-        lowest = math.log1p(-settings.epsilon_clip) if settings.epsilon_clip < 1 else -math.inf
-        clipped = log_ratio.clamp(lowest, math.log1p(settings.epsilon_clip))
-        surrogate = torch.minimum(advantages * self._ratio(log_ratio), advantages * self._ratio(clipped))
+        log_ratio = rollout.log_ratios(rows, distribution)
+        clipped = clip(log_ratio, settings.epsilon_clip)
+        # Unlike the textbook's, the stock surrogate weighs the logarithm of the ratio.
+        surrogate = torch.minimum(advantages * log_ratio, advantages * clipped)
         return {
             "loss/policy_surr": -settings.action_surrogate_weight * surrogate,
             "loss/policy_ent": -settings.action_entropy_weight * entropy,
@@ -86,28 +105,22 @@ class PPO(Algorithm):
             **policy_metrics(log_ratio, clipped, entropy),
         }
 
-    def _critic_step(self, rollout: Rollout, rate: float) -> Metrics:
-        size = self.settings.critic_batch_size
-        blocks = rollout.rows.draw(size, self.random)
-        return self.optimize("critic", self.critic_loss, rollout, blocks, divisor=size, rate=rate)
 
-    def _policy_step(self, rollout: Rollout, windows: Windows, rate: float) -> Metrics:
-        settings = self.settings
-        blocks = windows.draw(settings.policy_batch_size, self.random)
-        rollout.need_old_log_probs(blocks)
-        # Dead positions count too, as does the size of an action: the three weights were tuned that way.
-        divisor = settings.policy_batch_size * settings.policy_window * max(self.agent.schema.action_count, 1)
-        return self.optimize("policy", self.policy_loss, rollout, blocks, divisor=divisor, rate=rate)
+def clip(log_ratio: Tensor, epsilon: float) -> Tensor:
+    """Keep the ratio between 1 - epsilon and 1 + epsilon."""
+    return log_ratio.clamp(math.log1p(-epsilon) if epsilon < 1 else -math.inf, math.log1p(epsilon))
 
-    def _critic_error(self, difference: Tensor) -> Tensor:
-        return difference.abs()
 
-    def _ratio(self, log_ratio: Tensor) -> Tensor:
-        """Unlike the textbook's, the stock surrogate weighs the logarithm of the ratio."""
-        return log_ratio
+@torch.no_grad()
+def policy_metrics(log_ratio: Tensor, clipped: Tensor, entropy: Tensor) -> Metrics:
+    bounded = log_ratio.clamp(-20, 20)  # a figure that is only logged should not overflow
+    return {
+        "policy/kl": bounded.expm1() - bounded,
+        "policy/clip_fraction": (log_ratio != clipped).float(),
+        "policy/entropy": entropy.detach(),
+    }
 
-    def _shaped(self, advantages: Doubles) -> Doubles:
-        """They are scaled but not centred: with AdvantageMin at 0, their sign decides which steps teach."""
-        if self.settings.advantage_normalization:
-            advantages = advantages / max(float(advantages.std()), 1e-8)
-        return np.clip(advantages, self.settings.advantage_min, self.settings.advantage_max)
+
+def joined_metrics(critic: Metrics, policy: Metrics) -> Metrics:
+    """The metrics of a critic step and a policy step, which both have a gradient for the encoder."""
+    return {**critic, **policy, "grads/encoder": (critic["grads/encoder"] + policy["grads/encoder"]) / 2}

@@ -17,6 +17,7 @@ from lakit.codec import ActionSchema
 from lakit.codec.schemas import actions
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
+_SQRT_2 = math.sqrt(2)
 _LARGEST_LOG_STD = 10.0  # the engine's own cap
 # These keep float32 finite. They act only on actions that are far too unlikely ever to be drawn, or on
 # a deviation below 1e-35.
@@ -167,8 +168,8 @@ class _Normal:
 
     def draw(self, noise: _Noise) -> Tensor:
         values = self._means
-        if noise:
-            values = values + self._log_stds().exp() * torch.special.ndtri(noise(values))
+        if noise:  # not `ndtri`, which MPS lacks
+            values = values + self._log_stds().exp() * _SQRT_2 * (2 * noise(values) - 1).erfinv()
         if self._allowed is None or self._modifiers is None:
             return values
         return torch.where(self._allowed, values, self._modifiers[:, -values.shape[1] :])

@@ -118,7 +118,7 @@ def test_what_follows_from_a_mistake_is_not_said():
 
 def test_actions_are_judged_once_the_networks_have_their_statistics():
     examiner, stuck = Examiner(CONFIG, normalized=True), (np.s_[:, 0], 90)
-    assert said(examiner, actions=stuck) == examiner.take_metrics({"policy/kl": 9}) == []
+    assert said(examiner, actions=stuck) == examiner.take_metrics({}) == []
     assert said(examiner, actions=stuck) == [("action-saturated", "Steer")]
 
 

@@ -18,7 +18,7 @@ from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.results import Fate
 from lakit.transport import Cause, SessionOptions
 from tests.paths import ROOT
-from tests.reference_trainer.algorithms.test_update import CPU, learn
+from tests.reference_trainer.algorithms.test_ppo import CPU, learn
 from tests.reference_trainer.support import (
     PATIENCE,
     Game,

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lakit.codec import Method
-from lakit.reference_trainer.algorithms import windows as windows_module
+from lakit.reference_trainer.algorithms import batches as windows_module
+from lakit.reference_trainer.algorithms.batches import Windows
 from lakit.reference_trainer.algorithms.buffer import advantages, join, prepare
-from lakit.reference_trainer.algorithms.windows import Windows
 from tests.reference_trainer.support import TERMINATED, TRUNCATED, experience, start
 
 CONFIG = start().config

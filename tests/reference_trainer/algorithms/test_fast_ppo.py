@@ -64,7 +64,7 @@ def test_a_gather_has_as_many_updates_as_the_game_asks_for(updates):
 def test_the_policy_is_braked_once_it_has_moved_far(monkeypatch):
     def moved(limit):
         monkeypatch.setattr(fast_ppo, "BRAKING_KL", limit)
-        return learn(FastPPO, start(IterationsPerGather=24))[1]["policy/kl"][-1]
+        return learn(FastPPO, new(IterationsPerGather=24))[1]["policy/kl"][-1]
 
     assert moved(1e-6) < moved(np.inf) / 10
 

@@ -13,10 +13,9 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.elements import chunk_columns
 from lakit.engine.networks.sampling import sample_flow
 from lakit.reference_trainer import read_checkpoint
+from lakit.reference_trainer.algorithms.batches import split
 from lakit.reference_trainer.algorithms.buffer import prepare
-from lakit.reference_trainer.algorithms.cloning import Cloning
-from lakit.reference_trainer.algorithms.flow import FlowMatching
-from lakit.reference_trainer.algorithms.split import split
+from lakit.reference_trainer.algorithms.imitation import Cloning, FlowMatching
 from tests.reference_trainer.experts import PLACE, PUSH, courier, job, means, r_squared
 from tests.reference_trainer.support import Running, lines, start
 

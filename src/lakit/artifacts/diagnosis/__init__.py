@@ -23,20 +23,30 @@ _HOPELESS = _UNSCALED | {"reward-zero", "reward-scale", "episode-one-step", "epi
 _FOLLOWS_FROM = {
     "action-saturated": _UNSCALED,
     "action-unused": _UNSCALED | {"action-saturated"},
+    "action-non-finite": {"observation-glitch"},
+    "action-ignored": _HOPELESS | {"action-saturated"},
     "kl-jump": _HOPELESS,
     "entropy-collapse": _HOPELESS | {"kl-jump", "action-saturated"},
     "critic-blind": _HOPELESS | {"kl-jump", "entropy-collapse", "observation-constant"},
     "return-drop": _UNSCALED | {"reward-zero"},
 }
+"""For each code, the causes after which it is not said."""
+_EXPLAINED_BY = {
+    "action-unused": "one-option",
+    "action-scale": "action-glitch",
+    "observation-scale": "observation-glitch",
+}
+"""Like `_FOLLOWS_FROM`, for a cause in the same element."""
 
 
 class Examiner:
     def __init__(
         self, config: Config, *, normalized: bool = False, trained: bool = False, least_steps: int = 0
     ) -> None:
-        """`normalized`: the trainer standardises observations and returns. `trained`: so are the networks
-        that play first, which may have learnt never to fail and never to take some option. Nothing that
-        takes evidence is judged before `least_steps`.
+        """`normalized` says that the trainer standardises observations and returns.
+
+        `trained` says that the first networks are trained, so they may never fail and never take some option.
+        No rule that needs evidence is applied before `least_steps`.
         """
         self._config, self._normalized, self._least_steps = config, normalized, least_steps
         self.observations = ObservationWatch(config.observation_schema, normalized=normalized)
@@ -52,13 +62,13 @@ class Examiner:
     def take_config(self) -> list[Diagnosis]:
         return self._hazards(None)
 
-    def take(self, experience: Experience) -> list[Diagnosis]:
-        """What this buffer shows that has not been said."""
+    def take(self, experience: Experience, *, played_by_others: bool = False) -> list[Diagnosis]:
+        """The new diagnoses of a buffer. Actions by other networks than the run's are not judged."""
         if experience.buffer_id != 0 or not experience.step_count:
             return []
         found = self._hazards(experience)
         found += self._new([*self.observations.take(experience), *self._episodes.take(experience)])
-        if not self._acts_on_raw_values:
+        if not (self._acts_on_raw_values or played_by_others):
             found += self._new(self._actions.take(experience))
         self._steps += experience.step_count
         self._episode_count += experience.episode_count
@@ -72,10 +82,10 @@ class Examiner:
 
     def take_metrics(self, metrics: Mapping[str, float]) -> list[Diagnosis]:
         """After the buffers of the same gather."""
-        if self._acts_on_raw_values:  # the first statistics move the policy, too
-            metrics = {tag: value for tag, value in metrics.items() if tag != "policy/kl"}
         self._acts_on_raw_values = False
-        return self._new(self.learning.take(metrics)) if self._config.method is Method.PPO else []
+        if self._config.method is not Method.PPO:
+            return []
+        return self._new(self.learning.take(metrics, actions_seem_idle=self._actions.seem_idle))
 
     def _judge(self) -> list[Diagnosis]:
         self._steps, self._episode_count, self._has_judged = 0, 0, True
@@ -91,8 +101,8 @@ class Examiner:
             # This code alone serves observations and actions, which can share a name.
             key = code, diagnosis.message if code == "auto-unscaled" else element
             follows = any(said in _FOLLOWS_FROM.get(code, ()) for said, _ in self._said)
-            is_masked = code == "action-unused" and ("one-option", element) in self._said
-            if key not in self._said and not follows and not is_masked:
+            is_explained = (_EXPLAINED_BY.get(code), element) in self._said
+            if key not in self._said and not follows and not is_explained:
                 self._said[key] = diagnosis
                 new.append(diagnosis)
         return new

@@ -1,9 +1,10 @@
-"""Options that are never taken, and continuous actions that are always beyond their range."""
+"""Options that are never taken, continuous actions that are out of range, and actions with no effect."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from lakit.artifacts.diagnosis.glitches import find_glitches
 from lakit.artifacts.diagnosis.values import LARGE, Rows, about, columns_of, pieces, rounded, which_value
 from lakit.codec import Config, Experience, Method
 from lakit.codec.hazards import Diagnosis
@@ -16,6 +17,8 @@ _STEPS_FOR_AN_OPTION = 50
 _ALWAYS = 0.98
 _FAR = 3.0
 """A policy that steers at full lock both ways settles at about 2, held there by the regularisation."""
+_BUFFERS_TESTED, _ROWS_TESTED, _COLUMNS_TESTED = 3, 4096, 128
+"""Limits on the search for an effect. An early policy is mostly noise, which makes it a fair experiment."""
 
 
 class ActionWatch:
@@ -24,9 +27,20 @@ class ActionWatch:
         self._is_ppo, self._trained = config.method is Method.PPO, trained
         self._counts = [0] * len(self._leaves)
         self._sums = [np.zeros((4, leaf.columns.shape[1])) for leaf in self._leaves]
-        """For a choice, how often each option was ever taken. Else the rows of `_measures`, lately."""
+        """For a choice, how often each option was taken. Else sums of `_measures` since the last verdict."""
+        self._effects: list[bool] = []
+
+    @property
+    def seem_idle(self) -> bool:
+        """Whether no observation or reward followed the actions in the buffers that were tested."""
+        return bool(self._effects) and not any(self._effects)
 
     def take(self, experience: Experience) -> Iterator[Diagnosis]:
+        if not self._is_ppo:
+            for glitch in find_glitches(self._leaves, experience.actions[0]):
+                yield about("action-glitch", "action", glitch.leaf, glitch.describe())
+        elif experience.rewards and len(self._effects) < _BUFFERS_TESTED:
+            self._effects.append(_have_an_effect(experience))
         for rows in pieces(experience.actions[0]):
             for index, leaf in enumerate(self._leaves):
                 values = columns_of(leaf, rows)
@@ -76,3 +90,33 @@ class ActionWatch:
 def _measures(values: Rows) -> Rows:
     counts = [np.count_nonzero(test, axis=1) for test in (values >= 1, values <= -1, abs(values) > _FAR)]
     return np.array([*counts, np.einsum("ij,ij->i", values, values, dtype=np.float64)])
+
+
+def _have_an_effect(experience: Experience) -> bool:
+    """Whether an action is correlated with the reward or the next change of an observation.
+
+    What the observation alone predicts is first taken out of both, since the policy also reads it.
+    """
+    count = min(experience.step_count, _ROWS_TESTED)
+    is_first = np.isin(np.arange(count), experience.starts)
+    rows = np.flatnonzero(~is_first[1:])  # those that have a next step in their episode
+    seen = experience.observations[0][:count]
+    seen = seen[:, :: seen.shape[1] // _COLUMNS_TESTED + 1].astype(np.float64)
+    taken, earned = experience.actions[0][rows], experience.rewards[0][rows]
+    if len(rows) < 100 or not all(np.isfinite(values).all() for values in (seen, taken, earned)):
+        return True  # there is no telling
+    before = _unit_columns(seen[rows])
+
+    def unexplained(values: Rows) -> Rows:
+        values = _unit_columns(values)
+        return _unit_columns(values - before @ np.linalg.lstsq(before, values, rcond=None)[0])
+
+    correlations = unexplained(taken).T @ unexplained(np.hstack([seen[rows + 1] - seen[rows], earned]))
+    return bool((abs(correlations) > 6 / len(rows) ** 0.5).any())
+
+
+def _unit_columns(values: Rows) -> Rows:
+    """Centred, and of length 1. A constant column becomes 0."""
+    centred = values - values.mean(0, dtype=np.float64)
+    unit: Rows = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-6)
+    return unit

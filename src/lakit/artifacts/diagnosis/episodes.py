@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lakit.artifacts.diagnosis.glitches import repaired_rewards
 from lakit.artifacts.diagnosis.values import Rows, rounded
 from lakit.codec import CompletionMode, Config, Experience, Method
 from lakit.codec.hazards import Diagnosis
+from lakit.codec.text import counted
 
 _ENGINE_LIMIT = 512
 """The default of MaxEpisodeStepNum, which no config shows."""
@@ -34,6 +36,14 @@ class EpisodeWatch:
         if len(self._rewards[-1]) < len(rewards):
             text = "a reward is a NaN or an infinity, and such episodes are not learnt from"
             yield Diagnosis("reward-non-finite", None, f"{text}; look for a division by zero")
+        if (repaired := repaired_rewards(experience)) is not None:
+            outliers = rewards[np.isfinite(rewards) & (repaired.ravel() != rewards)]
+            worst, steps = rounded(outliers[abs(outliers).argmax()], 6), counted(len(outliers), "step")
+            text = (
+                f"the reward jumped to {worst} on {steps}, which drowns the usual ones unless it is cut "
+                "down; look for a glitch, or bring a real bonus within 100 times their size"
+            )
+            yield Diagnosis("reward-scale", None, text)
         self._has_ended |= bool(np.any(experience.completion_modes == CompletionMode.Terminated))
         # The last episode of a full buffer is cut to fit.
         whole = experience.lengths[: -1 if experience.step_count == self._buffer_steps else None]

@@ -1,5 +1,7 @@
-"""What PPO's own figures show. A solved task also has little entropy and returns too even to explain, so
-those two count only while the return has never risen.
+"""What PPO's metrics show.
+
+A solved task also has little entropy, and returns too even for a critic to explain. The rules on stagnation
+therefore apply only while the return has never risen.
 """
 
 import math
@@ -33,12 +35,13 @@ class LearningWatch:
         self._best = -math.inf
         """The best mean of a few returns in a row, of those that stood clear of the noise."""
 
-    def take(self, metrics: Mapping[str, float]) -> list[Diagnosis]:
+    def take(self, metrics: Mapping[str, float], *, actions_seem_idle: bool = False) -> list[Diagnosis]:
         for tag in (RETURN, _ENTROPY, _KL, _EXPLAINED):
             if math.isfinite(value := metrics.get(tag, math.nan)):
                 self._recent[tag].append(value)
                 self._first.setdefault(tag, value)
-        return [*self._kl(), *self._returns(), *(() if self._has_risen else self._stagnation())]
+        found = [*self._kl(), *self._returns()]
+        return found if self._has_risen else [*found, *self._stagnation(actions_seem_idle)]
 
     def _last(self, tag: str, count: int) -> list[float]:
         """Empty until there are that many."""
@@ -70,7 +73,13 @@ class LearningWatch:
             )
             yield Diagnosis("return-drop", None, text)
 
-    def _stagnation(self) -> Iterator[Diagnosis]:
+    def _stagnation(self, actions_seem_idle: bool) -> Iterator[Diagnosis]:
+        if actions_seem_idle and self._last(RETURN, _LONG):
+            text = (
+                "the actions seem to change nothing: no observation or reward follows them, and the return "
+                f"has not risen in {_LONG} gathers; check that PerformAgentAction applies them to the agent"
+            )
+            yield Diagnosis("action-ignored", None, text)
         if entropies := self._last(_ENTROPY, _A_WHILE):
             first = self._first[_ENTROPY]
             # A normal loses 2.3 when its deviation falls to a tenth. A choice cannot go below 0.

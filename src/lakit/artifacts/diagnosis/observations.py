@@ -1,10 +1,11 @@
-"""Observations that are out of scale, constant, copies of one another or not finite."""
+"""Observations that are out of scale, constant, copies of one another, glitched or not finite."""
 
 import zlib
 from collections.abc import Iterator
 
 import numpy as np
 
+from lakit.artifacts.diagnosis.glitches import find_glitches
 from lakit.artifacts.diagnosis.values import LARGE, Rows, about, columns_of, pieces, rounded, which_value
 from lakit.artifacts.history import Ranges
 from lakit.codec import Experience, ObservationSchema
@@ -19,7 +20,7 @@ _SAMPLE = 512
 
 
 class _Tally:
-    """Of each column of one leaf."""
+    """The count, range, sum and sum of squares of each column of one leaf."""
 
     def __init__(self, width: int) -> None:
         self.count = 0
@@ -42,13 +43,13 @@ class _Element:
         self.ever, self.lately = _Tally(self.width), _Tally(self.width)
         self.checksum = 0
         self.changes = 0
-        """Between neighbours in the samples."""
+        """How often the value differed from that of the step before, in the rows that were sampled."""
         self.is_lively = False
         """Whether, when it last changed at all, it changed on most steps."""
         self.copies_differ = len(leaf.columns) == 1 or bool(leaf.flags.size)
 
     def take(self, rows: Rows) -> int | None:
-        """The first column that is not finite. Such rows are left out."""
+        """Tally the finite rows. Returns the first column that is not finite, if there is one."""
         values, bad = columns_of(self.leaf, rows), None
         low, high = values.min(1, initial=np.inf), values.max(1, initial=-np.inf)
         if values.size and not (finite := np.isfinite(low) & np.isfinite(high)).all():
@@ -79,6 +80,9 @@ class ObservationWatch:
         self._normalized = normalized
 
     def take(self, experience: Experience) -> Iterator[Diagnosis]:
+        leaves = [element.leaf for element in self._elements]
+        for glitch in find_glitches(leaves, experience.observations[0], *experience.final_observations[:1]):
+            yield about("observation-glitch", "observation", glitch.leaf, glitch.describe())
         for rows in pieces(experience.observations[0]):
             for element in self._elements:
                 if (column := element.take(rows)) is not None:
@@ -105,7 +109,7 @@ class ObservationWatch:
             element.lately = _Tally(element.width)
 
     def ranges(self) -> Ranges:
-        """Of each element that has been present, over all its values."""
+        """The range, mean and deviation of each element that has been present, over all its values."""
         found = []
         for element in self._elements:
             if count := element.ever.count * element.width:

@@ -1,6 +1,5 @@
 """What the rules share: a leaf's values, and the words for an element and a number."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,9 @@ LARGE = 30.0
 _VALUES_AT_ONCE = 1 << 22
 
 
-def pieces(rows: Rows) -> Iterator[Rows]:
-    """A recording may be a file of gigabytes."""
-    size = max(_VALUES_AT_ONCE // max(rows.shape[1], 1), 1)
-    return (rows[begin : begin + size] for begin in range(0, len(rows), size))
+def pieces(rows: Rows) -> list[Rows]:
+    """The rows in runs of about equal length, since a recording may be a file of gigabytes."""
+    return np.array_split(rows, min(rows.size // _VALUES_AT_ONCE + 1, len(rows))) if len(rows) else []
 
 
 def columns_of(leaf: Leaf, rows: Rows) -> Rows:
@@ -41,7 +39,7 @@ def which_value(leaf: Leaf, column: int) -> str:
     return f" at index {column}" if leaf.columns.shape[1] > 1 else ""
 
 
-def rounded(value: float) -> str:
-    """To two digits, such as `15,000`."""
-    value = float(f"{value:.2g}")
+def rounded(value: float, digits: int = 2) -> str:
+    """To so many significant digits, such as `15,000`."""
+    value = float(f"{value:.{digits}g}")
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:g}"

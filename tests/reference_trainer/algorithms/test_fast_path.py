@@ -16,15 +16,15 @@ from lakit.codec import Method, parse_snapshot
 from lakit.codec.schemas import actions
 from lakit.codec.words import MemoryCell
 from lakit.engine.networks.building import build_networks
-from lakit.reference_trainer.algorithms.agent import Agent, Steps
+from lakit.reference_trainer.algorithms.agent import Agent, Steps, accumulate
+from lakit.reference_trainer.algorithms.batches import Windows
 from lakit.reference_trainer.algorithms.buffer import prepare
-from lakit.reference_trainer.algorithms.cloning import Cloning
+from lakit.reference_trainer.algorithms.fast_path import layers
+from lakit.reference_trainer.algorithms.fast_path.agent import FastAgent, make_agent
 from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
-from lakit.reference_trainer.algorithms.gradients import accumulate
+from lakit.reference_trainer.algorithms.imitation import Cloning
 from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.algorithms.rollout import Rollout
-from lakit.reference_trainer.algorithms.windows import Windows
-from lakit.reference_trainer.fast import FastAgent, make_agent, products
 from tests.paths import ROOT
 from tests.reference_trainer.support import ACTION, OBSERVATION, experience, start
 
@@ -88,8 +88,8 @@ def test_gradients_equal_the_plain_ones(cell, shape, lengths, window, batch, blo
 @pytest.mark.parametrize("cell", MemoryCell)
 @pytest.mark.parametrize(("memory", "window"), [(0, 4), (5, 1), (5, 4)])
 def test_so_do_those_of_padded_blocks_in_onednn(monkeypatch, cell, memory, window):
-    monkeypatch.setattr(products, "_USES_ONEDNN", True)
-    monkeypatch.setattr(products, "_onednn", spy := mock.Mock(wraps=products._onednn))
+    monkeypatch.setattr(layers, "_USES_ONEDNN", True)
+    monkeypatch.setattr(layers, "_onednn", spy := mock.Mock(wraps=layers._onednn))
     compare_gradients(cell, {"memory_size": memory, "hidden_size": 9}, [300, 2, 401], window, 900, 4096, 0)
     assert spy.called
 
@@ -134,7 +134,7 @@ def test_it_applies_to_the_engines_own_policies(name):
     memory = policy.root["Layers"][1]["MemorySize"]
     schema = actions.DiscreteInclusive(policy.output_size - memory)
     inputs = torch.randn(6, policy.input_size, generator=torch.Generator().manual_seed(0))
-    steps = Steps(*inputs.split([policy.input_size - memory, memory], 1), inputs[:, :0], inputs[:, :0])
+    steps = Steps(*inputs.split([policy.input_size - memory, memory], 1), *[inputs[:, :0]] * 3)
     results = []
     for kind in (FastAgent, Agent):
         agent = kind({"policy": policy}, schema, CPU)
@@ -200,7 +200,7 @@ def test_old_log_probabilities_that_wait_are_still_those_from_before_the_gather(
 def test_extreme_inputs_give_what_the_plain_path_gives():
     state = start()
     observations = torch.tensor([[1e4, -1e4, 1e4], [-300, 2, 80], [0, 0, 0], [torch.nan, 0, 0]])
-    steps = Steps(observations, torch.zeros(4, 2), *[torch.zeros(4, 0)] * 2)
+    steps = Steps(observations, torch.zeros(4, 2), *[torch.zeros(4, 0)] * 2, torch.zeros(4, dtype=bool))
     found, expected = (
         kind(state.networks, ACTION, CPU).act(steps, torch.arange(4), [4], steps.memories).regularization()
         for kind in (FastAgent, Agent)

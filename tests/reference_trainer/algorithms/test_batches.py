@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lakit.reference_trainer.algorithms.epochs import Epochs, cut
+from lakit.reference_trainer.algorithms.batches import Epochs, cut
 
 EPISODES = st.lists(st.integers(1, 20), min_size=1, max_size=6).map(np.array)
 

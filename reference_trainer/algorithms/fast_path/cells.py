@@ -16,8 +16,7 @@ import torch
 from torch import Tensor
 
 from lakit.codec.snapshot import LayerKind
-from lakit.reference_trainer.fast.products import weight_gradient
-from lakit.reference_trainer.fast.stack import dense
+from lakit.reference_trainer.algorithms.fast_path.layers import dense, weight_gradient
 from lakit.reference_trainer.networks.network import BoundLayer
 
 _MINUS_ONE = torch.tensor(-1.0)

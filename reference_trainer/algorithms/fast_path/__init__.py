@@ -5,13 +5,7 @@
 - Large matrix products go to oneDNN where it is the faster.
 - ELU and tanh are made from `exp2` and `sigmoid`, which torch computes several times as fast.
 - Threads take whole blocks of a policy step.
-- In a very large buffer, a row's old log-probability waits until the row is drawn.
 
 It applies on the CPU, to every policy that the engine builds: without a cell, or around either kind.
-tests/reference_trainer/algorithms/test_fast.py holds its gradients to the plain ones.
+tests/reference_trainer/algorithms/test_fast_path.py holds its gradients to the plain ones.
 """
-
-from lakit.reference_trainer.fast.agent import FastAgent, make_agent
-from lakit.reference_trainer.fast.deferred import DeferredLogProbs, is_worth_deferring
-
-__all__ = ["DeferredLogProbs", "FastAgent", "is_worth_deferring", "make_agent"]

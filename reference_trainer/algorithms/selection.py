@@ -4,9 +4,8 @@ import pkgutil
 
 from lakit.codec import Method
 from lakit.reference_trainer.algorithms.algorithm import Algorithm
-from lakit.reference_trainer.algorithms.cloning import Cloning
 from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
-from lakit.reference_trainer.algorithms.flow import FlowMatching
+from lakit.reference_trainer.algorithms.imitation import Cloning, FlowMatching
 from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.results import SetupError

@@ -1,7 +1,8 @@
-"""Drawing windows of consecutive rows, and laying them out so that only their live positions are evaluated.
+"""Choosing the rows of a batch, and laying them out in blocks.
 
-A window may start at any row, and is live up to the end of that row's episode. All of this is worked out
-in numpy, so a GPU is never asked for a size.
+`Windows` draws runs of consecutive rows with replacement, as the stock trainer does, and `Epochs` goes
+through all the rows. A window is live up to the end of its episode, and only live positions are evaluated.
+`split` holds out part of a recording. All of this is done in numpy, so a GPU is never asked for a size.
 """
 
 import math
@@ -100,3 +101,78 @@ def _unrolled(
         is_live = np.arange(lengths[part[0]])[:, None] < lengths[part]
         position, window = np.nonzero(is_live)
         yield Block(starts[part][window] + position, counts[part][window], is_live.sum(1).tolist())
+
+
+class Epochs(Windows):
+    """Windows that do not overlap. Every row is drawn once before any is drawn again."""
+
+    def __init__(
+        self,
+        episode_lengths: Indices,
+        window: int,
+        recurrent: bool,
+        block_rows: int | None,
+        among: tuple[int, int],
+        random: np.random.Generator,
+    ) -> None:
+        super().__init__(episode_lengths, window, recurrent=recurrent, block_rows=block_rows)
+        self._episode_lengths, self._cut = episode_lengths, window if recurrent else 1
+        self._share = int(episode_lengths.sum()) / among[1]
+        # Ranks have different rows to shuffle, yet the learner's generator must stay the same on all.
+        self._random = np.random.default_rng([int(random.integers(2**63)), among[0]])
+        self._waiting = np.zeros((2, 0), np.int64)
+
+    def draw(self, count: int, random: np.random.Generator) -> list[Block]:
+        """The next windows, with this rank's share of `count` rows in all."""
+        rows = count * self._share
+        while self._waiting[1, : math.ceil(rows)].sum() < rows:
+            self._waiting = np.hstack([self._waiting, cut(self._episode_lengths, self._cut, self._random)])
+        taken = int(np.searchsorted(np.cumsum(self._waiting[1, : math.ceil(rows)]), rows)) + 1
+        (starts, lengths), self._waiting = self._waiting[:, :taken], self._waiting[:, taken:]
+        if self._cut == 1 and 0 < taken <= self._block_rows:  # the usual case, with nothing to lay out
+            return [Block(starts, lengths, [taken])]
+        return self._blocks(starts, lengths, np.ones_like(starts))
+
+
+def cut(episode_lengths: Indices, window: int, random: np.random.Generator) -> Indices:
+    """The starts and the lengths of windows that cover each row once, in random order.
+
+    An episode that is longer than a window is cut at a random phase, so that no two steps are always apart.
+    """
+    firsts = np.cumsum(episode_lengths) - episode_lengths
+    phases = random.integers(window, size=len(firsts)) * (episode_lengths > window)
+    ages = np.arange(episode_lengths.sum()) - np.repeat(firsts, episode_lengths)
+    starts = np.flatnonzero((ages == 0) | (ages % window == np.repeat(phases, episode_lengths)))
+    return np.stack([starts, np.diff(starts, append=len(ages))])[:, random.permutation(len(starts))]
+
+
+class Part:
+    """Some of a recording's episodes."""
+
+    def __init__(self, lengths: Indices, chosen: Indices) -> None:
+        self._ends = np.cumsum(lengths[chosen])
+        self._skipped = np.cumsum(lengths)[chosen] - self._ends
+
+    def __len__(self) -> int:
+        return int(self._ends[-1]) if len(self._ends) else 0
+
+    def draw(self, count: int, random: np.random.Generator) -> Indices:
+        """Rows of the recording, uniformly and with replacement."""
+        places = random.integers(len(self), size=count)
+        rows: Indices = places + self._skipped[np.searchsorted(self._ends, places, "right")]
+        return rows
+
+
+def split(lengths: Indices, share: float, seed: int) -> tuple[Indices, Part, Part]:
+    """The episodes' lengths, what to train on, and the `share` of the steps that is held out.
+
+    One episode is cut in two to make up the share. At least one step is left to train on.
+    """
+    wanted = min(round(share * int(lengths.sum())), int(lengths.sum()) - 1)
+    order = np.random.default_rng(seed % 2**32).permutation(len(lengths))
+    held = np.zeros_like(lengths)
+    held[order] = np.clip(wanted - (np.cumsum(lengths[order]) - lengths[order]), 0, lengths[order])
+    pieces = np.column_stack([lengths - held, held]).ravel()
+    is_held = (np.arange(len(pieces)) % 2 == 1)[pieces > 0]
+    pieces = pieces[pieces > 0]
+    return pieces, Part(pieces, np.flatnonzero(~is_held)), Part(pieces, np.flatnonzero(is_held))

@@ -9,9 +9,9 @@ import torch
 
 from lakit.codec import Method
 from lakit.codec.schemas import actions
-from lakit.reference_trainer.algorithms import agent, devices, windows
+from lakit.reference_trainer.algorithms import agent, batches, devices
 from lakit.reference_trainer.algorithms.buffer import prepare
-from lakit.reference_trainer.algorithms.cloning import Cloning
+from lakit.reference_trainer.algorithms.imitation import Cloning
 from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from tests.reference_trainer.algorithms.slow_ppo import Slow
@@ -40,10 +40,6 @@ LIVELY = {
     "DiscountFactor": 0.9,
     "GaeLambda": 0.8,
 }
-
-
-def nothing():
-    pass
 
 
 def learn(learner, sent, player=None):
@@ -83,7 +79,7 @@ def test_ppo_matches_the_slow_version(case):
 
 @pytest.mark.parametrize("memory", [0, 2])
 def test_blocks_change_nothing(monkeypatch, memory):
-    for module, name in ((windows, "BLOCK_ROWS"), (windows, "RECURRENT_BLOCK_ROWS"), (agent, "BLOCK_ROWS")):
+    for module, name in ((batches, "BLOCK_ROWS"), (batches, "RECURRENT_BLOCK_ROWS"), (agent, "BLOCK_ROWS")):
         monkeypatch.setattr(module, name, 4)
     state = start(memory=memory, **LIVELY)
     learner, slow = PPO(state, CPU), Slow(state)
@@ -139,9 +135,10 @@ def test_the_clip_has_two_sides(advantage, ratio, epsilon, surrogate, pushes):
     learner = PPO(state, CPU)
     buffer = prepare(experience(state.config, [1], seed=1), state.config).buffer
     rollout = Rollout(learner, buffer)
-    rollout.old_log_probs = learner.agent.all_log_probs(rollout.steps, range(1), nothing) - ratio
+    learner._prepare(rollout)
+    rollout.old_log_probs -= ratio
     rollout.advantages = torch.tensor([float(advantage)])
-    metrics = learner._policy_step(rollout, rollout.windows(1), rate=0)
+    metrics = learner._policy_step(rollout)
     assert metrics["loss/policy"] == pytest.approx(-surrogate / 4, rel=1e-5)  # the action has 4 values
     assert bool(learner.weights["decoder"].gradient.any()) == pushes
     assert metrics["policy/kl"] == pytest.approx(math.exp(ratio) - 1 - ratio, rel=1e-5)
@@ -149,8 +146,11 @@ def test_the_clip_has_two_sides(advantage, ratio, epsilon, surrogate, pushes):
 
 
 def test_advantages_are_scaled_but_not_centred():
-    found = PPO(start(), CPU)._shaped(np.array([10.0, 11, 12, 0]))
-    assert found == pytest.approx([2.08, 2.28, 2.49, 0], abs=0.005)
+    learner = PPO(start(), CPU)
+    rollout = Rollout(learner, prepare(experience(learner.config, [4]), learner.config).buffer)
+    rollout.estimate = lambda *_: (np.array([10.0, 11, 12, 0]), np.zeros(4), {})
+    learner._prepare(rollout)
+    assert rollout.advantages.tolist() == pytest.approx([2.08, 2.28, 2.49, 0], abs=0.005)
 
 
 def test_old_log_probabilities_are_taken_before_the_warm_up():
@@ -178,6 +178,8 @@ def test_an_update_reads_nothing_back_from_the_device():
     """Tensors on the meta device have no values, so any such read raises, as does a tensor left behind."""
     meta, state = torch.device("meta"), start(action=UNION, UseGradNormMaxClipping=True)
     learner = PPO(state, CPU)
+    buffer = prepare(experience(state.config), state.config).buffer
+    learner._prepare(Rollout(learner, buffer))
     learner.device, learner.agent = meta, agent.Agent(state.networks, UNION, meta)
     for optimizer in learner.optimizers.values():
         flat = {
@@ -185,10 +187,9 @@ def test_an_update_reads_nothing_back_from_the_device():
             for role in optimizer.weights
         }
         optimizer.__init__(flat, 0.1, 0.5)
-    buffer = prepare(experience(state.config), state.config).buffer
     rollout = Rollout(learner, buffer)
     rollout.old_log_probs = rollout.advantages = rollout.returns = torch.zeros(len(buffer), device=meta)
-    metrics = learner._critic_step(rollout, 0.1) | learner._policy_step(rollout, rollout.windows(3), 0.1)
+    metrics = learner.update(rollout)
     assert {figure.device for figure in metrics.values()} == {meta}
 
 
