@@ -1,14 +1,17 @@
 """From a user's options to a report: the one path that `lakit check` and the pytest plugin share."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from lakit.codec import Method, Release, Transport
+from lakit.artifacts.loading import load_game
+from lakit.artifacts.source import fork_of
+from lakit.codec import RELEASES, Method, Release, Transport
 from lakit.codec.errors import InputError
 from lakit.codec.forks import find_release
-from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.releases import DEFAULT_RELEASE, default_release
 from lakit.codec.text import quoted
 from lakit.codec.words import METHODS
 from lakit.conformance.cases.case import Case
@@ -20,8 +23,7 @@ from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINE
 from lakit.conformance.options import DEFAULT_JOBS, MOST_TIMEOUT_SCALE, CheckOptions
 from lakit.conformance.reports.results import Report, Result
 from lakit.conformance.reports.shells import join_command, lakit_command
-from lakit.engine.game import Origin
-from lakit.inspection.game_files import selections_for
+from lakit.engine.game import GameError, Origin
 
 _BUNDLED = {
     REFERENCE_TRAINER.command: "the reference trainer",
@@ -204,7 +206,23 @@ def _selections(transports: tuple[Transport, ...], options: CheckOptions) -> dic
     config, networks = (
         [Path(path) for path in _several(paths)] for paths in (options.config, options.networks)
     )
-    return selections_for(base, engines, method, config, networks)
+    fork = next(filter(None, map(fork_of, engines.values())), None)
+    game = load_game(config, networks, release=fork, method=method) if config or networks else None
+    method = game.config.method if game else method or Method.PPO
+    usual = game.config.release if game else default_release(method)
+
+    def selection(release: Release) -> Selection:
+        return replace(base, release=release, method=method, game=game.as_release(release) if game else None)
+
+    selections = {}
+    for name, release in (engines or {usual.name: usual}).items():
+        if release:
+            selections[name] = selection(release)
+            continue
+        for stock in (stock for stock in RELEASES.values() if method in stock.methods):
+            with contextlib.suppress(GameError):  # "all" means those that can run the game
+                selections[stock.name] = selection(stock)
+    return selections
 
 
 def _release(name: str, method: Method | None) -> Release | None:

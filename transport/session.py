@@ -18,8 +18,7 @@ from lakit.transport.clock import AwakeClock, select
 from lakit.transport.hub import BRIEF_S, Delivery, Hub, Listener, Tally
 from lakit.transport.launch import Launch, LaunchError, Launchers, parse_launch
 from lakit.transport.link import Cause, Ending, Run
-from lakit.transport.offline import OfflineJob
-from lakit.transport.offline_link import OfflineLink
+from lakit.transport.offline import OfflineJob, OfflineLink
 from lakit.transport.options import SessionOptions
 from lakit.transport.shared_memory import SharedMemoryListener
 from lakit.transport.signals import handling

@@ -152,8 +152,6 @@ def _parse_asset(data: Bytes, limits: Limits, added: Sequence[LayerKind]) -> Sna
 
 def _why_no_model(asset: memoryview) -> str:
     head = bytes(asset[:_ASSET_HEAD_SIZE])
-    if b"\0LearningAgentsRecording\0" in head:
-        return "this is a recording asset, which holds demonstrations and no network"
     if b"\0LearningAgentsNeuralNetwork\0" in head and 0 < Int32sl.parse(head[16:20]) <= _PACKAGE_VERSION_53:
         return "this is a network of engine 5.3 or earlier, whose format lakit does not read"
     return "the .uasset holds no model: save the network asset after it has been set up"

@@ -175,7 +175,7 @@ def test_the_files_of_two_runs_are_joined_by_folder(inspect, config):
     ("name", "data", "message"),
     [
         ("missing", None, "No such file"),
-        (".", None, "this is a folder"),
+        ("Empty", None, "this is a folder"),
         ("a", b"", "the file is empty"),
         ("a", b"hello", "this is not a config"),
         ("a.uasset", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
@@ -187,6 +187,7 @@ def test_the_files_of_two_runs_are_joined_by_folder(inspect, config):
     ],
 )
 def test_an_unreadable_file_gets_one_sentence_and_does_not_stop_the_others(inspect, name, data, message):
+    Path("Empty").mkdir()
     code, document, text = inspect(name if data is None else write(name, data), "critic.bin")
     assert (code, [report["kind"] for report in document["files"]]) == (2, ["unreadable", "snapshot"])
     assert message in document["files"][0]["error"]

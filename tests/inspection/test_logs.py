@@ -4,11 +4,11 @@ import tracemalloc
 import pytest
 
 from lakit import cli
+from lakit.artifacts.editor_log import MOST_PLAYS, EditorLog
 from lakit.codec.errors import DEFAULT_LIMITS
-from lakit.inspection import inspect_files
-from lakit.inspection.editor_log import MOST_PLAYS, EditorLog
+from lakit.inspection.files import inspect_files
+from tests.artifacts.test_configs import game
 from tests.inspection.logs import VERSION, output, play, plugin, write_log
-from tests.inspection.test_inputs import game
 
 TIMEOUT = plugin("Trainer_0: Error receiving policy from trainer: Communication timeout.", "Error")
 FAILED, ENDED = plugin("Trainer_0: Training has failed.", "Error"), plugin("Terminating Subprocess...")

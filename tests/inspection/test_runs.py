@@ -8,7 +8,7 @@ import pytest
 
 from lakit import cli
 from lakit.artifacts.history import RANGES, RETURN
-from lakit.inspection import inspect_files
+from lakit.inspection.files import inspect_files
 
 TESTS = Path(__file__).parents[1]
 HTML = '<img src=x onerror="alert(1)"></td>$\\frac$ 速'

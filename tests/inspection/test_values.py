@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from lakit.artifacts.offline import write_export
 from lakit.codec import RELEASES, ConfigMessage, InitialNetwork, Method, build_snapshot, encode
 from lakit.codec.config import standard_config
 from lakit.codec.config_json import build_config
 from lakit.engine.networks.building import declaring, networks_for
-from lakit.inspection import inspect_files
-from lakit.transport.offline import OfflineJob, write_export
+from lakit.inspection.files import inspect_files
+from lakit.transport.offline import OfflineJob
 from tests.artifacts.test_diagnosis import DONE, FAR, SEEN, buffer
 
 EXPECTED = [({}, []), (FAR, [("observation-scale", "Target.Location")])]

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lakit.artifacts.offline import write_export
 from lakit.cli import run
 from lakit.codec import Method, Snapshot, build_snapshot, parse_snapshot
 from lakit.codec.releases import DEFAULT_RELEASE
@@ -13,7 +14,6 @@ from lakit.conformance.cases.check import all_cases
 from lakit.engine.networks.sampling import random_observations, sample_flow
 from lakit.reference_trainer import Checkpoint, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
-from lakit.transport.offline import write_export
 from tests.paths import ROOT
 from tests.reference_trainer.experts import courier, job, means
 

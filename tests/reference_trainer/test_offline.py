@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from lakit.artifacts.offline import write_export
 from lakit.cli import run
 from lakit.codec import Method, parse_snapshot
 from lakit.codec.config_json import build_config
@@ -13,7 +14,6 @@ from lakit.codec.schemas import observations
 from lakit.codec.stored import Record, build_records
 from lakit.engine.networks.building import policy_hash
 from lakit.engine.networks.forward import evaluate
-from lakit.transport.offline import write_export
 from tests.paths import VECTORS
 from tests.reference_trainer.experts import AUTO, courier, job, means, r_squared
 

@@ -9,12 +9,13 @@ import contextlib
 import json
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from lakit.artifacts.source import Artifact, FoundConfig, Source, Unreadable
 from lakit.codec import (
     RELEASES,
     Decoder,
@@ -43,7 +44,6 @@ _HEAD = struct.Struct("<BBIQI")
 _CHECKSUM = struct.Struct("<I")
 _PARTIES = (Party.ENGINE, Party.TRAINER)
 _CHUNK = 1 << 20
-_FIRST_BYTES = 4096
 
 
 class Kind(IntEnum):
@@ -197,20 +197,71 @@ def stream_sender(head: bytes) -> Party | None:
     return Party.TRAINER if is_network or (head and not rest) else None
 
 
-def open_recording(
-    paths: Sequence[Path], release: Release | None = None, limits: Limits = DEFAULT_LIMITS
-) -> Recording:
-    """One recording, or the engine's raw stream and perhaps the trainer's, in either order."""
-    heads = []
-    for path in paths:
-        with path.open("rb") as file:
-            heads.append(file.read(_FIRST_BYTES))
-    if len(paths) == 1 and is_recording(heads[0]):
-        return Recording(paths[0], release=release, limits=limits)
-    games = [path for path, head in zip(paths, heads, strict=True) if stream_sender(head) is Party.ENGINE]
-    if len(games) != 1 or len(paths) > 2 or any(map(is_recording, heads)):
-        raise ProtocolError("expected one recording, or the raw stream of one game and that of its trainer")
-    return Recording(games[0], True, next((p for p in paths if p != games[0]), None), release, limits)
+@dataclass
+class Conversation(Artifact):
+    recording: Recording
+
+    def find_config(self) -> FoundConfig | None:
+        """That of the last connection that has one. Damage ends the search."""
+        recording, release = self.recording, self.recording.release
+        decoders: dict[int, Decoder | None] = {}
+        found = []
+        with contextlib.suppress(Damage):
+            for record in recording.records():
+                number = record.connection
+                if record.kind is Kind.BEGIN:
+                    release = recording.release_given(record)
+                elif record.kind is Kind.DATA and record.party is Party.ENGINE:
+                    if number not in decoders:
+                        decoders[number] = Decoder(Party.ENGINE, release=release, limits=recording.limits)
+                    if decoder := decoders[number]:
+                        with contextlib.suppress(ProtocolError):  # a stranger's connection
+                            if next(decoder.feed(record.data), None) is None:
+                                continue
+                        decoders[number] = None
+                        if decoder.config:
+                            found.append(
+                                FoundConfig(decoder.config, f"{recording.path}, connection {number}")
+                            )
+        return found[-1]._replace(among=len(found)) if found else None
+
+
+@dataclass
+class TrainerStream(Artifact):
+    """A trainer's raw stream, until it has been paired with its game's."""
+
+
+def is_conversation(source: Source) -> bool:
+    return is_recording(source.head) or stream_sender(source.head) is not None
+
+
+def read_conversation_file(source: Source) -> Artifact:
+    path, sender = source.plain_path(), stream_sender(source.head)
+    if sender is Party.TRAINER:
+        return TrainerStream([path], "streams")
+    recording = Recording(path, bool(sender), None, source.release, source.limits)
+    return Conversation([path], "streams" if sender else "recording", recording)
+
+
+def pair_streams(artifacts: list[Artifact]) -> list[Artifact]:
+    """Give each game's stream its trainer's: any that was named if it is alone, else the one beside it."""
+    games = [each for each in artifacts if isinstance(each, Conversation) and each.recording.raw]
+    trainers: list[Artifact] = [each for each in artifacts if isinstance(each, TrainerStream)]
+    if len(artifacts) == 2 and len(games) == 1 and not trainers:
+        # A trainer's stream that is empty, or wrong from its first byte, looks like nothing.
+        others = [each for each in artifacts if isinstance(each, Unreadable) and each.paths[0].is_file()]
+        trainers = [each for each in others if "trainer" in each.paths[0].name.lower()]
+    for game in games:
+        beside = (t for t in trainers if len(games) == 1 or t.paths[0].parent == game.paths[0].parent)
+        if trainer := next(beside, None):
+            game.paths += trainer.paths
+            game.recording = replace(game.recording, trainer_path=trainer.paths[0])
+            trainers.remove(trainer)
+            artifacts = [each for each in artifacts if each is not trainer]
+    alone = ProtocolError("this is a trainer's raw stream; give the game's too, which sizes it")
+    return [
+        Unreadable(a.paths, "unreadable", alone) if isinstance(a, TrainerStream) else a for a in artifacts
+    ]
 
 
 class _RawStream:

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import click
 
+from lakit.artifacts.editor_log import EditorLog
+from lakit.artifacts.folders import logs_in
+from lakit.artifacts.source import open_source, reason_for
 from lakit.cli.exits import ExitCode
 from lakit.cli.install import game_method_option, options_problem
 from lakit.cli.options import release_option, seconds_option
-from lakit.codec import Method, Release
+from lakit.codec import Method, ProtocolError, Release
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.text import counted, printable
 from lakit.codec.words import DEFAULT_PORT
-from lakit.inspection.editor_log import EditorLog
-from lakit.inspection.folders import logs_in
-from lakit.inspection.report import Source
 from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, Checkup, examine
 from lakit.reference_trainer.dropin.project import module_path
 
@@ -70,10 +70,10 @@ def _newest_log(project: Path) -> Iterator[Checkup]:
     """An error in the log is only a note, since its cause may have been mended after that Play."""
     for path in logs_in(project)[:1]:
         try:
-            with path.open("rb") as stream:
-                log = EditorLog(Source(path, stream).chunks(), DEFAULT_LIMITS)
-        except OSError as error:
-            yield Checkup("log", "note", f"cannot read {path}: {error.strerror}")
+            with open_source(path, DEFAULT_LIMITS) as source:
+                log = EditorLog(source.chunks(), DEFAULT_LIMITS)
+        except (OSError, ProtocolError) as error:
+            yield Checkup("log", "note", f"cannot read {path}: {reason_for(error)}")
             return
         if not (play := log.last_with_error):
             yield Checkup("log", "ok", f"{path} has no error from Learning Agents")

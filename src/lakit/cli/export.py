@@ -1,17 +1,16 @@
 """`lakit export`: a trained agent as ONNX."""
 
 from pathlib import Path
-from zipfile import is_zipfile
 
 import click
 
+from lakit.artifacts.loading import load_networks
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import limits_option
-from lakit.codec import Config, Limits, Snapshot
+from lakit.cli.terminal import say
+from lakit.codec import Limits
 from lakit.codec.text import printable
 from lakit.files import write_file
-from lakit.inspection.inputs import read_networks
-from lakit.reference_trainer import read_checkpoint
 
 
 @click.command()
@@ -32,12 +31,12 @@ from lakit.reference_trainer import read_checkpoint
 def command(sources: tuple[Path, ...], output: Path, flow_steps: int, limits: Limits) -> ExitCode:
     """Write an agent's networks as one ONNX model.
 
-    SOURCE is an output folder of `lakit train` or its checkpoint; or the networks' files, in any order:
-    POLICY [CRITIC] ENCODER DECODER, or DENOISER ENCODER DECODER.
+    SOURCE is an output folder of `lakit train`, a checkpoint or a folder of snapshots; or the networks'
+    files, in any order: POLICY [CRITIC] ENCODER DECODER, or DENOISER ENCODER DECODER.
     """
     if output.suffix.lower() != ".onnx":  # so that a slip cannot overwrite a checkpoint or a snapshot
         raise BadInput(f"the output's name must end in .onnx, unlike {output}")
-    networks, config = _read(sources, limits)
+    networks, config = load_networks(sources, limits, say)
     try:
         from lakit.reference_trainer.export import ExportError, export_onnx
     except ImportError as error:
@@ -52,13 +51,3 @@ def command(sources: tuple[Path, ...], output: Path, flow_steps: int, limits: Li
         printable(f"Wrote {output}. In onnxruntime it differs from the networks by at most {difference:.1g}.")
     )
     return ExitCode.FINE
-
-
-def _read(sources: tuple[Path, ...], limits: Limits) -> tuple[dict[str, Snapshot], Config | None]:
-    first = sources[0]
-    if len(sources) == 1 and (
-        first.is_dir() or first.suffix == ".zip" or (first.is_file() and is_zipfile(first))
-    ):
-        checkpoint = read_checkpoint(first, limits)
-        return checkpoint.networks, checkpoint.config
-    return read_networks(sources, limits), None

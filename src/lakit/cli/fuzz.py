@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from lakit.artifacts.loading import load_game
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import (
     ReleaseType,
@@ -34,7 +35,6 @@ from lakit.fuzz.campaign.reproduction import (
 )
 from lakit.fuzz.campaign.search import Campaign
 from lakit.fuzz.conversation import Conversation
-from lakit.inspection.game_files import GameFiles
 
 _SEARCH_ONLY = ("seed", "seconds", "most", "shrink_seconds", "wide", "hostile", "keep_going", "method")
 
@@ -150,9 +150,9 @@ def _with_game(
 ) -> Campaign:
     if campaign.replay and not campaign.replay.real_game:
         raise BadInput("the file of --replay describes a made-up game, so --config has no use")
-    files = GameFiles(config_files, network_files, [campaign.release])
-    files.check_method(if_given("method", campaign.method))
-    game = files.game(campaign.release if keep_release else files.config.release)
+    method = if_given("method", campaign.method)
+    game = load_game(config_files, network_files, release=campaign.release, method=method)
+    game = game.as_release(campaign.release) if keep_release else game
     if campaign.replay:
         conversation = replace(campaign.replay, real_game=game)
         check_conversation(conversation)

@@ -12,7 +12,7 @@ from lakit.cli.terminal import say
 from lakit.codec import Limits, Release
 from lakit.conformance.recording.pcap import PCAP_MAGIC, write_pcap
 from lakit.files import replacing, write_file
-from lakit.inspection import Inspection, inspect_files
+from lakit.inspection.files import Inspection, inspect_files
 from lakit.inspection.page import runs_page
 from lakit.inspection.recordings import RecordingReport
 from lakit.inspection.runs import RunReport
@@ -43,9 +43,9 @@ def command(
 ) -> ExitCode:
     """Say what each FILE holds, and what is wrong with it.
 
-    A FILE is a config, a snapshot, a bare model, a .uasset, a run's folder, a checkpoint, an editor's log, an
-    export, a .record file, a recording, or one of the two raw streams of a socket. Given one config and some
-    networks, it also says whether they fit.
+    A FILE is a config, a snapshot, a bare model, a .uasset, a run, a checkpoint, an editor's log, an export,
+    a .record file, a recording, a raw stream of a socket, a project, or a folder with some of these.
+    Networks are compared with a config that is given too, or else with each other.
 
     Exits with 1 if there are findings, and with 2 if a file cannot be read.
     """
@@ -54,6 +54,8 @@ def command(
         _write_pcap(inspection, pcap)
     if html and not inspection.errors:
         _write_page(inspection, html)
+    for note in inspection.notes:
+        say(note)
     if output := json.dumps(inspection.to_json(), indent=2) if as_json else inspection.to_text():
         click.echo(output)
     for error in inspection.errors:

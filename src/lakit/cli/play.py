@@ -14,6 +14,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from threadpoolctl import threadpool_limits
 
+from lakit.artifacts.loading import load_parts
+from lakit.artifacts.offline import write_export
 from lakit.cli.evaluate import GIVEN_NETWORKS, evaluate
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import (
@@ -41,8 +43,7 @@ from lakit.conformance.playing import START_S, Iteration, PlayResult, play
 from lakit.conformance.probe.base import MAX_WAIT_S
 from lakit.engine.agents import AGENTS, MEMORY, Agents, prepare
 from lakit.files import check_writable, write_file
-from lakit.inspection.inputs import read_config, read_networks
-from lakit.transport.offline import OfflineJob, write_export
+from lakit.transport.offline import OfflineJob
 
 _KEPT = Path("lakit-output/play")
 _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
@@ -146,13 +147,15 @@ def command(
     if json_file:
         check_writable(json_file, make_folders=False)
     look_in_working_folder(env)
-    networks = read_networks(network_files, limits) if network_files else None
+    config, networks = load_parts(
+        config_files, network_files or (), limits, release, if_given("method", method), say
+    )
     set_up = functools.partial(
         prepare,
         env,
         release=if_given("release", release),
         method=if_given("method", method),
-        config=read_config(config_files, limits, release, say) if config_files else None,
+        config=config if config_files or env == "random" else None,
         limits=limits,
         **choices,
     )

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from lakit.artifacts.recording import open_recording
+from lakit.artifacts.loading import load_recording
+from lakit.artifacts.source import naming
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import (
     GroupedCommand,
@@ -27,7 +28,7 @@ from lakit.conformance.launching.target import Target
 from lakit.conformance.probe.base import MAX_WAIT_S
 from lakit.conformance.recording.recorded_game import RecordedGame
 from lakit.conformance.recording.replay import Exchange, Replay, ReplayResult
-from lakit.files import FileError
+from lakit.files import blamed
 
 TOLERANCE = 1e-5
 _ROW = "{:>6}  {:>8}  {:>7}  {:<8}  {:>10}  {:>8}"
@@ -99,16 +100,12 @@ def command(
         raise BadInput(f"--tolerance needs a number from 0, not {tolerance:g}")
     if compare and tolerance is None:
         tolerance = TOLERANCE
-    try:
+    with blamed("read", Path(recording)):
         paths = _paths(recording, *more_files)
-        check_outputs({"json": json_file}, [*paths, *target.command])
-        recorded = RecordedGame(open_recording(paths, recorded_as, limits).with_its_fork(release), connection)
-    except FileError:
-        raise
-    except OSError as error:
-        raise BadInput(f"cannot read {error.filename or recording}: {error.strerror}") from None
-    except ProtocolError as error:
-        raise BadInput(f"{' + '.join([recording, *more_files])}: {error}") from None
+    check_outputs({"json": json_file}, [*paths, *target.command])
+    source = load_recording(paths, limits, recorded_as)
+    with naming(paths):
+        recorded = RecordedGame(source.with_its_fork(release), connection)
     replay = Replay(recorded, release or recorded.config.release, transports[0], tolerance, timeout, max_wait)
     show = functools.partial(click.echo, err=json_file == STDOUT)
     if recorded.cut:

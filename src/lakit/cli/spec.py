@@ -9,6 +9,9 @@ from pathlib import Path
 
 import click
 
+from lakit.artifacts.configs import is_whole_config
+from lakit.artifacts.kinds import identify
+from lakit.artifacts.loading import load_config
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import ReleaseType
 from lakit.cli.report_files import STDOUT, check_outputs, write_output
@@ -21,9 +24,8 @@ from lakit.codec.describe.rules import RULES
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import quoted
-from lakit.files import read_file
+from lakit.files import blamed, read_file
 from lakit.inspection.changes import compare_games, compare_protocols
-from lakit.inspection.inputs import is_game, read_config
 from lakit.spec import requirements
 
 
@@ -160,10 +162,14 @@ def _load(name: str) -> Export | Config:
     looks_like_path = name.lower().endswith(".json") or "/" in name or "\\" in name
     if name in RELEASES or not (looks_like_path or os.path.exists(name)):  # noqa: PTH110 (never raises)
         return _describe(ReleaseType().convert(name))
-    if is_game(Path(name), DEFAULT_LIMITS):
-        return read_config([Path(name)], DEFAULT_LIMITS, None, say)
+    path = Path(name)
+    with blamed("read", path):  # a pipe can be read only once, and is taken for an exported protocol
+        kind = identify(path) if path.is_dir() or path.is_file() else None
+        is_game = kind is not None and (kind != "config" or is_whole_config(path, DEFAULT_LIMITS))
+    if is_game:
+        return load_config([path], tell=say)
     try:
-        return parse_export(read_file(Path(name), LARGEST_EXPORT))
+        return parse_export(read_file(path, LARGEST_EXPORT))
     except ExportError as error:
         raise BadInput(f"{name} is not a usable export: {error}") from None
 

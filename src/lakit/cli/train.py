@@ -26,6 +26,7 @@ from lakit.cli.options import (
     number_option,
     set_option,
 )
+from lakit.cli.terminal import say
 from lakit.cli.train_settings import PATH, resolved_options, with_settings
 from lakit.codec import Limits, ProtocolError, Release
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
@@ -159,7 +160,7 @@ def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) 
 )
 @heading("Learning from files")
 @click.option(
-    "--offline", is_flag=True, help="Learn from the exports or .record files that follow, with no game."
+    "--offline", is_flag=True, help="Learn from the exports or recordings that follow, with no game."
 )
 @config_option("With --offline, the game's config")
 @click.option(
@@ -223,12 +224,12 @@ def command(
     )
     if offline:
         if not arguments or keep_waiting:
-            raise BadInput("--offline needs an export's folder or .record files, and waits for no game")
-        from lakit.cli.offline import read_job
+            raise BadInput("--offline needs an export's folder or recordings, and waits for no game")
+        from lakit.artifacts.offline import load_job
 
-        choices["offline"], arguments = (
-            read_job(list(map(Path, arguments)), config_files, networks, session_options),
-            (),
+        paths, arguments = list(map(Path, arguments)), ()
+        choices["offline"] = load_job(
+            paths, config_files, networks or (), limits=limits, release=release, tell=say
         )
     elif config_files or networks:
         raise BadInput("--config and --networks go with --offline; a running game sends its own")

@@ -1,5 +1,4 @@
-"""What `lakit inspect` says about configs, networks and recordings."""
+"""What is in users' files and what is wrong with them, in words. `lakit.artifacts` has read them.
 
-from lakit.inspection.files import Inspection, inspect_files
-
-__all__ = ["Inspection", "inspect_files"]
+`files` has a table of the function that describes each kind, and puts their reports together.
+"""

@@ -1,50 +1,43 @@
-"""A config of any release, whole or in the three files that shared memory or an export uses."""
+"""What `inspect` says about a config, its parts, a recorder's schemas and a project."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
+from lakit.artifacts.configs import ConfigFile, ConfigPart, SchemaFile
+from lakit.artifacts.project import Project
+from lakit.artifacts.settings import MLFLOW_KEY, without_secrets
 from lakit.codec import (
     CloningSettings,
     Config,
     Experience,
     InitialNetwork,
-    Limits,
     Method,
     ProtocolError,
     Release,
     TrainedNetwork,
 )
 from lakit.codec.config import NetworkEntry, ReplayBufferEntry, experience_size, message_size
-from lakit.codec.config_json import REGIONS_KEY, TRAINER_KEY, parse_document, read_config, read_settings
+from lakit.codec.config_json import REGIONS_KEY, TRAINER_KEY, read_settings
 from lakit.codec.fit import config_misfits
 from lakit.codec.hazards import Diagnosis, find_hazards
 from lakit.codec.keys import keys_of, member, write_object
 from lakit.codec.regions import read_regions
 from lakit.codec.releases import UE_5_7
+from lakit.codec.schemas import observations
+from lakit.codec.schemas.nodes import Node, children_of, json_key
 from lakit.codec.settings import EMBED_KEY, SETTINGS, PPOSettings, RunOptions
 from lakit.codec.text import quoted
-from lakit.codec.words import ROLES
-from lakit.inspection.report import FileReport, Source, Unreadable, table
-from lakit.inspection.schemas import schema_lines, schema_nodes
-
-_BEFORE_JSON = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
-"""What byte-order marks, UTF-16 and white space can put before the first brace."""
-_KEYS_OF_A_WHOLE = {"Networks", "Schemas", "PolicyNetworkByteNum"}
+from lakit.inspection.report import FileReport, table
 
 
 @dataclass
 class ConfigReport(FileReport):
     config: Config
-
-    @property
-    def lacks_model(self) -> bool:
-        """An export of 5.8 declares its networks in a file of their own."""
-        return "Networks" not in self.config.document
+    lacks_model: bool
 
     @property
     def complete_config(self) -> Config:
@@ -56,11 +49,6 @@ class ConfigReport(FileReport):
     def hazards(self) -> list[Diagnosis]:
         found = find_hazards(self.complete_config)
         return [h for h in found if self.config.has_trainer_config or h.code != "auto-unscaled"]
-
-    @property
-    def release_is_certain(self) -> bool:
-        """A data config looks the same from 5.6 on, and most configs of 5.8 look like 5.7's."""
-        return self.config.has_trainer_config and self.config.release is not UE_5_7
 
     def details(self) -> dict[str, Any]:
         config = self.config
@@ -99,7 +87,7 @@ class ConfigReport(FileReport):
     def lines(self) -> Iterator[str]:
         details = self.details()
         if self.config.has_trainer_config:
-            later = "" if self.release_is_certain else " or later"
+            later = "" if release_is_certain(self.config) else " or later"
             earliest = "5.6" if self.config.flat and later else details["release"]
             release = f"engine {earliest}{later}"
             yield f"config of {release}, {details['method']}, memory {details['memory_size']}"
@@ -130,122 +118,112 @@ class ConfigReport(FileReport):
 
 
 @dataclass
-class PartReport(FileReport):
-    """A file that goes with a data-config.json, when that one is not there."""
+class _Part(FileReport):
+    """A file of which there is little to say."""
 
-    document: dict[str, Any]
-    key: ClassVar[str]
-    """What a config has once this part has joined it."""
-
-
-@dataclass
-class TrainerPart(PartReport):
-    key = TRAINER_KEY
-
-    method: Method
-    records: tuple[Any, RunOptions]
+    summary: str
+    keys: dict[str, Any]
+    more_lines: Sequence[str] = ()
 
     def details(self) -> dict[str, Any]:
-        return {"method": self.method.value, "settings": _settings(*self.records)}
+        return self.keys
 
-    def lines(self) -> Iterator[str]:
-        yield f"trainer config, {self.method}; its networks and schemas are in data-config.json"
-        yield from _settings_lines(*self.records, self.document)
-
-
-@dataclass
-class ModelPart(PartReport):
-    key = "Networks"
-
-    def details(self) -> dict[str, Any]:
-        return {"network_count": len(self.document["Networks"])}
-
-    def lines(self) -> Iterator[str]:
-        yield "model config of an export; its schemas are in data-config.json"
+    def lines(self) -> list[str]:
+        return [self.summary, *self.more_lines]
 
 
-@dataclass
-class RegionsPart(PartReport):
-    key = REGIONS_KEY
-
-    def details(self) -> dict[str, Any]:
-        return {
-            "network_count": len(self.document["NetworkGuids"]),
-            "replay_buffer_count": len(self.document["ReplayBuffers"]),
-        }
-
-    def lines(self) -> Iterator[str]:
-        networks, buffers = self.details().values()
-        counts = f"networks: {networks}, replay buffers: {buffers}"
-        yield f"names of shared-memory regions ({counts}); their sizes are in data-config.json"
+def release_is_certain(config: Config) -> bool:
+    """A data config looks the same from 5.6 on, and most configs of 5.8 look like 5.7's."""
+    return config.has_trainer_config and config.release is not UE_5_7
 
 
-def read_config_file(source: Source, limits: Limits) -> FileReport | None:
-    if not source.head.lstrip(_BEFORE_JSON).startswith(b"{") and source.path.suffix.lower() != ".json":
-        return None
-    document = parse_document(source.read(limits.config_bytes), limits)
-    if "NetworkGuids" in document:
-        for key in ("NetworkGuids", "ReplayBuffers"):
-            member(document, key, list)
-        return RegionsPart([source.path], "regions", document)
-    if "TrainerMethod" in document and not document.keys() & _KEYS_OF_A_WHOLE:
-        return _trainer_part(source, document)
-    if "Networks" in document and not document.keys() & {"ReplayBuffers", "Schemas", "TrainerMethod"}:
-        member(document, "Networks", list)
-        return ModelPart([source.path], "model-config", document)
-    return _config_report([source.path], document, limits)
-
-
-def join_parts(reports: list[FileReport], limits: Limits) -> list[FileReport]:
-    """Give each data config its other files: any that were named if it is alone, else those beside it."""
-    alone = sum(isinstance(report, ConfigReport) for report in reports) == 1
-    parts = [report for report in reports if isinstance(report, PartReport)]
-    joined = []
-    for report in reports:
-        if isinstance(report, ConfigReport) and not report.config.has_trainer_config:
-            document, paths = dict(report.config.document), list(report.paths)
-            for part in list(parts):
-                if part.key not in document and (alone or _job_of(part) == _job_of(report)):
-                    document |= part.document if isinstance(part, ModelPart) else {part.key: part.document}
-                    paths += part.paths
-                    parts.remove(part)
-            try:
-                report = _config_report(paths, document, limits)
-            except ProtocolError as error:
-                report = Unreadable(paths, str(error))
-        joined.append(report)
-    return [report for report in joined if not isinstance(report, PartReport) or report in parts]
-
-
-def _job_of(report: FileReport) -> Path:
-    folder = report.paths[0].parent
-    return folder.parent if folder.name in ("Networks", "ReplayBuffers") else folder
-
-
-def _config_report(paths: list[Path], document: dict[str, Any], limits: Limits) -> ConfigReport:
-    exported = document.keys() - {TRAINER_KEY} == {"ReplayBuffers", "Schemas"}
-    config = replace(
-        read_config({"Networks": []} | document if exported else document, limits), document=document
-    )
-    polled = exported or len(config.networks) == len(ROLES[Method.CLONING])
-    if not config.has_trainer_config and not config.model and polled:
-        config = replace(config, settings=CloningSettings())  # the count is all that tells the method
-    report = ConfigReport(paths, "config", config)
-    findings = report.findings = config_misfits(report.complete_config)
-    if REGIONS_KEY in document:
+def config_report(file: ConfigFile) -> ConfigReport:
+    report = ConfigReport(file.paths, file.kind, file.config, file.lacks_model)
+    report.findings = config_misfits(report.complete_config)
+    if REGIONS_KEY in file.config.document:
         try:
-            read_regions(config)
+            read_regions(file.config)
         except ProtocolError as error:
-            findings.append(str(error))
+            report.findings.append(str(error))
     return report
 
 
-def _trainer_part(source: Source, document: dict[str, Any]) -> TrainerPart:
-    name = member(document, "TrainerMethod", str)
-    if name not in SETTINGS:
-        raise ProtocolError(f"{quoted(name)} is not {' or '.join(Method)}", path="TrainerMethod")
-    records = read_settings(document, Method(name))
-    return TrainerPart([source.path], "trainer-config", document, Method(name), records)
+def part_report(part: ConfigPart) -> FileReport:
+    document = part.document
+    if part.kind == "model-config":
+        summary = "model config of an export; its schemas are in data-config.json"
+        return _Part(part.paths, part.kind, summary, {"network_count": len(document["Networks"])})
+    if part.kind == "regions":
+        networks, buffers = len(document["NetworkGuids"]), len(document["ReplayBuffers"])
+        counts = f"networks: {networks}, replay buffers: {buffers}"
+        summary = f"names of shared-memory regions ({counts}); their sizes are in data-config.json"
+        return _Part(
+            part.paths, part.kind, summary, {"network_count": networks, "replay_buffer_count": buffers}
+        )
+    if (method := member(document, "TrainerMethod", str)) not in SETTINGS:
+        raise ProtocolError(f"{quoted(method)} is not {' or '.join(Method)}", path="TrainerMethod")
+    settings, options = read_settings(document, Method(method))
+    summary = f"trainer config, {method}; its networks and schemas are in data-config.json"
+    keys = {"method": method, "settings": _settings(settings, options)}
+    return _Part(part.paths, part.kind, summary, keys, list(_settings_lines(settings, options, document)))
+
+
+def schemas_report(file: SchemaFile) -> FileReport:
+    keys = {"observations": schema_nodes(file.observations), "actions": schema_nodes(file.actions)}
+    lines = [line for side, nodes in keys.items() for line in ("", side.title(), *schema_lines(nodes))]
+    sizes = f"{file.observations.vector_size} observations and {file.actions.vector_size} actions"
+    return _Part(file.paths, file.kind, f"a recorder's schemas, {sizes}", keys, lines)
+
+
+def project_report(project: Project) -> FileReport:
+    engine = (
+        f"engine {project.engine}"
+        if project.engine
+        else "an engine that it does not name, such as a source build"
+    )
+    report = _Part(project.paths, project.kind, f"project of {engine}", {"release": project.engine})
+    report.findings += [project.problem] if project.problem else []
+    report.unchecked.append("its launch of the trainer and its newest log, which `lakit doctor` checks")
+    return report
+
+
+def schema_nodes(schema: Node) -> list[dict[str, Any]]:
+    """The schema's tree as a list, parents first."""
+    nodes = []
+    pending: list[tuple[int, str | None, Node]] = [(0, None, schema)]
+    while pending:
+        depth, name, node = pending.pop()
+        keys = [key for key in node.wire_fields() if key not in ("element", "elements")]
+        later = {key: value for key, value in node.later_keys().items() if node.extra.get(key) == value}
+        nodes.append(
+            {
+                "depth": depth,
+                "name": name,
+                "type": node.type_name,
+                "known": not isinstance(node, observations.Unknown),
+                "sizes": {size.removesuffix("_size"): getattr(node, size) for size in node.SIZES},
+                "keys": {json_key(key): getattr(node, key) for key in keys} | later,
+                "unknown_keys": [key for key in node.extra if key not in later],
+            }
+        )
+        pending += reversed([(depth + 1, *child) for child in children_of(node)])
+    return nodes
+
+
+def schema_lines(nodes: list[dict[str, Any]]) -> Iterator[str]:
+    sizes = list(nodes[0]["sizes"])
+    rows: list[list[object]] = [["Element", *map(str.title, sizes), ""]]
+    for node in nodes:
+        label = "" if node["name"] is None else f"{node['name']}: "
+        notes = [
+            f"{key} {list(value) if isinstance(value, tuple) else value}"
+            for key, value in node["keys"].items()
+        ]
+        if not node["known"]:
+            notes.append("UNKNOWN TYPE, so its sizes are not checked")
+        notes += [f"{key} (not read)" for key in node["unknown_keys"]]
+        rows.append(["  " * node["depth"] + label + node["type"], *node["sizes"].values(), ", ".join(notes)])
+    return table(rows, f"<{'>' * len(sizes)}<")
 
 
 def _buffer(config: Config, buffer_id: int) -> dict[str, Any]:
@@ -280,11 +258,12 @@ def _buffer_lines(buffer: dict[str, Any]) -> Iterator[str]:
 def _settings(*records: Any) -> Mapping[str, Any]:
     """A float is given the shortest digits of the 32-bit number that the engine widened."""
     absent = [EMBED_KEY] if isinstance(records[0], PPOSettings) else []
-    return {
+    values = {
         name: float(str(np.float32(value))) if isinstance(value, float) else value
         for record in records
         for name, value in write_object(record, absent).items()
     }
+    return values | {key: without_secrets(values[key]) for key in values.keys() & {MLFLOW_KEY}}
 
 
 def _settings_lines(

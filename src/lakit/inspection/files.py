@@ -1,55 +1,80 @@
-"""Inspecting a list of files. Another kind of file is one more entry in `READERS`."""
+"""Inspecting a list of files: a report on each, and whether the networks among them fit."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lakit.codec import Limits, ProtocolError, Release
+from lakit.artifacts.configs import ConfigFile, ConfigPart, SchemaFile
+from lakit.artifacts.editor_log import LogFile
+from lakit.artifacts.kinds import MetricsFile, RunFiles, read_files
+from lakit.artifacts.loading import files_for
+from lakit.artifacts.networks import NetworkFile
+from lakit.artifacts.project import Project
+from lakit.artifacts.recording import Conversation
+from lakit.artifacts.source import Artifact, Unreadable, reason_for
+from lakit.codec import Config, Limits, ProtocolError, Release
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.fit import config_misfits
 from lakit.codec.text import printable
-from lakit.inspection.configs import ConfigReport, join_parts, read_config_file
-from lakit.inspection.logs import read_log_file
-from lakit.inspection.matching import Fit, match_networks
-from lakit.inspection.networks import NetworkReport, read_network_file, search_for_model
-from lakit.inspection.recordings import open_conversations, read_conversation_file
-from lakit.inspection.report import FileReport, Source, Unreadable, table
-from lakit.inspection.runs import is_run, read_run_file, read_run_folder
-from lakit.inspection.stored import against_config, read_stored_file, with_export_files
+from lakit.inspection.configs import config_report, part_report, project_report, schemas_report
+from lakit.inspection.demonstrations import demonstrations_report
+from lakit.inspection.logs import log_report
+from lakit.inspection.networks import Fit, fit_to_config, mutual_misfits, network_report
+from lakit.inspection.recordings import recording_report
+from lakit.inspection.report import ErrorReport, FileReport, table
+from lakit.inspection.runs import metrics_report, run_report
 
 JSON_FORMAT = 1
 
-READERS: tuple[Callable[[Source, Limits], FileReport | None], ...] = (
-    read_stored_file,
-    read_conversation_file,
-    read_run_file,
-    read_network_file,
-    read_log_file,
-    read_config_file,
-    search_for_model,
-)
-"""Tried in order. Each returns None for a file of another kind, and raises ProtocolError for a broken one."""
+_REPORTS: Mapping[type[Artifact], Callable[[Any], FileReport]] = {
+    ConfigFile: config_report,
+    ConfigPart: part_report,
+    SchemaFile: schemas_report,
+    Project: project_report,
+    NetworkFile: network_report,
+    LogFile: log_report,
+    RunFiles: run_report,
+    MetricsFile: lambda file: metrics_report(file.paths[0]),
+    Conversation: lambda file: recording_report(file.recording),
+    Unreadable: lambda file: ErrorReport(file.paths, reason_for(file.error)),
+}
+"""A kind that is not listed is described by the recorded play or the config that it holds."""
 
-_LFS_POINTER = b"version https://git-lfs"
 
-
-@dataclass(frozen=True)
+@dataclass
 class Inspection:
-    reports: list[FileReport]
+    reports: list[FileReport] = field(default_factory=list)
     fit: Fit | None = None
+    set_misfits: list[str] | None = None
+    """What keeps the networks from working together, if there is no config and they are one set."""
     fit_skipped: str | None = None
-    """Why configs and networks that were given together have not been compared."""
+    """Why the networks have not been compared with a config."""
+    notes: list[str] = field(default_factory=list)
+    """Which files were chosen from a folder."""
 
     @property
     def errors(self) -> list[str]:
-        return [printable(f"{_names(r)}: {r.error}") for r in self.reports if isinstance(r, Unreadable)]
+        return [printable(f"{_names(r)}: {r.error}") for r in self.reports if isinstance(r, ErrorReport)]
 
     @property
     def findings(self) -> list[str]:
         found = [f"{_names(report)}: {finding}" for report in self.reports for finding in report.findings]
         matches = self.fit.matches if self.fit else []
-        return found + [f"{match.path}: {problem}" for match in matches for problem in match.problems]
+        found += [f"{match.path}: {problem}" for match in matches for problem in match.problems]
+        return found + [
+            f"these networks do not belong together: {problem}" for problem in self.set_misfits or ()
+        ]
+
+    @property
+    def unchecked(self) -> list[str]:
+        parts = [f"{_names(report)}: {part}" for report in self.reports for part in report.unchecked]
+        if self.fit_skipped:
+            parts.append(f"whether the networks fit a game; {self.fit_skipped}")
+        elif self.fit and self.fit.fits:
+            parts.append("whether the networks were trained for this game; a fit compares only sizes")
+        return parts
 
     def to_json(self) -> dict[str, Any]:
         files = [
@@ -63,15 +88,16 @@ class Inspection:
             ],
             "missing_roles": self.fit.missing_roles,
         }
-        return {"format": JSON_FORMAT, "files": files, "fit": fit, "findings": self.findings}
+        outcome = {"fit": fit, "findings": self.findings, "not_checked": self.unchecked}
+        return {"format": JSON_FORMAT, "files": files, **outcome}
 
     def to_text(self) -> str:
-        """Everything but the errors."""
+        """Everything but the errors and the notes."""
         return "\n\n".join("\n".join(map(printable, section)) for section in self._sections())
 
     def _sections(self) -> Iterator[list[str]]:
         for report in self.reports:
-            if not isinstance(report, Unreadable):
+            if not isinstance(report, ErrorReport):
                 summary, *rest = report.lines()
                 yield [f"{_names(report)}: {summary}", *rest]
         if self.fit:
@@ -80,10 +106,11 @@ class Inspection:
             ]
             rows += [[role, "not given", ""] for role in self.fit.missing_roles]
             yield [f"The networks {'fit' if self.fit.fits else 'do not fit'} the config", *table(rows, "<<<")]
-        if self.fit_skipped:
-            yield [f"The networks were not compared with a config: {self.fit_skipped}."]
-        if findings := self.findings:
-            yield ["Findings", *(f"  {finding}" for finding in findings)]
+        elif self.set_misfits == []:
+            yield ["The networks fit each other."]
+        for title, lines in (("Not checked", self.unchecked), ("Findings", self.findings)):
+            if lines:
+                yield [title, *(f"  {line}" for line in lines)]
 
 
 def inspect_files(
@@ -93,49 +120,50 @@ def inspect_files(
 
     `release` is what conversations are read as, in place of the one that their configs show.
     """
-    reports = join_parts(
-        open_conversations([_read(path, limits) for path in with_export_files(paths)], release, limits),
-        limits,
-    )
-    configs = [report for report in reports if isinstance(report, ConfigReport)]
-    usable = len(configs) == 1 and not config_misfits(configs[0].complete_config)
-    reports = [against_config(report, configs[0].config if usable else None) for report in reports]
-    networks = [report for report in reports if isinstance(report, NetworkReport)]
-    if not configs or not networks:
-        return Inspection(reports)
-    if len(configs) > 1:
-        return Inspection(reports, fit_skipped="give only one config for that")
-    if configs[0].lacks_model:
-        return Inspection(reports, fit_skipped="give model-config.json for that")
-    if not usable:
-        return Inspection(reports, fit_skipped="the config contradicts itself")
-    return Inspection(reports, match_networks(configs[0], networks))
+    inspection, files = Inspection(), []
+    for path in paths:
+        try:
+            files += files_for(path, limits, inspection.notes.append)
+        except (OSError, ProtocolError) as error:
+            inspection.reports.append(ErrorReport([path], reason_for(error).removeprefix(f"{path}: ")))
+    artifacts = read_files(files, limits, release)
+    networks = [artifact for artifact in artifacts if isinstance(artifact, NetworkFile)]
+    is_needed = networks or any(artifact.find_episodes(None) is not None for artifact in artifacts)
+    config, lack = _only_config(artifacts) if is_needed else (None, "")
+    inspection.reports += [_report(artifact, config) for artifact in artifacts]
+    if networks and config and config.networks:
+        inspection.fit = fit_to_config(networks, config)
+    elif networks:
+        inspection.fit_skipped = lack or "give model-config.json for that"
+        inspection.set_misfits = mutual_misfits(networks)
+    return inspection
 
 
-def _read(path: Path, limits: Limits) -> FileReport:
+def _only_config(artifacts: Sequence[Artifact]) -> tuple[Config | None, str]:
+    """The config to compare other files with, or why there is none. A config's file comes before a log."""
+    files = [artifact for artifact in artifacts if isinstance(artifact, ConfigFile)]
+    configs = [file.config for file in files]
+    for artifact in () if files else artifacts:
+        with contextlib.suppress(OSError, ProtocolError):  # its own report says what is wrong with it
+            configs += [found.config] if (found := artifact.find_config()) else []
+    if len(configs) != 1:
+        return None, "give only one config for that" if configs else "give its config for that"
+    if config_misfits(config_report(files[0]).complete_config if files else configs[0]):
+        return None, "the config contradicts itself"
+    return configs[0], ""
+
+
+def _report(artifact: Artifact, config: Config | None) -> FileReport:
     try:
-        if is_run(path):
-            return read_run_folder(path, limits)
-        if path.is_dir():  # which Windows would report as a lack of permission
-            return Unreadable(
-                [path], "this is a folder with no export in it and no run; name the files in it"
-            )
-        with path.open("rb") as stream:
-            source = Source(path, stream)
-            if not source.head:
-                return Unreadable([path], "the file is empty")
-            if source.head.startswith(_LFS_POINTER):
-                return Unreadable([path], "this is a Git LFS pointer; `git lfs pull` fetches the real file")
-            for reader in READERS:
-                if report := reader(source, limits):
-                    return report
-    except OSError as error:
-        return Unreadable([path], error.strerror or str(error))
-    except ProtocolError as error:
-        return Unreadable([path], str(error))
-    return Unreadable(
-        [path], "this is not a config, a recording, a log, a run, a snapshot, a model or a .uasset with one"
-    )
+        if describe := _REPORTS.get(type(artifact)):
+            return describe(artifact)
+        if artifact.find_episodes(config) is not None:
+            return demonstrations_report(artifact, config)
+        if found := artifact.find_config():
+            return config_report(ConfigFile(artifact.paths, artifact.kind, found.config))
+        return FileReport(artifact.paths, artifact.kind)
+    except (OSError, ProtocolError) as error:
+        return ErrorReport(artifact.paths, reason_for(error))
 
 
 def _names(report: FileReport) -> str:

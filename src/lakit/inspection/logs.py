@@ -1,22 +1,24 @@
 """What `inspect` says about an editor's log."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
+from lakit.artifacts.editor_log import EditorLog, LogFile, Play, Problem
 from lakit.artifacts.settings import game_settings
-from lakit.codec import Limits, ProtocolError
+from lakit.codec import ProtocolError
 from lakit.codec.text import counted
-from lakit.inspection.editor_log import EditorLog, Play, Problem, is_log
-from lakit.inspection.report import FileReport, Source
-from lakit.inspection.schemas import schema_lines, schema_nodes
+from lakit.inspection.configs import schema_lines, schema_nodes
+from lakit.inspection.report import FileReport
+
+_GATHERS_AVERAGED = 10
 
 
 @dataclass
 class LogReport(FileReport):
     log: EditorLog
-    limits: Limits
 
     def details(self) -> dict[str, Any]:
         plays = [
@@ -37,7 +39,8 @@ class LogReport(FileReport):
         log = self.log
         count = log.plays[-1].number if log.plays else 0
         engine = f"engine {log.release}" if log.release else "an unnamed engine"
-        yield f"log of {engine}, {counted(count, 'Play')}, {counted(log.config_count, 'config')}"
+        what = "output of a trainer" if log.is_console else f"log of {engine}"
+        yield f"{what}, {counted(count, 'Play')}, {counted(log.config_count, 'config')}"
         if not count:
             yield "It has no line from Learning Agents."
         elif count > len(log.plays):
@@ -51,30 +54,33 @@ class LogReport(FileReport):
 
     def _play_lines(self, play: Play) -> Iterator[str]:
         when = f", {play.time}" if play.time else ""
-        release = f", engine {play.release}" * (play.release != self.log.release)
+        release = f", engine {play.release}" if play.release != self.log.release else ""
         doing = "training" if play.trains or play.reward_sums else "no training"
         place = f"Play {play.number}, from line {play.line:,}{when}{release}"
-        yield f"{place}: {counted(play.agents, 'agent')}, {doing}"
+        yield (
+            f"{place}: {doing}"
+            if self.log.is_console
+            else f"{place}: {counted(play.agents, 'agent')}, {doing}"
+        )
         if config := self._config(play):
             sizes = "{method}, {observation_size} observations, {action_size} actions, memory {memory_size}"
             yield f"  {config.get('error') or 'Config: ' + sizes.format_map(config)}"
         if sums := play.reward_sums:
-            course = f"from {sums[0]:.2f} to {sums[-1]:.2f}, and was {max(sums):.2f} at best"
-            yield f"  {counted(len(sums), 'gather')}; the reward sum went {course}"
+            yield f"  {counted(len(sums), 'gather')}; the reward sum {_course(sums)}"
+        elif play.trains and play.stopped and not play.errors:
+            yield "  The trainer reported no gather; the Play was stopped before one"
         elif play.trains:
-            yield "  The trainer reported no gather" + "; the Play was stopped before one" * (
-                play.stopped and not play.errors
-            )
+            yield "  The trainer reported no gather"
         for index, problem in enumerate([*play.errors, *play.warnings]):
             label = ("Error" if index else "First error") if problem.is_error else "Warning"
-            times = f", {problem.count:,} times" * (problem.count > 1)
+            times = f", {problem.count:,} times" if problem.count > 1 else ""
             yield f"  {label}, line {problem.line:,}{times}: {problem.text}"
             if known := problem.explanation:
                 yield from (f"    Likely cause: {known.cause}", f"    To do: {known.cure}")
 
     def _config(self, play: Play) -> dict[str, Any] | None:
         try:
-            config = play.config(self.limits)
+            config = play.config(self.log.limits)
         except ProtocolError as error:
             return {"error": str(error)}
         if config is None:
@@ -93,15 +99,29 @@ class LogReport(FileReport):
         }
 
 
-def read_log_file(source: Source, limits: Limits) -> FileReport | None:
-    if not is_log(source.head) and source.path.suffix.lower() != ".log":
-        return None
-    log = EditorLog(source.chunks(), limits)
-    if not (log.plays or log.release or is_log(source.head)):
-        raise ProtocolError("this is no log of an editor or a game; for a run of lakit's, name its folder")
+def log_report(file: LogFile) -> LogReport:
+    log = file.log
     failed = [play for play in log.plays if play.errors] or filter(None, [log.last_with_error])
     findings = [f"Play {play.number}, line {play.errors[0].line:,}: {play.errors[0].text}" for play in failed]
-    return LogReport([source.path], "log", log, limits, findings=findings)
+    report = LogReport(file.paths, file.kind, log, findings=findings)
+    if not log.is_console:
+        report.unchecked.append("lines that are not from Learning Agents, except for crashes")
+    return report
+
+
+def _course(sums: Sequence[float]) -> str:
+    """Single gathers are noisy, so a long Play is judged by averages."""
+    best = f"was {max(sums):.2f} at best"
+    if len(sums) < 2 * _GATHERS_AVERAGED or not all(abs(value) < 1e300 for value in sums):
+        values = [f"{value:.2f}" for value in sums]
+        return (
+            f"was {', '.join(values)}"
+            if len(sums) <= 3
+            else f"went from {values[0]} to {values[-1]}, and {best}"
+        )
+    first, last = fmean(sums[:_GATHERS_AVERAGED]), fmean(sums[-_GATHERS_AVERAGED:])
+    verb = "rose" if last > first else "fell" if last < first else "stayed level"
+    return f"{verb}: the first ten average {first:.2f} and the last ten {last:.2f}. It {best}"
 
 
 def _problem(problem: Problem) -> dict[str, Any]:

@@ -1,21 +1,22 @@
-"""A snapshot, a bare model or a `.uasset`."""
+"""What `inspect` says about networks: their layers, and whether they fit a config or each other."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lakit.codec import Limits, Snapshot, build_snapshot
+from lakit.artifacts.networks import NetworkFile, assign_roles, role_in_name, set_misfits
+from lakit.codec import Config, Method, Snapshot, build_snapshot
+from lakit.codec.fit import network_misfits
 from lakit.codec.snapshot import Layer
 from lakit.codec.snapshot.fields import Size
-from lakit.codec.snapshot.files import network_form, read_network
 from lakit.codec.snapshot.layers import parameter_count, walk_arrays, walk_layers
 from lakit.codec.text import hash_text
-from lakit.inspection.report import FileReport, Source, table
+from lakit.inspection.configs import release_is_certain
+from lakit.inspection.report import FileReport, table
 
-_ASSET_OVERHEAD = 16 << 20
-"""Room for the rest of an asset, which is a few kilobytes in practice."""
 _SHOWN_BY_THE_WIDTHS = {"Size", "InputSize", "OutputSize", "N"}
 
 
@@ -60,25 +61,74 @@ class NetworkReport(FileReport):
         yield from table(rows, "<>>><")
 
 
-def read_network_file(source: Source, limits: Limits) -> FileReport | None:
-    """A file that shows a network within its first bytes."""
-    form = network_form(source.head)
-    if form is None:
+@dataclass(frozen=True)
+class Match:
+    path: Path
+    role: str | None
+    problems: list[str]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How some networks fit one config."""
+
+    matches: list[Match]
+    missing_roles: list[str]
+
+    @property
+    def fits(self) -> bool:
+        return not any(match.problems for match in self.matches)
+
+
+def network_report(file: NetworkFile) -> NetworkReport:
+    return NetworkReport(file.paths, file.kind, file.snapshot, findings=list(_non_finite(file.snapshot)))
+
+
+def fit_to_config(files: Sequence[NetworkFile], config: Config) -> Fit:
+    """The files may be a part of a set, or come from several sets."""
+    config = _with_memory_size(config, files)
+    if orders := assign_roles(files, config):
+        roles: Sequence[str | None] = orders[0]
+    else:
+        roles = [next((order[0] for order in assign_roles([file], config)), None) for file in files]
+    matches = []
+    for file, role in zip(files, roles, strict=True):
+        misfits = {own: network_misfits(config, id, file.snapshot) for id, own in enumerate(config.roles)}
+        if role is None:
+            problems = [f"{config.method} has no {role_in_name(file.paths[0])}"]
+        elif misfits[role] and len(files) != len(config.roles) and not role_in_name(file.paths[0]):
+            reasons = "; ".join(found[0] for found in misfits.values() if found)
+            role, problems = None, [f"it fits no role: {reasons}"]
+        else:
+            problems = misfits[role]
+        matches.append(Match(file.paths[0], role, [*problems, *_newer_layers(file.snapshot, config)]))
+    return Fit(matches, [role for role in config.roles if role not in (match.role for match in matches)])
+
+
+def mutual_misfits(files: Sequence[NetworkFile]) -> list[str] | None:
+    """Why the networks do not work together. None if neither their names nor their sizes make them a set."""
+    if not (orders := assign_roles(files)):
         return None
-    return _report(source, source.read(limits.snapshot_bytes + _ASSET_OVERHEAD * (form == "uasset")), limits)
+    problems = list(set_misfits({role: file.snapshot for role, file in zip(orders[0], files, strict=True)}))
+    return problems if not problems or all(role_in_name(file.paths[0]) for file in files) else None
 
 
-def search_for_model(source: Source, limits: Limits) -> FileReport | None:
-    """The last resort: a model anywhere in the file, as in the `.uexp` half of a cooked asset."""
-    limit = limits.snapshot_bytes + _ASSET_OVERHEAD
-    return _report(source, source.read(limit), limits) if source.size <= limit else None
+def _with_memory_size(config: Config, files: Sequence[NetworkFile]) -> Config:
+    """Cloning keeps the memory's width in the trainer config. Without that file, the policy has to tell."""
+    if config.has_trainer_config or config.model or config.method is not Method.CLONING:
+        return config
+    for file in files:
+        memory = file.snapshot.input_size - config.observation_schema.encoded_size
+        if memory > 0 and file.snapshot.output_size == config.action_schema.encoded_size + memory:
+            return replace(config, memory_state_num=memory)
+    return config
 
 
-def _report(source: Source, data: bytes, limits: Limits) -> FileReport | None:
-    if (form := network_form(data)) is None:
-        return None
-    snapshot = read_network(data, limits)
-    return NetworkReport([source.path], form, snapshot, findings=list(_non_finite(snapshot)))
+def _newer_layers(snapshot: Snapshot, config: Config) -> Iterator[str]:
+    for path, layer in walk_layers(snapshot) if release_is_certain(config) else ():
+        if layer.kind > config.release.highest_layer_kind:
+            yield f"engine {config.release.name} cannot load the {layer.kind.name} layer at {path}"
+            return
 
 
 def _non_finite(snapshot: Snapshot) -> Iterator[str]:

@@ -1,47 +1,15 @@
-"""What a kind of file has to provide: a reader that is given a `Source` and returns a `FileReport`."""
+"""What `inspect` says about one file, and the tables that it says it in."""
 
-import errno
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from rich.cells import cell_len
 
-from lakit.codec import LimitError
 from lakit.codec.text import printable
-from lakit.files import read_rest
 
-_HEAD_SIZE = 4096
 _WIDEST_ALIGNED = 60
-
-
-class Source:
-    """An open file. Readers decide from `head` whether it is theirs, so that a huge one is not loaded."""
-
-    def __init__(self, path: Path, stream: BinaryIO) -> None:
-        self.path = path
-        self.head = stream.read(_HEAD_SIZE)
-        self.size = os.fstat(stream.fileno()).st_size
-        """0 for a pipe."""
-        self._stream = stream
-        self._data = self.head
-
-    def chunks(self) -> Iterator[bytes]:
-        """The whole file, piece by piece, and only once."""
-        yield self._data
-        yield from iter(lambda: self._stream.read(1 << 20), b"")
-
-    def read(self, limit: int) -> bytes:
-        """The whole file, unless it has more than `limit` bytes."""
-        try:
-            self._data = read_rest(self._stream, limit, self._data)
-        except OSError as error:
-            if error.errno == errno.EFBIG and self.size:
-                raise LimitError(f"{error.strerror}; --limit changes that") from None
-            raise
-        return self._data
 
 
 @dataclass
@@ -51,18 +19,20 @@ class FileReport:
     paths: list[Path]
     kind: str
     findings: list[str] = field(default_factory=list, kw_only=True)
+    unchecked: list[str] = field(default_factory=list, kw_only=True)
+    """What was not looked at, and why."""
 
     def details(self) -> dict[str, Any]:
         """Its own keys in the JSON."""
-        raise NotImplementedError
+        return {}
 
     def lines(self) -> Iterable[str]:
         """The same for people, starting with a summary. Control characters are spelled out later."""
-        raise NotImplementedError
+        return [self.kind]
 
 
 @dataclass
-class Unreadable(FileReport):
+class ErrorReport(FileReport):
     kind: str = field(default="unreadable", init=False)
     error: str
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,13 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lakit.artifacts.archive import COUNTERS, FILE_NAME, ZIP_MAGIC, SavedRun, read_saved_run
-from lakit.artifacts.history import BEST, METRICS, METRICS_START, RANGES, RETURN, figures, read_events
+from lakit.artifacts.archive import COUNTERS, SavedRun, read_saved_run
+from lakit.artifacts.history import BEST, METRICS, RANGES, RETURN, figures, read_events
+from lakit.artifacts.kinds import RunFiles
 from lakit.artifacts.settings import GAME_TABLE, game_settings, read_settings, saved_settings
 from lakit.codec import Limits, ProtocolError
 from lakit.codec.text import counted
 from lakit.files import read_file
-from lakit.inspection.report import FileReport, Source, diagnosis_lines, table
+from lakit.inspection.report import FileReport, diagnosis_lines, table
 
 CURVES = {
     RETURN: "return",
@@ -113,25 +113,23 @@ class RunReport(FileReport):
             yield from ("", "Nothing was diagnosed.")
 
 
-def is_run(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in (FILE_NAME, METRICS))  # noqa: PTH113 (never raises)
+def run_report(files: RunFiles) -> RunReport:
+    if files.kind == "run":
+        return _folder_report(files.paths[0], files.limits)
+    report = RunReport(files.paths, files.kind)
+    _take_checkpoint(report, files.saved)
+    report.best = _best(files.saved)
+    return report
 
 
-def read_run_file(source: Source, limits: Limits) -> FileReport | None:
-    if source.head.startswith(ZIP_MAGIC):
-        report = RunReport([source.path], "checkpoint")
-        _take_checkpoint(report, saved := read_saved_run(source.path, limits))
-        report.best = _best(saved)
-        return report
-    if source.head.startswith(METRICS_START) or source.path.suffix.lower() == ".jsonl":
-        _take_events(report := RunReport([source.path], "run"), source.path)
-        if not report.starts and not report.counters:
-            raise ProtocolError("this holds no line of a run's metrics")
-        return report
-    return None
+def metrics_report(path: Path) -> RunReport:
+    _take_events(report := RunReport([path], "run"), path)
+    if not report.starts and not report.counters:
+        raise ProtocolError("this holds no line of a run's metrics")
+    return report
 
 
-def read_run_folder(folder: Path, limits: Limits) -> RunReport:
+def _folder_report(folder: Path, limits: Limits) -> RunReport:
     """One damaged file is a finding, and the others are still read."""
     report = RunReport([folder], "run")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lakit.artifacts.loading import load_game
 from lakit.cli import run
 from lakit.codec import RELEASES, Method, Transport, build_snapshot, encode, parse_config, parse_snapshot
 from lakit.codec.config import standard_config
@@ -15,11 +16,10 @@ from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.cases.case import Script, Setup, flat, ordinary_conversation
 from lakit.conformance.cases.check import all_cases
-from lakit.engine.game import GameError, OtherGameNeeded
+from lakit.engine.game import GameError, OtherGameNeeded, build_game
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.networks.forward import evaluate
 from lakit.fuzz.campaign.reproduction import read_reproduction
-from lakit.inspection.game_files import real_game
 from tests.conformance.cases import trainers
 
 TRAINER = Path(__file__).with_name("one_game_trainer.py")
@@ -39,7 +39,7 @@ def rover(release="5.6", method=Method.PPO, seen=SEEN, shape=None, **more):
 
 def rover_game(**more):
     config, _ = rover(**more)
-    return real_game(config, None, config.release)
+    return build_game(config)
 
 
 def save(config, networks, folder=Path()):
@@ -180,7 +180,7 @@ def test_the_release_and_the_method_are_the_configs(capsys):
 )
 def test_networks_are_built_to_the_declared_sizes(shape):
     config, _ = rover("5.7", shape=shape)
-    built = real_game(config, None, config.release)
+    built = build_game(config)
     assert list(map(len, built.snapshots)) == [network.size for network in config.networks]
     assert not built.origin.notes
 
@@ -188,15 +188,13 @@ def test_networks_are_built_to_the_declared_sizes(shape):
 def test_a_size_that_no_network_has_is_approached_and_named():
     config, _ = rover()
     config = replace(config, networks=(replace(config.networks[0], size=300_001), *config.networks[1:]))
-    built = real_game(config, None, config.release)
+    built = build_game(config)
     assert len(built.snapshots[0]) == pytest.approx(300_001, rel=0.03) and "300,001" in built.origin.notes[0]
 
 
-def test_a_games_tracking_server_is_left_alone():
-    config, _ = rover()
-    assert not real_game(
-        config.with_settings({"UseMLflow": True}), None, config.release
-    ).config.options.use_mlflow
+def test_a_games_tracking_server_is_left_alone(tmp_path):
+    (tmp_path / "config.json").write_bytes(build_config(rover()[0].with_settings({"UseMLflow": True})))
+    assert not load_game([tmp_path / "config.json"]).config.options.use_mlflow
 
 
 def test_every_case_that_runs_keeps_the_games_schemas_sizes_and_names():

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from lakit import cli
+from lakit.artifacts.offline import load_job
 from lakit.cli import run
 from lakit.codec import RELEASES, Transport, build_snapshot
 from lakit.codec.config_json import build_config
@@ -21,7 +22,6 @@ from lakit.engine.agents import prepare
 from lakit.processes.child import ChildProcess
 from lakit.processes.tree import is_alive
 from lakit.transport.memory import region_exists
-from lakit.transport.offline import open_job
 from tests.processes.test_child import until
 
 MINIMAL = ["--", *MINIMAL_TRAINER.command]
@@ -262,7 +262,7 @@ def test_a_stock_trainer_learns(request, release, fixture):
 def test_a_job_is_exported_as_the_file_communicator_would(tmp_path, options):
     arguments = ["play", "courier", *options, "--steps", "100", "--export", str(tmp_path)]
     assert cli.run(arguments) == 0
-    job = open_job([tmp_path])
+    job = load_job([tmp_path])
     assert (job.config.method, job.recording.step_count) == (METHODS[options[1]], 100)
     assert cli.run(["inspect", str(tmp_path)]) == 0
     assert cli.run(arguments) == 2  # it replaces nothing

@@ -14,7 +14,7 @@ from lakit.codec import Limits, ProtocolError
 from lakit.conformance.recording.pcap import write_pcap
 from lakit.conformance.recording.recorded_game import RecordedGame
 from lakit.conformance.recording.transcript import transcribe
-from lakit.inspection import inspect_files
+from lakit.inspection.files import inspect_files
 from tests.conformance.recording.support import ENGINE, SAMPLE, TRAINER, file_of, streams
 
 WHOLE = SAMPLE.read_bytes()

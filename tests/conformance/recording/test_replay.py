@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lakit.artifacts.recording import Recording, open_recording
+from lakit.artifacts.loading import load_recording
+from lakit.artifacts.recording import Recording
 from lakit.cli import run
 from lakit.codec import (
     RELEASES,
@@ -77,7 +78,7 @@ def received_by_a_trainer(script, release):
 def test_a_capture_reaches_the_trainer_unchanged_as_any_release(release):
     paths = streams("discrete-stop")
     first, *messages = decode(paths[0].read_bytes(), Party.ENGINE)
-    run, buffers = received_by_a_trainer(RecordedGame(open_recording(paths)), release)
+    run, buffers = received_by_a_trainer(RecordedGame(load_recording(paths)), release)
     assert run.config.release.name == release
     assert run.snapshots == tuple(message.snapshot for message in messages[:4])
     expected = [replace(m, version=v) for m, v in zip(messages[4:7], (-1, 101, 102), strict=True)]

@@ -1,9 +1,18 @@
 """What the plugin's errors and warnings mean. They are matched loosely, since releases reword them."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-ASSERTION = "MaxIdx != INDEX_NONE"
+from lakit.codec import ObservationSchema
+from lakit.codec.schemas.elements import element_at
+from lakit.codec.text import counted
+
+_NO_OPTION = "MaxIdx != INDEX_NONE"
+_NOT_FINITE = r"Invalid value (\S{1,60}) found at flat array index (\d{1,12})"
+_STILL_RUNNING = "Tried to add experience from episode that is still running"
+ASSERTIONS = re.compile("|".join([_NO_OPTION, _NOT_FINITE, _STILL_RUNNING]))
+"""These stop the editor, and are not logged under the plugin's name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +157,27 @@ EXPLANATIONS = (
     ),
     Explanation(
         "no-option",
-        ASSERTION,
+        _NO_OPTION,
         "a discrete action had a logit that is not finite, or had every option masked, or all but one",
         "leave at least two options allowed, and check the networks with `lakit inspect`",
+    ),
+    Explanation(
+        "not-finite",
+        _NOT_FINITE,
+        "a network's input or output was not finite",
+        "look for a division by zero in that observation; `lakit inspect` checks the networks' weights",
+    ),
+    Explanation(
+        "still-running",
+        _STILL_RUNNING,
+        "an agent that had not finished was listed as finished, most likely because two agents have one id",
+        "call SetMaxAgentNum only after the manager has been registered with RegisterComponent",
+    ),
+    Explanation(
+        "no-reward",
+        "All rewards were zero",
+        "the game gave no reward in a whole buffer, so nothing can be learnt from it",
+        "check that GatherAgentReward sets its output, and that an untrained agent sometimes earns a reward",
     ),
     Explanation(
         "no-gpu",
@@ -168,7 +195,13 @@ EXPLANATIONS = (
     ),
 )
 
-_TRAINER_FAILED = Explanation(
+CRASH = Explanation(
+    "crash",
+    "",
+    "the editor or the game crashed, perhaps in code that has nothing to do with Learning Agents",
+    "read the call stack after this line; LoadNetworkFromSnapshot crashes on an asset that was never set up",
+)
+TRAINER_FAILED = Explanation(
     "trainer-error",
     "",
     "the trainer itself failed",
@@ -177,6 +210,46 @@ _TRAINER_FAILED = Explanation(
 _PATTERNS = [(re.compile(entry.pattern, re.IGNORECASE), entry) for entry in EXPLANATIONS]
 
 
-def explain(text: str, *, is_traceback: bool = False) -> Explanation | None:
-    known = (entry for pattern, entry in _PATTERNS if pattern.search(text))
-    return next(known, _TRAINER_FAILED if is_traceback else None)
+def explain(text: str) -> Explanation | None:
+    return next((entry for pattern, entry in _PATTERNS if pattern.search(text)), None)
+
+
+def slow_trainer(
+    timeout: Explanation, gathers: int, waited: float | None, took: Sequence[float]
+) -> Explanation:
+    """A timeout that came after some gathers, when the trainer was long past its imports."""
+    limit = "timeout" if waited is None else f"{waited:.0f} s timeout"
+    cause = f"after {counted(gathers, 'gather')}, the trainer's next update outlasted the {limit}"
+    if took:
+        cause += f"; the last had taken {_listed([f'{seconds:.1f}' for seconds in took])} s"
+    cure = (
+        "raise Timeout in the communicator's settings, or shorten the update with a lower IterationsPerGather"
+    )
+    return replace(timeout, cause=cause, cure=cure)
+
+
+def repeated_ids(still_running: Explanation, ids: Sequence[int]) -> Explanation:
+    subject = f"ids {_listed(list(map(str, ids)))} were" if len(ids) > 1 else f"id {ids[0]} was"
+    return replace(
+        still_running, cause=f"{subject} given out twice, as when SetMaxAgentNum precedes RegisterComponent"
+    )
+
+
+def not_finite(known: Explanation, text: str, observations: ObservationSchema | None) -> Explanation:
+    """The index is a column of one agent's observation, or a place in a network's output for all agents."""
+    if not (match := re.search(_NOT_FINITE, text)):
+        return known
+    index, cause = int(match[2]), f"a network's input or output was {match[1]} at index {match[2]}"
+    if observations is None:
+        return replace(known, cause=f"{cause}, most likely an observation")
+    if index < observations.vector_size:
+        return replace(known, cause=f"{cause}, most likely the observation {element_at(observations, index)}")
+    return replace(
+        known,
+        cause=f"{cause}. The observation has only {observations.vector_size} values, so it was an output",
+        cure="check the networks' weights with `lakit inspect`, and look for huge observations",
+    )
+
+
+def _listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from lakit.artifacts.loading import load_networks
 from lakit.cli import run
 from lakit.codec import FitError, ProtocolError, build_snapshot
-from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot.files import read_network
 from lakit.engine.agents import prepare
 from lakit.engine.networks.building import build_networks
-from lakit.inspection.inputs import read_networks
 
 
 def networks(observation=8, action=2, memory=4):
@@ -68,7 +67,6 @@ def test_play_sends_each_assets_own_hash(tmp_path):
 @pytest.mark.parametrize(
     ("name", "version", "words"),
     [
-        ("LearningAgentsRecording", 1013, "a recording asset"),
         ("LearningAgentsNeuralNetwork", 1009, "5.3 or earlier"),
         ("LearningAgentsNeuralNetwork", 1013, "after it has been set up"),
     ],
@@ -81,7 +79,7 @@ def test_an_asset_without_a_model_is_told_apart(name, version, words):
 def roles_found(folder, files):
     for name, network in files.items():
         (folder / name).write_bytes(build_snapshot(network))
-    found = read_networks([folder / name for name in files], DEFAULT_LIMITS)
+    found = load_networks([folder / name for name in files]).by_role
     return {role: network.compatibility_hash for role, network in found.items()}
 
 

@@ -1,0 +1,228 @@
+"""A job for `lakit train --offline`: put together from exports and recordings, or written as an export."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from lakit.artifacts.configs import EXPORT_FILES, SCHEMA_FILE, ConfigFile, ConfigPart, SchemaFile, job_folder
+from lakit.artifacts.demonstrations import BufferFile
+from lakit.artifacts.loading import Tell, config_in, files_for, load_parts, networks_in, read_all
+from lakit.artifacts.networks import NetworkFile
+from lakit.artifacts.source import Artifact, naming
+from lakit.codec import (
+    Config,
+    Experience,
+    FitError,
+    LimitError,
+    Limits,
+    Method,
+    ProtocolError,
+    Release,
+    Snapshot,
+    build_snapshot,
+)
+from lakit.codec.config_json import build_config_file, export_documents
+from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.fit import check_fit, config_misfits
+from lakit.codec.stored import Record, build_replay_file
+from lakit.codec.text import hash_text
+from lakit.engine.game import in_id_order, with_room
+from lakit.engine.networks.building import declaring, networks_for, policy_hash
+from lakit.files import replacing, write_file
+from lakit.transport.offline import OfflineJob
+
+_CODERS = ("encoder", "decoder")
+
+
+def load_job(
+    paths: Sequence[Path],
+    config_paths: Sequence[Path] = (),
+    network_paths: Sequence[Path] = (),
+    *,
+    limits: Limits = DEFAULT_LIMITS,
+    release: Release | None = None,
+    tell: Tell = str,
+) -> OfflineJob:
+    """Every recording in `paths` is learnt from, under the config and networks of the last that has them.
+
+    `config_paths` and `network_paths` take the place of those. With no networks at all, new ones are built.
+    Raises FileError or ProtocolError, naming the file.
+    """
+    given = [files_for(path, limits, tell) for path in paths]
+    beside = [path.with_name(SCHEMA_FILE) for path in paths if path.suffix.lower() in (".record", ".uasset")]
+    files = [file for group in given for file in group] + [file for file in beside if file.is_file()]
+    artifacts = read_all(list(dict.fromkeys(files)), limits, release)
+
+    config, networks = load_parts(config_paths, network_paths, limits, release, None, tell, Method.CLONING)
+    config = config or _own_config(artifacts, networks, limits, tell)
+    if config.method is Method.PPO:
+        raise FitError(
+            "this config is for PPO, which needs a running game; files serve cloning and flow matching"
+        )
+    if problems := config_misfits(config):
+        raise FitError("; ".join(problems))
+    networks = networks or _own_networks(artifacts, given, config)
+    if networks:
+        check_fit(config, in_id_order(networks, config))
+
+    recordings = [artifact for artifact in artifacts if artifact.find_episodes(config) is not None]
+    if not recordings:
+        raise _missing("buffer", artifacts, "export the replay buffers too, or add a recording")
+    _check_buffer_schemas(artifacts, config)
+    hashes = _Hashes(networks)
+    if len(recordings) == 1 and isinstance(recordings[0], BufferFile):
+        with naming(recordings[0].paths):
+            recording = recordings[0].experience(config)
+    else:
+        recording = _joined(recordings, config, hashes, limits, tell)
+        first, *others = config.replay_buffers
+        first = replace(first, observations=first.observations[:1], actions=first.actions[:1])
+        config = replace(config, replay_buffers=(first, *others))
+    if not recording.step_count:
+        with naming([path for artifact in recordings for path in artifact.paths]):
+            raise FitError("the recording is empty: it has no steps")
+    if not networks:
+        networks = _new_networks(config, hashes, limits, tell)
+        config = declaring(config, list(networks.values()))
+    snapshots = tuple(map(build_snapshot, in_id_order(networks, config)))
+    return OfflineJob(with_room(config, recording.episode_count, recording.step_count), snapshots, recording)
+
+
+def write_export(folder: Path, job: OfflineJob) -> None:
+    """What the File communicator of the config's release would write."""
+    config, names = job.config, job.config.release.config.export_files
+    if not names or config.method is Method.PPO:
+        raise ValueError("only cloning and flow matching are exported, and only from engine 5.7 on")
+    for part, document in export_documents(config, folder.absolute().parent.as_posix()).items():
+        write_file(folder / names[part], build_config_file(document))
+    for network_id, snapshot in enumerate(job.snapshots):
+        write_file(folder / names["network"].format(id=network_id), snapshot)
+    with replacing(folder / names["buffer"].format(id=job.recording.buffer_id)) as file:
+        file.writelines(build_replay_file(job.recording, config))
+
+
+class _Hashes:
+    """The schemas' compatibility hashes, on which the networks and every record must agree. 0 is unknown."""
+
+    def __init__(self, networks: Mapping[str, Snapshot] | None) -> None:
+        own = {role: networks[role].compatibility_hash for role in _CODERS} if networks else {}
+        self.known = {role: value for role, value in own.items() if value}
+        self._owners = {role: f"the {role}" for role in self.known}
+
+    def check(self, record: Record, number: int, file: Path) -> None:
+        for role, value in zip(_CODERS, (record.observation_hash, record.action_hash), strict=True):
+            if value:
+                self._owners.setdefault(role, f"record {number} of {file.name}")
+                if value != self.known.setdefault(role, value):
+                    raise FitError(
+                        f"record {number} has other schema hashes: {hash_text(record.observation_hash)} for "
+                        f"its observations and {hash_text(record.action_hash)} for its actions, where "
+                        f"{self._owners[role]} has {hash_text(self.known[role])}"
+                    )
+
+
+def _own_config(
+    artifacts: Sequence[Artifact], networks: Mapping[str, Snapshot] | None, limits: Limits, tell: Tell
+) -> Config:
+    for artifact in reversed(artifacts):
+        if isinstance(artifact, ConfigFile) and not artifact.config.has_trainer_config:
+            raise _missing("trainer", [artifact], "add the folder of an export that has it, or give a config")
+        if not isinstance(artifact, ConfigPart) and (found := config_in(artifact)):
+            return found.config
+    for recording in reversed(artifacts):
+        if isinstance(schemas := getattr(recording, "schemas", None), SchemaFile):
+            tell(f"there is no config, so the schemas in {schemas.name} get the engine's default settings")
+            return schemas.config_for(Method.CLONING, networks, limits)
+    raise _missing("data", artifacts, "add the folder of an export that has it, or give a config")
+
+
+def _own_networks(
+    artifacts: Sequence[Artifact], given: Sequence[Sequence[Path]], config: Config
+) -> Mapping[str, Snapshot] | None:
+    """Those in the last path that has any. Paths that are each a network's file count as one."""
+    files = [artifact for artifact in artifacts if isinstance(artifact, NetworkFile)]
+    if not files:
+        for artifact in reversed(artifacts):
+            with naming(artifact.paths):
+                if networks := artifact.find_networks():
+                    return networks
+        return None
+    last = next(group for group in reversed(given) if files[-1].paths[0] in group)
+    return networks_in([file for file in files if len(last) == 1 or file.paths[0] in last], config)
+
+
+def _new_networks(config: Config, hashes: _Hashes, limits: Limits, tell: Tell) -> dict[str, Snapshot]:
+    """As the engine would build them. An encoder's and a decoder's hashes are those of their schemas."""
+    built, encoded = networks_for(config, limits), config.observation_schema.encoded_size
+    if config.method is Method.FLOW:
+        own = {"denoiser": policy_hash(encoded, built["denoiser"].output_size, 1)}
+    else:
+        own = {"policy": policy_hash(config.memory_size, encoded, config.action_schema.encoded_size)}
+    own |= hashes.known
+    if unknown := [role for role in built if role not in own]:
+        tell(
+            f"warning: the game's hash for its {' and '.join(unknown)} is not known, so it may refuse "
+            "the result when it is next set up; --networks starts from its own"
+        )
+    return {role: replace(n, compatibility_hash=own.get(role, 0)) for role, n in built.items()}
+
+
+def _check_buffer_schemas(artifacts: Sequence[Artifact], config: Config) -> None:
+    """A replay buffer does not say what its columns are, but the data config that came with it does."""
+    jobs = {job_folder(artifact.paths[0]) for artifact in artifacts if isinstance(artifact, BufferFile)}
+    for file in artifacts:
+        if isinstance(file, ConfigFile) and job_folder(file.paths[0]) in jobs:
+            with naming(file.paths[:1]):
+                own = file.config.observation_schema, file.config.action_schema
+                if own != (config.observation_schema, config.action_schema):
+                    raise FitError("this recording's schemas are not those of the config that is trained")
+
+
+def _joined(
+    recordings: Sequence[Artifact], config: Config, hashes: _Hashes, limits: Limits, tell: Tell
+) -> Experience:
+    """Two passes, so that the result is all that is ever held."""
+    counts: list[int] = []
+    for recording in recordings:
+        own = [len(episode.actions) for episode in _episodes(recording, config, hashes)]
+        if not own and len(recordings) > 1:
+            tell(f"{recording.name} is empty")
+        counts += own
+    widths, steps = (config.observation_schema.vector_size, config.action_schema.vector_size), sum(counts)
+    if (size := 4 * steps * max(1, sum(widths))) > limits.buffer_bytes or steps >= 2**31:
+        raise LimitError(f"the {steps} recorded steps have {size} bytes; the limit is {limits.buffer_bytes}")
+    seen, done = (np.empty((steps, width), np.float32) for width in widths)
+    start = 0
+    for episode in (episode for recording in recordings for episode in _episodes(recording, config, hashes)):
+        rows = slice(start, start := start + len(episode.actions))
+        seen[rows], done[rows] = episode.observations, episode.actions
+    lengths = np.array(counts, np.int32)
+    starts = (np.cumsum(lengths) - lengths).astype(np.int32)
+    return Experience(step_count=steps, starts=starts, lengths=lengths, observations=(seen,), actions=(done,))
+
+
+def _episodes(recording: Artifact, config: Config, hashes: _Hashes) -> Iterator[Record]:
+    """Those that have steps. Raises FitError for one that was recorded in another game."""
+    wanted = config.observation_schema.vector_size, config.action_schema.vector_size
+    with naming(recording.paths):
+        for number, record in enumerate(recording.find_episodes(config) or (), 1):
+            if not len(record.actions):
+                continue
+            if (widths := (record.observations.shape[1], record.actions.shape[1])) != wanted:
+                sizes = "{} observations and {} actions a step; the config has {} and {}".format(
+                    *widths, *wanted
+                )
+                if all(width >= needed for width, needed in zip(widths, wanted, strict=True)):
+                    sizes += (
+                        f". With the {SCHEMA_FILE} that it was recorded with, lakit keeps the game's columns"
+                    )
+                raise FitError(f"record {number} has {sizes}")
+            hashes.check(record, number, recording.paths[0])
+            yield record
+
+
+def _missing(part: str, artifacts: Sequence[Artifact], cure: str) -> ProtocolError:
+    names = ", ".join(artifact.name for artifact in artifacts[:3]) + (", ..." if len(artifacts) > 3 else "")
+    return ProtocolError(f"there is no {EXPORT_FILES[part].name.format(id=0)} with {names}; {cure}")
