@@ -1,6 +1,7 @@
 """`lakit fuzz` against real processes."""
 
 import contextlib
+import io
 import itertools
 import json
 import os
@@ -18,6 +19,8 @@ from lakit.codec import RELEASES, Method, Transport
 from lakit.codec.schemas.observations import Null
 from lakit.conformance.launching.resources import ReservedPort
 from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
+from lakit.conformance.reports.terminal import Terminal
+from lakit.fuzz.campaign.report import report_campaign
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, has_repaid_its_launch
 from lakit.fuzz.campaign.search import Campaign, run_campaign
 from lakit.fuzz.conversation import Buffer, Conversation
@@ -178,22 +181,25 @@ def test_a_crash_that_does_not_need_the_optional_input_fails_even_with_no_time_t
 
 
 @pytest.mark.slow
-def test_a_hang_that_does_not_come_again_is_a_warning_with_its_reproduction(fuzz, tmp_path):
-    options = ("--conversations", 1, "--timeout-scale", 0.3, "--shrink-seconds", 0)
-    code, text = fuzz(*options, "--", *trainer("hangs-once"))
-    assert code == 0 and "Passed, with warnings" in text and "it happened once" in " ".join(text.split())
-    assert len(list((tmp_path / "lakit-output" / "fuzz").iterdir())) == 1
+def test_a_hang_that_does_not_come_again_is_a_warning_with_its_reproduction(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    campaign = Campaign(Target(trainer("hangs-once")), most=1, shrink_seconds=0, timeout_scale=0.3)
+    report = report_campaign(campaign, Terminal(io.StringIO()), tmp_path / "found")
+    (result,) = report.results
+    assert report.conclusion == "Passed, with warnings" and "it happened once" in result.case.sends
+    assert len(list((tmp_path / "found").iterdir())) == 1
 
 
 @pytest.mark.slow
-def test_a_search_is_no_pass_if_an_attached_trainer_leaves_after_one_conversation(fuzz):
+def test_a_search_is_no_pass_if_an_attached_trainer_leaves_after_one_conversation(tmp_path):
     with contextlib.closing(ReservedPort()) as port, subprocess.Popen(trainer(port=port.number)) as process:
-        options = ("--conversations", 3, "--timeout-scale", 0.3, "--connect", f"127.0.0.1:{port.number}")
+        campaign = Campaign(Target(connect=("127.0.0.1", port.number)), seconds=900, timeout_scale=0.2)
         try:
-            code, text = fuzz(*UNHURRIED, *options)
+            report = report_campaign(campaign, Terminal(io.StringIO()), tmp_path)
         finally:
             process.kill()
-    assert code == 1 and "did not listen again" in text and "Incomplete" in text
+    assert (report.verdict, report.conclusion) == ("fail", "Incomplete")
+    assert "did not listen again" in report.cut_short
 
 
 @pytest.mark.slow
