@@ -42,6 +42,12 @@ VALUES = Setup(
 lesson = partial(lesson_case, catalog, VALUES)
 
 
+def _three_steps(rewards: list[int], values: list[float]) -> Taught:
+    what = f"of an episode that earns {rewards}, with DiscountFactor 0.5,"
+    worths = [Worth(f"step {state} {what}", state, v) for state, v in zip((A, B, C), values, strict=True)]
+    return [*[Episode([A, B, C], rewards)] * 6, PADDING], worths
+
+
 @lesson("learning.constant-reward", "LEARN-RETURN", "episodes of one step that all earn 3, and then −3")
 def constant_reward(sign: int) -> Taught:
     return [*[Episode([A], 3 * sign)] * 12, PADDING], [
@@ -51,14 +57,7 @@ def constant_reward(sign: int) -> Taught:
 
 @lesson("learning.each-reward", "LEARN-RETURN", "episodes whose steps earn 4, −4 and 2")
 def each_reward(sign: int) -> Taught:
-    rewards = [4 * sign, -4 * sign, 2 * sign]
-    worths = [
-        Worth(
-            f"step {state} of an episode that earns {rewards}, with DiscountFactor 0.5,", state, worth * sign
-        )
-        for state, worth in ((A, 2.5), (B, -3), (C, 2))
-    ]
-    return [*[Episode([A, B, C], rewards)] * 6, PADDING], worths
+    return _three_steps([4 * sign, -4 * sign, 2 * sign], [2.5 * sign, -3 * sign, 2 * sign])
 
 
 @lesson("learning.fractions", "LEARN-FRACTIONS", "episodes whose steps all earn 0.49, or all −0.49")
@@ -73,14 +72,7 @@ def fractions(sign: int) -> Taught:
 
 @lesson("learning.discount", "LEARN-DISCOUNT", "episodes that earn 0, 0 and 8, with DiscountFactor 0.5")
 def discount(sign: int) -> Taught:
-    rewards = [0, 0, 8 * sign]
-    worths = [
-        Worth(
-            f"step {state} of an episode that earns {rewards}, with DiscountFactor 0.5,", state, worth * sign
-        )
-        for state, worth in ((A, 2), (B, 4), (C, 8))
-    ]
-    return [*[Episode([A, B, C], rewards)] * 6, PADDING], worths
+    return _three_steps([0, 0, 8 * sign], [2 * sign, 4 * sign, 8 * sign])
 
 
 @lesson("learning.terminated", "LEARN-TERMINATED", "Terminated episodes whose final observation has a value")
