@@ -27,7 +27,7 @@ MUTATED = [
 QUICK_TESTS = [
     "tests/codec",
     "tests/engine/stand_in",
-    *(f"tests/engine/networks/test_{name}.py" for name in ("snapshot", "schemas", "builders", "refusals")),
+    "tests/engine/networks/test_builders.py",
     *(f"tests/codec/describe/test_{name}.py" for name in ("golden", "json_schema")),
     "tests/codec/describe/test_generated.py::test_the_protocol_is_the_committed_one",
     "tests/codec/describe/test_dissector.py::test_a_fork_may_use_every_type_and_awkward_names",
