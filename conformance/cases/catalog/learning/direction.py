@@ -158,12 +158,14 @@ def first_steps(probe: Probe) -> None:
         if not (idle := _lack_of_progress(probe, history, signs)) and len(history) > 2:
             break
     probe.confirmed.add("LEARN-DIRECTION")
+    _judge_saved_snapshots(probe, [sent_networks(probe), *history])
     if idle:
         if not _moved(probe) and _has_said(probe, _DISCLAIMER):
             raise Unsupported(f'the trainer says that it "{_DISCLAIMER}"')
         probe.judge.record(breach("LEARN-PROGRESS", "networks that all learn", idle))
     probe.confirmed.add("LEARN-PROGRESS")
-    _judge_saved_snapshots(probe, [sent_networks(probe), *history])
+    if probe.launch.process and "LEARN-SNAPSHOTS" not in probe.confirmed:
+        raise Unsupported("the trainer has saved no snapshot that is named after a role in its folder")
 
 
 _COINS = "rewards, or an expert, that favour a random half of an action's values"
@@ -216,12 +218,8 @@ def _praise(probe: Probe) -> str:
 
 
 def _judge_saved_snapshots(probe: Probe, history: Sequence[Networks]) -> None:
-    saved = list(_saved_snapshots(probe.launch.temp_dir, probe.config.roles))
-    if not saved and probe.launch.process:
-        raise Unsupported(
-            "the trainer has saved no snapshot, named after its role, in the folder it was given"
-        )
-    for path, role, network in saved:
+    for path, role, network in _saved_snapshots(probe.launch.temp_dir, probe.config.roles):
+        probe.confirmed.add("LEARN-SNAPSHOTS")
         if problem := _not_the_network(network, role, history):
             probe.judge.record(breach("LEARN-SNAPSHOTS", f"the {role}", f"{path.name} {problem}"))
 
