@@ -1,14 +1,27 @@
-"""Whether a game can join a run that another game began."""
+"""Whether a game can be trained, and whether it can join a run that another game began."""
 
 from dataclasses import replace
 from typing import Any
 
-from lakit.codec import Config
+from lakit.codec import Config, Limits, ProtocolError, parse_snapshot
 from lakit.codec.config_json import config_document
+from lakit.codec.fit import check_fit
 from lakit.codec.releases import UE_5_8
 from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
 from lakit.codec.text import printable, quoted
 from lakit.transport.link import Run
+
+
+def require_fit(run: Run, limits: Limits) -> None:
+    """Refuse a game whose networks do not parse, or do not fit its config."""
+    snapshots = []
+    for network_id, data in enumerate(run.snapshots):
+        try:
+            snapshots.append(parse_snapshot(data, limits, run.config.release.added_layer_kinds))
+        except ProtocolError as error:
+            error.problem = f"network {network_id}: {error.problem}"
+            raise
+    check_fit(run.config, snapshots)
 
 
 def difference(first: Run, other: Run) -> str | None:

@@ -10,7 +10,9 @@ import pytest
 
 from lakit.artifacts.recording import Kind, Record
 from lakit.cli import run
+from lakit.codec import Snapshot, build_snapshot
 from lakit.codec.forks import find_release, with_fork_values
+from lakit.codec.snapshot import Layer
 from lakit.conformance.recording.events import heading
 from lakit.engine.sample_game import build_sample_game
 from lakit.transport import Session, SessionOptions
@@ -86,6 +88,13 @@ def test_new_fields_carry_values_that_vary():
         assert run([*PLAY, "--engine", FIELDS, *connect]) == 0
     _, first, second = seen
     assert 0 != first["level_id"] != second["level_id"] and first["difficulty"].all()
+
+
+def test_inspect_reads_a_forks_layer_kind(tmp_path, capsys):
+    (swish,) = find_release(HANDSHAKE).added_layer_kinds
+    (tmp_path / "a.bin").write_bytes(build_snapshot(Snapshot.of(Layer(swish, {"Size": 1, "Beta": [1]}))))
+    assert run(["inspect", "a.bin"]) == 2
+    assert run(["inspect", "a.bin", "--engine", HANDSHAKE]) == 0 and "Swish" in capsys.readouterr().out
 
 
 def recording(path, fork, name):

@@ -40,8 +40,9 @@ def hides_network(source: Source) -> bool:
 def read_network_file(source: Source) -> NetworkFile:
     is_bare = network_form(source.head) in ("snapshot", "model")
     data = source.read(source.limits.snapshot_bytes + (0 if is_bare else _ASSET_OVERHEAD))
+    added = source.release.added_layer_kinds if source.release else ()
     try:
-        return NetworkFile([source.path], str(network_form(data)), read_network(data, source.limits))
+        return NetworkFile([source.path], str(network_form(data)), read_network(data, source.limits, added))
     except ProtocolError:
         if (name := asset_class(data)) and name != NETWORK_CLASS:
             raise ProtocolError(

@@ -21,9 +21,7 @@ from lakit.inspection.runs import RunReport
 @click.command("inspect", short_help="Say what a config, network, run or log holds, and what is wrong.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
-@release_option(
-    "--engine", "release", "Read conversations as this release or fork.  [default: as the config shows]"
-)
+@release_option("--engine", "release", "Read files as this release or fork.  [default: as the config shows]")
 @click.option(
     "--pcap",
     type=click.Path(dir_okay=False, path_type=Path),

@@ -126,7 +126,7 @@ def _with_memory_size(config: Config, files: Sequence[NetworkFile]) -> Config:
 
 def _newer_layers(snapshot: Snapshot, config: Config) -> Iterator[str]:
     for path, layer in walk_layers(snapshot) if release_is_certain(config) else ():
-        if layer.kind > config.release.highest_layer_kind:
+        if not config.release.has_layer_kind(layer.kind):
             yield f"engine {config.release.name} cannot load the {layer.kind.name} layer at {path}"
             return
 
