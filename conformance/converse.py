@@ -51,12 +51,19 @@ def open_conversation(
         try:
             yield probe
         finally:
-            # A launched trainer is killed, but an attached one would wait for its game for ever.
             if not (launched.process or launched.closed):
-                if not probe.has_finished:
-                    probe.send_stop()
-                if more_follow:
-                    time.sleep(_RESTART_S)
+                _release_attached(probe, more_follow)
+
+
+def _release_attached(probe: Probe, more_follow: bool) -> None:
+    """A launched trainer is killed, but an attached one needs Stop, or it may wait for its game for ever."""
+    fatal = probe.judge.fatal
+    # An editor does not survive a silence on a socket, so there the trainer only sees the connection close.
+    has_crashed = probe.seen.on_socket and fatal is not None and fatal.needs_retry
+    if not probe.has_finished and (more_follow or not has_crashed):
+        probe.send_stop()
+    if more_follow:
+        time.sleep(_RESTART_S)
 
 
 def open_probe(launch: TrainerLaunch, game: Game, **options: Any) -> Probe:
