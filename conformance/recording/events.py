@@ -134,7 +134,7 @@ def event_data(event: events.Event) -> bytes:
 
 
 def event_of(record: Record, region: bytes = b"") -> events.Event:
-    """`region` is what the REGION records before it held. Raises Damage."""
+    """A record's event. `region` has the data of the REGION records before it. Raises Damage."""
     if record.kind is Kind.DATA:
         return events.Data(record.party, record.data)
     if record.kind is Kind.UNREACHABLE:

@@ -14,12 +14,12 @@ _RAW_IP = 101
 _SEGMENT = 60_000
 _FIN, _SYN, _RST, _PUSH, _ACK = 1, 2, 4, 8, 16
 _WINDOW_SCALE = bytes([1, 3, 3, 14])
-"""Without it Wireshark takes any message above 64 KiB for a full window."""
+"""Without this TCP option, Wireshark takes any message above 64 KiB for a full window."""
 _OTHER = {Party.ENGINE: Party.TRAINER, Party.TRAINER: Party.ENGINE}
 
 
 def write_pcap(recording: Recording, file: BinaryIO) -> None:
-    """Everything before any damage. The trainer is on its default port, where the dissector looks."""
+    """Writes all records before any damage. The trainer gets its default port, where the dissector looks."""
     file.write(PCAP_MAGIC + struct.pack("<HHiIII", 2, 4, 0, 0, 1 << 16, _RAW_IP))
     connections: dict[int, _Connection] = {}
     began = 0.0

@@ -44,7 +44,7 @@ class RecordedGame:
     snapshots: tuple[bytes, ...] = field(init=False, repr=False)
     buffers: int = field(default=0, init=False)
     cut: str | None = field(default=None, init=False)
-    """Why the game's side is known only up to some point."""
+    """Why the rest of the game's side cannot be read, if that is so."""
 
     def __post_init__(self) -> None:
         networks: dict[int, bytes] = {}

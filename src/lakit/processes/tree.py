@@ -63,7 +63,7 @@ if sys.platform == "win32":
             _kernel.CloseHandle(job)
 
         def _count(self) -> int:
-            """How many processes are left. Notes their CPU time on the way."""
+            """Returns how many processes are left, and updates their total CPU time."""
             totals = ctypes.create_string_buffer(48)
             if not self._job or not _kernel.QueryInformationJobObject(
                 self._job, _ACCOUNTING, totals, len(totals), None

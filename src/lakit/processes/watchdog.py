@@ -1,4 +1,4 @@
-"""Ends the launched trainers on POSIX if lakit itself is killed. On Windows their job objects do that.
+"""Ends the launched processes on POSIX if lakit itself is killed. On Windows their job objects do that.
 
 A shell waits for the end of a pipe from lakit, which costs next to nothing. If the last line on it still
 names process trees, it runs this file as a script, which therefore imports nothing of lakit.
