@@ -38,7 +38,9 @@ fi
 export WINEPREFIX=$work/prefix WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b"
 trap 'wineserver -k || true' EXIT
 # Through a pipe, since Windows Python cannot use every kind of file that Wine may be handed.
-python() { wine "$work/python/python.exe" "$@" </dev/null 2>&1 | cat; }
+# Under a parent, since Wine's first process has none, and a trainer would take that for its game's death.
+as_child="import subprocess, sys; sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))"
+python() { wine "$work/python/python.exe" -c "$as_child" "$@" </dev/null 2>&1 | cat; }
 
 cd "$work/source"
 if [ $# -gt 1 ]; then
