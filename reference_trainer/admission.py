@@ -134,13 +134,12 @@ class Origin:
         # Narrowed to the engine's 32 bits, as they are stored, so that settings.toml repeats a run exactly.
         config = config.with_settings(write_object(config.settings))
         state = self.resumed or Checkpoint(config, game.snapshots, limits=self._limits)
-        normalize = self._saved.get("normalize", state.normalize)
         state = replace(
             state,
             config=config,
             overrides=overrides,
             preset=self._preset(),
-            normalize=normalize if options.normalize is None else options.normalize,
+            normalize=options.normalize or self._saved.get("normalize", state.normalize),
             learner=options.learner or "",
         )
         if self.source:
@@ -238,6 +237,8 @@ def _changes(resumed: Checkpoint, state: Checkpoint) -> Iterator[str]:
     for key, value in before.items():
         if now[key] != value:
             yield f"{key} is now {now[key]}; the checkpoint had {value}"
+    if state.scales and state.preset == "standard" and state.config.method is Method.PPO:
+        yield "the run goes on standardising, with or without --normalize, since its networks hold statistics"
 
 
 def _check_batches(config: Config) -> None:

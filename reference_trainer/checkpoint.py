@@ -4,8 +4,8 @@ The file is a zip archive of these members:
 
 - `state.json`: `format`, the counters, the `--set` values as `overrides`, each optimiser's step count and the
   random generator's state. Where they apply it also has `preset` (absent means standard), `normalize`,
-  `learner`, the best checkpoint's `score`, and the `scales` that are folded into the snapshots. A scale is a
-  mean and a deviation, and a running one adds a variance and a count.
+  `learner`, `arrived_trained`, the best checkpoint's `score`, and the `scales` that are folded into the
+  snapshots. A scale is a mean and a deviation, and a running one adds a variance and a count.
 - `config.json`, and a snapshot for each role, such as `policy.bin`.
 - `weights/<network>.f32`: the trainable values in stored order, as little-endian float32, with no statistics
   folded in.

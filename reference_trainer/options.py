@@ -58,9 +58,8 @@ class Options:
     """Changes to the game's settings, by their keys in its config."""
     preset: str | None = None
     """`standard` or `fast`. None: that of the run that is resumed or started from, or else `fast`."""
-    normalize: bool | None = None
-    """Have PPO work on standardised observations and returns, as the fast preset does anyway.
-    None: as in the run that is resumed, or else off."""
+    normalize: bool = False
+    """Have PPO work on standardised observations and returns, as the fast preset does anyway."""
     learner: str | None = None
     """`module:NAME` of an `Algorithm` that takes the place of PPO."""
     plain: bool = False

@@ -153,7 +153,8 @@ class PolicyRun:
             else:
                 on_disk = "no checkpoint" if saved_updates is None else f"update {saved_updates}"
                 loss = (
-                    f"update {updates} could not be saved whole in {self._output.path}, which holds {on_disk}"
+                    f"update {updates} could not be saved whole ({self._output.write_error}); "
+                    f"{self._output.path} holds {on_disk}"
                 )
                 if failed:  # the caller prints only its own error
                     log.warning("%s", loss)
@@ -176,7 +177,7 @@ class PolicyRun:
 
         A game may stop before it has sent a buffer to learn from, and a learning rate of 0 is a choice.
         """
-        if self.has_learnt or (self.fates[Fate.LEARNT] and self._is_frozen()):
+        if self.has_learnt or self._is_frozen():
             return None
         tally = self._session.tally
         if self.setback:
@@ -186,13 +187,15 @@ class PolicyRun:
         return "nothing was learnt: the game's buffers were empty" if tally.empty else None
 
     def _is_frozen(self) -> bool:
-        return getattr(self.checkpoint.config.settings, "learning_rate_policy", None) == 0
+        """Whether buffers were learnt from with a policy learning rate of 0."""
+        rate = getattr(self.checkpoint.config.settings, "learning_rate_policy", None)
+        return rate == 0 and self.fates[Fate.LEARNT] > 0
 
     def _last_line(self, ending: Ending) -> str:
+        if self._is_frozen():
+            return f"ended: {ending.reason}; the policy was not trained, since LearningRatePolicy is 0"
         if self.has_learnt:
             return f"ended: {ending.reason}"
-        if self.fates[Fate.LEARNT] and self.setback:
-            return f"ended without training the policy: {self.setback}"
         if self.is_complete:
             return (
                 f"ended before any training: the run is at update {self.checkpoint.updates} already; "

@@ -57,6 +57,8 @@ class OutputFolder:
         self._keep, self._limits = keep, limits
         self._source: Path | None = None
         self._failing: set[str] = set()
+        self.write_error = ""
+        """Why the latest write that failed did so."""
         self._writing = threading.Lock()
         with contextlib.ExitStack() as undo:
             try:
@@ -161,8 +163,9 @@ class OutputFolder:
                 self._lock.hold()
                 write_files(files)
         except OSError as error:
+            self.write_error = error.strerror or str(error)
             if first.suffix not in self._failing:
-                log.warning("cannot write %s: %s; the last good one stays", first, error.strerror or error)
+                log.warning("cannot write %s: %s; the last good one stays", first, self.write_error)
             self._failing.add(first.suffix)
             return False
         self._failing.discard(first.suffix)

@@ -80,9 +80,9 @@ def test_a_mistake_in_the_file_is_named(file, text, words, capsys):
 
 def test_a_file_turns_off_what_the_continued_run_had_on(file, tmp_path):
     save(tmp_path, "--async", "--plain", "--keep-waiting")
-    text = "output = '.'\ncontinue = true\nasync = false\nplain = false\nnormalize = false"
+    text = "output = '.'\ncontinue = true\nasync = false\nplain = false"
     given = parse("--settings", file(text)).params
-    assert [given[name] for name in ("asynchronous", "plain", "normalize")] == [False] * 3
+    assert [given[name] for name in ("asynchronous", "plain")] == [False] * 2
     assert given["keep_waiting"]
 
 

@@ -44,6 +44,7 @@ def test_a_stored_run_keeps_its_preset_and_settings_and_inspect_reads_it(tmp_pat
     stored = read_checkpoint(folder)
     state = play_through(folder, stored, [1], continue_run=True)[1].checkpoint
     assert (state.updates, state.preset, state.normalize) == (4, "standard", True)
+    assert "goes on standardising" in (folder / "train.log").read_text()
     assert state.overrides == {"GaeLambda": "0.5", "MLflowTrackingUri": ADDRESS}
 
 
@@ -55,12 +56,12 @@ def test_a_run_of_the_first_release_keeps_its_preset(tmp_path):
 
 @pytest.mark.parametrize("how", ["continue", "resume"])
 def test_an_edit_to_the_runs_settings_applies_and_stays(tmp_path, how):
-    play_through(tmp_path, start(), [0], preset="standard", normalize=True)
-    edit(tmp_path, "utf-8-sig", preset="fast", normalize=False, LearningRatePolicy=0.003, Device="GPU")
+    play_through(tmp_path, start(), [0], preset="standard")
+    edit(tmp_path, "utf-8-sig", preset="fast", normalize=True, LearningRatePolicy=0.003, Device="GPU")
     options = {"continue_run": True} if how == "continue" else {"resume": tmp_path}
     for gae_lambda in (0.5, 0.75):  # what was not edited still follows the game
         state = play_through(tmp_path, start(GaeLambda=gae_lambda), [], **options)[1].checkpoint
-        assert (state.preset, state.normalize) == ("fast", False)
+        assert (state.preset, state.normalize) == ("fast", True)
         assert state.overrides == {"LearningRatePolicy": 0.003, "Device": "GPU"}
         assert state.config.settings.gae_lambda == gae_lambda
         assert read_settings(tmp_path / "settings.toml")["set"]["LearningRatePolicy"] == 0.003

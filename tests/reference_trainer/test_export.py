@@ -16,6 +16,7 @@ from lakit.reference_trainer import Checkpoint, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
 from tests.paths import ROOT
 from tests.reference_trainer.experts import courier, job, means
+from tests.reference_trainer.support import play_through, start
 
 onnxruntime = pytest.importorskip("onnxruntime")
 export = pytest.importorskip("lakit.reference_trainer.export")
@@ -121,3 +122,16 @@ def test_networks_in_a_games_own_units_are_exported_as_the_stand_in_runs_them(tm
         sample_flow(networks, seen, np.random.default_rng(0), steps=3) if flow else means(networks, seen)
     )
     assert found[:, :2] == pytest.approx(expected, abs=0.1)
+
+
+def test_a_run_gives_its_latest_networks_and_says_so_and_its_best_folder_gives_the_best(tmp_path, capsys):
+    def exported(source):
+        assert run(["export", str(tmp_path / source), "-o", str(tmp_path / "a.onnx")]) == 0
+        return step(str(tmp_path / "a.onnx"), np.ones((1, 3), np.float32), np.zeros((1, 2), np.float32))[0]
+
+    play_through(tmp_path, start(), [0])  # the first networks played the only gather, and so are the best
+    latest = exported("")
+    assert "networks of update 2. The best are in" in capsys.readouterr().out
+    best = exported("checkpoint_best.zip")
+    assert "has made no update" in capsys.readouterr().out
+    assert exported("BestSnapshots").tolist() == best.tolist() != latest.tolist()

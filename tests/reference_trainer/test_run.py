@@ -109,6 +109,9 @@ def test_a_run_is_scored_only_on_its_own_game(tmp_path, capsys):
     assert "2 episodes without noise" in capsys.readouterr().out
 
 
+NEW_NETWORKS = build_networks(OBSERVATION, ACTION, memory_size=2, hidden_size=8)
+
+
 def last_line(folder):
     return (folder / "train.log").read_text().splitlines()[-1]
 
@@ -131,12 +134,13 @@ def assert_failed_everywhere(running, words, capsys):
     [
         ({"LearningRatePolicy": 3e38}, {}, "was not finite, so learning was rolled back"),
         ({"TrimEpisodeStartStepNum": 9}, {}, "is left after trimming"),
+        ({}, {"rewards": [0] * 13}, "every step earned 0"),
         ({}, {"rewards": [np.nan] * 13}, "a NaN or an infinity in the reward"),
     ],
 )
 def test_a_run_that_learnt_nothing_has_failed(tmp_path, capsys, settings, buffer, words):
     with Running(tmp_path) as running:
-        game = running.join(start(**settings))
+        game = running.join(start(networks=NEW_NETWORKS, **settings))
         game.play(**buffer)
         game.stop()
         assert_failed_everywhere(running, f"nothing was learnt: .*{words}", capsys)
@@ -152,6 +156,11 @@ def test_a_run_that_only_rolls_back_does_not_go_on_for_ever(tmp_path, capsys):
 def test_a_game_that_stops_before_its_first_buffer_is_no_failure_and_no_training(tmp_path):
     play_through(tmp_path, start(), [])
     assert last_line(tmp_path).endswith("ended before any training: the game sent Stop")
+
+
+def test_a_learning_rate_of_0_is_a_choice_and_the_last_line_says_what_it_did(tmp_path):
+    play_through(tmp_path, start(LearningRatePolicy=0), [0])
+    assert last_line(tmp_path).endswith("the policy was not trained, since LearningRatePolicy is 0")
 
 
 def test_a_run_that_is_complete_already_says_how_to_go_on(tmp_path):
@@ -174,12 +183,14 @@ def test_a_full_disk_leaves_the_last_good_checkpoint_and_fails_the_run(tmp_path,
         monkeypatch.setattr(os, "fsync", full)
         assert game.play(seed=1) != game.play(seed=2)
         game.stop()
-        shown = assert_failed_everywhere(running, "update 6 could not be saved .* holds update 2", capsys)
+        shown = assert_failed_everywhere(
+            running, "update 6 could not be saved .*No space.* holds update 2", capsys
+        )
     assert "The checkpoint on the disk is of update 2." in shown
     assert lines(tmp_path, "end")[0]["saved_updates"] == 2
     assert read_checkpoint(tmp_path).snapshots == good
     assert (tmp_path / "Snapshots/policy_latest.bin").read_bytes() == good[0]
-    assert caplog.text.count("checkpoint.zip: No space left on device") == 1
+    assert caplog.text.count("No space left on device") == 1
     assert not list(tmp_path.rglob("*partial"))
 
 

@@ -1,9 +1,12 @@
 """`lakit export`: a trained agent as ONNX."""
 
+import contextlib
 from pathlib import Path
 
 import click
 
+from lakit.artifacts.archive import CheckpointError, read_saved_run
+from lakit.artifacts.history import BEST_SNAPSHOTS
 from lakit.artifacts.loading import load_networks
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import limits_option
@@ -47,7 +50,18 @@ def command(sources: tuple[Path, ...], output: Path, flow_steps: int, limits: Li
     except ExportError as error:
         raise Failed(str(error)) from None
     write_file(output, data)
+    with contextlib.suppress(CheckpointError):  # the source is no run
+        click.echo(printable(_describe_run(sources[0], limits)))
     click.echo(
         printable(f"Wrote {output}. In onnxruntime it differs from the networks by at most {difference:.1g}.")
     )
     return ExitCode.FINE
+
+
+def _describe_run(run: Path, limits: Limits) -> str:
+    """Say which of a run's networks were taken: the latest need not be the best, or trained at all."""
+    if not (updates := read_saved_run(run, limits).state["updates"]):
+        return f"{run} has made no update, so these are the networks that it started with."
+    best = run / BEST_SNAPSHOTS
+    taken = f"These are the networks of update {updates:,}."
+    return f"{taken} The best are in {best}." if best.is_dir() else taken

@@ -44,9 +44,7 @@ class _EngineArguments(GroupedCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         widths = {
-            name: 1 if option.is_flag else 1 + option.nargs
-            for option in options
-            for name in (*option.opts, *option.secondary_opts)
+            name: 1 if option.is_flag else 1 + option.nargs for option in options for name in option.opts
         }
         count = 0
         while count < len(args) and (name := args[count].partition("=")[0]) in widths:
@@ -100,8 +98,8 @@ def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) 
     help="`standard` is the stock trainer's algorithm. Default: fast, or that of the earlier run.",
 )
 @click.option(
-    "--normalize/--no-normalize",
-    default=None,
+    "--normalize",
+    is_flag=True,
     help="Standardise observations and returns under --preset standard too.",
 )
 @click.option("--learner", metavar="module:NAME", help="An algorithm of your own, in the place of PPO.")

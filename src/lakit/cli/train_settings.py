@@ -104,7 +104,8 @@ def _words(context: click.Context, path: Path, document: Mapping[str, Any]) -> I
         if option.is_flag:
             if not isinstance(value, bool):
                 raise BadInput(f"{path}: {name} is {quoted(value)}, but must be true or false")
-            yield from option.opts if value else option.secondary_opts
+            if value:
+                yield f"--{name}"
             continue
         for text in _texts(path, name, option, value):
             try:
