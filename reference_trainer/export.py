@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lakit.codec import Config, FitError, Snapshot
+from lakit.codec import Config, Snapshot
 from lakit.codec.schemas.nodes import schema_to_json
 from lakit.reference_trainer.networks import Network
 
@@ -36,12 +36,6 @@ class _Step(torch.nn.Module):
             Network(networks[r]) for r in ("encoder", "policy", "decoder")
         )
         self.memory_size = self.policy.input_size - self.encoder.output_size
-        if self.memory_size < 0 or self.policy.output_size != self.decoder.input_size + self.memory_size:
-            raise FitError(
-                f"the policy maps {self.policy.input_size} values to {self.policy.output_size}, "
-                "but the encoder "
-                f"gives {self.encoder.output_size} and the decoder takes {self.decoder.input_size}"
-            )
         self.inputs = {"observation": self.encoder.input_size, "memory": self.memory_size}
 
     def forward(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,7 +66,7 @@ class _FlowStep(torch.nn.Module):
 def export_onnx(
     networks: Mapping[str, Snapshot], config: Config | None = None, flow_steps: int = 8
 ) -> tuple[bytes, float]:
-    """The model, and its largest difference from the networks when onnxruntime runs it."""
+    """The model of networks that fit together, and its largest difference from them in onnxruntime."""
     step = _FlowStep(networks, flow_steps) if "denoiser" in networks else _Step(networks)
     file = io.BytesIO()
     try:

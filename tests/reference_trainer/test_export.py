@@ -77,15 +77,11 @@ def test_every_layer_kind_exports(name):
 
 
 def test_networks_that_do_not_fit_are_bad_input(tmp_path, capsys):
-    for size in (2, 3):
-        (tmp_path / f"{size}.bin").write_bytes(build_snapshot(copy(size)))
-    assert (
-        run(
-            ["export", *(str(tmp_path / f"{size}.bin") for size in (2, 3, 2)), "-o", str(tmp_path / "a.onnx")]
-        )
-        == 2
-    )
-    assert "the policy maps 2 values to 2, but the encoder gives 3" in capsys.readouterr().err
+    files = {tmp_path / "policy.bin": 2, tmp_path / "encoder.bin": 3, tmp_path / "decoder.bin": 2}
+    for file, size in files.items():
+        file.write_bytes(build_snapshot(copy(size)))
+    assert run(["export", *map(str, files), "-o", str(tmp_path / "a.onnx")]) == 2
+    assert "do not belong together" in capsys.readouterr().err
     assert not (tmp_path / "a.onnx").exists()
 
 
