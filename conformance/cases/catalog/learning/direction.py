@@ -149,7 +149,8 @@ def _answers(probe: Probe, signs: Signs) -> Iterator[Networks]:
 
 @catalog.script(_SETUP, turn=Turn.ANY, methods=PPO + CLONING, known_task=True, seconds=1)
 def first_steps(probe: Probe) -> None:
-    signs, history = _toss(probe.rng), [by_role(probe)]
+    signs = _toss(probe.rng)
+    history: list[Networks] = [by_role(probe)]
     for networks in _answers(probe, signs):
         history.append(networks)
         if wrong_way := _wrong_way(probe, history, signs):
