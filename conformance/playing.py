@@ -189,7 +189,7 @@ class _Player:
         return answer is not None
 
     def _report(self, episodes: Sequence[Episode], steps: int, play_s: float, wait_s: float) -> None:
-        returns, lengths = zip(*episodes, strict=True)
+        returns, lengths, _ = zip(*episodes, strict=True)
         version = self.probe.seen.version
         iteration = Iteration(fmean(returns), fmean(lengths), len(episodes), steps, play_s, wait_s, version)
         self.played.append(iteration)

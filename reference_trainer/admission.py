@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lakit.artifacts.archive import FILE_NAME, checkpoint_file
 from lakit.artifacts.settings import (
@@ -19,7 +19,7 @@ from lakit.artifacts.settings import (
     saved_settings,
     without_secrets,
 )
-from lakit.codec import Config, FitError, Method, ProtocolError
+from lakit.codec import Config, FitError, Limits, Method, ProtocolError
 from lakit.codec.config import standard_config
 from lakit.codec.keys import write_object
 from lakit.codec.releases import UE_5_8
@@ -28,11 +28,15 @@ from lakit.codec.schemas.elements import schema_differences
 from lakit.codec.snapshot.layers import non_finite_weights, structure_difference
 from lakit.codec.text import hash_text, printable, quoted
 from lakit.codec.words import ROLES
+from lakit.files import blamed
 from lakit.reference_trainer.checkpoint import DEFAULT_PRESET, PRESETS, Checkpoint, read_checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.results import SetupError
-from lakit.reference_trainer.transfer import carry_over
+from lakit.reference_trainer.transfer import carry_over, carry_over_snapshots
 from lakit.transport import Run
+
+if TYPE_CHECKING:
+    from lakit.artifacts.loading import Networks
 
 log = logging.getLogger("lakit.train")
 
@@ -51,7 +55,8 @@ class Origin:
     def __init__(self, options: Options) -> None:
         self._options, self._limits = options, options.session.limits
         resume = _run_to_resume(options)
-        path = resume or options.init_from
+        self._snapshots = None if resume else _snapshots_at(options.init_from, self._limits)
+        path = resume or (None if self._snapshots else options.init_from)
         self.file = checkpoint_file(path) if path else None
         """The checkpoint that the run starts from."""
         checkpoint = read_checkpoint(self.file, self._limits) if self.file else None
@@ -71,7 +76,7 @@ class Origin:
 
     @property
     def is_trained(self) -> bool:
-        return bool(self.source or (self.resumed and self.resumed.updates))
+        return bool(self.source or self._snapshots or (self.resumed and self.resumed.updates))
 
     def is_in(self, folder: Path) -> bool:
         """Whether the run continues the one in `folder` from its latest checkpoint."""
@@ -106,8 +111,7 @@ class Origin:
                 raise ProtocolError(f"the game's {role} has weights that are not finite", path=paths[0])
         if self.resumed:
             _check_resumable(state, self.resumed)
-        if self.source:
-            carry_over(self.source, state)
+        self._with_first_weights(state)
 
     def mlflow_address(self, config: Config, *, trust_game: bool) -> str:
         """The MLflowTrackingUri to use, with its password. Empty for MLflow's default."""
@@ -142,10 +146,18 @@ class Origin:
             normalize=options.normalize or self._saved.get("normalize", state.normalize),
             learner=options.learner or "",
         )
-        if self.source:
+        return (
+            (state, list(_changes(self.resumed, state))) if self.resumed else self._with_first_weights(state)
+        )
+
+    def _with_first_weights(self, state: Checkpoint) -> tuple[Checkpoint, list[str]]:
+        """Applies `--init-from`. Raises FitError."""
+        notes: list[str] = []
+        if self._snapshots:
+            state, notes = carry_over_snapshots(self._snapshots.by_role, self._snapshots.config, state)
+        elif self.source:
             state, notes = carry_over(self.source, state)
-            return state, [f"from {options.init_from}, {note}" for note in notes]
-        return state, list(_changes(self.resumed, state)) if self.resumed else []
+        return state, [f"from {self._options.init_from}, {note}" for note in notes]
 
     def recorded_options(self, state: Checkpoint) -> dict[str, object]:
         """The options for settings.toml, as they really apply."""
@@ -219,6 +231,20 @@ def _check_learner(options: Options, resumed: Checkpoint | None) -> None:
             f"this run used --learner {printable(resumed.learner)}; "
             "name it again, or choose a --preset to go on with PPO"
         )
+
+
+def _snapshots_at(path: Path | None, limits: Limits) -> "Networks | None":
+    """The networks that `--init-from` names, unless they are in a checkpoint, which has more to give."""
+    if path is None:
+        return None
+    from lakit.artifacts.kinds import identify  # only now, since every launch would pay for the import
+    from lakit.artifacts.loading import load_networks
+
+    paths = [Path(path)] if os.path.lexists(path) else list(map(Path, str(path).split(os.pathsep)))
+    with blamed("read", paths[0]):
+        if len(paths) == 1 and identify(paths[0], limits) in ("run", "checkpoint"):
+            return None
+    return load_networks(paths, limits, log.info)
 
 
 def _run_to_resume(options: Options) -> Path | None:

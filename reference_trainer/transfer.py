@@ -17,9 +17,11 @@ from lakit.codec import Config, FitError, Method, Snapshot, build_snapshot
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.elements import leaves_of
 from lakit.codec.schemas.nodes import Node, children_of, element_path
+from lakit.codec.settings import SETTINGS
 from lakit.codec.snapshot import Layer, LayerKind, replace_fields
 from lakit.codec.snapshot.layers import compress_weights, expand_weights, structure_difference, walk_layers
 from lakit.codec.text import printable
+from lakit.codec.words import ROLES
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.scales import Scale
 
@@ -208,6 +210,39 @@ def carry_over(source: Checkpoint, game: Checkpoint) -> tuple[Checkpoint, list[s
     # A game that needed statistics will need them for what is new, too.
     normalize = game.normalize or (bool(scales) and game.config.method is Method.PPO)
     return replace(game, snapshots=snapshots, scales=scales, normalize=normalize), notes
+
+
+def carry_over_snapshots(
+    networks: Mapping[str, Snapshot], config: Config | None, game: Checkpoint
+) -> tuple[Checkpoint, list[str]]:
+    """Like `carry_over`, for networks that are not in a checkpoint. Raises FitError.
+
+    Where no `config` names their elements, they must be built like the game's, whose order is assumed.
+    """
+    snapshots, ours = tuple(map(build_snapshot, networks.values())), game.networks
+    differences = [
+        f"the {role} takes {networks[role].input_size} values and gives {networks[role].output_size}, and "
+        f"the game's takes {ours[role].input_size} and gives {ours[role].output_size} ({found})"
+        for role in ("encoder", "decoder")
+        if (found := structure_difference(networks[role], ours[role]))
+    ]
+    if config:
+        try:
+            return carry_over(Checkpoint(config, snapshots, limits=game.limits), game)
+        except FitError:
+            if differences:
+                raise
+    if differences:
+        raise FitError(
+            f"these networks are not built like the game's: {differences[0]}. With their config in the same "
+            "folder, the weights are carried over by element name"
+        )
+    method = next(method for method, roles in ROLES.items() if set(roles) == set(networks))
+    assumed = (
+        game.config if method is game.config.method else replace(game.config, settings=SETTINGS[method][1]())
+    )
+    state, notes = carry_over(Checkpoint(assumed, snapshots, limits=game.limits), game)
+    return state, ["the elements are taken to be the game's, in its order", *notes]
 
 
 def _schema(config: Config, role: str) -> Node:

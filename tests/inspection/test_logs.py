@@ -5,10 +5,13 @@ import pytest
 
 from lakit import cli
 from lakit.artifacts.editor_log import MOST_PLAYS, EditorLog
+from lakit.codec.config import standard_config
 from lakit.codec.errors import DEFAULT_LIMITS
+from lakit.codec.schemas import actions, observations
 from lakit.inspection.files import inspect_files
 from tests.artifacts.test_configs import game
 from tests.inspection.logs import VERSION, output, play, plugin, write_log
+from tests.paths import VECTORS
 
 TIMEOUT = plugin("Trainer_0: Error receiving policy from trainer: Communication timeout.", "Error")
 FAILED, ENDED = plugin("Trainer_0: Training has failed.", "Error"), plugin("Terminating Subprocess...")
@@ -99,3 +102,66 @@ def test_a_real_editor_with_many_plays(field_files):
     assert (len(found), sum(p["trained"] for p in found), {p["agents"] for p in found}) == (11, 4, {32})
     loads = [(error["code"], error["count"]) for p in found for error in p["errors"]]
     assert loads == [("empty-snapshot-path", 3)] * 3 + [("missing-snapshot", 3)]
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "sentences"),
+    [
+        ("Crashed/Saved/Logs/Crashed.log", 1, ["nan at index 7, most likely an observation"]),
+        ("still-running.log", 1, ["ids 1 and 2 were given out twice", "RegisterComponent"]),
+        ("lakit-fatal.log", 1, ["First error, line 9: lakit: there is no checkpoint at Runs/Monday"]),
+        ("socket-64.log", 0, ["1 Play,", "64 agents", "2 gathers"]),
+        ("falling.log", 0, ["40 gathers; the reward sum fell: the first ten average 41.4", "last ten 20.3"]),
+        ("falling.log.gz", 0, ["the reward sum fell"]),
+        ("slow-update.log", 1, ["after 3 gathers", "10 s timeout", "7.2, 8.4 and 9.6 s", "raise Timeout"]),
+        ("stock-console.log", 0, ["PPO, 4 observations, 2 actions", "was 18.50, 20.00, 23.50"]),
+        ("zero-rewards.log", 0, ["3 times", "the game gave no reward", "To do"]),
+        ("brackets.log", 0, ["1 Play,"]),
+    ],
+)
+def test_logs_like_those_in_users_reports(capsys, name, code, sentences):
+    assert cli.run(["inspect", str(VECTORS / "reports" / name)]) == code
+    out = capsys.readouterr().out
+    assert [sentence for sentence in sentences if sentence not in out] == []
+    assert all(len(p["errors"]) <= 1 for p in plays(VECTORS / "reports" / name) if "Crashed" in name)
+
+
+@pytest.mark.parametrize(("index", "words"), [(3, "the observation Speed"), (4, "so it was an output")])
+def test_a_value_that_is_not_finite_is_named_by_the_plays_config(log, index, words):
+    schema = observations.And({"Place": observations.Continuous(3), "Speed": observations.Continuous(1)})
+    crash = [
+        "LogWindows: Error: Assertion failed: x [File:y]",
+        f"Invalid value inf found at flat array index {index}",
+    ]
+    (found,) = plays(log(*play(standard_config(schema, actions.Continuous(1), [100] * 4)), *crash, *crash))
+    (error,) = found["errors"]
+    assert words in error["cause"] and error["count"] == 1
+
+
+def test_any_other_crash_is_a_finding(log):
+    crash = "LogWindows: Error: Unhandled Exception: EXCEPTION_ACCESS_VIOLATION reading address 0x0"
+    assert "EXCEPTION_ACCESS_VIOLATION" in inspect_files([log(*play(), crash)]).findings[0]
+
+
+def test_the_reference_trainers_last_line_is_no_error_unless_it_exited(log):
+    lines = [
+        *play(),
+        output("lakit: ready, listening on 127.0.0.1:48491"),
+        output("lakit: the game was refused"),
+    ]
+    assert plays(log(*lines, ENDED))[0]["errors"] == []
+    assert plays(log(*lines, TIMEOUT))[0]["errors"][0]["code"] == "timeout"
+    gone = plugin("Trainer_0: Error receiving policy: Unexpected communication received.", "Error")
+    assert "was refused" in plays(log(*lines, gone))[0]["errors"][0]["text"]
+
+
+def test_a_cut_compressed_log_is_refused(tmp_path):
+    (tmp_path / "a.log.gz").write_bytes((VECTORS / "reports/falling.log.gz").read_bytes()[:-30])
+    assert "compressed file is damaged" in inspect_files([tmp_path / "a.log.gz"]).errors[0]
+
+
+def test_networks_are_compared_with_a_logs_config(field_files, real_files):
+    findings = inspect_files(
+        [field_files / "ue56-game.log", *(real_files / "ue55-plane").glob("*.bin")]
+    ).findings
+    assert any("the encoder takes 45 values; the Observations stream has 17" in each for each in findings)

@@ -239,7 +239,7 @@ class EditorLog:
         if known.code == "not-finite":
             schema = None
             with contextlib.suppress(ProtocolError):
-                schema = (config := play.config(self.limits)) and config.observation_schema
+                schema = config.observation_schema if (config := play.config(self.limits)) else None
             return log_messages.not_finite(known, text, schema)
         return known
 

@@ -117,7 +117,7 @@ def _without_role(file: Path) -> tuple[str, ...]:
 
 def _unnamed_set(folder: Path, recordings: set[Path], limits: Limits) -> list[Group]:
     """The folder's own networks, if they are as many as one set has."""
-    found = []
+    found: Group = []
     for file in sorted({*folder.glob("*.bin"), *folder.glob("*.uasset")} - recordings):
         if file.is_file() and len(found) <= 4:
             with open_source(file, limits) as source:

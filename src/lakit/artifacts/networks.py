@@ -81,8 +81,10 @@ def whole_set(files: Sequence[NetworkFile], config: Config | None = None) -> dic
     orders = assign_roles(files, config if config and len(config.roles) == len(files) else None)
     if not orders:
         named = ", ".join(role_in_name(file.paths[0]) or "no role" for file in files)
-        method = config.method if config else "any method"
-        raise FitError(f"these networks are no set for {method}: their files are named for {named}")
+        roles = ", ".join(
+            config.roles if config else ROLES[Method.PPO if len(files) == 4 else Method.CLONING]
+        )
+        raise FitError(f"these files are named for {named}, but a set is {roles}")
     networks = {role: file.snapshot for role, file in zip(orders[0], files, strict=True)}
     networks = {role: networks[role] for role in ALL_ROLES if role in networks}
     if problems := list(set_misfits(networks)):

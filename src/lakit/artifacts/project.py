@@ -1,11 +1,15 @@
 """A project's `.uproject` file, as far as it names the engine."""
 
+import contextlib
 import json
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
-from lakit.artifacts.source import Artifact, Source
+from lakit.artifacts.folders import project_files
+from lakit.artifacts.source import Artifact, Source, open_source
 from lakit.codec import RELEASES, ProtocolError
+from lakit.codec.errors import DEFAULT_LIMITS
 
 
 @dataclass
@@ -20,6 +24,14 @@ class Project(Artifact):
         if self.engine and _numbers(self.engine) < _numbers(oldest):
             return f"this is a project of engine {self.engine}, and lakit supports {oldest} to {newest}"
         return None
+
+
+def project_problem(folder: Path) -> str | None:
+    """Why lakit cannot work with the project in this folder. A file that cannot be read is no reason."""
+    for file in project_files(folder):
+        with contextlib.suppress(OSError, ProtocolError), open_source(file, DEFAULT_LIMITS) as source:
+            return read_project_file(source).problem
+    return None
 
 
 def read_project_file(source: Source) -> Project:

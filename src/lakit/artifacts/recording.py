@@ -203,7 +203,8 @@ class Conversation(Artifact):
 
     def find_config(self) -> FoundConfig | None:
         """That of the last connection that has one. Damage ends the search."""
-        recording, release = self.recording, self.recording.release
+        recording = self.recording.with_its_fork()
+        release = recording.release
         decoders: dict[int, Decoder | None] = {}
         found = []
         with contextlib.suppress(Damage):

@@ -10,6 +10,7 @@ import click
 
 from lakit.artifacts.editor_log import EditorLog
 from lakit.artifacts.folders import logs_in
+from lakit.artifacts.project import project_problem
 from lakit.artifacts.source import open_source, reason_for
 from lakit.cli.exits import ExitCode
 from lakit.cli.install import game_method_option, options_problem
@@ -53,6 +54,8 @@ def command(
     module = module_path(project) if project else None
     problem_of = functools.partial(options_problem, method=method)
     checkups = examine(module, port, problem_of, release=release, script=script, timeout_s=timeout)
+    if module and (problem := project_problem(module.parents[2])):
+        checkups = iter([Checkup("engine", "problem", problem, "move the project to a newer engine")])
     states: Counter[str] = Counter()
     for checkup in itertools.chain(checkups, _newest_log(module.parents[2]) if module else ()):
         states[checkup.state] += 1

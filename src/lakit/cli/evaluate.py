@@ -1,81 +1,71 @@
 """`lakit play --evaluate`: a policy's score, with no noise and no trainer."""
 
-import contextlib
 import json
-from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, pstdev
 
 import click
 
-from lakit.artifacts.archive import read_saved_run
-from lakit.cli.exits import BadInput, ExitCode, Failed
-from lakit.codec import Config, Limits, Snapshot
-from lakit.codec.schemas.elements import schema_differences
+from lakit.cli.exits import ExitCode, Failed
+from lakit.codec import CompletionMode, Method
 from lakit.codec.text import counted, printable
-from lakit.codec.words import ROLES
-from lakit.engine.agents import Agents
+from lakit.engine.agents import Agents, Episode
 from lakit.engine.stand_in.calls import EngineCrash
 from lakit.files import write_file
 
 GIVEN_NETWORKS = "-"
 """What `--evaluate` stands for without a path."""
 
+_ENDINGS = {
+    CompletionMode.Terminated: "terminated",
+    CompletionMode.Truncated: "truncated",
+    CompletionMode.Running: "unfinished",
+}
 
-def evaluate(
-    env: str,
-    source: str,
-    networks: Mapping[str, Snapshot] | None,
-    prepare: Callable[..., Agents],
-    rounds: int,
-    json_file: Path | None,
-    limits: Limits,
-) -> ExitCode:
-    if (source == GIVEN_NETWORKS) == (networks is None):
-        raise BadInput("--evaluate needs either a run's folder or checkpoint, or --networks")
-    saved = None if networks else read_saved_run(Path(source), limits)
-    if saved:
-        if env != "random":
-            with contextlib.closing((plain := prepare()).environment):
-                _check_same_game(env, saved.config, plain.config)
-        config = saved.config if env == "random" else None
-        agents = prepare(
-            networks=saved.networks, method=saved.config.method, release=saved.config.release, config=config
-        )
-    else:
-        agents = prepare(
-            networks=networks, method=next(m for m, r in ROLES.items() if {*r} == {*(networks or ())})
-        )
-    with contextlib.closing(agents.environment):
-        try:
-            played = [agents.try_out() for _ in range(rounds)]
-        except EngineCrash as error:
-            raise Failed(str(error)) from None
-    score = _score([episode for episodes in played for episode in episodes])
+
+def evaluate(env: str, agents: Agents, rounds: int, json_file: Path | None, *, has_config: bool) -> ExitCode:
+    """`has_config` says whether a config has shown that the networks were made for these schemas."""
+    try:
+        played = [agents.try_out() for _ in range(rounds)]
+    except EngineCrash as error:
+        raise Failed(str(error)) from None
+    episodes = [episode for own in played for episode in own]
+    score, endings = _score(episodes), Counter(_ENDINGS[episode.ending] for episode in episodes)
+    noise = "from flow matching's noise" if agents.config.method is Method.FLOW else "without noise"
     click.echo(
-        f"{printable(env)}, {counted(int(score['episodes']), 'episode')} without noise: "
+        f"{printable(env)}, {counted(len(episodes), 'episode')} {noise}: "
         + "mean return {mean_return:.2f}, deviation {std_return:.2f}, from {min_return:.2f} to "
         "{max_return:.2f}; mean length {mean_length:.1f}".format_map(score)
     )
+    click.echo(f"Endings: {', '.join(f'{count} {name}' for name, count in endings.most_common())}.")
+    if endings["unfinished"]:
+        longest = max(episode.length for episode in episodes)
+        click.echo(
+            f"lakit cut the unfinished episodes off after {longest:,} steps, so their returns are partial."
+        )
+    if (mark := agents.environment.solved_at) is not None:
+        verdict = "reaches" if score["mean_return"] >= mark else "is below"
+        click.echo(f"The mean {verdict} {mark:g}, from which the task counts as solved.")
+    if env == "random":
+        click.echo("The rewards of `random` are noise, so this shows only that the networks run.")
+    elif not has_config:
+        click.echo("Not checked: whether the networks were trained for this game. Only their sizes fit it.")
     if json_file:
-        document = {"format": 1, "iterations": [_score(e) | {"turnaround_s": 0.0} for e in played], **score}
+        rounds_played = [_score(own) | {"turnaround_s": 0.0} for own in played]
+        document = {"format": 1, "iterations": rounds_played, **score, "endings": endings}
         write_file(json_file, json.dumps(document, indent=2).encode() + b"\n")
     return ExitCode.FINE
 
 
-def _score(episodes: Sequence[tuple[float, int]]) -> dict[str, float]:
-    returns, lengths = zip(*episodes, strict=True)
-    measures = {"mean": fmean(returns), "std": pstdev(returns), "min": min(returns), "max": max(returns)}
-    return {"episodes": len(returns), "mean_length": fmean(lengths)} | {
-        f"{n}_return": v for n, v in measures.items()
+def _score(episodes: Sequence[Episode]) -> dict[str, float]:
+    returns = [episode.total_reward for episode in episodes]
+    return {
+        "episodes": len(returns),
+        "mean_length": fmean(episode.length for episode in episodes),
+        "mean_return": fmean(returns),
+        "std_return": pstdev(returns),
+        "min_return": min(returns),
+        "max_return": max(returns),
     }
-
-
-def _check_same_game(env: str, trained: Config, played: Config) -> None:
-    for side, old, new in (
-        ("observations", trained.observation_schema, played.observation_schema),
-        ("actions", trained.action_schema, played.action_schema),
-    ):
-        if changes := list(islice(schema_differences(old, new), 5)):
-            raise BadInput(f"the {side} of {env} are not those of that run: {'; '.join(changes)}")

@@ -11,6 +11,7 @@ from pathlib import Path, PureWindowsPath
 
 import click
 
+from lakit.artifacts.project import project_problem
 from lakit.cli import train
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.terminal import say
@@ -82,6 +83,8 @@ def command(project: Path, python: str | None, method: Method, options: tuple[st
     Without any, those of an earlier install stay.
     """
     path = module_path(project)
+    if problem := project_problem(path.parents[2]):
+        raise BadInput(problem)
     python = python and _find_program(python)
     if not (python and options) and (earlier := _earlier_installation(path)):
         python, options = python or earlier.python, options or earlier.options

@@ -1,9 +1,11 @@
 """Options that several commands share."""
 
 import dataclasses
+import itertools
+import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +27,9 @@ _LIMITS = {field.name.removesuffix("_bytes"): field.name for field in dataclasse
 
 class GroupedCommand(click.Command):
     """A command whose --help lists its options under the headings that `heading` gives them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_four_networks(args))
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}
@@ -90,11 +95,35 @@ def config_option(purpose: str) -> Callable[[F], F]:
 networks_option = click.option(
     "--networks",
     "network_files",
-    type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
+    type=Path,
     nargs=4,
-    metavar="POLICY CRITIC ENCODER DECODER",
-    help="The first networks: snapshots, bare models or .uasset files. Cloning takes - for the critic.",
+    metavar="PATH...",
+    help="The first networks: their three or four files (snapshots, bare models or .uasset files), or a "
+    "folder of snapshots, a run or a checkpoint.",
 )
+
+
+def count_network_words(words: Sequence[str]) -> int:
+    """How many of the words after an option name its networks. `-` stands for no critic."""
+
+    def is_network(word: str) -> bool:
+        path = Path(word)
+        is_file = os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112 (they never raise)
+        return (
+            word == "-" or path.suffix.lower() in (".bin", ".uasset") or (is_file and path.suffix != ".zip")
+        )
+
+    return max(1, len(list(itertools.takewhile(is_network, words[:4]))))
+
+
+def with_four_networks(words: list[str]) -> list[str]:
+    """Fills up the paths after `--networks` with `-`, since a click option takes a fixed number of words."""
+    own = words[: words.index("--")] if "--" in words else words
+    if "--networks" not in own[:-1]:
+        return words
+    start = own.index("--networks") + 1
+    count = count_network_words(own[start:])
+    return [*words[: start + count], *"-" * (4 - count), *with_four_networks(words[start + count :])]
 
 
 def if_given(name: str, value: T) -> T | None:

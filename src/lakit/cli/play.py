@@ -1,7 +1,6 @@
 """`lakit play`."""
 
 import contextlib
-import functools
 import json
 import math
 import time
@@ -15,6 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from threadpoolctl import threadpool_limits
 
 from lakit.artifacts.loading import load_parts
+from lakit.artifacts.networks import method_of
 from lakit.artifacts.offline import write_export
 from lakit.cli.evaluate import GIVEN_NETWORKS, evaluate
 from lakit.cli.exits import BadInput, ExitCode, Failed
@@ -117,7 +117,7 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
     metavar="[PATH]",
     is_flag=False,
     flag_value=GIVEN_NETWORKS,
-    help="Start no trainer: score a run's or a checkpoint's policy, or that of --networks, without noise.",
+    help="Start no trainer: score a run, a checkpoint, a folder of snapshots or --networks, without noise.",
 )
 def command(
     env: str,
@@ -147,25 +147,33 @@ def command(
     if json_file:
         check_writable(json_file, make_folders=False)
     look_in_working_folder(env)
-    config, networks = load_parts(
-        config_files, network_files or (), limits, release, if_given("method", method), say
-    )
-    set_up = functools.partial(
-        prepare,
+    if evaluated is not None and export_folder:
+        raise BadInput("choose one of --evaluate and --export")
+    if evaluated is not None and (evaluated == GIVEN_NETWORKS) == (network_files is None):
+        raise BadInput("--evaluate needs either a run, a checkpoint or a folder of snapshots, or --networks")
+    network_paths = network_files or ([] if evaluated is None else [Path(evaluated)])
+    chosen_release, chosen_method = if_given("release", release), if_given("method", method)
+    config, networks = load_parts(config_files, network_paths, limits, release, chosen_method, say)
+    # A config that came with the networks is for `random` to play. Any other game must only agree with it.
+    trained, config = (None, config) if config_files or env == "random" else (config, None)
+    if trained:
+        chosen_release = chosen_release or trained.release
+    if networks and evaluated is not None:
+        chosen_method = method_of(networks)
+    agents = prepare(
         env,
-        release=if_given("release", release),
-        method=if_given("method", method),
-        config=config if config_files or env == "random" else None,
+        release=chosen_release,
+        method=chosen_method,
+        config=config,
+        networks=networks,
+        trained=trained,
         limits=limits,
         **choices,
     )
     if evaluated is not None:
-        if export_folder:
-            raise BadInput("choose one of --evaluate and --export")
-        with threadpool_limits(1):
+        with contextlib.closing(agents.environment), threadpool_limits(1):
             rounds = if_given("iterations", iterations) or 1
-            return evaluate(env, evaluated, networks, set_up, rounds, json_file, limits)
-    agents = set_up(networks=networks)
+            return evaluate(env, agents, rounds, json_file, has_config=bool(trained or config))
     if export_folder:
         return _export(agents, export_folder)
     result = PlayResult()

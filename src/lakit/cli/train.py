@@ -20,11 +20,14 @@ from lakit.cli.options import (
     GroupedCommand,
     ReleaseType,
     config_option,
+    count_network_words,
     heading,
     limits_option,
     look_in_working_folder,
+    networks_option,
     number_option,
     set_option,
+    with_four_networks,
 )
 from lakit.cli.terminal import say
 from lakit.cli.train_settings import PATH, resolved_options, with_settings
@@ -38,10 +41,23 @@ from lakit.transport.launch import ENGINE_OPTIONS
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+def _with_one_init_from(words: list[str]) -> list[str]:
+    """Joins the networks' files after `--init-from` into one search path, which a settings file can hold."""
+    if "--init-from" not in words[:-1]:
+        return words
+    start = words.index("--init-from") + 1
+    files = words[start : start + count_network_words(words[start:])]
+    if len(files) < 3:
+        return words
+    joined = os.pathsep.join(str(Path(file).absolute()) for file in files if file != "-")
+    return [*words[:start], joined, *words[start + len(files) :]]
+
+
 class _EngineArguments(GroupedCommand):
     """Everything from the first word that is not one of ours belongs to the engine, and stays untouched."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = with_four_networks(_with_one_init_from(args))
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         widths = {
             name: 1 if option.is_flag else 1 + option.nargs for option in options for name in option.opts
@@ -115,7 +131,7 @@ def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) 
     "--init-from",
     type=PATH,
     metavar="PATH",
-    help="Start from a run's or a checkpoint's weights, by element name.",
+    help="Start from these weights: a run, a checkpoint, a folder of snapshots, or the networks' files.",
 )
 @click.option(
     "--keep",
@@ -161,13 +177,7 @@ def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) 
     "--offline", is_flag=True, help="Learn from the exports or recordings that follow, with no game."
 )
 @config_option("With --offline, the game's config")
-@click.option(
-    "--networks",
-    type=Path,
-    nargs=4,
-    metavar="POLICY - ENCODER DECODER",
-    help="With --offline: the first networks. Default: the export's, or new ones.",
-)
+@networks_option
 @heading("Security")
 @click.option(
     "--allow",
@@ -185,7 +195,7 @@ def command(
     arguments: tuple[str, ...],
     offline: bool,
     config_files: tuple[Path, ...],
-    networks: tuple[Path, ...] | None,
+    network_files: tuple[Path, ...] | None,
     keep_waiting: bool,
     asynchronous: bool,
     gather_deadline: float,
@@ -227,9 +237,9 @@ def command(
 
         paths, arguments = list(map(Path, arguments)), ()
         choices["offline"] = load_job(
-            paths, config_files, networks or (), limits=limits, release=release, tell=say
+            paths, config_files, network_files or (), limits=limits, release=release, tell=say
         )
-    elif config_files or networks:
+    elif config_files or network_files:
         raise BadInput("--config and --networks go with --offline; a running game sends its own")
     look_in_working_folder(choices["learner"] or "")
     try:

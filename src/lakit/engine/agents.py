@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.fit import check_fit, config_misfits
 from lakit.codec.hazards import find_hazards
 from lakit.codec.releases import default_release
-from lakit.codec.schemas.elements import chunk_columns
+from lakit.codec.schemas.elements import chunk_columns, schema_differences
 from lakit.codec.settings import EMBED_KEY, PolicySettings
 from lakit.codec.words import ROLES, MemoryCell
 from lakit.engine.environments.base import Environment, RandomEnvironment, Rows
@@ -52,6 +53,8 @@ class Episode(NamedTuple):
 
     total_reward: float
     length: int
+    ending: CompletionMode = CompletionMode.Running
+    """Set only by `try_out`. Running means that lakit cut the episode off."""
 
 
 class Agents:
@@ -107,15 +110,15 @@ class Agents:
         """One episode for each agent, without noise, as a finished game would run the networks."""
         environment = self.environment
         totals, lengths = np.zeros(environment.agents), np.zeros(environment.agents, np.int64)
-        running = np.ones(environment.agents, bool)
+        endings = np.zeros(environment.agents, np.uint8)
         self._reset(np.arange(environment.agents))
-        while running.any() and lengths.max() < self._step_limit:
+        while (running := endings == CompletionMode.Running).any() and lengths.max() < self._step_limit:
             rewards, modes = environment.step(self._act(environment.observe(), environment.modifiers(), 0.0))
             totals += rewards * running
             lengths += running
-            running &= modes == CompletionMode.Running
+            endings[running] = modes[running]
             self._reset(np.flatnonzero(modes))
-        return list(map(Episode, totals.tolist(), lengths.tolist()))
+        return list(map(Episode, totals.tolist(), lengths.tolist(), map(CompletionMode, endings.tolist())))
 
     def _reset(self, agents: Rows) -> None:
         if len(agents):
@@ -156,12 +159,14 @@ def prepare(
     seed: int = 0,
     config: Config | None = None,
     networks: Mapping[str, Snapshot] | None = None,
+    trained: Config | None = None,
     limits: Limits = DEFAULT_LIMITS,
     memory_cell: MemoryCell | None = None,
 ) -> Agents:
     """Agents for the environment of this name, with the config and networks that an engine would have.
 
-    What is left out comes from `config`, or else is the engine's default. `networks` go by role.
+    What is left out comes from `config`, or else is the engine's default. `networks` go by role, and
+    `trained` is the config that they were trained under, whose schemas must be the environment's.
 
     Raises GameError or ProtocolError if the parts do not fit together.
     """
@@ -179,6 +184,8 @@ def prepare(
     else:
         check_schema_types(config, release)
         environment = RandomEnvironment(agents, rng, config.observation_schema, config.action_schema)
+    if trained:
+        _check_same_schemas(name, trained, environment)
     settings = dict(settings or {})
     memory_cell = memory_cell or next((c for c in MemoryCell if c == settings.get("MemoryCell")), None)
     if memory_cell not in (None, *release.memory_cells):
@@ -205,6 +212,15 @@ def prepare(
     game = Game(declared, tuple(map(build_snapshot, snapshots)), limits)
     game.check_loads()
     return Agents(environment, game)
+
+
+def _check_same_schemas(name: str, trained: Config, environment: Environment) -> None:
+    for side, old, new in (
+        ("observations", trained.observation_schema, environment.observation_schema),
+        ("actions", trained.action_schema, environment.action_schema),
+    ):
+        if changes := list(islice(schema_differences(old, new), 5)):
+            raise GameError(f"the {side} of {name} are not those of that run: {'; '.join(changes)}")
 
 
 def _declare(

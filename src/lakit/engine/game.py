@@ -92,7 +92,7 @@ class Game:
     """None for a made-up game, whose config is written to hold whatever it sends."""
 
     @cached_property
-    def networks(self) -> Mapping[str, Snapshot]:
+    def networks(self) -> dict[str, Snapshot]:
         """The first networks by role, in id order."""
         parsed = (parse_snapshot(data, self.limits) for data in self.snapshots)
         return dict(zip(self.config.roles, parsed, strict=False))
@@ -166,25 +166,24 @@ class Game:
         Raises OtherGameNeeded if a user's game has no room for them.
         """
         if self.origin:
-            self._check_room(lengths)
+            if reason := self.misfit(lengths):
+                raise OtherGameNeeded(reason)
             if sum(lengths) * len(self.snapshots[0]) > _MOST_WORK:  # episodes of one length become copies
                 distinct, episodes = np.unique(lengths, return_inverse=True)
                 played = random_buffer(self.config, networks, distinct.tolist(), rng)
                 return with_episodes(played, episodes.tolist())
         return random_buffer(self.config, networks, lengths, rng)
 
-    def _check_room(self, lengths: Sequence[int]) -> None:
+    def misfit(self, lengths: Sequence[int]) -> str:
+        """Why no buffer of a user's game has these episodes, or nothing."""
         room, is_ppo = self.config.replay_buffers[0], self.config.method is Method.PPO
         if is_ppo and len(lengths) > room.max_episodes:
-            raise OtherGameNeeded(
-                f"it needs more episodes than this game's MaxEpisodeNum of {room.max_episodes}"
-            )
+            return f"it needs more episodes than this game's MaxEpisodeNum of {room.max_episodes}"
         if is_ppo and sum(lengths) > room.max_steps:
-            raise OtherGameNeeded(f"it needs more steps than this game's MaxStepNum of {room.max_steps}")
+            return f"it needs more steps than this game's MaxStepNum of {room.max_steps}"
         if sum(lengths) > self.most_steps:
-            raise OtherGameNeeded(
-                f"with this game its buffer would be above lakit's limit of {_LARGEST_BUFFER >> 20} MiB"
-            )
+            return f"with this game its buffer would be above lakit's limit of {_LARGEST_BUFFER >> 20} MiB"
+        return ""
 
 
 def build_game(

@@ -263,7 +263,7 @@ def _settings(*records: Any) -> Mapping[str, Any]:
         for record in records
         for name, value in write_object(record, absent).items()
     }
-    return values | {key: without_secrets(values[key]) for key in values.keys() & {MLFLOW_KEY}}
+    return values | {key: without_secrets(str(values[key])) for key in values.keys() & {MLFLOW_KEY}}
 
 
 def _settings_lines(

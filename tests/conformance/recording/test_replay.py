@@ -201,7 +201,7 @@ def test_a_damaged_recording_plays_what_is_left(tmp_path, capsys):
     ("arguments", "words"),
     [
         (["missing.lakit"], "cannot read missing.lakit"),
-        ([__file__], "expected one recording"),
+        ([__file__], "this is not a config, a recording"),
         ([SAMPLE, "python", "train.py"], "put -- before"),
         ([SAMPLE, "--connection", "2"], "no connection 2"),
         ([SAMPLE, "--tolerance", "nan"], "--tolerance needs a number"),

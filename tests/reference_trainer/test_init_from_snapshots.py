@@ -1,0 +1,66 @@
+"""`--init-from` with networks that are not in a checkpoint."""
+
+import pytest
+
+from lakit.cli import run
+from lakit.codec import FitError, Method, parse_config
+from lakit.codec.schemas import actions, observations
+from lakit.engine.game import build_game
+from lakit.engine.sample_game import build_sample_game
+from lakit.reference_trainer import Options
+from lakit.reference_trainer.admission import Origin
+from lakit.transport import Run
+
+ONE, MOVE = observations.Continuous(1), actions.Continuous(2)
+SEEN = observations.And({"Place": observations.Continuous(2), "Speed": ONE})
+
+
+def saved(folder, game, label):
+    folder.mkdir(exist_ok=True)
+    files = [folder / f"{role}_{label}.bin" for role in game.config.roles]
+    for file, data in zip(files, game.snapshots, strict=True):
+        file.write_bytes(data)
+    return files
+
+
+def first_state(path, game):
+    return Origin(Options(init_from=path)).first_state(Run(game.config, game.snapshots), "")[0]
+
+
+@pytest.mark.parametrize("method", [Method.PPO, Method.CLONING])
+def test_a_game_of_the_same_sizes_gets_the_weights_with_the_highest_number(tmp_path, method):
+    trained, game = (
+        build_sample_game(SEEN, MOVE, method=method, seed=1),
+        build_sample_game(SEEN, MOVE, seed=2),
+    )
+    saved(tmp_path / "Snapshots", trained, 1000)
+    saved(tmp_path / "Snapshots", build_sample_game(SEEN, MOVE, method=method, seed=3), 200)
+    for role, network in first_state(tmp_path, game).networks.items():
+        assert network.root == trained.networks.get(role, game.networks[role]).root
+        assert network.compatibility_hash == game.networks[role].compatibility_hash
+
+
+def test_other_sizes_are_refused_by_name(tmp_path):
+    saved(tmp_path, build_sample_game(SEEN, MOVE), 0)
+    with pytest.raises(FitError, match="the encoder takes 3 values and gives 3, and the game's takes 1"):
+        first_state(tmp_path, build_sample_game(ONE, MOVE))
+
+
+def test_the_files_can_be_named_one_by_one(tmp_path, monkeypatch):
+    trained, found = build_sample_game(SEEN, MOVE, seed=1), []
+    files = [file.rename(tmp_path / f"{n}.bin") for n, file in enumerate(saved(tmp_path, trained, 0))]
+
+    def stop(self, options):
+        found.append(options.init_from)
+        raise FitError("far enough")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Origin, "__init__", stop)
+        assert run(["train", "--init-from", *map(str, files), "--threads", "1"]) == 2
+    assert first_state(found[0], build_sample_game(SEEN, MOVE, seed=2)).snapshots == trained.snapshots
+
+
+def test_a_real_folder_gives_its_weights_to_its_game(real_files):
+    folder = real_files / "ue55-plane"
+    state = first_state(folder, build_game(parse_config((folder / "config.json").read_bytes())))
+    assert state.snapshots[0][24:] == (folder / "policy.snapshot.bin").read_bytes()[24:]
