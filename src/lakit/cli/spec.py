@@ -154,8 +154,9 @@ def diff(old: str, new: str, json_file: str | None, junit_file: str | None, acce
 def _listed_changes(path: Path) -> list[object]:
     try:
         return list(json.loads(read_file(path, LARGEST_EXPORT))["changes"])
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise BadInput(f"{path} is not a report that `lakit spec diff --json` wrote") from None
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        cause = error if isinstance(error, ValueError) else "it has no list of `changes`"
+        raise BadInput(f"{path} is not a report that `lakit spec diff --json` wrote: {cause}") from None
 
 
 def _load(name: str) -> Export | Config:
