@@ -141,7 +141,7 @@ def test_a_fuzz_reproduction_holds_the_game(capsys):
     named, limits = save(config, networks), ["--seed", "1", "--shrink-seconds", "0", "--jobs", "2"]
     assert run(["fuzz", *named, *limits, "--conversations", "4", *trainer("only", config)]) == 0
     assert run(["fuzz", *named, *limits, "--conversations", "12", *trainer("steps", config)]) == 1
-    found, _, rest = capsys.readouterr().out.partition("Replay:")
+    found, _, rest = capsys.readouterr().out.partition("\n  rerun ")
     assert "| too many steps" in found
     replay = shlex.split(rest.splitlines()[0])
     for path in Path().glob("*.*"):
