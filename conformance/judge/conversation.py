@@ -322,7 +322,9 @@ class Conversation:
             case Complete():
                 self.timeline.add(party, "Complete")
                 if not self.ending.completes:
-                    self.time.completed_at, self.ending.reacted = self.time.now, True
+                    # A game does not read while it plays, so Complete may date from its last look.
+                    self.time.completed_at = self.time.quiet_at if self.is_playing else self.time.now
+                    self.ending.reacted = True
                     self.time.restart_wait()
                     yield Step.COMPLETE
                 self.ending.completes += 1

@@ -96,6 +96,10 @@ class Excerpt:
         ):
             return None
         first = self._buffers - len(rounds) + 2
+        if c.on_socket and c.ending.completes and not self._buffers:
+            # Complete came while the game played, so it is already there when the game first waits.
+            came = max((at for at, event in rounds[0] if isinstance(event, events.Data)), default=0.0)
+            rounds[0] = [(max(at - came, 0.0), event) for at, event in rounds[0]]
         if self._is_pinging() and (broken_off or c.ending.completes):
             signal = bytes([c.engine.layout(Ping).signal])
             ping = (

@@ -48,6 +48,25 @@ def test_a_refusal_has_one_effect_in_every_command(tmp_path):
     assert effects == [True] * 3
 
 
+def test_a_refusal_that_comes_while_the_game_plays_freezes_nothing():
+    def play_on(probe):
+        probe.begin()
+        probe.listen(120)
+
+    outcome = converse(Target(faulty("refuses-early")), GAME, play_on)
+    assert outcome.fatal.consequence == "training ends"
+
+
+def test_a_trainer_that_waited_after_an_unread_complete_is_not_said_to_have_raced():
+    def play_for_long(probe):
+        probe.begin()
+        probe.launch.process.wait(120)
+        probe.exchange()
+
+    outcome = converse(Target(faulty("refuses-and-lingers")), GAME, play_for_long)
+    assert list(outcome.findings) == ["REPLY-EACH"]
+
+
 def test_a_longer_timeout_does_not_excuse_a_silence_in_a_replay():
     recorded = RecordedGame(Recording(SAMPLE))
     stock = recorded.config.release

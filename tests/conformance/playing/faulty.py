@@ -34,6 +34,13 @@ def main(fault, port):
         for message in decoder.feed(data):
             if isinstance(message, InitialNetwork):
                 snapshots.append(message.snapshot)
+                if fault == "refuses-and-lingers" and len(snapshots) == 4:
+                    connection.sendall(reply("refuses", snapshots))
+                    time.sleep(1)
+                    return
+                if fault == "refuses-early" and len(snapshots) == 4:
+                    time.sleep(1.3)
+                    connection.sendall(reply("refuses", snapshots))
             elif isinstance(message, Stop) and fault == "dies-on-stop":
                 sys.exit("cannot save")
             elif isinstance(message, Experience):
