@@ -38,6 +38,9 @@ ALSO = {
 }
 """What a fault also breaks when the game stops in place of dying, plays on, or is timed otherwise."""
 
+SEEN_AS = {"defaults-for-flat": {"END-ITERATIONS"}}
+"""How a recording shows a mishandled input, where the conversation does not break off."""
+
 RACES = {"signals-first", "signals-just-first", "does-not-wait", "offers-for-a-while", "exits-with-complete"}
 """Seen only by a game that looks at the right moment, which a thread among a dozen busy ones may not."""
 
@@ -96,7 +99,7 @@ def test_the_commands_name_the_same_requirement(outcomes, catch):
     for result, found in outcomes[catch].result():
         broken = result.finding.requirement
         if broken not in trainer_rules.rule:  # only a second launch can tell which input did it
-            assert found["inspect"] & set(trainer_rules.SYMPTOMS), found
+            assert found["inspect"] & set(SEEN_AS.get(catch.fault, trainer_rules.SYMPTOMS)), found
         elif catch.case != "socket.second-game":  # a recording of a case holds only its first game
             assert broken in found["inspect"], found
         allowed = found["inspect"] | {broken} | ALSO.get(catch.fault, set())
