@@ -160,3 +160,15 @@ def test_a_new_denoiser_has_the_engines_hash(tmp_path):
     told = []
     job = load_job([DEMOS / "demos.record"], [tmp_path / "flow.json"], tell=told.append)
     assert parse_snapshot(job.snapshots[0]).compatibility_hash == policy_hash(3, 8, 1) and not told
+
+
+def test_the_same_elements_in_another_order_are_put_into_the_games(wide):
+    game = build_sample_game(obs.And({"Speed": ONE, "Place": TWO, "Wind": ONE}), MOVE, method=Method.CLONING)
+    Path("config.json").write_bytes(build_config(game.config))
+    job = load_job([Path("Recordings")], [Path("config.json")])
+    assert np.array_equal(job.recording.observations[0], wide[:, [3, 0, 1, 2]])
+
+
+def test_inspect_finds_what_training_would_refuse():
+    (finding,) = inspect_files([VECTORS / "ue58/export", VECTORS / "ue58/two-episodes.record"]).findings
+    assert "other schema hashes" in finding

@@ -21,8 +21,11 @@ from lakit.codec.config import standard_config
 from lakit.codec.config_json import REGIONS_KEY, TRAINER_KEY, parse_document, read_config
 from lakit.codec.keys import member
 from lakit.codec.releases import UE_5_8, default_release
+from lakit.codec.schemas.nodes import walk_nodes
 from lakit.codec.schemas.reading import parse_action_schema, parse_observation_schema
+from lakit.codec.settings import EMBED_KEY
 from lakit.codec.words import ROLES
+from lakit.engine.networks.building import declaring, networks_for
 from lakit.files import read_file
 
 SCHEMA_FILE = "schema-config.json"
@@ -71,15 +74,17 @@ class SchemaFile(Artifact):
 
     def config_for(self, method: Method, networks: Mapping[str, Snapshot] | None, limits: Limits) -> Config:
         """The engine's default config for these schemas, which declares `networks` or default ones."""
-        from lakit.engine.networks.building import declaring, networks_for
-
         memory = 0 if method is Method.FLOW else _USUAL_MEMORY
         if networks and "policy" in networks:
             memory = max(0, networks["policy"].input_size - self.observations.encoded_size)
-        sizes, release = [0] * len(ROLES[method]), default_release(method)
+        nodes = [node for schema in (self.observations, self.actions) for _, node in walk_nodes(schema)]
+        is_of_5_8 = any("Normalization" in node.extra for node in nodes)
+        sizes, release = [0] * len(ROLES[method]), UE_5_8 if is_of_5_8 else default_release(method)
         config = standard_config(
             self.observations, self.actions, sizes, memory_size=memory, method=method, release=release
         )
+        if is_of_5_8 and method is not Method.PPO:  # or it would learn from values in the game's units
+            config = config.with_settings({EMBED_KEY: True})
         networks = (
             networks if networks and set(networks) == set(config.roles) else networks_for(config, limits)
         )

@@ -3,12 +3,13 @@
 The files are read through memory maps, whose pages are given back along the way.
 """
 
+import contextlib
 import mmap
 import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -19,17 +20,18 @@ from numpy.typing import NDArray
 from lakit.artifacts.assets import RECORDING_CLASS, RecordingAsset, asset_class
 from lakit.artifacts.configs import SchemaFile
 from lakit.artifacts.source import Artifact, Source
-from lakit.codec import Config, Experience, FitError, Limits, ProtocolError
+from lakit.codec import Config, Experience, FitError, Limits, ProtocolError, Snapshot
 from lakit.codec.config_json import parse_document
 from lakit.codec.fit import check_episodes
 from lakit.codec.schemas.nodes import Node, child_path, children_of
 from lakit.codec.schemas.reading import parse_action_schema, parse_observation_schema
 from lakit.codec.stored import RECORD_START, Record, parse_records, parse_replay_file
-from lakit.codec.text import printable
+from lakit.codec.text import hash_text, printable
 from lakit.engine.game import with_room
 from lakit.files import blamed
 
 Columns = NDArray[np.intp]
+_CODERS = ("encoder", "decoder")
 _RELEASE_AFTER_BYTES = 16 << 20
 
 
@@ -41,7 +43,7 @@ class RecordFile(Artifact):
     """The schemas that it was recorded with, if an asset has them, or a schema-config.json came with it."""
 
     def find_episodes(self, config: Config | None) -> Iterator[Record]:
-        """With a config, a record that is wider is narrowed to the game's columns, if `schemas` tell how."""
+        """With a config, each record has the game's columns, as far as `schemas` tell where they are."""
         data, held = _map(self.paths[0]), 0
         view = memoryview(data)
         narrow = _Narrowing(self.schemas, config) if self.schemas and config else None
@@ -79,6 +81,26 @@ class BufferFile(Artifact):
             return _parse_buffer(_map_open(copy), config)
 
 
+class SchemaHashes:
+    """The schemas' compatibility hashes, on which the networks and every record must agree. 0 is unknown."""
+
+    def __init__(self, networks: Mapping[str, Snapshot] | None) -> None:
+        own = {role: networks[role].compatibility_hash for role in _CODERS if networks and role in networks}
+        self.known = {role: value for role, value in own.items() if value}
+        self._owners = {role: f"the {role}" for role in self.known}
+
+    def check(self, record: Record, number: int, file: Path) -> None:
+        for role, value in zip(_CODERS, (record.observation_hash, record.action_hash), strict=True):
+            if value:
+                self._owners.setdefault(role, f"record {number} of {file.name}")
+                if value != self.known.setdefault(role, value):
+                    raise FitError(
+                        f"record {number} has other schema hashes: {hash_text(record.observation_hash)} for "
+                        f"its observations and {hash_text(record.action_hash)} for its actions, where "
+                        f"{self._owners[role]} has {hash_text(self.known[role])}"
+                    )
+
+
 def is_buffer(source: Source) -> bool:
     """It has no magic number."""
     return re.fullmatch(r"replaybuffer_\d+\.bin", source.path.name) is not None
@@ -114,20 +136,30 @@ def _schemas(paths: list[Path], observations: str, actions: str, limits: Limits)
 
 
 class _Narrowing:
-    """Cuts a record down to the game's columns. A side that was cut has the hash 0, which means unknown."""
+    """Gives a record the game's columns. A side that was cut gets the hash 0, which means unknown."""
 
     def __init__(self, recorded: SchemaFile, game: Config) -> None:
         self._pairs = (recorded.observations, game.observation_schema), (recorded.actions, game.action_schema)
-        self._columns: dict[int, Columns] = {}
+        self._columns: dict[int, Columns | slice] = {}
 
     def __call__(self, record: Record) -> Record:
         rows, hashes = [record.observations, record.actions], [record.observation_hash, record.action_hash]
         for side, (recorded, game) in enumerate(self._pairs):
-            if recorded.vector_size == rows[side].shape[1] > game.vector_size:
+            if recorded.vector_size == rows[side].shape[1] >= game.vector_size:
                 if side not in self._columns:
-                    self._columns[side] = kept_columns(recorded, game)
-                rows[side], hashes[side] = rows[side][:, self._columns[side]], 0
+                    self._columns[side] = _columns_for(recorded, game)
+                rows[side] = rows[side][:, self._columns[side]]
+                hashes[side] = 0 if recorded.vector_size > game.vector_size else hashes[side]
         return Record(rows[0], rows[1], hashes[0], hashes[1])
+
+
+def _columns_for(recorded: Node, game: Node) -> Columns | slice:
+    """Equal widths are taken as they are, as in the engine, unless the same elements have another order."""
+    if recorded.vector_size > game.vector_size:
+        return kept_columns(recorded, game)
+    with contextlib.suppress(FitError):
+        return slice(None) if recorded == game else kept_columns(recorded, game)
+    return slice(None)
 
 
 def kept_columns(recorded: Node, game: Node, path: str = "") -> Columns:

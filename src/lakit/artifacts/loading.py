@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from lakit.artifacts.archive import FILE_NAME
 from lakit.artifacts.configs import SCHEMA_FILE, SchemaFile
 from lakit.artifacts.folders import Folder, Group, is_run, project_files, search_folder, set_beside
 from lakit.artifacts.kinds import read_files
@@ -137,6 +138,7 @@ def files_for(path: Path, limits: Limits, tell: Tell) -> list[Path]:
         *newest(folder.buffers, "replay buffers", tell),
         *folder.recordings,
     ]
+    files = [file.parent if file.name == FILE_NAME else file for file in files]  # the whole run
     return list(dict.fromkeys(files)) or folder.logs[:1] or [path]
 
 

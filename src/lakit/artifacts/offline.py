@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lakit.artifacts.configs import EXPORT_FILES, SCHEMA_FILE, ConfigFile, ConfigPart, SchemaFile, job_folder
-from lakit.artifacts.demonstrations import BufferFile
+from lakit.artifacts.demonstrations import BufferFile, SchemaHashes
 from lakit.artifacts.loading import Tell, config_in, files_for, load_parts, networks_in, read_all
 from lakit.artifacts.networks import NetworkFile
 from lakit.artifacts.source import Artifact, naming
@@ -27,13 +27,10 @@ from lakit.codec.config_json import build_config_file, export_documents
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.fit import check_fit, config_misfits
 from lakit.codec.stored import Record, build_replay_file
-from lakit.codec.text import hash_text
 from lakit.engine.game import in_id_order, with_room
 from lakit.engine.networks.building import declaring, networks_for, policy_hash
 from lakit.files import replacing, write_file
 from lakit.transport.offline import OfflineJob
-
-_CODERS = ("encoder", "decoder")
 
 
 def load_job(
@@ -71,7 +68,7 @@ def load_job(
     if not recordings:
         raise _missing("buffer", artifacts, "export the replay buffers too, or add a recording")
     _check_buffer_schemas(artifacts, config)
-    hashes = _Hashes(networks)
+    hashes = SchemaHashes(networks)
     if len(recordings) == 1 and isinstance(recordings[0], BufferFile):
         with naming(recordings[0].paths):
             recording = recordings[0].experience(config)
@@ -101,26 +98,6 @@ def write_export(folder: Path, job: OfflineJob) -> None:
         write_file(folder / names["network"].format(id=network_id), snapshot)
     with replacing(folder / names["buffer"].format(id=job.recording.buffer_id)) as file:
         file.writelines(build_replay_file(job.recording, config))
-
-
-class _Hashes:
-    """The schemas' compatibility hashes, on which the networks and every record must agree. 0 is unknown."""
-
-    def __init__(self, networks: Mapping[str, Snapshot] | None) -> None:
-        own = {role: networks[role].compatibility_hash for role in _CODERS} if networks else {}
-        self.known = {role: value for role, value in own.items() if value}
-        self._owners = {role: f"the {role}" for role in self.known}
-
-    def check(self, record: Record, number: int, file: Path) -> None:
-        for role, value in zip(_CODERS, (record.observation_hash, record.action_hash), strict=True):
-            if value:
-                self._owners.setdefault(role, f"record {number} of {file.name}")
-                if value != self.known.setdefault(role, value):
-                    raise FitError(
-                        f"record {number} has other schema hashes: {hash_text(record.observation_hash)} for "
-                        f"its observations and {hash_text(record.action_hash)} for its actions, where "
-                        f"{self._owners[role]} has {hash_text(self.known[role])}"
-                    )
 
 
 def _own_config(
@@ -153,7 +130,7 @@ def _own_networks(
     return networks_in([file for file in files if len(last) == 1 or file.paths[0] in last], config)
 
 
-def _new_networks(config: Config, hashes: _Hashes, limits: Limits, tell: Tell) -> dict[str, Snapshot]:
+def _new_networks(config: Config, hashes: SchemaHashes, limits: Limits, tell: Tell) -> dict[str, Snapshot]:
     """As the engine would build them. An encoder's and a decoder's hashes are those of their schemas."""
     built, encoded = networks_for(config, limits), config.observation_schema.encoded_size
     if config.method is Method.FLOW:
@@ -181,7 +158,7 @@ def _check_buffer_schemas(artifacts: Sequence[Artifact], config: Config) -> None
 
 
 def _joined(
-    recordings: Sequence[Artifact], config: Config, hashes: _Hashes, limits: Limits, tell: Tell
+    recordings: Sequence[Artifact], config: Config, hashes: SchemaHashes, limits: Limits, tell: Tell
 ) -> Experience:
     """Two passes, so that the result is all that is ever held."""
     counts: list[int] = []
@@ -203,7 +180,7 @@ def _joined(
     return Experience(step_count=steps, starts=starts, lengths=lengths, observations=(seen,), actions=(done,))
 
 
-def _episodes(recording: Artifact, config: Config, hashes: _Hashes) -> Iterator[Record]:
+def _episodes(recording: Artifact, config: Config, hashes: SchemaHashes) -> Iterator[Record]:
     """Those that have steps. Raises FitError for one that was recorded in another game."""
     wanted = config.observation_schema.vector_size, config.action_schema.vector_size
     with naming(recording.paths):

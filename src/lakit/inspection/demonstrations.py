@@ -1,16 +1,16 @@
 """What `inspect` says about recorded play: a `.record` file, a recording asset or an export's buffer."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from lakit.artifacts.demonstrations import BufferFile
+from lakit.artifacts.demonstrations import BufferFile, SchemaHashes
 from lakit.artifacts.diagnosis import Examiner
 from lakit.artifacts.source import Artifact
-from lakit.codec import Config, Experience, FitError
+from lakit.codec import Config, Experience, FitError, Snapshot
 from lakit.codec.stored import Record
 from lakit.codec.text import hash_text
 from lakit.inspection.report import FileReport, diagnosis_lines, table
@@ -59,8 +59,10 @@ class StoredReport(FileReport):
         return self.kind != "replay-buffer"
 
 
-def demonstrations_report(artifact: Artifact, config: Config | None) -> StoredReport:
-    """With a config, the widths are compared with it, and the values are diagnosed."""
+def demonstrations_report(
+    artifact: Artifact, config: Config | None, networks: Mapping[str, Snapshot]
+) -> StoredReport:
+    """Only with a config are the widths, the values and the hashes of `networks` checked."""
     report, spoilt = StoredReport(artifact.paths, artifact.kind, [], Counter()), 0
     # A record shows its own widths, also where a config would narrow it.
     for episode in artifact.find_episodes(config if isinstance(artifact, BufferFile) else None) or ():
@@ -76,22 +78,22 @@ def demonstrations_report(artifact: Artifact, config: Config | None) -> StoredRe
         report.findings.append("the recording is empty: it has no steps")
     if config is None:
         report.unchecked.append("its widths and values; give its config for that")
-    elif misfits := list(_misfits(artifact, config)):
+    elif misfits := list(_misfits(artifact, config, SchemaHashes(networks))):
         report.findings += misfits
     else:
         report.diagnoses = list(_diagnoses(artifact.find_episodes(config) or (), config, sum(report.lengths)))
     return report
 
 
-def _misfits(artifact: Artifact, config: Config) -> Iterator[str]:
+def _misfits(artifact: Artifact, config: Config, hashes: SchemaHashes) -> Iterator[str]:
     wanted = config.observation_schema.vector_size, config.action_schema.vector_size
+    widths: Counter[tuple[int, int]] = Counter()
     try:
-        widths = Counter(
-            (e.observations.shape[1], e.actions.shape[1]) for e in artifact.find_episodes(config) or ()
-        )
+        for number, episode in enumerate(artifact.find_episodes(config) or (), 1):
+            widths[episode.observations.shape[1], episode.actions.shape[1]] += 1
+            hashes.check(episode, number, artifact.paths[0])
     except FitError as error:
         yield str(error)
-        return
     for own, count in widths.items():
         if own != wanted:
             sentence = "{} records have {} observations and {} actions a step; the config has {} and {}"

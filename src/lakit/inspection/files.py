@@ -14,7 +14,7 @@ from lakit.artifacts.networks import NetworkFile
 from lakit.artifacts.project import Project
 from lakit.artifacts.recording import Conversation
 from lakit.artifacts.source import Artifact, Unreadable, reason_for
-from lakit.codec import Config, Limits, ProtocolError, Release
+from lakit.codec import Config, Limits, ProtocolError, Release, Snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.fit import config_misfits
 from lakit.codec.text import printable
@@ -130,12 +130,16 @@ def inspect_files(
     networks = [artifact for artifact in artifacts if isinstance(artifact, NetworkFile)]
     is_needed = networks or any(artifact.find_episodes(None) is not None for artifact in artifacts)
     config, lack = _only_config(artifacts) if is_needed else (None, "")
-    inspection.reports += [_report(artifact, config) for artifact in artifacts]
     if networks and config and config.networks:
         inspection.fit = fit_to_config(networks, config)
     elif networks:
         inspection.fit_skipped = lack or "give model-config.json for that"
         inspection.set_misfits = mutual_misfits(networks)
+    matches = inspection.fit.matches if inspection.fit else []
+    by_role = {
+        match.role: file.snapshot for match, file in zip(matches, networks, strict=False) if match.role
+    }
+    inspection.reports += [_report(artifact, config, by_role) for artifact in artifacts]
     return inspection
 
 
@@ -153,12 +157,12 @@ def _only_config(artifacts: Sequence[Artifact]) -> tuple[Config | None, str]:
     return configs[0], ""
 
 
-def _report(artifact: Artifact, config: Config | None) -> FileReport:
+def _report(artifact: Artifact, config: Config | None, networks: Mapping[str, Snapshot]) -> FileReport:
     try:
         if describe := _REPORTS.get(type(artifact)):
             return describe(artifact)
         if artifact.find_episodes(config) is not None:
-            return demonstrations_report(artifact, config)
+            return demonstrations_report(artifact, config, networks)
         if found := artifact.find_config():
             return config_report(ConfigFile(artifact.paths, artifact.kind, found.config))
         return FileReport(artifact.paths, artifact.kind)
