@@ -127,7 +127,17 @@ def conversations(
         varied = {name: getattr(conversation, name) for name in _VARIED_WITH_A_REAL_GAME}
         settings = {key: value for key, value in conversation.settings.items() if key != "ActionChunkSize"}
         conversation = replace(plain, **varied, settings=settings, real_game=game)
-    return draw(_with_buffers(conversation, pacings, wide))
+    conversation = draw(_with_buffers(conversation, pacings, wide))
+    # A trainer that was given nothing to learn from may exit with a failure, even after Stop.
+    if method is Method.PPO and not _begins_with_something_to_learn(conversation):
+        return replace(conversation, stop="")
+    return conversation
+
+
+def _begins_with_something_to_learn(conversation: Conversation) -> bool:
+    first = conversation.buffers[0]
+    trimmed = sum(int(str(value)) for key, value in conversation.settings.items() if key.startswith("Trim"))
+    return first.rewards == "random" and not first.non_finite and max(first.lengths, default=0) > trimmed + 1
 
 
 def long_conversation(plain: Conversation, random: Random) -> Conversation:
