@@ -60,7 +60,9 @@ class Origin:
         self.file = checkpoint_file(path) if path else None
         """The checkpoint that the run starts from."""
         checkpoint = read_checkpoint(self.file, self._limits) if self.file else None
-        self.resumed, self.source = (checkpoint, None) if resume else (None, checkpoint)
+        self.resumed: Checkpoint | None = checkpoint if resume else None
+        self.source: Checkpoint | None = None if resume else checkpoint
+        """The run whose weights a new one takes."""
 
         output = options.output or (self.file.parent if self.file and resume else None)
         self.output = self._own_folder(Path(output)) if output else None
