@@ -57,7 +57,7 @@ class PolicyRun:
 
         address = origin.mlflow_address(game.config, trust_game=not session.is_remote)
         state, notes = origin.first_state(game, address)
-        if origin.resumed or origin.source:
+        if origin.resumed or origin.is_trained:
             session.publish(state.snapshots, state.version)
         output.begin(state, origin.recorded_options(state), origin.file, continues=origin.is_in(output.path))
         self._cleanup = contextlib.ExitStack()
