@@ -58,7 +58,9 @@ def test_the_committed_sample_of_format_1_still_resumes(tmp_path):
     frozen = {"LearningRatePolicy": 0, "LearningRateCritic": 0}
     answers, outcome = play_through(tmp_path, sample, [2], resume=SAMPLE, settings=frozen)
     assert answers == [sample.snapshots]
-    assert outcome.checkpoint.optimizer_steps == {"policy_optimizer": 6, "critic_optimizer": 6}
+    assert outcome.checkpoint.updates == 6
+    # At a rate of 0 the optimisers take no step, so these are the stored counts.
+    assert outcome.checkpoint.optimizer_steps == {"policy_optimizer": 4, "critic_optimizer": 4}
 
 
 def test_the_committed_sample_of_format_2_still_resumes_with_its_statistics(tmp_path):
