@@ -32,7 +32,7 @@ S = TypeVar("S")
 @dataclass(frozen=True)
 class NetworkEntry:
     id: int = key("Id", least=0)
-    """The network's position in a set, which tells its role."""
+    """Counts up over all the configs of a communicator. The role goes by the position in this list."""
     name: str = key("Name")
     """The asset's name. It can be anything."""
     size: int = key("MaxByteNum", least=0)
@@ -119,6 +119,33 @@ class Config:
     @property
     def roles(self) -> tuple[str, ...]:
         return ROLES[self.method]
+
+    @property
+    def network_ids(self) -> tuple[int, ...]:
+        """The ids in a set: one for each role, then those of any extra networks."""
+        return tuple(network.id for network in self.networks)
+
+    @property
+    def buffer_ids(self) -> tuple[int, ...]:
+        return tuple(buffer.id for buffer in self.replay_buffers)
+
+    def network(self, network_id: int) -> NetworkEntry:
+        return self.networks[self.network_ids.index(network_id)]
+
+    def replay_buffer(self, buffer_id: int) -> ReplayBufferEntry:
+        return self.replay_buffers[self.buffer_ids.index(buffer_id)]
+
+    def role_of(self, network_id: int) -> str | None:
+        """None for an extra network, and for an id that this config lacks."""
+        return dict(zip(self.network_ids, self.roles, strict=False)).get(network_id)
+
+    def numbered_from(self, network_id: int, buffer_id: int) -> Self:
+        """This config with ids that count up from these."""
+        return replace(
+            self,
+            networks=tuple(replace(n, id=i) for i, n in enumerate(self.networks, network_id)),
+            replay_buffers=tuple(replace(b, id=i) for i, b in enumerate(self.replay_buffers, buffer_id)),
+        )
 
     @property
     def observation_schema(self) -> ObservationSchema:
@@ -269,5 +296,7 @@ def message_size(config: Config, message: type[Message], **values: int) -> int:
     return size
 
 
-def experience_size(config: Config, episodes: int, steps: int, buffer_id: int = 0) -> int:
-    return message_size(config, Experience, buffer_id=buffer_id, episode_count=episodes, step_count=steps)
+def experience_size(config: Config, episodes: int, steps: int, buffer_id: int | None = None) -> int:
+    """The bytes of such a buffer. The default id is that of the config's first replay buffer."""
+    ids = {} if buffer_id is None else {"buffer_id": buffer_id}
+    return message_size(config, Experience, **ids, episode_count=episodes, step_count=steps)

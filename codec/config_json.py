@@ -232,8 +232,8 @@ def _entries(document: Document, name: str, kind: type[Entry]) -> tuple[Entry, .
     entries = [read_object(kind, node, f"{name}[{i}]") for i, node in enumerate(member(document, name, list))]
     entries.sort(key=lambda entry: entry.id)
     ids = [entry.id for entry in entries]
-    if ids != list(range(len(ids))):
-        raise ProtocolError(f"the ids are {quoted(ids)}, but must count up from 0", path=name)
+    if ids and ids != list(range(ids[0], ids[0] + len(ids))):  # a later team's do not start at 0
+        raise ProtocolError(f"the ids are {quoted(ids)}, but must count up by one", path=name)
     return tuple(entries)
 
 

@@ -46,14 +46,19 @@ class Slot:
         return np.frombuffer(data, self.dtype, math.prod(self.shape), offset).reshape(self.shape)
 
 
+class Entry(Protocol):
+    @property
+    def id(self) -> int: ...
+
+
 class Declarations(Protocol):
-    """The part of a `Config` that gives messages their sizes."""
+    """The part of a `Config`, or of `Teams`, that gives messages their sizes."""
 
     @property
-    def networks(self) -> Sequence[object]: ...
+    def networks(self) -> Sequence[Entry]: ...
 
     @property
-    def replay_buffers(self) -> Sequence[object]: ...
+    def replay_buffers(self) -> Sequence[Entry]: ...
 
 
 @dataclass(frozen=True)
@@ -72,10 +77,22 @@ class Scope:
         if name in ("Networks", "ReplayBuffers"):
             return self.config.networks if name == "Networks" else self.config.replay_buffers
         if "network_id" in self.values:
-            return value_of(self.config.networks[self.values["network_id"]], name)
+            return value_of(self.entry("Networks", self.values["network_id"]), name)
         if not self.config.replay_buffers:
             raise ProtocolError("experience came, but the config declares no replay buffer")
-        return value_of(self.config.replay_buffers[self.values.get("buffer_id", 0)], name)
+        buffer_id = self.values.get("buffer_id", self.config.replay_buffers[0].id)
+        return value_of(self.entry("ReplayBuffers", buffer_id), name)
+
+    def entry(self, among: str, wanted: int) -> Entry:
+        """The entry with this id in the config's list `among`."""
+        entries: Sequence[Entry] = self[among]
+        for entry in entries:
+            if entry.id == wanted:
+                return entry
+        first = f", from id {entries[0].id}" if entries and entries[0].id else ""
+        raise ProtocolError(
+            f"there is no id {wanted}: the config's {among} has {len(entries)} entries{first}"
+        )
 
 
 class Field(_Construct):
@@ -146,9 +163,7 @@ class Id(Scalar):
         self.among = among
 
     def check(self, value: int, scope: Scope) -> None:
-        count = len(scope[self.among])
-        if not 0 <= value < count:
-            raise ProtocolError(f"there is no id {value}: the config's {self.among} has {count} entries")
+        scope.entry(self.among, value)
 
 
 class Count(Scalar):

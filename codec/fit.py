@@ -24,14 +24,16 @@ def config_misfits(config: Config) -> list[str]:
 
 
 def misfits(config: Config, snapshots: Sequence[Snapshot]) -> list[str]:
-    """What keeps a config and its networks, in id order, from being trained together."""
+    """What keeps a config and its networks, in id order, from being trained together.
+
+    Extra networks are not trained, so `snapshots` may leave them out.
+    """
     if problems := config_misfits(config):
         return problems
-    if len(snapshots) != len(config.networks):
+    if len(snapshots) not in (len(config.roles), len(config.networks)):
         return [f"{len(snapshots)} networks were given; the config declares {len(config.networks)}"]
-    return [
-        problem for i, snapshot in enumerate(snapshots) for problem in network_misfits(config, i, snapshot)
-    ]
+    trained = enumerate(snapshots[: len(config.roles)])
+    return [problem for i, snapshot in trained for problem in network_misfits(config, i, snapshot)]
 
 
 def check_fit(config: Config, snapshots: Sequence[Snapshot]) -> None:
@@ -39,8 +41,8 @@ def check_fit(config: Config, snapshots: Sequence[Snapshot]) -> None:
         raise FitError("; ".join(problems))
 
 
-def network_misfits(config: Config, network_id: int, snapshot: Snapshot) -> list[str]:
-    """What keeps one network from filling its role. The config itself must fit."""
+def network_misfits(config: Config, position: int, snapshot: Snapshot) -> list[str]:
+    """What keeps the network at this position of a set from filling its role. The config itself must fit."""
     observation, action, memory = config.observation_schema, config.action_schema, config.memory_size
 
     def with_memory(what: str, size: int) -> tuple[int, str]:
@@ -67,7 +69,7 @@ def network_misfits(config: Config, network_id: int, snapshot: Snapshot) -> list
     }
     if config.method is Method.FLOW:
         ends["decoder"] = (chunk, chunk)
-    role = config.roles[network_id]
+    role = config.roles[position]
     problems = [
         f"the {role} {verb} {size} values; {reason}"
         for verb, size, (wanted, reason) in zip(
@@ -75,7 +77,7 @@ def network_misfits(config: Config, network_id: int, snapshot: Snapshot) -> list
         )
         if size != wanted
     ]
-    size, declared = len(build_snapshot(snapshot)), config.networks[network_id].size
+    size, declared = len(build_snapshot(snapshot)), config.networks[position].size
     if size != declared:
         problems.append(f"the {role}'s snapshot has {size} bytes; its MaxByteNum is {declared}")
     return problems
@@ -107,7 +109,7 @@ def check_episodes(experience: Experience) -> None:
 def _config_misfits(config: Config) -> Iterator[str]:
     if config.method not in config.release.methods:
         yield f"engine {config.release.name} has no {config.method}, which came with 5.8"
-    if len(config.networks) != len(config.roles):
+    if len(config.networks) < len(config.roles):
         needed = f"{len(config.roles)} networks ({', '.join(config.roles)})"
         yield f"{config.method} needs {needed}; the config declares {len(config.networks)}"
     observation, action = config.observation_schema, config.action_schema
@@ -140,4 +142,4 @@ def _config_misfits(config: Config) -> Iterator[str]:
             ("HasFinalMemoryStates", buffer.has_final_memory_states or not config.memory_size),
         ):
             if not present:
-                yield f"PPO needs {name}; replay buffer 0 is declared without"
+                yield f"PPO needs {name}; replay buffer {buffer.id} is declared without"

@@ -1,6 +1,9 @@
-"""The legal order of messages, on either transport. A set is all the networks, in id order.
+"""The legal order of messages, on either transport. A set is one team's networks, in id order.
 
 A game reads nothing while it plays. A set or a Complete that is sent then waits, and answers its next buffer.
+
+The state is the communicator's, however many teams share it. Between two exchanges of PPO, another team may
+send its config and initial networks, and a team may send its networks again.
 """
 
 from collections.abc import Mapping
@@ -70,8 +73,15 @@ _POLLED: _Table = {
 ORDER: Mapping[Method, _Table] = {
     Method.PPO: {
         **_COMMON,
+        State.COMPLETING: {
+            **_COMMON[State.COMPLETING],
+            Event.CONFIG: State.COMPLETING,
+            Event.INITIAL_SET: State.COMPLETING,
+        },
         State.PLAYING: {
             Event.EXPERIENCE: State.WAITING,
+            Event.CONFIG: State.CONFIGURED,
+            Event.INITIAL_SET: State.PLAYING,
             Event.PING: State.PLAYING,
             Event.SET: State.QUEUED,
             Event.COMPLETE: State.COMPLETING,
@@ -79,6 +89,8 @@ ORDER: Mapping[Method, _Table] = {
         },
         State.QUEUED: {
             Event.EXPERIENCE: State.PLAYING,
+            Event.CONFIG: State.QUEUED,
+            Event.INITIAL_SET: State.QUEUED,
             Event.PING: State.QUEUED,
             Event.SET: State.QUEUED,
             Event.COMPLETE: State.COMPLETING,

@@ -20,6 +20,7 @@ from lakit.codec.config_json import REGIONS_KEY, Document
 from lakit.codec.errors import ProtocolError
 from lakit.codec.fields import DTYPES, Count, Scalar, Scope, Slot, Streams, Tensor
 from lakit.codec.keys import expect, member
+from lakit.codec.teams import Teams
 from lakit.codec.text import quoted
 from lakit.codec.wire import Experience
 from lakit.codec.words import Control
@@ -54,13 +55,18 @@ class Region:
 
 @dataclass(frozen=True)
 class RegionMap:
-    networks: tuple[Region, ...]
-    buffers: tuple[Mapping[str, tuple[Region, ...]], ...]
-    """For each replay buffer, the regions of each experience field."""
+    networks: Mapping[int, Region]
+    """By network id."""
+    buffers: Mapping[int, Mapping[str, tuple[Region, ...]]]
+    """By replay buffer id, the regions of each experience field."""
+
+    def __or__(self, other: "RegionMap") -> "RegionMap":
+        """The regions of two teams that share a communicator."""
+        return RegionMap({**self.networks, **other.networks}, {**self.buffers, **other.buffers})
 
     def __iter__(self) -> Iterator[Region]:
-        yield from self.networks
-        for buffer in self.buffers:
+        yield from self.networks.values()
+        for buffer in self.buffers.values():
             for regions in buffer.values():
                 yield from regions
 
@@ -76,30 +82,32 @@ def plan_regions(config: Config, new_name: Callable[[], str] = new_region_name) 
         return Region(new_name() if slot.nbytes else None, slot)
 
     return RegionMap(
-        tuple(map(region, _network_slots(config))),
-        tuple(
-            {name: tuple(map(region, slots)) for name, _, slots in _buffer_slots(config, buffer.id)}
-            for buffer in config.replay_buffers
-        ),
+        dict(zip(config.network_ids, map(region, _network_slots(config)), strict=True)),
+        {
+            buffer_id: {
+                name: tuple(map(region, slots)) for name, _, slots in _buffer_slots(config, buffer_id)
+            }
+            for buffer_id in config.buffer_ids
+        },
     )
 
 
-def regions_document(config: Config, regions: RegionMap, platform: str = sys.platform) -> Document:
-    """The object that lists the regions' names."""
+def regions_document(config: Config | Teams, regions: RegionMap, platform: str = sys.platform) -> Document:
+    """The object that lists the regions' names. A later team's file lists the earlier teams' too."""
     nothing = region_name(_NO_GUID, platform)
     buffers = []
-    for buffer_id, buffer in enumerate(regions.buffers):
+    for buffer_id, buffer in regions.buffers.items():
         node: Document = {}
         for name, field, _ in _buffer_slots(config, buffer_id):
             names = [region.name or nothing for region in buffer[name]]
             node[field.region] = names if isinstance(field, Streams) else next(iter(names), nothing)
         buffers.append(node)
-    networks = [{"NetworkId": i, "Guid": region.name or nothing} for i, region in enumerate(regions.networks)]
+    networks = [{"NetworkId": i, "Guid": region.name or nothing} for i, region in regions.networks.items()]
     return {"NetworkGuids": networks, "ReplayBuffers": buffers}
 
 
 def read_regions(config: Config) -> RegionMap:
-    """The regions named in a config that was read from shared-memory files."""
+    """The regions of a config that was read from shared-memory files, without those of earlier teams."""
     document = member(config.document, REGIONS_KEY, dict)
     if (count := expect(document.get("ProcessNum", 1), int, "ProcessNum")) != 1:
         raise ProtocolError(
@@ -110,16 +118,15 @@ def read_regions(config: Config) -> RegionMap:
     for node in member(document, "NetworkGuids", list):
         node = expect(node, dict, "NetworkGuids")
         guids[member(node, "NetworkId", int, "NetworkGuids")] = member(node, "Guid", str, "NetworkGuids")
-    networks = _named([guids[i] for i in sorted(guids)], _network_slots(config), "NetworkGuids")
+    first = min(config.network_ids, default=0)
+    networks = _named([guids[i] for i in sorted(guids) if i >= first], _network_slots(config), "NetworkGuids")
     nodes = member(document, "ReplayBuffers", list, REGIONS_KEY)
-    if len(nodes) != len(config.replay_buffers):
-        raise ProtocolError(
-            f"regions are listed for {len(nodes)} replay buffers; the config has {len(config.replay_buffers)}"
-        )
-    buffers = []
-    for buffer_id, node in enumerate(nodes):
+    if len(nodes) != (count := max(config.buffer_ids, default=-1) + 1):
+        raise ProtocolError(f"regions are listed for {len(nodes)} replay buffers; the config has {count}")
+    buffers = {}
+    for buffer_id in config.buffer_ids:  # an entry has no id but its position
         path = f"{REGIONS_KEY}.ReplayBuffers[{buffer_id}]"
-        node, buffer = expect(node, dict, path), {}
+        node, buffer = expect(nodes[buffer_id], dict, path), {}
         for name, field, slots in _buffer_slots(config, buffer_id):
             if not slots:
                 names = []
@@ -128,12 +135,12 @@ def read_regions(config: Config) -> RegionMap:
             else:
                 names = [member(node, field.region, str, path)]
             buffer[name] = _named(names, slots, f"{path}.{field.region}")
-        buffers.append(buffer)
-    return RegionMap(networks, tuple(buffers))
+        buffers[buffer_id] = buffer
+    return RegionMap(dict(zip(config.network_ids, networks, strict=True)), buffers)
 
 
 def read_experience(
-    config: Config,
+    config: Config | Teams,
     regions: RegionMap,
     arrays: Arrays,
     control: Callable[[Control], int],
@@ -160,7 +167,7 @@ def read_experience(
 
 
 def write_experience(
-    config: Config, regions: RegionMap, arrays: Arrays, experience: Experience
+    config: Config | Teams, regions: RegionMap, arrays: Arrays, experience: Experience
 ) -> dict[Control, int]:
     """Fill the first rows of each region, leaving the rest as it is. Returns the controls to set."""
     layout = config.release.layout(Experience)
@@ -181,7 +188,7 @@ def _network_slots(config: Config) -> list[Slot]:
     return [Slot(f"network {network.id}", DTYPES["u8"], (network.size,)) for network in config.networks]
 
 
-def _buffer_slots(config: Config, buffer_id: int) -> Iterator[tuple[str, Tensor, list[Slot]]]:
+def _buffer_slots(config: Config | Teams, buffer_id: int) -> Iterator[tuple[str, Tensor, list[Slot]]]:
     values = {"buffer_id": buffer_id}
     scope = Scope(config, values)
     for name, field in config.release.layout(Experience).fields.items():

@@ -16,6 +16,7 @@ from lakit.codec.config_json import parse_config
 from lakit.codec.errors import DEFAULT_LIMITS, Limits, ProtocolError
 from lakit.codec.fields import DTYPES, Scope, Slot
 from lakit.codec.releases import DEFAULT_RELEASE, Release
+from lakit.codec.teams import Teams
 from lakit.codec.wire import ConfigMessage, Experience, Layout, Message, ShortExperience
 from lakit.codec.words import Party
 
@@ -23,7 +24,7 @@ _SIGNAL = Slot("signal", DTYPES["u8"], ())
 
 
 def encode_fields(
-    message: Message, config: Config | None = None, release: Release | None = None
+    message: Message, config: Config | Teams | None = None, release: Release | None = None
 ) -> list[tuple[str, memoryview]]:
     """The name and bytes of each field, the signal first. Arrays are not copied; empty ones are left out."""
     layout = (release or (config.release if config else DEFAULT_RELEASE)).layout(type(message))
@@ -38,7 +39,7 @@ def encode_fields(
 
 
 def encode(
-    message: Message, config: Config | None = None, release: Release | None = None
+    message: Message, config: Config | Teams | None = None, release: Release | None = None
 ) -> list[memoryview]:
     """The message as a list of buffers."""
     return [piece for _, piece in encode_fields(message, config, release)]
@@ -48,21 +49,23 @@ class Decoder:
     """Turns the bytes that `sender` sends into messages.
 
     An engine's stream starts with its config, which sizes the rest and tells the release unless one is
-    given. A trainer's stream needs that config from the caller. Nothing on the wire marks the short
-    experience form, so that has to be asked for. After an error the decoder only repeats it.
+    given. Each further team adds a config. A trainer's stream needs the configs from the caller. Nothing on
+    the wire marks the short experience form, so that has to be asked for. After an error the decoder only
+    repeats it.
     """
 
     def __init__(
         self,
         sender: Party,
-        config: Config | None = None,
+        config: Config | Teams | None = None,
         *,
         release: Release | None = None,
         limits: Limits = DEFAULT_LIMITS,
         short_experience: bool = False,
     ) -> None:
         self.sender = sender
-        self.config = config
+        self.teams = Teams((config,)) if isinstance(config, Config) else config or Teams()
+        """Every config so far. A message's id selects the one that sizes it."""
         self.offset = 0
         """How many bytes have been taken."""
         self.message_offset = 0
@@ -79,6 +82,15 @@ class Decoder:
         self._filled = 0
         self._walk = self._read_message()
         self._slot = next(self._walk)
+
+    @property
+    def config(self) -> Config | None:
+        """The latest config."""
+        return self.teams.configs[-1] if self.teams else None
+
+    @config.setter
+    def config(self, config: Config | None) -> None:
+        self.teams = Teams((config,) if config else ())
 
     @property
     def position(self) -> str:
@@ -146,7 +158,7 @@ class Decoder:
 
     def _read_message(self) -> Generator[Slot, NDArray[Any], Message]:
         self.layout = layout = self._layout_of(int((yield _SIGNAL)))
-        scope = Scope(self.config, self.values, self._limits)
+        scope = Scope(self.teams or None, self.values, self._limits)
         for name, field in layout.fields.items():
             arrays = []
             for slot in field.slots(name, scope):
@@ -154,16 +166,16 @@ class Decoder:
             self.values[name] = field.join(arrays, scope)
         message = layout.pack(self.values)
         if isinstance(message, ConfigMessage):
-            self.config = parse_config(message.json, self._limits, self._release)
+            self.teams = self.teams.adding(parse_config(message.json, self._limits, self._release))
         return message
 
     def _layout_of(self, signal: int) -> Layout:
-        release = self._release or (self.config.release if self.config else DEFAULT_RELEASE)
+        release = self._release or self.teams.release
         own = [o for o in release.layouts if o.sender is self.sender and o.message is not self._unused_form]
         for layout in own:
             if layout.signal == signal:
                 if (
-                    self.config is None
+                    not self.teams
                     and layout.fields
                     and not (layout.message is ConfigMessage or layout.is_added)
                 ):
@@ -174,7 +186,7 @@ class Decoder:
 
 
 def decode(
-    data: bytes, sender: Party, config: Config | None = None, *, release: Release | None = None
+    data: bytes, sender: Party, config: Config | Teams | None = None, *, release: Release | None = None
 ) -> list[Message]:
     """All the messages of a whole stream."""
     decoder = Decoder(sender, config, release=release)

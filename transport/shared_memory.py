@@ -133,7 +133,9 @@ class SharedMemoryLink:
             self._controls.write(Control.NetworkSignal, 1)
             return None
         self._joined = True
-        return Run(game.config, tuple(game.arrays(region).tobytes() for region in game.regions.networks))
+        return Run(
+            game.config, tuple(game.arrays(region).tobytes() for region in game.regions.networks.values())
+        )
 
     def _offer_network(self, game: Attachment) -> None:
         if self._controls.read(Control.NetworkSignal):

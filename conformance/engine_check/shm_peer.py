@@ -66,7 +66,7 @@ class SharedMemoryPeer(Peer):
             f"-LearningAgentsConfigPath={configs}",
         ]
         self._abandoned = abandoned
-        self._regions, self._arrays = RegionMap((), ()), SharedArrays(())
+        self._regions, self._arrays = RegionMap({}, {}), SharedArrays(())
         self._unsent: list[tuple[int, bytes]] = []
         self.observe(events.Started(shared_memory=True, launched=False, undisturbed=True))
 
@@ -74,7 +74,7 @@ class SharedMemoryPeer(Peer):
         controls = self._controls
         self._await(lambda: controls.read(Control.ConfigSignal), "begin training", self.options.wait_s)
         self._open()
-        for network_id, region in enumerate(self._regions.networks):
+        for network_id, region in self._regions.networks.items():
             controls.write(Control.NetworkSignal, 1)
             self._await(lambda: not controls.read(Control.NetworkSignal), f"send network {network_id}")
             self.observe(events.Word(Party.ENGINE, Control.NetworkId, controls.read(Control.NetworkId)))

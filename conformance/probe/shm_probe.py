@@ -33,7 +33,7 @@ class SharedMemoryProbe(Probe):
         """A delay before the next offered network is taken, as in a game that hitches or is paused."""
         self.looks = 0
         """How many of the next reads spin on NetworkSignal, to see the id the instant that it is raised."""
-        self.regions = RegionMap((), ())
+        self.regions = RegionMap({}, {})
         self.arrays = SharedArrays(())
         self.written: dict[Control, int] = {}
         """The counts and id of the last buffer."""

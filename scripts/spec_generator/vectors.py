@@ -209,7 +209,7 @@ def _shared_memory(release: Release) -> Iterator[Entry]:
     regions, batch = samples.regions(config), samples.experience(config)
     # Rows past the counts hold what an earlier buffer left, which is 99 here.
     arrays = {region: np.full(region.slot.shape, 99, region.slot.dtype) for region in regions}
-    for region, role in zip(regions.networks, config.roles, strict=True):
+    for region, role in zip(regions.networks.values(), config.roles, strict=True):
         arrays[region] = np.frombuffer(samples.SNAPSHOTS[role], np.uint8)
     rest = {Control.ConfigSignal: 1, Control.NetworkId: NO_ID, Control.ReplayBufferId: NO_ID}
     ready = rest | {Control.ExperienceSignal: 1} | write_experience(config, regions, arrays.get, batch)

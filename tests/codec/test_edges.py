@@ -30,7 +30,10 @@ def two_buffers():
 
 def test_each_replay_buffer_has_its_own_size_and_regions():
     assert refusal(parse_config, two_buffers(), Limits(buffer_bytes=1000)).endswith("(at ReplayBuffers[1])")
-    slots = [buffer["observations"][0].slot for buffer in plan_regions(parse_config(two_buffers())).buffers]
+    slots = [
+        buffer["observations"][0].slot
+        for buffer in plan_regions(parse_config(two_buffers())).buffers.values()
+    ]
     assert [(slot.name, slot.shape) for slot in slots] == [
         ("observations[0]", (6, 2)),
         ("observations[0]", (6, 500)),

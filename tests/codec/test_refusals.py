@@ -147,7 +147,7 @@ MIXED = UNKNOWN + "its replay buffer has no ActionModifiers, yet TrainerMethod i
         ),
         (
             changed(document(), ("Networks", 1, "Id"), 7),
-            "the ids are [0, 2, 3, 7], but must count up from 0 (at Networks)",
+            "the ids are [0, 2, 3, 7], but must count up by one (at Networks)",
         ),
         (
             document(MaxStepNum=-1),

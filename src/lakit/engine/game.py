@@ -148,7 +148,7 @@ class Game:
     @property
     def most_steps(self) -> int:
         """The most steps that lakit puts in a buffer of a user's game, whatever its config allows."""
-        return max(1, _LARGEST_BUFFER // experience_size(self.config, 0, 1, 0))
+        return max(1, _LARGEST_BUFFER // experience_size(self.config, 0, 1))
 
     def fitted(self, lengths: Sequence[int]) -> Sequence[int]:
         """As much of these episodes as one buffer holds."""
@@ -196,6 +196,8 @@ def build_game(
     if problems := config_misfits(config):
         raise FitError("; ".join(problems))
     check_buffer_size(config, limits)
+    extras = len(config.networks) - len(config.roles)
+    config = replace(config, networks=config.networks[: len(config.roles)]).numbered_from(0, 0)
     try:
         ordered = in_id_order(networks or networks_as_declared(config, limits), config)
     except ValueError as error:
@@ -207,6 +209,8 @@ def build_game(
         for role, old, new in zip(config.roles, config.networks, declared.networks, strict=True)
         if old.size != new.size
     ]
+    if extras:
+        notes.append(f"The config's extra networks, {extras} of them, are left out.")
     if not config.has_trainer_config:
         notes.append("The config has no trainer settings, so they are the engine's defaults.")
     origin = Origin(bool(networks), notes=tuple(notes))
@@ -220,7 +224,7 @@ def check_buffer_size(config: Config, limits: Limits) -> None:
     room = config.replay_buffers[0]
     if room.max_steps < 1 or room.max_episodes < 1:
         raise GameError("the replay buffer has no room: MaxStepNum and MaxEpisodeNum must be at least 1")
-    if (size := experience_size(config, room.max_episodes, room.max_steps, 0)) > limits.buffer_bytes:
+    if (size := experience_size(config, room.max_episodes, room.max_steps)) > limits.buffer_bytes:
         raise LimitError(
             f"a buffer of {room.max_steps} steps has {size} bytes, above the limit of {limits.buffer_bytes}"
         )

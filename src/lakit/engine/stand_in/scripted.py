@@ -196,7 +196,7 @@ class ScriptedMemory:
         """Writes a network's region, if there is one."""
 
         def fill() -> None:
-            if self.regions and 0 <= network_id < len(self.regions.networks):
+            if self.regions and network_id in self.regions.networks:
                 self.arrays(self.regions.networks[network_id])[:] = np.frombuffer(snapshot, np.uint8)
 
         self._add(_Step(at, fill))
