@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 import struct
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot.files import read_network
 from lakit.engine.agents import prepare
 from lakit.engine.networks.building import build_networks
+from tests.paths import ROOT
 
 
 def networks(observation=8, action=2, memory=4):
@@ -126,3 +128,16 @@ def test_a_real_set_is_exported_as_a_shell_lists_it(field_files, tmp_path):
     files = sorted(map(str, (field_files / "ue55-set").iterdir()))
     assert run(["export", *files, "-o", str(tmp_path / "agent.onnx")]) == 0
     assert Path(tmp_path / "agent.onnx").stat().st_size > 500_000
+
+
+def test_a_runs_best_snapshots_come_with_the_runs_config(tmp_path):
+    shutil.copy(min(ROOT.glob("tests/**/checkpoint-1.zip")), tmp_path / "checkpoint.zip")
+    saved = load_networks([tmp_path])
+    (tmp_path / "BestSnapshots").mkdir()
+    for role, network in saved.by_role.items():
+        (tmp_path / f"BestSnapshots/{role}_best.bin").write_bytes(build_snapshot(network))
+    assert saved.config and load_networks([tmp_path / "BestSnapshots"]) == saved
+
+
+def test_real_assets_are_found_in_their_folder(field_files):
+    assert load_networks([field_files / "ue55-set"]).by_role["policy"].input_size == 196

@@ -202,3 +202,10 @@ peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read
 before = peak(); load_job([Path({str(EXPORT)!r}), Path({str(file)!r})]); print(peak() - before)"""
     grown = int(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
     assert 0.8 < grown / file.stat().st_size < 1.4
+
+
+def test_an_earlier_result_in_the_folder_is_not_started_from(export):
+    (export.parent / "run").mkdir()
+    shutil.copy(min(VECTORS.parent.rglob("checkpoint-1.zip")), export.parent / "run/checkpoint.zip")
+    told = []
+    assert load_job([export.parent], tell=told.append) == load_job([EXPORT]) and not told

@@ -109,7 +109,9 @@ def load_networks(
         artifacts = read_all(set_beside(files[0]), limits)
     networks = networks_in(artifacts, config)
     if isinstance(artifacts[0], NetworkFile):
-        return Networks(networks, _fitting_config(folder.configs, networks, limits) if folder else None)
+        return Networks(
+            networks, _fitting_config(folder, files[0].parent, networks, limits) if folder else None
+        )
     found = artifacts[0].find_config()
     return Networks(networks, found.config if found else None)
 
@@ -215,9 +217,16 @@ def _find_config(
 
 
 def _fitting_config(
-    groups: Sequence[Group], networks: Mapping[str, Snapshot], limits: Limits
+    folder: Folder, place: Path, networks: Mapping[str, Snapshot], limits: Limits
 ) -> Config | None:
-    """The newest config that declares exactly these networks. A folder may have those of other runs too."""
+    """The newest config that declares exactly these networks, which lie in `place`.
+
+    A folder of snapshots has its config above it: in the run's checkpoint, or in the engine's `Configs`.
+    """
+    groups = folder.configs
+    if not groups and place.name in ("Snapshots", "BestSnapshots"):
+        above = place.parent if is_run(place.parent) else place.with_name("Configs")
+        groups = search_folder(above, limits).configs if above.is_dir() else []
     for group in groups:
         try:
             found = read_all(group, limits)[0].find_config()

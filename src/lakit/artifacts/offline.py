@@ -8,7 +8,7 @@ import numpy as np
 
 from lakit.artifacts.configs import EXPORT_FILES, SCHEMA_FILE, ConfigFile, ConfigPart, SchemaFile, job_folder
 from lakit.artifacts.demonstrations import BufferFile, SchemaHashes
-from lakit.artifacts.loading import Tell, config_in, files_for, load_parts, networks_in, read_all
+from lakit.artifacts.loading import Tell, config_in, folder_at, load_parts, networks_in, newest, read_all
 from lakit.artifacts.networks import NetworkFile
 from lakit.artifacts.source import Artifact, naming
 from lakit.codec import (
@@ -47,7 +47,7 @@ def load_job(
     `config_paths` and `network_paths` take the place of those. With no networks at all, new ones are built.
     Raises FileError or ProtocolError, naming the file.
     """
-    given = [files_for(path, limits, tell) for path in paths]
+    given = [_job_files(path, bool(config_paths), limits, tell) for path in paths]
     beside = [path.with_name(SCHEMA_FILE) for path in paths if path.suffix.lower() in (".record", ".uasset")]
     files = [file for group in given for file in group] + [file for file in beside if file.is_file()]
     artifacts = read_all(list(dict.fromkeys(files)), limits, release)
@@ -98,6 +98,27 @@ def write_export(folder: Path, job: OfflineJob) -> None:
         write_file(folder / names["network"].format(id=network_id), snapshot)
     with replacing(folder / names["buffer"].format(id=job.recording.buffer_id)) as file:
         file.writelines(build_replay_file(job.recording, config))
+
+
+def _job_files(path: Path, has_config: bool, limits: Limits, tell: Tell) -> list[Path]:
+    """Like `loading.files_for`, but without runs and snapshots, which may be this job's earlier results."""
+    if not (folder := folder_at(path, limits)):
+        return [path]
+    configs = [group for group in folder.configs if group[0].name == EXPORT_FILES["data"].name]
+    if not configs and not has_config:
+        configs = [group for group in folder.configs if group[0].suffix == ".json"]
+    networks = [
+        group for group in folder.networks if group[0].name == EXPORT_FILES["network"].name.format(id=0)
+    ]
+    files = [
+        *newest(configs, "configs", tell),
+        *newest(networks, "sets of networks", tell),
+        *newest(folder.buffers, "replay buffers", tell),
+        *folder.recordings,
+    ]
+    if not files:
+        raise ProtocolError(f"{path} holds no export and no recording")
+    return files
 
 
 def _own_config(

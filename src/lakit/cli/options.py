@@ -119,6 +119,9 @@ def count_network_words(words: Sequence[str]) -> int:
 def with_four_networks(words: list[str]) -> list[str]:
     """Fills up the paths after `--networks` with `-`, since a click option takes a fixed number of words."""
     own = words[: words.index("--")] if "--" in words else words
+    for place, word in enumerate(own):
+        if word.startswith("--networks="):
+            return with_four_networks([*words[:place], *word.split("=", 1), *words[place + 1 :]])
     if "--networks" not in own[:-1]:
         return words
     start = own.index("--networks") + 1
