@@ -155,6 +155,7 @@ def test_the_environment_names_the_rank(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv, which torch lacks on Windows")
 def test_under_torchrun_a_lost_rank_ends_the_run_with_a_checkpoint(tmp_path, port):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     trainer = ["-m", "lakit", "train", "--output", tmp_path, "--checkpoint-interval=1000"]
