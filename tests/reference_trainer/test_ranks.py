@@ -1,7 +1,6 @@
 """Several ranks over gloo, against one trainer with all of their games."""
 
 import contextlib
-import os
 import re
 import subprocess
 import sys
@@ -185,9 +184,8 @@ def test_under_torchrun_a_lost_rank_ends_the_run_with_a_checkpoint(tmp_path, por
                     process.kill()
             reader.join(PATIENCE)
     assert read_checkpoint(tmp_path).snapshots == first[0]
-    if os.name != "nt":  # where torchrun gives the other ranks no time to speak
-        assert "another rank was lost" in "".join(lines)
-        assert f"saved update 4 in {tmp_path}" in "".join(lines)
+    assert "another rank was lost" in "".join(lines)
+    assert f"saved update 4 in {tmp_path}" in "".join(lines)
 
 
 def test_on_windows_the_ranks_do_not_ask_for_libuv(tmp_path, monkeypatch):
