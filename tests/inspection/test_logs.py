@@ -165,3 +165,7 @@ def test_networks_are_compared_with_a_logs_config(field_files, real_files):
         [field_files / "ue56-game.log", *(real_files / "ue55-plane").glob("*.bin")]
     ).findings
     assert any("the encoder takes 45 values; the Observations stream has 17" in each for each in findings)
+
+
+def test_a_log_that_was_copied_from_a_web_page_keeps_its_errors(log):
+    assert plays(log(*play(), TIMEOUT.replace(" ", "\xa0")))[0]["errors"][0]["code"] == "timeout"

@@ -308,5 +308,10 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_encoding(head))("replace"), True)
     for chunk in itertools.chain([head], chunks):
         *lines, rest = (rest[:_LONGEST_LINE] + decoder.decode(chunk)).split("\n")
-        yield from (line[:_LONGEST_LINE] for line in lines)
-    yield rest
+        yield from map(_plain, lines)
+    yield _plain(rest)
+
+
+def _plain(line: str) -> str:
+    """A log that was copied from a web page has no-break spaces."""
+    return line[:_LONGEST_LINE].replace("\xa0", " ")
