@@ -134,7 +134,7 @@ def options_problem(options: Sequence[str], method: Method) -> str | None:
             return f"{quoted(stored)} depends on the editor's working folder; give an absolute path"
     try:
         given = train.command.make_context("lakit train", list(options), help_option_names=[]).params
-        if given["offline"] or given["config_files"] or given["networks"]:
+        if given["offline"] or given["config_files"] or given["network_files"]:
             return "--offline, --config and --networks are for training without a game"
         if given["arguments"]:
             return f"{quoted(given['arguments'][0])} is not an option of `lakit train`"

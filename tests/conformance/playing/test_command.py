@@ -178,8 +178,8 @@ def test_a_trainer_that_does_not_start(lakit_play, transport, code, timeout, wor
         (["cartpole", "--controls-guid", "x"], "go together"),
         (["cartpole", "--json", "no/such/folder.json"], "cannot write"),
         (["cartpole", "--", "no-such-trainer"], "no such program"),
-        (["random", "--config", __file__], "not JSON"),
-        (["random", "--networks", *[__file__] * 4], "not a snapshot"),
+        (["random", "--config", __file__], "this is not a config"),
+        (["random", "--networks", *[__file__] * 4], "this is not a config"),
     ],
 )
 def test_bad_input_gets_one_sentence(lakit_play, arguments, words):
