@@ -1,4 +1,4 @@
-"""`--preset fast` on MuJoCo, over the wire: `python -m benchmarks.locomotion FOLDER`.
+"""The default preset on MuJoCo, over the wire: `python -m benchmarks.locomotion FOLDER`.
 
 Each run is kept as a file in FOLDER, and one that is there already is not made again.
 """
@@ -23,7 +23,7 @@ def run(task: str, seed: int, file: Path, *, sb3: bool) -> None:
     """Adds the CPU seconds of the game and the trainer together: in all, and for lakit at each buffer."""
     played = file.with_suffix(".part")
     flags = f"--memory 0 --agents 4 --iterations 100 --seed {seed} --set Seed={1234 + seed}".split()
-    trainer = [sys.executable, "-m", "lakit", "train", "--preset", "fast"]
+    trainer = [sys.executable, "-m", "lakit", "train"]
     ours = ["lakit", "play", task, *flags, "--json", str(played), "--", *trainer]
     command = [sys.executable, "-m", *(["benchmarks.sb3", task, str(seed), str(played)] if sb3 else ours)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
     from lakit.reference_trainer.algorithms.ppo import PPO
     from lakit.reference_trainer.algorithms.rollout import Rollout
-    from lakit.reference_trainer.networks import ActionDistribution, Network
+    from lakit.reference_trainer.networks.distributions import ActionDistribution
+    from lakit.reference_trainer.networks.network import Network
 
 __all__ = [
     "PPO",
@@ -41,8 +42,8 @@ __all__ = [
 
 
 _NEED_TORCH = {
-    "ActionDistribution": "networks",
-    "Network": "networks",
+    "ActionDistribution": "networks.distributions",
+    "Network": "networks.network",
     "Algorithm": "algorithms.algorithm",
     "FastPPO": "algorithms.fast_ppo",
     "PPO": "algorithms.ppo",

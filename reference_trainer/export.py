@@ -16,7 +16,7 @@ from torch import Tensor
 
 from lakit.codec import Config, Snapshot
 from lakit.codec.schemas.nodes import schema_to_json
-from lakit.reference_trainer.networks import Network
+from lakit.reference_trainer.networks.network import Network
 
 FORMAT = 1
 OPSET = 17

@@ -12,8 +12,8 @@ from lakit.codec import ActionSchema, Snapshot
 from lakit.reference_trainer.algorithms.batches import BLOCK_ROWS, Block
 from lakit.reference_trainer.algorithms.buffer import Buffer
 from lakit.reference_trainer.algorithms.devices import to_device
-from lakit.reference_trainer.networks import Network
 from lakit.reference_trainer.networks.distributions import ActionDistribution
+from lakit.reference_trainer.networks.network import Network
 
 Heartbeat = Callable[[], None]
 """Called between pieces of work. It shows that the learner is alive, and raises when it should give up."""

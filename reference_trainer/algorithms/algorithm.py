@@ -17,7 +17,7 @@ from lakit.reference_trainer.algorithms.normalizer import Normalizer
 from lakit.reference_trainer.algorithms.optimizer import AdamW, Weights
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.checkpoint import Checkpoint
-from lakit.reference_trainer.networks import ActionDistribution
+from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.results import SetupError
 from lakit.reference_trainer.units import are_untrained, holds_statistics
 

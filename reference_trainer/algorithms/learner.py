@@ -26,7 +26,7 @@ from lakit.reference_trainer.algorithms.fast_path.agent import make_agent
 from lakit.reference_trainer.algorithms.optimizer import AdamW, Weights
 from lakit.reference_trainer.algorithms.process_group import ProcessGroup
 from lakit.reference_trainer.checkpoint import MOMENTS, OPTIMIZERS, Checkpoint
-from lakit.reference_trainer.networks import Network
+from lakit.reference_trainer.networks.network import Network
 from lakit.reference_trainer.units import Units
 
 T = TypeVar("T")

@@ -63,6 +63,8 @@ MISTAKES = [
     ({"observations": (np.s_[:, 5], lambda rows: rows[:, 4])}, "observation-copy", "Rays[]"),
     ({"observations": ((700, 1), np.nan)}, "observation-non-finite", "Speed"),
     ({"observations": (LOCATION, np.inf)}, "observation-non-finite", "Target.Location"),
+    ({"observations": ((700, 1), -1e6)}, "observation-glitch", "Speed"),
+    ({"observations": ((3, 1), 3e38), "actions": ((3, 0), np.nan)}, "observation-glitch", "Speed"),
     ({"rewards": (ALL, 0)}, "reward-zero", None),
     ({"rewards": (9, -10_000)}, "reward-scale", None),
     ({"rewards": (ALL, lambda rows: rows * 5000)}, "reward-scale", None),
@@ -137,6 +139,25 @@ def test_trained_networks_may_survive_and_have_favourites():
 def test_recorded_actions_can_be_out_of_scale():
     examiner = Examiner(standard_config(SEEN, DONE, [0] * 3, method=Method.CLONING))
     assert said(examiner, actions=(np.s_[:, 0], lambda rows: rows[:, 0] * 400)) == [("action-scale", "Steer")]
+
+
+def test_a_recorded_action_can_be_a_glitch():
+    examiner = Examiner(standard_config(SEEN, DONE, [0] * 3, method=Method.CLONING))
+    assert said(examiner, actions=((9, 0), 1e6)) == [("action-glitch", "Steer")]
+
+
+@pytest.mark.parametrize(
+    ("effect", "slope", "codes"), [(0, 0, ["action-ignored"]), (0.5, 0, []), (0, 5, [])], ids=str
+)
+def test_actions_seem_ignored_if_nothing_follows_them_and_the_return_is_flat(effect, slope, codes):
+    examiner, found = Examiner(CONFIG), []
+    for gather in range(32):
+        played = buffer(gather)
+        seen, steer = played.observations[0], played.actions[0][:, 0]
+        steer += seen[:, 0]  # the policy reads a value that also predicts the next change
+        seen[1:, 1] += effect * steer[:-1]
+        found += examiner.take(played) + examiner.take_metrics({RETURN: 20 + slope * gather})
+    assert [diagnosis.code for diagnosis in found] == codes
 
 
 def test_ranges_leave_out_what_is_absent_or_not_finite():

@@ -102,7 +102,7 @@ def learn(kind, state, **how):
     from lakit.reference_trainer import Rollout
 
     learner = kind(state, torch.device("cpu"))
-    buffer = prepare(experience(state.config, **how), state.config).buffer
+    buffer = prepare(experience(state.config, **how), state.config, repair=learner.repairs_glitches).buffer
     metrics = learner.learn(Rollout(learner, buffer))[1]
     return learner.commit(state), metrics
 

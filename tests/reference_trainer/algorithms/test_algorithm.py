@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from lakit.codec import Method
-from lakit.reference_trainer import Algorithm, Options, SetupError, Trainer, TrainingError
+from lakit.reference_trainer import PPO, Algorithm, FastPPO, Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.algorithms.buffer import prepare
-from tests.reference_trainer.support import Running, experience, lines, play_through, start
+from tests.reference_trainer.support import Running, experience, learn, lines, play_through, start
 
 
 class Baseline(Algorithm):
@@ -44,6 +44,15 @@ class Diverges(Baseline):
         return super().update(rollout)
 
 
+class Counting(PPO):
+    def update(self, rollout):
+        return super().update(rollout) | {"own/update": self.updates}
+
+
+class FastCounting(Counting, FastPPO):
+    pass
+
+
 def named(name):
     return f"{__name__}:{name}"
 
@@ -68,6 +77,13 @@ def test_its_run_resumes_only_with_a_choice_and_with_modules_that_fit(tmp_path):
             running.outcome()
     _, ended = play_through(None, stopped.checkpoint, [1], resume=tmp_path, preset="standard")
     assert (ended.checkpoint.updates, ended.checkpoint.learner) == (4, "")
+
+
+@pytest.mark.parametrize("kind", [Counting, FastCounting])
+def test_an_update_of_its_own_is_called_in_a_subclass_of_ppo(kind):
+    after, metrics = learn(kind, start())
+    assert metrics["own/update"] == [0, 1]
+    assert after.snapshots == learn(kind.__bases__[-1], start())[0].snapshots
 
 
 def test_its_own_modules_are_rolled_back_too(tmp_path):

@@ -9,7 +9,7 @@ from lakit.artifacts.archive import CheckpointError
 from lakit.codec import build_snapshot
 from lakit.engine.networks.building import build_networks
 from lakit.engine.networks.forward import evaluate
-from lakit.reference_trainer import PPO, FastPPO, Options, read_checkpoint
+from lakit.reference_trainer import PPO, FastPPO, Options, TrainingError, read_checkpoint
 from lakit.reference_trainer.algorithms import fast_ppo
 from lakit.reference_trainer.checkpoint import build_checkpoint
 from tests.reference_trainer.support import (
@@ -17,6 +17,7 @@ from tests.reference_trainer.support import (
     OBSERVATION,
     TERMINATED,
     TRUNCATED,
+    Running,
     learn,
     play_through,
     start,
@@ -76,6 +77,30 @@ def test_the_policy_waits_for_a_buffer_that_tells_actions_apart(reward, mode, le
     before = start()
     after = learn(FastPPO, before, modes=[mode] * 3, rewards=[reward] * 13)[0]
     assert (after.snapshots[0] != before.snapshots[0]) == learns
+
+
+def test_a_run_whose_new_policy_never_got_a_reward_fails_and_says_why(tmp_path):
+    with Running(tmp_path) as running:
+        game = running.join(new())
+        game.play(rewards=[0] * 13)
+        game.stop()
+        with pytest.raises(TrainingError, match="every step earned 0"):
+            running.outcome()
+
+
+@pytest.mark.parametrize("kind", [PPO, FastPPO])
+def test_wild_actions_on_raw_values_teach_only_the_critic_and_count_for_no_kl(kind):
+    before = replace(new(CriticWarmupIterations=1), normalize=True)
+    seen, taken = np.random.default_rng(0).normal(24_000, 900, (13, 3)), [[-700, 1, 0, 0]] * 13
+    after, metrics = learn(kind, before, observations=seen, actions=taken)
+    assert max(metrics["policy/kl"]) == max(metrics["policy/clip_fraction"]) == 0
+    assert after.snapshots[0] == before.snapshots[0] and after.snapshots[1] != before.snapshots[1]
+
+
+def test_it_is_the_default_and_says_what_it_reads_differently(tmp_path, caplog):
+    assert play_through(tmp_path, start(LearningRatePolicy=0.0001), [0])[1].checkpoint.preset == "fast"
+    (line,) = [line for line in caplog.messages if "--preset standard" in line]
+    assert "LearningRatePolicy 0.0001 as 0.0006" in line and "AdvantageMin 0 as -10" in line
 
 
 def test_moments_from_the_stock_loss_are_forgotten_once():

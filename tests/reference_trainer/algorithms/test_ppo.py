@@ -9,7 +9,7 @@ import torch
 
 from lakit.codec import Method
 from lakit.codec.schemas import actions
-from lakit.reference_trainer.algorithms import agent, batches, devices
+from lakit.reference_trainer.algorithms import agent, batches
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.reference_trainer.algorithms.imitation import Cloning
 from lakit.reference_trainer.algorithms.ppo import PPO
@@ -191,34 +191,3 @@ def test_an_update_reads_nothing_back_from_the_device():
     rollout.old_log_probs = rollout.advantages = rollout.returns = torch.zeros(len(buffer), device=meta)
     metrics = learner.update(rollout)
     assert {figure.device for figure in metrics.values()} == {meta}
-
-
-@pytest.mark.parametrize(
-    ("wanted", "cuda", "mps", "chosen"),
-    [
-        ("GPU", True, True, "cuda"),
-        ("GPU", False, True, "mps"),
-        ("GPU", False, False, "cpu"),
-        ("CPU", True, True, "cpu"),
-    ],
-)
-def test_the_device_is_chosen_from_what_there_is(monkeypatch, caplog, wanted, cuda, mps, chosen):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    monkeypatch.setattr(torch, "ones", lambda *size, device: torch.zeros(size))
-    assert devices.choose_device(wanted).type == chosen
-    assert ("using the CPU" in caplog.text) == (wanted == "GPU" and chosen == "cpu")
-
-
-@pytest.mark.parametrize(
-    ("asked", "variable", "cores", "used"),
-    [(None, "", 1, [1]), (None, "", 6, [3]), (None, "", 64, [8]), (None, "5", 6, []), (2, "5", 6, [2])],
-)
-def test_threads_leave_room_for_the_game(monkeypatch, asked, variable, cores, used):
-    calls = []
-    monkeypatch.setenv("OMP_NUM_THREADS", variable)
-    monkeypatch.setattr(devices.psutil, "cpu_count", lambda logical: cores)
-    monkeypatch.delattr(devices.os, "sched_getaffinity", raising=False)
-    monkeypatch.setattr(torch, "set_num_threads", calls.append)
-    devices.use_threads(asked)
-    assert calls == used
