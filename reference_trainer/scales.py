@@ -15,11 +15,11 @@ Doubles = NDArray[np.float64]
 
 _SMALLEST_STD, _SMALLEST_RELATIVE_STD = 1e-3, 1e-4
 _SMALLEST_RUNNING_STD, _SMALLEST_RUNNING_RELATIVE_STD = 1e-8, 1e-6
-"""Relative to the mean. The engine computes x / σ - μ / σ in float32, which has seven digits."""
+"""The second is a share of the mean. The engine computes x / σ - μ / σ to only seven digits."""
 _LARGEST_STANDARD_VALUE = 10
 """The engine cannot clip, so a column that is nearly always the same gets a wider deviation instead."""
 _OUTLIER_STDS = 30
-"""A value counts as no further out than this, so that one glitch does not flatten a column for good."""
+"""A value counts as no further out than this, so that a brief excursion does not flatten a column."""
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -49,9 +49,9 @@ class Scale(NamedTuple):
 
 
 Scales = Mapping[str, Mapping[int, Scale]]
-"""For the encoder and the decoder, those of some leaves, by their place in `leaves_of` the schema.
+"""By role. The encoder and decoder have a scale for some leaves, by their index in `leaves_of(schema)`.
 
-For the critic, that of the returns, under 0.
+The critic has one for the returns, at index 0.
 """
 
 
@@ -79,8 +79,8 @@ def measure(leaf: Leaf, rows: Floats, *, is_input: bool) -> Scale:
     return Scale(mean, np.maximum(std, _SMALLEST_STD))
 
 
-def news(pieces: Iterable[Doubles], seen: Moments) -> Moments:
-    """What these values add to a running scale."""
+def moments_of(pieces: Iterable[Doubles], seen: Moments) -> Moments:
+    """The moments that these values add to a running scale, which has `seen` those before them."""
     reach = np.where(seen.variance > 0, _OUTLIER_STDS * running(seen).std, np.inf)
     found = Moments.none(len(reach))
     for piece in pieces:
@@ -93,6 +93,7 @@ def news(pieces: Iterable[Doubles], seen: Moments) -> Moments:
 
 
 def running(seen: Moments) -> Scale:
+    """The scale that follows from these moments, and that goes on taking in more."""
     std = _widened(seen.mean, np.sqrt(seen.variance), _SMALLEST_RUNNING_RELATIVE_STD)
     return Scale(seen.mean, np.maximum(std, _SMALLEST_RUNNING_STD), seen)
 

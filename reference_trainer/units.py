@@ -25,7 +25,7 @@ LINEAR = (LayerKind.Linear, LayerKind.CompressedLinear, LayerKind.LipschiztLinea
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """With no scales, every method leaves what it is given as it is."""
+    """A run's scales, and the conversions that they define. Without scales, nothing is converted."""
 
     config: Config
     scales: Scales = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Units:
         object.__setattr__(self, "leaves", {role: leaves_of(schema) for role, schema in schemas.items()})
 
     def measured(self, observations: Floats, actions: Floats) -> "Units":
-        """With the statistics that the Auto nodes ask for."""
+        """Units with the statistics of a recording, for the leaves whose normalisation is Auto."""
         scales = {
             role: {
                 index: measure(leaf, rows, is_input=role == "encoder")
@@ -59,7 +59,7 @@ class Units:
         return float(mean[0]), float(std[0])
 
     def standardize(self, role: str, rows: Floats) -> Floats:
-        """Observations for the `encoder`, and actions for the `decoder`."""
+        """`rows` are observations if `role` is the encoder, and actions if it is the decoder."""
         if role not in self.scales:
             return rows
         scaled = [(self.leaves[role][index], scale) for index, scale in self.scales[role].items()]
@@ -69,18 +69,18 @@ class Units:
             return ((rows - means) / stds).astype(np.float32)
 
     def fold(self, networks: Mapping[str, Snapshot]) -> dict[str, Snapshot]:
-        """Networks that work on standardised values, as the game needs them."""
+        """Turn networks that work on standardised values into ones that work in the game's units."""
         return {role: self._converted(role, network, fold=True) for role, network in networks.items()}
 
     def unfold(self, networks: Mapping[str, Snapshot]) -> dict[str, Snapshot]:
         return {role: self._converted(role, network, fold=False) for role, network in networks.items()}
 
     def adopt(self, networks: Mapping[str, Snapshot]) -> dict[str, Snapshot]:
-        """Where to start from. Trained networks keep their behaviour, and new ones have none to keep."""
+        """The networks to start from in these units: new ones as they are, and trained ones unfolded."""
         return dict(networks) if self.are_new(networks) else self.unfold(networks)
 
     def are_new(self, networks: Mapping[str, Snapshot]) -> bool:
-        """As the engine makes them: no bias has moved, and no layer holds statistics."""
+        """Whether the networks are as the engine makes them: untrained, and without statistics."""
         roles = [role for role in self.leaves if role in networks and role in self.scales]
         layers = [layer for role in roles for _, layer, _ in self.layers(role, networks[role])]
         return are_untrained(networks) and all(map(is_identity, layers))
@@ -107,7 +107,7 @@ class Units:
         return replace_fields(network, lambda path, _: changes.get(path, {}))
 
     def layers(self, role: str, network: Snapshot) -> Iterator[tuple[str, Layer, Scale]]:
-        """Raises FitError unless the network has a layer for each leaf, as the engine builds it."""
+        """The path, layer and scale of each scaled leaf. Raises FitError if the network lacks a layer."""
         layers = leaf_layers(network)
         copies = (
             1 if role == "encoder" else self.config.chunk_size if self.config.method is Method.FLOW else 2
@@ -125,7 +125,7 @@ class Units:
 
 
 def leaf_layers(network: Snapshot) -> list[tuple[str, Layer]]:
-    """In an encoder or a decoder that the engine has built, there is one for each leaf, in their order."""
+    """The Denormalize layers. The engine builds an encoder or decoder with one for each leaf, in order."""
     return [(p, x) for p, x in walk_layers(network) if x.kind is LayerKind.Denormalize and x.input_size]
 
 
@@ -151,7 +151,7 @@ def is_identity(layer: Layer) -> bool:
 
 
 def scaled_output(network: Snapshot, factor: float, shift: float) -> Snapshot:
-    """Raises FitError unless the network ends in a linear layer."""
+    """The network with its output times `factor`, plus `shift`. Raises FitError unless it ends linearly."""
     path, last = "root", network.root
     while last.kind is LayerKind.Sequence and last["Layers"]:
         path, last = f"{path}.Layers[{len(last['Layers']) - 1}]", last["Layers"][-1]
@@ -179,7 +179,7 @@ def by_column(rows: Floats, values: Iterable[tuple[Leaf, Doubles | float]], else
 
 
 def scales_to_json(scales: Scales) -> dict[str, Any]:
-    """Each is its mean and its deviation. A running one adds its variance and its count."""
+    """A scale is stored as its mean and deviation. A running one adds its variance and its count."""
 
     def rows(scale: Scale) -> list[Doubles]:
         mean, std, seen = scale
@@ -192,7 +192,7 @@ def scales_to_json(scales: Scales) -> dict[str, Any]:
 
 
 def scales_from_json(stored: Any, config: Config) -> Scales:
-    """Raises ValueError unless they are scales of this config's leaves."""
+    """Raises ValueError unless `stored` holds scales of this config's leaves."""
     widths = {role: [x.columns.shape[1] for x in leaves] for role, leaves in Units(config).leaves.items()}
     widths |= {"critic": [1]} if "critic" in config.roles else {}
     scales: dict[str, dict[int, Scale]] = {}

@@ -44,9 +44,9 @@ class Steps:
 
 class Agent:
     block_rows: int | None = None
-    """The size of `Block` that suits it. None: the usual one."""
+    """The best number of rows in a `Block`, or None for the default."""
     threads = 1
-    """How many blocks it works on at once."""
+    """How many blocks are worked on at once."""
 
     def __init__(self, snapshots: Mapping[str, Snapshot], schema: ActionSchema, device: torch.device) -> None:
         self.networks = {role: Network(snapshot).to(device) for role, snapshot in snapshots.items()}
@@ -70,7 +70,7 @@ class Agent:
         return ActionDistribution(self.schema, parameters, modifiers)
 
     def share_out(self, work: Work, blocks: Sequence[Block]) -> Metrics:
-        """The fast path gives the blocks to several threads here."""
+        """Do `work` on all the blocks. The fast path shares them among threads."""
         return work(self, blocks)
 
     @torch.no_grad()
@@ -80,7 +80,7 @@ class Agent:
 
     @torch.no_grad()
     def all_log_probs(self, steps: Steps, span: range, heartbeat: Heartbeat) -> Tensor:
-        """Of the recorded actions, each from its recorded memory."""
+        """The log-probability of each recorded action in `span`, from its recorded memory."""
         return torch.cat(
             [
                 self.act(steps, rows, [len(rows)], steps.memories[rows]).log_prob(steps.actions[rows])

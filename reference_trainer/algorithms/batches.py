@@ -16,7 +16,7 @@ from lakit.reference_trainer.algorithms.buffer import Indices, spans
 BLOCK_ROWS = 4096
 """Rows evaluated at once. This, not the buffer or the batch, sets how much memory activations take."""
 RECURRENT_BLOCK_ROWS = 32768
-"""Larger, since each step of the time loop sees only a slice of a block."""
+"""With memory, blocks are larger, since each step of the time loop sees only a slice of one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,7 @@ class Windows:
         return self.at(starts[(starts >= 0) & (starts < self._rows)])
 
     def at(self, starts: Indices) -> list[Block]:
+        """The windows that start at these rows."""
         starts, counts = np.unique(starts, return_counts=True)
         left = self._ends[np.searchsorted(self._ends, starts, "right")] - starts
         return self._blocks(starts, np.minimum(left, self._window), counts)
@@ -166,7 +167,8 @@ class Part:
 def split(lengths: Indices, share: float, seed: int) -> tuple[Indices, Part, Part]:
     """The episodes' lengths, what to train on, and the `share` of the steps that is held out.
 
-    One episode is cut in two to make up the share. At least one step is left to train on.
+    Neighbouring rows are nearly alike, so whole episodes are held out, and one is cut in two to make up the
+    share. At least one step is left to train on.
     """
     wanted = min(round(share * int(lengths.sum())), int(lengths.sum()) - 1)
     order = np.random.default_rng(seed % 2**32).permutation(len(lengths))

@@ -58,10 +58,10 @@ class Buffer:
 class Prepared:
     buffer: Buffer
     reward_sums: Doubles
-    """Of each sound episode, after trimming."""
+    """The return of each usable episode, after trimming."""
     trimmed_lengths: Indices
     whole: NDArray[np.bool_]
-    """Which of those the engine cannot have cut to fit the buffer."""
+    """For each usable episode, False if the engine may have cut it to fit the buffer."""
     non_finite: Counter[str]
     """How many episodes were left out, by the place of their first non-finite value."""
 
@@ -186,7 +186,7 @@ def _repaired(experience: Experience, config: Config) -> tuple[Experience, NDArr
         # What the networks made of a huge value may have overflowed.
         taken = np.where(glitched[:count, None] & ~np.isfinite(taken), np.float32(0), taken)
     if is_ppo:
-        rewards = repaired_rewards(experience)
+        rewards = repaired_rewards(experience, glitched[:count])
         experience = replace(experience, rewards=experience.rewards if rewards is None else (rewards,))
         experience = replace(experience, final_observations=(finals,))
     elif glitches := list(find_glitches(leaves_of(config.action_schema), taken)):
@@ -195,7 +195,7 @@ def _repaired(experience: Experience, config: Config) -> tuple[Experience, NDArr
 
 
 def _rows(first: Indices, stop: Indices) -> slice | Indices:
-    """A slice where that will do, as it usually does, so that a large buffer is not copied."""
+    """The rows from each `first` to its `stop`: a slice if they adjoin, so a large buffer is not copied."""
     if len(first) and np.array_equal(first[1:], stop[:-1]):
         return slice(first[0], stop[-1])
     return spans(first, stop - first)

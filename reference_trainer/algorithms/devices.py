@@ -32,7 +32,7 @@ def choose_device(wanted: str, local_rank: int = 0) -> torch.device:
 
 
 def device_failure(error: MemoryError | RuntimeError) -> str | None:
-    """The cause in words, if it lies in the machine. Most drivers raise a plain RuntimeError."""
+    """Advice if the error means too little memory or a failed GPU. Most drivers raise RuntimeError."""
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or re.search(_OUT_OF_MEMORY, str(error)):
         return "out of memory; lower the batch sizes, the window or MaxStepNum"
     if re.search(_DEVICE_ERROR, str(error)):

@@ -33,7 +33,7 @@ class Imitation(Learner):
     settings: CloningSettings | FlowMatchingTrainingSettings
 
     def study(self, recording: Buffer) -> None:
-        """Learn from this recording from now on. The statistics of a run's first one stay."""
+        """Learn from this recording from now on. The statistics stay those of the run's first recording."""
         self.recording = recording
         if self.config.options.embed_normalizations and not self.units.scales:
             self.adopt(self.units.measured(recording.observations, recording.actions))
@@ -108,7 +108,7 @@ class Cloning(Imitation):
 
     @torch.no_grad()
     def evaluate(self) -> dict[str, float]:
-        """On the same batches every time, so that two measurements differ only by what was learnt."""
+        """The held-out losses, always on the same batches, so that they change only by what was learnt."""
         random, count = np.random.default_rng(0), self.settings.batch_count_per_evaluation
         means = dict.fromkeys(("dist", "ent", "reg"), 0.0)
         for _ in range(count):

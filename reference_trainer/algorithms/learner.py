@@ -35,7 +35,7 @@ _PPO_DECAY_STEP = 1000
 
 
 class NotFiniteError(Exception):
-    """An update went wrong, and must be rolled back. The text says what is not finite."""
+    """A gather went wrong, and must be rolled back. The text says what is not finite."""
 
 
 class Learner:
@@ -74,14 +74,14 @@ class Learner:
         return make(self.units.unfold(networks), self.config.action_schema, self.device)
 
     def adopt(self, units: Units) -> None:
-        """Go over to these units, from the game's own."""
+        """Start working in `units`, in place of the game's own."""
         adopted = units.adopt(self.snapshots())
         self.load({role: adopted[role] for role in units.scales})
         self.units = self._good_units = units
         self._good = self._arrays()
 
     def snapshots(self, *roles: str) -> dict[str, Snapshot]:
-        """The networks as they are here, which is without the statistics. With no role named, all."""
+        """The networks of these roles, or all of them, without the statistics folded in."""
         return {role: self.agent.networks[role].snapshot() for role in roles or self.agent.networks}
 
     def load(self, networks: Mapping[str, Snapshot]) -> None:
@@ -100,7 +100,7 @@ class Learner:
     ) -> Metrics:
         """One step of the optimiser `name` on a batch, which the threads and the ranks share out.
 
-        `loss` is a `gradients.Loss` that first takes `data`. The sum of its terms is divided by `divisor`.
+        `loss` is an `agent.Loss` that first takes `data`. The sum of its terms is divided by `divisor`.
         """
         optimizer = self.optimizers[f"{name}_optimizer"]
         optimizer.zero_gradients()
@@ -114,6 +114,7 @@ class Learner:
         }
 
     def decayed(self, rate: float) -> float:
+        """The learning rate after LearningRateDecay, at the present update."""
         settings = self.config.settings
         if isinstance(settings, FlowMatchingTrainingSettings):
             return rate
@@ -157,7 +158,7 @@ class Learner:
         return replace(checkpoint, random_state=dict(self.random.bit_generator.state))
 
     def conclude(self, updates: Sequence[Mapping[str, Tensor]], steps: Steps) -> dict[str, list[float]]:
-        """Fetch the metrics of a round of updates, which is the first time that the device is waited for."""
+        """Fetch the updates' metrics from the device. Raises NotFiniteError if they show a failure."""
         metrics = {tag: torch.stack([update[tag] for update in updates]).tolist() for tag in updates[0]}
         for tag, values in metrics.items():
             if not np.isfinite(values).all():

@@ -1,4 +1,4 @@
-"""`--normalize`: keeping a learner's `Units` in step with what the games send.
+"""Keeping the statistics of PPO's observations and returns in step with what the games send.
 
 New networks see each observation standardised by everything seen so far, so what they do moves a little
 with the statistics. Networks that arrive trained must not be moved: the first gather's statistics are
@@ -15,7 +15,7 @@ from lakit.codec import FitError, PPOSettings
 from lakit.codec.schemas import observations
 from lakit.reference_trainer.algorithms.learner import Learner
 from lakit.reference_trainer.algorithms.rollout import Rollout
-from lakit.reference_trainer.scales import Doubles, Moments, Scale, news, pieces_of, running
+from lakit.reference_trainer.scales import Doubles, Moments, Scale, moments_of, pieces_of, running
 from lakit.reference_trainer.units import Units, is_identity, scaled_output
 
 log = logging.getLogger("lakit.train")
@@ -52,7 +52,8 @@ class Normalizer:
         seen = {index: scale.seen for index, scale in known.items() if scale.seen} | added
         if not seen:
             return
-        found = {i: news(pieces_of(leaves[i], rollout.buffer.observations), seen[i]) for i in sorted(seen)}
+        rows = rollout.buffer.observations
+        found = {i: moments_of(pieces_of(leaves[i], rows), seen[i]) for i in sorted(seen)}
         scales = {i: running(seen[i].merged(part)) for i, part in self._of_all_ranks(found).items()}
         if added:
             scales |= self._adopt({index: scales[index] for index in added})
@@ -60,7 +61,10 @@ class Normalizer:
         rollout.standardize()
 
     def _adopt(self, scales: Mapping[int, Scale]) -> dict[int, Scale]:
-        """Fix the first statistics of the leaves that were trained without, and keep what those do."""
+        """Take first statistics out of the layers of leaves that are already trained, so they act as before.
+
+        Returns the scales of those leaves, which no longer move.
+        """
         learner = self._learner
         networks = learner.snapshots("policy", "encoder", "decoder")
         units = Units(learner.config, {"encoder": scales})
@@ -85,12 +89,13 @@ class Normalizer:
             learner.load({"critic": scaled_output(critic["critic"], 0, 0)})
         seen = (known and known.seen) or Moments.none(1)
         _, returns = rollout.estimate_in_game_units(settings.discount_factor, settings.gae_lambda)
-        moved = units.with_scales("critic", {0: running(seen.merged(news([returns[:, None]], seen)))})
+        moved = units.with_scales("critic", {0: running(seen.merged(moments_of([returns[:, None]], seen)))})
         if not is_new:
             learner.load(moved.unfold(units.fold(critic)))
         learner.units = moved
 
     def _of_all_ranks(self, own: Mapping[int, Moments]) -> dict[int, Moments]:
+        """Merge each leaf's moments with those of the other ranks."""
         packed = [np.r_[moments] for moments in own.values()]
         ends = np.cumsum([len(part) for part in packed])
         everyones = self._learner.group.all_gather(np.concatenate(packed)).reshape(-1, ends[-1])
@@ -101,5 +106,5 @@ class Normalizer:
 
 
 def _fixed(scale: Scale, factors: Doubles) -> Scale:
-    """A layer that divides by more than this gather's deviation has statistics from a longer run in it."""
+    """Keep the wider deviation: a layer that divides by more than this gather's has seen a longer run."""
     return Scale(scale.mean, np.maximum(scale.std, 1 / np.where(factors == 0, np.inf, abs(factors))))

@@ -45,6 +45,7 @@ class AdamW:
         self._weight_decay = weight_decay
 
     def forget(self) -> None:
+        """Start again with no moments."""
         self.steps = 0
         for moments in self.moments.values():
             for moment in moments:

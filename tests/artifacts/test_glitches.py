@@ -76,7 +76,7 @@ def test_a_rare_and_real_value_is_no_glitch(column):
     assert glitched_rows(column) == []
 
 
-def repaired(rewards, mode=CompletionMode.Terminated):
+def repaired(rewards, mode=CompletionMode.Terminated, seen=None, glitched=None):
     """In episodes of 500 steps."""
     starts = np.arange(0, STEPS, 500, dtype=np.int32)
     experience = Experience(
@@ -84,19 +84,19 @@ def repaired(rewards, mode=CompletionMode.Terminated):
         starts=starts,
         lengths=np.full_like(starts, 500),
         completion_modes=np.full(len(starts), mode, np.uint8),
-        observations=(),
-        actions=(),
+        observations=((noise() if seen is None else seen)[:, None],),
+        actions=(noise()[::-1, None],),
         rewards=(rewards[:, None],),
     )
-    found = repaired_rewards(experience)
+    found = repaired_rewards(experience, glitched)
     return None if found is None else found.ravel()
 
 
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("rows", [ONCE, OFTEN, [10, 499]], ids=["once", "often", "also at an end"])
-def test_a_glitched_reward_counts_as_at_most_a_hundred_usual_ones(rows, size):
+def test_a_glitched_reward_counts_as_at_most_thirty_usual_ones(rows, size):
     found = repaired(planted(1, rows, size))
-    assert abs(found).max() <= 100
+    assert abs(found).max() <= 30
     assert (np.delete(found, rows) == 1).all()
 
 
@@ -105,8 +105,22 @@ def test_a_goal_stays_whole_beside_a_glitch():
     assert repaired(rewards)[[499, 1000]].tolist() == [1000, -1]
 
 
-def test_a_large_bonus_within_an_episode_still_outweighs_the_rest():
-    assert repaired(planted(-1, OFTEN, 1000))[OFTEN].tolist() == [100] * 4
+def test_a_large_bonus_with_no_visible_cause_still_outweighs_the_rest():
+    assert repaired(planted(-1, OFTEN, 1000))[OFTEN].tolist() == [30] * 4
+
+
+@pytest.mark.parametrize(
+    "seen",
+    [planted(0, OFTEN, 1), np.cumsum(np.roll(planted(noise(0.01), OFTEN, -5), 1))],
+    ids=["flag", "jump"],
+)
+def test_a_large_bonus_that_an_observation_explains_stays_whole(seen):
+    assert repaired(planted(-1, OFTEN, 1000), seen=seen) is None
+
+
+def test_a_glitched_observation_explains_no_reward():
+    seen = planted(noise(), OFTEN, 1e6)
+    assert repaired(planted(-1, OFTEN, 1000), seen=seen, glitched=seen > 10).max() == 30
 
 
 @pytest.mark.parametrize(

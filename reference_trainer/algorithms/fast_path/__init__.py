@@ -7,5 +7,6 @@
 - Threads take whole blocks of a policy step.
 
 It applies on the CPU, to every policy that the engine builds: without a cell, or around either kind.
-tests/reference_trainer/algorithms/test_fast_path.py holds its gradients to the plain ones.
+tests/reference_trainer/algorithms/test_fast_path.py holds its gradients to the plain ones, within 1e-4 of
+their norm.
 """

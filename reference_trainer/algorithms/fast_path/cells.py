@@ -25,7 +25,7 @@ _MINUS_ONE = torch.tensor(-1.0)
 def _memory_cell(
     cell: BoundLayer, x: Tensor, row_of: Tensor | None, live: list[int], memory: Tensor
 ) -> Tensor:
-    """Only the first of these needs the time loop.
+    """The engine's own cell. Only `after`, the new memory, needs the time loop.
 
     after  = lerp(before, tanh(update), sigmoid(remember))
     output = lerp(tanh(recall(after)), tanh(direct), sigmoid(passthrough))
@@ -58,7 +58,7 @@ CELLS: Mapping[LayerKind, Callable[[BoundLayer, Tensor, Tensor | None, list[int]
 def _gates(
     cell: BoundLayer, factors: Mapping[str, int], x: Tensor, row_of: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Side by side, each times its factor: the input's share at each position, and the memory's weights."""
+    """The input's share of some gates at each position, and the memory's weights, each times its factor."""
     weights, biases = (
         torch.cat([cell[name][field] * f if f != 1 else cell[name][field] for name, f in factors.items()], -1)
         for field in ("Weights", "Biases")
@@ -169,7 +169,7 @@ class _GRU(torch.autograd.Function):
 
 
 def _arrays(count: int, gates: Tensor, live: list[int], memory: Tensor) -> list[Tensor]:
-    """For the time loop to fill with a memory at each position. The padding is 0."""
+    """Arrays for the time loop to fill with a memory at each position. The padding is 0."""
     arrays = [gates.new_empty(len(gates), memory.shape[1]) for _ in range(count)]
     for array in arrays:
         array[sum(live) :] = 0

@@ -90,7 +90,7 @@ _LEAST_ROWS, _ROUND_ROWS = 384, 64
 
 
 def padded(rows: Tensor) -> Tensor:
-    """With a few of them again at the end. Their results must be dropped."""
+    """The rows, with a few repeated at the end to make a round number. Drop the extra results."""
     extra = -len(rows) % _ROUND_ROWS if _USES_ONEDNN and len(rows) >= _LEAST_ROWS else 0
     return torch.cat([rows, rows[:extra]]) if extra else rows
 

@@ -15,7 +15,7 @@ from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import random_observations
 from lakit.reference_trainer import PPO, Checkpoint, FastPPO, Rollout, read_checkpoint
 from lakit.reference_trainer.algorithms.buffer import prepare
-from lakit.reference_trainer.scales import Moments, news, running
+from lakit.reference_trainer.scales import Moments, moments_of, running
 from tests.paths import ROOT
 from tests.reference_trainer.support import ACTION, OBSERVATION, SMALL, experience, learn, play_through, start
 from tests.reference_trainer.test_units import NESTED, auto
@@ -48,7 +48,7 @@ def gather(state, rows, kind=PPO, **how):
 def followed(*buffers):
     seen = Moments.none(1)
     for values in buffers:
-        seen = seen.merged(news([np.array(values, float)[:, None]], seen))
+        seen = seen.merged(moments_of([np.array(values, float)[:, None]], seen))
     scale = running(seen)
     return scale.mean[0], scale.std[0]
 

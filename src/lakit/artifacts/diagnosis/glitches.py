@@ -28,8 +28,10 @@ _LASTING_GAP = 100
 """A value that lasts three steps is a real excursion unless it is this many times beyond the common ones."""
 _ABSURD = 1e9
 """A value this many times its column's size is a glitch however long it lasts."""
-_LARGEST_BONUS = 100
-"""An outlying reward that may be real counts as this many usual ones."""
+_LARGEST_BONUS = 30
+"""An outlying reward that may or may not be real counts as this many usual ones."""
+_COINCIDENCE = 1e-3
+"""Outlying rewards are earned if chance would give them such a common cause less often than this."""
 
 
 class Glitch(NamedTuple):
@@ -110,11 +112,12 @@ def _reach(distances: Rows, known: float, harmless: float) -> float:
     return float(levels[np.argmax(np.r_[levels[1:], np.inf] > limits)])
 
 
-def repaired_rewards(experience: Experience) -> Rows | None:
+def repaired_rewards(experience: Experience, glitched: Rows | None = None) -> Rows | None:
     """The rewards with their outliers tamed, or None if there are none.
 
-    An outlier that ends an episode is taken for a goal's reward. Any other may be a real bonus, so it is
-    only cut down, and still outweighs the usual rewards. One that is too large even for that is dropped.
+    An outlier is real if it ends an episode, or if something that the agent saw or did explains it. Any other
+    is only cut down, so a real bonus still outweighs the usual rewards. One too large for a bonus is dropped.
+    `glitched` marks the steps whose observation has a glitch, which explains nothing.
     """
     rewards = experience.rewards[0].ravel()
     sizes = abs(np.where(np.isfinite(rewards), rewards, 0).astype(np.float64))
@@ -132,6 +135,10 @@ def repaired_rewards(experience: Experience) -> Rows | None:
     # If such rewards also come within episodes, one at an end is there by chance.
     largest_goal = sizes[is_outlier & ~is_end].min(initial=np.inf) / 2
     is_outlier &= ~(is_end & (sizes <= min(largest_goal, largest_real if reach else _ABSURD)))
+    bonuses = np.flatnonzero(is_outlier & (sizes <= largest_real))
+    is_suspect = glitched is not None and (glitched | np.roll(glitched, -1))[bonuses].any()
+    if len(bonuses) and not is_suspect and _have_a_common_cause(experience, bonuses):
+        is_outlier[bonuses] = False
     if not is_outlier.any():
         return None
 
@@ -140,3 +147,13 @@ def repaired_rewards(experience: Experience) -> Rows | None:
     repaired = np.where(is_outlier, rewards.clip(-bonus, bonus), rewards)
     repaired[is_outlier & ~is_end & (sizes > largest_real)] = np.nanmedian(rewards[is_ordinary])
     return repaired.astype(np.float32)[:, None]
+
+
+def _have_a_common_cause(experience: Experience, rows: Rows) -> bool:
+    """Whether these steps all lie at one end of an action, an observation, or the size of its next change."""
+    seen = experience.observations[0]
+    with np.errstate(all="ignore"):
+        causes = np.hstack([experience.actions[0], seen, abs(np.diff(seen, axis=0, append=seen[-1:]))])
+    as_high, as_low = causes >= causes[rows].min(0), causes <= causes[rows].max(0)
+    shares = np.r_[as_high.mean(0), as_low.mean(0)]
+    return bool(len(shares) * shares[shares > 0].min(initial=1) ** len(rows) < _COINCIDENCE)

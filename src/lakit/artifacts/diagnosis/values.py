@@ -23,7 +23,7 @@ def pieces(rows: Rows) -> list[Rows]:
 
 
 def columns_of(leaf: Leaf, rows: Rows) -> Rows:
-    """[width, n] and contiguous, which numpy reduces many times faster than a few wide rows."""
+    """A leaf's values as a contiguous [width, n], which numpy reduces many times faster than [n, width]."""
     if len(leaf.columns) == 1 and not leaf.flags.size:
         return np.ascontiguousarray(rows[:, leaf.columns[0, 0] : leaf.columns[0, -1] + 1].T)
     return np.ascontiguousarray(leaf.values(rows).T)
