@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lakit.codec import build_snapshot
-from lakit.codec.snapshot import walk_arrays
+from lakit.codec.snapshot.layers import walk_arrays
 from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import PPO, FastPPO, read_checkpoint
 from lakit.reference_trainer.algorithms import fast_ppo
