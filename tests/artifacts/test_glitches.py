@@ -30,10 +30,15 @@ def glitched_rows(column, finals=None):
 
 
 @pytest.mark.parametrize("size", SIZES)
-@pytest.mark.parametrize("rows", [ONCE, OFTEN, [0, 1, 2, 3, 4]], ids=["once", "often", "the first steps"])
+@pytest.mark.parametrize("rows", [ONCE, OFTEN], ids=["once", "often"])
 @pytest.mark.parametrize("usual", [noise(), noise(20, 12_000), planted(0, np.s_[7::900], 1)])
 def test_a_glitch_of_any_size_is_found(usual, rows, size):
     assert glitched_rows(planted(usual, rows, size)) == rows
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_glitch_may_last_a_few_steps_in_a_column_that_moves(size):
+    assert glitched_rows(planted(noise(), np.s_[:5], size)) == [0, 1, 2, 3, 4]
 
 
 def test_glitches_of_many_sizes_do_not_hide_each_other():

@@ -10,6 +10,7 @@ from lakit.codec import Method
 from lakit.codec.schemas import actions
 from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import PPO, FastPPO
+from lakit.reference_trainer.algorithms import fast_ppo
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.reference_trainer.algorithms.imitation import Cloning, FlowMatching
 from tests.reference_trainer.algorithms.test_normalizer import outputs
@@ -29,6 +30,11 @@ STEPS = 1500
 EPISODES = {"lengths": [30] * 50}
 SEEN = np.random.default_rng(1).normal([0, 12_000, 0], [1, 20, 0.1], (STEPS, 3))
 CHOICE = actions.DiscreteExclusive(2)
+
+
+@pytest.fixture(autouse=True)
+def short_gathers(monkeypatch):
+    monkeypatch.setattr(fast_ppo, "MOST_STEPS", 16)
 
 
 def new(memory=0, action=ACTION, **settings):
@@ -109,20 +115,19 @@ def test_a_glitch_in_a_recording_changes_neither_statistics_nor_loss_much(kind, 
     assert losses[1] == pytest.approx(losses[0], rel=0.02)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "prize"), [(1, 1), (1000, 1000)])
 def test_a_rare_flag_and_its_reward_are_learnt_from_beside_glitches(flag, prize):
-    """The first option is right only when the flag is set: on 1 step in 150, from the second buffer on."""
-    state, rng = new(action=CHOICE, DiscountFactor=0), np.random.default_rng(0)
-    flagged = np.float32([[flag, 0, 0]])
+    """The first option is right only when the flag is set, on 1 step in 150. The first buffer is all 0."""
+    state, rng = new(action=CHOICE, DiscountFactor=0, LearningRatePolicy=0.02), np.random.default_rng(0)
     for gather in range(4):
         seen = rng.normal(0, [0, 1, 1], (STEPS, 3))
         seen[149::150, 0] = flag * bool(gather)
         logits = outputs(state, np.float32(seen))[:, :2]
         taken = np.eye(2)[(logits + rng.gumbel(size=logits.shape)).argmax(1)]
-        rewards = np.where(seen[:, 0], prize * taken[:, 0], -0.01 * taken[:, 0])
+        rewards = np.where(seen[:, 0], prize, -prize / 100) * taken[:, 0] * bool(gather)
         streams = {"observations": planted(seen, (9, 1), 1e6), "rewards": planted(rewards, 20, -1e9)}
         ends = {"lengths": [150] * 10, "modes": [TERMINATED] * 10}
         state = learn(FastPPO, state, **ends, **streams, actions=taken, action_modifiers=[0] * STEPS)[0]
-    first, second = outputs(state, flagged)[0, :2]
-    assert first - second > 2
+    first, second = outputs(state, np.float32([[flag, 0, 0], [0, 0, 0]]))[:, :2].T
+    flagged, usual = first - second
+    assert usual < -1 < 1 < flagged
