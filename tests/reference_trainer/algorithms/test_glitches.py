@@ -117,14 +117,17 @@ def test_a_glitch_in_a_recording_changes_neither_statistics_nor_loss_much(kind, 
 
 @pytest.mark.parametrize(("flag", "prize"), [(1, 1), (1000, 1000)])
 def test_a_rare_flag_and_its_reward_are_learnt_from_beside_glitches(flag, prize):
-    """The first option is right only when the flag is set, on 1 step in 150. The first buffer is all 0."""
+    """The first option is right only when the flag is set, on 1 step in 150.
+
+    The flag is constant in the first buffer, and the rewards begin in the third.
+    """
     state, rng = new(action=CHOICE, DiscountFactor=0, LearningRatePolicy=0.02), np.random.default_rng(0)
-    for gather in range(4):
+    for gather in range(5):
         seen = rng.normal(0, [0, 1, 1], (STEPS, 3))
         seen[149::150, 0] = flag * bool(gather)
         logits = outputs(state, np.float32(seen))[:, :2]
         taken = np.eye(2)[(logits + rng.gumbel(size=logits.shape)).argmax(1)]
-        rewards = np.where(seen[:, 0], prize, -prize / 100) * taken[:, 0] * bool(gather)
+        rewards = np.where(seen[:, 0], prize, -prize / 100) * taken[:, 0] * (gather >= 2)
         streams = {"observations": planted(seen, (9, 1), 1e6), "rewards": planted(rewards, 20, -1e9)}
         ends = {"lengths": [150] * 10, "modes": [TERMINATED] * 10}
         state = learn(FastPPO, state, **ends, **streams, actions=taken, action_modifiers=[0] * STEPS)[0]

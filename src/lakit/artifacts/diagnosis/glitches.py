@@ -126,12 +126,10 @@ def repaired_rewards(experience: Experience, glitched: Rows | None = None) -> Ro
     reach = _reach(sizes, np.quantile(sizes, _COMMON, method="lower"), _HARMLESS_REWARD)
     is_outlier, largest_real = sizes > reach, _LARGEST_SIGNAL * max(reach, 1)
 
-    lasts = (experience.starts + experience.lengths - 1)[experience.lengths > 0]
+    lasts = experience.starts + experience.lengths - 1
+    is_paid_at_every_end = 2 * is_outlier[lasts].sum() > len(lasts)  # as a score is, at the time limit
     is_end = np.zeros_like(is_outlier)
-    if 2 * is_outlier[lasts].sum() > len(lasts):  # a score that is paid at the time limit
-        is_end[lasts] = True
-    else:
-        is_end[lasts] = experience.completion_modes[experience.lengths > 0] == CompletionMode.Terminated
+    is_end[lasts] = is_paid_at_every_end | (experience.completion_modes == CompletionMode.Terminated)
     # If such rewards also come within episodes, one at an end is there by chance.
     largest_goal = sizes[is_outlier & ~is_end].min(initial=np.inf) / 2
     is_outlier &= ~(is_end & (sizes <= min(largest_goal, largest_real if reach else _ABSURD)))
