@@ -12,18 +12,28 @@ from lakit.codec import RELEASES, Method, Release, Transport
 from lakit.codec.errors import InputError
 from lakit.codec.forks import find_release
 from lakit.codec.releases import DEFAULT_RELEASE, default_release
-from lakit.codec.text import quoted
+from lakit.codec.text import counted, quoted
 from lakit.codec.words import METHODS
+from lakit.conformance.cases.baseline import (
+    Baseline,
+    EngineBaseline,
+    StoredResult,
+    read_baseline,
+    result_key,
+    write_baseline,
+)
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.check import Check, Selection, SelectionError, all_cases, left_out
 from lakit.conformance.cases.known_failures import KnownFailures, read_known_failures
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Verdict
+from lakit.conformance.judge.numbers import Numbers, repeated
 from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.conformance.options import DEFAULT_JOBS, MOST_TIMEOUT_SCALE, CheckOptions
 from lakit.conformance.reports.results import Report, Result
 from lakit.conformance.reports.shells import join_command, lakit_command
 from lakit.engine.game import GameError, Origin
+from lakit.files import check_writable
 
 _BUNDLED = {
     REFERENCE_TRAINER.command: "the reference trainer",
@@ -42,14 +52,16 @@ class CheckRun:
     def __init__(self, target: Target, transports: tuple[Transport, ...], options: CheckOptions) -> None:
         self._target, self._transports, self._options = target, transports, options
         base = _base_check(target, options)
-        selections = _selections(transports, options)
+        baseline = _baseline(options)
+        selections = _selections(transports, _with_defaults_of(baseline, options))
         self.checks: dict[str, Check] = {}
         """By the engine's name as the user gave it, since a fork's own name does not say where it is."""
         self._idle_engines: list[str] = []
         for engine, selection in selections.items():
             try:
                 selection.cases()
-                self.checks[engine] = replace(base, selection=selection)
+                own = _part_for(selection, baseline) if baseline else None
+                self.checks[engine] = replace(base, selection=selection, baseline=own)
             except SelectionError:
                 self._idle_engines.append(engine)
                 if len(self._idle_engines) == len(selections):
@@ -62,6 +74,33 @@ class CheckRun:
         for engine, check in self.checks.items():
             self._run(engine, replace(check, on_progress=on_progress), on_result)
         return self.report()
+
+    def write_baseline(self) -> list[str]:
+        """After `run`: runs the numbers again, and writes the file. Returns sentences on what it holds."""
+        path, engines, lines = Path(self._options.write_baseline or ""), {}, []
+        for engine, check in self.checks.items():
+            results = [result for result in self.results if result.engine in ("", engine)]
+            stored = {result_key(r.case, r.transport): StoredResult.of(r) for r in results}
+            ids = tuple(r.case.id for r in results if r.numbers and r.numbers.answers)
+            again = replace(check, selection=replace(check.selection, only=ids))
+            for second in run_check(again) if ids else ():
+                key = result_key(second.case, second.transport)
+                if first := stored[key].numbers:
+                    try:
+                        numbers = repeated(first, second.numbers or Numbers([]))
+                    except ValueError as error:
+                        numbers = None
+                        lines = lines or [
+                            f"The numbers of {key} do not repeat: {error}.",
+                            "For each such case, only the verdict is stored. Seed the trainer with the "
+                            "config's Seed, and let it run on the CPU.",
+                        ]
+                    stored[key] = replace(stored[key], numbers=numbers)
+            engines[check.selection.release.name] = EngineBaseline(stored)
+        write_baseline(path, Baseline(_METHOD_NAMES[check.selection.method], engines))
+        runs = sum(bool(r.numbers) for engine in engines.values() for r in engine.results.values())
+        numbers_of = f"the numbers of {runs} of them" if runs else "no numbers"
+        return [*lines, f"Wrote {path}, with {counted(len(self.results), 'verdict')} and {numbers_of}."]
 
     def report(self) -> Report:
         """What has been judged so far."""
@@ -76,6 +115,7 @@ class CheckRun:
             "strict": check.strict,
             "learning": selection.learning,
             "soak": selection.soak,
+            "baseline": str(self._options.baseline or ""),
             "patience": check.timeout_scale,
             **(origin.files if origin else {}),
         }
@@ -110,6 +150,8 @@ class CheckRun:
             words += ["--timeout-scale", f"{check.timeout_scale:g}"]
         if self._options.known_failures and result.verdict is Verdict.FAIL and not result.finding:
             words += ["--known-failures", str(self._options.known_failures)]  # the list is what fails it
+        if self._options.baseline:
+            words += ["--baseline", str(self._options.baseline)]
         rerun = lakit_command([*words, *check.target.as_arguments()])
         return replace(result, rerun=rerun, engine=engine if self._is_several else "")
 
@@ -152,6 +194,13 @@ class CheckRun:
         unfiltered = [replace(each.selection, only=(), skip=()) for each in self.checks.values()]
         usual: list[Case] = [case for selection in unfiltered for case, _ in selection.cases()]
         yield from left_out([case for case, _ in self.cases], usual, check.selection.only)
+        if new := sum(
+            result_key(*pair) not in each.baseline.results
+            for each in self.checks.values()
+            if each.baseline
+            for pair in each.selection.cases()
+        ):
+            yield f"a comparison for {counted(new, 'result')} that the baseline lacks"
         if check.timeout_scale != 1:
             yield "the engine's own timeouts, which --timeout-scale has lengthened"
         yield from check.selection.untried_extras()
@@ -191,6 +240,35 @@ def _base_check(target: Target, options: CheckOptions) -> Check:
     )
 
 
+def _baseline(options: CheckOptions) -> Baseline | None:
+    if "" in (options.baseline, options.write_baseline):
+        raise InputError("a baseline needs the name of a file")
+    if options.write_baseline:
+        if options.baseline or options.fail_fast:
+            other = "--baseline" if options.baseline else "--fail-fast"
+            raise InputError(f"--write-baseline does not go with {other}")
+        check_writable(Path(options.write_baseline))
+    return read_baseline(Path(options.baseline)) if options.baseline else None
+
+
+def _with_defaults_of(baseline: Baseline | None, options: CheckOptions) -> CheckOptions:
+    """The baseline's engines and method, unless the user names others. A fork is never imported unasked."""
+    if not baseline or options.config or options.networks:
+        return options
+    engines = options.engine or [name for name in baseline.engines if name in RELEASES]
+    return replace(options, engine=engines, method=options.method or baseline.method)
+
+
+def _part_for(selection: Selection, baseline: Baseline) -> EngineBaseline:
+    method, engine = _METHOD_NAMES[selection.method], selection.release.name
+    if method != baseline.method or engine not in baseline.engines:
+        raise InputError(
+            f"the baseline is of {quoted(baseline.method)} on engine {' and '.join(baseline.engines)}, "
+            f"and this check is of {quoted(method)} on {engine}; change --method or --engine"
+        )
+    return baseline.engines[engine]
+
+
 def _selections(transports: tuple[Transport, ...], options: CheckOptions) -> dict[str, Selection]:
     if options.method is not None and options.method not in METHODS:
         raise InputError(f"the method is ppo, cloning or flow, not {quoted(options.method)}")
@@ -201,6 +279,7 @@ def _selections(transports: tuple[Transport, ...], options: CheckOptions) -> dic
         skip=_several(options.skip),
         learning=options.learning,
         soak=options.soak,
+        baseline=bool(options.baseline or options.write_baseline),
     )
     engines = {name: _release(name, method) for name in _several(options.engine or ())}
     config, networks = (

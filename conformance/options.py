@@ -29,6 +29,8 @@ class CheckOptions:
     soak: bool = False
     strict: bool = False
     known_failures: Word | None = None
+    baseline: Word | None = None
+    write_baseline: Word | None = None
     fail_fast: bool = False
     record: Word | None = None
     jobs: int | None = None

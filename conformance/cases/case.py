@@ -80,6 +80,8 @@ class Setup:
     """The schemas, networks and limits are only for variety, so a user's game can replace them."""
     unchanged: bool = False
     """Runs only with a user's game, and keeps even that game's settings."""
+    fixed: bool = False
+    """Keeps its made-up game, even in a check of a user's."""
 
     def __or__(self, other: "Setup") -> "Setup":
         """One setup that serves both scripts. Raises ValueError if they contradict each other."""
@@ -94,7 +96,7 @@ class Setup:
 
     def game(self, release: Release, method: Method, real: Game | None = None) -> Game:
         ppo, settings = method is Method.PPO, self._settings_for(method)
-        if real:
+        if real and not self.fixed:
             return real if self.unchanged else real.varied(settings, self.recording)
         observation, action = self.schemas(release)
         game = build_sample_game(
@@ -187,6 +189,10 @@ class Script:
 
     soak: bool = False
     """Run only with --soak."""
+    baseline: bool = False
+    """Run only to write a baseline, or to compare with one."""
+    one_transport: bool = False
+    """The transport hardly matters to this script, so it runs only on the first that is chosen."""
 
     @property
     def judges_learning(self) -> bool:
@@ -197,7 +203,7 @@ class Script:
 
     def misfit(self, game: Game | None) -> str:
         """Why this script cannot use the user's game, or "" if it can."""
-        if game is None:
+        if game is None or self.setup.fixed:
             return ""
         if self.judges_learning:
             return "it needs a task with a known answer, and not this game"

@@ -10,6 +10,7 @@ from lakit.codec import Method, Release, Transport
 from lakit.codec.errors import InputError
 from lakit.codec.releases import DEFAULT_RELEASE, ForkCase
 from lakit.codec.text import counted, quoted
+from lakit.conformance.cases.baseline import EngineBaseline
 from lakit.conformance.cases.case import Case, Script, Setup, Turn
 from lakit.conformance.cases.catalog import SCRIPTS
 from lakit.conformance.cases.known_failures import KnownFailures
@@ -87,6 +88,7 @@ class Selection:
     game: Game | None = field(default=None, kw_only=True)
     """The user's own game, of this release and method, in place of the made-up ones."""
     soak: bool = field(default=False, kw_only=True)
+    baseline: bool = field(default=False, kw_only=True)
 
     def cases(self) -> list[tuple[Case, Transport]]:
         """In the order of a report. Raises SelectionError if there are none."""
@@ -100,13 +102,16 @@ class Selection:
             for case in named_cases(all_cases(self.release), self.only, self.skip)
             for transport in self.transports
             if case.applies(self.release, transport, self.method)
+            and (transport is self.transports[0] or not case.script.one_transport)
+            and (self.baseline or not case.script.baseline)
             and (self.game or not case.script.setup.unchanged)
             and (not _extra(case) or getattr(self, _extra(case)) or case.matches(explicit))
         ]
         if not chosen:
-            raise SelectionError(
-                "no case is left to run; see --list with the same options, but no --only or --skip"
-            )
+            advice = "see --list with the same options, but no --only or --skip"
+            if any(case.script.baseline and case.matches(explicit) for case in all_cases()):
+                advice = advice if self.baseline else "these cases need --baseline or --write-baseline"
+            raise SelectionError(f"no case is left to run; {advice}")
         return chosen
 
     def untried_extras(self) -> list[str]:
@@ -120,7 +125,7 @@ class Selection:
 
 def _extra(case: Case) -> str:
     """The option that adds this case, or "" if it runs by default."""
-    return "soak" if case.script.soak else "learning" if case.learning else ""
+    return next((option for option in (*_EXTRAS, "baseline") if getattr(case.script, option)), "")
 
 
 @dataclass(frozen=True)
@@ -129,6 +134,7 @@ class Check:
     selection: Selection = field(default_factory=Selection)
     strict: bool = False
     known_failures: KnownFailures = field(default_factory=KnownFailures)
+    baseline: EngineBaseline | None = field(default=None, kw_only=True)
     jobs: int = DEFAULT_JOBS
     """How many trainers run at once."""
     fail_fast: bool = False

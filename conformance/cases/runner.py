@@ -84,6 +84,8 @@ class _Run:
             each.stop(reason)
 
     def _report(self, result: Result) -> None:
+        if self._check.baseline:
+            result = self._check.baseline.apply(result)
         result = self._check.known_failures.apply(result)
         with self._lock:
             self.results[result.case, result.transport] = result

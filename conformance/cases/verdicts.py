@@ -78,4 +78,5 @@ def verdicts(
             after=outcome.after if finding else (),
             broken=broken or "",
             others=tuple(f for f in dict.fromkeys(found + others) if f != finding),
+            numbers=outcome.numbers,
         )

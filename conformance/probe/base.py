@@ -17,6 +17,7 @@ from lakit.conformance.judge import events
 from lakit.conformance.judge.events import Event
 from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, Verdict, breach, verdict_on
 from lakit.conformance.judge.judging import Judge
+from lakit.conformance.judge.numbers import Numbers
 from lakit.conformance.judge.state import ReceivedSet
 from lakit.conformance.judge.thresholds import EXIT_S, LINGER_S, RELEASE_S, Thresholds
 from lakit.conformance.launching.launch import TrainerLaunch
@@ -62,6 +63,8 @@ class Outcome:
     buffers: int = 0
     sets: int = 0
     completed: bool = False
+    numbers: Numbers | None = None
+    """What the trainer has computed, if the script has collected that for a baseline."""
 
     def failures(self, strict: bool = False) -> list[Finding]:
         """The findings that fail a run: a fatal one, each MUST, and with `strict` each SHOULD."""
@@ -100,6 +103,7 @@ class Probe(ABC):
         self.confirmed: set[str] = set()
         """Requirements that have been met for good, whatever breaks later."""
         self.evidence: list[str] = []
+        self.numbers: Numbers | None = None
         self.edit: Callable[[dict[str, Any]], object] | None = None
         """Changes each JSON object of the config before it is written."""
         self.newline = "\n"
@@ -176,6 +180,7 @@ class Probe(ABC):
             buffers=seen.team.buffers,
             sets=len(seen.team.sets),
             completed=bool(seen.ending.completes),
+            numbers=self.numbers,
         )
 
     def set_patience(self, silence_s: float | None, answer_s: float, start_s: float = 0.0) -> None:

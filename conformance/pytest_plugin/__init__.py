@@ -14,8 +14,8 @@ from lakit.conformance.options import CheckOptions, Word
 
 __all__ = ["ConformanceWarning", "conformance_tests"]
 
-UNTRIED = "lakit_untried"
-"""The property by which a suite's first test tells the summary what was not tried, also under xdist."""
+SUMMARY = "lakit_summary"
+"""The property by which a suite's first test adds lines to pytest's summary, also under xdist."""
 
 
 class ConformanceWarning(UserWarning):
@@ -118,7 +118,7 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: objec
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     reports = [report for group in terminalreporter.stats.values() for report in group]
     properties = [pair for report in reports for pair in getattr(report, "user_properties", ())]
-    for text in dict.fromkeys(value for name, value in properties if name == UNTRIED and value):
+    for text in dict.fromkeys(value for name, value in properties if name == SUMMARY and value):
         terminalreporter.write_line(text)
 
 

@@ -21,6 +21,7 @@ from filelock import FileLock
 from lakit.codec import Transport
 from lakit.codec.errors import InputError
 from lakit.codec.text import printable, quoted
+from lakit.conformance.cases.baseline import result_key
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.check import Selection
 from lakit.conformance.cases.runner import run_check
@@ -28,7 +29,7 @@ from lakit.conformance.checking import CheckRun
 from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.launching.target import named_target
 from lakit.conformance.options import Word
-from lakit.conformance.pytest_plugin import UNTRIED, ConformanceWarning, Settings
+from lakit.conformance.pytest_plugin import SUMMARY, ConformanceWarning, Settings
 from lakit.conformance.reports.results import Result
 from lakit.conformance.reports.terminal import explain
 from lakit.files import FileError, write_file
@@ -60,6 +61,9 @@ class Trainer(pytest.Collector):
             run = plan(self._settings)
         except BAD_SETTINGS as error:
             raise self.CollectError(f"lakit: {self.name}: {printable(str(error))}") from None
+        if self._settings.write_baseline:
+            yield BaselineWriting.from_parent(self, name="write-baseline", run=run)
+            return
         for engine in run.checks:
             if len(run.checks) == 1:
                 yield from Suite(self, run, engine).tests()
@@ -85,12 +89,12 @@ class Suite:
 
     def tests(self) -> Iterator[pytest.Item]:
         for pair in self.run.checks[self._engine].selection.cases():
-            yield CaseTest.from_parent(self.node, name=f"{pair[0].id}[{pair[1]}]", suite=self, pair=pair)
+            yield CaseTest.from_parent(self.node, name=result_key(*pair), suite=self, pair=pair)
 
     def outcomes(self, request: pytest.FixtureRequest) -> Outcomes:
         if self._outcomes is None:
             untried = "\n".join(f"{self.node.nodeid}: {line}" for line in self.run.report().limits)
-            request.node.user_properties.append((UNTRIED, untried))
+            request.node.user_properties.append((SUMMARY, untried))
             if worker := getattr(self.node.config, "workerinput", None):  # xdist
                 folder = request.getfixturevalue("tmp_path_factory").getbasetemp().parent
                 key = hashlib.sha256(f"{worker['testrunuid']} {self.node.nodeid}".encode()).hexdigest()
@@ -111,7 +115,7 @@ class Suite:
         except LaunchError as error:
             return {test.name: (Verdict.ERROR, str(error), "") for test in tests}
         outcomes: Outcomes = {
-            f"{r.case.id}[{r.transport}]": (
+            result_key(r.case, r.transport): (
                 r.verdict,
                 r.message,
                 explain(self.run.with_rerun(self._engine, r)),
@@ -157,6 +161,30 @@ class CaseTest(pytest.Function):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self.suite.node.name}::{self.name}"
+
+
+class BaselineWriting(pytest.Function):
+    """The only test of a suite that has `write_baseline`. It passes once the file is written."""
+
+    def __init__(self, *, run: CheckRun, **node: Any) -> None:
+        super().__init__(callobj=_needs_request, **node)
+        self._run = run
+        self.add_marker("lakit")
+
+    def runtest(self) -> None:
+        try:
+            with _sigterm_as_interrupt():
+                report = self._run.run(lambda result: None, lambda line: None)
+                problem = report.incomplete or (report.conclusion if report.verdict is Verdict.ERROR else "")
+                lines = [] if problem else self._run.write_baseline()
+        except (LaunchError, FileError) as error:
+            problem = str(error)
+        if problem:
+            pytest.fail(printable(f"no baseline is written: {problem}"), pytrace=False)
+        self.user_properties.append((SUMMARY, "\n".join(map(printable, lines))))
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
 
 
 class OptionsModule(pytest.Module):

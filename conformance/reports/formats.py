@@ -52,6 +52,7 @@ def _json_case(result: Result, report: Report) -> dict[str, object]:
         "engine": result.engine or report.settings.get("engine"),
         "transport": result.transport,
         "verdict": result.verdict,
+        "baseline": result.before,
         "message": result.message,
         "seconds": round(result.seconds, 3),
         "sent": result.case.sends,

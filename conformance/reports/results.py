@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from lakit.codec import Transport
 from lakit.codec.text import printable
 from lakit.conformance.judge.findings import Finding, Moment, Verdict, verdict_on
+from lakit.conformance.judge.numbers import Numbers
 from lakit.spec import Level, Requirement, requirements
 
 WORST_FIRST = (
@@ -68,6 +69,17 @@ class Result:
     """A command that repeats this result, quoted for the user's shell."""
     engine: str = ""
     """The release, in a report that covers several."""
+    numbers: Numbers | None = None
+    """What the trainer has computed, in a case that is run for a baseline."""
+    before: Verdict | None = None
+    """The baseline's verdict, if there is one."""
+
+    @property
+    def is_as_before(self) -> bool:
+        """Whether the baseline has the same, so that it is no news."""
+        if self.verdict is Verdict.KNOWN_FAILURE:
+            return self.before is not None
+        return self.verdict is self.before and self.verdict not in (Verdict.FAIL, Verdict.WARN)
 
     @property
     def requirement(self) -> str:
@@ -106,6 +118,8 @@ class Result:
         else:
             rows.append(("reason", self.message))
         rows += [("also", f"{other.requirement} ({other.level}): {other.got}") for other in self.others]
+        if self.before and self.before is not self.verdict and not self.numbers:
+            rows.append(("baseline", self.before))
         rows += [("measured", "; ".join(self.evidence)), ("recording", self.recording)]
         return [(label, printable(text)) for label, text in rows if text]
 

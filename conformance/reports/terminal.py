@@ -68,6 +68,9 @@ class Terminal:
         for note in report.notes:
             self._line((note, "yellow"))
 
+    def say(self, line: str) -> None:
+        self._line(line)
+
     def remark(self, line: str) -> None:
         self._line((line, "dim"))
 
@@ -106,7 +109,8 @@ class Terminal:
     def show(self, report: Report) -> None:
         causes = {result.cause for result in report.results if result.verdict in EXPLAINED}
         brief = bool(report.log) and len(causes) > _MOST_IN_FULL
-        if not brief or report.results[0].engine:
+        is_comparison = any(result.before for result in report.results)
+        if not is_comparison and (not brief or report.results[0].engine):
             self._overview(report)
         self.explain(report.results, brief=brief)
         self.conclude(report)
@@ -129,11 +133,15 @@ class Terminal:
     def conclude(self, report: Report) -> None:
         """What was not judged, and the last line."""
         self._line()
-        for alike in by_cause(r for r in report.results if r.verdict not in (*EXPLAINED, Verdict.PASS)):
+        news = [result for result in report.results if not result.is_as_before]
+        for alike in by_cause(r for r in news if r.verdict not in (*EXPLAINED, Verdict.PASS)):
             names = _names(_ids(alike), _MOST_NAMED)
             self._line(_word(alike[0].verdict), f" {names} on {_places(alike)}: {alike[0].message}")
+        if mended := [r for r in news if r.verdict is Verdict.PASS and r.before in EXPLAINED]:
+            names = _names(_ids(mended), _MOST_LISTED)
+            self._line(("mended", "green"), f" {names} on {_places(mended)}: write the baseline again")
         reported = {result.requirement for result in report.results if result.finding}
-        for other in other_findings(result for result in report.results if not result.finding):
+        for other in other_findings(result for result in news if not result.finding):
             if other.requirement not in reported:
                 self._line(("also seen", "yellow"), f" {other.requirement} ({other.level}): {other.got}")
         for line in report.limits:

@@ -165,3 +165,14 @@ def test_a_game_is_checked_on_each_of_several_engines(pytester, run):
     result = run("-rps")
     result.assert_outcomes(passed=2, skipped=2)
     result.stdout.fnmatch_lines(["PASSED *test_kit::5.5::config.crlf*", "*other schemas*"])
+
+
+@pytest.mark.slow
+def test_a_baseline_is_written_by_one_test_and_makes_its_findings_known(suite, run):
+    flags = {"only": "launch.empty-argument", "transport": "socket"}
+    suite("picky", write_baseline="b.json", **flags)
+    written = run()
+    written.assert_outcomes(passed=1)
+    written.stdout.fnmatch_lines(["Wrote b.json, with 1 verdict*"])
+    suite("picky", baseline="b.json", **flags)
+    run().assert_outcomes(xfailed=1)

@@ -5,6 +5,7 @@ the conversation that all others depend on, and the other modules follow the cha
 """
 
 from lakit.conformance.cases.catalog import (
+    baseline,
     config,
     connections,
     endings,
@@ -24,4 +25,5 @@ SCRIPTS = [
     *timing.catalog,
     *endings.catalog,
     *learning.catalog,
+    *baseline.catalog,
 ]

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from lakit.cli.exits import ExitCode
+from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import (
     ReleaseType,
     config_option,
@@ -17,7 +17,7 @@ from lakit.cli.options import (
     skip_option,
     strict_option,
 )
-from lakit.cli.report_files import ReportFiles, check_outputs, exit_code, report_options, write_log
+from lakit.cli.report_files import STDOUT, ReportFiles, check_outputs, exit_code, report_options, write_log
 from lakit.cli.terminal import say, show_columns
 from lakit.cli.trainer_options import VerdictCommand, timeout_scale_option, trainer_options
 from lakit.codec import Transport
@@ -25,6 +25,7 @@ from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.words import METHODS
 from lakit.conformance.cases.case import Case
 from lakit.conformance.checking import CheckRun
+from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.launching.target import Target
 from lakit.conformance.options import DEFAULT_JOBS, CheckOptions
 from lakit.conformance.reports.results import INTERRUPTED
@@ -61,6 +62,15 @@ from lakit.files import check_writable
     type=click.Path(path_type=Path),
     metavar="FILE",
     help="Cases that are expected to fail. One that passes fails the run.",
+)
+@click.option(
+    "--write-baseline",
+    type=click.Path(),
+    metavar="FILE",
+    help="Store the verdicts, and what the trainer computes from fixed buffers.",
+)
+@click.option(
+    "--baseline", type=click.Path(), metavar="FILE", help="Fail only on what differs from that baseline."
 )
 @click.option("--fail-fast", is_flag=True, help="Skip the rest after the first failure.")
 @heading("Pace")
@@ -99,6 +109,8 @@ def command(
     \b
       lakit check -- python train.py
       lakit check --config MyProject -- python train.py
+      lakit check --write-baseline baseline.json -- python train.py
+      lakit check --baseline baseline.json -- python edited.py
       lakit check --engine 5.6 --engine 5.8 -- python train.py
       lakit check --only "reply.*" --html report.html -- ./trainer --port "{port}"
       lakit check --connect 127.0.0.1:48491 --timeout-scale 100
@@ -115,7 +127,10 @@ def command(
         if reports.names:
             say("--list runs nothing, so no report is written")
         return ExitCode.FINE
-    check_outputs(reports.names, [options["known_failures"] or "", *config_files, *networks, *target.command])
+    inputs = [options["known_failures"], options["baseline"], *config_files, *networks, *target.command]
+    if options["write_baseline"] == STDOUT:
+        raise BadInput("--write-baseline needs the name of a file")
+    check_outputs({**reports.names, "write-baseline": options["write_baseline"]}, filter(None, inputs))
     if options["record"]:
         check_writable(options["record"] / "case.lakit")
     terminal = reports.terminal()
@@ -128,7 +143,14 @@ def command(
         raise
     terminal.show(write_log(report))
     reports.write(report)
-    return exit_code(report)
+    if not options["write_baseline"]:
+        return exit_code(report)
+    if report.incomplete or report.verdict is Verdict.ERROR:
+        say("no baseline is written")
+        return exit_code(report)
+    for line in run.write_baseline():
+        terminal.say(line)
+    return ExitCode.FINE
 
 
 def _list(run: CheckRun) -> None:

@@ -118,7 +118,8 @@ def test_every_case_catches_a_fault():
     assert {
         case.id
         for case in all_cases()
-        if not case.script.setup.unchanged and not (case.id.startswith("learning.") or case.script.soak)
+        if not case.script.setup.unchanged
+        and not (case.id.startswith(("learning.", "baseline.")) or case.script.soak)
     } == {catch.case for catch in CATCHES}
 
 

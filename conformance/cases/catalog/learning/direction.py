@@ -219,13 +219,13 @@ def _praise(probe: Probe) -> str:
 
 
 def _judge_saved_snapshots(probe: Probe, history: Sequence[Networks]) -> None:
-    for path, role, network in _saved_snapshots(probe.launch.temp_dir, probe.config.roles):
+    for path, role, network in saved_snapshots(probe.launch.temp_dir, probe.config.roles):
         probe.confirmed.add("LEARN-SNAPSHOTS")
         if problem := _not_the_network(network, role, history):
             probe.judge.record(breach("LEARN-SNAPSHOTS", f"the {role}", f"{path.name} {problem}"))
 
 
-def _saved_snapshots(folder: Path, roles: Sequence[str]) -> Iterator[tuple[Path, str, Snapshot]]:
+def saved_snapshots(folder: Path, roles: Sequence[str]) -> Iterator[tuple[Path, str, Snapshot]]:
     for path in sorted(folder.rglob("*.bin")):
         named = [role for role in roles if role in re.split("[^a-z]+", path.stem.lower())]
         try:

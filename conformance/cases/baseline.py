@@ -1,0 +1,174 @@
+"""A trainer's verdicts and numbers from an earlier check, by which its present results are judged."""
+
+import base64
+import json
+import textwrap
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+from lakit import __version__
+from lakit.codec import Transport
+from lakit.codec.errors import InputError
+from lakit.codec.text import quoted
+from lakit.conformance.cases.catalog.plain import plain
+from lakit.conformance.judge.findings import Verdict, breach, verdict_on
+from lakit.conformance.judge.numbers import Answer, Numbers, SavedFile, first_difference
+from lakit.conformance.reports.results import BaseCase, Result
+from lakit.files import read_file, write_file
+
+FORMAT = 1
+_KIND = "lakit baseline"
+_LARGEST = 32 << 20
+"""For the file, and for its networks once they are unpacked."""
+_REQUIREMENT = "LEARN-BASELINE"
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    verdict: Verdict
+    """Without --strict and without a list of known failures."""
+    broken: tuple[str, ...] = ()
+    """The requirements of its findings."""
+    numbers: Numbers | None = None
+
+    @classmethod
+    def of(cls, result: Result) -> "StoredResult":
+        if result.finding:
+            broken = [result.requirement, *(f.requirement for f in (result.finding, *result.others))]
+            return cls(verdict_on(result.requirement, strict=False), tuple(dict.fromkeys(broken)))
+        if result.verdict in (Verdict.PASS, Verdict.FAIL):  # only a stale list fails with no finding
+            return cls(Verdict.PASS, tuple(f.requirement for f in result.others), result.numbers)
+        return cls(result.verdict)
+
+
+def result_key(case: BaseCase, transport: Transport) -> str:
+    return f"{case.id}[{transport}]"
+
+
+@dataclass(frozen=True)
+class EngineBaseline:
+    """The part of a baseline that is about one engine."""
+
+    results: Mapping[str, StoredResult] = field(default_factory=dict)
+    """By `result_key`."""
+
+    def apply(self, result: Result) -> Result:
+        """A result that got worse fails, and a finding that was there before is a known failure."""
+        stored = self.results.get(result_key(result.case, result.transport))
+        if result.numbers and not (stored and stored.numbers):
+            return replace(result, verdict=Verdict.SKIPPED, message="the baseline has no numbers for it")
+        if stored is None or result.verdict is Verdict.ERROR:
+            return result
+        result = replace(result, before=stored.verdict)
+        if result.numbers and stored.numbers:
+            if not (difference := first_difference(stored.numbers, result.numbers)):
+                return result
+            finding = breach(_REQUIREMENT, "the numbers in the baseline", difference)
+            return replace(result, verdict=Verdict.FAIL, finding=finding, message=str(finding))
+        if result.finding:
+            if result.requirement in (*stored.broken, *self._broken_anywhere(result.transport)):
+                return replace(result, verdict=Verdict.KNOWN_FAILURE)
+            # After `skipped` nothing is known, and after `fail` a warning is a gain.
+            is_worse = stored.verdict not in (Verdict.SKIPPED, Verdict.FAIL)
+            return replace(result, verdict=Verdict.FAIL) if is_worse else result
+        # A case with no timeline was not run, for example because of --connect.
+        if result.verdict is Verdict.UNSUPPORTED and stored.verdict is Verdict.PASS and result.timeline:
+            return replace(result, verdict=Verdict.FAIL)
+        return result
+
+    def _broken_anywhere(self, transport: Transport) -> list[str]:
+        """What the plain conversation breaks. When --only leaves that out, any other case can report it."""
+        stored = (self.results.get(result_key(case, transport)) for case in plain.cases)
+        return [requirement for each in stored if each for requirement in each.broken]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    method: str
+    """As --method names it."""
+    engines: Mapping[str, EngineBaseline]
+    """By the release's name."""
+
+
+def write_baseline(path: Path, baseline: Baseline) -> None:
+    """JSON, with a line for each verdict so that a diff can be read. Each distinct snapshot is there once."""
+    places: dict[bytes, int] = {}
+
+    def place(snapshot: bytes) -> int:
+        return places.setdefault(snapshot, len(places))
+
+    def numbers_json(numbers: Numbers) -> dict[str, object]:
+        answers = [
+            {"to": a.buffer, "versions": a.versions, "networks": {r: place(s) for r, s in a.networks.items()}}
+            for a in numbers.answers
+        ]
+        saved = [{"name": f.name, "role": f.role, "network": place(f.snapshot)} for f in numbers.saved]
+        return {"answers": answers, "saved": saved}
+
+    engines = {
+        name: {
+            "verdicts": {key: " ".join([r.verdict, *r.broken]) for key, r in engine.results.items()},
+            "numbers": {key: numbers_json(r.numbers) for key, r in engine.results.items() if r.numbers},
+        }
+        for name, engine in baseline.engines.items()
+    }
+    packed = base64.b64encode(zlib.compress(b"".join(places), 9)).decode()
+    document = {
+        "kind": _KIND,
+        "format": FORMAT,
+        "lakit": __version__,
+        "method": baseline.method,
+        "engines": engines,
+        "networks": {"sizes": list(map(len, places)), "zlib": textwrap.wrap(packed, 4000)},
+    }
+    write_file(path, json.dumps(document, indent=1).encode() + b"\n")
+
+
+def read_baseline(path: Path) -> Baseline:
+    """Raises InputError or FileError."""
+    try:
+        document = json.loads(read_file(path, _LARGEST))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a baseline, or is damaged: {error}") from None
+    if not isinstance(document, dict) or document.get("kind") != _KIND:
+        raise InputError(f"{path} is not a baseline; write one with --write-baseline")
+    if (format := document.get("format")) != FORMAT:
+        raise InputError(f"{path} is a baseline of format {quoted(format)}, and this lakit reads {FORMAT}")
+    try:
+        snapshots = _unpacked(**document["networks"])
+        engines = {name: _engine(snapshots=snapshots, **own) for name, own in document["engines"].items()}
+        return Baseline(str(document["method"]), engines)
+    except (AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
+        raise InputError(f"{path} is damaged ({quoted(str(error))}); write it again") from None
+
+
+def _unpacked(sizes: Iterable[int], **packed: Iterable[str]) -> list[bytes]:
+    unpacker, ends = zlib.decompressobj(), list(accumulate(sizes, initial=0))
+    data = unpacker.decompress(base64.b64decode("".join(packed["zlib"])), _LARGEST)
+    if not unpacker.eof or len(data) != ends[-1]:
+        raise ValueError("its networks are incomplete")
+    return [data[begin:end] for begin, end in pairwise(ends)]
+
+
+def _engine(
+    verdicts: Mapping[str, str], numbers: Mapping[str, Any], snapshots: list[bytes]
+) -> EngineBaseline:
+    def read_numbers(answers: Any, saved: Any) -> Numbers:
+        return Numbers(
+            [
+                Answer(a["to"], {r: snapshots[i] for r, i in a["networks"].items()}, tuple(a["versions"]))
+                for a in answers
+            ],
+            [SavedFile(str(file["name"]), file["role"], snapshots[file["network"]]) for file in saved],
+        )
+
+    results = {}
+    for key, line in verdicts.items():
+        verdict, *broken = line.split()
+        own = read_numbers(**numbers[key]) if key in numbers else None
+        results[key] = StoredResult(Verdict(verdict), tuple(broken), own)
+    return EngineBaseline(results)

@@ -1,0 +1,400 @@
+"""The runs whose numbers a baseline holds. They only collect: `cases.baseline` compares.
+
+Stored baselines depend on every value here, so a run never changes. Add a new one instead.
+
+Each run adds ingredients to the plain one, and each buffer adds one to the buffer before it, so the first
+difference points to its cause. The rates are high enough for a small fault to show within a few updates. The
+runs are short, since over many such updates rounding alone would grow as large. Every buffer is played by the
+first networks, whatever the trainer has returned.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from lakit.codec import (
+    ActionSchema,
+    CompletionMode,
+    Experience,
+    Method,
+    ObservationSchema,
+    Release,
+    Snapshot,
+    build_snapshot,
+)
+from lakit.codec.schemas import actions as act
+from lakit.codec.schemas import observations as obs
+from lakit.codec.snapshot import Layer, LayerKind, replace_fields
+from lakit.codec.words import MemoryCell
+from lakit.conformance.cases.case import PPO, Catalog, Setup, Turn, flat
+from lakit.conformance.cases.catalog.learning.direction import saved_snapshots
+from lakit.conformance.judge.findings import Broken, Unsupported
+from lakit.conformance.judge.numbers import Answer, Numbers, SavedFile
+from lakit.conformance.probe.base import Probe
+from lakit.engine.game import Game
+from lakit.engine.networks import blocks
+from lakit.engine.networks.building import declaring, networks_for
+
+catalog = Catalog()
+
+_EPISODES = (23, 1, 17, 9, 30, 2, 12, 19, 5, 14)
+_FULL = (450,) * 10
+_HIDDEN = 6
+_MEAN, _STD = 40.0, 16.0
+"""Of the observations that are in the game's own units."""
+
+
+class _FrozenRandom(np.random.RandomState):
+    """numpy promises the same numbers in every version for RandomState, and not for Generator."""
+
+    integers = np.random.RandomState.randint
+
+    def standard_normal(self, size: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        if out is None:
+            return super().standard_normal(size)
+        out[...] = super().standard_normal(out.shape)
+        return out
+
+
+def _random(seed: int) -> np.random.Generator:
+    return cast(np.random.Generator, _FrozenRandom(seed))
+
+
+def _networks(*, trained: bool = False, gru: bool = False, **shape: Any) -> dict[str, Any]:
+    """The fields of a Setup for new networks, or for a trained policy with statistics and a new critic."""
+    shape = {"hidden_size": _HIDDEN, **shape}
+
+    def adjust(game: Game) -> Game:
+        config, rng = game.config, _random(0)
+
+        def weights(role: str, layer: Layer) -> Iterator[tuple[str, Any]]:
+            if layer.kind is LayerKind.Linear:
+                values = rng.normal(size=layer["Weights"].shape) / math.sqrt(layer.input_size or 1)
+                yield "Weights", values
+                yield "Biases", rng.normal(0, 0.1, layer.output_size) * (trained and role != "critic")
+            elif layer.kind is LayerKind.Denormalize and trained and role == "encoder":
+                yield "Mean", np.full(layer.input_size, -_MEAN / _STD)
+                yield "Std", np.full(layer.input_size, 1 / _STD)
+
+        def filled(role: str, network: Snapshot) -> Snapshot:
+            return replace_fields(network, lambda _, layer: dict(weights(role, layer)))
+
+        has_gru = gru and MemoryCell.GRU in config.release.memory_cells
+        built = networks_for(config, **shape, gru=has_gru)
+        networks = [filled(role, network) for role, network in built.items()]
+        return Game(declaring(config, networks), tuple(map(build_snapshot, networks)))
+
+    return {"networks": shape, "adjust": adjust}
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    """What a buffer has. With no ingredient, its episodes terminate, and its rewards are whole numbers."""
+
+    adds: str = ""
+    """What the buffer before it did not have, in words."""
+    lengths: Sequence[int] = _EPISODES
+    fractions: bool = False
+    truncation: bool = False
+    masks: bool = False
+    old_memory: bool = False
+    units: float = 0.0
+    """0 for standard normal observations, and 1 for ones with `_MEAN` and `_STD`."""
+    spoil: Callable[[Experience], object] = lambda experience: None
+
+    def played(self, game: Game, seed: int) -> Experience:
+        rng, config = _random(seed), game.config
+        width = config.observation_schema.vector_size
+        shift, scale = np.float32(self.units * _MEAN), np.float32(1 + self.units * (_STD - 1))
+        networks = dict(game.networks)
+        if self.units:  # the networks act on standard normal values, so they take the units in themselves
+            networks["encoder"] = _taking_units(networks["encoder"], shift, scale, width)
+        played = game.play(list(networks.values()), self.lengths, rng)
+        for stream in (*played.observations, *played.final_observations) if self.units else ():
+            stream[:] = shift + scale * stream
+        if config.method is Method.PPO:
+            self._finish(played, rng)
+        self.spoil(played)
+        return played
+
+    def _finish(self, played: Experience, rng: np.random.Generator) -> None:
+        assert played.completion_modes is not None
+        played.completion_modes[:] = CompletionMode.Terminated
+        if self.truncation:
+            played.completion_modes[1::3] = played.completion_modes[::3] = CompletionMode.Truncated
+        noise = rng.integers(-8, 13, size=played.step_count)
+        played.rewards[0][:, 0] = noise / 8 if self.fractions else noise // 4
+        for stream in () if self.masks else played.action_modifiers:
+            stream[:] = 0
+        for stream in played.memory_states if self.old_memory else ():
+            stream[played.starts] = rng.normal(0, 0.7, stream[played.starts].shape)
+
+
+def _taking_units(encoder: Snapshot, shift: float, scale: float, width: int) -> Snapshot:
+    return Snapshot.of(blocks.sequence(blocks.affine(width, shift, scale), encoder.root))
+
+
+def _adding(first: _Buffer, *ingredients: tuple[str, Mapping[str, Any]]) -> list[_Buffer]:
+    """Each buffer is like the one before, with these changes. A fault in the data is not carried on."""
+    buffers = [first]
+    for adds, changes in ingredients:
+        usual = replace(buffers[-1], adds=adds, lengths=first.lengths, spoil=first.spoil)
+        buffers.append(replace(usual, **changes))
+    return buffers
+
+
+def _collect(probe: Probe, buffers: Sequence[_Buffer]) -> None:
+    """Other cases judge the protocol. Here, a conversation that breaks off only has fewer numbers."""
+    config, answers, saved, broke_off = probe.config, [], [], ""
+    try:
+        for number, buffer in enumerate(buffers, 1):
+            probe.send_experience(buffer.played(probe.game, number))
+            answer = probe.await_answer()
+            while config.method is not Method.PPO and (later := probe.await_answer()):
+                answer = later  # the clock decides which sets come before the last
+            name = f"buffer {number}, which adds {buffer.adds}" if buffer.adds else "the first buffer"
+            networks = dict(zip(config.roles, answer.snapshots, strict=False)) if answer else {}
+            answers.append(Answer(name, networks, answer.versions if answer else ()))
+            if probe.seen.ending.completes:
+                break
+        probe.finish(linger_s=0)
+        probe.await_exit()  # a trainer may save after it has answered, or as it ends
+    except Broken as broken:
+        broke_off = broken.finding.got
+    probe.judge.findings.clear()
+    probe.judge.fatal = None
+    for path, role, network in saved_snapshots(probe.launch.temp_dir, config.roles):
+        saved.append(SavedFile(path.name, role, build_snapshot(network)))
+    probe.numbers = Numbers(answers, saved, broke_off)
+    if not answers:
+        raise Unsupported(f"the trainer gave no answer: {broke_off}")
+
+
+def _run(
+    id: str,
+    sends: str,
+    buffers: Sequence[_Buffer],
+    ppo: Mapping[str, object],
+    cloning: Mapping[str, object] | None = None,
+    *,
+    seconds: float = 0,
+    one_transport: bool = True,
+    **setup: Any,
+) -> None:
+    """Without `cloning`, the run is for PPO only. An imitation game sends just the first buffer."""
+    settings = {Method.PPO: {**_PPO, **ppo}, Method.CLONING: {**_CLONING, **(cloning or {})}}
+    setup = {"schemas": flat(4, 2, 3), "memory": 0, **_networks(), **setup}
+    catalog.case(
+        id,
+        "LEARN-BASELINE",
+        sends,
+        Setup(max_steps=sum(_FULL), recording=_EPISODES, settings=settings, fixed=True, **setup),
+        turn=Turn.ALONE,
+        methods=PPO if cloning is None else tuple(Method),
+        seconds=seconds,
+        baseline=True,
+        one_transport=one_transport,
+    )(lambda probe: _collect(probe, buffers if probe.config.method is Method.PPO else buffers[:1]))
+
+
+_NO_WEIGHTS = {"WeightDecay": 0, "ActionRegularizationWeight": 0, "ActionEntropyWeight": 0}
+_WEIGHTS = {"WeightDecay": 0.3, "ActionRegularizationWeight": 0.05, "ActionEntropyWeight": 0.1}
+_PPO = {
+    **_NO_WEIGHTS,
+    "ReturnRegularizationWeight": 0,
+    "LearningRatePolicy": 0.002,
+    "LearningRateCritic": 0.003,
+    "IterationsPerGather": 4,
+    "CriticWarmupIterations": 0,
+    "PolicyBatchSize": 24,
+    "CriticBatchSize": 32,
+    "PolicyWindow": 4,
+    "DiscountFactor": 0.9,
+    "GaeLambda": 0.8,
+}
+_CLONING = {
+    **_NO_WEIGHTS,
+    "LearningRate": 0.003,
+    "IterationNum": 20,
+    "BatchSize": 16,
+    "Window": 4,
+    "SaveSnapshots": False,
+    "RunEvaluation": False,
+}
+_ORDINARY = _Buffer(fractions=True, truncation=True)
+_SECOND: tuple[str, Mapping[str, Any]] = ("what the trainer has kept from the first", {})
+
+
+def _glitches(played: Experience) -> None:
+    played.observations[0][30, 1], played.rewards[0][60] = 2000, 3000
+
+
+def _equal_rewards(played: Experience) -> None:
+    assert played.completion_modes is not None
+    played.rewards[0][:], played.completion_modes[:] = 0.5, CompletionMode.Truncated
+
+
+def _not_a_number(played: Experience) -> None:
+    played.observations[0][30, 1] = np.nan
+
+
+_run(
+    "baseline.plain",
+    "fixed buffers, with plain actions, no memory and no penalties",
+    _adding(
+        _Buffer(),
+        _SECOND,
+        ("fractional rewards", {"fractions": True}),
+        ("truncated episodes", {"truncation": True}),
+        ("masks", {"masks": True}),
+    ),
+    ppo={},
+    cloning={},
+    one_transport=False,
+)
+
+_run(
+    "baseline.memory",
+    "fixed buffers, with memory over a window, trims, a warm-up, snapshots and an IterationNum",
+    _adding(
+        _ORDINARY,
+        ("episodes that begin with a memory", {"old_memory": True}),
+        ("a snapshot's turn", {}),
+        ("the end of training", {}),
+    ),
+    ppo={
+        "TrimEpisodeStartStepNum": 1,
+        "TrimEpisodeEndStepNum": 2,
+        "CriticWarmupIterations": 2,
+        "CriticBatchSize": 300,
+        "PolicyWindow": 5,
+        "IterationNum": 12,
+        "SaveSnapshots": True,
+        "IterationsPerSnapshot": 8,
+        "Seed": 7,
+    },
+    cloning={"Window": 5, "SaveSnapshots": True, "IterationsPerSnapshot": 10, "Seed": 7},
+    memory=3,
+    one_transport=False,
+)
+
+
+def _every_kind(release: Release) -> tuple[ObservationSchema, ActionSchema]:
+    attention: dict[str, Any] = {"attention_encoding_size": 2, "attention_head_num": 2}
+    attention["value_encoding_size"] = 2
+    pair = {"A": obs.Continuous(2), "B": obs.Continuous(1)}
+    senses: dict[str, ObservationSchema] = {
+        "Rays": obs.Encoding(obs.Array(2, obs.Continuous(1)), encoding_size=3, activation="GELU"),
+        "Target": obs.OrExclusive(pair, encoding_size=2),
+        "Heard": obs.OrInclusive(pair, **attention),
+        "Enemies": obs.Set(3, obs.Continuous(2), **attention),
+        "Stance": obs.DiscreteExclusive(2),
+    }
+    hands = act.OrInclusive({"Left": act.Continuous(1), "Right": act.DiscreteInclusive(2)})
+    moves: dict[str, ActionSchema] = {
+        "Move": act.Array(2, act.Continuous(1)),
+        "Do": act.OrExclusive({"Aim": act.Continuous(1), "Hands": hands, "Wait": act.Null()}),
+        "Legs": act.Encoding(act.DiscreteExclusive(3), encoding_size=3, activation="TanH"),
+        "Gear": act.NamedDiscreteExclusive(["Low", "High"]),
+        "Lights": act.NamedDiscreteInclusive(["Front", "Rear"]),
+    }
+    return (
+        obs.And({name: node for name, node in senses.items() if node.type_name in release.schema_types}),
+        act.And(
+            {name: node for name, node in moves.items() if node.type_name not in release.absent_action_types}
+        ),
+    )
+
+
+_run(
+    "baseline.losses",
+    "fixed buffers, with every kind of action, each loss weight, weight decay and unscaled advantages",
+    _adding(_ORDINARY, ("masks", {"masks": True})),
+    ppo={
+        **_WEIGHTS,
+        "ActionSurrogateWeight": 0.7,
+        "ReturnRegularizationWeight": 0.3,
+        "AdvantageNormalization": False,
+        "AdvantageMax": 1.2,
+    },
+    cloning={
+        **_WEIGHTS,
+        "ObservationNoiseScale": 0.2,
+        "LearningRateDecay": 0.5,
+        "LearningRateDecayStepSize": 8,
+        "RunEvaluation": True,
+        "EvaluationFrequency": 5,
+        "BatchCountPerEvaluation": 1,
+    },
+    schemas=_every_kind,
+)
+
+_run(
+    "baseline.limits",
+    "fixed buffers, with a narrow clip, limits on advantages and on gradients, and a high rate",
+    _adding(_ORDINARY, _SECOND),
+    ppo={
+        "EpsilonClip": 0.05,
+        "AdvantageMin": -0.6,
+        "AdvantageMax": 0.9,
+        "UseGradNormMaxClipping": True,
+        "GradNormMax": 0.04,
+        "LearningRatePolicy": 0.015,
+        "IterationsPerGather": 12,
+        "PolicyBatchSize": 12,
+        "ActionRegularizationWeight": 0.002,
+    },
+    **_networks(activation="TanH"),
+)
+
+_run(
+    "baseline.trained",
+    "fixed buffers in the game's own units, for a trained policy that has their statistics in its encoder",
+    _adding(replace(_ORDINARY, units=1), ("observations that drift", {"units": 1.25})),
+    ppo={"CriticWarmupIterations": 1, "LearningRatePolicy": 0.01},
+    cloning={"EmbedNormalizationsInWeights": True},
+    schemas=lambda release: (
+        obs.And({"Senses": obs.Continuous(4, extra=_auto(release, "AutoPerDimension"))}),
+        act.And({"Move": act.Continuous(2, extra=_auto(release, "AutoShared"))}),
+    ),
+    memory=3,
+    **_networks(trained=True, gru=True),
+)
+
+
+def _auto(release: Release, mode: str) -> dict[str, str]:
+    return {"Normalization": mode} if ("Observations", "Continuous") in release.extra_node_keys else {}
+
+
+_run(
+    "baseline.unusual",
+    "fixed buffers that are full, uniform or faulty, at the engine's default rates",
+    _adding(
+        _ORDINARY,
+        ("observations that drift", {"units": 0.1}),
+        ("a last episode that is cut to fit a full buffer", {"lengths": _FULL}),
+        ("equal rewards", {"spoil": _equal_rewards}),
+        ("glitches in an observation and a reward", {"spoil": _glitches}),
+        ("a NaN", {"spoil": _not_a_number}),
+    ),
+    ppo={"LearningRatePolicy": 0.0001, "LearningRateCritic": 0.001, "PolicyBatchSize": 16},
+)
+
+_run(
+    "baseline.decay",
+    "fixed buffers and over 1,000 updates at a low rate, with a rate that decays and snapshots",
+    _adding(_ORDINARY, _SECOND, ("the updates after the first 1,000", {})),
+    ppo={
+        "IterationsPerGather": 500,
+        "LearningRatePolicy": 0.00001,
+        "LearningRateCritic": 0.00002,
+        "LearningRateDecay": 0.25,
+        "PolicyBatchSize": 8,
+        "SaveSnapshots": True,
+    },
+    cloning={"IterationNum": 1200, "LearningRate": 0.00003, "LearningRateDecay": 0.25, "SaveSnapshots": True},
+    seconds=10,
+)
