@@ -22,7 +22,8 @@ Players = Sequence[tuple[range, Mapping[str, Snapshot] | None]]
 
 _LEAST_ROWS_SAVED = 2048
 """Copying the networks, to defer old log-probabilities, costs about as much as evaluating this many rows."""
-_LARGEST_IMPORTANCE = 2.0
+_LARGEST_IMPORTANCE, _LARGEST_RATIO = 2.0, 50.0
+"""Limits on a row's probability ratio: as its weight, and as its part in the coverage."""
 _LEAST_COVERAGE = 0.7
 """The mean probability ratio is the share of the present policy's actions that the players ever try."""
 _LEAST_LOG_PROB = -10.0
@@ -107,11 +108,10 @@ class Rollout:
         self.need_old_log_probs(self.rows.at(rows))
         present = learner.agent.all_log_probs(self.steps, range(len(rows)), learner.heartbeat)
         is_plausible = present > _LEAST_LOG_PROB * learner.config.action_schema.vector_size
-        ratios = torch.where(is_plausible, (present - self.old_log_probs).clamp(max=20).exp(), 0)
+        ratios = (present - self.old_log_probs).exp().clamp(max=_LARGEST_RATIO)
+        ratios = torch.where(is_plausible & ~self.steps.glitched, ratios, 0)
         self.old_log_probs, self._deferred = present, None
-
-        importance = ratios.clamp(max=_LARGEST_IMPORTANCE)
-        self._importance = importance if self._importance is None else importance * self._importance
+        self._importance = ratios.clamp(max=_LARGEST_IMPORTANCE)
         coverage = learner.group.all_gather(ratios.cpu().numpy().astype(np.float64)).mean()
         return bool(coverage > _LEAST_COVERAGE)
 

@@ -74,6 +74,14 @@ def test_what_the_networks_made_of_a_glitch_is_not_learnt_from():
     assert found["policy/kl"] == pytest.approx(expected["policy/kl"], rel=0.2)
 
 
+def test_a_glitch_does_not_pass_a_wild_first_buffer_off_as_exploration():
+    before, seen = new(action=CHOICE), planted(SEEN, (40, 1), -1e30)
+    taken = np.eye(2)[outputs(before, seen)[:, :2].argmax(1)]
+    streams = {"observations": seen, "actions": taken, "action_modifiers": [0] * STEPS}
+    after = learn(FastPPO, before, **EPISODES, **streams, final_observations=SEEN[:50])[0]
+    assert len(np.unique(taken, axis=0)) == 2 and after.snapshots[0] == before.snapshots[0]
+
+
 def test_an_action_that_overflowed_on_a_glitch_costs_no_episode():
     config = start().config
     sent = experience(config, **EPISODES, observations=planted(SEEN, (40, 0), 3e38))
@@ -129,7 +137,7 @@ def test_a_rare_flag_and_its_reward_are_learnt_from_beside_glitches(flag, prize)
         taken = np.eye(2)[(logits + rng.gumbel(size=logits.shape)).argmax(1)]
         rewards = np.where(seen[:, 0], prize, -prize / 100) * taken[:, 0] * (gather >= 2)
         streams = {"observations": planted(seen, (9, 1), 1e6), "rewards": planted(rewards, 20, -1e9)}
-        ends = {"lengths": [150] * 10, "modes": [TERMINATED] * 10}
+        ends = {"lengths": [150] * 10, "modes": [TERMINATED] * 10, "final_observations": [0] * 30}
         state = learn(FastPPO, state, **ends, **streams, actions=taken, action_modifiers=[0] * STEPS)[0]
     first, second = outputs(state, np.float32([[flag, 0, 0], [0, 0, 0]]))[:, :2].T
     flagged, usual = first - second
