@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, NamedTuple
@@ -90,7 +91,7 @@ class Task(NamedTuple):
     mark: float
     buffers: int
     step_limit: int
-    make: Any
+    make: Callable[[], gymnasium.Env]
 
 
 _DEGREES = 180 / np.pi
@@ -115,7 +116,7 @@ def _bare(name: str) -> gymnasium.Env:
     return gymnasium.make(name).unwrapped
 
 
-if __name__ != "__main__":
+if __name__ != "__main__":  # `lakit play` imports this module to find the tasks
     for task_name, task in TASKS.items():
         gymnasium.register(task_name, task.make, max_episode_steps=task.step_limit, disable_env_checker=True)
 
@@ -137,6 +138,8 @@ def play(name: str, seed: int, glitch: tuple[str, float, str] | None) -> tuple[l
                 has_ended = game.poll() is not None
                 events = list(read_events(file)) if (file := Path(folder, METRICS)).exists() else []
                 returns = [event[RETURN] for event in events if RETURN in event]
+                if has_ended and not returns:
+                    raise click.ClickException(f"this played no buffer: {' '.join(command)}")
                 if has_ended or any(value >= task.mark for value in returns):
                     game.terminate()
                     return returns, [event["code"] for event in events if "code" in event]

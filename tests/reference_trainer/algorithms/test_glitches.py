@@ -76,10 +76,11 @@ def test_what_the_networks_made_of_a_glitch_is_not_learnt_from():
 
 def test_a_glitch_does_not_pass_a_wild_first_buffer_off_as_exploration():
     before, seen = new(action=CHOICE), planted(SEEN, (40, 1), -1e30)
-    taken = np.eye(2)[outputs(before, seen)[:, :2].argmax(1)]
+    taken = np.eye(2)[outputs(before, SEEN.astype(np.float32))[:, :2].argmax(1)]
+    taken[40] = 1 - taken[40]
     streams = {"observations": seen, "actions": taken, "action_modifiers": [0] * STEPS}
     after = learn(FastPPO, before, **EPISODES, **streams, final_observations=SEEN[:50])[0]
-    assert len(np.unique(taken, axis=0)) == 2 and after.snapshots[0] == before.snapshots[0]
+    assert after.snapshots[0] == before.snapshots[0]
 
 
 def test_an_action_that_overflowed_on_a_glitch_costs_no_episode():
