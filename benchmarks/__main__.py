@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import fuzzing
 from benchmarks import solve as solving
 from benchmarks.baseline import solve_with_sb3
-from benchmarks.checking import BASIC_FAULTS, STALLS, checking, first_failure
+from benchmarks.checking import BASIC_FAULTS, STALLS, caught_by_quick, checking, first_failure
 from benchmarks.games import many_games
 from benchmarks.harness import KIT, Contender, other, ours, record, recorded, show_table
 from benchmarks.namespaces import places
@@ -227,17 +227,28 @@ def games(flags: str, counts: Sequence[int], namespaces: int, rounds: int, setti
 @click.option("--engine", type=click.Choice(list(RELEASES)), default="5.7", show_default=True)
 @click.option("--rounds", type=_COUNT, default=1, show_default=True)
 def check(command: str | None, kit: str | None, engine: str, rounds: int) -> None:
-    """The default `lakit check` of the minimal and the reference trainer, by each kit in turn."""
+    """The default `lakit check` of the minimal and the reference trainer by each kit, and then --quick."""
     trainers = {"minimal": MINIMAL_TRAINER.command, "reference": REFERENCE_TRAINER.command}
     trainers |= {"other": other(command).command} if command else {}
-    kits, rows = _kits(kit), []
+    kits, rows = {name: (*each, "check") for name, each in _kits(kit).items()}, []
+    kits["this, --quick"] = (*KIT, "check", "--quick")
     for name, trainer in trainers.items():
         runs = [[checking(each, trainer, engine) for each in kits.values()] for _ in range(rounds)]
         for which, own in zip(kits, zip(*runs, strict=True), strict=True):
-            seconds, verdicts = zip(*own, strict=True)
+            seconds, cpu, verdicts = zip(*own, strict=True)
             ratio = _ratios([run[0][0] for run in runs], seconds)
-            rows.append([name, which, _spread(seconds), ratio, "; ".join(dict.fromkeys(verdicts))])
-    show_table(["Trainer", "Kit", "Seconds", "Speed-up", "Verdicts"], rows)
+            rows.append(
+                [name, which, _spread(seconds), ratio, _spread(cpu), "; ".join(dict.fromkeys(verdicts))]
+            )
+    show_table(["Trainer", "Kit", "Seconds", "Speed-up", "CPU seconds", "Verdicts"], rows)
+
+
+@main.command("quick-faults")
+def quick_faults() -> None:
+    """How many of the tests' faulty trainers `lakit check --quick` catches."""
+    caught = caught_by_quick()
+    missed = ", ".join(sorted(fault for fault in caught if not caught[fault]))
+    show_table(["Faulty trainers", "Caught", "Missed"], [[len(caught), sum(caught.values()), missed]])
 
 
 @main.command("first-failure")

@@ -2,9 +2,11 @@
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lakit.artifacts.loading import load_game
 from lakit.artifacts.source import fork_of
@@ -70,9 +72,10 @@ class CheckRun:
         self.results: list[Result] = []
         self._began = time.perf_counter()
 
-    def run(self, on_result: Callable[[Result], object], on_progress: Callable[[str], object]) -> Report:
+    def run(self, on_result: Callable[[Result], object] = lambda result: None, **callbacks: Any) -> Report:
+        """`callbacks` are those of `Check`."""
         for engine, check in self.checks.items():
-            self._run(engine, replace(check, on_progress=on_progress), on_result)
+            self._run(engine, replace(check, **callbacks), on_result)
         return self.report()
 
     def write_baseline(self) -> list[str]:
@@ -114,6 +117,7 @@ class CheckRun:
             "skip": list(selection.skip),
             "strict": check.strict,
             "learning": selection.learning,
+            "quick": selection.quick,
             "soak": selection.soak,
             "baseline": str(self._options.baseline or ""),
             "patience": check.timeout_scale,
@@ -183,6 +187,10 @@ class CheckRun:
             return f"{_BUNDLED[target.command]} ({command})"
         return f"the module {target.trainer_module} behind {command}" if target.trainer_module else command
 
+    def _cases_with(self, **changes: Any) -> list[Case]:
+        selections = (replace(check.selection, **changes) for check in self.checks.values())
+        return [case for selection in selections for case, _ in selection.cases()]
+
     def _untried(self, check: Check) -> Iterable[str]:
         if self._target.command in _BUNDLED:
             yield "a trainer of your own (write its command after --)"
@@ -191,9 +199,12 @@ class CheckRun:
         for transport in Transport:
             if transport not in self._transports:
                 yield f"{_TRANSPORT_NAMES[transport]}, {_why_left_out(self._target, transport)}"
-        unfiltered = [replace(each.selection, only=(), skip=()) for each in self.checks.values()]
-        usual: list[Case] = [case for selection in unfiltered for case, _ in selection.cases()]
-        yield from left_out([case for case, _ in self.cases], usual, check.selection.only)
+        named = self._cases_with(quick=False)
+        yield from left_out(named, self._cases_with(quick=False, only=(), skip=()), check.selection.only)
+        if slow := set(named) - set(self._cases_with()):
+            groups = Counter(sorted(case.id.partition(".")[0] for case in slow))
+            count, listed = counted(len(slow), "case"), ", ".join(f"{g} {n}" for g, n in groups.items())
+            yield f"{count} that --quick left out, which wait long or need more launches ({listed})"
         if new := sum(
             result_key(*pair) not in each.baseline.results
             for each in self.checks.values()
@@ -273,11 +284,14 @@ def _selections(transports: tuple[Transport, ...], options: CheckOptions) -> dic
     if options.method is not None and options.method not in METHODS:
         raise InputError(f"the method is ppo, cloning or flow, not {quoted(options.method)}")
     method = METHODS[options.method] if options.method else None
+    if options.quick and options.soak:
+        raise InputError("--quick leaves out the long waits, so it does not go with --soak")
     base = Selection(
         transports=transports,
         only=_several(options.only),
         skip=_several(options.skip),
         learning=options.learning,
+        quick=options.quick,
         soak=options.soak,
         baseline=bool(options.baseline or options.write_baseline),
     )

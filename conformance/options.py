@@ -26,6 +26,7 @@ class CheckOptions:
     only: str | Sequence[str] = ()
     skip: str | Sequence[str] = ()
     learning: bool = False
+    quick: bool = False
     soak: bool = False
     strict: bool = False
     known_failures: Word | None = None

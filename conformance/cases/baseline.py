@@ -25,6 +25,8 @@ _KIND = "lakit baseline"
 _LARGEST = 32 << 20
 """For the file, and for its networks once they are unpacked."""
 _REQUIREMENT = "LEARN-BASELINE"
+_SPIN = "END-NO-SPIN"
+"""A busy machine can hide a spin from one case, so one that any case has seen is known for all."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class EngineBaseline:
             finding = breach(_REQUIREMENT, "the numbers in the baseline", difference)
             return replace(result, verdict=Verdict.FAIL, finding=finding, message=str(finding))
         if result.finding:
-            if result.requirement in (*stored.broken, *self._broken_anywhere(result.transport)):
+            if result.requirement in (*stored.broken, *self._known_in_any_case(result.transport)):
                 return replace(result, verdict=Verdict.KNOWN_FAILURE)
             # After `skipped` nothing is known, and after `fail` a warning is a gain.
             is_worse = stored.verdict not in (Verdict.SKIPPED, Verdict.FAIL)
@@ -80,10 +82,11 @@ class EngineBaseline:
             return replace(result, verdict=Verdict.FAIL)
         return result
 
-    def _broken_anywhere(self, transport: Transport) -> list[str]:
-        """What the plain conversation breaks. When --only leaves that out, any other case can report it."""
+    def _known_in_any_case(self, transport: Transport) -> list[str]:
+        """The plain conversation's findings, which other cases report if --only leaves it out, and a spin."""
         stored = (self.results.get(result_key(case, transport)) for case in plain.cases)
-        return [requirement for each in stored if each for requirement in each.broken]
+        spins = [_SPIN for each in self.results.values() if _SPIN in each.broken]
+        return [requirement for each in stored if each for requirement in each.broken] + spins
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,24 @@ _EXTRAS = {
 }
 """The options that add cases, each with what those cases try."""
 
+_QUICK = (
+    *("reply.each", "stop.inside-set"),
+    *("schema.every-type", "config.unknown-keys", "launch.path-spaces", "death.waiting"),
+    *("launch.empty-argument", "launch.task-name", "learning.direction", "stop.waiting"),
+    *("socket.coalesced", "config.crlf", "launch.other-address", "shm.stale-rows", "stop.signal"),
+    *("experience.alignment", "experience.one-step", "experience.full-of-*", "experience.short"),
+    *(
+        "experience.cut",
+        "experience.uniform",
+        "experience.extreme",
+        "experience.empty",
+        "experience.non-finite",
+    ),
+    *("complete.sent", "schema.newer-layers"),
+)
+"""The scripts of --quick, each named by one of its cases. In PPO they share five launches (see `plan`)."""
+_QUICK_S = 10
+
 
 class SelectionError(InputError):
     """The patterns leave nothing to run."""
@@ -89,6 +107,7 @@ class Selection:
     """The user's own game, of this release and method, in place of the made-up ones."""
     soak: bool = field(default=False, kw_only=True)
     baseline: bool = field(default=False, kw_only=True)
+    quick: bool = field(default=False, kw_only=True)
 
     def cases(self) -> list[tuple[Case, Transport]]:
         """In the order of a report. Raises SelectionError if there are none."""
@@ -104,11 +123,12 @@ class Selection:
             if case.applies(self.release, transport, self.method)
             and (transport is self.transports[0] or not case.script.one_transport)
             and (self.baseline or not case.script.baseline)
+            and (not self.quick or _is_quick(case))
             and (self.game or not case.script.setup.unchanged)
             and (not _extra(case) or getattr(self, _extra(case)) or case.matches(explicit))
         ]
         if not chosen:
-            advice = "see --list with the same options, but no --only or --skip"
+            advice = "see --list with the same options, but no --only, --skip or --quick"
             if any(case.script.baseline and case.matches(explicit) for case in all_cases()):
                 advice = advice if self.baseline else "these cases need --baseline or --write-baseline"
             raise SelectionError(f"no case is left to run; {advice}")
@@ -121,6 +141,13 @@ class Selection:
             for option, words in _EXTRAS.items()
             if not (option in tried or getattr(self, option))
         ]
+
+
+def _is_quick(case: Case) -> bool:
+    """A case that an option adds is there because the user asked for it, unless it waits long."""
+    return (
+        case.script.seconds < _QUICK_S if _extra(case) else any(c.matches(_QUICK) for c in case.script.cases)
+    )
 
 
 def _extra(case: Case) -> str:
@@ -144,3 +171,5 @@ class Check:
     """A folder for a recording of each conversation that gives a case a finding."""
     on_progress: Callable[[str], object] = field(default=lambda line: None, compare=False)
     """Gets a line now and then in a long case, on that case's thread."""
+    on_waiting: Callable[[], object] = field(default=lambda: None, compare=False)
+    """Called once if a time comes when only the long waits are left."""

@@ -1,13 +1,14 @@
 """Runs cases against a trainer. Launches go side by side, since most of their time is spent waiting."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from threadpoolctl import threadpool_limits
 
 from lakit.codec import Transport
 from lakit.conformance.cases.case import Case, Script
+from lakit.conformance.cases.catalog.timing import LONG_S
 from lakit.conformance.cases.check import Check, all_cases
 from lakit.conformance.cases.plan import plan_launches
 from lakit.conformance.cases.sharing import TransportRun
@@ -30,16 +31,26 @@ def run_check(check: Check, on_result: Callable[[Result], object] = lambda resul
         ThreadPoolExecutor(check.jobs if check.target.command else 1, "lakit-check") as pool,
     ):
         try:
-            _wait_for([pool.submit(each.serve, scripts) for each, scripts in run.plan()])
+            launches = {pool.submit(each.serve, scripts): scripts for each, scripts in run.plan()}
+            long = {launch for launch, scripts in launches.items() if _seconds(scripts) >= LONG_S}
+            _wait_for(launches.keys(), but=long)
+            if launches.keys() - long and not all(launch.done() for launch in long) and not run.is_stopped:
+                check.on_waiting()
+            _wait_for(long)
         except BaseException:
             run.stop("the run was interrupted")
             raise
     return [run.results[pair] for pair in chosen]
 
 
-def _wait_for(futures: Sequence[Future[None]]) -> None:
+def _seconds(scripts: Sequence[Script]) -> float:
+    return sum(script.seconds for script in scripts)
+
+
+def _wait_for(futures: Set[Future[None]], but: Set[Future[None]] = frozenset()) -> None:
+    """Returns when only those in `but` are left. An exception in any of them is raised at once."""
     pending = set(futures)
-    while pending:
+    while pending - but:
         done, pending = wait(pending, timeout=0.2)  # on Windows, Ctrl-C cannot break a wait without a timeout
         for future in done:
             future.result()
@@ -52,7 +63,7 @@ class _Run:
         self.results: dict[tuple[BaseCase, Transport], Result] = {}
         self._check, self._on_result = check, on_result
         self._lock = threading.RLock()
-        self._stopped = False
+        self.is_stopped = False
         self._transports: list[TransportRun] = []
         cases: dict[Transport, dict[Script, list[Case]]] = {t: {} for t in check.selection.transports}
         for case, transport in chosen:
@@ -74,12 +85,12 @@ class _Run:
         launches = []
         for each in self._transports:
             for rank, scripts in enumerate(plan_launches(list(each.cases), self._check.selection.method)):
-                order = (not scripts[0].is_prerequisite, -sum(script.seconds for script in scripts), rank)
+                order = (not scripts[0].is_prerequisite, -_seconds(scripts), rank)
                 launches.append((order, each, scripts))
         return [(each, scripts) for _, each, scripts in sorted(launches, key=lambda launch: launch[0])]
 
     def stop(self, reason: str) -> None:
-        self._stopped = True
+        self.is_stopped = True
         for each in self._transports:
             each.stop(reason)
 
@@ -90,5 +101,5 @@ class _Run:
         with self._lock:
             self.results[result.case, result.transport] = result
             self._on_result(result)
-        if self._check.fail_fast and result.verdict in (Verdict.FAIL, Verdict.ERROR) and not self._stopped:
+        if self._check.fail_fast and result.verdict in (Verdict.FAIL, Verdict.ERROR) and not self.is_stopped:
             self.stop(f"--fail-fast, after {result.case.id}")

@@ -166,7 +166,8 @@ class TransportRun:
 
         place = f"{'the plain conversation' if script is plain else script.cases[0].id} on {self._transport}"
         probe.on_progress = lambda words: self._check.on_progress(f"{place}: {words}")
-        probe.warns_early = script is plain and probe is self._plain_probe
+        expects_findings = self._check.baseline or self._check.known_failures.lines
+        probe.warns_early = script is plain and probe is self._plain_probe and not expects_findings
         return probe.perform(run)
 
     def _alone(self, script: Script) -> tuple[Outcome, Probe]:

@@ -55,8 +55,8 @@ _PARSING: dict[str, dict[str, Any]] = {
     **{name: {"action": "append"} for name in ("engine", "config", "only", "skip")},
 }
 """The options that are neither a switch nor one word."""
-_FOR_EVERY_SUITE = ("jobs", "timeout_scale")
-"""These are about the machine, so they also override those of `conformance_tests`."""
+_FOR_EVERY_SUITE = ("jobs", "timeout_scale", "quick")
+"""These are about the machine or the moment, so they also override those of `conformance_tests`."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -174,7 +174,7 @@ class BaselineWriting(pytest.Function):
     def runtest(self) -> None:
         try:
             with _sigterm_as_interrupt():
-                report = self._run.run(lambda result: None, lambda line: None)
+                report = self._run.run()
                 problem = report.incomplete or (report.conclusion if report.verdict is Verdict.ERROR else "")
                 lines = [] if problem else self._run.write_baseline()
         except (LaunchError, FileError) as error:

@@ -89,13 +89,20 @@ class Terminal:
             bar.update(task, completed=len(done), description=tally.markup)
             count = f"[{len(done)}/{total}] "
             if is_first_failure:
-                got = result.finding.got if result.finding else result.message
-                self._line(count, _word(result.verdict), f" {result.case.id} on {result.place}: {got}")
+                self._line(count, *_headline([result]))
             elif not self._is_live and len(done) % max(total // 4 + 1, 10) == 0 and len(done) < total:
                 self._line(count, tally)
 
         with bar if self._is_live else contextlib.nullcontext():
             yield advance
+
+    def interim(self, results: Sequence[Result], total: int) -> None:
+        """The verdicts that are in when only the long waits are left, with a line for the worst causes."""
+        self._line(
+            f"[{len(results)}/{total}] ", _tally(count_verdicts(results)), "; only long waits are left"
+        )
+        for alike in by_cause(result for result in results if result.verdict in EXPLAINED)[:_MOST_IN_FULL]:
+            self._line("  ", *_headline(alike))
 
     @contextlib.contextmanager
     def status(self) -> Iterator[Callable[[str, bool], None]]:
@@ -117,11 +124,14 @@ class Terminal:
 
     def explain(self, results: Iterable[Result], *, brief: bool = False) -> None:
         """Each cause of a failure or a warning once, the worst first."""
+        previous = None
         for alike in by_cause(result for result in results if result.verdict in EXPLAINED):
             first, ids = replace(alike[0], others=other_findings(alike)), _ids(alike)
             more = f" and {counted(len(ids) - 1, 'more case')}" if len(ids) > 1 else ""
             rule = f": {first.requirement} ({first.level})" if brief and first.finding else ""
-            self._line()
+            if not (brief and previous is Verdict.WARN):
+                self._line()
+            previous = first.verdict
             self._line(_word(first.verdict), " ", (ids[0], "bold"), f"{more} on {_places(alike)}{rule}")
             rows, output = _brief(first) if brief else _detailed(first)
             if more:
@@ -210,9 +220,15 @@ def _detailed(result: Result) -> tuple[Rows, list[str]]:
 def _brief(result: Result) -> tuple[Rows, list[str]]:
     """Like `_detailed`, for a screen that has many causes."""
     failed, output = result.verdict in _FAILED, result.output_lines()
-    labels = ("sent", "after", "got", "also", "reason", *(["effect"] if failed else []))
+    labels = ("sent", "after", "got", "also", "reason", "effect") if failed else ("got",)
     rows = [(label, text) for label, text in result.account() if label in labels]
-    return rows, _first_error(output) or (output[-1:] if failed else [])
+    return rows, (_first_error(output) or output[-1:]) if failed else []
+
+
+def _headline(alike: Sequence[Result]) -> tuple[Text, str]:
+    first = alike[0]
+    got = first.finding.got if first.finding else first.message
+    return _word(first.verdict), f" {_names(_ids(alike), _MOST_NAMED)} on {_places(alike)}: {got}"
 
 
 def _first_error(output: Sequence[str]) -> list[str]:

@@ -271,3 +271,13 @@ def test_an_interrupted_check_leaves_nothing_behind(signal_name, tmp_path):
         words[words.index("Socket") + 1] for words in trainer.launches().values() if "Socket" in words
     )
     socket.create_server(("127.0.0.1", int(address.partition(":")[2]))).close()
+
+
+def test_quick_says_what_it_left_out(check):
+    only = ("--only", "launch.path-spaces", "--only", "timing.l*")
+    code, out, _ = check("--quick", *only, *SOCKET, "--", *MINIMAL_TRAINER.command)
+    assert code == 0 and "Passed: 1 pass" in out
+    assert (
+        "Not tried: 3 cases that --quick left out, which wait long or need more launches (timing 3)." in out
+    )
+    assert "matches no case" not in out

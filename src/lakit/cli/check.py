@@ -52,6 +52,9 @@ from lakit.files import check_writable
 @heading("Which cases")
 @only_option
 @skip_option
+@click.option(
+    "--quick", is_flag=True, help="Leave out the long waits, and the cases that need a launch of their own."
+)
 @click.option("--learning", is_flag=True, help="Add the slower cases on what is learned.")
 @click.option("--soak", is_flag=True, help="Add the cases that take minutes: a long run, and a paused game.")
 @click.option("--list", "only_list", is_flag=True, help="Show the cases, and launch nothing.")
@@ -137,7 +140,11 @@ def command(
     terminal.announce(run.report())
     try:
         with terminal.progress(len(run.cases)) as advance:
-            report = run.run(advance, terminal.remark)
+            report = run.run(
+                advance,
+                on_progress=terminal.remark,
+                on_waiting=lambda: terminal.interim(list(run.results), len(run.cases)),
+            )
     except KeyboardInterrupt:
         terminal.show(replace(run.report(), cut_short=INTERRUPTED))  # earlier report files stay as they are
         raise

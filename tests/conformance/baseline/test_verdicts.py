@@ -63,3 +63,9 @@ def test_a_finding_of_the_plain_conversation_is_known_in_any_case():
     stored = {"reply.hash[socket]": StoredResult.of(result(OTHER_MUST, "reply.hash"))}
     baseline = EngineBaseline({**stored, "stop.playing[socket]": StoredResult(Verdict.PASS)})
     assert baseline.apply(result(OTHER_MUST)).verdict == "known-failure"
+
+
+def test_a_spin_that_one_case_has_seen_is_known_in_another():
+    stored = {"death.playing-spin[socket]": StoredResult.of(result("END-NO-SPIN", "death.playing-spin"))}
+    baseline = EngineBaseline({**stored, "death.inside-experience-spin[socket]": StoredResult(Verdict.PASS)})
+    assert baseline.apply(result("END-NO-SPIN", "death.inside-experience-spin")).verdict == "known-failure"

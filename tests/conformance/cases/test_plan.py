@@ -15,7 +15,7 @@ from lakit.conformance.cases.plan import plan_launches
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.launching.target import Target
 from tests.conformance.cases.faults import CATCHES
-from tests.conformance.cases.trainers import SOURCE, TIMEOUT_SCALE, check, not_passed, verdicts
+from tests.conformance.cases.trainers import SOURCE, TIMEOUT_SCALE, check, faulty, not_passed, verdicts
 
 SOCKET = {"transports": (Transport.SOCKET,)}
 EVERY_RUN = [Selection(r, (t,), m) for r in RELEASES.values() for m in r.methods for t in Transport]
@@ -139,3 +139,29 @@ def test_no_fault_is_hidden_or_passed_on_by_a_shared_launch():
     passed_on = {catch.fault for catch, (_, blamed) in outcomes.items() if blamed}
     # Any case can meet these two, by its place on the launch or by luck.
     assert passed_on <= {"dies-after-20-rounds", "signals-just-first"}
+
+
+def test_a_quick_check_has_five_launches_no_long_wait_and_the_basics_of_learning():
+    for transport in Transport:
+        quick = Selection(transports=(transport,), quick=True)
+        assert len(launches_of(quick)) == 5
+        assert max(script.seconds for script in scripts_of(quick)) <= 1
+        assert {"learning.weights", "learning.direction"} <= {case.id for case, _ in quick.cases()}
+
+
+def test_a_quick_check_keeps_the_numbers_of_a_baseline_but_for_the_long_run():
+    whole, quick = (
+        set(Selection(only=("baseline.*",), baseline=True, quick=q).cases()) for q in (False, True)
+    )
+    assert [case.id for case, _ in whole - quick] == ["baseline.decay"]
+
+
+@pytest.mark.slow
+def test_the_caller_is_told_when_only_long_waits_are_left():
+    results, moments = [], []
+    selection = Selection(only=("launch.address", "timing.late-config"), **SOCKET)
+    run_check(
+        Check(faulty("none"), selection, timeout_scale=0.2, on_waiting=lambda: moments.append(len(results))),
+        results.append,
+    )
+    assert (moments, len(results)) == ([1], 2)

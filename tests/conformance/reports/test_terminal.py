@@ -158,3 +158,14 @@ def test_a_long_command_is_not_wrapped(monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
     rerun = "lakit replay" + " word" * 60
     assert rerun in shown(Report("lakit", "", [result("reply.order", "fail", rerun=rerun)]), Screen())
+
+
+def test_the_verdicts_so_far_are_shown_with_a_line_for_each_cause():
+    file, failed = (
+        io.StringIO(),
+        [result(id, "fail", finding=WRONG_ID) for id in ("reply.order", "reply.each")],
+    )
+    Terminal(file).interim([*failed, result("reply.hash", "pass")], 5)
+    first, second, _ = file.getvalue().splitlines()
+    assert first == "[3/5] 2 fail, 1 pass; only long waits are left"
+    assert second == f"  FAIL reply.order on socket: {WRONG_ID.got}"
