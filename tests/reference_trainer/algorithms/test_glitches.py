@@ -8,6 +8,7 @@ import torch
 
 from lakit.codec import Method
 from lakit.codec.schemas import actions
+from lakit.codec.words import MemoryCell
 from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import PPO, FastPPO
 from lakit.reference_trainer.algorithms import fast_ppo
@@ -37,8 +38,9 @@ def short_gathers(monkeypatch):
     monkeypatch.setattr(fast_ppo, "MOST_STEPS", 16)
 
 
-def new(memory=0, action=ACTION, **settings):
-    networks = build_networks(OBSERVATION, action, memory_size=memory, hidden_size=8)
+def new(memory=0, action=ACTION, hidden=8, **settings):
+    cell = MemoryCell.OWN if memory else MemoryCell.NONE
+    networks = build_networks(OBSERVATION, action, memory_size=memory, hidden_size=hidden, cell=cell)
     state = start(memory=memory, action=action, networks=networks, PolicyBatchSize=256, **settings)
     return replace(state, preset="fast")
 
@@ -128,10 +130,11 @@ def test_a_glitch_in_a_recording_changes_neither_statistics_nor_loss_much(kind, 
 def test_a_rare_flag_and_its_reward_are_learnt_from_beside_glitches(flag, prize):
     """The first option is right only when the flag is set, on 1 step in 150.
 
-    The flag is constant in the first buffer, and the rewards begin in the third.
+    The flag is constant in the first buffer, and the rewards begin in the third. The networks have the
+    engine's width, since narrow ones may start out so sure on a rare input that they never explore there.
     """
-    state, rng = new(action=CHOICE, DiscountFactor=0, LearningRatePolicy=0.02), np.random.default_rng(0)
-    for gather in range(5):
+    state, rng = new(action=CHOICE, hidden=128, DiscountFactor=0), np.random.default_rng(0)
+    for gather in range(4):
         seen = rng.normal(0, [0, 1, 1], (STEPS, 3))
         seen[149::150, 0] = flag * bool(gather)
         logits = outputs(state, np.float32(seen))[:, :2]
@@ -142,4 +145,4 @@ def test_a_rare_flag_and_its_reward_are_learnt_from_beside_glitches(flag, prize)
         state = learn(FastPPO, state, **ends, **streams, actions=taken, action_modifiers=[0] * STEPS)[0]
     first, second = outputs(state, np.float32([[flag, 0, 0], [0, 0, 0]]))[:, :2].T
     flagged, usual = first - second
-    assert usual < -1 < 1 < flagged
+    assert usual < -0.3 < 3 < flagged

@@ -77,7 +77,9 @@ def _suspect_columns(values: Rows) -> list[int]:
         return []
     with np.errstate(all="ignore"):  # a NaN or an overflow fails the test too
         widest = values.max(1) - values.min(1)
-        is_calm = (widest <= _HARMLESS) | (widest < np.minimum(9 * values.std(1), _ABSURD))
+        squares = np.einsum("ij,ij->i", values, values, dtype=np.float64)  # `std` would copy the values
+        deviations = np.sqrt(squares / values.shape[1] - values.mean(1, dtype=np.float64) ** 2)
+        is_calm = (widest <= _HARMLESS) | (widest < np.minimum(9 * deviations, _ABSURD))
     return [int(column) for column in np.flatnonzero(~is_calm)]
 
 
