@@ -2,5 +2,5 @@
 
 A `conversation` is a game's side of one launch, as plain data, and `hostile` has the ways to spoil one.
 `strategies` draws conversations and their parts with Hypothesis, and is the only supported import.
-`campaign` is what `lakit fuzz` does with them, and `machines` tests lakit's own two ends under every timing.
+`campaign` is what `lakit fuzz` does with them.
 """

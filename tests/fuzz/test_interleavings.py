@@ -5,7 +5,7 @@ import os
 import pytest
 
 from lakit.codec import RELEASES, Control, Method
-from lakit.fuzz.machines.interleavings import EXITED, ShortRun, TrainerResult, explore
+from tests.fuzz.machines.interleavings import EXITED, ShortRun, TrainerResult, explore
 
 NETWORKS = 4 if os.environ.get("LAKIT_PROFILE") == "long" else 2
 

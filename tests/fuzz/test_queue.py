@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lakit.engine.stand_in.calls import Response
-from lakit.fuzz.machines.timeouts import FIRST_SNAPSHOT, NaiveSocketEngine, assert_same_reception
 from tests.engine.stand_in.scripts import script, socket_end, whole_set
+from tests.fuzz.machines.timeouts import FIRST_SNAPSHOT, NaiveSocketEngine, assert_same_reception
 
 VERSIONS = st.lists(st.integers(-(2**31), 2**31 - 1), min_size=1, max_size=12, unique=True)
 PLACES = st.integers(0, 60)

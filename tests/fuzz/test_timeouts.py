@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import run_state_machine_as_test
 
 from lakit.engine.stand_in.calls import Response
-from lakit.fuzz.machines.joined import JoinedEnds
-from lakit.fuzz.machines.timeouts import Crash, NaiveSocketEngine, SharedMemoryTimeouts, SocketTimeouts
 from lakit.transport.hub import Hub
 from tests.engine.stand_in.scripts import script, socket_end, whole_set
+from tests.fuzz.machines.joined import JoinedEnds
+from tests.fuzz.machines.timeouts import Crash, NaiveSocketEngine, SharedMemoryTimeouts, SocketTimeouts
 from tests.paths import VECTORS
 
 CASES = json.loads((VECTORS / "engine/receive-networks.json").read_text())

@@ -21,12 +21,12 @@ from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
 from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
 from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from lakit.engine.stand_in.socket_end import SocketEnd
-from lakit.fuzz.machines.timeouts import SNAPSHOT_SIZE, tiny_load, tiny_snapshot
 from lakit.fuzz.strategies import messages, releases
 from lakit.transport import Cause, SessionOptions
 from lakit.transport.hub import Hub
 from lakit.transport.shared_memory import Attachment, SharedMemoryLink
 from lakit.transport.sockets import SocketLink
+from tests.fuzz.machines.timeouts import SNAPSHOT_SIZE, tiny_load, tiny_snapshot
 
 _FRAME_S = 1 / 30
 _MOST_STALLS = 4
