@@ -1,10 +1,10 @@
 """The trainer's end of a conversation, over TCP and over shared memory. Start with `Session`."""
 
-from lakit.transport.hub import Delivery, Tally
 from lakit.transport.launch import LaunchError
 from lakit.transport.link import Cause, Ending, NetworkSet, Run
 from lakit.transport.options import SessionOptions
 from lakit.transport.session import Session
+from lakit.transport.teams import Delivery, Tally, Team
 
 __all__ = [
     "Cause",
@@ -16,4 +16,5 @@ __all__ = [
     "Session",
     "SessionOptions",
     "Tally",
+    "Team",
 ]

@@ -1,5 +1,6 @@
-"""Whether a game can be trained, and whether it can join a run that another game began."""
+"""Whether a game can be trained, and how two games differ."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,9 @@ from lakit.codec.releases import UE_5_8
 from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
 from lakit.codec.text import printable, quoted
 from lakit.transport.link import Run
+
+_GENERATED = re.compile(r"([A-Za-z]*Network_)([0-9]{1,9})")
+"""The engine's name for a network that has no asset."""
 
 
 def require_fit(run: Run, limits: Limits) -> None:
@@ -32,6 +36,31 @@ def difference(first: Run, other: Run) -> str | None:
         if ours[:SNAPSHOT_HEADER_SIZE] != theirs[:SNAPSHOT_HEADER_SIZE]:
             return f"network {network_id} has other sizes or another compatibility hash"
     return None
+
+
+def proves_two_policies(first: Run, other: Run) -> bool:
+    """Whether the games differ in more than settings, limits and names."""
+    headers = [[snapshot[:SNAPSHOT_HEADER_SIZE] for snapshot in run.snapshots] for run in (first, other)]
+    return headers[0] != headers[1] or subject(first.config) != subject(other.config)
+
+
+def subject(config: Config) -> object:
+    """What a policy is trained for, as JSON that is the same in every release: the method and the schemas."""
+    return [config.method.value, _comparable(config)["Schemas"]]
+
+
+def names(config: Config) -> tuple[str, ...]:
+    return tuple(network.name for network in config.networks)
+
+
+def asset_names(config: Config) -> tuple[str, ...]:
+    """The networks' names, without the number of a generated one, which can change from Play to Play."""
+    return tuple(match[1] if (match := _GENERATED.fullmatch(name)) else name for name in names(config))
+
+
+def name_number(config: Config) -> int:
+    """The number in the first generated name, or 0. A game numbers its teams in the order it makes them."""
+    return next((int(match[2]) for match in map(_GENERATED.fullmatch, names(config)) if match), 0)
 
 
 def _comparable(config: Config) -> dict[str, Any]:

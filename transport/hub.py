@@ -1,21 +1,22 @@
-"""The hub decides what the trainer sends to each game, and when. It serves any number of games.
+"""The hub decides what the trainer sends to each game, and when. It serves any number of games and teams.
 
 Each game is a `Link`, which hides the transport. The hub does no I/O of its own, never blocks and starts no
 thread. `Session` calls `step` from its thread, and tests call it with scripted links and a scripted clock.
 
 A PPO run goes like this:
 
-1. A game joins by sending its config and networks. The first game defines the run, and others must match it.
-2. Each buffer goes into the inbox, and its game waits. `step` pings the game meanwhile.
-3. `gather` hands the inbox to the learner, once every game has sent a buffer or the deadline has passed.
-4. `publish` stores the new networks, and the next `step` sends them to the games that wait.
+1. A game joins by sending a config and networks, and the `Roster` gives it a seat in a `Team`.
+2. Each buffer goes into the team's inbox, and its game waits. `step` pings the game meanwhile.
+3. `gather` hands an inbox to the learner, once all the team's games have sent a buffer or a deadline is past.
+4. `publish` stores the team's new networks, and the next `step` sends them to its games that wait.
 
 A cloning game sends one buffer, and then gets each set of networks that is published.
 
 The hub keeps these rules:
 
-- Each PPO buffer gets exactly one answer, a whole set or Complete, and nothing is sent unasked.
+- Each PPO buffer gets exactly one answer, its own team's whole set or Complete, and nothing is sent unasked.
 - A game is pinged only while it waits for that answer, and only while the learner shows progress.
+- Complete ends every team of a communicator, so it is held back until all of them are complete.
 - However the trainer parts from a game, the game gets Complete: see `Farewells`.
 - Every buffer that arrives is handed to the learner or counted in the `Tally`.
 """
@@ -23,18 +24,18 @@ The hub keeps these rules:
 import logging
 import selectors
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Protocol
 
-from lakit.codec import Config, Experience, Method, ProtocolError
+from lakit.codec import Config, Experience, InitialNetwork, Method, ProtocolError
 from lakit.codec.fit import check_episodes
 from lakit.codec.order import Event, State, completes_needed, next_state
 from lakit.codec.text import printable
-from lakit.codec.words import NO_VERSION
-from lakit.transport.admission import difference
 from lakit.transport.clock import Clock
-from lakit.transport.link import Cause, Ending, Link, NetworkSet, Run
+from lakit.transport.link import Cause, Ending, Link, LinkEvent, Run
 from lakit.transport.options import SessionOptions
+from lakit.transport.roster import Roster
+from lakit.transport.teams import Delivery, Game, Seat, Tally, Team
 
 log = logging.getLogger("lakit.transport")
 
@@ -42,88 +43,33 @@ BRIEF_S = 1.0
 """How long to stay for a game that will find its Complete later, or will see the trainer's exit."""
 
 
-@dataclass(frozen=True, eq=False)
-class Delivery:
-    """A buffer, and where it came from."""
-
-    game: str
-    experience: Experience
-    played_by: NetworkSet
-    """The networks that played the buffer. For a game's first buffer these are its own, with version -1."""
-    age: int
-    """How many sets have been published since the game got `played_by`, or since it joined."""
-
-
-@dataclass
-class Tally:
-    """Counts of games and buffers. Each buffer that is received is empty, declined, gathered or waiting."""
-
-    joined: int = 0
-    left: int = 0
-    received: int = 0
-    empty: int = 0
-    """Buffers with no steps, which got the current networks back."""
-    declined: int = 0
-    """Buffers that came after training was complete."""
-    gathered: int = 0
-    refusal: str = ""
-    """The reason for the latest refusal of a game, if there was one."""
-
-
-@dataclass(eq=False)
-class _Game:
-    link: Link
-    idle_limit: float | None
-    """The silence after which the game counts as gone. None if something else tells that it has gone."""
-    heard_at: float
-    config: Config | None = None
-    run: Run | None = None
-    """None until the game has joined."""
-    state: State = State.CONNECTED
-    holds: NetworkSet = field(default_factory=lambda: NetworkSet((), NO_VERSION))
-    """The networks that the game plays with."""
-    holds_since: int = 0
-    """How many sets had been published when the game got `holds`."""
-    unlearnt: int = 0
-    """How many of its buffers have not yet led to new networks."""
-    pinged_at: float = 0.0
-    late: bool = False
-    """It missed the last gather, so the next one does not wait for it."""
-    idle: bool = False
-    """It has been silent for longer than `idle_limit`."""
-
-
-@dataclass(frozen=True)
-class _Arrival:
-    """A buffer in the inbox. `played_by` and `since` are its game's `holds` and `holds_since` on arrival."""
-
-    game: _Game
-    experience: Experience
-    played_by: NetworkSet
-    since: int
-    at: float
-
-
 class Hub:
     def __init__(self, clock: Clock, options: SessionOptions | None = None) -> None:
         self.options = options or SessionOptions()
-        self.run: Run | None = None
-        """The first game's config and networks."""
+        self.roster = Roster(self.options)
         self.ending: Ending | None = None
-        self.tally = Tally()
         self.learner_idle = False
         """Set while the learner is blocked, waiting for the games. That is no stall."""
         self.farewells = Farewells(clock)
         """The games that have yet to take Complete. After the end, call `step` until there are none."""
         self._clock = clock
-        self._games: list[_Game] = []
-        self._inbox: list[_Arrival] = []
-        self._learning: list[_Arrival] = []
-        self._current = NetworkSet((), 0)
-        self._published = 0
-        self._completed_at: float | None = None
+        self._games: list[Game] = []
+        self._tally = Tally()
+        self._gathered: Team | None = None
+        self._is_all_complete = False
         self._stall: Ending | None = None
-        self._progress_at = self._published_at = clock.now()
+        self._progress_at = clock.now()
+
+    @property
+    def run(self) -> Run | None:
+        """The first team's config and networks."""
+        return self.roster.teams[0].run if self.roster.teams else None
+
+    @property
+    def tally(self) -> Tally:
+        counts = ("received", "empty", "declined", "gathered")
+        tallies = [vars(team.tally) for team in self.roster.teams]
+        return replace(self._tally, **{name: sum(tally[name] for tally in tallies) for name in counts})
 
     @property
     def game_count(self) -> int:
@@ -132,14 +78,14 @@ class Hub:
     @property
     def has_timers(self) -> bool:
         """Whether a ping or a deadline is pending, so that `step` must be called even if no bytes come."""
-        waiting = any(game.state in (State.WAITING, State.COMPLETED) for game in self._games)
-        return waiting or bool(self.farewells) or self._completed_at is not None
+        waiting = any(game.is_in(State.WAITING, State.COMPLETED) for game in self._games)
+        return waiting or bool(self.farewells) or self._completed_at() is not None
 
     def add(self, link: Link, idle_limit: float | None = None) -> None:
-        self._games.append(_Game(link, idle_limit, self._clock.now()))
+        self._games.append(Game(link, idle_limit, self._clock.now()))
 
     def has_joined(self, link: Link) -> bool:
-        return any(game.link is link and game.run for game in self._games)
+        return any(game.link is link and game.seats for game in self._games)
 
     def drop(self, link: Link, ending: Ending) -> None:
         for game in [game for game in self._games if game.link is link]:
@@ -156,133 +102,189 @@ class Hub:
         self.farewells.step(self.options.stall_limit)
         for game in list(self._games):
             while game in self._games:
-                event = game.link.poll(take_experience=game.state not in (State.WAITING, State.COMPLETED))
+                event = game.link.poll(take_experience=not game.is_in(State.WAITING, State.COMPLETED))
                 if event is not None:
                     self._receive(game, event)
                 elif not self._serve(game):
                     break
-        if self._completed_at is not None:
-            overdue = self._clock.now() - self._completed_at > self.options.stall_limit
+        if (since := self._completed_at()) is not None:
+            overdue = self._clock.now() - since > self.options.stall_limit
             if overdue or not self.game_count:
                 self.end(Ending(Cause.COMPLETED, "training is complete"))
 
     def progress(self) -> None:
         self._progress_at = self._clock.now()
 
-    def gather(self) -> list[Delivery]:
-        """The buffers of the next gather, or none if it is not due yet."""
-        if self.ending or not self._gather_is_due():
-            return []
-        taken, self._inbox = self._inbox[: self.options.max_batch], self._inbox[self.options.max_batch :]
-        for game in self._games:
-            game.late = game.run is not None and not game.unlearnt
-        self._learning += taken
-        self.tally.gathered += len(taken)
-        self.progress()
-        return [
-            Delivery(a.game.link.name, a.experience, a.played_by, self._published - a.since) for a in taken
-        ]
+    def gather(self, teams: Sequence[Team] | None = None) -> list[Delivery]:
+        """The buffers of one team's next gather, or none if no gather of `teams` is due yet."""
+        self._decide_teams()
+        teams = list(self.roster.teams if teams is None else teams)
+        turn = teams.index(self._gathered) + 1 if self._gathered in teams else 0
+        for team in teams[turn:] + teams[:turn]:
+            if self.ending or any(self._is_held(seat) for seat in team.seats):
+                continue
+            if deliveries := team.gather(self._clock.now(), self.options, self._waiting()):
+                self._gathered = team
+                self.progress()
+                return deliveries
+        return []
 
-    def publish(self, snapshots: Sequence[bytes], version: int) -> None:
-        """Make these the current networks. They answer the buffers gathered so far."""
-        if self.run is None:
+    def publish(self, snapshots: Sequence[bytes], version: int, team: Team | None = None) -> None:
+        """Make these the team's networks. They answer its buffers that were gathered so far."""
+        if not self.roster.teams:
             raise ValueError("no game has joined yet, so there are no networks to replace")
-        sizes, wanted = [len(snapshot) for snapshot in snapshots], [n.size for n in self.run.config.networks]
-        if sizes != wanted:
-            raise ValueError(f"the snapshots have {sizes} bytes; the game's networks have {wanted}")
-        self._current = NetworkSet(tuple(map(bytes, snapshots)), version % 2**31)
-        self._published += 1
-        for arrival in self._learning:
-            arrival.game.unlearnt -= 1
-        self._learning.clear()
-        self._progress_at = self._published_at = self._clock.now()
+        (team or self._gathered or self.roster.teams[0]).publish(snapshots, version, self._clock.now())
+        self.progress()
 
-    def complete(self) -> None:
-        """Answer each game with Complete, once it has had the last networks."""
-        self._completed_at = self._clock.now()
-        self.tally.declined += len(self._inbox)
-        self._inbox.clear()
+    def complete(self, team: Team | None = None) -> None:
+        """Answer the games of this team, or of all, with Complete, once they have had the last networks."""
+        self._is_all_complete |= team is None
+        for each in [team] if team else self.roster.teams:
+            each.complete(self._clock.now())
+        if team is None and not self.roster.playing:
+            self.end(Ending(Cause.COMPLETED, "training is complete"))
 
-    def _receive(self, game: _Game, event: Run | Experience | Ending) -> None:
+    def refuse(self, team: Team, reason: str) -> None:
+        """Let the team's games go, as if they had never joined."""
+        self.roster.dissolve(team)
+        for game in [game for game in self._games if any(seat.team is team for seat in game.seats)]:
+            self._leave(game, Ending(Cause.REFUSED, reason))
+        self._tally.refusal = reason = printable(reason)
+        if self.ending and not self.roster.playing:  # the game has left before it could be told
+            self.ending = self.ending if self.ending.signal else Ending(Cause.REFUSED, reason)
+
+    def _completed_at(self) -> float | None:
+        """When the last team became complete. None while any still trains."""
+        times = [team.completed_at for team in self.roster.playing]
+        if None in times or (self.roster.undecided and not self._is_all_complete):
+            return None
+        return max((time for time in times if time is not None), default=None)
+
+    def _waiting(self) -> list[Seat]:
+        return [seat for game in self._games for seat in game.seats if seat.state is State.WAITING]
+
+    def _is_held(self, seat: Seat) -> bool:
+        return seat.state is State.WAITING and self.roster.is_held(seat)
+
+    def _decide_teams(self) -> None:
+        """The learner asks for this, so that the time in which it loads counts towards the evidence."""
+        for seat in list(self.roster.undecided):
+            try:
+                if seat.game in self._games:
+                    self.roster.decide(seat, self._clock.now())
+            except ProtocolError as error:
+                self._leave(seat.game, Ending(Cause.REFUSED, str(error)))
+        self.roster.join_copies(self._clock.now())
+
+    def _receive(self, game: Game, event: LinkEvent) -> None:
         game.heard_at, game.idle = self._clock.now(), False
         try:
             if isinstance(event, Run):
                 self._join(game, event)
+            elif isinstance(event, InitialNetwork):
+                seat = next(seat for seat in game.seats if event.network_id in seat.declared.network_ids)
+                _advance(seat, Event.INITIAL_SET)
+                seat.take_network(event.network_id, event.snapshot)
             elif isinstance(event, Experience):
-                self._deliver(game, event)
+                self._deliver(next(s for s in game.seats if event.buffer_id in s.declared.buffer_ids), event)
             else:
                 self._leave(game, event)
         except ProtocolError as error:
             self._leave(game, Ending(Cause.REFUSED, str(error)))
 
-    def _join(self, game: _Game, run: Run) -> None:
-        game.config = run.config
-        if not run.config.has_trainer_config:
+    def _join(self, game: Game, sent: Run) -> None:
+        game.seats.append(seat := Seat.of(game, sent))
+        config = sent.config
+        if not config.has_trainer_config:
             raise ProtocolError("the config has no TrainerMethod or settings")
-        if self.run and (found := difference(self.run, run)):
-            raise ProtocolError(f"its config differs from that of the run: {found}")
-        self.options.admit(run, self.options.limits)
+        self.options.admit(seat.run, self.options.limits)
         if self.run is None:
-            self.run, self._current = run, NetworkSet(run.snapshots, 0)
             self.progress()
-        game.run, game.state = run, State.PLAYING
-        game.holds, game.holds_since = NetworkSet(run.snapshots, NO_VERSION), self._published
-        self.tally.joined += 1
-        log.info("%s joined (engine %s, %s)", game.link.name, run.config.release.name, run.config.method)
+        self.roster.enter(seat, self._clock.now())
+        if self._is_all_complete:
+            self.complete()
+        self._tally.joined += len(game.seats) == 1
+        log.info("%s joined (engine %s, %s)", game.link.name, config.release.name, config.method)
+        if len(game.seats) > 1 and any(seat.declared.method is not Method.PPO for seat in game.seats):
+            log.warning(
+                "a team that learns from a recording gets no networks while it shares a communicator, "
+                "as another team could read them and crash; load them from its snapshots"
+            )
 
-    def _deliver(self, game: _Game, experience: Experience) -> None:
+    def _deliver(self, seat: Seat, experience: Experience) -> None:
         check_episodes(experience)
-        self._advance(game, Event.EXPERIENCE)
-        game.late, game.pinged_at = False, game.heard_at
-        self.tally.received += 1
-        if self._completed_at is not None:
-            self.tally.declined += 1
-        elif experience.step_count == 0 and game.state is State.WAITING:
-            self.tally.empty += 1
+        if seat.is_resent:
+            self.options.admit(replace(seat.run, snapshots=seat.holds.snapshots), self.options.limits)
+        _advance(seat, Event.EXPERIENCE)
+        game = seat.game
+        game.pinged_at = game.heard_at
+        for other in self._waiting() if seat.state is State.WAITING else ():
+            game.waited_with.add(other.game)
+            other.game.waited_with.add(game)
+        experience = replace(experience, buffer_id=experience.buffer_id - seat.declared.buffer_ids[0])
+        if seat.team:
+            seat.team.take(seat, experience, game.heard_at)
         else:
-            game.unlearnt += 1
-            self._inbox.append(_Arrival(game, experience, game.holds, game.holds_since, game.heard_at))
+            seat.first_buffer = experience
 
-    def _serve(self, game: _Game) -> bool:
+    def _serve(self, game: Game) -> bool:
         """Answer, ping or give up on one game. Returns whether an answer was sent."""
         now, options = self._clock.now(), self.options
-        if game.state is State.COMPLETED:
+        if game.is_in(State.COMPLETED):
             # A cloning game polls once a frame, and may be paused.
-            polls = game.run is not None and game.run.config.method is not Method.PPO
+            polls = any(seat.declared.method is not Method.PPO for seat in game.seats)
             if now - game.heard_at > (options.stall_limit if polls else options.linger):
                 self._leave(game, Ending(Cause.COMPLETED, "training is complete"))
-        elif game.state in (State.WAITING, State.POLLING) and not game.link.sending and self._answer(game):
+        elif not game.link.sending and any(map(self._answer, game.seats)):
             game.heard_at, game.idle = now, False
             return True
-        elif game.state is State.WAITING:
+        elif game.is_in(State.WAITING):
             self._keep_waiting(game, now)
         elif game.idle_limit is not None and game.link.is_game and not game.idle:
             game.idle = now - game.heard_at > game.idle_limit and (
-                game.state is not State.POLLING or game.link.sending
+                not game.is_in(State.POLLING) or game.link.sending
             )
             if game.idle:  # its link stays, since a game that was only paused may come back
                 self._gone(game, Ending(Cause.LOST, f"the game has been silent for {game.idle_limit:g} s"))
         return False
 
-    def _answer(self, game: _Game) -> bool:
-        if game.state is State.POLLING or self._completed_at is not None:
-            send_set = game.holds_since < self._published
-        else:
-            send_set = game.unlearnt <= self.options.lead or self._batch_is_stuck()
-        if send_set:
-            self._advance(game, Event.SET)
-            game.holds, game.holds_since = self._current, self._published
-            game.link.send_set(self._current)
-        elif self._completed_at is not None:
-            self._advance(game, Event.COMPLETE)
-            game.link.send_complete(completes_needed(game.config))
-        else:
+    def _answer(self, seat: Seat) -> bool:
+        team, game = seat.team, seat.game
+        if seat.state not in (State.WAITING, State.POLLING):
             return False
-        return True
+        is_polled_alone = seat.state is State.POLLING and len(game.seats) == 1
+        if all(map(self._is_done, game.seats)):
+            _advance(seat, Event.COMPLETE)
+            game.link.send_complete(_completes_needed(game))
+            return True
+        if team is None or not (seat.state is State.WAITING or is_polled_alone):
+            return False
+        if is_polled_alone:
+            is_due = seat.holds_since < team.published
+        else:
+            is_due = team.completed_at is not None or (
+                not self._is_held(seat)
+                and (
+                    seat.unlearnt <= self.options.lead
+                    or team.is_stuck(self._clock.now(), self.options, self._waiting())
+                )
+            )
+        if is_due:
+            _advance(seat, Event.SET)
+            seat.holds_since = team.published
+            seat.send(team.networks)
+        return is_due
 
-    def _keep_waiting(self, game: _Game, now: float) -> None:
+    def _is_done(self, seat: Seat) -> bool:
+        """Whether the seat's team is complete, and the seat has had the last networks that it can get."""
+        if seat.team is None or seat.team.completed_at is None:
+            return self._is_all_complete
+        gets_no_sets = seat.declared.method is not Method.PPO and len(seat.game.seats) > 1
+        return gets_no_sets or seat.holds_since == seat.team.published
+
+    def _keep_waiting(self, game: Game, now: float) -> None:
         stuck = not self.learner_idle and now - self._progress_at > self.options.stall_limit
-        if stuck and self._completed_at is None:
+        if stuck and not self._is_all_complete:
             self._stall = Ending(
                 Cause.STALLED, f"the learner made no progress for {self.options.stall_limit:g} s"
             )
@@ -292,58 +294,39 @@ class Hub:
             game.pinged_at = now
             game.link.send_ping()
 
-    def _batch_is_stuck(self) -> bool:
-        """Whether a gather lacks buffers that can come only if the waiting games play again."""
-        return not self._learning and len(self._inbox) < self.options.min_batch and self._waited_enough()
-
-    def _gather_is_due(self) -> bool:
-        count = len(self._inbox)
-        if count < self.options.min_batch:
-            return False
-        return self.options.lead > 0 or count >= self.options.max_batch or self._waited_enough()
-
-    def _waited_enough(self) -> bool:
-        if not self._inbox:
-            return False
-        expected = any(g.run and not (g.unlearnt or g.late or g.idle) for g in self._games)
-        began = max(self._inbox[0].at, self._published_at)
-        return not expected or self._clock.now() - began >= self.options.gather_deadline
-
-    def _advance(self, game: _Game, event: Event) -> None:
-        assert game.run is not None
-        game.state = next_state(game.run.config.method, game.state, event)
-
-    def _let_go(self, game: _Game) -> None:
+    def _let_go(self, game: Game) -> None:
         """Send Complete, and leave the link open for as long as the game may need to take it."""
         if not game.link.is_game:
             game.link.close()
             return
         # Over shared memory only one Complete can wait, and a game that attached never sees the exit.
-        needs_us = game.idle_limit is not None and completes_needed(game.config) > 1
-        is_reading = game.state in (State.WAITING, State.POLLING) or game.link.sending
+        needs_us = game.idle_limit is not None and _completes_needed(game) > 1
+        is_reading = game.is_in(State.WAITING, State.POLLING) or game.link.sending
         wait_s = self.options.linger if is_reading else self.options.farewell_limit if needs_us else BRIEF_S
-        if game.state is not State.COMPLETED:
-            game.link.send_complete(completes_needed(game.config))
+        if not game.is_in(State.COMPLETED):
+            game.link.send_complete(_completes_needed(game))
         self.farewells.add(game.link, BRIEF_S if game.idle else wait_s)
 
-    def _leave(self, game: _Game, ending: Ending) -> None:
+    def _leave(self, game: Game, ending: Ending) -> None:
         self._games.remove(game)
         if ending.cause is Cause.REFUSED:
             self._let_go(game)
         else:
             game.link.close()
-        self.tally.left += game.run is not None
+        self._tally.left += any(seat.team or seat in self.roster.undecided for seat in game.seats)
+        for seat in game.seats:
+            self.roster.leave(seat)
         if game.link.is_game:
             self._gone(game, ending)
         else:
             level = logging.DEBUG if ending.cause is Cause.LOST else logging.WARNING
             log.log(level, "ignored a connection from %s: %s", game.link.name, printable(ending.reason))
 
-    def _gone(self, game: _Game, ending: Ending) -> None:
+    def _gone(self, game: Game, ending: Ending) -> None:
         """Log that a game has gone, or end the run if it was the last one."""
         ending = Ending(ending.cause, printable(ending.reason))
         if ending.cause is Cause.REFUSED:
-            self.tally.refusal = ending.reason
+            self._tally.refusal = ending.reason
         if self.game_count or self.options.keep_waiting:
             level = logging.INFO if ending.cause in (Cause.STOPPED, Cause.COMPLETED) else logging.WARNING
             log.log(
@@ -355,6 +338,15 @@ class Hub:
             )
         else:
             self.end(ending)
+
+
+def _advance(seat: Seat, event: Event) -> None:
+    seat.state = next_state(seat.declared.method, seat.state, event)
+
+
+def _completes_needed(game: Game) -> int:
+    configs: list[Config | None] = [seat.declared for seat in game.seats]
+    return max(map(completes_needed, configs or [None]))
 
 
 @dataclass(eq=False)

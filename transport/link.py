@@ -1,12 +1,16 @@
 """One game's connection, as the hub sees it on either transport. No call blocks."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from signal import Signals
 from typing import Protocol
 
-from lakit.codec import Config, Experience, Message
+import psutil
+
+from lakit.codec import Config, Experience, InitialNetwork, Message
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +53,35 @@ class Ending:
     """The signal that interrupted the session, if one did."""
 
 
+@dataclass(frozen=True)
+class Peer:
+    """The far end of a link. Over shared memory nothing is known of it."""
+
+    address: tuple[str, int] | None = None
+    is_local: bool = False
+
+    def is_same_process(self, other: "Peer") -> bool | None:
+        """None if that cannot be found out."""
+        if not (self.address and other.address):
+            return None
+        if not (self.is_local and other.is_local):
+            return None if self.address[0] == other.address[0] else False
+        return self._process == other._process if self._process and other._process else None
+
+    @cached_property
+    def _process(self) -> int | None:
+        with contextlib.suppress(psutil.Error, OSError):  # macOS tells only root
+            return next((c.pid for c in psutil.net_connections("tcp4") if c.laddr == self.address), None)
+        return None
+
+
+LinkEvent = Run | InitialNetwork | Experience | Ending
+"""A `Run` for each team that begins. An `InitialNetwork` is one that the game has sent again."""
+
+
 class Link(Protocol):
     name: str
+    peer: Peer
     is_game: bool
     """False until the peer has behaved like a game, which a port scanner never does."""
 
@@ -58,13 +89,14 @@ class Link(Protocol):
     def sending(self) -> bool:
         """Whether something is still on its way to the game."""
 
-    def poll(self, take_experience: bool) -> Run | Experience | Ending | None:
+    def poll(self, take_experience: bool) -> LinkEvent | None:
         """Send and receive without blocking, and return the next event, if there is one.
 
         Unless `take_experience` is true, a buffer is left unread.
         """
 
-    def send_set(self, networks: NetworkSet) -> None: ...
+    def send_set(self, snapshots: Mapping[int, bytes], version: int) -> None:
+        """`snapshots` are one team's, by their ids."""
 
     def send_ping(self) -> None: ...
 

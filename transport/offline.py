@@ -1,11 +1,12 @@
 """A job from files, in the place of a game: it joins, sends its recording, and takes Complete."""
 
 import selectors
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lakit.codec import Config, Experience
 from lakit.transport.hub import Hub
-from lakit.transport.link import Cause, Ending, NetworkSet, Run
+from lakit.transport.link import Cause, Ending, Peer, Run
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class OfflineLink:
 
     name = place = "the recording"
     is_game, is_remote, sending = True, False, False
+    peer = Peer()
 
     def __init__(self, job: OfflineJob) -> None:
         self.game_switches: list[list[str]] = []
@@ -40,7 +42,7 @@ class OfflineLink:
     def poll(self, take_experience: bool) -> Run | Experience | Ending | None:
         return self._events.pop(0) if self._events else None
 
-    def send_set(self, networks: NetworkSet) -> None:
+    def send_set(self, snapshots: Mapping[int, bytes], version: int) -> None:
         """The output folder has them."""
 
     def send_ping(self) -> None:

@@ -48,6 +48,10 @@ class SessionOptions:
     farewell_limit: float = 20.0
     """How long an ended session stays for a game that attached over shared memory and is still playing.
     From 5.6 such a game freezes for three timeouts unless the trainer is there when its buffer is full."""
+    max_teams: int = 1
+    """How many teams the learner can keep apart. A game that brings one more is refused."""
+    one_policy: bool = False
+    """Take games whose networks differ only in name for copies of one team."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.min_batch <= self.max_batch:

@@ -8,6 +8,7 @@ import selectors
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Self, TypeVar
 
 from lakit.codec import Transport
 from lakit.transport.clock import AwakeClock, select
-from lakit.transport.hub import BRIEF_S, Delivery, Hub, Listener, Tally
+from lakit.transport.hub import BRIEF_S, Hub, Listener
 from lakit.transport.launch import Launch, LaunchError, Launchers, parse_launch
 from lakit.transport.link import Cause, Ending, Run
 from lakit.transport.offline import OfflineJob, OfflineLink
@@ -23,6 +24,7 @@ from lakit.transport.options import SessionOptions
 from lakit.transport.shared_memory import SharedMemoryListener
 from lakit.transport.signals import handling
 from lakit.transport.sockets import SocketListener
+from lakit.transport.teams import Delivery, Tally, Team
 
 log = logging.getLogger("lakit.transport")
 
@@ -110,40 +112,72 @@ class Session:
     @property
     def tally(self) -> Tally:
         with self._changed:
-            return replace(self._hub.tally)
+            return self._hub.tally
 
     @property
     def game_count(self) -> int:
         with self._changed:
             return self._hub.game_count
 
+    @property
+    def teams(self) -> Sequence[Team]:
+        """The teams that have joined, in that order. There is at most one unless `max_teams` allows more."""
+        return self._hub.roster.teams
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether a game has joined that may yet turn out to be a new team. `gather` finds that out."""
+        return bool(self._hub.roster.undecided)
+
     def start(self) -> Run | None:
         """Wait for the first game's config and networks. None if the session ends first."""
         return self._wait_for(lambda: self._hub.run)
 
     def gather(self) -> list[Delivery]:
-        """Wait for the next buffers to learn from. Empty when the session has ended."""
+        """Wait for the next buffers to learn from, which are all one team's. Empty when the session ends."""
         return self._wait_for(self._hub.gather)
+
+    def poll(self, teams: Sequence[Team], seconds: float) -> list[Delivery]:
+        """Like `gather`, for these teams only. Empty too after `seconds`, or as soon as a new team joins."""
+        count, until = len(self.teams), time.perf_counter() + seconds
+
+        def is_over() -> bool:
+            return len(self.teams) > count or time.perf_counter() >= until
+
+        return self._wait_for(lambda: self._hub.gather(teams), is_over, min(seconds, _LEARNER_WAKE_S))
 
     def __iter__(self) -> Iterator[list[Delivery]]:
         return iter(self.gather, [])
 
-    def publish(self, snapshots: Sequence[bytes], version: int) -> None:
-        """Answer the gathered buffers with these networks, in id order. Cloning games get them unasked."""
+    def publish(self, snapshots: Sequence[bytes], version: int, team: Team | None = None) -> None:
+        """Answer a team's gathered buffers with these networks, in id order. Cloning games get them unasked.
+
+        The default team is that of the latest gather.
+        """
         with self._changed:
-            self._hub.publish(snapshots, version)
+            self._hub.publish(snapshots, version, team)
         self._wake()
 
     def progress(self) -> None:
         """Show that the learner is not stuck. Needed only where a gather can outlast `stall_limit`."""
         self._hub.progress()
 
-    def complete(self) -> None:
-        """Tell every game that training is complete, and wait until they have heard."""
+    def complete(self, team: Team | None = None) -> None:
+        """Tell every game that training is complete, and wait until they have heard.
+
+        With a `team`, only that one's training is, and this returns at once. The last team ends the session.
+        """
         with self._changed:
-            self._hub.complete()
+            self._hub.complete(team)
         self._wake()
-        self._wait_for(lambda: None)
+        if team is None:
+            self._wait_for(lambda: None)
+
+    def refuse(self, team: Team, reason: str) -> None:
+        """Let a team's games go with Complete, because the learner cannot train them."""
+        with self._changed:
+            self._hub.refuse(team, reason)
+        self._wake()
 
     def interrupt(self, reason: str = "interrupted") -> None:
         """End the session from another thread or a signal handler."""
@@ -188,12 +222,14 @@ class Session:
         reason = "Ctrl-C" if number == signal.SIGINT else number.name
         self._interrupt(Ending(Cause.INTERRUPTED, reason, number))
 
-    def _wait_for(self, attempt: Callable[[], T]) -> T:
+    def _wait_for(
+        self, attempt: Callable[[], T], is_over: Callable[[], bool] = bool, wake_s: float = _LEARNER_WAKE_S
+    ) -> T:
         with self._changed:
             self._hub.learner_idle = True
             try:
-                while not (result := attempt()) and not self._hub.ending:
-                    self._changed.wait(_LEARNER_WAKE_S)
+                while not (result := attempt()) and not self._hub.ending and not is_over():
+                    self._changed.wait(wake_s)
             finally:
                 self._hub.learner_idle = False
                 self._hub.progress()

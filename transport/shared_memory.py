@@ -3,7 +3,7 @@
 import itertools
 import selectors
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,14 +17,14 @@ from lakit.codec.words import NO_ID
 from lakit.transport.clock import Clock
 from lakit.transport.hub import Hub
 from lakit.transport.launch import EXTERNAL, Launch, LaunchError
-from lakit.transport.link import Cause, Ending, NetworkSet, Run
+from lakit.transport.link import Cause, Ending, Peer, Run
 from lakit.transport.memory import Controls, SharedArrays, SharedControls
 from lakit.transport.options import SessionOptions
 
 
 @dataclass(frozen=True)
 class Attachment:
-    """A game's config, and the regions that it names."""
+    """A team's config, and the regions that it names."""
 
     config: Config
     regions: RegionMap
@@ -36,9 +36,11 @@ class SharedMemoryLink:
 
     `attach` reads the config files and opens the regions. It returns None to be asked again later.
 
-    Nobody lowers ConfigSignal in the engine's protocol, and the engine never reads it. On `reusable`
-    controls this end lowers it, so that a raised one means that another game has taken the slot.
+    Nobody lowers ConfigSignal in the engine's protocol, and the engine never reads it. This end does, so that
+    a raised one means another team, or on `reusable` controls that another game has taken the slot.
     """
+
+    peer = Peer()
 
     def __init__(
         self,
@@ -54,8 +56,9 @@ class SharedMemoryLink:
         self._controls = controls
         self._attach = attach
         self._reusable = reusable
-        self._game: Attachment | None = None
-        self._joined = False
+        self._teams: list[Attachment] = []
+        self._joining: Attachment | None = None
+        """The team that is being asked for its first networks."""
         self._unsent: deque[tuple[int, bytes]] = deque()
         self._network_offered = False
         self._completes_left: int | None = None
@@ -71,8 +74,8 @@ class SharedMemoryLink:
             # The engine frees the regions right after Stop, so that may be all that went wrong.
             return self._stopped() or Ending(Cause.REFUSED, str(error))
 
-    def send_set(self, networks: NetworkSet) -> None:
-        self._unsent.extend(enumerate(networks.snapshots))
+    def send_set(self, snapshots: Mapping[int, bytes], version: int) -> None:
+        self._unsent.extend(snapshots.items())
 
     def send_ping(self) -> None:
         self._controls.write(Control.PingSignal, 1)
@@ -81,7 +84,7 @@ class SharedMemoryLink:
         self._completes_left = times
 
     def close(self) -> None:
-        self.closed, self._game = True, None
+        self.closed, self._teams, self._joining = True, [], None
 
     def _stopped(self) -> Ending | None:
         if not self._controls.read(Control.StopSignal):
@@ -98,52 +101,73 @@ class SharedMemoryLink:
         )
 
     def _step(self, take_experience: bool) -> Run | Experience | Ending | None:
-        controls, game = self._controls, self._game
-        if self._completes_left is not None and not self._joined:
+        controls = self._controls
+        if self._completes_left is not None and not self._teams:
             return Ending(Cause.LOST, "a game looks for Complete only once it has sent its networks")
-        if game is None:
-            if not self.is_game and not controls.read(Control.ConfigSignal):
-                return None
-            if self._reusable:
-                controls.write(Control.ConfigSignal, 0)
-                controls.write(Control.CompleteSignal, 0)  # it was meant for the slot's last game
-            self.is_game = True
-            game = self._game = self._attach()
-            if game is None:
-                return None
-        elif self._reusable and controls.read(Control.ConfigSignal):
-            return Ending(Cause.LOST, "another game has taken its place")
-        if not self._joined:
-            return self._ask_for_networks(game)
-        if self._unsent or self._network_offered:
-            self._offer_network(game)
+        if self._joining and (run := self._take_networks(self._joining)):
+            return run
+        is_unread = self.is_game and not (self._teams or self._joining)
+        if (is_unread or controls.read(Control.ConfigSignal)) and (ending := self._take_config()):
+            return ending
+        if self._joining:
+            if not (controls.read(Control.NetworkSignal) or self._has_sent_networks(self._joining)):
+                controls.write(Control.NetworkSignal, 1)
+        elif self._unsent or self._network_offered:
+            self._offer_network()
         elif self._completes_left is not None:
             return self._offer_complete(self._completes_left)
-        elif take_experience and controls.read(Control.ExperienceSignal):
-            experience = read_experience(game.config, game.regions, game.arrays, controls.read)
+        elif take_experience and self._teams and controls.read(Control.ExperienceSignal):
+            wanted = controls.read(Control.ReplayBufferId)
+            team = next((team for team in self._teams if wanted in team.config.buffer_ids), self._teams[0])
+            experience = read_experience(team.config, team.regions, team.arrays, controls.read)
             controls.write(Control.ExperienceSignal, 0)
             return experience
         return None
 
-    def _ask_for_networks(self, game: Attachment) -> Run | None:
-        if self._controls.read(Control.NetworkSignal):
-            return None
-        # Go by the id, not by counting: a signal left raised for a dead game also asks the next one.
-        if self._controls.read(Control.NetworkId) != len(game.regions.networks) - 1:
-            self._controls.write(Control.NetworkSignal, 1)
-            return None
-        self._joined = True
-        return Run(
-            game.config, tuple(game.arrays(region).tobytes() for region in game.regions.networks.values())
-        )
+    def _take_config(self) -> Ending | None:
+        """Read the files of the first team, or of a further one, whose ids follow those of the others."""
+        known = [*self._teams, *filter(None, [self._joining])]
+        self.is_game = True
+        if not known:
+            self._controls.write(Control.ConfigSignal, 0)
+            if self._reusable:
+                self._controls.write(Control.CompleteSignal, 0)  # it was meant for the slot's last game
+            self._joining = self._attach()
+        elif self._completes_left is not None and not self._reusable:
+            return None  # the game has taken Complete, and begins again
+        elif team := self._attach():
+            if set(team.config.network_ids) & {i for other in known for i in other.config.network_ids}:
+                if self._reusable:
+                    return Ending(Cause.LOST, "another game has taken its place")
+                self._controls.write(Control.ConfigSignal, 0)
+                raise ProtocolError(
+                    "a second communicator uses the same controls, which cannot tell whose turn it is; "
+                    "let the teams share one communicator, or give each a trainer of its own"
+                )
+            if not (self._joining or self._unsent):
+                self._controls.write(Control.ConfigSignal, 0)
+                self._joining, self._network_offered = team, False
+        return None
 
-    def _offer_network(self, game: Attachment) -> None:
+    def _has_sent_networks(self, team: Attachment) -> bool:
+        # Go by the id, not by counting: a signal left raised for a dead game also asks the next one.
+        return self._controls.read(Control.NetworkId) == max(team.config.network_ids, default=NO_ID)
+
+    def _take_networks(self, team: Attachment) -> Run | None:
+        if self._controls.read(Control.NetworkSignal) or not self._has_sent_networks(team):
+            return None
+        self._teams.append(team)
+        self._joining = None
+        return Run(team.config, tuple(team.arrays(r).tobytes() for r in team.regions.networks.values()))
+
+    def _offer_network(self) -> None:
         if self._controls.read(Control.NetworkSignal):
             return
         self._network_offered = bool(self._unsent)
         if self._unsent:
             network_id, snapshot = self._unsent.popleft()
-            game.arrays(game.regions.networks[network_id])[:] = np.frombuffer(snapshot, np.uint8)
+            team = next(team for team in self._teams if network_id in team.regions.networks)
+            team.arrays(team.regions.networks[network_id])[:] = np.frombuffer(snapshot, np.uint8)
             self._controls.write(Control.NetworkId, network_id)
             self._controls.write(Control.NetworkSignal, 1)
 

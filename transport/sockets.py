@@ -7,6 +7,7 @@ import logging
 import selectors
 import socket
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -39,7 +40,7 @@ from lakit.codec.words import Signal
 from lakit.transport.clock import Clock
 from lakit.transport.hub import Hub
 from lakit.transport.launch import EXTERNAL, Launch, LaunchError
-from lakit.transport.link import Cause, Ending, NetworkSet, Run
+from lakit.transport.link import Cause, Ending, LinkEvent, Peer, Run
 from lakit.transport.options import SessionOptions
 from lakit.transport.pinger import BackedSocket
 
@@ -69,10 +70,11 @@ class SocketLink:
         stream: ByteStream,
         name: str = "game",
         *,
+        peer: Peer | None = None,
         release: Release | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        self.name = name
+        self.name, self.peer = name, peer or Peer()
         self.is_game = False
         self.closed = False
         self.reading = True
@@ -101,7 +103,7 @@ class SocketLink:
     def config(self) -> Config | None:
         return self._decoder.config
 
-    def poll(self, take_experience: bool) -> Run | Experience | Ending | None:
+    def poll(self, take_experience: bool) -> LinkEvent | None:
         self._flush()
         try:
             for _ in range(_READS_PER_POLL):
@@ -130,10 +132,8 @@ class SocketLink:
             return Ending(Cause.REFUSED, str(error))
         return None
 
-    def send_set(self, networks: NetworkSet) -> None:
-        self._send(
-            [TrainedNetwork(i, snapshot, networks.version) for i, snapshot in enumerate(networks.snapshots)]
-        )
+    def send_set(self, snapshots: Mapping[int, bytes], version: int) -> None:
+        self._send([TrainedNetwork(i, snapshot, version) for i, snapshot in snapshots.items()])
 
     def send_ping(self) -> None:
         self._send([Ping()])
@@ -149,7 +149,8 @@ class SocketLink:
     def _send(self, messages: list[Message]) -> None:
         release = self.config.release if self.config else self._release
         # Joined, so that a set goes out in one piece and nothing can land inside a message.
-        pieces = [piece for message in messages for piece in encode(message, self.config, release)]
+        teams = self._decoder.teams or None
+        pieces = [piece for message in messages for piece in encode(message, teams, release)]
         self._unsent = memoryview(b"".join([self._unsent, *pieces]))
         self._flush()
 
@@ -166,9 +167,8 @@ class SocketLink:
         except OSError:
             self._unsent = memoryview(b"")  # reading tells whether a Stop came first
 
-    def _take(self, message: Message) -> Run | Experience | Ending | None:
+    def _take(self, message: Message) -> LinkEvent | None:
         config = self._decoder.config
-        method = config.method if config else Method.PPO
         if isinstance(message, Stop):
             self.is_game = self.is_game or not self._more_follows()
             return Ending(Cause.COMPLETED if self._completed else Cause.STOPPED, "the game sent Stop")
@@ -179,22 +179,27 @@ class SocketLink:
             return None
         assert config is not None
         if isinstance(message, Experience):
-            self._state = next_state(method, self._state, Event.EXPERIENCE)
+            self._advance(Event.EXPERIENCE)
             return replace(message, extras={**message.extras, **self._take_added()})
         if isinstance(message, ConfigMessage):
             self.is_game = True
-            self._state = next_state(method, self._state, Event.CONFIG)
+            self._advance(Event.CONFIG)
         elif isinstance(message, InitialNetwork):
-            next_state(method, self._state, Event.INITIAL_SET)
-            if message.network_id != len(self._initial):
-                raise ProtocolError(
-                    f"network {message.network_id} came where network {len(self._initial)} was due"
-                )
+            if self._state is State.PLAYING:
+                return message
+            if message.network_id != (due := config.network_ids[len(self._initial)]):
+                raise ProtocolError(f"network {message.network_id} came where network {due} was due")
             self._initial.append(message.snapshot)
         if self._state is not State.CONFIGURED or len(self._initial) < len(config.networks):
             return None
-        self._state = next_state(method, self._state, Event.INITIAL_SET)
-        return Run(config, tuple(self._initial), self._take_added())
+        self._advance(Event.INITIAL_SET)
+        snapshots, self._initial = tuple(self._initial), []
+        return Run(config, snapshots, self._take_added())
+
+    def _advance(self, event: Event) -> None:
+        """Follow each team's opening, which is alike in every method. The hub follows what comes after."""
+        state = next_state(Method.PPO, self._state, event)
+        self._state = State.PLAYING if state is State.WAITING else state
 
     def _take_added(self) -> dict[str, Message]:
         added, self._added = self._added, {}
@@ -221,7 +226,6 @@ class _Connection:
     link: SocketLink
     socket: socket.socket
     stream: BackedSocket
-    is_local: bool
     since: float
     spoke: bool = False
     joined: bool = False
@@ -299,11 +303,10 @@ class SocketListener:
                 connection.close()
                 continue
             stream = BackedSocket(connection, bytes([Signal.RecvPing]))
-            link = SocketLink(
-                stream, f"{host}:{port}", release=self._options.release, limits=self._options.limits
-            )
-            is_local = ipaddress.ip_address(host).is_loopback
-            self._connections.append(_Connection(link, connection, stream, is_local, self._clock.now()))
+            peer = Peer((host, port), ipaddress.ip_address(host).is_loopback)
+            release, limits = self._options.release, self._options.limits
+            link = SocketLink(stream, f"{host}:{port}", peer=peer, release=release, limits=limits)
+            self._connections.append(_Connection(link, connection, stream, self._clock.now()))
             hub.add(link)
 
     def watch(self, selector: selectors.BaseSelector) -> float | None:
@@ -343,11 +346,12 @@ class SocketListener:
                 c.spoke, c.since = True, now
         # Local connections and those that have sent a config are the last to go.
         strangers = sorted(
-            (c for c in self._connections if not c.joined), key=lambda c: (c.link.is_game, c.is_local)
+            (c for c in self._connections if not c.joined),
+            key=lambda c: (c.link.is_game, c.link.peer.is_local),
         )
         for index, c in enumerate(strangers):
             limit = options.handshake_limit if c.spoke else options.silence_limit
-            exempt = c.is_local and not c.spoke and len(self._connections) == 1
+            exempt = c.link.peer.is_local and not c.spoke and len(self._connections) == 1
             if index < len(strangers) - options.max_strangers:
                 hub.drop(
                     c.link,

@@ -178,7 +178,7 @@ def test_junk_is_dropped_and_ends_nothing(junk):
             [ConfigMessage(build_config(WORLD.config)), buffer()],
             "sent experience where only initial networks or Stop",
         ),
-        ([ConfigMessage(build_config(WORLD.config))] * 2, "sent config where"),
+        ([ConfigMessage(build_config(WORLD.config))] * 2, "has the id 0 again"),
     ],
 )
 def test_a_game_that_breaks_the_protocol_is_refused(messages, words):

@@ -1,0 +1,160 @@
+"""Which team a game plays for: it is a copy of a game that has joined, or it brings a new team.
+
+Teams on one communicator are told by their ids. Between communicators, other schemas, sizes or asset names
+mean another team. Networks without assets have generated names, such as `PolicyNetwork_0`, whose number
+differs between two teams but also between two editors. There the games' behaviour decides: teams share the
+game's thread, so they are in one process and never wait at the same time. Such a game has no team until
+its first buffer, or a look-alike's, has waited for the other's for `PATIENCE_S`.
+"""
+
+import logging
+
+from lakit.codec import ProtocolError
+from lakit.codec.order import State
+from lakit.codec.text import quoted
+from lakit.transport.admission import asset_names, difference, name_number, names, proves_two_policies
+from lakit.transport.options import SessionOptions
+from lakit.transport.teams import Game, Seat, Team
+
+log = logging.getLogger("lakit.transport")
+
+PATIENCE_S = 1.0
+"""It is short, since it is spent once and a mistake is mended: see `Roster.join_copies`."""
+
+
+class Roster:
+    def __init__(self, options: SessionOptions) -> None:
+        self.teams: list[Team] = []
+        """Every team that has joined, in that order."""
+        self.undecided: list[Seat] = []
+        self._options = options
+        self._assumed: dict[Seat, tuple[Team, list[Game]]] = {}
+        """For a seat that became a team by its timing alone: its look-alike, and that one's games."""
+        self._dissolved: set[Team] = set()
+
+    @property
+    def playing(self) -> list[Team]:
+        """The teams, without those that have turned out to be copies, or were refused."""
+        return [team for team in self.teams if team not in self._dissolved]
+
+    def enter(self, seat: Seat, now: float) -> None:
+        """Raises ProtocolError to refuse the game."""
+        same = (team for team in self._open_to(seat) if names(team.run.config) == names(seat.run.config))
+        if team := next((team for team in same if not difference(team.run, seat.run)), None):
+            team.add(seat, now)
+        elif self._look_alikes(seat):
+            self.undecided.append(seat)
+            self.undecided.sort(key=lambda seat: name_number(seat.run.config))
+        else:
+            self._add_team(seat, now)
+
+    def leave(self, seat: Seat) -> None:
+        self._assumed.pop(seat, None)
+        if seat.team:
+            seat.team.remove(seat)
+        elif seat in self.undecided:
+            self.undecided.remove(seat)
+
+    def dissolve(self, team: Team) -> None:
+        self._dissolved.add(team)
+
+    def is_held(self, seat: Seat) -> bool:
+        """Whether the seat's first answer has to wait, so that a copy can show itself by waiting too."""
+        return not seat.is_answered and any(seat.team in self._look_alikes(each) for each in self.undecided)
+
+    def decide(self, seat: Seat, now: float) -> None:
+        """Give an undecided seat its team, if it is time. Raises ProtocolError to refuse the game."""
+        teams = self._look_alikes(seat)
+        members = [other for team in teams for other in team.seats]
+        firsts = [
+            s for s in (*self.undecided, *members) if not s.is_answered and s.state is not State.PLAYING
+        ]
+        if teams and not firsts:  # until a buffer comes, more teams may be about to begin
+            return
+        near = {team: [s.game for s in team.seats if _may_share_a_thread(seat, s)] for team in teams}
+        if team := next((team for team in teams if not near[team]), None):
+            why = "it runs on another thread" if team.seats else "no other game plays that"
+        elif any(s.state is State.WAITING and now - s.game.heard_at < PATIENCE_S for s in firsts) and teams:
+            return
+        elif teams and self._options.one_policy:
+            team, why = teams[0], "there is to be one policy"
+            for game in near[team]:
+                game.missed.add(seat.game)
+                seat.game.missed.add(game)
+        self.undecided.remove(seat)
+        if team:
+            self._add_copy(seat, team, why, now)
+            return
+        self._add_team(seat, now)
+        if teams and seat.game not in near[teams[0]]:
+            self._assumed[seat] = teams[0], near[teams[0]]
+
+    def join_copies(self, now: float) -> None:
+        """A game that was taken for a team is a copy after all, once it has waited beside its look-alike."""
+        for seat, (team, games) in list(self._assumed.items()):
+            if seat.state is State.PLAYING and all(game in seat.game.waited_with for game in games):
+                assert seat.team
+                former = seat.team
+                self.leave(seat)
+                if not former.seats:
+                    self.dissolve(former)
+                self._add_copy(seat, team, "it runs on another thread after all", now)
+
+    def _open_to(self, seat: Seat) -> list[Team]:
+        taken = [] if self._options.one_policy else [other.team for other in seat.game.seats]
+        return [team for team in self.playing if team not in taken]
+
+    def _look_alikes(self, seat: Seat) -> list[Team]:
+        """The teams that the seat could be a copy of, although its networks have other names."""
+        was_renamed = len(self.playing) == 1 and not self.playing[0].seats
+        teams = (
+            team
+            for team in self._open_to(seat)
+            if self._options.one_policy
+            or was_renamed
+            or asset_names(team.run.config) == asset_names(seat.run.config)
+        )
+        alike = (team for team in teams if not difference(team.run, seat.run))
+        return sorted(alike, key=lambda team: name_number(team.run.config))
+
+    def _add_copy(self, seat: Seat, team: Team, why: str, now: float) -> None:
+        game, name = seat.game.link.name, quoted(names(seat.run.config)[0])
+        log.info("%s has %s, which is taken for a copy of %s: %s", game, name, quoted(team.name), why)
+        if not team.seats:
+            team.run = seat.run
+        team.add(seat, now)
+
+    def _add_team(self, seat: Seat, now: float) -> None:
+        team = Team(seat.run, min(seat.declared.network_ids, default=0))
+        if self.playing:
+            why = self._why_a_new_team(seat)
+            if len(self.playing) >= (most := self._options.max_teams):
+                served = "one team only" if most == 1 else f"at most {most} teams"
+                raise ProtocolError(f"it brings a new team, since {why}, and this trainer serves {served}")
+            log.info(
+                "%s has %s, which is taken for a new team: %s", seat.game.link.name, quoted(team.name), why
+            )
+        self.teams = [*self.teams, team]
+        team.add(seat, now)
+
+    def _why_a_new_team(self, seat: Seat) -> str:
+        """Raises ProtocolError if the game is rather a changed copy of one that has joined."""
+        run, others = seat.run, self._open_to(seat)
+        is_alone = not any(team.seats for team in self.playing)
+        for team in others:
+            is_same = names(team.run.config) == names(run.config) and not proves_two_policies(team.run, run)
+            if (found := difference(team.run, run)) and (is_same or is_alone or self._options.one_policy):
+                raise ProtocolError(f"its config differs from that of the run: {found}")
+        if len(seat.game.seats) > 1:
+            return "it has its own ids on a shared communicator"
+        if self._look_alikes(seat):
+            return "its name has another number, and it takes turns with the other as on one thread"
+        if found := difference(others[0].run, run):
+            return f"its config differs from that of the run: {found}"
+        return "its networks have other names"
+
+
+def _may_share_a_thread(seat: Seat, other: Seat) -> bool:
+    if seat.state is State.POLLING or other.state is State.POLLING:  # neither waits, so timing tells nothing
+        return seat.game.link.peer.is_same_process(other.game.link.peer) is True
+    return not seat.game.is_apart_from(other.game)

@@ -1,0 +1,253 @@
+"""A team is one policy that is trained. Its seats are the games that play it: one, or several copies.
+
+A game has one seat for each team that shares its communicator. A team collects its seats' buffers into
+gathers, and holds the networks that answer them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from weakref import WeakSet
+
+from lakit.codec import Config, Experience
+from lakit.codec.order import State
+from lakit.codec.words import NO_VERSION
+from lakit.transport.link import Link, NetworkSet, Run
+from lakit.transport.options import SessionOptions
+
+
+@dataclass
+class Tally:
+    """Counts of games and buffers. Each buffer that is received is empty, declined, gathered or waiting."""
+
+    joined: int = 0
+    left: int = 0
+    received: int = 0
+    empty: int = 0
+    """Buffers with no steps, which got the current networks back."""
+    declined: int = 0
+    """Buffers that came after training was complete."""
+    gathered: int = 0
+    refusal: str = ""
+    """The reason for the latest refusal of a game, if there was one."""
+
+    @property
+    def waiting(self) -> int:
+        return self.received - self.empty - self.declined - self.gathered
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    """A buffer, and where it came from."""
+
+    game: str
+    experience: Experience
+    played_by: NetworkSet
+    """The networks that played the buffer. For a game's first buffer these are its own, with version -1."""
+    age: int
+    """How many sets have been published since the game got `played_by`, or since it joined."""
+    team: "Team"
+    is_resent: bool = False
+    """Whether the game has sent `played_by` anew, for training to go on from those networks."""
+
+
+@dataclass(eq=False)
+class Game:
+    """One communicator."""
+
+    link: Link
+    idle_limit: float | None
+    """The silence after which the game counts as gone. None if something else tells that it has gone."""
+    heard_at: float
+    seats: list["Seat"] = field(default_factory=list)
+    pinged_at: float = 0.0
+    idle: bool = False
+    """It has been silent for longer than `idle_limit`."""
+    waited_with: WeakSet["Game"] = field(default_factory=WeakSet)
+    """The games that have waited for networks at the same time, which two on one thread cannot do."""
+    missed: WeakSet["Game"] = field(default_factory=WeakSet)
+    """The games whose buffers it has waited for in vain."""
+
+    def is_in(self, *states: State) -> bool:
+        return any(seat.state in states for seat in self.seats)
+
+    def is_apart_from(self, other: "Game") -> bool:
+        """Whether the two are known to run on different threads."""
+        if other is self or other in self.waited_with:
+            return other is not self
+        return self.link.peer.is_same_process(other.link.peer) is False
+
+    def takes_turns_with(self, other: "Game") -> bool:
+        """Whether the two have behaved as if on one thread, where neither can send while the other waits."""
+        if other is self:
+            return True
+        if other in self.waited_with or not (other in self.missed or self in other.missed):
+            return False
+        same_process = self.link.peer.is_same_process(other.link.peer)
+        return other in self.missed and self in other.missed if same_process is None else same_process
+
+
+@dataclass(eq=False)
+class Seat:
+    game: Game
+    declared: Config
+    """The config as the game sent it, with the communicator's ids."""
+    run: Run
+    """The config and networks as a learner sees them: with ids from 0, and without extra networks."""
+    extra: list[bytes]
+    holds: NetworkSet
+    """The networks that the game plays with."""
+    team: "Team | None" = None
+    """None while it is open whether the game is a copy of another, or a new team."""
+    state: State = State.PLAYING
+    first_buffer: Experience | None = None
+    """It is kept here until the seat has a team."""
+    holds_since: int = 0
+    """How many sets had been published when the game got `holds`."""
+    is_resent: bool = False
+    is_answered: bool = False
+    unlearnt: int = 0
+    """How many of its buffers have not yet led to new networks."""
+    late: bool = False
+    """It missed the last gather, so the next one does not wait for it."""
+
+    @classmethod
+    def of(cls, game: Game, sent: Run) -> "Seat":
+        count = len(sent.config.roles)
+        config = replace(sent.config, networks=sent.config.networks[:count]).numbered_from(0, 0)
+        run = replace(sent, config=config, snapshots=sent.snapshots[:count])
+        return cls(
+            game, sent.config, run, list(sent.snapshots[count:]), NetworkSet(run.snapshots, NO_VERSION)
+        )
+
+    def take_network(self, network_id: int, snapshot: bytes) -> None:
+        """The game has sent one of its networks again."""
+        snapshots, count = [*self.holds.snapshots, *self.extra], len(self.holds.snapshots)
+        snapshots[self.declared.network_ids.index(network_id)] = snapshot
+        self.extra = snapshots[count:]
+        if (trained := tuple(snapshots[:count])) != self.holds.snapshots:
+            self.holds, self.is_resent = replace(self.holds, snapshots=trained), True
+
+    def send(self, networks: NetworkSet) -> None:
+        snapshots = zip(self.declared.network_ids, (*networks.snapshots, *self.extra), strict=True)
+        self.game.link.send_set(dict(snapshots), networks.version)
+        self.holds, self.is_answered = networks, True
+
+    def is_held_up_by(self, waiting: "Seat") -> bool:
+        """Whether this seat may be unable to send a buffer until `waiting` has its networks."""
+        if waiting.team is self.team:
+            return self.game.takes_turns_with(waiting.game)
+        return not self.game.is_apart_from(waiting.game)
+
+
+@dataclass(frozen=True)
+class _Arrival:
+    seat: Seat
+    delivery: Delivery
+    since: int
+    """The seat's `holds_since` on arrival."""
+    at: float
+
+
+class Team:
+    """A policy that is trained. A learner reads `run`, `name`, `networks`, `tally` and `game_count`."""
+
+    def __init__(self, run: Run, first_id: int = 0) -> None:
+        self.run = run
+        """The first game's config and networks, with ids from 0."""
+        self.first_id = first_id
+        """The id that the game gave its first network."""
+        self.networks = NetworkSet(run.snapshots, 0)
+        """The latest that were published, or that a game has sent."""
+        self.tally = Tally()
+        self.seats: list[Seat] = []
+        self.published = 0
+        self.completed_at: float | None = None
+        self._inbox: list[_Arrival] = []
+        self._learning: list[_Arrival] = []
+        self._published_at = 0.0
+
+    @property
+    def name(self) -> str:
+        """The name of its first network, which is the policy. The game chose it, so it can be anything."""
+        return self.run.config.networks[0].name if self.run.config.networks else ""
+
+    @property
+    def game_count(self) -> int:
+        return sum(not seat.game.idle for seat in self.seats)
+
+    def add(self, seat: Seat, now: float) -> None:
+        self.seats = [*self.seats, seat]  # a new list, since a learner's thread may be reading the old one
+        seat.team, seat.holds_since, seat.unlearnt = self, self.published, 0
+        self.tally.joined += 1
+        if (experience := seat.first_buffer) is not None:
+            seat.first_buffer = None
+            self.take(seat, experience, now)
+
+    def remove(self, seat: Seat) -> None:
+        self.seats = [other for other in self.seats if other is not seat]
+        self.tally.left += 1
+
+    def take(self, seat: Seat, experience: Experience, now: float) -> None:
+        seat.late = False
+        self.tally.received += 1
+        if seat.is_resent:
+            self.networks = replace(self.networks, snapshots=seat.holds.snapshots)
+        if self.completed_at is not None:
+            self.tally.declined += 1
+        elif experience.step_count == 0 and seat.state is State.WAITING:
+            self.tally.empty += 1
+        else:
+            delivery = Delivery(seat.game.link.name, experience, seat.holds, 0, self, seat.is_resent)
+            self._inbox.append(_Arrival(seat, delivery, seat.holds_since, now))
+            seat.unlearnt, seat.is_resent = seat.unlearnt + 1, False
+
+    def gather(self, now: float, options: SessionOptions, waiting: Sequence[Seat]) -> list[Delivery]:
+        """The buffers of the next gather, or none if it is not due yet. `waiting` are of every team."""
+        count = len(self._inbox)
+        if count < options.min_batch:
+            return []
+        if not (options.lead or count >= options.max_batch or self._waited_enough(now, options, waiting)):
+            return []
+        if not options.lead and count < options.max_batch:
+            for absent in self._expected(waiting):
+                for arrival in self._inbox:
+                    arrival.seat.game.missed.add(absent.game)
+        taken, self._inbox = self._inbox[: options.max_batch], self._inbox[options.max_batch :]
+        for seat in self.seats:
+            seat.late = not seat.unlearnt
+        self._learning += taken
+        self.tally.gathered += len(taken)
+        return [replace(arrival.delivery, age=self.published - arrival.since) for arrival in taken]
+
+    def is_stuck(self, now: float, options: SessionOptions, waiting: Sequence[Seat]) -> bool:
+        """Whether a gather lacks buffers that can come only if the waiting games play again."""
+        is_short = not self._learning and 0 < len(self._inbox) < options.min_batch
+        return is_short and self._waited_enough(now, options, waiting)
+
+    def publish(self, snapshots: Sequence[bytes], version: int, now: float) -> None:
+        sizes, wanted = [len(snapshot) for snapshot in snapshots], [n.size for n in self.run.config.networks]
+        if sizes != wanted:
+            raise ValueError(f"the snapshots have {sizes} bytes; the game's networks have {wanted}")
+        self.networks = NetworkSet(tuple(map(bytes, snapshots)), version % 2**31)
+        self.published, self._published_at = self.published + 1, now
+        for arrival in self._learning:
+            arrival.seat.unlearnt -= arrival.seat.team is self
+        self._learning.clear()
+
+    def complete(self, now: float) -> None:
+        if self.completed_at is None:
+            self.completed_at = now
+        self.tally.declined += len(self._inbox)
+        self._inbox.clear()
+
+    def _waited_enough(self, now: float, options: SessionOptions, waiting: Sequence[Seat]) -> bool:
+        began = max(self._inbox[0].at, self._published_at)
+        return now - began >= options.gather_deadline or not self._expected(waiting)
+
+    def _expected(self, waiting: Sequence[Seat]) -> list[Seat]:
+        playing = (seat for seat in self.seats if not (seat.unlearnt or seat.late or seat.game.idle))
+        return [
+            seat
+            for seat in playing
+            if not any(other is not seat and seat.is_held_up_by(other) for other in waiting)
+        ]
