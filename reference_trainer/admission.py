@@ -52,9 +52,8 @@ class Origin:
     settings.toml, and the present options.
     """
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, resume: Path | None = None) -> None:
         self._options, self._limits = options, options.session.limits
-        resume = _run_to_resume(options)
         self._snapshots = None if resume else _snapshots_at(options.init_from, self._limits)
         path = resume or (None if self._snapshots else options.init_from)
         self.file = checkpoint_file(path) if path else None
@@ -65,12 +64,10 @@ class Origin:
         """The run whose weights a new one takes."""
 
         output = options.output or (self.file.parent if self.file and resume else None)
-        self.output = self._own_folder(Path(output)) if output else None
-        """The output folder, or None for a new one."""
 
         self._saved: dict[str, Any] = {}
         self._overrides = dict(self.resumed.overrides) if self.resumed else {}
-        if self.resumed and self.file and self.output and self.is_in(self.output):
+        if self.resumed and self.file and output and self.is_in(self._own_folder(Path(output))):
             self._take_edits(self.file.parent, self.resumed)
         self._overrides |= options.settings
         check_overrides(self._overrides)
@@ -94,7 +91,7 @@ class Origin:
         options = self._options
         yield f"resuming from update {self.resumed.updates} of {self.file}"
         for flag, path in (("--init-from", options.init_from), ("--resume", options.resume)):
-            if path and checkpoint_file(path).resolve() != self.file.resolve():
+            if path and Path(path).resolve() not in (self.file.resolve(), *self.file.resolve().parents[:2]):
                 yield f"the run in {self.file.parent} goes on, so {flag} {path} is not used"
 
     def check_game(self, game: Run) -> None:
@@ -108,9 +105,6 @@ class Origin:
                 "the shape of the networks is the game's to decide, and --set cannot change it"
             )
         state = Checkpoint(game.config, game.snapshots, limits=self._limits)
-        for role, network in state.networks.items():
-            if paths := non_finite_weights(network):
-                raise ProtocolError(f"the game's {role} has weights that are not finite", path=paths[0])
         if self.resumed:
             _check_resumable(state, self.resumed)
         self._with_first_weights(state)
@@ -205,6 +199,13 @@ class Origin:
         self._overrides |= edits
 
 
+def check_weights(game: Run, limits: Limits) -> None:
+    """Raises ProtocolError to refuse the game, so that weights that are not finite are never sent back."""
+    for role, network in Checkpoint(game.config, game.snapshots, limits=limits).networks.items():
+        if paths := non_finite_weights(network):
+            raise ProtocolError(f"the game's {role} has weights that are not finite", path=paths[0])
+
+
 def check_overrides(overrides: Mapping[str, object]) -> None:
     """Raises SetupError unless the `--set` values suit some method. Only the game will tell which."""
     configs = [
@@ -247,15 +248,6 @@ def _snapshots_at(path: Path | None, limits: Limits) -> "Networks | None":
         if len(paths) == 1 and identify(paths[0], limits) in ("run", "checkpoint"):
             return None
     return load_networks(paths, limits, log.info)
-
-
-def _run_to_resume(options: Options) -> Path | None:
-    if options.continue_run:
-        if not options.output:
-            raise SetupError("--continue needs --output, the folder that holds the run")
-        if os.path.lexists(Path(options.output, FILE_NAME)):
-            return Path(options.output)
-    return options.resume
 
 
 def _changes(resumed: Checkpoint, state: Checkpoint) -> Iterator[str]:

@@ -9,8 +9,9 @@ import logging
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -36,7 +37,8 @@ from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.ranks import GlooGroup, RankEndedError
 from lakit.reference_trainer.results import FAILED_CAUSES, Fate, GatherReport, SetupError, TrainingError
 from lakit.reference_trainer.run import PolicyRun
-from lakit.transport import Delivery, Session
+from lakit.reference_trainer.teams import TeamRuns
+from lakit.transport import Delivery, Session, Team
 
 log = logging.getLogger("lakit.train")
 
@@ -44,6 +46,7 @@ _MOST_FAILURES_IN_A_ROW = 10
 """After this many non-finite buffers, or roll-backs, the next one is unlikely to be different."""
 _MOST_PLACES_NAMED = 3
 _MOST_SETS_REMEMBERED = 10_000
+_POLL_S = 0.1
 _ROUND_S = 0.5
 """A cloning game takes one set of networks a frame, so sending them faster would only build a backlog."""
 
@@ -52,35 +55,67 @@ class _SessionEndedError(Exception):
     """Unwinds an update whose result no game is left to take."""
 
 
-def train(session: Session, run: PolicyRun, options: Options) -> None:
-    """Returns when the session has ended."""
-    config = run.checkpoint.config
+class Loop(Protocol):
+    """What answers one team."""
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it has learning to do even if no buffer comes."""
+
+    def step(self, deliveries: list[Delivery]) -> None:
+        """Take one gather and publish its answer. A busy loop may be given none."""
+
+
+def train(session: Session, runs: TeamRuns, options: Options) -> None:
+    """Serves every team on this one thread, as a game's teams wait together. Ends with the session."""
     use_threads(options.threads)
-    device = choose_device(config.options.device, options.rank.local if options.rank else 0)
-    log.info("training %s with torch %s on %s", config.method, torch.__version__, describe_device(device))
+    loops: dict[Team, Loop] = {}
     try:
         with (
             contextlib.suppress(_SessionEndedError),
             torch.enable_grad(),
-            _process_group(session, run, options) as group,
-            _blaming(run.checkpoint.learner),
+            _process_group(session, next(iter(runs)), options) as group,
+            _blaming(options.learner),
         ):
-            learner = learner_for(run.checkpoint)(run.checkpoint, device, plain=options.plain)
-            shown = weakref.proxy(learner)  # a cycle would keep the ranks' port, and the device's memory
-
-            def heartbeat() -> None:
-                _keep_alive(session)
-                run.show("learning", shown.updates)
-
-            learner.group, learner.heartbeat = group, heartbeat
-            if isinstance(learner, Algorithm):
-                _PPOLoop(session, run, learner, options.max_staleness).run()
-            else:
-                _ImitationLoop(session, run, learner).run()
+            while not session.ending:
+                runs.update()
+                for run in runs:
+                    if run.team not in loops:
+                        with run.speaking():
+                            loops[run.team] = _loop_for(session, run, options, group)
+                    if run.is_complete and len(runs) > 1:  # so that the last team's next buffer ends them all
+                        session.complete(run.team)
+                busy = [team for team, loop in loops.items() if loop.is_busy]
+                deliveries = session.poll(list(loops), 0 if busy else _POLL_S)
+                due = [deliveries[0].team] if deliveries else busy
+                for run in (run for run in runs if run.team in due):
+                    with run.speaking():
+                        loops[run.team].step(deliveries)
     except (MemoryError, RuntimeError) as error:
         if cause := device_failure(error):
             raise TrainingError(cause) from error
         raise
+
+
+def _loop_for(session: Session, run: PolicyRun, options: Options, group: ProcessGroup) -> Loop:
+    config = run.checkpoint.config
+    device = choose_device(config.options.device, options.rank.local if options.rank else 0)
+    log.info("training %s with torch %s on %s", config.method, torch.__version__, describe_device(device))
+
+    def make_learner(state: Checkpoint) -> Any:
+        learner = learner_for(state)(state, device, plain=options.plain)
+        shown = weakref.proxy(learner)  # a cycle would keep the ranks' port, and the device's memory
+
+        def heartbeat() -> None:
+            _keep_alive(session)
+            run.show("learning", shown.updates)
+
+        learner.group, learner.heartbeat = group, heartbeat
+        return learner
+
+    if config.method is Method.PPO:
+        return _PPOLoop(session, run, make_learner, options.max_staleness)
+    return _ImitationLoop(session, run, make_learner(run.checkpoint))
 
 
 def _keep_alive(session: Session) -> None:
@@ -117,7 +152,7 @@ def _process_group(session: Session, run: PolicyRun, options: Options) -> Iterat
 
 
 @contextlib.contextmanager
-def _blaming(learner: str) -> Iterator[None]:
+def _blaming(learner: str | None) -> Iterator[None]:
     """With a user's learner, an exception is a failed run and not a fault in lakit."""
     try:
         yield
@@ -183,30 +218,34 @@ class _Intake:
 
 
 class _PPOLoop:
-    def __init__(self, session: Session, run: PolicyRun, learner: Algorithm, max_staleness: int) -> None:
-        self._session, self._run, self._learner = session, run, learner
+    is_busy = False
+
+    def __init__(
+        self,
+        session: Session,
+        run: PolicyRun,
+        make_learner: Callable[[Checkpoint], Algorithm],
+        max_staleness: int,
+    ) -> None:
+        self._session, self._run, self._make_learner = session, run, make_learner
+        self._learner = learner = make_learner(run.checkpoint)
         self._intake = _Intake(run, repair=learner.repairs_glitches)
         run.begin_diagnoses(normalized=learner.normalizer is not None, trained=learner.arrived_trained)
         self._max_staleness = max_staleness
         self._roll_backs = 0
         self._recent = deque([hash(run.checkpoint.snapshots)], maxlen=_MOST_SETS_REMEMBERED)
         self._answered_at = time.perf_counter()
+        run.show("the games are playing", learner.updates)
 
-    def run(self) -> None:
-        while True:
-            self._run.show("the games are playing", self._learner.updates)
-            if not self._gather(self._session.gather()):
-                return
-
-    def _gather(self, deliveries: list[Delivery]) -> bool:
-        """False when training is over."""
+    def step(self, deliveries: list[Delivery]) -> None:
         run, began = self._run, time.perf_counter()
-        if not deliveries:
-            return False
         if run.is_complete:
             run.fates[Fate.DECLINED] += len(deliveries)
-            self._session.complete()
-            return False
+            self._session.complete(run.team)
+            return
+        for delivery in deliveries:
+            if delivery.is_resent and self._learner.group.size == 1:  # ranks have to keep the same networks
+                self._adopt(delivery)
 
         fates, usable = [], []
         report = GatherReport(replace(run.checkpoint, gathers=run.checkpoint.gathers + 1), deliveries, [])
@@ -231,13 +270,23 @@ class _PPOLoop:
 
         steps = report.checkpoint.steps - run.checkpoint.steps
         run.advance(report.checkpoint)
-        self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
+        self._session.publish(report.checkpoint.snapshots, report.checkpoint.version, run.team)
         now = time.perf_counter()
         report.metrics["time/steps_per_second"] = steps / (now - self._answered_at)
         report.metrics["time/learning_seconds"] = now - began
         self._answered_at = now
         run.record(report)
-        return True
+        run.show("the games are playing", self._learner.updates)
+
+    def _adopt(self, delivery: Delivery) -> None:
+        """Go on from the networks that a game has sent, with new optimisers and statistics."""
+        before, snapshots = self._run.checkpoint, delivery.played_by.snapshots
+        state = replace(before, snapshots=snapshots, arrays={}, optimizer_steps={}, scales={})
+        self._learner = self._make_learner(replace(state, updates=0))
+        self._learner.updates = before.updates
+        self._run.advance(self._learner.commit(state))
+        self._recent = deque([hash(snapshots)], maxlen=_MOST_SETS_REMEMBERED)
+        log.info("%s has sent its networks again, and training goes on from those", delivery.game)
 
     def _is_outdated(self, delivery: Delivery) -> bool:
         if not (self._learner.updates or self._run.began_trained):
@@ -245,7 +294,7 @@ class _PPOLoop:
         played_by = hash(delivery.played_by.snapshots)
         if played_by in self._recent:
             # Games that do not wait for each other may each have a gather to themselves.
-            turns = max(self._session.game_count, 1) if self._session.options.lead else 1
+            turns = max(self._run.team.game_count, 1) if self._session.options.lead else 1
             if (age := self._recent.index(played_by)) <= self._max_staleness * turns:
                 return False
             why = f"networks that are {counted(age, 'gather')} old, which is more than --max-staleness allows"
@@ -317,20 +366,19 @@ class _ImitationLoop:
         self._recordings: list[Buffer] = []
         self._roll_backs = 0
         self._published_at = time.perf_counter()
+        run.show("waiting for the recording", learner.updates)
 
-    def run(self) -> None:
-        session, run = self._session, self._run
-        run.show("waiting for the recording", self._learner.updates)
-        if not (deliveries := session.gather()):
-            return
-        if run.is_complete:
-            run.fates[Fate.DECLINED] += len(deliveries)
-        while not run.is_complete:
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._recordings) and not self._run.is_complete
+
+    def step(self, deliveries: list[Delivery]) -> None:
+        if self._run.is_complete:
+            self._run.fates[Fate.DECLINED] += len(deliveries)
+        else:
             self._round(deliveries)
-            tally = session.tally
-            waiting = tally.received - tally.gathered - tally.empty - tally.declined
-            deliveries = session.gather() if waiting >= session.options.min_batch else []
-        session.complete()
+        if self._run.is_complete:
+            self._session.complete(self._run.team)
 
     def _round(self, deliveries: list[Delivery]) -> None:
         run, learner, previous = self._run, self._learner, self._run.checkpoint
@@ -371,7 +419,7 @@ class _ImitationLoop:
                 report.metrics |= learner.evaluate()
         run.record(report)
         if run.is_complete or (report.per_update and is_time_to_publish()):
-            self._session.publish(report.checkpoint.snapshots, report.checkpoint.version)
+            self._session.publish(report.checkpoint.snapshots, report.checkpoint.version, run.team)
             self._published_at = time.perf_counter()
 
     def _take(self, delivery: Delivery, report: GatherReport) -> Fate:

@@ -8,7 +8,7 @@ from signal import Signals
 
 from lakit.codec.text import counted
 from lakit.reference_trainer.checkpoint import Checkpoint
-from lakit.transport import Cause, Delivery
+from lakit.transport import Cause, Delivery, Team
 
 FAILED_CAUSES = (Cause.STALLED, Cause.REFUSED)
 """The endings of a session that count as a failure of the run."""
@@ -60,6 +60,8 @@ class GatherReport:
     """The tags that have a value for each update. `metrics` has their means."""
     finish: bool = False
     """A callback sets this to complete the run, as if IterationNum had been reached."""
+    team: Team | None = None
+    """Whose gather it was. Callbacks always find it set."""
 
     @property
     def first_update(self) -> int:
@@ -75,7 +77,9 @@ class TrainingResult:
     reason: str
     folder: Path
     checkpoint: Checkpoint | None
-    """None if no game joined."""
+    """None if no game joined. Of several teams' checkpoints, that of the first to begin."""
     buffers: Mapping[Fate, int]
     signal: Signals | None = None
     """The signal that ended the run, if one did."""
+    teams: Mapping[Path, Checkpoint] = field(default_factory=dict)
+    """Each team's checkpoint, by its folder."""

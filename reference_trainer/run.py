@@ -7,25 +7,27 @@ call `advance` with each new state before the games get it, and `record` afterwa
 import contextlib
 import logging
 import math
+import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from statistics import fmean
 
 from lakit.artifacts.diagnosis import Examiner
-from lakit.artifacts.history import LOG, METRICS, RETURN, figures, read_events
+from lakit.artifacts.history import METRICS, RETURN, figures, read_events
 from lakit.codec import Method, ProtocolError
-from lakit.codec.text import counted
+from lakit.codec.text import counted, quoted
 from lakit.reference_trainer.admission import Origin
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.options import Options
-from lakit.reference_trainer.output.console import Console, LogFile, Status, headlines, logging_to
+from lakit.reference_trainer.output.console import SPEAKER, Console, LogFile, Status, headlines, logging_to
 from lakit.reference_trainer.output.folder import OutputFolder
 from lakit.reference_trainer.output.saving import BestSoFar, CheckpointSaver
-from lakit.reference_trainer.output.trackers import JsonLines, open_trackers, scalars
+from lakit.reference_trainer.output.trackers import Background, JsonLines, open_trackers, scalars
 from lakit.reference_trainer.results import Callback, Fate, GatherReport, describe_fates
-from lakit.transport import Ending, Run, Session
+from lakit.transport import Ending, Session, Team
 
 log = logging.getLogger("lakit.train")
 
@@ -35,12 +37,12 @@ _METHOD_NAMES = {Method.CLONING: "cloning", Method.FLOW: "flow matching"}
 
 
 class PolicyRun:
-    """Begins when the first game has joined, and lasts until `close`."""
+    """Begins when its team has joined, and lasts until `close`."""
 
     def __init__(
         self,
         origin: Origin,
-        game: Run,
+        team: Team,
         output: OutputFolder,
         session: Session,
         options: Options,
@@ -48,6 +50,7 @@ class PolicyRun:
         console: Console | None,
     ) -> None:
         self._output, self._session, self._callbacks, self._console = output, session, callbacks, console
+        self.team = team
         self.fates: Counter[Fate] = Counter()
         self.has_learnt = False
         """Whether the policy has been trained since this start."""
@@ -55,15 +58,16 @@ class PolicyRun:
         """Why the latest buffer that did not train the policy failed to."""
         self.began_trained = origin.is_trained
 
-        address = origin.mlflow_address(game.config, trust_game=not session.is_remote)
-        state, notes = origin.first_state(game, address)
+        self._address = origin.mlflow_address(team.run.config, trust_game=not session.is_remote)
+        state, notes = origin.first_state(team.run, self._address)
         if origin.resumed or origin.is_trained:
-            session.publish(state.snapshots, state.version)
+            session.publish(state.snapshots, state.version, team)
         output.begin(state, origin.recorded_options(state), origin.file, continues=origin.is_in(output.path))
         self._cleanup = contextlib.ExitStack()
-        self._log_file = self._cleanup.enter_context(logging_to(LogFile(output.path / LOG)))
-        for note in notes:
-            log.info("%s", note)
+        self._log_file = self._cleanup.enter_context(logging_to(LogFile(self)))
+        with self.speaking():
+            for note in notes:
+                log.info("%s", note)
 
         self._saver = CheckpointSaver(state, output, session, options.checkpoint_interval)
         self._best = BestSoFar(state, output, options.session.lead)
@@ -74,7 +78,16 @@ class PolicyRun:
         self._printed_at = -math.inf
         self._metrics = JsonLines(output.path / METRICS)
         self._write_event("start", method=state.config.method)
-        self._trackers = open_trackers(state.config, output.path, session.launch.task, address)
+        self._trackers: list[Background] | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self._output.path
+
+    @property
+    def label(self) -> str:
+        """What the run is called beside other teams' runs. Empty for a sole team."""
+        return self.folder.name if re.fullmatch("team-[0-9]+", self.folder.name) else ""
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -92,15 +105,34 @@ class PolicyRun:
 
     def buffers(self) -> dict[Fate, int]:
         """How many buffers met each fate. The counts add up to all that came since this start."""
-        tally = self._session.tally
+        tally = self.team.tally
         counts = self.fates + Counter({Fate.EMPTY: tally.empty, Fate.DECLINED: tally.declined})
         counts[Fate.UNFINISHED] = tally.received - counts.total()
         return {fate: counts[fate] for fate in Fate}
 
+    @contextlib.contextmanager
+    def speaking(self) -> Iterator[None]:
+        """Within the block, messages go to this run's train.log alone, and get its label on the console."""
+        token = SPEAKER.set(self)
+        try:
+            yield
+        finally:
+            SPEAKER.reset(token)
+
+    def move_to(self, folder: Path) -> None:
+        """If the checkpoint is in a reader's hands, which stops that on Windows, the run stays for now."""
+        for tracker in self._trackers or ():
+            tracker.close(failed=False)
+        self._trackers = None
+        with contextlib.suppress(OSError), self._saver.lock:
+            self._output.move_to(folder)
+            self._metrics = JsonLines(folder / METRICS)
+            log.info("there are other teams, so %s now has its run in %s", quoted(self.team.name), folder)
+
     def show(self, activity: str, updates: int) -> None:
         if self._console:
-            self._status = replace(self._status, activity=activity, updates=updates)
-            self._console.show(self._status)
+            self._status = replace(self._status, label=self.label, activity=activity, updates=updates)
+            self._console.show(self, self._status)
 
     def begin_diagnoses(self, *, normalized: bool, trained: bool = False) -> None:
         """Each start diagnoses afresh, so that silence after a repair means that the repair worked."""
@@ -120,6 +152,7 @@ class PolicyRun:
     def record(self, report: GatherReport) -> None:
         """Call after the networks have gone out, so that the games play meanwhile."""
         self.fates.update(report.fates)
+        report.team = self.team
         report.metrics |= {tag: fmean(values) for tag, values in report.per_update.items()}
         for callback in self._callbacks:
             callback(report)
@@ -164,7 +197,7 @@ class PolicyRun:
             self._write_event("end", cause=cause, reason=reason, buffers=buffers, saved_updates=saved_updates)
             self._status = replace(self._status, games=0, buffers=describe_fates(buffers))
             self.show("failed" if failure else "ended", updates)
-            for tracker in self._trackers:
+            for tracker in self._open_trackers():
                 tracker.close(failed=bool(failure))
             if failure:
                 self._log_file.write_failure(failure)
@@ -179,12 +212,11 @@ class PolicyRun:
         """
         if self.has_learnt or self._is_frozen():
             return None
-        tally = self._session.tally
         if self.setback:
             return f"nothing was learnt: {self.setback}"
-        if tally.refusal:
-            return f"nothing was learnt: a game was refused: {tally.refusal}"
-        return "nothing was learnt: the game's buffers were empty" if tally.empty else None
+        if refusal := self._session.tally.refusal:
+            return f"nothing was learnt: a game was refused: {refusal}"
+        return "nothing was learnt: the game's buffers were empty" if self.team.tally.empty else None
 
     def _is_frozen(self) -> bool:
         """Whether buffers were learnt from with a policy learning rate of 0."""
@@ -210,9 +242,16 @@ class PolicyRun:
             return True
         if files := self._output.save_snapshots(state, state.updates):
             self._last_numbered = state.updates
-            for tracker in self._trackers:
+            for tracker in self._open_trackers():
                 tracker.write((), files)
         return bool(files)
+
+    def _open_trackers(self) -> list[Background]:
+        """They open with the first figures, by when it is mostly known where the run will stay."""
+        if self._trackers is None:
+            task = self._session.launch.task
+            self._trackers = open_trackers(self.checkpoint.config, self.folder, task, self._address)
+        return self._trackers
 
     def _write_event(self, event: str, /, **fields: object) -> None:
         state = self.checkpoint
@@ -220,20 +259,20 @@ class PolicyRun:
         self._metrics.write(event, counters | {k: v for k, v in fields.items() if k not in counters})
 
     def _write_metrics(self, report: GatherReport) -> None:
-        for tracker in self._trackers:
+        for tracker in self._open_trackers():
             tracker.write(list(scalars(report)))
         deliveries = [
             {"game": delivery.game, "steps": delivery.experience.step_count, "fate": fate}
             for delivery, fate in zip(report.deliveries, report.fates, strict=True)
         ]
-        fields = {"games": self._session.game_count, "deliveries": deliveries, "buffers": self.buffers()}
+        fields = {"games": self.team.game_count, "deliveries": deliveries, "buffers": self.buffers()}
         self._write_event("gather", **(report.metrics | fields))
 
     def _print_progress(self, report: GatherReport) -> None:
         state, metrics = self.checkpoint, headlines(report.metrics)
         status = replace(
             self._status,
-            games=self._session.game_count,
+            games=self.team.game_count,
             buffers=describe_fates(self.buffers()),
             metrics={**self._status.metrics, **metrics},
         )

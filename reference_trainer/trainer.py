@@ -1,6 +1,6 @@
 """The trainer as a process: it listens, waits for a game, loads torch, and ends with its session.
 
-Everything that belongs to the policy that is trained is in a `PolicyRun`.
+Everything that belongs to one team's policy is in a `PolicyRun`.
 """
 
 import contextlib
@@ -18,23 +18,26 @@ from typing import Self
 
 from lakit.artifacts.history import SNAPSHOTS
 from lakit.codec import Limits, Transport
-from lakit.reference_trainer.admission import Origin
+from lakit.reference_trainer.admission import check_weights
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output.console import Console, logging_to
-from lakit.reference_trainer.output.folder import OutputFolder
+from lakit.reference_trainer.places import Places
 from lakit.reference_trainer.results import (
     FAILED_CAUSES,
     Callback,
+    Fate,
     SetupError,
     TrainingError,
     TrainingResult,
 )
-from lakit.reference_trainer.run import PolicyRun
+from lakit.reference_trainer.teams import TeamRuns
 from lakit.transport import Cause, Ending, Run, Session
 from lakit.transport.launch import Launch, parse_launch
 
 log = logging.getLogger("lakit.train")
 
+MOST_TEAMS = 64
+_POLL_S = 0.05
 _INSTALL = 'in a clone of lakit, run: pip install -c constraints.txt ".[train]"'
 
 
@@ -57,24 +60,23 @@ class Trainer:
         self._callbacks = callbacks
         if importlib.util.find_spec("torch") is None:
             raise SetupError(f"the reference trainer needs torch; {_INSTALL}")
-        self._origin = Origin(options)
+        self._places = Places(options)
         launch = arguments if isinstance(arguments, Launch) else parse_launch(arguments)
         if options.rank:
             launch = options.rank.launch(launch)
 
         with contextlib.ExitStack() as stack:
             self._console = None if options.quiet else stack.enter_context(logging_to(Console()))
-            session_options = replace(options.session, admit=self._admit)
+            most = 1 if options.rank else MOST_TEAMS
+            session_options = replace(options.session, admit=self._admit, max_teams=most)
             self.session = stack.enter_context(Session(launch, session_options, offline=options.offline))
-            self._output = OutputFolder(
-                self._origin.output, self.session.folder, launch.task, options.session.limits, options.keep
-            )
-            stack.callback(self._output.close)
+            stack.callback(self._places.close)
+            self._places.open(self.session.folder, launch.task)
             self._cleanup = stack.pop_all()
 
     @property
     def folder(self) -> Path:
-        return self._output.path
+        return self._places.path
 
     def run(self) -> TrainingResult:
         """Train until the session ends, save, and close.
@@ -85,14 +87,8 @@ class Trainer:
         with self:
             self.session.stop_on_signals()
             self._announce()
-            if game := self.session.start():
-                return self._train(game)
-            ending = self._ending()
-            if ending.cause is not Cause.REFUSED:
-                if refusal := self.session.tally.refusal:
-                    raise TrainingError(f"nothing was learnt: every game was refused: {refusal}")
-                log.info("ended before any training: %s", ending.reason)
-            return TrainingResult(ending.cause, ending.reason, self.folder, None, {}, ending.signal)
+            self.session.start()
+            return self._train()
 
     def close(self) -> None:
         self._cleanup.close()
@@ -105,14 +101,14 @@ class Trainer:
 
     def _admit(self, game: Run, limits: Limits) -> None:
         self._options.session.admit(game, limits)
-        self._origin.check_game(game)
+        check_weights(game, limits)
 
     def _announce(self) -> None:
         session, options = self.session, self._options
         if options.rank:
             log.info("rank %d of %d", options.rank.index, options.rank.size)
         log.info("output folder: %s", self.folder)
-        for line in self._origin.describe():
+        for line in (line for origin in self._places.origins for line in origin.describe()):
             log.info("%s", line)
         if options.offline:
             steps = options.offline.recording.step_count
@@ -125,32 +121,41 @@ class Trainer:
                 log.info("start a game with: %s", " ".join(map(_quoted_switch, switches)))
                 log.info("or, in the communicator's settings: %s", _communicator_settings(switches))
 
-    def _train(self, game: Run) -> TrainingResult:
+    def _train(self) -> TrainingResult:
         session, options = self.session, self._options
-        run = PolicyRun(self._origin, game, self._output, session, options, self._callbacks, self._console)
+        runs = TeamRuns(session, self._places, options, self._callbacks, self._console)
         try:
-            run.show("loading torch", run.checkpoint.updates)
-            if self._load_torch():
+            while not (runs or session.ending):
+                session.poll([], _POLL_S)
+                runs.update()
+            if self._load_torch(runs):
                 from lakit.reference_trainer import loops
 
-                loops.train(session, run, options)
-            ending = self._ending()
+                loops.train(session, runs, options)
+            runs.update()
         except BaseException as error:
             reason = str(error) or type(error).__name__
             session.interrupt(reason)
-            run.close(Ending(Cause.INTERRUPTED, reason), failed=True)
+            runs.close(Ending(Cause.INTERRUPTED, reason), failed=True)
             raise
+        ending = session.ending
+        assert ending
         if options.rank and ending.signal is signal.SIGTERM:
             log.warning("torchrun sends SIGTERM when it is stopped, and when another rank was lost")
         session_failed = ending.cause in FAILED_CAUSES  # the result's cause tells the caller so
-        failure = run.close(ending, failed=session_failed)
+        failure = runs.close(ending, failed=session_failed)
+        if not runs and not session_failed:
+            if refusal := session.tally.refusal:
+                raise TrainingError(f"nothing was learnt: every game was refused: {refusal}")
+            log.info("ended before any training: %s", ending.reason)
         if failure and not session_failed:
             raise TrainingError(failure)
-        return TrainingResult(
-            ending.cause, ending.reason, self.folder, run.checkpoint, run.buffers(), ending.signal
-        )
+        teams = {run.folder: run.checkpoint for run in runs}
+        buffers = {fate: sum(run.buffers()[fate] for run in runs) for fate in Fate} if runs else {}
+        first = next(iter(teams.values()), None)
+        return TrainingResult(ending.cause, ending.reason, self.folder, first, buffers, ending.signal, teams)
 
-    def _load_torch(self) -> bool:
+    def _load_torch(self, runs: TeamRuns) -> bool:
         """False if the session ends first. The import takes seconds, in which the game may leave."""
         if self.session.ending:
             return False
@@ -158,14 +163,12 @@ class Trainer:
         loading = pool.submit(_import_torch)
         pool.shutdown(wait=False)
         while not self.session.ending and not wait([loading], 0.02).done:
-            pass
+            runs.update()
+            for run in runs:
+                run.show("loading torch", run.checkpoint.updates)
         if loading.done() and (error := loading.exception()):
             raise SetupError(f"torch cannot be loaded ({error}); {_INSTALL}") from error
         return not self.session.ending
-
-    def _ending(self) -> Ending:
-        assert self.session.ending
-        return self.session.ending
 
 
 def _import_torch() -> None:

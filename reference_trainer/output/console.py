@@ -10,10 +10,12 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TextIO, TypeVar
 
+from lakit.artifacts.history import LOG
 from lakit.codec.text import counted, printable
 
 if TYPE_CHECKING:  # rich is imported only for a terminal, since a launched trainer has to listen at once
@@ -41,10 +43,25 @@ _HEADLINES = {
 }
 
 
+class Speaker(Protocol):
+    """A team's run."""
+
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def label(self) -> str: ...
+
+
+SPEAKER: ContextVar[Speaker | None] = ContextVar("speaker", default=None)
+"""The run that messages are about just now. With none, they are about the whole trainer."""
+
+
 @dataclass(frozen=True)
 class Status:
-    """What the live display shows."""
+    """What the live display shows of one team."""
 
+    label: str = ""
     activity: str = "starting"
     updates: int = 0
     goal: int = 0
@@ -91,14 +108,15 @@ class _LineFormatter(logging.Formatter):
 class LogFile(logging.Handler):
     """Opens the file for each line, so that it follows a folder that was deleted and made again."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, run: Speaker) -> None:
         super().__init__()
-        self._path = path
+        self._run = run
+        self.addFilter(lambda record: SPEAKER.get() in (None, run))
         self.setFormatter(_LineFormatter("%(asctime)s %(message)s"))
 
     def emit(self, record: logging.LogRecord) -> None:
         # A full disk is reported once, by the checkpoint.
-        with contextlib.suppress(OSError), self._path.open("ab") as file:
+        with contextlib.suppress(OSError), (self._run.folder / LOG).open("ab") as file:
             file.write(self.format(record).encode(errors="backslashreplace") + b"\n")
 
     def write_failure(self, reason: str) -> None:
@@ -111,11 +129,11 @@ class Console(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
-        self.setFormatter(_LineFormatter("lakit: %(message)s"))
+        self.setFormatter(_LineFormatter("%(message)s"))
         self._out, self._err = _reopened(sys.stdout), _reopened(sys.stderr)
         self._lines: deque[tuple[TextIO | None, str]] = deque(maxlen=_MOST_LINES)
         self._dropped = 0
-        self._status: Status | None = None
+        self._statuses: dict[Speaker, Status] = {}
         self._news = threading.Event()
         self._closing = threading.Event()
         self._is_terminal = self._out is not None and self._out.isatty()
@@ -126,14 +144,14 @@ class Console(logging.Handler):
         if self._is_terminal and getattr(record, "routine", False):
             return  # the display shows it
         self._dropped += len(self._lines) == _MOST_LINES
-        self._lines.append(
-            (self._out if record.levelno < logging.WARNING else self._err, self.format(record))
-        )
+        label = f"{run.label}: " if (run := SPEAKER.get()) and run.label else ""
+        stream = self._out if record.levelno < logging.WARNING else self._err
+        self._lines.append((stream, f"lakit: {label}{self.format(record)}"))
         self._news.set()
 
-    def show(self, status: Status) -> None:
-        if self._is_terminal and status != self._status:
-            self._status = status
+    def show(self, run: Speaker, status: Status) -> None:
+        if self._is_terminal and status != self._statuses.get(run):
+            self._statuses = {**self._statuses, run: status}
             self._news.set()
 
     def close(self) -> None:
@@ -155,10 +173,10 @@ class Console(logging.Handler):
             while self._lines:
                 stream, line = self._lines.popleft()
                 _print(stream, line, live, "yellow" if stream is self._err else "")
-            if self._status and self._out:
+            if self._statuses and self._out:
                 with _reader_may_have_gone():
                     live = live or _start_display(self._out)
-                    live.update(_render(self._status, live.console.options.ascii_only), refresh=True)
+                    live.update(_render(self._statuses, live.console.options.ascii_only), refresh=True)
                     if last:
                         live.stop()
                 self._closing.wait(_REFRESH_S)
@@ -187,7 +205,13 @@ def _start_display(stream: TextIO) -> "Live":
     return live
 
 
-def _render(status: Status, ascii_only: bool) -> "RenderableType":
+def _render(statuses: Mapping[Speaker, Status], ascii_only: bool) -> "RenderableType":
+    from rich.console import Group
+
+    return Group(*(_render_team(status, ascii_only) for status in statuses.values()))
+
+
+def _render_team(status: Status, ascii_only: bool) -> "RenderableType":
     from rich.columns import Columns
     from rich.console import Group
     from rich.progress_bar import ProgressBar
@@ -198,7 +222,7 @@ def _render(status: Status, ascii_only: bool) -> "RenderableType":
     top.add_row(
         ProgressBar(total=max(status.goal, 1), completed=status.updates, width=24),
         Text(f"update {status.updates:,} of {status.goal:,}"),
-        Text(status.activity, "bold"),
+        Text(f"{status.label}: {status.activity}" if status.label else status.activity, "bold"),
     )
     metrics = [Text.assemble((f"{name} ", "dim"), value) for name, value in status.metrics.items()]
     return Group(

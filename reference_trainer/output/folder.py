@@ -1,22 +1,27 @@
 """The output folder. No name in it comes from a peer, and no file of the user's is touched."""
 
 import contextlib
-import errno
 import itertools
 import json
 import logging
 import os
 import re
 import shutil
-import socket
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lakit.artifacts import settings
-from lakit.artifacts.archive import FILE_NAME, CheckpointError, opened, read_saved_run, stored_config
+from lakit.artifacts.archive import (
+    FILE_NAME,
+    CheckpointError,
+    opened,
+    read_saved_run,
+    stored_config,
+    team_folders,
+)
 from lakit.artifacts.history import (
     BEST,
     BEST_SNAPSHOTS,
@@ -29,10 +34,10 @@ from lakit.artifacts.history import (
     Ranges,
 )
 from lakit.codec import Limits
-from lakit.codec.text import printable
 from lakit.codec.words import ROLES
 from lakit.files import PARTIAL_SUFFIX, write_files
 from lakit.reference_trainer.checkpoint import Checkpoint, build_checkpoint, portable_config, read_checkpoint
+from lakit.reference_trainer.output.locks import Lock
 from lakit.reference_trainer.results import SetupError
 
 log = logging.getLogger("lakit.train")
@@ -43,7 +48,7 @@ _CONFIGS = ("config.json", "lakit-config.json")
 _SNAPSHOT = re.compile(rf"({'|'.join(set().union(*ROLES.values()))})_(latest|best|[0-9]+)\.bin")
 _KEPT = re.compile(r"checkpoint_([0-9]+)\.zip")
 _WINDOWS_MAX_PATH = 259
-_LONGEST_NAME_INSIDE = len("-99/TensorBoard/events.out.tfevents.1234567890")
+_LONGEST_NAME_INSIDE = len("-99/team-9/TensorBoard/events.out.tfevents.1234567890")
 
 
 class OutputFolder:
@@ -60,17 +65,12 @@ class OutputFolder:
         self.write_error = ""
         """Why the latest write that failed did so."""
         self._writing = threading.Lock()
-        with contextlib.ExitStack() as undo:
-            try:
-                self.path = (chosen or _new_folder(base or Path(), task)).absolute()
-                self._lock = _Lock(self.path)
-                undo.callback(self.close)
-                self._lock.hold()
-                self._earlier = self._find_earlier_run()
-            except OSError as error:
-                raise SetupError(
-                    f"cannot write to the output folder {chosen or error.filename}: {error.strerror}"
-                ) from None
+        with contextlib.ExitStack() as undo, writing_to(chosen):
+            self.path = (chosen or _new_folder(base or Path(), task)).absolute()
+            self._locks = [Lock.of_folder(self.path)]
+            undo.callback(self.close)
+            self._locks[0].hold()
+            self._earlier = [*self._find_earlier_run(), *team_folders(self.path)]
             undo.pop_all()
 
     def begin(
@@ -126,8 +126,29 @@ class OutputFolder:
         """Whether what `save` wrote is still there. The editor deletes Intermediate, and so do people."""
         return all(map(os.path.isfile, [self.path / FILE_NAME, *self._snapshots(checkpoint, "latest")]))
 
+    def move_to(self, folder: Path) -> None:
+        """Take the run into a subfolder. Raises OSError, with nothing moved, if the checkpoint cannot go."""
+        with self._writing, contextlib.ExitStack() as undo:
+            (lock := Lock.of_folder(folder)).hold()
+            undo.callback(lock.release)
+            for path in filter(Path.exists, self._with_companions(self._own_files())):
+                try:
+                    (moved := folder / path.relative_to(self.path)).parent.mkdir(exist_ok=True)
+                    path.replace(moved)
+                except OSError as error:
+                    if path.name == FILE_NAME:
+                        raise
+                    log.warning("%s stays where it is: %s", path, error.strerror)
+            for name in (SNAPSHOTS, BEST_SNAPSHOTS):
+                with contextlib.suppress(OSError):
+                    (self.path / name).rmdir()
+            self.path, self._config = folder, folder / self._config.name
+            self._locks.append(lock)
+            undo.pop_all()
+
     def close(self) -> None:
-        self._lock.release()
+        for lock in self._locks:
+            lock.release()
         if self._created:
             with contextlib.suppress(OSError):
                 self.path.rmdir()
@@ -160,7 +181,7 @@ class OutputFolder:
         first = next(iter(files))  # each kind of file warns once, until it can be written again
         try:
             with self._writing:
-                self._lock.hold()
+                self._locks[-1].hold()
                 write_files(files)
         except OSError as error:
             self.write_error = error.strerror or str(error)
@@ -177,12 +198,7 @@ class OutputFolder:
         for name in ("", SNAPSHOTS, BEST_SNAPSHOTS):
             for partial in list((folder / name).glob(f"*{PARTIAL_SUFFIX}")):
                 partial.unlink()
-        found = [
-            folder / name for name in (FILE_NAME, LOG, METRICS, RANGES, BEST) if (folder / name).exists()
-        ]
-        found += self._kept()
-        snapshots = (path for name in (SNAPSHOTS, BEST_SNAPSHOTS) for path in folder.glob(f"{name}/*"))
-        found += [path for path in snapshots if _SNAPSHOT.fullmatch(path.name)]
+        found = self._own_files()
         config = stored_config(checkpoint, self._limits)
         if found and not config and not _begins_with(folder / METRICS, METRICS_START):
             raise SetupError(f"{found[0]} is not from a run of lakit's, and would be overwritten; move it")
@@ -193,7 +209,18 @@ class OutputFolder:
             return []
         with contextlib.suppress(CheckpointError):
             self._mend_latest(read_checkpoint(checkpoint, self._limits))
-        return [*found, self._config, folder / TENSORBOARD, *filter(None, [settings.saved_settings(folder)])]
+        return self._with_companions(found)
+
+    def _own_files(self) -> list[Path]:
+        """The files with names that a run needs, the checkpoint first."""
+        fixed = (self.path / name for name in (FILE_NAME, LOG, METRICS, RANGES, BEST))
+        snapshots = (path for name in (SNAPSHOTS, BEST_SNAPSHOTS) for path in self.path.glob(f"{name}/*"))
+        found = [*filter(Path.exists, fixed), *self._kept()]
+        return found + [path for path in snapshots if _SNAPSHOT.fullmatch(path.name)]
+
+    def _with_companions(self, files: list[Path]) -> list[Path]:
+        saved = filter(None, [settings.saved_settings(self.path)])
+        return [*files, self._config, self.path / TENSORBOARD, *saved]
 
     def _mend_latest(self, checkpoint: Checkpoint) -> None:
         files = self._snapshots(checkpoint, "latest")
@@ -219,48 +246,13 @@ class OutputFolder:
         )
 
 
-class _Lock:
-    """One trainer at a time owns a folder. The system releases the lock of a trainer that was killed."""
-
-    def __init__(self, folder: Path) -> None:
-        import filelock  # imported late, because it loads asyncio and the trainer has to listen first
-
-        # The owner's name has a file of its own, since Windows lets nobody read a locked one.
-        self._path, self._owner = folder / ".lakit-lock", folder / ".lakit-owner"
-        self._lock = filelock.FileLock(self._path, timeout=0, thread_local=False)
-        self._held: os.stat_result | None = None
-
-    def hold(self) -> None:
-        """Take the lock, again if the folder has been deleted meanwhile. Raises OSError."""
-        if self._is_held():
-            return
-        self._lock.release(force=True)
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire()
-        except TimeoutError:
-            raise OSError(errno.EBUSY, f"it is in use by {self._other_owner()}") from None
-        self._held = self._path.stat()
-        since = time.strftime("%Y-%m-%d %H:%M:%S")
-        self._owner.write_text(f"process {os.getpid()} on {socket.gethostname()}, since {since}", "utf-8")
-
-    def release(self) -> None:
-        files = [self._owner, self._path] if self._is_held() else []
-        self._held = None
-        self._lock.release(force=True)
-        for path in files:
-            with contextlib.suppress(OSError):
-                path.unlink()
-
-    def _is_held(self) -> bool:
-        with contextlib.suppress(OSError):
-            return self._held is not None and os.path.samestat(self._held, self._path.stat())
-        return False
-
-    def _other_owner(self) -> str:
-        with contextlib.suppress(OSError), self._owner.open(encoding="utf-8", errors="replace") as file:
-            return f"another trainer ({printable(file.read(200))})"
-        return "another trainer"
+@contextlib.contextmanager
+def writing_to(folder: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        place = folder or error.filename
+        raise SetupError(f"cannot write to the output folder {place}: {error.strerror}") from None
 
 
 def _kept_mark(file: Path) -> bytes:

@@ -35,7 +35,8 @@ class CheckpointSaver:
         self._ranges: Ranges = []
         self._due_at = -math.inf
         self._games_left = 0
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
+        """Nothing is saved while another thread holds it."""
         self._waiting, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._catch_up, name="lakit-checkpoints", daemon=True)
         self._thread.start()
@@ -49,13 +50,13 @@ class CheckpointSaver:
 
     def add(self, best: Checkpoint | None, ranges: Ranges) -> None:
         """Have the next save write these too. They are known only after a gather has been answered."""
-        with self._lock:
+        with self.lock:
             self._best, self._ranges = best or self._best, ranges or self._ranges
         self._waiting.set()
 
     def save(self) -> bool:
         """False if the present state, or the best one, could not be written."""
-        with self._lock:
+        with self.lock:
             checkpoint, self._games_left = self.checkpoint, self._session.tally.left
             if self._saved is not checkpoint or not self._output.has(checkpoint):
                 self._saved = checkpoint if self._output.save(checkpoint) else None

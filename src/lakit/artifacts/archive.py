@@ -6,6 +6,7 @@ The file is a zip archive, whose checksums show damage. reference_trainer/checkp
 import contextlib
 import json
 import os
+import re
 import stat
 import zipfile
 from collections.abc import Iterator
@@ -42,6 +43,20 @@ class SavedRun:
 def checkpoint_file(path: str | os.PathLike[str]) -> Path:
     """`path` itself, or the checkpoint inside it if it is an output folder."""
     return Path(path, FILE_NAME) if os.path.isdir(path) else Path(path)  # noqa: PTH112 (never raises)
+
+
+def team_folder(output: Path, number: int) -> Path:
+    return output / f"team-{number}"
+
+
+def team_folders(output: Path | None) -> list[Path]:
+    """The runs of the teams that share an output folder, in the order of their numbers."""
+    if output is None or not os.path.isdir(output):  # noqa: PTH112 (never raises)
+        return []
+    found = (
+        re.fullmatch("team-([1-9][0-9]*)", file.parent.name) for file in Path(output).glob(f"*/{FILE_NAME}")
+    )
+    return [team_folder(Path(output), n) for n in sorted(int(match[1]) for match in found if match)]
 
 
 def read_saved_run(path: Path, limits: Limits) -> SavedRun:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from lakit.artifacts.archive import FILE_NAME
+from lakit.artifacts.archive import FILE_NAME, read_saved_run, team_folders
 from lakit.artifacts.configs import SCHEMA_FILE, SchemaFile
 from lakit.artifacts.folders import Folder, Group, is_run, project_files, search_folder, set_beside
 from lakit.artifacts.kinds import read_files
@@ -19,6 +19,7 @@ from lakit.artifacts.source import Artifact, FoundConfig, Unreadable, naming
 from lakit.codec import Config, FitError, Limits, Method, ProtocolError, Release, Snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.fit import misfits
+from lakit.codec.text import quoted
 from lakit.engine.game import Game, GameError, build_game
 
 Tell = Callable[[str], object]
@@ -100,6 +101,10 @@ def load_networks(
     A `-` stands for no critic. `config` helps to tell the roles of files whose names do not.
     """
     files, folder = [path for path in paths if str(path) != "-"], None
+    if len(files) == 1 and (teams := team_folders(files[0])) and not is_run(files[0]):
+        names = (quoted(read_saved_run(team, limits).config.networks[0].name) for team in teams)
+        choices = " or ".join(f"{team} ({name})" for team, name in zip(teams, names, strict=True))
+        raise ProtocolError(f"{files[0]} holds a run for each team, so name one: {choices}")
     if len(files) == 1 and (folder := folder_at(files[0], limits)):
         if not folder.networks:
             raise ProtocolError(f"{files[0]} holds no run and no whole set of networks")
@@ -131,6 +136,8 @@ def load_recording(
 
 def files_for(path: Path, limits: Limits, tell: Tell) -> list[Path]:
     """The files that a path stands for when no particular part of it is wanted."""
+    if teams := team_folders(path):
+        return [path, *teams] if is_run(path) else teams
     if not (folder := folder_at(path, limits)):
         return [path]
     files = [

@@ -145,6 +145,9 @@ def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) 
 )
 @heading("Games")
 @click.option("--keep-waiting", is_flag=True, help="Wait for more games after the last one has gone.")
+@click.option(
+    "--one-policy", is_flag=True, help="Pool games whose networks differ only in name, and make no teams."
+)
 @click.option("--async", "asynchronous", is_flag=True, help="Let games play on while the trainer learns.")
 @click.option(
     "--max-staleness",
@@ -197,6 +200,7 @@ def command(
     config_files: tuple[Path, ...],
     network_files: tuple[Path, ...] | None,
     keep_waiting: bool,
+    one_policy: bool,
     asynchronous: bool,
     gather_deadline: float,
     stall_limit: float,
@@ -222,6 +226,7 @@ def command(
         raise BadInput("--async needs a --max-staleness of at least 1")
     session_options = SessionOptions(
         keep_waiting=keep_waiting,
+        one_policy=one_policy,
         lead=choices["max_staleness"] if asynchronous else 0,
         gather_deadline=gather_deadline,
         stall_limit=stall_limit,

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from lakit.artifacts.archive import team_folders
 from lakit.artifacts.settings import GAME_TABLE, WINDOWS_PATH_ADVICE, read_settings, saved_settings
 from lakit.cli.exits import BadInput
 from lakit.codec.text import quoted
@@ -55,7 +56,7 @@ def with_settings(context: click.Context, words: list[str]) -> list[str]:
         given = _parsed(context, words)
     if given.get("continue") and given.get("output"):
         folder = PATH.convert(given["output"], None, context)
-        if path := saved_settings(folder):
+        if path := next(filter(None, map(saved_settings, [folder, *team_folders(folder)])), None):
             # A flag that is false makes no word, so it has to remove the run's here.
             skipped = _NOT_CONTINUED | {name for name, value in chosen.items() if value is False}
             saved = {name: value for name, value in _read(path).items() if name not in skipped}

@@ -40,7 +40,7 @@ def test_a_terminal_gets_the_display_and_a_peers_text_stays_text(monkeypatch):
     monkeypatch.setattr(sys, "stdout", stream := Terminal())
     monkeypatch.setattr(sys, "stderr", stream)
     console = Console()
-    console.show(Status("learning", 64, 1000, 2, "3 buffers", {"return": "21.5"}, (1, 2, 3)))
+    console.show("a run", Status("", "learning", 64, 1000, 2, "3 buffers", {"return": "21.5"}, (1, 2, 3)))
     say(console, "gather 1", routine=True)
     say(console, "[red]a\x1b[2Jb\nc", logging.WARNING)
     until(lambda: "update 64 of 1,000" in stream.getvalue())

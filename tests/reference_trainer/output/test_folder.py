@@ -142,7 +142,7 @@ def test_the_checkpoint_that_a_run_starts_from_stays_in_place(tmp_path, option, 
     assert read_checkpoint(tmp_path / "earlier").updates == 4
 
 
-@pytest.mark.parametrize("length", [100, 130, 155])
+@pytest.mark.parametrize("length", [100, 120, 155])
 def test_every_project_in_which_the_engines_files_fit_on_windows_can_be_trained(tmp_path_factory, length):
     pytest.importorskip("tensorboard")
     task = folder_of_length(tmp_path_factory.mktemp("p"), length) / "Intermediate/LearningAgents/Training0"
@@ -154,5 +154,5 @@ def test_every_project_in_which_the_engines_files_fit_on_windows_can_be_trained(
     assert (refused, len(folders)) == ([], 2)
     for folder in folders:
         assert folder.parent == task / "lakit-runs"
-        assert folder.name.startswith("Training_" if length <= 130 else "run")
+        assert folder.name.startswith("Training_" if length <= 120 else "run")
         assert (folder / "BestSnapshots/encoder_best.bin").exists() and list(folder.glob("TensorBoard/*"))

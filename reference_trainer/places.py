@@ -1,0 +1,219 @@
+"""Where each team's run starts from, and where it is written. No torch.
+
+A sole team writes to the output folder itself. Beside others, each has a subfolder, `team-1` and so on.
+With `--continue`, the teams may be those of several trainers. Each then holds a lock file for each of its
+teams, named by the team's `Identity`, and they choose their folders one at a time.
+"""
+
+import contextlib
+import itertools
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lakit.artifacts.archive import FILE_NAME, checkpoint_file, read_saved_run, team_folder, team_folders
+from lakit.codec.text import quoted
+from lakit.reference_trainer.admission import Origin
+from lakit.reference_trainer.matching import Identity, is_plain_case, own_run
+from lakit.reference_trainer.options import Options
+from lakit.reference_trainer.output.folder import OutputFolder, writing_to
+from lakit.reference_trainer.output.locks import Lock
+from lakit.reference_trainer.results import SetupError
+from lakit.transport import Team
+
+log = logging.getLogger("lakit.train")
+
+_CLAIM = re.compile(r"\.lakit-(\w{8})-(\w{8})-([0-9]+)-([0-9]+)")
+_TURN_S = 60.0
+
+
+class UndecidedError(Exception):
+    """The team's run depends on which other teams begin with it."""
+
+
+class Places:
+    def __init__(self, options: Options) -> None:
+        """Reads every run that a team could start from, so that a mistake is found before any game comes."""
+        self._options = options
+        self._is_shared = options.continue_run and not options.rank
+        self._claims: dict[Team, tuple[Identity, Lock | None]] = {}
+        self._folders: dict[Team, OutputFolder] = {}
+        self._taken: set[Path] = set()
+        """The stored runs that a team of this trainer has started from."""
+        self._root: OutputFolder | None = None
+        resumed = next(filter(None, self._resumable()), [])
+        sources = [] if resumed else team_folders(options.init_from)
+        self.origins = [self._origin(run, None) for run in resumed] or [
+            self._origin(None, source) for source in sources or [options.init_from]
+        ]
+
+    def open(self, base: Path | None, task: str) -> None:
+        """Without `--output` or `--resume`, a new folder is made under `base`. Raises SetupError."""
+        options = self._options
+        chosen = options.output or (options.resume and checkpoint_file(options.resume).parent)
+        chosen = chosen and (options.rank.folder(Path(chosen)) if options.rank else Path(chosen))
+        if not (chosen and self._is_shared):
+            self._root = OutputFolder(chosen, base, task, options.session.limits, options.keep)
+            self.path = self._root.path
+            if self._other_claims():
+                raise SetupError(
+                    f"cannot write to the output folder {self.path}: it is in use by other trainers"
+                )
+            return
+        self.path, self._is_new = chosen.absolute(), not os.path.lexists(chosen)
+        self._turn = Lock(self.path / ".lakit-turn")
+        with self.turn():
+            if not Lock.of_folder(self.path).is_taken():
+                self._open(self.path).close()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keeps the folder's other trainers from choosing their places meanwhile."""
+        if not self._is_shared:
+            yield
+            return
+        with writing_to(self.path):
+            self._turn.hold(_TURN_S)
+        try:
+            yield
+        finally:
+            self._turn.release(remove=False)
+
+    def claim(self, team: Team) -> None:
+        """Let other trainers know of this team. Raises SetupError if one of them trains it already."""
+        identity = Identity.of(team.run.config, team.first_id)
+        lock = Lock(self.path / "-".join([".lakit", *map(str, identity)])) if self._is_shared else None
+        if lock and identity not in (claimed for claimed, _ in self._claims.values()):
+            with self.turn(), writing_to(self.path):
+                if lock.is_taken():
+                    raise self._in_use(team)
+                lock.hold()
+        self._claims[team] = identity, lock
+
+    def give_up(self, team: Team) -> None:
+        if lock := self._claims.pop(team)[1]:
+            lock.release()
+
+    def choose(self, team: Team, *, is_settled: bool) -> tuple[Origin, OutputFolder]:
+        """Call it within a `turn`. Raises UndecidedError unless it `is_settled` which teams there are.
+
+        Raises ProtocolError if the team does not fit its run.
+        """
+        options = self._options
+        run = next(filter(None, (self._match(team, runs, is_settled) for runs in self._resumable())), None)
+        source, sources = options.init_from, team_folders(options.init_from)
+        if sources and not run:
+            source = self._match(team, sources, is_settled)
+        origin = self._origin(run, source)
+        origin.check_game(team.run)
+        if not run and not source and (options.resume or sources or (self._is_shared and self._stored())):
+            log.info("no earlier run is that of %s, so it starts with its own networks", quoted(team.name))
+        if run and run.absolute() in team_folders(self.path):
+            folder = self._open(run)
+        elif (run and self._is_in_place(run)) or self._is_root_free():
+            folder = self._root = self._root or self._open(self.path)
+        else:
+            folder = self._open(self._free_folder(1 + self._is_root_used()))
+        self._taken.update(filter(None, [run, source if sources else None]))
+        self._folders[team] = folder
+        return origin, folder
+
+    def better_place(self, team: Team) -> Path | None:
+        """The subfolder that the team's run should move to, once it is no longer the only one."""
+        is_at_root = self._folders[team].path == self.path
+        has_company = len(self._folders) > 1 or (self._is_shared and team_folders(self.path))
+        return self._free_folder(1) if is_at_root and has_company else None
+
+    def close(self) -> None:
+        for folder in {*self._folders.values(), *filter(None, [self._root])}:
+            folder.close()
+        for team in list(self._claims):
+            self.give_up(team)
+        if self._is_shared and hasattr(self, "_turn") and not self._other_claims():
+            self._turn.is_taken()  # which removes its file
+            if self._is_new:
+                with contextlib.suppress(OSError):
+                    self.path.rmdir()
+
+    def _resumable(self) -> Iterator[list[Path]]:
+        """The runs in the folder that is continued, and then those that `--resume` names."""
+        options = self._options
+        if options.continue_run:
+            if not options.output:
+                raise SetupError("--continue needs --output, the folder that holds the run")
+            yield _runs_at(Path(options.output))
+        if options.resume:
+            yield _runs_at(Path(options.resume)) or ([] if self._folders else [Path(options.resume)])
+
+    def _origin(self, run: Path | None, source: Path | None) -> Origin:
+        options = self._options
+        if run is None:
+            return Origin(replace(options, resume=None, init_from=source), None)
+        is_in_place = options.output is None or run in team_folders(options.output)
+        return Origin(replace(options, output=None) if is_in_place else options, run)
+
+    def _match(self, team: Team, paths: Sequence[Path], is_settled: bool) -> Path | None:
+        own = self._claims[team][0]
+        others = self._other_claims()
+        is_sole = len(paths) == 1 and len(self._claims) == 1 and not others
+        used = self._taken | {folder.path for folder in self._folders.values()}
+        runs = {}
+        for path in (path for path in paths if path not in used and path.absolute() not in used):
+            identity = Identity.of(read_saved_run(path, self._options.session.limits).config)
+            if not (self._is_shared and self._is_in_place(path) and Lock.of_folder(path).is_taken()):
+                runs[path] = identity
+            elif owner := next(filter(identity.is_same, others), None):
+                others.remove(owner)
+            elif identity.is_same(own):
+                raise self._in_use(team)
+        if not (is_settled or is_plain_case(own, runs)):
+            raise UndecidedError
+        if is_sole and runs:  # a sole team is the same team, even if it was renamed or changed
+            return paths[0]
+        looking = [identity for each, (identity, _) in self._claims.items() if each not in self._folders]
+        return own_run(own, [*looking, *others], runs)
+
+    def _other_claims(self) -> list[Identity]:
+        """The teams that other trainers are serving in this folder."""
+        ours = [identity for identity, lock in self._claims.values() if lock]
+        found = ((path, _CLAIM.fullmatch(path.name)) for path in self.path.glob(".lakit-*-*"))
+        claims = {path: Identity(m[1], m[2], int(m[3]), int(m[4])) for path, m in found if m}
+        return [claim for path, claim in claims.items() if claim not in ours and Lock(path).is_taken()]
+
+    def _stored(self) -> list[Path]:
+        return _runs_at(self.path)
+
+    def _is_in_place(self, run: Path) -> bool:
+        folder = checkpoint_file(run).parent.absolute()
+        return bool(self._options.rank) or folder == self.path or folder in team_folders(self.path)
+
+    def _is_root_free(self) -> bool:
+        """Whether a new run may have the output folder itself, and set aside what is there."""
+        keeps_runs = any(map(self._is_in_place, itertools.chain(*self._resumable())))
+        return not (self._folders or keeps_runs or self._is_root_locked())
+
+    def _is_root_used(self) -> bool:
+        return (self.path / FILE_NAME).exists() or self._is_root_locked()
+
+    def _is_root_locked(self) -> bool:
+        return self._root is None and Lock.of_folder(self.path).is_taken()
+
+    def _free_folder(self, first: int) -> Path:
+        used = {*team_folders(self.path), *(folder.path for folder in self._folders.values())}
+        return next(path for n in itertools.count(first) if (path := team_folder(self.path, n)) not in used)
+
+    def _open(self, folder: Path) -> OutputFolder:
+        return OutputFolder(folder, None, "", self._options.session.limits, self._options.keep)
+
+    def _in_use(self, team: Team) -> SetupError:
+        return SetupError(
+            f"cannot write to the output folder {self.path}: it is in use by another trainer "
+            f"for the same policy, {quoted(team.name)}"
+        )
+
+
+def _runs_at(path: Path) -> list[Path]:
+    return [path] * os.path.lexists(checkpoint_file(path)) + team_folders(path)

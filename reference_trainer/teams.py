@@ -1,0 +1,86 @@
+"""A `PolicyRun` for each team that joins the session. No torch."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+
+from lakit.artifacts.archive import CheckpointError
+from lakit.codec import ProtocolError
+from lakit.codec.text import quoted
+from lakit.reference_trainer.options import Options
+from lakit.reference_trainer.output.console import Console
+from lakit.reference_trainer.places import Places, UndecidedError
+from lakit.reference_trainer.results import Callback
+from lakit.reference_trainer.run import PolicyRun
+from lakit.transport import Ending, Session, Team
+
+log = logging.getLogger("lakit.train")
+
+SETTLING_S = 1.0
+"""How long after a team joins the others of its game may be expected, which begin in the same tick."""
+
+
+class TeamRuns:
+    def __init__(
+        self,
+        session: Session,
+        places: Places,
+        options: Options,
+        callbacks: Sequence[Callback],
+        console: Console | None,
+    ) -> None:
+        self._session, self._places, self._options = session, places, options
+        self._callbacks, self._console = callbacks, console
+        self._runs: list[PolicyRun] = []
+        self._noticed = 0
+        self._waiting: dict[Team, float] = {}
+        """The teams that have no run yet, and when each was noticed."""
+
+    def __iter__(self) -> Iterator[PolicyRun]:
+        return iter(self._runs)
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def update(self) -> None:
+        """Begin the run of each team that has joined, as soon as it is known which stored run is its own."""
+        for team in self._session.teams[self._noticed :]:
+            self._noticed += 1
+            self._places.claim(team)
+            self._waiting[team] = time.perf_counter()
+        for team, since in list(self._waiting.items()):
+            has_waited = time.perf_counter() - since >= SETTLING_S and not self._session.is_undecided
+            self._begin(team, is_settled=has_waited or self._session.ending is not None)
+        for run in self._runs:
+            if self._places.better_place(run.team):
+                with self._places.turn(), run.speaking():
+                    run.move_to(self._places.better_place(run.team) or run.folder)
+
+    def close(self, ending: Ending, *, failed: bool) -> str | None:
+        """Save every run. Returns why any has failed."""
+        failures = []
+        for run in self._runs:
+            with run.speaking():
+                if failure := run.close(ending, failed=failed):
+                    failures.append(f"{run.label}: {failure}" if run.label else failure)
+        return "; ".join(failures) or None
+
+    def _begin(self, team: Team, *, is_settled: bool) -> None:
+        with self._places.turn():
+            try:
+                origin, output = self._places.choose(team, is_settled=is_settled)
+            except UndecidedError:
+                return
+            except CheckpointError:
+                raise
+            except ProtocolError as error:
+                self._places.give_up(team)
+                self._session.refuse(team, str(error))
+            else:
+                run = PolicyRun(
+                    origin, team, output, self._session, self._options, self._callbacks, self._console
+                )
+                self._runs.append(run)
+                if output.path != self._places.path:
+                    log.info("%s has its run in %s", quoted(team.name), output.path)
+        del self._waiting[team]
