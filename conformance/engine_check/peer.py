@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from lakit.codec import Config, Experience, Limits, Party, Release
+from lakit.codec import Config, Limits, Party, Release
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.order import State
 from lakit.conformance.judge import events
@@ -118,10 +118,6 @@ class Peer(ABC):
         self.observe(events.Abandoned(how))
         self._check()
         raise Left(how, silent=True)
-
-    @property
-    def carries_version(self) -> bool:
-        return self.seen.on_socket and "version" in self.config.release.layout(Experience).fields
 
     def _poll(self, wait: float) -> None:
         self._receive(wait)

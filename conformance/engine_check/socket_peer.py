@@ -2,6 +2,7 @@
 
 import contextlib
 import select
+import selectors
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from lakit.codec.forks import fork_message
 from lakit.codec.order import completes_needed
 from lakit.conformance.engine_check.peer import Left, Options, Peer
 from lakit.conformance.judge import events
+from lakit.transport import clock
 from lakit.transport.sockets import game_switches
 
 _READ_SIZE = 1 << 20
@@ -33,6 +35,7 @@ class SocketPeer(Peer):
         self.game_switches = game_switches(listener)
         self._listener, self._abandoned = listener, abandoned
         self._connection: socket.socket | None = None
+        self._selector = selectors.SelectSelector()
         self._unsent = memoryview(b"")
         self._heard_at = self._pinged_at = 0.0
 
@@ -40,6 +43,7 @@ class SocketPeer(Peer):
         self._connection = self._accept()
         self._listener.close()
         self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._selector.register(self._connection, selectors.EVENT_READ)
         self.observe(events.Connected())
         self._heard_at = time.monotonic()
         while not self.seen.has_begun:
@@ -152,7 +156,7 @@ class SocketPeer(Peer):
 
     def _receive(self, wait: float) -> None:
         assert self._connection
-        if select.select([self._connection], [], [], wait)[0]:
+        if clock.select(self._selector, wait):
             try:
                 data = self._connection.recv(_READ_SIZE)
             except BlockingIOError:

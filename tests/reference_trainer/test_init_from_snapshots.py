@@ -5,6 +5,7 @@ import pytest
 from lakit.cli import run
 from lakit.codec import FitError, Method, parse_config
 from lakit.codec.schemas import actions, observations
+from lakit.codec.snapshot.files import read_network
 from lakit.engine.game import build_game
 from lakit.engine.sample_game import build_sample_game
 from lakit.reference_trainer import Options
@@ -64,3 +65,15 @@ def test_a_real_folder_gives_its_weights_to_its_game(real_files):
     folder = real_files / "ue55-plane"
     state = first_state(folder, build_game(parse_config((folder / "config.json").read_bytes())))
     assert state.snapshots[0][24:] == (folder / "policy.snapshot.bin").read_bytes()[24:]
+
+
+def test_real_assets_with_a_set_give_their_weights_to_a_game_that_is_built_alike(field_files):
+    others = observations.Set(3, observations.And({"Angle": ONE, "Distance": ONE}))
+    seen = observations.And({"A": ONE, "Others": others, "B": ONE, "C": ONE})
+    done = actions.And(dict.fromkeys("ABCDEFGH", actions.Continuous(1)))
+    game = build_sample_game(seen, done, memory=64, hidden_size=128)
+    for role, network in first_state(field_files / "ue55-set", game).networks.items():
+        asset = field_files / f"ue55-set/DA_FSM{role.title()}2.uasset"
+        assert network.root == read_network(asset.read_bytes()).root
+    with pytest.raises(FitError, match="the encoder takes 12 values and gives 132"):
+        first_state(field_files / "ue55-set", build_sample_game(SEEN, done))

@@ -15,6 +15,7 @@ from lakit.artifacts.folders import Folder, Group, is_run, project_files, search
 from lakit.artifacts.kinds import read_files
 from lakit.artifacts.networks import NetworkFile, method_of, whole_set
 from lakit.artifacts.recording import Conversation, Recording
+from lakit.artifacts.settings import MLFLOW_KEY
 from lakit.artifacts.source import Artifact, FoundConfig, Unreadable, naming
 from lakit.codec import Config, FitError, Limits, Method, ProtocolError, Release, Snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
@@ -50,8 +51,8 @@ def load_game(
         raise GameError("the networks do not tell a game's schemas, so give its config too")
     if method not in (None, config.method):
         raise GameError(f"the game trains with {config.method}, not {method}; leave the method out")
-    # The game's tracking server is real, and would get a run for every launch.
-    game = build_game(config.with_settings({"UseMLflow": False}), networks, limits)
+    # The game's tracking server would get a run for every launch, and its address may hold a password.
+    game = build_game(config.with_settings({"UseMLflow": False, MLFLOW_KEY: ""}), networks, limits)
     assert game.origin
     files = {"config": list(map(str, paths)), "networks": list(map(str, network_paths))}
     notes = (*(f"{note[0].upper()}{note[1:]}." for note in told), *game.origin.notes)

@@ -63,8 +63,12 @@ def without_secrets(address: str) -> str:
 
 def game_settings(config: Config, also: Collection[str] = ()) -> dict[str, Any]:
     """The settings of the config's release and those in `also`, by their keys. Passwords are left out."""
-    absent = config.absent_keys - set(also)
-    settings = write_object(config.settings, absent) | write_object(config.options, absent)
+    return shown_settings(config.settings, config.options, absent=config.absent_keys - set(also))
+
+
+def shown_settings(*records: Any, absent: Collection[str] = ()) -> dict[str, Any]:
+    """The values in a config's records of settings, by their keys, as a user may see and store them."""
+    settings = {key: value for record in records for key, value in write_object(record, absent).items()}
     if MLFLOW_KEY in settings:
         settings[MLFLOW_KEY] = without_secrets(settings[MLFLOW_KEY])
     # The shortest digits of the engine's 32-bit number: 0.1, and not 0.10000000149.

@@ -12,6 +12,7 @@ from pathlib import Path, PureWindowsPath
 import click
 
 from lakit.artifacts.project import project_problem
+from lakit.artifacts.settings import MLFLOW_KEY, without_secrets
 from lakit.cli import train
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.terminal import say
@@ -53,6 +54,12 @@ From 5.6 the engine imports torch first, and a game waits {timeout:g} s. If it t
 
 The launch has not been tried. To try it, run: lakit doctor "{project}"
 """
+
+_SECRET_PROBLEM = (
+    f"{MLFLOW_KEY} holds a user name, a password or a token, and the module is shared with the project. "
+    "Leave it out of the address, and set the environment variables MLFLOW_TRACKING_USERNAME and "
+    "MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_URI to the whole address"
+)
 
 _OWN_CODE = re.compile(r"(?:--\w+=)?(\w+)[\w.]*:[\w.]+")
 """The module:NAME of --learner or --engine. Its group is the package."""
@@ -130,6 +137,9 @@ def with_absolute_paths(options: Sequence[str]) -> tuple[str, ...]:
 def options_problem(options: Sequence[str], method: Method) -> str | None:
     """Why `lakit train` would fail with these options when a game of this method launches it, or None."""
     for stored, absolute in zip(options, with_absolute_paths(options), strict=True):
+        key, _, address = stored.removeprefix("--set=").partition("=")
+        if key.strip() == MLFLOW_KEY and address != without_secrets(address):
+            return _SECRET_PROBLEM
         if stored != absolute:
             return f"{quoted(stored)} depends on the editor's working folder; give an absolute path"
     try:

@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from lakit.artifacts.configs import ConfigFile, ConfigPart, SchemaFile
 from lakit.artifacts.project import Project
-from lakit.artifacts.settings import MLFLOW_KEY, without_secrets
+from lakit.artifacts.settings import shown_settings
 from lakit.codec import (
     CloningSettings,
     Config,
@@ -24,7 +22,7 @@ from lakit.codec.config import NetworkEntry, ReplayBufferEntry, experience_size,
 from lakit.codec.config_json import REGIONS_KEY, TRAINER_KEY, read_settings
 from lakit.codec.fit import config_misfits
 from lakit.codec.hazards import Diagnosis, find_hazards
-from lakit.codec.keys import keys_of, member, write_object
+from lakit.codec.keys import keys_of, member
 from lakit.codec.regions import read_regions
 from lakit.codec.releases import UE_5_7
 from lakit.codec.schemas import observations
@@ -255,22 +253,15 @@ def _buffer_lines(buffer: dict[str, Any]) -> Iterator[str]:
     yield from table([["Stream", "Name", "Width"], *(list(s.values()) for s in buffer["streams"])], "<<>")
 
 
-def _settings(*records: Any) -> Mapping[str, Any]:
-    """A float is given the shortest digits of the 32-bit number that the engine widened."""
-    absent = [EMBED_KEY] if isinstance(records[0], PPOSettings) else []
-    values = {
-        name: float(str(np.float32(value))) if isinstance(value, float) else value
-        for record in records
-        for name, value in write_object(record, absent).items()
-    }
-    return values | {key: without_secrets(str(values[key])) for key in values.keys() & {MLFLOW_KEY}}
+def _settings(*records: Any) -> dict[str, Any]:
+    return shown_settings(*records, absent=[EMBED_KEY] if isinstance(records[0], PPOSettings) else [])
 
 
 def _settings_lines(
     settings: Any, options: RunOptions, trainer: Mapping[str, Any], release: Release | None = None
 ) -> Iterator[str]:
     """Marking what the file leaves out also shows up a misspelt key."""
-    defaults = dict(_settings(type(settings)()))
+    defaults = _settings(type(settings)())
     if release and isinstance(settings, CloningSettings):
         defaults |= release.config.cloning_defaults
     written = {

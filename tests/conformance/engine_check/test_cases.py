@@ -1,3 +1,5 @@
+import selectors
+
 import pytest
 
 from lakit.codec import RELEASES, Method, Transport
@@ -77,3 +79,16 @@ def test_another_framing_is_named(tmp_path):
     _, results, _ = check_game(tmp_path, SOCKET, FAULTS["5.5 framing"])
     assert "this looks like 5.5 framing; try --engine 5.5" in results["message.sizes"].message
     assert results["buffer.episodes"].verdict is Verdict.SKIPPED
+
+
+def test_the_pauses_of_a_split_set_do_not_wait_for_windows_timer_tick(tmp_path, monkeypatch):
+    def noting(selector, timeout):
+        timeouts.append(timeout)
+        return select(selector, timeout)
+
+    timeouts, select = [], selectors.SelectSelector.select
+    monkeypatch.setattr("lakit.transport.clock.SELECT_TICK_S", 0.016)
+    monkeypatch.setattr(selectors.SelectSelector, "select", noting)
+    _, results, _ = check_game(tmp_path, SOCKET, risky=False, skip=["set.waits", "ping.*"])
+    assert results["set.split"].verdict is Verdict.PASS
+    assert 0 in timeouts and not any(0 < timeout < 0.016 for timeout in timeouts)

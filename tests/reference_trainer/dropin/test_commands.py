@@ -81,6 +81,22 @@ def test_install_refuses_what_would_not_work(project, module, arguments, words, 
     assert not module.exists()
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--set", "MLflowTrackingUri=http://ann:hunter2@127.0.0.1:1"],
+        ["--set= MLflowTrackingUri = http://127.0.0.1:1/?token=hunter2"],
+    ],
+)
+def test_a_password_is_neither_installed_nor_shown(project, module, port, words, capsys):
+    assert run(["install", str(project), "--", *words]) == 2 and not module.exists()
+    install(module, Installation("gone", tuple(words)))
+    assert run(["install", str(project)]) == 2
+    assert run(["doctor", str(project), "--port", port]) == 1
+    said = "".join(capsys.readouterr())
+    assert said.count("MLFLOW_TRACKING_PASSWORD") == 3 and "hunter2" not in said
+
+
 def edit(module, name, text):
     """Replace the line that sets a value, and return its number."""
     lines = module.read_text().splitlines()
