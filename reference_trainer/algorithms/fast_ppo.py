@@ -17,7 +17,7 @@ from lakit.codec.keys import write_object
 from lakit.codec.schemas import actions
 from lakit.reference_trainer.algorithms.agent import Agent, Metrics
 from lakit.reference_trainer.algorithms.batches import Epochs
-from lakit.reference_trainer.algorithms.ppo import PPO, clip, joined_metrics, policy_metrics
+from lakit.reference_trainer.algorithms.ppo import PPO, clip, joined_metrics, kl_divergence, policy_metrics
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.networks.distributions import ActionDistribution
@@ -50,6 +50,8 @@ FIRST_LOG_STD = -0.6
 FIRST_STD_SHARE, STD_SHARE_GATHERS = 0.25, 50
 """The action noise's share of the policy's rate, which doubles in so many gathers. Noise that fades early
 leaves a policy with the first trick that it found."""
+_DISTANCE = "distance"
+"""The tag of the KL from the policy that played. Unlike `policy/kl`, it includes a restart."""
 
 
 class FastPPO(PPO):
@@ -170,7 +172,7 @@ class FastPPO(PPO):
         rate = self._policy_rate * min(left, (made + 1) / RISING_STEPS) * brake
         policy = self.optimize("policy", self.policy_loss, rollout, blocks, divisor=rows, rate=rate)
 
-        self._steps_made, self._kl = made + 1, float(policy["policy/kl"])
+        self._steps_made, self._kl = made + 1, float(policy.pop(_DISTANCE))
         return joined_metrics(critic, policy)
 
     def critic_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
@@ -192,7 +194,8 @@ class FastPPO(PPO):
             "loss/policy_surr": -settings.action_surrogate_weight * surrogate,
             "loss/policy_ent": -settings.action_entropy_weight * entropy,
             "loss/policy_reg": settings.action_regularization_weight * distribution.regularization(),
-            **policy_metrics(log_ratio, clipped, entropy),
+            **policy_metrics(rollout.learnt_part(rows, log_ratio), settings.epsilon_clip, entropy),
+            _DISTANCE: kl_divergence(log_ratio),
         }
 
 

@@ -102,7 +102,7 @@ class PPO(Algorithm):
             "loss/policy_surr": -settings.action_surrogate_weight * surrogate,
             "loss/policy_ent": -settings.action_entropy_weight * entropy,
             "loss/policy_reg": settings.action_regularization_weight * distribution.regularization(),
-            **policy_metrics(log_ratio, clipped, entropy),
+            **policy_metrics(rollout.learnt_part(rows, log_ratio), settings.epsilon_clip, entropy),
         }
 
 
@@ -111,12 +111,17 @@ def clip(log_ratio: Tensor, epsilon: float) -> Tensor:
     return log_ratio.clamp(math.log1p(-epsilon) if epsilon < 1 else -math.inf, math.log1p(epsilon))
 
 
+def kl_divergence(log_ratio: Tensor) -> Tensor:
+    """An estimate for each row, without a gradient."""
+    bounded = log_ratio.detach().clamp(-20, 20)  # it must not overflow
+    return bounded.expm1() - bounded
+
+
 @torch.no_grad()
-def policy_metrics(log_ratio: Tensor, clipped: Tensor, entropy: Tensor) -> Metrics:
-    bounded = log_ratio.clamp(-20, 20)  # a figure that is only logged should not overflow
+def policy_metrics(log_ratio: Tensor, epsilon: float, entropy: Tensor) -> Metrics:
     return {
-        "policy/kl": bounded.expm1() - bounded,
-        "policy/clip_fraction": (log_ratio != clipped).float(),
+        "policy/kl": kl_divergence(log_ratio),
+        "policy/clip_fraction": (log_ratio != clip(log_ratio, epsilon)).float(),
         "policy/entropy": entropy.detach(),
     }
 

@@ -22,8 +22,7 @@ Players = Sequence[tuple[range, Mapping[str, Snapshot] | None]]
 
 _LEAST_ROWS_SAVED = 2048
 """Copying the networks, to defer old log-probabilities, costs about as much as evaluating this many rows."""
-_LARGEST_IMPORTANCE, _LARGEST_RATIO = 2.0, 50.0
-"""Limits on a row's probability ratio: as its weight, and as its part in the coverage."""
+_LARGEST_RATIO = 50.0
 _LEAST_COVERAGE = 0.7
 """The mean probability ratio is the share of the present policy's actions that the players ever try."""
 _LEAST_LOG_PROB = -10.0
@@ -45,10 +44,10 @@ class Rollout:
         self.rows = Windows(buffer.lengths, 1, recurrent=False, among=self.among)
         self._learner = learner
         self._deferred: _DeferredLogProbs | None = None
-        self._importance: Tensor | None = None
-        """How much each row counts in the policy's surrogate. None: all count in full."""
-        if buffer.glitched.any():
-            self._importance = to_device((~buffer.glitched).astype(np.float32), learner.device)
+        self._ignored = to_device(buffer.glitched, learner.device) if buffer.glitched.any() else None
+        """The rows that do not train the policy, if there are any."""
+        self._restart: Tensor | None = None
+        """After `restart_policy`, each row's log-ratio before the first update."""
         self.standardize()
 
     def standardize(self) -> None:
@@ -98,20 +97,19 @@ class Rollout:
             self._deferred.fill(blocks)
 
     def restart_policy(self) -> bool:
-        """Measure the updates from the present policy, and not from the one that played.
+        """Take note that the first statistics have turned a new policy into quite another.
 
-        The first statistics turn a new policy into quite another, so each row then counts by how likely that
-        one is to take its action. Returns False if the rows cannot teach it: on raw values far from 0, the
-        networks take one wild action throughout, and try little of what the present policy would do.
+        Returns False if the rows cannot teach that one. On raw values far from 0, the networks take one wild
+        action throughout, and try little of what the present policy would do.
         """
         learner, rows = self._learner, np.arange(len(self.buffer))
         self.need_old_log_probs(self.rows.at(rows))
         present = learner.agent.all_log_probs(self.steps, range(len(rows)), learner.heartbeat)
+        log_ratios = present - self.old_log_probs
         is_plausible = present > _LEAST_LOG_PROB * learner.config.action_schema.vector_size
-        ratios = (present - self.old_log_probs).exp().clamp(max=_LARGEST_RATIO)
-        ratios = torch.where(is_plausible & ~self.steps.glitched, ratios, 0)
-        self.old_log_probs, self._deferred = present, None
-        self._importance = ratios.clamp(max=_LARGEST_IMPORTANCE)
+        self._ignored = self.steps.glitched | ~is_plausible
+        self._restart = torch.where(self._ignored, 0, log_ratios)
+        ratios = torch.where(self._ignored, 0, log_ratios.exp().clamp(max=_LARGEST_RATIO))
         coverage = learner.group.all_gather(ratios.cpu().numpy().astype(np.float64)).mean()
         return bool(coverage > _LEAST_COVERAGE)
 
@@ -142,8 +140,6 @@ class Rollout:
                 to_device(values[own].astype(np.float32), self._learner.device)
                 for values in (advantages, returns)
             )
-        if self._importance is not None:
-            self.advantages = self.advantages * self._importance
 
     def values(self, agent: Agent, rows: Tensor) -> Tensor:
         """The critic's output for these rows."""
@@ -153,9 +149,11 @@ class Rollout:
     def log_ratios(self, rows: Tensor, distribution: ActionDistribution) -> Tensor:
         """Each action's new log-probability less its old one, and 0 in a row that does not count."""
         log_ratios = distribution.log_prob(self.steps.actions[rows]) - self.old_log_probs[rows]
-        if self._importance is None:
-            return log_ratios
-        return torch.where(self._importance[rows] > 0, log_ratios, 0)
+        return log_ratios if self._ignored is None else torch.where(self._ignored[rows], 0, log_ratios)
+
+    def learnt_part(self, rows: Tensor, log_ratios: Tensor) -> Tensor:
+        """The part of `log_ratios` that the updates have made, and not a restart of the policy."""
+        return log_ratios if self._restart is None else log_ratios - self._restart[rows]
 
     def _game_values(self, observations: Tensor, memories: Tensor) -> Doubles:
         learner = self._learner
