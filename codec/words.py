@@ -1,5 +1,6 @@
 """The protocol's codes and names."""
 
+from collections.abc import Collection
 from enum import IntEnum, StrEnum
 
 
@@ -72,6 +73,12 @@ ROLES = {
     Method.FLOW: ("denoiser", "encoder", "decoder"),
 }
 """What each network id stands for. Only the id tells: a network's name is an arbitrary asset name."""
+
+
+def method_of(roles: Collection[str]) -> Method:
+    """The method whose whole set of networks has these roles."""
+    return next(method for method, own in ROLES.items() if set(own) == set(roles))
+
 
 NO_VERSION = -1
 """The networks version of a game that has not received any, and wherever no version travels."""

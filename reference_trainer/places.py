@@ -37,6 +37,11 @@ class UndecidedError(Exception):
 class Places:
     def __init__(self, options: Options) -> None:
         """Reads every run that a team could start from, so that a mistake is found before any game comes."""
+        if options.resume:
+            from lakit.artifacts.loading import find_run  # only now, or every launch would pay for the import
+
+            found = find_run(Path(options.resume), options.session.limits, log.info)
+            options = replace(options, resume=found)
         self._options = options
         self._is_shared = options.continue_run and not options.rank
         self._claims: dict[Team, tuple[Identity, Lock | None]] = {}

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from lakit.codec import Config, FitError, Method, Snapshot, build_snapshot
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.elements import leaves_of
-from lakit.codec.schemas.nodes import Node, children_of, element_path
+from lakit.codec.schemas.nodes import ACTIVATIONS, Node, children_of, element_path
 from lakit.codec.settings import SETTINGS
 from lakit.codec.snapshot import Layer, LayerKind, replace_fields
 from lakit.codec.snapshot.layers import compress_weights, expand_weights, structure_difference, walk_layers
 from lakit.codec.text import printable
-from lakit.codec.words import ROLES
+from lakit.codec.words import method_of
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.scales import Scale
 
@@ -49,7 +49,7 @@ class _Coder:
 
     def carry(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
         """The new element's layer with the old weights that fit, and each encoded value's old index."""
-        node, layer, fresh = new.node, new.layer, (new.layer, np.full(new.node.encoded_size, -1))
+        node, layer, fresh = new.node, new.layer, _fresh(new)
         if _is_struct(old) or _is_struct(new):
             return self._struct(old, new)
         if type(node) is not type(old.node) or layer.kind is not old.layer.kind:
@@ -103,13 +103,9 @@ class _Coder:
         layers, sources = [], []
         for part, index in zip(news, found, strict=True):
             index = by_name.get(_name(part)) if index is None else index
-            if index is None:
-                layers.append(part.layer)
-                sources.append(np.full(part.node.encoded_size, -1))
-            else:
-                layer, own = self.carry(olds[index], part)
-                layers.append(layer)
-                sources.append(_shifted(own, offsets[index]))
+            layer, own = _fresh(part) if index is None else self.carry(olds[index], part)
+            layers.append(layer)
+            sources.append(_shifted(own, offsets[index or 0]))
         return _restructured(new, iter(layers)), _joined(sources)
 
     def _leaf(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
@@ -130,11 +126,7 @@ class _Coder:
         offsets = np.cumsum([0, *(part.node.encoded_size for part in olds)])
         carried = []
         for part, index in zip(news, _options(old.node, new.node), strict=True):
-            layer, own = (
-                self.carry(olds[index], part)
-                if index >= 0
-                else (part.layer, np.full(part.node.encoded_size, -1))
-            )
+            layer, own = self.carry(olds[index], part) if index >= 0 else _fresh(part)
             carried.append((layer, _shifted(own, offsets[index])))
         logits, own = self._leaf(*(part._replace(layer=part.layer["Layers"][-1]) for part in (old, new)))
         layers, sources = zip(*carried, (logits, _shifted(own, offsets[-1])), strict=True)
@@ -164,16 +156,14 @@ class _Coder:
 
 def carry_over(source: Checkpoint, game: Checkpoint) -> tuple[Checkpoint, list[str]]:
     """The game's state with the source's weights, and sentences on what was kept. Raises FitError."""
-    if (source.config.method is Method.FLOW) != (game.config.method is Method.FLOW):
+    is_flow = game.config.method is Method.FLOW
+    if (source.config.method is Method.FLOW) != is_flow:
         raise FitError(f"the networks of {source.config.method} are of no use to {game.config.method}")
     olds, networks = source.networks, game.networks
     coders, sources = {"encoder": _Coder(), "decoder": _Coder()}, {}
     notes: list[str] = []
-    is_flow = game.config.method is Method.FLOW
-    if is_flow and (source.config.action_schema, source.config.chunk_size) != (
-        game.config.action_schema,
-        game.config.chunk_size,
-    ):
+    old_chunks, new_chunks = ((c.action_schema, c.chunk_size) for c in (source.config, game.config))
+    if is_flow and old_chunks != new_chunks:
         raise FitError("flow matching can start from a run only if its actions and chunks are the same")
     roots = {"decoder": olds["decoder"].root} if is_flow else {}
     for role, side in (("encoder", "observations"), ("decoder", "actions")):
@@ -237,7 +227,7 @@ def carry_over_snapshots(
             f"these networks are not built like the game's: {differences[0]}. With their config in the same "
             "folder, the weights are carried over by element name"
         )
-    method = next(method for method, roles in ROLES.items() if set(roles) == set(networks))
+    method = method_of(networks)
     assumed = (
         game.config if method is game.config.method else replace(game.config, settings=SETTINGS[method][1]())
     )
@@ -313,13 +303,8 @@ def _adapted(
     return replace_fields(Snapshot.of(new), lambda path, _: changes.get(path, {})).root
 
 
-def _activations(root: Layer) -> set[LayerKind]:
-    return {x.kind for _, x in walk_layers(root)} & {
-        LayerKind.ELU,
-        LayerKind.ReLU,
-        LayerKind.TanH,
-        LayerKind.GELU,
-    }
+def _activations(root: Layer) -> set[str]:
+    return {layer.kind.name for _, layer in walk_layers(root)} & set(ACTIVATIONS)
 
 
 def _linear(old: Layer, new: Layer, rows: Sources, columns: Sources) -> Layer:
@@ -345,6 +330,11 @@ def _options(old: Node, new: Node) -> Sources:
     )
     places = {name: place for place, name in enumerate(before)}
     return np.array([places.get(name, -1) for name in after], np.intp)
+
+
+def _fresh(part: _Part) -> tuple[Layer, Sources]:
+    """An element that gets nothing from the old networks."""
+    return part.layer, np.full(part.node.encoded_size, -1)
 
 
 def _is_struct(part: _Part) -> bool:

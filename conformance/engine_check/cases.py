@@ -41,14 +41,10 @@ class EngineCase(BaseCase):
         )
 
 
-def all_cases() -> list[EngineCase]:
-    return list(_CASES)
-
-
 def select_cases(
     transport: Transport, only: Sequence[str] = (), skip: Sequence[str] = ()
 ) -> list[EngineCase]:
-    chosen = [case for case in named_cases(_CASES, only, skip) if transport in case.transports]
+    chosen = [case for case in named_cases(CASES, only, skip) if transport in case.transports]
     if not chosen:
         raise SelectionError("no case is left to run; see --list with the same --transport")
     return chosen
@@ -105,7 +101,7 @@ def _stop(peer: Peer) -> None:
         peer.await_buffer()
 
 
-_CASES = (
+CASES = (
     EngineCase("config.text", "ENGINE-CONFIG", "reads the config", needs_buffer=False),
     EngineCase("config.fit", "ENGINE-CONFIG-FIT", "compares streams with schemas", needs_buffer=False),
     EngineCase("config.networks", "ENGINE-NETWORKS", "parses the initial networks", needs_buffer=False),

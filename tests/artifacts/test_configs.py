@@ -7,7 +7,6 @@ from lakit.artifacts.loading import load_config
 from lakit.codec import RELEASES, ProtocolError, parse_config
 from lakit.codec.config import standard_config
 from lakit.codec.config_json import build_config, build_config_file, export_documents
-from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.schemas import actions, observations
 from lakit.codec.words import Method
 from tests.inspection.logs import play, write_log
@@ -22,7 +21,7 @@ def game(width, **more):
 
 def found(path):
     told = []
-    return load_config([path], DEFAULT_LIMITS, None, told.append).observation_schema.vector_size, told
+    return load_config(path, told.append).observation_schema.vector_size, told
 
 
 def write(path, data, age=0):
@@ -60,7 +59,7 @@ def test_a_config_in_several_files_is_joined(tmp_path, flat):
             name = Path(config.release.config.export_files[part])
             write(tmp_path / task / (f"Configs/{name.name}" if flat else name), build_config_file(document))
     told = []
-    read = load_config([tmp_path], DEFAULT_LIMITS, None, told.append)
+    read = load_config(tmp_path, told.append)
     assert read.has_trainer_config and read.networks == config.networks
     assert "Training10" in told[0]
 
@@ -90,5 +89,5 @@ def test_a_stored_checkpoint_and_a_recording_have_a_config(pattern):
 
 def test_a_real_log_has_the_config_that_its_trainer_saved(field_files, real_files):
     saved = parse_config((real_files / "ue56-seek" / "config-merged.json").read_bytes())
-    config = load_config([field_files / "ue56-game.log"], DEFAULT_LIMITS, None, print)
+    config = load_config(field_files / "ue56-game.log", print)
     assert (config.observation_schema, config.networks) == (saved.observation_schema, saved.networks)

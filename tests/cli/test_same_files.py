@@ -61,7 +61,9 @@ def age(folder, seconds):
         os.utime(file, (1e9 - seconds, 1e9 - seconds))
 
 
-@pytest.mark.parametrize("command", [*WITH_A_CONFIG[:4], WITH_A_CONFIG[5], *WITH_NETWORKS[1:], "replay {}"])
+@pytest.mark.parametrize(
+    "command", [*WITH_A_CONFIG[:4], WITH_A_CONFIG[5], *WITH_NETWORKS[1:], "replay {}", "train --resume {}"]
+)
 @pytest.mark.parametrize(
     ("name", "data", "words"),
     [

@@ -1,6 +1,7 @@
 """What a run starts from: a resumed run and its edited settings, another run's weights, and passwords."""
 
 import json
+import os
 import re
 import shutil
 import zipfile
@@ -10,8 +11,8 @@ import pytest
 
 from lakit import cli
 from lakit.artifacts.settings import read_settings, without_secrets
-from lakit.codec import Method
-from lakit.reference_trainer import SetupError, read_checkpoint
+from lakit.codec import Method, ProtocolError
+from lakit.reference_trainer import Options, SetupError, Trainer, read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
 from lakit.reference_trainer.output import trackers
 from tests.paths import VECTORS
@@ -46,6 +47,18 @@ def test_a_stored_run_keeps_its_preset_and_settings_and_inspect_reads_it(tmp_pat
     assert (state.updates, state.preset, state.normalize) == (4, "standard", True)
     assert "goes on standardising" in (folder / "train.log").read_text()
     assert state.overrides == {"GaeLambda": "0.5", "MLflowTrackingUri": ADDRESS}
+
+
+def test_resuming_a_project_goes_on_with_its_newest_run(tmp_path):
+    (tmp_path / "Game.uproject").write_text("{}")
+    for name, seconds in (("a", 2e9), ("b", 1e9)):
+        run = shutil.copytree(SAMPLES / "run-2", tmp_path / "lakit-runs" / name)
+        os.utime(run / "checkpoint.zip", (seconds, seconds))
+    for path in (tmp_path, tmp_path / "Game.uproject", tmp_path / "lakit-runs"):
+        with Trainer(["Task", "Socket", "127.0.0.1:0"], Options(resume=path, quiet=True)) as trainer:
+            assert trainer.folder == tmp_path / "lakit-runs/a"
+    with pytest.raises(ProtocolError, match="this is a config file, and no checkpoint"):
+        Trainer([], Options(resume=VECTORS / "ue58/cloning/config.json"))
 
 
 def test_a_run_of_the_first_release_keeps_its_preset(tmp_path):

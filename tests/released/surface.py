@@ -43,5 +43,5 @@ def words():
         "pytest": options,
         "requirements": list(requirements()),
         "cases": [case.id for case in all_cases()],
-        "engine cases": [case.id for case in engine_cases.all_cases()],
+        "engine cases": [case.id for case in engine_cases.CASES],
     }

@@ -1,9 +1,11 @@
 """Which files a folder stands for: its newest config, networks and replay buffer, and all its recordings.
 
 A run's output folder counts as one thing, and is not searched. In a project, only the folders that the
-engine and lakit write to are searched.
+engine and lakit write to are searched, and its `.uproject` file is read as far as it names the engine.
 """
 
+import contextlib
+import json
 import os
 import re
 from collections import defaultdict
@@ -15,9 +17,10 @@ from lakit.artifacts.archive import FILE_NAME
 from lakit.artifacts.assets import RECORDING_CLASS, asset_class
 from lakit.artifacts.configs import EXPORT_FILES, SCHEMA_FILE, is_whole_config, job_folder
 from lakit.artifacts.history import METRICS
-from lakit.artifacts.networks import is_network, role_in_name
-from lakit.artifacts.source import open_source
-from lakit.codec import LimitError, Limits
+from lakit.artifacts.networks import EXPORTED_NETWORK, is_network, role_in_name
+from lakit.artifacts.source import Artifact, Source, open_source
+from lakit.codec import RELEASES, LimitError, Limits, ProtocolError
+from lakit.codec.errors import DEFAULT_LIMITS
 
 Group = list[Path]
 """Files that make one thing, such as a config's parts or a set of networks."""
@@ -28,7 +31,6 @@ _IN_A_PROJECT = ("Intermediate/LearningAgents", "Intermediate/LearningCore", "la
 _DATA, _MODEL, _TRAINER, _BUFFER = (
     EXPORT_FILES[part].name.format(id=0) for part in ("data", "model", "trainer", "buffer")
 )
-_EXPORTED_NETWORK = re.compile(r"network_(\d)\.bin")
 _LABEL = re.compile(r"(.*?)(\d+|latest|best)?(\.[^.]*)?", re.DOTALL)
 _ENGINE_TIME = re.compile(r"20\d{12}|20\d\d-\d\d-\d\d_\d\d-\d\d-\d\d")
 
@@ -85,7 +87,7 @@ def network_sets(files: Iterable[Path]) -> list[Group]:
     exports: dict[Path, int] = {}
     series: defaultdict[object, defaultdict[str, Group]] = defaultdict(lambda: defaultdict(list))
     for file in files:
-        if numbered := _EXPORTED_NETWORK.fullmatch(file.name):
+        if numbered := EXPORTED_NETWORK.fullmatch(file.name):
             exports[file.parent] = max(exports.get(file.parent, 3), int(numbered[1]) + 1)
         elif file.suffix.lower() in (".bin", ".uasset") and role_in_name(file):
             stem, label, suffix = _without_role(file)
@@ -103,7 +105,7 @@ def network_sets(files: Iterable[Path]) -> list[Group]:
 
 def set_beside(file: Path) -> Group:
     """The files whose names differ from this one's only in the role."""
-    if _EXPORTED_NETWORK.fullmatch(file.name):
+    if EXPORTED_NETWORK.fullmatch(file.name):
         return network_sets(file.parent.glob("network_?.bin"))[0]
     others = (other for other in file.parent.iterdir() if role_in_name(file) and role_in_name(other))
     return sorted(other for other in others if _without_role(other) == _without_role(file)) or [file]
@@ -170,3 +172,38 @@ def _written(file: Path) -> tuple[float, str]:
     return (file if file.exists() else file.parent).stat().st_mtime, re.sub(
         r"\d+", lambda digits: digits[0].zfill(20), str(file)
     )
+
+
+@dataclass
+class Project(Artifact):
+    engine: str | None
+    """Such as `5.6`. None for a source build, which the file names only by a GUID."""
+
+    @property
+    def problem(self) -> str | None:
+        """Why lakit cannot work with this project. An engine newer than lakit is given its chance."""
+        oldest, *_, newest = RELEASES
+        if self.engine and _numbers(self.engine) < _numbers(oldest):
+            return f"this is a project of engine {self.engine}, and lakit supports {oldest} to {newest}"
+        return None
+
+
+def project_problem(folder: Path) -> str | None:
+    """Why lakit cannot work with the project in this folder. A file that cannot be read is no reason."""
+    for file in project_files(folder):
+        with contextlib.suppress(OSError, ProtocolError), open_source(file, DEFAULT_LIMITS) as source:
+            return read_project_file(source).problem
+    return None
+
+
+def read_project_file(source: Source) -> Project:
+    try:
+        document = json.loads(source.read(source.limits.config_bytes))
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError(f"the project file is not JSON: {error}") from None
+    name = str(document.get("EngineAssociation")) if isinstance(document, dict) else ""
+    return Project([source.path], "project", name if re.fullmatch(r"\d\.\d{1,2}", name) else None)
+
+
+def _numbers(release: str) -> list[int]:
+    return [int(number) for number in release.split(".")]

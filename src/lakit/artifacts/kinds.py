@@ -6,9 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from lakit.artifacts import configs, demonstrations, editor_log, networks, project, recording
+from lakit.artifacts import configs, demonstrations, editor_log, folders, networks, recording
 from lakit.artifacts.archive import ZIP_MAGIC, SavedRun, read_saved_run
-from lakit.artifacts.folders import is_run
 from lakit.artifacts.history import METRICS_START
 from lakit.artifacts.source import Artifact, FoundConfig, Source, Unreadable, open_source
 from lakit.codec import Limits, ProtocolError, Release, Snapshot
@@ -70,7 +69,7 @@ KINDS = (
     ),
     FileKind("network", networks.is_network, networks.read_network_file),
     FileKind("log", editor_log.is_log, editor_log.read_log_file),
-    FileKind("project", lambda source: source.suffix == ".uproject", project.read_project_file),
+    FileKind("project", lambda source: source.suffix == ".uproject", folders.read_project_file),
     FileKind("config", configs.is_json, configs.read_config_file),
     FileKind("network", networks.hides_network, networks.read_network_file),
 )
@@ -80,7 +79,7 @@ KINDS = (
 def identify(path: Path, limits: Limits = DEFAULT_LIMITS) -> str | None:
     """The name of a file's kind, `run` or `folder`, or None for a file that lakit does not know."""
     if path.is_dir():
-        return "run" if is_run(path) else "folder"
+        return "run" if folders.is_run(path) else "folder"
     with open_source(path, limits) as source:
         return next((kind.name for kind in KINDS if kind.matches(source)), None)
 
@@ -97,7 +96,7 @@ def read_files(paths: Sequence[Path], limits: Limits, release: Release | None = 
 
 def _read(path: Path, limits: Limits, release: Release | None) -> Artifact:
     try:
-        if is_run(path):
+        if folders.is_run(path):
             return RunFiles([path], "run", limits)
         if path.is_dir():  # which Windows would report as a lack of permission
             raise ProtocolError(

@@ -13,7 +13,7 @@ from lakit.artifacts.archive import FILE_NAME, read_saved_run, team_folders
 from lakit.artifacts.configs import SCHEMA_FILE, SchemaFile
 from lakit.artifacts.folders import Folder, Group, is_run, project_files, search_folder, set_beside
 from lakit.artifacts.kinds import read_files
-from lakit.artifacts.networks import NetworkFile, method_of, whole_set
+from lakit.artifacts.networks import NetworkFile, whole_set
 from lakit.artifacts.recording import Conversation, Recording
 from lakit.artifacts.settings import MLFLOW_KEY
 from lakit.artifacts.source import Artifact, FoundConfig, Unreadable, naming
@@ -21,6 +21,7 @@ from lakit.codec import Config, FitError, Limits, Method, ProtocolError, Release
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.fit import misfits
 from lakit.codec.text import quoted
+from lakit.codec.words import method_of
 from lakit.engine.game import Game, GameError, build_game
 
 Tell = Callable[[str], object]
@@ -36,7 +37,6 @@ def load_game(
     paths: Sequence[Path],
     network_paths: Sequence[Path] = (),
     *,
-    limits: Limits = DEFAULT_LIMITS,
     release: Release | None = None,
     method: Method | None = None,
 ) -> Game:
@@ -46,13 +46,13 @@ def load_game(
     the game's is refused.
     """
     told: list[str] = []
-    config, networks = load_parts(paths, network_paths, limits, release, method, told.append)
+    config, networks = load_parts(paths, network_paths, DEFAULT_LIMITS, release, method, told.append)
     if config is None:
         raise GameError("the networks do not tell a game's schemas, so give its config too")
     if method not in (None, config.method):
         raise GameError(f"the game trains with {config.method}, not {method}; leave the method out")
     # The game's tracking server would get a run for every launch, and its address may hold a password.
-    game = build_game(config.with_settings({"UseMLflow": False, MLFLOW_KEY: ""}), networks, limits)
+    game = build_game(config.with_settings({"UseMLflow": False, MLFLOW_KEY: ""}), networks)
     assert game.origin
     files = {"config": list(map(str, paths)), "networks": list(map(str, network_paths))}
     notes = (*(f"{note[0].upper()}{note[1:]}." for note in told), *game.origin.notes)
@@ -86,10 +86,8 @@ def load_parts(
     return config, networks
 
 
-def load_config(
-    paths: Sequence[Path], limits: Limits = DEFAULT_LIMITS, release: Release | None = None, tell: Tell = str
-) -> Config:
-    config, _ = load_parts(paths, (), limits, release, None, tell)
+def load_config(path: Path, tell: Tell) -> Config:
+    config, _ = load_parts([path], (), DEFAULT_LIMITS, None, None, tell)
     assert config
     return config
 
@@ -133,6 +131,20 @@ def load_recording(
                 "expected one recording, or the raw stream of one game and that of its trainer"
             )
     return first.recording
+
+
+def find_run(path: Path, limits: Limits, tell: Tell) -> Path:
+    """The output folder or checkpoint that a path stands for: in a project or a folder of runs, the newest.
+
+    A path with no run comes back unchanged, and `archive` then says that it has no checkpoint.
+    """
+    if not team_folders(path) and (folder := folder_at(path, limits)):
+        if runs := [group for group in folder.configs if group[0].name == FILE_NAME]:
+            run = newest(runs, "runs", tell)[0].parent
+            return run.parent if run in team_folders(run.parent) else run
+    elif path.is_file() and (kind := read_all([path], limits)[0].kind) != "checkpoint":
+        raise ProtocolError(f"{path}: this is a {kind} file, and no checkpoint")
+    return path
 
 
 def files_for(path: Path, limits: Limits, tell: Tell) -> list[Path]:

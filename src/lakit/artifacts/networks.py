@@ -19,7 +19,7 @@ from lakit.codec.words import ROLES
 ALL_ROLES = ("policy", "denoiser", "critic", "encoder", "decoder")
 _ASSET_OVERHEAD = 16 << 20
 """Room for the rest of an asset, which is a few kilobytes in practice."""
-_NUMBERED = re.compile(r"network_(\d)\.bin")
+EXPORTED_NETWORK = re.compile(r"network_(\d)\.bin")
 
 
 @dataclass
@@ -94,10 +94,6 @@ def whole_set(files: Sequence[NetworkFile], config: Config | None = None) -> dic
     return networks
 
 
-def method_of(networks: Mapping[str, Snapshot]) -> Method:
-    return next(method for method, roles in ROLES.items() if set(roles) == set(networks))
-
-
 def set_misfits(networks: Mapping[str, Snapshot]) -> Iterator[str]:
     """What keeps a whole set of networks from working together, whatever the game."""
     gives, takes = networks["encoder"].output_size, networks["decoder"].input_size
@@ -111,10 +107,8 @@ def set_misfits(networks: Mapping[str, Snapshot]) -> Iterator[str]:
         if memory is None:  # a policy of another design may still pass its memory through
             memory = max(0, min(policy.input_size - gives, policy.output_size - takes))
         needs = policy.input_size - memory, policy.output_size - memory
-        if (critic := networks.get("critic")) and (critic.input_size, critic.output_size) != (
-            policy.input_size,
-            1,
-        ):
+        critic = networks.get("critic")
+        if critic and (critic.input_size, critic.output_size) != (policy.input_size, 1):
             yield (
                 f"the critic takes {critic.input_size} values and gives {critic.output_size}, "
                 f"where it should take {policy.input_size} and give 1"
@@ -127,7 +121,9 @@ def set_misfits(networks: Mapping[str, Snapshot]) -> Iterator[str]:
 
 
 def _named_role(path: Path, roles: Sequence[str]) -> str | None:
-    if (numbered := _NUMBERED.fullmatch(path.name)) and int(numbered[1]) < len(roles):  # as in an export
+    if (numbered := EXPORTED_NETWORK.fullmatch(path.name)) and int(numbered[1]) < len(
+        roles
+    ):  # as in an export
         return roles[int(numbered[1])]
     return role_in_name(path)
 

@@ -9,8 +9,7 @@ from pathlib import Path
 import click
 
 from lakit.artifacts.editor_log import EditorLog
-from lakit.artifacts.folders import logs_in
-from lakit.artifacts.project import project_problem
+from lakit.artifacts.folders import logs_in, project_problem
 from lakit.artifacts.source import open_source, reason_for
 from lakit.cli.exits import ExitCode
 from lakit.cli.install import game_method_option, options_problem

@@ -68,10 +68,8 @@ def _write_pcap(inspection: Inspection, path: Path) -> None:
     if len(reports) != 1:
         raise BadInput(f"--pcap needs one recording or one pair of raw streams, and there are {len(reports)}")
     with replacing(path) as output:
-        if path.is_file():
-            with path.open("rb") as file:
-                if file.read(len(PCAP_MAGIC)) not in (b"", PCAP_MAGIC):
-                    raise BadInput(f"{path} exists and is no pcap file, so --pcap does not replace it")
+        if _holds_other_than(PCAP_MAGIC, path):
+            raise BadInput(f"{path} exists and is no pcap file, so --pcap does not replace it")
         write_pcap(reports[0].recording, output)
 
 
@@ -79,14 +77,16 @@ def _write_page(inspection: Inspection, path: Path) -> None:
     runs = [report for report in inspection.reports if isinstance(report, RunReport)]
     if not runs:
         raise BadInput("--html draws runs; name the output folder of one or more")
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(9).lower() not in (b"", b"<!doctype") and path.suffix.lower() not in (
-                ".html",
-                ".htm",
-            ):
-                raise BadInput(f"{path} exists and is no page, so --html does not replace it")
+    if path.suffix.lower() not in (".html", ".htm") and _holds_other_than(b"<!doctype", path):
+        raise BadInput(f"{path} exists and is no page, so --html does not replace it")
     write_file(path, runs_page(runs).encode())
+
+
+def _holds_other_than(opening: bytes, path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(opening)).lower() not in (b"", opening.lower())
 
 
 def _expand(name: str) -> list[Path]:

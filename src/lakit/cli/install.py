@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 
 import click
 
-from lakit.artifacts.project import project_problem
+from lakit.artifacts.folders import project_problem
 from lakit.artifacts.settings import MLFLOW_KEY, without_secrets
 from lakit.cli import train
 from lakit.cli.exits import BadInput, ExitCode

@@ -14,7 +14,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from threadpoolctl import threadpool_limits
 
 from lakit.artifacts.loading import load_parts
-from lakit.artifacts.networks import method_of
 from lakit.artifacts.offline import write_export
 from lakit.cli.evaluate import GIVEN_NETWORKS, evaluate
 from lakit.cli.exits import BadInput, ExitCode, Failed
@@ -36,7 +35,7 @@ from lakit.cli.terminal import say
 from lakit.cli.trainer_options import show_outcome, trainer_options
 from lakit.codec import Limits, Method, Release, Transport
 from lakit.codec.text import counted, printable
-from lakit.codec.words import MemoryCell
+from lakit.codec.words import MemoryCell, method_of
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
 from lakit.conformance.playing import START_S, Iteration, PlayResult, play

@@ -168,7 +168,7 @@ def _load(name: str) -> Export | Config:
         kind = identify(path) if path.is_dir() or path.is_file() else None
         is_game = kind is not None and (kind != "config" or is_whole_config(path, DEFAULT_LIMITS))
     if is_game:
-        return load_config([path], tell=say)
+        return load_config(path, say)
     try:
         return parse_export(read_file(path, LARGEST_EXPORT))
     except ExportError as error:

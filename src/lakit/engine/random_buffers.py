@@ -1,6 +1,6 @@
 """Buffers that a game could have played, made without playing anything."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,13 @@ def random_buffer(
     modifiers = random_modifiers(config.action_schema, steps, rng)
     if not buffer.action_modifiers:
         modifiers[:] = 0
-    distributions, memory, final_memory = _run(config, networks, observations, starts, counts)
+    if config.method is Method.FLOW:  # its recording is an expert's, and there is no policy to ask
+        distributions = np.zeros((steps, config.action_schema.distribution_size), np.float32)
+        memory = final_memory = np.zeros((steps, 0), np.float32)
+    else:
+        by_role = dict(zip(config.roles, networks, strict=False))
+        first_memory = np.zeros((len(counts), config.memory_size), np.float32)
+        distributions, memory, final_memory = unroll_policy(by_role, observations, counts, first_memory)
 
     def streams(declared: Sequence[Stream], first: Floats, present: bool = True) -> tuple[Floats, ...]:
         others = [
@@ -55,31 +61,23 @@ def random_buffer(
     )
 
 
-def _run(
-    config: Config,
-    networks: Sequence[Snapshot],
-    observations: Floats,
-    starts: NDArray[np.int32],
-    lengths: NDArray[np.int32],
+def unroll_policy(
+    networks: Mapping[str, Snapshot], observations: Floats, lengths: NDArray[Any], first_memory: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Each row's distribution and the memory that went into it, and each episode's last memory."""
-    if config.method is Method.FLOW:  # its recording is an expert's, and there is no policy to ask
-        nothing = np.zeros((len(observations), 0), np.float32)
-        even = np.zeros((len(observations), config.action_schema.distribution_size), np.float32)
-        return even, nothing, nothing
-    by_role = dict(zip(config.roles, networks, strict=False))
-    width = config.action_schema.encoded_size
-    encoded = evaluate(by_role["encoder"], observations)
-    outputs = np.zeros((len(observations), width), np.float32)
-    memory = np.zeros((len(observations), config.memory_size), np.float32)
-    state = np.zeros((len(lengths), config.memory_size), np.float32)
+    encoded, width = evaluate(networks["encoder"], observations), networks["decoder"].input_size
+    starts, state = np.cumsum(lengths) - lengths, first_memory.copy()
+    memory = np.zeros((len(encoded), state.shape[1]), np.float32)
+    if not state.shape[1]:  # then the rows do not depend on each other
+        return evaluate(networks["decoder"], evaluate(networks["policy"], encoded)), memory, state
+    outputs = np.zeros((len(encoded), width), np.float32)
     for step in range(lengths.max(initial=0)):
         live = lengths > step
         rows = starts[live] + step
         memory[rows] = state[live]
-        both = evaluate(by_role["policy"], np.hstack([encoded[rows], state[live]]))
+        both = evaluate(networks["policy"], np.hstack([encoded[rows], state[live]]))
         outputs[rows], state[live] = both[:, :width], both[:, width:]
-    return evaluate(by_role["decoder"], outputs), memory, state
+    return evaluate(networks["decoder"], outputs), memory, state
 
 
 def with_episodes(played: Experience, episodes: list[int]) -> Experience:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from lakit.artifacts.configs import ConfigFile, ConfigPart, SchemaFile
-from lakit.artifacts.project import Project
+from lakit.artifacts.folders import Project
 from lakit.artifacts.settings import shown_settings
 from lakit.codec import (
     CloningSettings,

@@ -8,10 +8,10 @@ from typing import Any
 
 from lakit.artifacts.configs import ConfigFile, ConfigPart, SchemaFile
 from lakit.artifacts.editor_log import LogFile
+from lakit.artifacts.folders import Project
 from lakit.artifacts.kinds import MetricsFile, RunFiles, read_files
 from lakit.artifacts.loading import files_for
 from lakit.artifacts.networks import NetworkFile
-from lakit.artifacts.project import Project
 from lakit.artifacts.recording import Conversation
 from lakit.artifacts.source import Artifact, Unreadable, reason_for
 from lakit.codec import Config, Limits, ProtocolError, Release, Snapshot

@@ -11,7 +11,7 @@ from lakit.spec.requirement import read_requirements
 from tests.paths import ROOT
 from tests.test_docs import PAGES
 
-CASES = [*all_cases(), *engine_cases.all_cases()]
+CASES = [*all_cases(), *engine_cases.CASES]
 
 
 def test_every_case_cites_a_requirement_and_every_requirement_is_cited_or_says_why_not():

@@ -3,7 +3,7 @@ import selectors
 import pytest
 
 from lakit.codec import RELEASES, Method, Transport
-from lakit.conformance.engine_check.cases import all_cases
+from lakit.conformance.engine_check.cases import CASES
 from lakit.conformance.judge.findings import Verdict
 from lakit.engine.stand_in.runs import RunState
 from lakit.spec import Level, requirements
@@ -18,11 +18,11 @@ def having(results, *verdicts):
 
 def test_every_requirement_has_one_case_or_says_why_not():
     own = {id for id, r in requirements().items() if r.chapter == "engine.md" and not r.unchecked}
-    assert sorted(case.requirement for case in all_cases()) == sorted(own)
+    assert sorted(case.requirement for case in CASES) == sorted(own)
 
 
 def test_every_case_has_a_fault():
-    assert {fault.case for fault in FAULTS.values()} == {case.id for case in all_cases()}
+    assert {fault.case for fault in FAULTS.values()} == {case.id for case in CASES}
 
 
 @pytest.mark.parametrize(

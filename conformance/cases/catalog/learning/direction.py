@@ -29,7 +29,6 @@ from lakit.conformance.cases.catalog.learning.tasks import (
     learn_from,
     movement,
     play,
-    sent_networks,
     states,
 )
 from lakit.conformance.judge.findings import Broken, Unsupported, breach
@@ -159,7 +158,7 @@ def first_steps(probe: Probe) -> None:
         if not (idle := _lack_of_progress(probe, history, signs)) and len(history) > 2:
             break
     probe.confirmed.add("LEARN-DIRECTION")
-    _judge_saved_snapshots(probe, [sent_networks(probe), *history])
+    _judge_saved_snapshots(probe, [probe.game.networks, *history])
     if idle:
         if not _moved(probe) and _has_said(probe, _DISCLAIMER):
             raise Unsupported(f'the trainer says that it "{_DISCLAIMER}"')

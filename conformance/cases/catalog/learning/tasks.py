@@ -25,7 +25,6 @@ from lakit.codec import (
     ObservationSchema,
     Snapshot,
     build_snapshot,
-    parse_snapshot,
 )
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import Layer
@@ -39,6 +38,7 @@ from lakit.engine.game import Game
 from lakit.engine.networks import blocks
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions
+from lakit.engine.random_buffers import unroll_policy
 
 REST = 0
 """A state that earns nothing and leads nowhere."""
@@ -101,27 +101,14 @@ def play(probe: Probe, episodes: Sequence[Episode], modifiers: Floats | None = N
 
 def unroll(probe: Probe, episodes: Sequence[Episode]) -> tuple[Floats, Floats, Floats]:
     """Each row's distribution and the memory that went into it, and each episode's last memory."""
-    config = probe.config
     lengths = np.array([len(episode.states) for episode in episodes])
-    starts, width = np.cumsum(lengths) - lengths, config.action_schema.encoded_size
-    encoded = _encode(probe, [state for episode in episodes for state in episode.states])
-    outputs = np.zeros((len(encoded), width), np.float32)
-    memory = np.zeros((len(encoded), config.memory_size), np.float32)
-    state = _filled(probe, [episode.memory for episode in episodes])
-    if not config.memory_size:  # then the rows do not depend on each other
-        outputs = evaluate(by_role(probe)["policy"], encoded)
-    for step in range(lengths.max() if config.memory_size else 0):
-        live = lengths > step
-        rows = starts[live] + step
-        memory[rows] = state[live]
-        both = evaluate(by_role(probe)["policy"], np.hstack([encoded[rows], state[live]]))
-        outputs[rows], state[live] = both[:, :width], both[:, width:]
-    return evaluate(by_role(probe)["decoder"], outputs), memory, state
+    seen = _observe(probe, [state for episode in episodes for state in episode.states])
+    return unroll_policy(by_role(probe), seen, lengths, _filled(probe, [e.memory for e in episodes]))
 
 
 def value(probe: Probe, state: int, memory: float = 0.0) -> float:
-    inputs = np.hstack([_encode(probe, [state]), _filled(probe, [memory])])
-    return float(evaluate(by_role(probe)["critic"], inputs)[0, 0])
+    encoded = evaluate(by_role(probe)["encoder"], _observe(probe, [state]))
+    return float(evaluate(by_role(probe)["critic"], np.hstack([encoded, _filled(probe, [memory])]))[0, 0])
 
 
 def by_role(probe: Probe) -> dict[str, Snapshot]:
@@ -129,15 +116,11 @@ def by_role(probe: Probe) -> dict[str, Snapshot]:
     return dict(zip(probe.config.roles, probe.networks, strict=True))
 
 
-def sent_networks(probe: Probe) -> dict[str, Snapshot]:
-    return dict(zip(probe.config.roles, map(parse_snapshot, probe.game.snapshots), strict=True))
-
-
 def movement(probe: Probe, role: str) -> float:
     """The largest change of a weight since the game sent it. It is infinite for a changed structure."""
     before, after = (
         np.concatenate([array.ravel() for _, array in walk_arrays(networks[role])])
-        for networks in (sent_networks(probe), by_role(probe))
+        for networks in (probe.game.networks, by_role(probe))
     )
     return float(np.abs(after - before).max()) if before.shape == after.shape else np.inf
 
@@ -151,10 +134,6 @@ def learn_from(probe: Probe, experience: Experience) -> None:
 
 def _observe(probe: Probe, seen: Sequence[int]) -> Floats:
     return np.eye(probe.config.observation_schema.vector_size, dtype=np.float32)[list(seen)]
-
-
-def _encode(probe: Probe, seen: Sequence[int]) -> Floats:
-    return evaluate(by_role(probe)["encoder"], _observe(probe, seen))
 
 
 def _filled(probe: Probe, memories: ArrayLike) -> Floats:
@@ -239,7 +218,7 @@ def with_plain_policy(game: Game) -> Game:
     of everything, which a trainer can learn to read without unrolling.
     """
     config, rng = game.config, np.random.default_rng(0)
-    old = parse_snapshot(game.snapshots[0])
+    old = game.networks["policy"]
     hidden, width, memory = NETWORKS["hidden_size"], config.action_schema.encoded_size, config.memory_size
     last = blocks.linear(rng, hidden, width + memory)
     scale = blocks.affine(width, std=0.1)

@@ -6,8 +6,9 @@ The first weights have the engine's distribution but not its values. The hashes 
 
 import itertools
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +34,6 @@ Seed = int | np.random.Generator
 
 _MOST_HIDDEN_LAYERS = 1000
 _CELL_WEIGHT_SCALE = 0.1
-_FIRST_ACTION_SCALE = 0.1
 _CELLS = {LayerKind.MemoryCell: MemoryCell.OWN, LayerKind.GRUCell: MemoryCell.GRU}
 _MODEL_SHAPE = {
     "hidden_size": "hidden_layer_size",
@@ -42,6 +42,26 @@ _MODEL_SHAPE = {
     "cell": "memory_cell",
     "action_scale": "initial_encoded_action_scale",
 }
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a game's settings decide about its networks, with the engine's defaults."""
+
+    memory_size: int = 64
+    hidden_size: int = 128
+    hidden_layers: int = 1
+    activation: str = "ELU"
+    cell: str = MemoryCell.OWN
+    gru: bool = False
+    """Use the standard GRU, whatever `cell` is."""
+    action_scale: float = 0.1
+
+    def layers(
+        self, rng: np.random.Generator, inputs: int, outputs: int, activate_last: bool = False
+    ) -> Layer:
+        widths = [inputs, *[self.hidden_size] * (self.hidden_layers + 1), outputs]
+        return blocks.mlp(rng, widths, self.activation, activate_last=activate_last)
 
 
 class Networks(NamedTuple):
@@ -65,11 +85,10 @@ def networks_for(
     if (depth := shape.get("hidden_layers", 0)) > _MOST_HIDDEN_LAYERS:
         raise LimitError(f"{depth} hidden layers are above the limit of {_MOST_HIDDEN_LAYERS}")
     shape["seed"] = blocks.BoundedWeights(seed, limits)
-    schemas = config.observation_schema, config.action_schema
     if config.method is Method.FLOW:
-        shape = {name: value for name, value in shape.items() if name not in ("cell", "gru")}
-        return build_flow_networks(*schemas, chunk_size=config.chunk_size, **shape)
+        return _flow_networks(config, **shape)
     shape.setdefault("cell", config.release.usual_cell(config.memory_size))
+    schemas = config.observation_schema, config.action_schema
     built = build_networks(*schemas, memory_size=config.memory_size, **shape)._asdict()
     return {role: built[role] for role in config.roles}
 
@@ -90,116 +109,60 @@ def build_networks(
     observation: ObservationSchema,
     action: ActionSchema,
     *,
-    memory_size: int = 64,
-    hidden_size: int = 128,
-    hidden_layers: int = 1,
-    activation: str = "ELU",
-    gru: bool = False,
-    cell: str = MemoryCell.OWN,
-    action_scale: float = _FIRST_ACTION_SCALE,
     seed: Seed = 1234,
     perturbation: float = 0.0,
+    **shape: Any,
 ) -> Networks:
-    """The four networks of a PPO game with these schemas. `perturbation` is passed to `perturb`."""
+    """A PPO game's networks. `shape` has fields of `Shape`, and `perturbation` goes to `perturb`."""
     rng = np.random.default_rng(seed)
-    shape: dict[str, Any] = {
-        "memory_size": memory_size,
-        "hidden_size": hidden_size,
-        "hidden_layers": hidden_layers,
-        "activation": activation,
-    }
-    networks = Networks(
-        build_policy(
-            observation.encoded_size,
-            action.encoded_size,
-            gru=gru,
-            cell=cell,
-            action_scale=action_scale,
-            seed=rng,
-            **shape,
-        ),
+    networks = (
+        build_policy(observation.encoded_size, action.encoded_size, seed=rng, **shape),
         build_critic(observation.encoded_size, seed=rng, **shape),
         build_encoder(observation, seed=rng),
         build_decoder(action, seed=rng),
     )
-    return (
-        Networks(*(perturb(network, perturbation, rng) for network in networks)) if perturbation else networks
-    )
+    return Networks(*(perturb(n, perturbation, rng) if perturbation else n for n in networks))
 
 
-def build_flow_networks(
-    observation: ObservationSchema,
-    action: ActionSchema,
-    *,
-    chunk_size: int = 1,
-    hidden_size: int = 128,
-    hidden_layers: int = 1,
-    activation: str = "ELU",
-    seed: Seed = 1234,
-    perturbation: float = 0.0,
+def _flow_networks(
+    config: Config, *, seed: Seed, perturbation: float = 0.0, **shape: Any
 ) -> dict[str, Snapshot]:
     """Flow matching's networks, by role and in id order. Raises ValueError for an action with a union."""
-    rng, width = np.random.default_rng(seed), chunk_size * action.vector_size
-    widths = [observation.encoded_size + width + 1, *[hidden_size] * (hidden_layers + 1), width]
-    denoiser = blocks.sequence(blocks.mlp(rng, widths, activation, activate_last=False), blocks.affine(width))
+    rng, seen, done = np.random.default_rng(seed), config.observation_schema, config.action_schema
+    width = config.chunk_size * done.vector_size
+    layers = Shape(**shape).layers(rng, seen.encoded_size + width + 1, width)
     networks = {
-        "denoiser": _as_snapshot("denoiser", denoiser),
-        "encoder": build_encoder(observation, seed=rng),
-        "decoder": _as_snapshot("decoder", blocks.flow_decoder_layer(action, chunk_size)),
+        "denoiser": _as_snapshot("denoiser", blocks.sequence(layers, blocks.affine(width))),
+        "encoder": build_encoder(seen, seed=rng),
+        "decoder": _as_snapshot("decoder", blocks.flow_decoder_layer(done, config.chunk_size)),
     }
     return {role: perturb(n, perturbation, rng) if perturbation else n for role, n in networks.items()}
 
 
 def build_policy(
-    encoded_observation_size: int,
-    encoded_action_size: int,
-    *,
-    memory_size: int = 64,
-    hidden_size: int = 128,
-    hidden_layers: int = 1,
-    activation: str = "ELU",
-    gru: bool = False,
-    cell: str = MemoryCell.OWN,
-    action_scale: float = _FIRST_ACTION_SCALE,
-    seed: Seed = 1234,
+    encoded_observations: int, encoded_actions: int, *, seed: Seed = 1234, **shape: Any
 ) -> Snapshot:
-    """`cell` is a `MemoryCell`, and `gru` is short for the standard GRU."""
-    kind, rng = MemoryCell.GRU if gru else MemoryCell(cell), np.random.default_rng(seed)
-
-    def to_action(widths: Sequence[int]) -> Layer:
-        layers = blocks.mlp(rng, [*widths, encoded_action_size], activation, activate_last=False)
-        return blocks.sequence(layers, blocks.affine(encoded_action_size, std=action_scale))
-
+    own, rng = Shape(**shape), np.random.default_rng(seed)
+    kind, memory = MemoryCell.GRU if own.gru else MemoryCell(own.cell), own.memory_size
+    scale = blocks.affine(encoded_actions, std=own.action_scale)
     if kind is MemoryCell.NONE:
-        if memory_size:
+        if memory:
             raise ValueError("a policy without a memory cell has no memory, so memory_size must be 0")
-        return _as_snapshot(
-            "policy", to_action([encoded_observation_size, *[hidden_size] * (hidden_layers + 1)])
-        )
-    if kind is MemoryCell.GRU and not memory_size:
+        layers = own.layers(rng, encoded_observations, encoded_actions)
+        return _as_snapshot("policy", blocks.sequence(layers, scale))
+    if kind is MemoryCell.GRU and not memory:
         raise ValueError("a GRU cell's output is its memory, so memory_size cannot be 0")
-    inner = [hidden_size] * (hidden_layers // 2 + 1)
-    front = blocks.mlp(rng, [encoded_observation_size, *inner, hidden_size], activation, activate_last=True)
-    middle = (_gru_cell if kind is MemoryCell.GRU else _memory_cell)(rng, hidden_size, memory_size)
-    back, memory = to_action([middle.output_size - memory_size, *inner]), blocks.copy(memory_size)
-    return _as_snapshot(
-        "policy", blocks.sequence(blocks.concat(front, memory), middle, blocks.concat(back, memory))
-    )
+    half = replace(own, hidden_layers=own.hidden_layers // 2)
+    front = half.layers(rng, encoded_observations, own.hidden_size, activate_last=True)
+    cell = (_gru_cell if kind is MemoryCell.GRU else _memory_cell)(rng, own.hidden_size, memory)
+    back = blocks.sequence(half.layers(rng, cell.output_size - memory, encoded_actions), scale)
+    front, back = (blocks.concat(part, blocks.copy(memory)) for part in (front, back))
+    return _as_snapshot("policy", blocks.sequence(front, cell, back))
 
 
-def build_critic(
-    encoded_observation_size: int,
-    *,
-    memory_size: int = 64,
-    hidden_size: int = 128,
-    hidden_layers: int = 1,
-    activation: str = "ELU",
-    seed: Seed = 1234,
-) -> Snapshot:
-    widths = [encoded_observation_size + memory_size, *[hidden_size] * (hidden_layers + 1), 1]
-    return _as_snapshot(
-        "critic", blocks.mlp(np.random.default_rng(seed), widths, activation, activate_last=False)
-    )
+def build_critic(encoded_observations: int, *, seed: Seed = 1234, **shape: Any) -> Snapshot:
+    own, rng = Shape(**shape), np.random.default_rng(seed)
+    return _as_snapshot("critic", own.layers(rng, encoded_observations + own.memory_size, 1))
 
 
 def build_encoder(schema: ObservationSchema, *, seed: Seed = 1234) -> Snapshot:
@@ -270,14 +233,10 @@ def networks_as_declared(config: Config, limits: Limits = DEFAULT_LIMITS) -> dic
     seen, memory = config.observation_schema.encoded_size, config.memory_size
     cells: list[MemoryCell] = [cell for cell in config.release.memory_cells if cell is not MemoryCell.NONE]
     cells = cells if memory else [config.release.usual_cell(0)]
-
-    def policy(**shape: Any) -> Snapshot:
-        return build_policy(seen, config.action_schema.encoded_size, memory_size=memory, **shape)
-
-    def critic(cell: str, **shape: Any) -> Snapshot:
-        return build_critic(seen, memory_size=memory, **shape)
-
-    builders: Mapping[str, Callable[..., Snapshot]] = {"policy": policy, "critic": critic}
+    builders = {
+        "policy": partial(build_policy, seen, config.action_schema.encoded_size, memory_size=memory),
+        "critic": partial(build_critic, seen, memory_size=memory),
+    }
     for role, entry in zip(config.roles, config.networks, strict=True):
         if role in builders and not config.model and _size(networks[role]) != entry.size:
             shapes = [{"cell": c, "hidden_layers": depth} for depth, c in itertools.product(_DEPTHS, cells)]
