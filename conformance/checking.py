@@ -19,7 +19,6 @@ from lakit.codec.words import METHODS
 from lakit.conformance.cases.baseline import (
     Baseline,
     EngineBaseline,
-    StoredResult,
     read_baseline,
     result_key,
     write_baseline,
@@ -29,7 +28,6 @@ from lakit.conformance.cases.check import Check, Selection, SelectionError, all_
 from lakit.conformance.cases.known_failures import KnownFailures, read_known_failures
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Verdict
-from lakit.conformance.judge.numbers import Numbers, repeated
 from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.conformance.options import DEFAULT_JOBS, MOST_TIMEOUT_SCALE, CheckOptions
 from lakit.conformance.reports.results import Report, Result
@@ -78,32 +76,26 @@ class CheckRun:
             self._run(engine, replace(check, **callbacks), on_result)
         return self.report()
 
-    def write_baseline(self) -> list[str]:
-        """After `run`: runs the numbers again, and writes the file. Returns sentences on what it holds."""
-        path, engines, lines = Path(self._options.write_baseline or ""), {}, []
+    def write_baseline(self, say: Callable[[str], object]) -> bool:
+        """After `run`: runs the numbers again and writes the file, unless the run has judged nothing."""
+        report, path = self.report(), Path(self._options.write_baseline or "")
+        if report.incomplete or report.verdict is Verdict.ERROR:
+            say(f"No baseline is written: {report.incomplete or 'lakit has a fault'}.")
+            return False
+        engines = {}
         for engine, check in self.checks.items():
-            results = [result for result in self.results if result.engine in ("", engine)]
-            stored = {result_key(r.case, r.transport): StoredResult.of(r) for r in results}
-            ids = tuple(r.case.id for r in results if r.numbers and r.numbers.answers)
-            again = replace(check, selection=replace(check.selection, only=ids))
-            for second in run_check(again) if ids else ():
-                key = result_key(second.case, second.transport)
-                if first := stored[key].numbers:
-                    try:
-                        numbers = repeated(first, second.numbers or Numbers([]))
-                    except ValueError as error:
-                        numbers = None
-                        lines = lines or [
-                            f"The numbers of {key} do not repeat: {error}.",
-                            "For each such case, only the verdict is stored. Seed the trainer with the "
-                            "config's Seed, and let it run on the CPU.",
-                        ]
-                    stored[key] = replace(stored[key], numbers=numbers)
-            engines[check.selection.release.name] = EngineBaseline(stored)
+            results, again = [result for result in self.results if result.engine in ("", engine)], []
+            if ids := tuple(
+                result.case.id for result in results if result.numbers and result.numbers.answers
+            ):
+                say("Computing the numbers again, to see whether they repeat.")
+                again = run_check(replace(check, selection=replace(check.selection, only=ids)))
+            engines[check.selection.release.name] = EngineBaseline.of(results, again, say)
         write_baseline(path, Baseline(_METHOD_NAMES[check.selection.method], engines))
         runs = sum(bool(r.numbers) for engine in engines.values() for r in engine.results.values())
-        numbers_of = f"the numbers of {runs} of them" if runs else "no numbers"
-        return [*lines, f"Wrote {path}, with {counted(len(self.results), 'verdict')} and {numbers_of}."]
+        numbers = f"the numbers of {runs} of them" if runs else "no numbers"
+        say(f"Wrote {path}, with {counted(len(self.results), 'verdict')} and {numbers}.")
+        return True
 
     def report(self) -> Report:
         """What has been judged so far."""

@@ -4,11 +4,11 @@ import base64
 import json
 import textwrap
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from lakit import __version__
 from lakit.codec import Transport
@@ -16,7 +16,7 @@ from lakit.codec.errors import InputError
 from lakit.codec.text import quoted
 from lakit.conformance.cases.catalog.plain import plain
 from lakit.conformance.judge.findings import Verdict, breach, verdict_on
-from lakit.conformance.judge.numbers import Answer, Numbers, SavedFile, first_difference
+from lakit.conformance.judge.numbers import Answer, Numbers, SavedFile, first_difference, repeated
 from lakit.conformance.reports.results import BaseCase, Result
 from lakit.files import read_file, write_file
 
@@ -38,7 +38,7 @@ class StoredResult:
     numbers: Numbers | None = None
 
     @classmethod
-    def of(cls, result: Result) -> "StoredResult":
+    def of(cls, result: Result) -> Self:
         if result.finding:
             broken = [result.requirement, *(f.requirement for f in (result.finding, *result.others))]
             return cls(verdict_on(result.requirement, strict=False), tuple(dict.fromkeys(broken)))
@@ -57,6 +57,26 @@ class EngineBaseline:
 
     results: Mapping[str, StoredResult] = field(default_factory=dict)
     """By `result_key`."""
+
+    @classmethod
+    def of(cls, results: Iterable[Result], again: Iterable[Result], say: Callable[[str], object]) -> Self:
+        """Keeps only the numbers that repeat in `again`, and says which do not."""
+        stored = {result_key(r.case, r.transport): StoredResult.of(r) for r in results}
+        unsteady = {}
+        for result in again:
+            key = result_key(result.case, result.transport)
+            if first := stored[key].numbers:
+                try:
+                    numbers = repeated(first, result.numbers or Numbers([]))
+                except ValueError as error:
+                    numbers, unsteady[key] = None, error
+                stored[key] = replace(stored[key], numbers=numbers)
+        if unsteady:
+            say(f"The numbers do not repeat in {', '.join(unsteady)}: {next(iter(unsteady.values()))}.")
+            say(
+                "Only their verdicts are stored. A trainer repeats if it uses the Seed and Device it is sent."
+            )
+        return cls(stored)
 
     def apply(self, result: Result) -> Result:
         """A result that got worse fails, and a finding that was there before is a known failure."""

@@ -192,7 +192,7 @@ class Script:
     baseline: bool = False
     """Run only to write a baseline, or to compare with one."""
     one_transport: bool = False
-    """The transport hardly matters to this script, so it runs only on the first that is chosen."""
+    """The transport hardly matters to this script, so in PPO it runs only on the first that is chosen."""
 
     @property
     def judges_learning(self) -> bool:

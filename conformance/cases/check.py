@@ -119,9 +119,8 @@ class Selection:
         chosen = [
             (case, transport)
             for case in named_cases(all_cases(self.release), self.only, self.skip)
-            for transport in self.transports
+            for transport in self._transports_for(case)
             if case.applies(self.release, transport, self.method)
-            and (transport is self.transports[0] or not case.script.one_transport)
             and (self.baseline or not case.script.baseline)
             and (not self.quick or _is_quick(case))
             and (self.game or not case.script.setup.unchanged)
@@ -133,6 +132,11 @@ class Selection:
                 advice = advice if self.baseline else "these cases need --baseline or --write-baseline"
             raise SelectionError(f"no case is left to run; {advice}")
         return chosen
+
+    def _transports_for(self, case: Case) -> tuple[Transport, ...]:
+        # The stock trainer clones only over shared memory, so the first transport may be of no use there.
+        is_once = case.script.one_transport and self.method is Method.PPO
+        return self.transports[:1] if is_once else self.transports
 
     def untried_extras(self) -> list[str]:
         tried = {_extra(case) for case, _ in self.cases()}

@@ -172,16 +172,17 @@ class BaselineWriting(pytest.Function):
         self.add_marker("lakit")
 
     def runtest(self) -> None:
+        lines: list[str] = []
         try:
             with _sigterm_as_interrupt():
-                report = self._run.run()
-                problem = report.incomplete or (report.conclusion if report.verdict is Verdict.ERROR else "")
-                lines = [] if problem else self._run.write_baseline()
+                self._run.run()
+                is_written = self._run.write_baseline(lines.append)
         except (LaunchError, FileError) as error:
-            problem = str(error)
-        if problem:
-            pytest.fail(printable(f"no baseline is written: {problem}"), pytrace=False)
-        self.user_properties.append((SUMMARY, "\n".join(map(printable, lines))))
+            lines, is_written = [str(error)], False
+        text = "\n".join(map(printable, lines))
+        if not is_written:
+            pytest.fail(text, pytrace=False)
+        self.user_properties.append((SUMMARY, text))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

@@ -103,21 +103,23 @@ class _Buffer:
     old_memory: bool = False
     units: float = 0.0
     """0 for standard normal observations, and 1 for ones with `_MEAN` and `_STD`."""
-    spoil: Callable[[Experience], object] = lambda experience: None
+    spoil: Callable[[Experience], object] | None = None
 
     def played(self, game: Game, seed: int) -> Experience:
         rng, config = _random(seed), game.config
-        width = config.observation_schema.vector_size
-        shift, scale = np.float32(self.units * _MEAN), np.float32(1 + self.units * (_STD - 1))
+        shift, scale = self.units * _MEAN, 1 + self.units * (_STD - 1)
         networks = dict(game.networks)
-        if self.units:  # the networks act on standard normal values, so they take the units in themselves
-            networks["encoder"] = _taking_units(networks["encoder"], shift, scale, width)
+        if self.units:  # `play` draws standard normal values, and the networks have to act on the scaled ones
+            encoder = networks["encoder"].root
+            scaling = blocks.affine(encoder.input_size, shift, scale)
+            networks["encoder"] = Snapshot.of(blocks.sequence(scaling, encoder))
         played = game.play(list(networks.values()), self.lengths, rng)
         for stream in (*played.observations, *played.final_observations) if self.units else ():
             stream[:] = shift + scale * stream
         if config.method is Method.PPO:
             self._finish(played, rng)
-        self.spoil(played)
+        if self.spoil:
+            self.spoil(played)
         return played
 
     def _finish(self, played: Experience, rng: np.random.Generator) -> None:
@@ -133,15 +135,11 @@ class _Buffer:
             stream[played.starts] = rng.normal(0, 0.7, stream[played.starts].shape)
 
 
-def _taking_units(encoder: Snapshot, shift: float, scale: float, width: int) -> Snapshot:
-    return Snapshot.of(blocks.sequence(blocks.affine(width, shift, scale), encoder.root))
-
-
 def _adding(first: _Buffer, *ingredients: tuple[str, Mapping[str, Any]]) -> list[_Buffer]:
-    """Each buffer is like the one before, with these changes. A fault in the data is not carried on."""
+    """Each buffer is like the one before, with these changes. Lengths and spoiling are not carried on."""
     buffers = [first]
     for adds, changes in ingredients:
-        usual = replace(buffers[-1], adds=adds, lengths=first.lengths, spoil=first.spoil)
+        usual = replace(buffers[-1], adds=adds, lengths=_EPISODES, spoil=None)
         buffers.append(replace(usual, **changes))
     return buffers
 
@@ -225,21 +223,45 @@ _CLONING = {
     "RunEvaluation": False,
 }
 _ORDINARY = _Buffer(fractions=True, truncation=True)
-_SECOND: tuple[str, Mapping[str, Any]] = ("what the trainer has kept from the first", {})
 
 
 def _glitches(played: Experience) -> None:
     played.observations[0][30, 1], played.rewards[0][60] = 2000, 3000
 
 
-def _equal_rewards(played: Experience) -> None:
-    assert played.completion_modes is not None
-    played.rewards[0][:], played.completion_modes[:] = 0.5, CompletionMode.Truncated
+def _equal_rewards(ending: CompletionMode) -> Callable[[Experience], None]:
+    def spoil(played: Experience) -> None:
+        assert played.completion_modes is not None
+        played.rewards[0][:], played.completion_modes[:] = 0.5, ending
+
+    return spoil
+
+
+def _still_columns(played: Experience) -> None:
+    for stream in (played.observations[0], played.final_observations[0]):
+        stream[:, 2:] = 3, 0
+    played.observations[0][40, 3] = 1
+
+
+def _masks_turned_off(played: Experience) -> None:
+    for stream in played.action_modifiers:
+        stream[:, [1, 6]] = 0  # the flags of the two parts of the plain action
+
+
+def _unlikely_actions(played: Experience) -> None:
+    played.actions[0][::4, :2] *= 6
+
+
+def _jump(played: Experience) -> None:
+    played.observations[0][:, 0] += 100
 
 
 def _not_a_number(played: Experience) -> None:
     played.observations[0][30, 1] = np.nan
 
+
+_SECOND: tuple[str, Mapping[str, Any]] = ("what the trainer has kept from the first", {})
+_UNLIKELY = ("actions that the policy would hardly take", {"spoil": _unlikely_actions})
 
 _run(
     "baseline.plain",
@@ -250,6 +272,7 @@ _run(
         ("fractional rewards", {"fractions": True}),
         ("truncated episodes", {"truncation": True}),
         ("masks", {"masks": True}),
+        ("masks whose flag is off", {"spoil": _masks_turned_off}),
     ),
     ppo={},
     cloning={},
@@ -335,7 +358,7 @@ _run(
 _run(
     "baseline.limits",
     "fixed buffers, with a narrow clip, limits on advantages and on gradients, and a high rate",
-    _adding(_ORDINARY, _SECOND),
+    _adding(_ORDINARY, _SECOND, _UNLIKELY),
     ppo={
         "EpsilonClip": 0.05,
         "AdvantageMin": -0.6,
@@ -353,8 +376,8 @@ _run(
 _run(
     "baseline.trained",
     "fixed buffers in the game's own units, for a trained policy that has their statistics in its encoder",
-    _adding(replace(_ORDINARY, units=1), ("observations that drift", {"units": 1.25})),
-    ppo={"CriticWarmupIterations": 1, "LearningRatePolicy": 0.01},
+    _adding(replace(_ORDINARY, units=1), ("observations that drift", {"units": 1.25}), _UNLIKELY),
+    ppo={"CriticWarmupIterations": 1, "LearningRatePolicy": 0.04},
     cloning={"EmbedNormalizationsInWeights": True},
     schemas=lambda release: (
         obs.And({"Senses": obs.Continuous(4, extra=_auto(release, "AutoPerDimension"))}),
@@ -371,13 +394,15 @@ def _auto(release: Release, mode: str) -> dict[str, str]:
 
 _run(
     "baseline.unusual",
-    "fixed buffers that are full, uniform or faulty, at the engine's default rates",
+    "fixed buffers that are full or faulty, or have values that never change, at the engine's default rates",
     _adding(
-        _ORDINARY,
+        replace(_ORDINARY, spoil=_still_columns),
         ("observations that drift", {"units": 0.1}),
         ("a last episode that is cut to fit a full buffer", {"lengths": _FULL}),
-        ("equal rewards", {"spoil": _equal_rewards}),
+        ("equal rewards", {"spoil": _equal_rewards(CompletionMode.Truncated)}),
+        ("equal rewards that an ending stops", {"spoil": _equal_rewards(CompletionMode.Terminated)}),
         ("glitches in an observation and a reward", {"spoil": _glitches}),
+        ("observations that jump", {"spoil": _jump}),
         ("a NaN", {"spoil": _not_a_number}),
     ),
     ppo={"LearningRatePolicy": 0.0001, "LearningRateCritic": 0.001, "PolicyBatchSize": 16},

@@ -25,7 +25,6 @@ from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.words import METHODS
 from lakit.conformance.cases.case import Case
 from lakit.conformance.checking import CheckRun
-from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.launching.target import Target
 from lakit.conformance.options import DEFAULT_JOBS, CheckOptions
 from lakit.conformance.reports.results import INTERRUPTED
@@ -150,14 +149,9 @@ def command(
         raise
     terminal.show(write_log(report))
     reports.write(report)
-    if not options["write_baseline"]:
-        return exit_code(report)
-    if report.incomplete or report.verdict is Verdict.ERROR:
-        say("no baseline is written")
-        return exit_code(report)
-    for line in run.write_baseline():
-        terminal.say(line)
-    return ExitCode.FINE
+    if options["write_baseline"] and run.write_baseline(terminal.say):
+        return ExitCode.FINE
+    return exit_code(report)
 
 
 def _list(run: CheckRun) -> None:
