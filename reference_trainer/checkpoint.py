@@ -4,8 +4,9 @@ The file is a zip archive of these members:
 
 - `state.json`: `format`, the counters, the `--set` values as `overrides`, each optimiser's step count and the
   random generator's state. Where they apply it also has `preset` (absent means standard), `normalize`,
-  `learner`, `arrived_trained`, the best checkpoint's `score`, and the `scales` that are folded into the
-  snapshots. A scale is a mean and a deviation, and a running one adds a variance and a count.
+  `learner`, `arrived_trained`, the `fading` of its demonstrations, the best checkpoint's `score`, and the
+  `scales` that are folded into the snapshots. A scale is a mean and a deviation, and a running one adds a
+  variance and a count.
 - `config.json`, and a snapshot for each role, such as `policy.bin`.
 - `weights/<network>.f32`: the trainable values in stored order, as little-endian float32, with no statistics
   folded in.
@@ -21,7 +22,7 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.snapshot.layers import parameter_count
 from lakit.codec.text import quoted
+from lakit.reference_trainer.fading import Fading
 from lakit.reference_trainer.scales import Scales
 from lakit.reference_trainer.units import scales_from_json, scales_to_json
 
@@ -85,6 +87,8 @@ class Checkpoint:
     """The --learner. A stored one is never loaded, since a file must not choose the code that runs."""
     arrived_trained: bool = False
     """Whether PPO's policy had been trained or cloned before this run began."""
+    fading: Fading | None = None
+    """How far PPO has outgrown its demonstrations, if it has any."""
 
     @property
     def networks(self) -> dict[str, Snapshot]:
@@ -110,6 +114,8 @@ def build_checkpoint(checkpoint: Checkpoint, comment: bytes = b"") -> bytes:
         state["learner"] = checkpoint.learner
     if checkpoint.arrived_trained:
         state["arrived_trained"] = True
+    if checkpoint.fading:
+        state["fading"] = asdict(checkpoint.fading)
     state |= {"optimizer_steps": dict(checkpoint.optimizer_steps), "random_state": checkpoint.random_state}
     if checkpoint.score is not None:
         state["score"] = checkpoint.score
@@ -153,6 +159,7 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
         normalize=state.get("normalize") is True,
         learner=str(state.get("learner", "")),
         arrived_trained=state.get("arrived_trained") is True,
+        fading=Fading.from_json(state["fading"]) if "fading" in state else None,
         limits=limits,
         scales=scales_from_json(state.get("scales", {}), config),
     )

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from lakit.codec import PPOSettings
 from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.agent import Metrics
+from lakit.reference_trainer.algorithms.buffer import Buffer
+from lakit.reference_trainer.algorithms.demonstrations import Demonstrations
 from lakit.reference_trainer.algorithms.devices import to_device
 from lakit.reference_trainer.algorithms.learner import Learner
 from lakit.reference_trainer.algorithms.normalizer import Normalizer
@@ -48,6 +50,7 @@ class Algorithm(Learner):
                 normalizes = True
         self.normalizer = Normalizer(self) if normalizes else None
         self.repairs_glitches = checkpoint.preset != "standard" or normalizes
+        self._demonstrations: Demonstrations | None = None
         self._is_users = bool(checkpoint.learner)
         self._seed_torch()
         self.setup()
@@ -70,18 +73,39 @@ class Algorithm(Learner):
         """Called IterationsPerGather times for each gather. Returns a scalar under each tag."""
         raise NotImplementedError(f"{type(self).__name__} has no update method")
 
+    def imitate(self, recording: Buffer) -> None:
+        """Also learn from this recorded play from now on, with a weight that fades."""
+        self._demonstrations = Demonstrations(recording)
+        self.normalizer, self.repairs_glitches = self.normalizer or Normalizer(self), True
+
     def learn(self, rollout: Rollout) -> tuple[dict[str, float], dict[str, list[float]]]:
         """One gather. Returns its own metrics, and those of each update."""
         self._seed_torch(rollout.among[0])
+        demonstrations = self._demonstrations if self.settings.learning_rate_policy else None
+        is_new = not (self.updates or self.arrived_trained)
+        if demonstrations and self.normalizer:
+            if self._fading and self._fading.checksum != demonstrations.checksum:
+                self._fading = None
+            is_taught = not self._fading or self._fading.weight
+            self.normalizer.recorded = demonstrations.observations(len(rollout.buffer)) if is_taught else None
         metrics, updates = self._prepare(rollout), []
         for _ in range(self.settings.iterations_per_gather):
             self.heartbeat()
             updates.append({tag: torch.as_tensor(x).detach() for tag, x in self.update(rollout).items()})
             self.updates += 1
+        if demonstrations:
+            if is_new:
+                demonstrations.standardize_actions(self)
+            self._fading, imitated = demonstrations.teach(self, self.settings, rollout, self._fading)
+            metrics, self.idle = metrics | imitated, None
         return metrics, self.conclude(updates, rollout.steps)
 
     def commit(self, previous: Checkpoint) -> Checkpoint:
-        return replace(super().commit(previous), arrived_trained=self.arrived_trained)
+        return replace(super().commit(previous), arrived_trained=self.arrived_trained, fading=self._fading)
+
+    def roll_back(self, checkpoint: Checkpoint) -> Checkpoint:
+        self._fading = checkpoint.fading
+        return super().roll_back(checkpoint)
 
     def keep(self, name: str, module: M) -> M:
         """Put a module of your own on the device and into checkpoints, and give it the optimiser `name`."""

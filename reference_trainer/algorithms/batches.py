@@ -6,8 +6,8 @@ through all the rows. A window is live up to the end of its episode, and only li
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,12 @@ class Block:
     """How many times each position was drawn."""
     live: list[int]
     """How many windows reach each position. Without memory, every row is a window of its own."""
+
+
+def renumbered(blocks: Sequence[Block]) -> tuple[Indices, list[Block]]:
+    """The distinct rows of a batch, and its blocks with each row's place among those."""
+    rows = np.unique(np.concatenate([block.rows for block in blocks]))
+    return rows, [replace(block, rows=np.searchsorted(rows, block.rows)) for block in blocks]
 
 
 class Windows:

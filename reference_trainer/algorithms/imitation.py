@@ -13,20 +13,47 @@ import torch
 from torch import Tensor
 
 from lakit.codec import CloningSettings, FlowMatchingTrainingSettings
-from lakit.codec.schemas import observations
+from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.elements import chunk_columns
 from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.agent import Agent, Metrics, Steps, accumulate
-from lakit.reference_trainer.algorithms.batches import BLOCK_ROWS, Block, Part, Windows, split
+from lakit.reference_trainer.algorithms.batches import BLOCK_ROWS, Block, Part, Windows, renumbered, split
 from lakit.reference_trainer.algorithms.buffer import Buffer, Indices
 from lakit.reference_trainer.algorithms.devices import to_device
 from lakit.reference_trainer.algorithms.learner import Learner
+from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.units import by_column
 
 log = logging.getLogger("lakit.train")
 
 _ROWS_TO_FIT = 16384
 """How many rows the noise of NormalizeLatents is fitted to."""
+
+
+def recorded_steps(
+    learner: Learner, recording: Buffer, rows: Indices, observation_noise: float = 0, action_noise: float = 0
+) -> Steps:
+    """These rows, standardised and on the device. Continuous values get normal noise of these deviations."""
+
+    def standardized(role: str, values: Floats, noise: float) -> Floats:
+        values = learner.units.standardize(role, values)
+        if not noise:
+            return values
+        kinds = observations.Continuous, actions.Continuous
+        scales = [(leaf, noise) for leaf in learner.units.leaves[role] if isinstance(leaf.node, kinds)]
+        noisy = values + by_column(values, scales, 0) * learner.random.standard_normal(values.shape)
+        return noisy.astype(np.float32)
+
+    seen = standardized("encoder", recording.observations[rows], observation_noise)
+    taken = standardized("decoder", recording.actions[rows], action_noise)
+    arrays = seen, seen[:, :0], taken, recording.modifiers[rows], recording.glitched[rows]
+    return Steps(*(to_device(array, learner.device) for array in arrays))
+
+
+def act_from_no_memory(steps: Steps, agent: Agent, rows: Tensor, live: list[int]) -> ActionDistribution:
+    """A recording has no memories, so each of its windows starts from zeros."""
+    memory_size = agent.networks["policy"].output_size - agent.schema.encoded_size
+    return agent.act(steps, rows, live, torch.zeros(live[0], memory_size, device=agent.device))
 
 
 class Imitation(Learner):
@@ -55,17 +82,8 @@ class Imitation(Learner):
         return {}
 
     def batch(self, rows: Indices, *, noisy: bool = True) -> Steps:
-        seen = self.units.standardize("encoder", self.recording.observations[rows])
-        if noisy and (scale := self.settings.observation_noise_scale):
-            leaves = [x for x in self.units.leaves["encoder"] if isinstance(x.node, observations.Continuous)]
-            scales = by_column(seen, [(leaf, scale) for leaf in leaves], 0)
-            seen = (seen + scales * self.random.standard_normal(seen.shape)).astype(np.float32)
-        nothing = np.zeros((len(rows), 0), np.float32)
-        arrays = (seen, nothing, self._targets(rows), self.recording.modifiers[rows])
-        return Steps(*(to_device(array, self.device) for array in (*arrays, self.recording.glitched[rows])))
-
-    def _targets(self, rows: Indices) -> Floats:
-        return self.units.standardize("decoder", self.recording.actions[rows])
+        noise = self.settings.observation_noise_scale if noisy else 0
+        return recorded_steps(self, self.recording, rows, noise)
 
     def _update(self) -> Metrics:
         raise NotImplementedError
@@ -93,9 +111,7 @@ class Cloning(Imitation):
         self._divisor = settings.batch_size * settings.window * max(self.agent.schema.action_count, 1)
 
     def loss(self, steps: Steps, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
-        # A recording has no memory, so every window starts from none.
-        memory = torch.zeros(live[0], self.config.memory_size, device=self.device)
-        distribution = agent.act(steps, rows, live, memory)
+        distribution = act_from_no_memory(steps, agent, rows, live)
         return {
             "loss/dist": -steps.unless_glitched(rows, distribution.log_prob(steps.actions[rows])),
             "loss/ent": -self.settings.action_entropy_weight * distribution.entropy(),
@@ -125,9 +141,8 @@ class Cloning(Imitation):
         return metrics
 
     def _draw(self, part: Part, random: np.random.Generator, *, noisy: bool) -> tuple[Steps, list[Block]]:
-        blocks = self._windows.at(part.draw(self.settings.batch_size, random))
-        rows = np.unique(np.concatenate([block.rows for block in blocks]))
-        return self.batch(rows, noisy=noisy), [replace(b, rows=np.searchsorted(rows, b.rows)) for b in blocks]
+        rows, blocks = renumbered(self._windows.at(part.draw(self.settings.batch_size, random)))
+        return self.batch(rows, noisy=noisy), blocks
 
 
 class FlowMatching(Imitation):
@@ -184,13 +199,14 @@ class FlowMatching(Imitation):
         metrics["loss/loss"] = metrics.pop("loss/denoiser")
         return metrics
 
-    def _targets(self, rows: Indices) -> Floats:
-        """The chunk that begins at each row. Past the end of its episode the last action is repeated."""
+    def batch(self, rows: Indices, *, noisy: bool = True) -> Steps:
+        """A row's actions are the chunk that begins there. Past an episode's end, its last action repeats."""
         lasts = self._ends[np.searchsorted(self._ends, rows, "right")] - 1
         steps = np.minimum(rows[:, None] + np.arange(self.config.chunk_size), lasts[:, None])
+        taken = self.units.standardize("decoder", self.recording.actions[steps.ravel()])
         chunks = np.empty((len(rows), self._columns.size), np.float32)
-        chunks[:, self._columns.ravel()] = super()._targets(steps.ravel()).reshape(chunks.shape)
-        return chunks
+        chunks[:, self._columns.ravel()] = taken.reshape(chunks.shape)
+        return replace(super().batch(rows, noisy=noisy), actions=to_device(chunks, self.device))
 
     def _latents(self, chunks: Tensor) -> Tensor:
         latents: Tensor = (chunks - self._offset) / self._factor

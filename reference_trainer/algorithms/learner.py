@@ -97,12 +97,13 @@ class Learner:
         *,
         divisor: float,
         rate: float,
+        optimizer: AdamW | None = None,
     ) -> Metrics:
-        """One step of the optimiser `name` on a batch, which the threads and the ranks share out.
+        """One step of `optimizer`, or else of the one called `name`. Threads and ranks share the batch out.
 
         `loss` is an `agent.Loss` that first takes `data`. The sum of its terms is divided by `divisor`.
         """
-        optimizer = self.optimizers[f"{name}_optimizer"]
+        optimizer = optimizer or self.optimizers[f"{name}_optimizer"]
         optimizer.zero_gradients()
         sums = self.agent.share_out(partial(accumulate, partial(loss, data), divisor, self.heartbeat), blocks)
         self.group.all_reduce([*(weights.gradient for weights in optimizer.weights.values()), *sums.values()])

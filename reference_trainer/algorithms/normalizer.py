@@ -13,6 +13,7 @@ import numpy as np
 
 from lakit.codec import FitError, PPOSettings
 from lakit.codec.schemas import observations
+from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.learner import Learner
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.scales import Doubles, Moments, Scale, moments_of, pieces_of, running
@@ -25,6 +26,8 @@ class Normalizer:
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
         self._unfit: set[str] = set()
+        self.recorded: Floats | None = None
+        """Observations from demonstrations, which count together with each gather's own."""
 
     def follow(self, rollout: Rollout, settings: PPOSettings, *, arrived_trained: bool) -> None:
         """Take in a gather. A network whose learning rate is 0 is left alone."""
@@ -53,6 +56,8 @@ class Normalizer:
         if not seen:
             return
         rows = rollout.buffer.observations
+        if self.recorded is not None:
+            rows = np.concatenate([rows, self.recorded])
         found = {i: moments_of(pieces_of(leaves[i], rows), seen[i]) for i in sorted(seen)}
         scales = {i: running(seen[i].merged(part)) for i, part in self._of_all_ranks(found).items()}
         if added:

@@ -35,6 +35,8 @@ _HEADLINES = {
     "loss/critic": "critic loss",
     "loss/loss": "loss",
     "eval/loss": "held-out loss",
+    "imitation/weight": "imitation weight",
+    "imitation/loss": "imitation loss",
     "policy/kl": "KL",
     "policy/clip_fraction": "clipped",
     "critic/explained_variance": "explained variance",

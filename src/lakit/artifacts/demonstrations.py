@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,11 +19,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.artifacts.assets import RECORDING_CLASS, RecordingAsset, asset_class
-from lakit.artifacts.configs import SchemaFile
+from lakit.artifacts.configs import ConfigFile, SchemaFile, job_folder
 from lakit.artifacts.source import Artifact, Source
-from lakit.codec import Config, Experience, FitError, Limits, ProtocolError, Snapshot
+from lakit.codec import Config, Experience, FitError, Limits, Method, ProtocolError, Snapshot
+from lakit.codec.config import standard_config
 from lakit.codec.config_json import parse_document
 from lakit.codec.fit import check_episodes
+from lakit.codec.releases import UE_5_8
+from lakit.codec.schemas.elements import schema_differences
 from lakit.codec.schemas.nodes import Node, child_path, children_of
 from lakit.codec.schemas.reading import parse_action_schema, parse_observation_schema
 from lakit.codec.stored import RECORD_START, Record, parse_records, parse_replay_file
@@ -33,6 +37,7 @@ from lakit.files import blamed
 Columns = NDArray[np.intp]
 _CODERS = ("encoder", "decoder")
 _RELEASE_AFTER_BYTES = 16 << 20
+_MOST_CHANGES_NAMED = 5
 
 
 @dataclass
@@ -59,9 +64,28 @@ class RecordFile(Artifact):
 class BufferFile(Artifact):
     """An export's replay buffer. Only a config tells where its columns are."""
 
+    exported_with: Config | None = None
+    """The data config of its export, if that was read too."""
+
+    def check_schemas(self, config: Config) -> None:
+        """Raises FitError if the buffer is known to have other schemas than `config`."""
+        if not (own := self.exported_with):
+            return
+        for side, recorded, wanted in (
+            ("observations", own.observation_schema, config.observation_schema),
+            ("actions", own.action_schema, config.action_schema),
+        ):
+            if changes := list(islice(schema_differences(recorded, wanted), _MOST_CHANGES_NAMED)):
+                raise FitError(f"it was recorded with other {side}; in the game, {'; '.join(changes)}")
+
     def find_episodes(self, config: Config | None) -> Iterator[Record]:
         if config is None:
             raise ProtocolError("only its config sizes a replay buffer; name the export's folder")
+        if config.method is Method.PPO:  # whose own buffers have more streams than a recording
+            schemas = config.observation_schema, config.action_schema
+            config = self.exported_with or standard_config(
+                *schemas, [0] * 3, method=Method.CLONING, release=UE_5_8
+            )
         data = _map(self.paths[0])
         experience = _parse_buffer(data, config)
         for start, length in zip(experience.starts.tolist(), experience.lengths.tolist(), strict=True):
@@ -121,9 +145,15 @@ def read_recording_asset(source: Source) -> RecordFile:
 
 
 def give_schemas(artifacts: list[Artifact]) -> None:
-    """Give each recording without schemas the schema-config.json beside it, or else the only one."""
+    """Give each recording without schemas the schema-config.json beside it, or else the only one.
+
+    A replay buffer gets the config of its export.
+    """
     files = [artifact for artifact in artifacts if isinstance(artifact, SchemaFile)]
+    configs = {job_folder(file.paths[0]): file.config for file in artifacts if isinstance(file, ConfigFile)}
     for recording in artifacts:
+        if isinstance(recording, BufferFile):
+            recording.exported_with = configs.get(job_folder(recording.paths[0]))
         if isinstance(recording, RecordFile) and not recording.schemas:
             beside = [file for file in files if file.paths[0].parent == recording.paths[0].parent]
             recording.schemas = next(iter(beside), files[0] if len(files) == 1 else None)

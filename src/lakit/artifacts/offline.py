@@ -1,4 +1,4 @@
-"""A job for `lakit train --offline`: put together from exports and recordings, or written as an export."""
+"""Exports and recordings: read as a job for `lakit train --offline` or as demonstrations, and written."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lakit.artifacts.configs import EXPORT_FILES, SCHEMA_FILE, ConfigFile, ConfigPart, SchemaFile, job_folder
+from lakit.artifacts.configs import EXPORT_FILES, SCHEMA_FILE, ConfigFile, ConfigPart, SchemaFile
 from lakit.artifacts.demonstrations import BufferFile, SchemaHashes
 from lakit.artifacts.loading import Tell, config_in, folder_at, load_parts, networks_in, newest, read_all
 from lakit.artifacts.networks import NetworkFile
@@ -32,6 +32,8 @@ from lakit.engine.networks.building import declaring, networks_for, policy_hash
 from lakit.files import replacing, write_file
 from lakit.transport.offline import OfflineJob
 
+_EMPTY = "the recording is empty: it has no steps"
+
 
 def load_job(
     paths: Sequence[Path],
@@ -47,11 +49,7 @@ def load_job(
     `config_paths` and `network_paths` take the place of those. With no networks at all, new ones are built.
     Raises FileError or ProtocolError, naming the file.
     """
-    given = [_job_files(path, bool(config_paths), limits, tell) for path in paths]
-    beside = [path.with_name(SCHEMA_FILE) for path in paths if path.suffix.lower() in (".record", ".uasset")]
-    files = [file for group in given for file in group] + [file for file in beside if file.is_file()]
-    artifacts = read_all(list(dict.fromkeys(files)), limits, release)
-
+    given, artifacts = _read(paths, bool(config_paths), limits, release, tell)
     config, networks = load_parts(config_paths, network_paths, limits, release, None, tell, Method.CLONING)
     config = config or _own_config(artifacts, networks, limits, tell)
     if config.method is Method.PPO:
@@ -64,13 +62,11 @@ def load_job(
     if networks:
         check_fit(config, in_id_order(networks, config))
 
-    recordings = [artifact for artifact in artifacts if artifact.find_episodes(config) is not None]
-    if not recordings:
-        raise _missing("buffer", artifacts, "export the replay buffers too, or add a recording")
-    _check_buffer_schemas(artifacts, config)
+    recordings = _recordings_among(artifacts)
     hashes = SchemaHashes(networks)
     if len(recordings) == 1 and isinstance(recordings[0], BufferFile):
         with naming(recordings[0].paths):
+            recordings[0].check_schemas(config)
             recording = recordings[0].experience(config)
     else:
         recording = _joined(recordings, config, hashes, limits, tell)
@@ -79,12 +75,64 @@ def load_job(
         config = replace(config, replay_buffers=(first, *others))
     if not recording.step_count:
         with naming([path for artifact in recordings for path in artifact.paths]):
-            raise FitError("the recording is empty: it has no steps")
+            raise FitError(_EMPTY)
     if not networks:
         networks = _new_networks(config, hashes, limits, tell)
         config = declaring(config, list(networks.values()))
     snapshots = tuple(map(build_snapshot, in_id_order(networks, config)))
     return OfflineJob(with_room(config, recording.episode_count, recording.step_count), snapshots, recording)
+
+
+class Recordings:
+    """The recordings in the paths that `load_job` takes, for games that are not known yet.
+
+    Raises FileError or ProtocolError, naming the file, if one cannot be read or none has a step.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        limits: Limits = DEFAULT_LIMITS,
+        release: Release | None = None,
+        tell: Tell = str,
+    ) -> None:
+        self._limits = limits
+        self._files: list[Artifact] = []
+        self._misfits: dict[str, ProtocolError] = {}
+        self._used: set[str] = set()
+        found = _recordings_among(_read(paths, False, limits, release, tell)[1])
+        for file in found:
+            with naming(file.paths):
+                if isinstance(file, BufferFile) or any(
+                    len(x.actions) for x in file.find_episodes(None) or ()
+                ):
+                    self._files.append(file)
+                elif len(found) > 1:
+                    tell(f"{file.name} is empty")
+        if not self._files:
+            with naming([path for file in found for path in file.paths]):
+                raise FitError(_EMPTY)
+
+    def for_game(self, config: Config, networks: Mapping[str, Snapshot]) -> Experience | None:
+        """All the recordings that have this game's schemas, joined, or None if there is none."""
+        fitting = []
+        for file in self._files:
+            try:
+                steps = sum(len(x.actions) for x in _episodes(file, config, SchemaHashes(networks)))
+                with naming(file.paths):
+                    if not steps:
+                        raise FitError(_EMPTY)
+                fitting.append(file)
+            except ProtocolError as error:
+                self._misfits.setdefault(file.name, error)
+        self._used.update(file.name for file in fitting)
+        return _joined(fitting, config, SchemaHashes(networks), self._limits, str) if fitting else None
+
+    def check_all_used(self) -> None:
+        """Raises ProtocolError for a recording that fits none of the games given to `for_game`."""
+        for name, error in self._misfits.items():
+            if name not in self._used:
+                raise error
 
 
 def write_export(folder: Path, job: OfflineJob) -> None:
@@ -98,6 +146,22 @@ def write_export(folder: Path, job: OfflineJob) -> None:
         write_file(folder / names["network"].format(id=network_id), snapshot)
     with replacing(folder / names["buffer"].format(id=job.recording.buffer_id)) as file:
         file.writelines(build_replay_file(job.recording, config))
+
+
+def _read(
+    paths: Sequence[Path], has_config: bool, limits: Limits, release: Release | None, tell: Tell
+) -> tuple[list[list[Path]], list[Artifact]]:
+    """The files of each path, and what all of them hold."""
+    given = [_job_files(path, has_config, limits, tell) for path in paths]
+    beside = [path.with_name(SCHEMA_FILE) for path in paths if path.suffix.lower() in (".record", ".uasset")]
+    files = [file for group in given for file in group] + [file for file in beside if file.is_file()]
+    return given, read_all(list(dict.fromkeys(files)), limits, release)
+
+
+def _recordings_among(artifacts: Sequence[Artifact]) -> list[Artifact]:
+    if recordings := [artifact for artifact in artifacts if artifact.find_episodes(None) is not None]:
+        return recordings
+    raise _missing("buffer", artifacts, "export the replay buffers too, or add a recording")
 
 
 def _job_files(path: Path, has_config: bool, limits: Limits, tell: Tell) -> list[Path]:
@@ -167,17 +231,6 @@ def _new_networks(config: Config, hashes: SchemaHashes, limits: Limits, tell: Te
     return {role: replace(n, compatibility_hash=own.get(role, 0)) for role, n in built.items()}
 
 
-def _check_buffer_schemas(artifacts: Sequence[Artifact], config: Config) -> None:
-    """A replay buffer does not say what its columns are, but the data config that came with it does."""
-    jobs = {job_folder(artifact.paths[0]) for artifact in artifacts if isinstance(artifact, BufferFile)}
-    for file in artifacts:
-        if isinstance(file, ConfigFile) and job_folder(file.paths[0]) in jobs:
-            with naming(file.paths[:1]):
-                own = file.config.observation_schema, file.config.action_schema
-                if own != (config.observation_schema, config.action_schema):
-                    raise FitError("this recording's schemas are not those of the config that is trained")
-
-
 def _joined(
     recordings: Sequence[Artifact], config: Config, hashes: SchemaHashes, limits: Limits, tell: Tell
 ) -> Experience:
@@ -205,6 +258,8 @@ def _episodes(recording: Artifact, config: Config, hashes: SchemaHashes) -> Iter
     """Those that have steps. Raises FitError for one that was recorded in another game."""
     wanted = config.observation_schema.vector_size, config.action_schema.vector_size
     with naming(recording.paths):
+        if isinstance(recording, BufferFile):
+            recording.check_schemas(config)
         for number, record in enumerate(recording.find_episodes(config) or (), 1):
             if not len(record.actions):
                 continue

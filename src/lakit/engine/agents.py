@@ -193,8 +193,8 @@ def prepare(
     if memory is None:
         usual = config.memory_size if config else _memory_of(environment, networks)
         memory = 0 if memory_cell is MemoryCell.NONE else usual
-    if method is not Method.PPO and environment.expert() is None:
-        raise GameError(f"{name} has no expert to clone; the built-in games have")
+    if method is not Method.PPO and not environment.has_expert:
+        raise GameError(f"{name} has no expert to clone; give its unwrapped environment an expert_action()")
 
     declared = _declare(environment, release, method, memory, config)
     room = declared.replay_buffers[0]

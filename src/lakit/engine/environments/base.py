@@ -55,6 +55,10 @@ class Environment(ABC):
     def modifiers(self) -> Rows:
         return np.zeros((self.agents, self.action_schema.modifier_size), np.float32)
 
+    @property
+    def has_expert(self) -> bool:
+        return self.expert() is not None
+
     def expert(self) -> Rows | None:
         """What a good player would do now, or None if the environment has no expert."""
         return None

@@ -39,6 +39,22 @@ class GymEnvironment(Environment):
             raise GameError(f"the environment {quoted(self._name)} gave an observation that is not finite")
         return self._seen.copy()
 
+    def expert(self) -> Rows | None:
+        if not self.has_expert:
+            return None
+        with self._blamed("failed in expert_action"):
+            games: list[Any] = [env.unwrapped for env in self._envs]
+            rows = np.array(
+                [to_row(self._envs[0].action_space, x.expert_action()) for x in games], np.float32
+            )
+            if not np.isfinite(rows).all():
+                raise ValueError("its action is not finite")
+        return rows
+
+    @property
+    def has_expert(self) -> bool:
+        return hasattr(self._envs[0].unwrapped, "expert_action")
+
     def close(self) -> None:
         for env in self._envs:
             env.close()
@@ -102,12 +118,8 @@ def action_schema(space: Space[Any]) -> ActionSchema:
 def to_actions(space: Space[Any], rows: Rows) -> list[Any]:
     """A member of the space for each row. Where a Box has both bounds, -1 and 1 stand for them."""
     if isinstance(space, spaces.Box):
-        bounded = space.bounded_below & space.bounded_above
-        low, high = (
-            np.where(bounded, space.low, -1.0).astype(float),
-            np.where(bounded, space.high, 1.0).astype(float),
-        )
-        values = (high + low) / 2 + (high - low) / 2 * rows.reshape(len(rows), *space.shape)
+        middle, reach = _scale(space)
+        values = middle + reach * rows.reshape(len(rows), *space.shape)
         values = np.clip(values, space.low, space.high)
         values = values if np.issubdtype(space.dtype, np.floating) else np.rint(values)
         return [np.asarray(member, space.dtype) for member in values]
@@ -120,6 +132,30 @@ def to_actions(space: Space[Any], rows: Rows) -> list[Any]:
             return [dict(zip(space.spaces, member, strict=True)) for member in members]
         return members
     return [spaces.unflatten(space, row) for row in rows]
+
+
+def to_row(space: Space[Any], action: Any) -> Rows:
+    """The row that `to_actions` turns into this action. Raises ValueError if the space has no such action."""
+    if isinstance(space, spaces.Box):
+        middle, reach = _scale(space)
+        values = np.clip(np.reshape(action, space.shape), space.low, space.high)
+        return np.ravel((values - middle) / np.where(reach, reach, 1))
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        parts = [action[name] for name in space.spaces] if isinstance(space, spaces.Dict) else action
+        pairs = zip(_children(space).values(), parts, strict=True)
+        return np.concatenate([to_row(child, part) for child, part in pairs])
+    member = np.reshape(action, space.shape or ()).astype(space.dtype)
+    if member not in space or not np.array_equal(member.ravel(), np.ravel(action)):
+        raise ValueError(f"{action!r} is not in {space}")
+    return np.asarray(spaces.flatten(space, member))
+
+
+def _scale(space: spaces.Box) -> tuple[Rows, Rows]:
+    """The values that an action of 0 stands for, and how far from them 1 is."""
+    bounded = space.bounded_below & space.bounded_above
+    low = np.where(bounded, space.low, -1.0).astype(float)
+    high = np.where(bounded, space.high, 1.0).astype(float)
+    return (high + low) / 2, (high - low) / 2
 
 
 def _children(space: Space[Any]) -> dict[str, Space[Any]]:

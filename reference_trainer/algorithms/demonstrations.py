@@ -1,0 +1,114 @@
+"""`--demonstrations`: after each gather's updates, the policy also takes steps of behaviour cloning.
+
+These steps have an optimiser of their own, so they are the same under either preset or a user's learner.
+The weight of `fading.Fading` scales how far they go. See docs/training/imitation.md.
+"""
+
+import contextlib
+import math
+import zlib
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lakit.codec import FitError, PPOSettings
+from lakit.codec.schemas.nodes import Normalization
+from lakit.codec.wire import Floats
+from lakit.reference_trainer.algorithms.agent import Agent, Metrics, Steps
+from lakit.reference_trainer.algorithms.batches import Epochs, renumbered
+from lakit.reference_trainer.algorithms.buffer import Buffer
+from lakit.reference_trainer.algorithms.imitation import act_from_no_memory, recorded_steps
+from lakit.reference_trainer.algorithms.learner import Learner
+from lakit.reference_trainer.algorithms.optimizer import AdamW
+from lakit.reference_trainer.algorithms.rollout import Rollout
+from lakit.reference_trainer.fading import Fading, episode_returns
+from lakit.reference_trainer.scales import measure
+
+RATE, LARGEST_NORM = 0.002, 1.0
+RISING_STEPS = 8
+ROWS = 256
+"""In one step."""
+LEAST_STEPS, MOST_STEPS, MOST_EPOCHS = 64, 192, 24
+"""In one gather, at the full weight. More passes would learn a short recording's slips by heart."""
+LEAST_WINDOW = 32
+LOGIT_COST, ACTION_NOISE = 0.02, 0.15
+"""These keep a copy of a steady teacher from becoming too sure to explore: about this share of its choices
+are others, and its continuous actions have at least this deviation."""
+LARGEST_PLAIN_ACTION = 5
+"""Recorded actions beyond this are in the game's units, whatever their schema says."""
+
+
+class Demonstrations:
+    """Recorded play, and the steps towards it. The learner is passed in, as a cycle would keep it alive."""
+
+    def __init__(self, recording: Buffer) -> None:
+        self.recording = recording
+        self.checksum = zlib.crc32(np.ascontiguousarray(recording.actions).data)
+
+    def observations(self, count: int) -> Floats:
+        """Rows from all over the recording, which reaches places that the agent has yet to see."""
+        return self.recording.observations[np.linspace(0, len(self.recording) - 1, count).astype(np.int64)]
+
+    def standardize_actions(self, learner: Learner) -> None:
+        """Give a new policy the scale of the recorded actions, where those are in the game's units."""
+        scales = {}
+        for index, leaf in enumerate(learner.units.leaves["decoder"]):
+            scale = measure(leaf, self.recording.actions, is_input=False)
+            is_large = (abs(scale.mean) + scale.std > LARGEST_PLAIN_ACTION).any()
+            if is_large or leaf.node.normalization is not Normalization.Manual:
+                scales[index] = scale
+        if scales:
+            units = learner.units.with_scales("decoder", scales)
+            with contextlib.suppress(FitError):  # a decoder of the game's own has no place for them
+                units.fold(learner.snapshots("decoder"))
+                learner.units = units
+
+    def teach(
+        self, learner: Learner, settings: PPOSettings, rollout: Rollout, fading: Fading | None
+    ) -> tuple[Fading, dict[str, float]]:
+        """Imitate for one gather. Returns the next state of the fading, and the gather's metrics."""
+        returns = learner.group.all_gather(episode_returns(rollout.buffer, settings.discount_factor))
+        metrics = {"imitation/weight": fading.weight if fading else 1.0}
+        if weight := metrics["imitation/weight"]:
+            metrics |= self._imitate(learner, weight, max(settings.policy_window, LEAST_WINDOW), rollout)
+        if fading:
+            return fading.after(returns, metrics.get("imitation/error", fading.least_error)), metrics
+        first = Fading(self.checksum, float(returns.min()), float(returns.mean()), metrics["imitation/error"])
+        return first, metrics
+
+    def _imitate(self, learner: Learner, weight: float, window: int, rollout: Rollout) -> dict[str, float]:
+        """The weight is shared between the number of steps and their rate, so a small one costs little."""
+        policy_optimizer = learner.optimizers["policy_optimizer"]
+        optimizer = AdamW(policy_optimizer.weights, 0, LARGEST_NORM)
+        optimizer.amsgrad = False
+        if isinstance(factors := policy_optimizer.rate_factors.get("decoder"), Tensor):
+            optimizer.rate_factors["decoder"] = (factors != 0).float()  # what PPO holds fixed stays fixed
+
+        _, total = learner.group.place(len(self.recording))  # each rank has all of it, and draws a share
+        recurrent, among = learner.config.memory_size > 0, (rollout.among[0], total)
+        epochs = Epochs(
+            self.recording.lengths, window, recurrent, learner.agent.block_rows, among, learner.random
+        )
+        full_count = min(max(MOST_EPOCHS * total / learner.group.size / ROWS, LEAST_STEPS), MOST_STEPS)
+        count, made = math.ceil(full_count * math.sqrt(weight)), []
+        for step in range(count):
+            rows, blocks = renumbered(epochs.draw(ROWS, learner.random))
+            steps = recorded_steps(learner, self.recording, rows, action_noise=ACTION_NOISE)
+            rate = RATE * math.sqrt(weight) * min((step + 1) / RISING_STEPS, 1 - step / count)
+            made.append(
+                learner.optimize("policy", _loss, steps, blocks, divisor=ROWS, rate=rate, optimizer=optimizer)
+            )
+        tags = ("imitation/loss", "imitation/error")
+        return {tag: float(torch.stack([step[tag] for step in made[count // 2 :]]).mean()) for tag in tags}
+
+
+def _loss(steps: Steps, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
+    distribution, taken = act_from_no_memory(steps, agent, rows, live), steps.actions[rows]
+    surprise = -steps.unless_glitched(rows, distribution.log_prob(taken))
+    return {
+        "loss/dist": surprise,
+        "loss/reg": LOGIT_COST * distribution.regularization(),
+        "imitation/loss": surprise,
+        "imitation/error": (distribution.mode() - taken).square().sum(1),
+    }

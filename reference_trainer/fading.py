@@ -1,0 +1,82 @@
+"""How much PPO still imitates its demonstrations. No torch.
+
+A teacher is needed until the agent's own episodes can tell it what is better, and is in the way after that.
+So the weight follows the episodes and not a count of gathers, whose right value would depend on the task.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from lakit.reference_trainer.algorithms.buffer import Buffer, spans
+from lakit.reference_trainer.scales import Doubles
+
+FACTOR = 2.5
+"""The most by which the weight falls, or rises, in one gather."""
+LEAST_WEIGHT = 0.002
+"""Below this, imitation stops."""
+ENOUGH_EPISODES = 16
+"""PPO can carry on alone if this many episodes of a gather, or half of them, do better than the worst."""
+FAST_PROGRESS, NEGLIGIBLE_ERROR = 0.2, 0.02
+"""The weight holds while the error falls by this share in a gather. Errors below the second do not count."""
+
+
+@dataclass(frozen=True)
+class Fading:
+    """The returns here are those of `episode_returns`."""
+
+    checksum: int
+    """Of the recordings. With other recordings the weight starts again."""
+    worst_return: float
+    """Of any episode so far."""
+    cloned_return: float
+    """The mean return while the policy mostly followed the teacher."""
+    least_error: float
+    """The lowest mean squared distance so far between the policy's likeliest action and the recorded one."""
+    weight: float = 1.0
+
+    @classmethod
+    def from_json(cls, stored: Any) -> "Fading":
+        """Raises ValueError unless `stored` has a finite number for each field."""
+        numbers: list[Any] = [stored.get(f.name) if isinstance(stored, dict) else None for f in fields(cls)]
+        if (
+            not all(isinstance(x, int | float) and abs(x) < 1e300 for x in numbers)
+            or not 0 <= numbers[-1] <= 1
+        ):
+            raise ValueError("its fading is not that of a run with demonstrations")
+        return cls(*numbers)
+
+    def after(self, returns: Doubles, error: float) -> "Fading":
+        """The state after a gather with these episodes, in which imitation reached this error."""
+        worst, mean = min(self.worst_return, float(returns.min())), float(returns.mean())
+        gains = returns - worst
+        if not gains.any() or (self.weight and gains.mean() < (self.cloned_return - worst) / 2):
+            weight = min(max(self.weight * FACTOR, LEAST_WEIGHT), 1)  # the reward is not found, or is lost
+        else:
+            # With a reward of 0 or 1, this is the number of episodes that earned 1.
+            better_episodes = gains.sum() ** 2 / np.square(gains).sum()
+            signal = min(better_episodes / min(ENOUGH_EPISODES, len(returns) / 2), 1)
+            # Small costs give a signal from the start, which may lead away from a reward not yet seen.
+            progress = (self.least_error - error) / (error + NEGLIGIBLE_ERROR) / FAST_PROGRESS
+            weight = float(self.weight / FACTOR ** (signal * np.clip(1 - progress, 0, 1)))
+        return replace(
+            self,
+            weight=weight if weight >= LEAST_WEIGHT else 0.0,
+            worst_return=worst,
+            cloned_return=self.cloned_return + self.weight * (mean - self.cloned_return),
+            least_error=min(self.least_error, error),
+        )
+
+
+def episode_returns(buffer: Buffer, discount: float) -> Doubles:
+    """Discounted returns, in which a truncated episode goes on earning the usual reward for ever.
+
+    Episodes in which nothing happens but a cost for each step are then equal, wherever they were cut.
+    """
+    rewards, lengths = buffer.rewards[:, 0].astype(np.float64), buffer.lengths
+    usual, discount = np.median(rewards), min(max(discount, 0.99), 0.9999)
+    ages = spans(np.zeros_like(lengths), lengths)
+    unusual = np.add.reduceat((rewards - usual) * discount**ages, np.cumsum(lengths) - lengths)
+    returns: Doubles = unusual + usual * (1 - buffer.terminal * discount**lengths) / (1 - discount)
+    return returns
