@@ -14,6 +14,7 @@ from statistics import median
 import click
 from threadpoolctl import threadpool_limits
 
+from benchmarks import demonstrations as teaching
 from benchmarks import fuzzing
 from benchmarks import solve as solving
 from benchmarks.baseline import solve_with_sb3
@@ -197,6 +198,15 @@ def solve(
                     runs.append(pool.submit(solve_with_sb3, task, seed, cap, after).result())
                 record(results, runs[-1])
     show_table(solving.HEADER, sorted(map(solving.summary, runs), key=lambda row: str(row[:3])))
+
+
+@main.command()
+@click.option("--task", type=click.Choice(list(teaching.TASKS)), default="maze", show_default=True)
+@click.option("--seed", "seeds", type=click.IntRange(0), multiple=True, default=[0, 1, 2])
+@click.option("--buffers", type=_COUNT, default=20, show_default=True)
+def demonstrations(task: str, seeds: Sequence[int], buffers: int) -> None:
+    """A sparse reward, with and without a clumsy teacher's recording. Needs gymnasium."""
+    show_table(teaching.HEADER, [teaching.compare(task, seed, buffers) for seed in seeds])
 
 
 @main.command()

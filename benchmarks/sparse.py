@@ -17,7 +17,7 @@ Step = tuple[Seen, float, bool, bool, dict[str, Any]]
 class Maze(gymnasium.Env[Seen, Any]):
     """A winding corridor of 40 steps. The goal pays 1, less a little for each step taken.
 
-    The teacher moves at random four times in ten, and runs out of time in about half of its episodes.
+    The teacher moves at random four times in ten, and often runs out of time.
     """
 
     WIDTH, LANES, LIMIT, SLIPS = 8, 5, 70, 0.4

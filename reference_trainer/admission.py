@@ -72,6 +72,9 @@ class Origin:
         self._overrides |= options.settings
         check_overrides(self._overrides)
         _check_learner(options, self.resumed)
+        self.demonstrations = [Path(path).resolve() for path in options.demonstrations]
+        if self.resumed and self.file and not self.demonstrations:
+            self.demonstrations = _saved_demonstrations(self.file.parent)
 
     @property
     def is_trained(self) -> bool:
@@ -158,6 +161,7 @@ class Origin:
     def recorded_options(self, state: Checkpoint) -> dict[str, object]:
         """The options for settings.toml, as they really apply."""
         recorded = {**self._options.recorded, "normalize": state.normalize}
+        recorded["demonstrations"] = list(map(str, self.demonstrations)) or None
         if not state.learner:
             recorded["preset"] = state.preset
         if self.resumed:  # the run's first weights came from wherever its first start took them
@@ -234,6 +238,18 @@ def _check_learner(options: Options, resumed: Checkpoint | None) -> None:
             f"this run used --learner {printable(resumed.learner)}; "
             "name it again, or choose a --preset to go on with PPO"
         )
+
+
+def _saved_demonstrations(folder: Path) -> list[Path]:
+    path = saved_settings(folder)
+    saved = read_settings(path).get("demonstrations", []) if path else []
+    paths = [folder / str(entry) for entry in (saved if isinstance(saved, list) else [saved])]
+    if missing := next((entry for entry in paths if not os.path.lexists(entry)), None):
+        raise SetupError(
+            f"the run's recording {printable(str(missing))} is gone; "
+            f"name its new place with --demonstrations, or remove it from {path}"
+        )
+    return paths
 
 
 def _snapshots_at(path: Path | None, limits: Limits) -> "Networks | None":

@@ -16,6 +16,9 @@ FACTOR = 2.5
 """The most by which the weight falls, or rises, in one gather."""
 LEAST_WEIGHT = 0.002
 """Below this, imitation stops."""
+ANCHOR_WEIGHT, GIVING_WAY = 0.01, 0.1
+"""An agent that does worse than it did as a copy of the teacher keeps this weight, or gets it back. It is
+enough to undo what PPO learns from noise, and too little to undo what PPO learns from a signal."""
 ENOUGH_EPISODES = 16
 """PPO can carry on alone if this many episodes of a gather, or half of them, do better than the worst."""
 FAST_PROGRESS, NEGLIGIBLE_ERROR = 0.2, 0.02
@@ -50,23 +53,31 @@ class Fading:
     def after(self, returns: Doubles, error: float) -> "Fading":
         """The state after a gather with these episodes, in which imitation reached this error."""
         worst, mean = min(self.worst_return, float(returns.min())), float(returns.mean())
-        gains = returns - worst
+        gains, raised = returns - worst, min(max(self.weight * FACTOR, LEAST_WEIGHT), 1)
+        is_behind = mean < self.cloned_return
         if not gains.any() or (self.weight and gains.mean() < (self.cloned_return - worst) / 2):
-            weight = min(max(self.weight * FACTOR, LEAST_WEIGHT), 1)  # the reward is not found, or is lost
+            weight = raised  # the reward has not been found, or is being lost
         else:
-            # With a reward of 0 or 1, this is the number of episodes that earned 1.
-            better_episodes = gains.sum() ** 2 / np.square(gains).sum()
-            signal = min(better_episodes / min(ENOUGH_EPISODES, len(returns) / 2), 1)
             # Small costs give a signal from the start, which may lead away from a reward not yet seen.
             progress = (self.least_error - error) / (error + NEGLIGIBLE_ERROR) / FAST_PROGRESS
-            weight = float(self.weight / FACTOR ** (signal * np.clip(1 - progress, 0, 1)))
+            weight = float(self.weight / FACTOR ** (_signal(gains) * np.clip(1 - progress, 0, 1)))
+            if is_behind:
+                weight = max(weight, min(raised, ANCHOR_WEIGHT))
+        # The mark may have been luck, or the game may have become harder, so it gives way in time.
+        share = max(self.weight, GIVING_WAY if is_behind else 0)
         return replace(
             self,
             weight=weight if weight >= LEAST_WEIGHT else 0.0,
             worst_return=worst,
-            cloned_return=self.cloned_return + self.weight * (mean - self.cloned_return),
+            cloned_return=self.cloned_return + share * (mean - self.cloned_return),
             least_error=min(self.least_error, error),
         )
+
+
+def _signal(gains: Doubles) -> float:
+    """From 0 to 1: whether enough episodes have gained on the worst for PPO to carry on alone."""
+    better_episodes = gains.sum() ** 2 / np.square(gains).sum()  # for gains of 0 or 1, the number of ones
+    return float(min(better_episodes / min(ENOUGH_EPISODES, len(gains) / 2), 1))
 
 
 def episode_returns(buffer: Buffer, discount: float) -> Doubles:

@@ -11,7 +11,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
@@ -40,6 +40,9 @@ from lakit.reference_trainer.run import PolicyRun
 from lakit.reference_trainer.teams import TeamRuns
 from lakit.transport import Delivery, Session, Team
 
+if TYPE_CHECKING:
+    from lakit.artifacts.offline import Recordings
+
 log = logging.getLogger("lakit.train")
 
 _MOST_FAILURES_IN_A_ROW = 10
@@ -66,7 +69,7 @@ class Loop(Protocol):
         """Take one gather and publish its answer. A busy loop may be given none."""
 
 
-def train(session: Session, runs: TeamRuns, options: Options) -> None:
+def train(session: Session, runs: TeamRuns, options: Options, recordings: "Recordings | None") -> None:
     """Serves every team on this one thread, as a game's teams wait together. Ends with the session."""
     use_threads(options.threads)
     loops: dict[Team, Loop] = {}
@@ -82,11 +85,13 @@ def train(session: Session, runs: TeamRuns, options: Options) -> None:
                 for run in runs:
                     if run.team not in loops:
                         with run.speaking():
-                            loops[run.team] = _loop_for(session, run, options, group)
+                            loops[run.team] = _loop_for(session, run, options, group, recordings)
                     if run.is_complete and len(runs) > 1:  # so that the last team's next buffer ends them all
                         session.complete(run.team)
                 busy = [team for team, loop in loops.items() if loop.is_busy]
                 deliveries = session.poll(list(loops), 0 if busy else _POLL_S)
+                if recordings and deliveries and runs.are_all_begun:
+                    recordings.check_all_used()
                 due = [deliveries[0].team] if deliveries else busy
                 for run in (run for run in runs if run.team in due):
                     with run.speaking():
@@ -97,10 +102,13 @@ def train(session: Session, runs: TeamRuns, options: Options) -> None:
         raise
 
 
-def _loop_for(session: Session, run: PolicyRun, options: Options, group: ProcessGroup) -> Loop:
+def _loop_for(
+    session: Session, run: PolicyRun, options: Options, group: ProcessGroup, recordings: "Recordings | None"
+) -> Loop:
     config = run.checkpoint.config
     device = choose_device(config.options.device, options.rank.local if options.rank else 0)
     log.info("training %s with torch %s on %s", config.method, torch.__version__, describe_device(device))
+    demonstrations = _demonstrations(run.checkpoint, recordings) if recordings else None
 
     def make_learner(state: Checkpoint) -> Any:
         learner = learner_for(state)(state, device, plain=options.plain)
@@ -111,11 +119,32 @@ def _loop_for(session: Session, run: PolicyRun, options: Options, group: Process
             run.show("learning", shown.updates)
 
         learner.group, learner.heartbeat = group, heartbeat
+        if demonstrations and isinstance(learner, Algorithm):
+            learner.imitate(demonstrations)
         return learner
 
     if config.method is Method.PPO:
         return _PPOLoop(session, run, make_learner, options.max_staleness)
     return _ImitationLoop(session, run, make_learner(run.checkpoint))
+
+
+def _demonstrations(state: Checkpoint, recordings: "Recordings") -> Buffer | None:
+    """The recorded steps that this team is to imitate."""
+    config = state.config
+    if config.method is not Method.PPO:
+        log.warning("--demonstrations is not used, since the game asks for %s and not for PPO", config.method)
+        return None
+    if not (recording := recordings.for_game(config, state.networks)):
+        log.info("none of the demonstrations has this team's schemas")
+        return None
+    prepared = prepare(recording, config, repair=True)
+    for place, count in prepared.non_finite.most_common(_MOST_PLACES_NAMED):
+        log.warning("left out %s for non-finite values in %s", counted(count, "recorded episode"), place)
+    if not prepared.buffer:
+        raise ProtocolError("the demonstrations have no episode that can be learnt from")
+    episodes = counted(len(prepared.buffer.lengths), "episode")
+    log.info("also imitating %d recorded steps, in %s", len(prepared.buffer), episodes)
+    return prepared.buffer
 
 
 def _keep_alive(session: Session) -> None:

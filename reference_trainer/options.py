@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -60,6 +60,8 @@ class Options:
     """`standard` or `fast`. None: that of the run that is resumed or started from, or else `fast`."""
     normalize: bool = False
     """Have PPO work on standardised observations and returns, as the fast preset does anyway."""
+    demonstrations: Sequence[Path] = ()
+    """Recordings or exports that PPO also imitates. With none, a resumed run keeps its own."""
     learner: str | None = None
     """`module:NAME` of an `Algorithm` that takes the place of PPO."""
     plain: bool = False
@@ -99,6 +101,12 @@ class Options:
             raise ValueError(f"the preset must be {' or '.join(PRESETS)}, not {self.preset!r}")
         if self.learner and self.preset:
             raise ValueError("a preset and a learner exclude each other; derive the learner from FastPPO")
+        if isinstance(self.demonstrations, str | os.PathLike):
+            raise ValueError("demonstrations must be a list of paths, and not one path")
+        if self.demonstrations and self.offline:
+            raise ValueError(
+                "demonstrations help PPO, which needs a game; --offline takes several recordings"
+            )
         if self.threads is not None and self.threads < 1:
             raise ValueError(f"threads must be at least 1, not {self.threads}")
         if self.keep < 0:

@@ -42,6 +42,11 @@ class TeamRuns:
     def __len__(self) -> int:
         return len(self._runs)
 
+    @property
+    def are_all_begun(self) -> bool:
+        """Whether every team that has joined so far has its run, or was refused."""
+        return not self._waiting and self._noticed == len(self._session.teams)
+
     def update(self) -> None:
         """Begin the run of each team that has joined, as soon as it is known which stored run is its own."""
         for team in self._session.teams[self._noticed :]:

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from lakit.artifacts.history import SNAPSHOTS
 from lakit.codec import Limits, Transport
@@ -33,6 +33,9 @@ from lakit.reference_trainer.results import (
 from lakit.reference_trainer.teams import TeamRuns
 from lakit.transport import Cause, Ending, Run, Session
 from lakit.transport.launch import Launch, parse_launch
+
+if TYPE_CHECKING:
+    from lakit.artifacts.offline import Recordings
 
 log = logging.getLogger("lakit.train")
 
@@ -67,6 +70,7 @@ class Trainer:
 
         with contextlib.ExitStack() as stack:
             self._console = None if options.quiet else stack.enter_context(logging_to(Console()))
+            self._recordings = self._read_demonstrations()
             most = 1 if options.rank else MOST_TEAMS
             session_options = replace(options.session, admit=self._admit, max_teams=most)
             self.session = stack.enter_context(Session(launch, session_options, offline=options.offline))
@@ -98,6 +102,13 @@ class Trainer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _read_demonstrations(self) -> "Recordings | None":
+        if not (paths := [path for origin in self._places.origins for path in origin.demonstrations]):
+            return None
+        from lakit.artifacts.offline import Recordings  # only now, since every launch would pay for it
+
+        return Recordings(paths, self._options.session.limits, self._options.session.release, log.info)
 
     def _admit(self, game: Run, limits: Limits) -> None:
         self._options.session.admit(game, limits)
@@ -131,7 +142,7 @@ class Trainer:
             if self._load_torch(runs):
                 from lakit.reference_trainer import loops
 
-                loops.train(session, runs, options)
+                loops.train(session, runs, options, self._recordings)
             runs.update()
         except BaseException as error:
             reason = str(error) or type(error).__name__

@@ -40,7 +40,7 @@ class Algorithm(Learner):
         self.idle: str | None = None
         """Why the last gather left a new policy untrained, if it did."""
         self.arrived_trained = checkpoint.arrived_trained
-        """Whether the policy had been trained or cloned before this run began."""
+        """Whether the policy had been trained or cloned before this run began, or has had demonstrations."""
         normalizes = checkpoint.normalize or self.always_normalizes or bool(checkpoint.scales)
         if not checkpoint.updates:
             networks = checkpoint.networks
@@ -97,7 +97,8 @@ class Algorithm(Learner):
             if is_new:
                 demonstrations.standardize_actions(self)
             self._fading, imitated = demonstrations.teach(self, self.settings, rollout, self._fading)
-            metrics, self.idle = metrics | imitated, None
+            metrics |= imitated
+            self.idle, self.arrived_trained = None, True
         return metrics, self.conclude(updates, rollout.steps)
 
     def commit(self, previous: Checkpoint) -> Checkpoint:

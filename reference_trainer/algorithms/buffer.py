@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.artifacts.diagnosis.glitches import Glitch, find_glitches, repaired_rewards
-from lakit.codec import CompletionMode, Config, Experience, PPOSettings
+from lakit.codec import CompletionMode, Config, Experience, Method, PPOSettings
 from lakit.codec.schemas.elements import element_at, leaves_of
 from lakit.codec.wire import Floats
 from lakit.reference_trainer.scales import Doubles
@@ -89,7 +89,7 @@ def prepare(experience: Experience, config: Config, *, repair: bool = False) -> 
     first, stop, learnt_stop = starts, ends, ends
     whole = np.ones(len(starts), np.bool_)
 
-    if isinstance(settings, PPOSettings):
+    if isinstance(settings, PPOSettings) and experience.rewards:  # demonstrations have none
         columns["memories"] = _first(experience.memory_states, steps, config.memory_size)
         columns["rewards"] = experience.rewards[0]
         first = np.minimum(starts + settings.trim_episode_start_step_num, ends)
@@ -169,7 +169,7 @@ def spans(starts: Indices, lengths: Indices) -> Indices:
 
 def _repaired(experience: Experience, config: Config) -> tuple[Experience, NDArray[np.bool_]]:
     """The experience without its glitches, and which steps had one in an observation or an action."""
-    count, is_ppo = experience.step_count, isinstance(config.settings, PPOSettings)
+    count, is_ppo = experience.step_count, config.method is Method.PPO and bool(experience.rewards)
     seen, taken = experience.observations[0], experience.actions[0]
     finals = experience.final_observations[0] if is_ppo else seen[:0]
     glitched = np.zeros(count + len(finals), np.bool_)

@@ -165,7 +165,7 @@ def test_a_missing_part_is_named(export, name):
 def test_a_buffer_of_other_schemas_is_refused(export):
     file = export / "ReplayBuffers/data-config.json"
     file.write_bytes(file.read_bytes().replace(b"AutoPerDimension", b"Manual"))
-    with pytest.raises(ProtocolError, match="schemas are not those"):
+    with pytest.raises(ProtocolError, match="other observations; in the game, the root has Normalization"):
         load_job([export, EXPORT])
 
 

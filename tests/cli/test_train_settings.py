@@ -2,8 +2,9 @@ import pytest
 
 from lakit import cli
 from lakit.artifacts.settings import build_settings, game_settings
-from lakit.cli import train
+from lakit.cli import install, train
 from lakit.cli.train_settings import resolved_options
+from lakit.codec import Method
 from tests.reference_trainer.support import start
 
 
@@ -92,3 +93,31 @@ def test_a_tilde_is_the_home_folder(file, tmp_path, monkeypatch, name):
         monkeypatch.setenv(variable, str(tmp_path / "home"))
     for words in (["--settings", file(f'{name} = "~/runs"')], [f"--{name}=~/runs"]):
         assert parse(*words).params[name.replace("-", "_")] == tmp_path / "home/runs"
+
+
+@pytest.mark.parametrize(
+    ("words", "arguments"),
+    [
+        ("a b.record c", ""),
+        ("a b.record c --threads 1 Task Socket", "Task Socket"),
+        ("a --demonstrations b.record c Task Socket 127.0.0.1:1", "Task Socket 127.0.0.1:1"),
+        ("a b.record c Task -p Binaries -l Socket", "Task -p Binaries -l Socket"),
+    ],
+)
+def test_demonstrations_end_where_other_arguments_begin(tmp_path, monkeypatch, words, arguments):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "c").mkdir()
+    given = parse("--demonstrations", *words.split()).params
+    assert list(map(str, given["demonstrations"])) == ["a", "b.record", "c"]
+    assert list(given["arguments"]) == arguments.split()
+
+
+def test_demonstrations_in_a_file_or_a_module_do_not_depend_on_the_working_folder(
+    file, tmp_path, monkeypatch
+):
+    paths = (tmp_path / "a", tmp_path / "b")
+    assert parse("--settings", file("demonstrations = ['a', 'b']")).params["demonstrations"] == paths
+    monkeypatch.chdir(tmp_path)
+    options = install.with_absolute_paths(["--demonstrations", "a", "b"])
+    assert install.options_problem(options, Method.PPO) is None
+    assert parse(*options, "Task", "Socket").params["demonstrations"] == paths

@@ -120,6 +120,17 @@ def test_every_kind_of_gymnasium_space(register, release):
     assert {episode.length for episode in episodes} == {5}
     chosen, echoed = experience.actions[0][0::5, :12], experience.observations[0][1::5, :12]
     assert (chosen == echoed).all()
+
+    with pytest.raises(GameError, match="expert_action"):
+        prepare("Echo-v0", method=Method.CLONING)
+    taken = agents.environment._envs[0].action_space.sample()
+    for env in agents.environment._envs:
+        env.unwrapped.expert_action = lambda: taken
+    agents.environment.step(agents.environment.expert())
+    np.testing.assert_allclose(agents.environment.observe()[0], spaces.flatten(space, taken), atol=1e-5)
+    taken["a"] = 2
+    with pytest.raises(GameError, match="failed in expert_action: 2 is not in Discrete"):
+        agents.environment.expert()
     assert (
         type(agents.environment.observation_schema.elements["a"]).__name__ in RELEASES[release].schema_types
     )

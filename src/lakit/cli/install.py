@@ -120,7 +120,7 @@ def command(project: Path, python: str | None, method: Method, options: tuple[st
 def with_absolute_paths(options: Sequence[str]) -> tuple[str, ...]:
     """Options of `lakit train`, with absolute paths: the editor has another working folder than the user."""
     known = {name: p for p in train.command.params if isinstance(p, click.Option) for name in p.opts}
-    result, words = [], iter(options)
+    result, words = [], iter(train.with_a_flag_for_each_recording(options))
     for word in words:
         name, equals, value = word.partition("=")
         option = known.get(name)
@@ -136,6 +136,7 @@ def with_absolute_paths(options: Sequence[str]) -> tuple[str, ...]:
 
 def options_problem(options: Sequence[str], method: Method) -> str | None:
     """Why `lakit train` would fail with these options when a game of this method launches it, or None."""
+    options = train.with_a_flag_for_each_recording(options)
     for stored, absolute in zip(options, with_absolute_paths(options), strict=True):
         key, _, address = stored.removeprefix("--set=").partition("=")
         if key.strip() == MLFLOW_KEY and address != without_secrets(address):

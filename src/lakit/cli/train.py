@@ -9,7 +9,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -53,11 +53,28 @@ def _with_one_init_from(words: list[str]) -> list[str]:
     return [*words[:start], joined, *words[start + len(files) :]]
 
 
+def with_a_flag_for_each_recording(words: Sequence[str]) -> list[str]:
+    """Turns `--demonstrations A B` into two options, since a click option takes a fixed number of words.
+
+    Where the engine's arguments follow directly, the paths end at the first word that is no file or folder.
+    """
+    flag = "--demonstrations"
+    if flag not in words[:-1]:
+        return list(words)
+    start = words.index(flag) + 1
+    more = list(itertools.takewhile(lambda word: not word.startswith("-"), words[start + 1 :]))
+    following = words[start + 1 + len(more) :][:1]
+    if {"Socket", "SharedMemory", *ENGINE_OPTIONS} & {*more, *following}:
+        more = list(itertools.takewhile(lambda word: os.path.lexists(word) or Path(word).suffix, more))
+    paths = [f"{flag}={path}" for path in (words[start], *more)]
+    return [*words[: start - 1], *paths, *with_a_flag_for_each_recording(words[start + len(paths) :])]
+
+
 class _EngineArguments(GroupedCommand):
     """Everything from the first word that is not one of ours belongs to the engine, and stays untouched."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        args = with_four_networks(_with_one_init_from(args))
+        args = with_four_networks(_with_one_init_from(with_a_flag_for_each_recording(args)))
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         widths = {
             name: 1 if option.is_flag else 1 + option.nargs for option in options for name in option.opts
@@ -117,6 +134,13 @@ def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) 
     "--normalize",
     is_flag=True,
     help="Standardise observations and returns under --preset standard too.",
+)
+@click.option(
+    "--demonstrations",
+    type=PATH,
+    metavar="PATH...",
+    multiple=True,
+    help="Recordings, as for --offline, that PPO also imitates until it has outgrown them.",
 )
 @click.option("--learner", metavar="module:NAME", help="An algorithm of your own, in the place of PPO.")
 @click.option(

@@ -25,12 +25,13 @@ _NOT_CONTINUED = {
     "preset",
     "normalize",
     "init-from",
+    "demonstrations",
     "learner",
     "engine",
     "allow",
     "allow-remote-mlflow",
 }
-"""The trainer itself reads the first four. A folder may come from anyone, so it chooses no code or peers."""
+"""The trainer itself reads the first five. A folder may come from anyone, so it chooses no code or peers."""
 
 
 class _UserPath(click.Path):
@@ -138,8 +139,7 @@ def _texts(path: Path, name: str, option: click.Option, value: object) -> list[s
 
     if option.multiple and isinstance(value, dict):
         return [f"{key}={text(entry)}" for key, entry in value.items()]
-    if option.multiple and isinstance(value, list):
-        return list(map(text, value))
+    texts = list(map(text, value if option.multiple and isinstance(value, list) else [value]))
     if option.type is PATH:
-        return [str(path.parent / os.path.expanduser(text(value)))]  # noqa: PTH111
-    return [text(value)]
+        return [str(path.parent / os.path.expanduser(entry)) for entry in texts]  # noqa: PTH111
+    return texts
