@@ -12,6 +12,7 @@ from lakit.files import blamed
 METRICS, RANGES, LOG = "metrics.jsonl", "observation-ranges.json", "train.log"
 BEST = "checkpoint_best.zip"
 SNAPSHOTS, BEST_SNAPSHOTS, TENSORBOARD = "Snapshots", "BestSnapshots", "TensorBoard"
+GAME_LOGS = "GameLogs"
 METRICS_START = b'{"format": 1, "event": '
 """How every metrics.jsonl begins."""
 RETURN = "experience/episode_return"

@@ -24,6 +24,7 @@ from lakit.transport import LaunchError
 
 _KEPT_BYTES = 64 << 10
 _LONGEST_LINE = 400
+_LARGEST_LOG = 64 << 20
 _IDLE_S, _IDLE_SHARE = 2.0, 0.02
 """A process is idle once it has used less than this share of a core for this long."""
 
@@ -32,7 +33,7 @@ class ChildProcess:
     """Stdout and stderr share one pipe, as under the engine. Closing kills the whole process tree.
 
     `env` adds to our environment. With `own_parent`, a small process stands between us and the command,
-    as a game does before its trainer, and `kill_parent` ends it.
+    as a game does before its trainer, and `kill_parent` ends it. The output is also appended to `log`.
     """
 
     def __init__(
@@ -42,8 +43,9 @@ class ChildProcess:
         own_parent: bool = False,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        log: Path | None = None,
     ) -> None:
-        self.command, self._cwd = tuple(command), cwd
+        self.command, self._cwd, self._log = tuple(command), cwd, log
         self.output_bytes = 0
         """How much has been read from the pipe in all."""
         self._output = b""
@@ -121,6 +123,22 @@ class ChildProcess:
         last = text.rstrip().splitlines()[-lines:]
         return "\n".join(printable(line.expandtabs()[:_LONGEST_LINE]) for line in last)
 
+    def has_processes(self) -> bool:
+        """Whether the command, or anything that it has started, still runs."""
+        with self._lock:
+            return any(map(is_alive, self._tree.processes()))
+
+    def local_addresses(self) -> set[str]:
+        """The near end, as `IP:PORT`, of each TCP connection in the whole tree."""
+        found = set()
+        with self._lock:
+            processes = self._tree.processes()
+        for process in processes:
+            with contextlib.suppress(psutil.Error, OSError):
+                ends = (c.laddr for c in process.net_connections("tcp") if c.laddr and c.raddr)
+                found |= {f"{ip.removeprefix('::ffff:')}:{port}" for ip, port in ends}
+        return found
+
     def cpu_seconds(self) -> float:
         """What the whole tree has used so far."""
         with self._lock:
@@ -195,10 +213,26 @@ class ChildProcess:
                 self._grandchild = psutil.Process(self.pid)
 
     def _read(self, pipe: IO[bytes]) -> None:
+        self._append_to_log(
+            f"--- {time.strftime('%Y-%m-%d %H:%M:%S')}: started as process {self.pid}\n".encode()
+        )
         with pipe:
             while data := pipe.read(_KEPT_BYTES):
+                self._append_to_log(data)
                 self._output = (self._output + data)[-_KEPT_BYTES:]
                 self.output_bytes += len(data)
+
+    def _append_to_log(self, data: bytes) -> None:
+        """A large log replaces its `.old` file, so that a program that floods it cannot fill the disk."""
+        if not self._log:
+            return
+        with contextlib.suppress(OSError):  # the pipe must be emptied whatever becomes of the log
+            self._log.parent.mkdir(parents=True, exist_ok=True)
+            with self._log.open("ab") as file:
+                file.write(data)
+                is_large = file.tell() > _LARGEST_LOG
+            if is_large:
+                self._log.replace(self._log.with_suffix(".old"))
 
 
 def find_program(name: str, search_path: str | None = None) -> str:

@@ -1,5 +1,6 @@
 """A process and all that it starts, including those whose parent has since exited."""
 
+import contextlib
 import subprocess
 import sys
 import time
@@ -18,7 +19,8 @@ if sys.platform == "win32":
     _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
     _kernel.CreateJobObjectW.restype = wintypes.HANDLE
     _CREATE_SUSPENDED = 0x4
-    _ACCOUNTING, _EXTENDED_LIMITS = 1, 9
+    _ACCOUNTING, _PROCESS_IDS, _EXTENDED_LIMITS = 1, 3, 9
+    _MOST_IDS = 1024
     _KILL_ON_CLOSE = 0x2000
 
     class ProcessTree:
@@ -48,6 +50,17 @@ if sys.platform == "win32":
                 raise
             return root
 
+        def processes(self) -> list[psutil.Process]:
+            ids = ctypes.create_string_buffer(8 + _MOST_IDS * struct.calcsize("P"))
+            if self._job:
+                _kernel.QueryInformationJobObject(self._job, _PROCESS_IDS, ids, len(ids), None)
+            (count,) = struct.unpack_from("<4xI", ids)
+            found = []
+            for pid in struct.unpack_from(f"{count}P", ids, 8):
+                with contextlib.suppress(psutil.Error):
+                    found.append(psutil.Process(pid))
+            return found
+
         def cpu_seconds(self) -> float:
             self._count()
             return self._cpu
@@ -74,7 +87,6 @@ if sys.platform == "win32":
             return int(active)
 
 else:
-    import contextlib
     import os
     import uuid
 
@@ -101,12 +113,15 @@ else:
             watchdog.watch(self._mark, self._root.pid)
             return self._root
 
-        def cpu_seconds(self) -> float:
-            total = 0.0
+        def processes(self) -> list[psutil.Process]:
             # This is asked several times a second, so each process is looked at only once.
             pids = set(psutil.pids())
             new, self._counted_pids = pids - self._counted_pids, pids
-            for process in self._find(new):
+            return list(self._find(new))
+
+        def cpu_seconds(self) -> float:
+            total = 0.0
+            for process in self.processes():
                 with contextlib.suppress(psutil.Error):
                     total += sum(process.cpu_times()[:4])  # its own, and that of children it has waited for
             self._cpu = max(self._cpu, total)
