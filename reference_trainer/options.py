@@ -85,6 +85,12 @@ class Options:
     max_staleness: int = 4
     """How many gathers old the networks that played a buffer may be, if it is to be learnt from.
     In asynchronous mode it is this many for each game."""
+    game: str | None = None
+    """A command that starts a game. The trainer then runs copies of it, and replaces those that fail."""
+    games: int = 1
+    """How many copies of `game` run."""
+    hang_limit: float = 60.0
+    """The least silence, in seconds, after which a copy that has been playing is replaced."""
     allow_remote_mlflow: bool = False
     """Use the game's MLflowTrackingUri even when games on other machines can connect."""
     quiet: bool = False
@@ -109,6 +115,8 @@ class Options:
             )
         if self.threads is not None and self.threads < 1:
             raise ValueError(f"threads must be at least 1, not {self.threads}")
+        if self.games < 1:
+            raise ValueError(f"games must be at least 1, not {self.games}")
         if self.keep < 0:
             raise ValueError(f"keep must be at least 0, not {self.keep}")
         if self.max_staleness < 0:

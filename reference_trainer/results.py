@@ -10,7 +10,7 @@ from lakit.codec.text import counted
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.transport import Cause, Delivery, Team
 
-FAILED_CAUSES = (Cause.STALLED, Cause.REFUSED)
+FAILED_CAUSES = (Cause.STALLED, Cause.REFUSED, Cause.CRASHED)
 """The endings of a session that count as a failure of the run."""
 
 

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Self
 from lakit.artifacts.history import SNAPSHOTS
 from lakit.codec import Limits, Transport
 from lakit.reference_trainer.admission import check_weights
+from lakit.reference_trainer.games import GameCopies
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.output.console import Console, logging_to
 from lakit.reference_trainer.places import Places
@@ -67,12 +68,15 @@ class Trainer:
         launch = arguments if isinstance(arguments, Launch) else parse_launch(arguments)
         if options.rank:
             launch = options.rank.launch(launch)
+        self._copies = None if options.game is None else GameCopies(options.game, launch, options)
 
         with contextlib.ExitStack() as stack:
             self._console = None if options.quiet else stack.enter_context(logging_to(Console()))
             self._recordings = self._read_demonstrations()
             most = 1 if options.rank else MOST_TEAMS
             session_options = replace(options.session, admit=self._admit, max_teams=most)
+            if self._copies:
+                launch, session_options = self._copies.launch, self._copies.session_options(session_options)
             self.session = stack.enter_context(Session(launch, session_options, offline=options.offline))
             stack.callback(self._places.close)
             self._places.open(self.session.folder, launch.task)
@@ -91,6 +95,9 @@ class Trainer:
         with self:
             self.session.stop_on_signals()
             self._announce()
+            if self._copies:
+                self._cleanup.callback(self._copies.close)
+                self._copies.start(self.session, self.folder)
             self.session.start()
             return self._train()
 
@@ -127,7 +134,7 @@ class Trainer:
             return
         verb = "attached to" if session.launch.transport is Transport.SHARED_MEMORY else "listening on"
         log.info("ready, %s %s", verb, session.place)
-        if not session.launch.by_engine:
+        if not (session.launch.by_engine or self._copies):
             for switches in session.game_switches:
                 log.info("start a game with: %s", " ".join(map(_quoted_switch, switches)))
                 log.info("or, in the communicator's settings: %s", _communicator_settings(switches))

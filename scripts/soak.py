@@ -1,187 +1,200 @@
-"""Soak the reference trainer: many games and many gathers, with games and the trainer killed at random.
+"""Soak `lakit train --game`: kill a game every minute, freeze one every five, and at last kill the trainer.
 
-    python scripts/soak.py [--games 8] [--gathers 500] [--seed 0]
+    python scripts/soak.py [--games 4] [--minutes 30] [--seed 0] [--output DIR]
 
-Exits 1 unless memory stays flat, every buffer is accounted for, and the policy has learned.
+Exits with 1 unless those games and no others were replaced, every buffer is accounted for, memory stays flat,
+the policy has learnt, and the killed trainer leaves no game behind and can be resumed.
 """
 
 import argparse
-import collections
-import json
-import multiprocessing
+import contextlib
+import os
 import random
-import statistics
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from itertools import pairwise
 from pathlib import Path
+from statistics import fmean, median
+from typing import Any
 
 import psutil
+from threadpoolctl import threadpool_limits
 
-from lakit.conformance.launching.resources import ReservedPort
+from lakit.artifacts.history import GAME_LOGS, LOG, METRICS, RETURN, read_events
 from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
 from lakit.engine.agents import prepare
 from lakit.engine.networks.building import build_networks
+from lakit.processes.tree import is_alive
 
-TASK, MEMORY, LEARNED = "memory", 8, 0.9
-"""An untrained policy earns 0.5 on this task, and a perfect one 1."""
+TASK, LEARNT = "pendulum", -300
+"""An untrained policy earns about -1,200 on this task, and a good one -150."""
 SETTINGS = {
-    "IterationsPerGather": 2,
-    "PolicyBatchSize": 64,
-    "PolicyWindow": 4,
-    "CriticBatchSize": 128,
-    "CriticWarmupIterations": 1,
-    "LearningRatePolicy": 0.003,
+    "IterationsPerGather": 8,
+    "PolicyBatchSize": 512,
+    "CriticBatchSize": 512,
+    "PolicyWindow": 1,
+    "LearningRatePolicy": 0.001,
+    "LearningRateCritic": 0.003,
 }
-TRAINER_KILLS = 4
-GAME_KILL_CHANCE = 0.06
+BUFFER_S = 6.0
+"""A game sleeps this long for each buffer, as if it ran in real time."""
+FREEZE_EVERY_MINUTES = 5
 MOST_GROWTH_MB = 10
+PATIENCE_S = 120
 
 
-def game(port: int, seed: int, folder: Path) -> None:
-    """Plays until it is killed, and notes each buffer that was answered under its connection's port."""
+def be_a_game(port: int) -> None:
+    def after_answer(iteration: object) -> None:
+        print("answered")
+        time.sleep(BUFFER_S)
+
     task = prepare(TASK).game
-    networks = build_networks(
-        task.observation_schema, task.action_schema, memory_size=MEMORY, hidden_size=32
-    )._asdict()
-    with (folder / f"game-{seed}.log").open("a", buffering=1) as log:
-        for attempt in range(1000):
-            local = []
-
-            def answered(iteration: object, local: list[int] = local) -> None:
-                local[:] = local or [c.laddr.port for c in psutil.Process().net_connections("tcp")][:1]
-                log.write(f"{local[0] if local else 0}\n")
-
-            setup = prepare(
-                TASK,
-                networks=networks,
-                memory=MEMORY,
-                agents=16,
-                steps=64,
-                settings=SETTINGS,
-                seed=1000 * seed + attempt,
-            )
-            play(setup, Target(connect=("127.0.0.1", port)), iterations=10**6, on_iteration=answered)
-
-
-def read_gathers(output: Path) -> list[dict]:
-    path = output / "metrics.jsonl"
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [event for event in map(json.loads, lines) if event["event"] == "gather"]
+    networks = build_networks(task.observation_schema, task.action_schema, memory_size=0, hidden_size=32)
+    agents = prepare(
+        TASK,
+        networks=networks._asdict(),
+        memory=0,
+        agents=4,
+        steps=800,
+        settings=SETTINGS,
+        seed=random.getrandbits(31),
+    )
+    with threadpool_limits(1):
+        play(agents, Target(connect=("127.0.0.1", port)), iterations=10**6, on_iteration=after_answer)
 
 
 class Soak:
-    def __init__(self, folder: Path, games: int, seed: int) -> None:
-        self.folder, self.output, self.rng = folder, folder / "run", random.Random(seed)
-        self.port = ReservedPort()
-        self.memory: list[list[float]] = []
-        self.started_games = 0
-        self.trainer = self.start_trainer("--output")
-        self.games = [self.start_game() for _ in range(games)]
+    def __init__(self, output: Path, games: int, seed: int) -> None:
+        self.output, self.games, self.rng = output, games, random.Random(seed)
+        self.killed: list[psutil.Process] = []
+        self.frozen: list[psutil.Process] = []
+        self.memory: list[float] = []
+        self.verdicts: dict[str, bool] = {}
 
-    def start_trainer(self, flag: str) -> subprocess.Popen:
-        self.memory.append([])
-        options = [flag, str(self.output), "--keep-waiting", "--threads", "1", "--gather-deadline", "2"]
-        command = [
-            sys.executable,
-            "-m",
-            "lakit",
-            "train",
-            *options,
-            "Soak",
-            "Socket",
-            f"127.0.0.1:{self.port.number}",
-        ]
-        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    def run(self, minutes: int) -> None:
+        with self._trainer("--output") as trainer:
+            self._disturb(trainer, minutes)
+            cpu_s = sum(sum(p.cpu_times()[:4]) for p in [trainer, *trainer.children()])
+            share = cpu_s / (time.time() - trainer.create_time())
+            print(f"the trainer and its games used {share:.0%} of a core")
+            games = self._games_of(trainer)
+            trainer.kill()
+            _wait_for(lambda: not any(map(is_alive, games)))
+            left = sum(map(is_alive, games))
+            self.verdicts[f"the killed trainer left {left} of {len(games)} games behind"] = not left
+        self._judge(before := self._gathers())
+        with self._trainer("--resume"):
+            _wait_for(lambda: len(self._returns(self._gathers()[len(before) :])) >= 5)
+        resumed = fmean(self._returns(self._gathers()[len(before) :]) or [float("nan")])
+        self.verdicts[f"return after resuming: {resumed:.0f}"] = resumed >= LEARNT
 
-    def start_game(self) -> multiprocessing.Process:
-        self.started_games += 1
-        process = multiprocessing.Process(
-            target=game, args=(self.port.number, self.started_games, self.folder), daemon=True
-        )
-        process.start()
-        return process
+    @contextlib.contextmanager
+    def _trainer(self, flag: str) -> Any:
+        join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+        game = join([sys.executable, __file__, "--play", "{port}"])
+        options = [flag, str(self.output), "--threads", "1", "--game", game, "--games", str(self.games)]
+        command = [sys.executable, "-m", "lakit", "train", *options, "Soak", "Socket", "127.0.0.1:0"]
+        with psutil.Popen(command, stdout=subprocess.DEVNULL) as trainer:
+            try:
+                yield trainer
+            finally:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    trainer.terminate()
 
-    def run(self, goal: int) -> None:
-        # The last half is one life, long enough to show a leak.
-        kills, seen, moved_at = (
-            sorted(self.rng.sample(range(goal // 10, goal // 2), TRAINER_KILLS)),
-            0,
-            time.time(),
-        )
-        while seen < goal:
-            time.sleep(0.5)
-            if self.trainer.poll() is not None or time.time() - moved_at > 300:
-                sys.exit(f"the trainer died or stalled after {seen} gathers")
-            gathers = read_gathers(self.output)
-            for _ in range(seen, len(gathers)):
-                moved_at = time.time()
-                self.memory[-1].append(psutil.Process(self.trainer.pid).memory_info().rss / 1e6)
-                if self.rng.random() < GAME_KILL_CHANCE:
-                    self.games.pop(self.rng.randrange(len(self.games))).kill()
-                    self.games.append(self.start_game())
-            seen = len(gathers)
-            if kills and seen >= kills[0]:
-                del kills[0]
-                self.trainer.kill()
-                self.trainer.wait()
-                print(f"killed the trainer after {seen} gathers", flush=True)
-                self.trainer = self.start_trainer("--resume")
+    def _disturb(self, trainer: psutil.Process, minutes: int) -> None:
+        for minute in range(1, minutes + 1):
+            time.sleep(60)
+            if not is_alive(trainer):
+                sys.exit(f"the trainer ended in minute {minute}")
+            largest = max(
+                p.memory_info().rss for p in [trainer, *trainer.children()] if "train" in p.cmdline()
+            )
+            self.memory.append(largest / 1e6)
+            first, second = self.rng.sample([g for g in self._games_of(trainer) if g not in self.frozen], 2)
+            first.kill()
+            self.killed.append(first)
+            if minute % FREEZE_EVERY_MINUTES == 2:
+                second.suspend()
+                self.frozen.append(second)
+        _wait_for(lambda: not any(map(is_alive, self.frozen)) and len(self._games_of(trainer)) == self.games)
 
-    def close(self) -> None:
-        for process in self.games:
-            process.kill()
-        self.trainer.terminate()
-        self.trainer.wait()
+    def _games_of(self, trainer: psutil.Process) -> list[psutil.Process]:
+        """The games that are connected."""
+        found = []
+        for process in trainer.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if "--play" in process.cmdline() and process.net_connections("tcp"):
+                    found.append(process)
+        return found
 
-    def verdicts(self, games: int) -> dict[str, bool]:
-        gathers = read_gathers(self.output)
-        deliveries = [delivery for gather in gathers for delivery in gather["deliveries"]]
-        journaled = collections.Counter(delivery["game"].rpartition(":")[2] for delivery in deliveries)
-        answered = collections.Counter(
-            port for log in self.folder.glob("game-*.log") for port in log.read_text().split()
+    def _gathers(self) -> list[dict[str, Any]]:
+        return [event for event in read_events(self.output / METRICS) if event["event"] == "gather"]
+
+    def _returns(self, gathers: list[dict[str, Any]]) -> list[float]:
+        return [gather[RETURN] for gather in gathers if RETURN in gather]
+
+    def _judge(self, gathers: list[dict[str, Any]]) -> None:
+        log = (self.output / LOG).read_text("utf-8")
+        faults = re.findall(r"game \d+ (.*)(?:is started|is tried) again", log)
+        hung = sum("sent nothing" in fault for fault in faults)
+        crashed, killed, frozen = len(faults) - hung, len(self.killed), len(self.frozen)
+        said = f"{killed} games killed and {frozen} frozen; {crashed} replaced as crashed and {hung} as hung"
+        self.verdicts[said] = (crashed, hung) == (killed, frozen)
+
+        fates = Counter(delivery["fate"] for gather in gathers for delivery in gather["deliveries"])
+        answered = sum(file.read_text().count("answered") for file in (self.output / GAME_LOGS).iterdir())
+        # A kill can fall between an answer and either side's note of it: one buffer for each start.
+        said = f"{answered} buffers answered, and {fates.total()} in {len(gathers)} gathers: {dict(fates)}"
+        self.verdicts[said] = abs(answered - fates.total()) <= self.games + killed + frozen
+
+        pause = max(b["time"] - a["time"] for a, b in pairwise(gathers))
+        self.verdicts[f"longest time between two gathers: {pause:.0f} s"] = pause < 60
+
+        quarter = max(len(self.memory) // 4, 1)
+        early, late = median(self.memory[quarter : 2 * quarter]), median(self.memory[-quarter:])
+        self.verdicts[f"the trainer's memory: {early:.0f} MB, then {late:.0f} MB"] = (
+            late - early < MOST_GROWTH_MB
         )
-        # A kill can fall between the answer and either side's note of it: one buffer for each connection.
-        gaps = [abs(journaled[port] - answered[port]) for port in journaled | answered if port != "0"]
-        fates = dict(collections.Counter(delivery["fate"] for delivery in deliveries))
-        quarter = len(self.memory[-1]) // 4
-        early, late = (
-            statistics.median(part)
-            for part in (self.memory[-1][quarter : 2 * quarter], self.memory[-1][-quarter:])
-        )
-        returns = [gather[tag] for gather in gathers if (tag := "experience/avg_reward_sum") in gather]
-        first, last = statistics.mean(returns[:3]), statistics.mean(returns[-20:])
-        print(
-            f"{len(gathers)} gathers; {self.started_games - games} games and {TRAINER_KILLS} trainers killed"
-        )
-        return {
-            f"memory in the last life: {early:.0f} MB, then {late:.0f} MB": late - early < MOST_GROWTH_MB,
-            f"{answered.total()} buffers answered, {journaled.total()} journaled as {fates}; "
-            f"{sum(gaps)} were in flight at the end of one of {len(gaps)} connections": max(gaps) <= 1,
-            f"return: {first:.2f}, then {last:.2f}": last >= LEARNED,
-        }
+
+        returns = self._returns(gathers)
+        sixths = [fmean(returns[n * len(returns) // 6 : (n + 1) * len(returns) // 6]) for n in range(6)]
+        said = "return in each sixth of the run: " + ", ".join(f"{mean:.0f}" for mean in sixths)
+        self.verdicts[said] = sixths[-1] >= LEARNT
+
+
+def _wait_for(condition: Any) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    for name, default in (("--games", 8), ("--gathers", 500), ("--seed", 0)):
+    for name, default in (("--games", 4), ("--minutes", 30), ("--seed", 0)):
         parser.add_argument(name, type=int, default=default)
+    parser.add_argument("--output", type=Path, help="keep the run in this new folder")
+    parser.add_argument("--play", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    if arguments.play:
+        be_a_game(arguments.play)
+        return
+    if arguments.games < 3 or arguments.minutes < 2:
+        parser.error("it takes at least 3 games and 2 minutes")
     with tempfile.TemporaryDirectory(prefix="lakit-soak-") as folder:
-        tempfile.tempdir = folder  # a killed game cannot remove its own
-        soak = Soak(Path(folder), arguments.games, arguments.seed)
-        try:
-            soak.run(arguments.gathers)
-        finally:
-            soak.close()
-        verdicts = soak.verdicts(arguments.games)
-    for text, passed in verdicts.items():
+        os.environ["TMPDIR"] = folder  # a killed game cannot remove its own files
+        soak = Soak(arguments.output or Path(folder, "run"), arguments.games, arguments.seed)
+        soak.run(arguments.minutes)
+    for text, passed in soak.verdicts.items():
         print("ok    " if passed else "FAILED", text)
-    sys.exit(not all(verdicts.values()))
+    sys.exit(not all(soak.verdicts.values()))
 
 
 if __name__ == "__main__":

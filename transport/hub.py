@@ -178,6 +178,8 @@ class Hub:
 
     def _receive(self, game: Game, event: LinkEvent) -> None:
         game.heard_at, game.idle = self._clock.now(), False
+        if not isinstance(event, Ending):
+            self.options.watch(game.link, event)
         try:
             if isinstance(event, Run):
                 self._join(game, event)
@@ -237,6 +239,7 @@ class Hub:
                 self._leave(game, Ending(Cause.COMPLETED, "training is complete"))
         elif not game.link.sending and any(map(self._answer, game.seats)):
             game.heard_at, game.idle = now, False
+            options.watch(game.link, Event.SET)
             return True
         elif game.is_in(State.WAITING):
             self._keep_waiting(game, now)
@@ -309,6 +312,8 @@ class Hub:
 
     def _leave(self, game: Game, ending: Ending) -> None:
         self._games.remove(game)
+        if game.link.is_game:
+            self.options.watch(game.link, ending)
         if ending.cause is Cause.REFUSED:
             self._let_go(game)
         else:

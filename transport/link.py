@@ -41,6 +41,8 @@ class Cause(StrEnum):
     """The game sent something malformed, or a config that cannot be trained."""
     STALLED = "stalled"
     """The learner made no progress, so the game was let go."""
+    CRASHED = "crashed"
+    """A game that the trainer starts has kept failing."""
     INTERRUPTED = "interrupted"
 
 

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv4Network
 from lakit.codec import Limits, Release
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.transport.admission import require_fit
-from lakit.transport.link import Run
+from lakit.transport.link import Link, Run
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class SessionOptions:
     limits: Limits = DEFAULT_LIMITS
     admit: Callable[[Run, Limits], None] = require_fit
     """Called for each game that joins. It raises ProtocolError to refuse the game."""
+    watch: Callable[[Link, object], None] = lambda link, event: None
+    """Told, in the session's thread, of a game's `Run`, buffers and `Ending`. An answer is `Event.SET`."""
     farewell_limit: float = 20.0
     """How long an ended session stays for a game that attached over shared memory and is still playing.
     From 5.6 such a game freezes for three timeouts unless the trainer is there when its buffer is full."""

@@ -181,7 +181,12 @@ class Session:
 
     def interrupt(self, reason: str = "interrupted") -> None:
         """End the session from another thread or a signal handler."""
-        self._interrupt(Ending(Cause.INTERRUPTED, reason))
+        self.end(Ending(Cause.INTERRUPTED, reason))
+
+    def end(self, ending: Ending) -> None:
+        """Like `interrupt`, with any cause. An earlier ending stands."""
+        self._interruption = self._interruption or ending
+        self._wake()
 
     def stop_on_signals(self) -> None:
         """Until it is closed, Ctrl-C and SIGTERM only end the session, so that the learner can save.
@@ -207,12 +212,8 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _interrupt(self, ending: Ending) -> None:
-        self._interruption = self._interruption or ending
-        self._wake()
-
     def _exit_on(self, number: signal.Signals) -> None:
-        self._interrupt(Ending(Cause.INTERRUPTED, number.name, number))
+        self.end(Ending(Cause.INTERRUPTED, number.name, number))
         raise SystemExit(128 + number)
 
     def _stop_on(self, number: signal.Signals) -> None:
@@ -220,7 +221,7 @@ class Session:
             self._hurried = True
             raise KeyboardInterrupt
         reason = "Ctrl-C" if number == signal.SIGINT else number.name
-        self._interrupt(Ending(Cause.INTERRUPTED, reason, number))
+        self.end(Ending(Cause.INTERRUPTED, reason, number))
 
     def _wait_for(
         self, attempt: Callable[[], T], is_over: Callable[[], bool] = bool, wake_s: float = _LEARNER_WAKE_S

@@ -121,3 +121,12 @@ def test_demonstrations_in_a_file_or_a_module_do_not_depend_on_the_working_folde
     options = install.with_absolute_paths(["--demonstrations", "a", "b"])
     assert install.options_problem(options, Method.PPO) is None
     assert parse(*options, "Task", "Socket").params["demonstrations"] == paths
+
+
+def test_a_runs_games_start_from_its_named_settings_file_but_not_from_its_folder(tmp_path, capsys):
+    saved = save(tmp_path, "--game", r'"C:\My Game\a.exe" -nullrhi', "--games", 3)
+    named = parse("--settings", saved).params
+    assert (named["game"], named["games"]) == (r'"C:\My Game\a.exe" -nullrhi', 3)
+    continued = parse("--output", tmp_path, "--continue").params
+    assert (continued["game"], continued["games"]) == (None, None)
+    assert "give --game again" in capsys.readouterr().err

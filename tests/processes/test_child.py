@@ -152,3 +152,10 @@ def test_on_windows_a_path_gets_its_extension_as_in_a_shell(tmp_path, monkeypatc
         (tmp_path / name).touch(0o755)
     assert find_program("./trainer") == "./trainer.exe"
     assert find_program("./trainer.bat") == "./trainer.bat"
+
+
+def test_a_flooded_log_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr("lakit.processes.child._LARGEST_LOG", 100_000)
+    with python("print('x' * 1_000_000); print('end')", log=tmp_path / "logs/a.log") as process:
+        until(lambda: process.output_tail(1) == "end")
+    assert 100_000 < sum(file.stat().st_size for file in (tmp_path / "logs").iterdir()) < 300_000

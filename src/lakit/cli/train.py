@@ -168,6 +168,11 @@ def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) 
     "--checkpoint-interval", Options.checkpoint_interval, "Least time between checkpoints.", allow_zero=True
 )
 @heading("Games")
+@click.option("--game", metavar="COMMAND", help="Start this game, and replace it if it crashes or hangs.")
+@click.option(
+    "--games", type=click.IntRange(1, 256), metavar="N", help="How many copies of --game. Default: 1."
+)
+@_seconds("--hang-limit", Options.hang_limit, "Least silence after which a copy of --game has hung.")
 @click.option("--keep-waiting", is_flag=True, help="Wait for more games after the last one has gone.")
 @click.option(
     "--one-policy", is_flag=True, help="Pool games whose networks differ only in name, and make no teams."
@@ -223,6 +228,7 @@ def command(
     offline: bool,
     config_files: tuple[Path, ...],
     network_files: tuple[Path, ...] | None,
+    games: int | None,
     keep_waiting: bool,
     one_policy: bool,
     asynchronous: bool,
@@ -243,11 +249,15 @@ def command(
     \b
       lakit train Training Socket 127.0.0.1:48491
       lakit train Training SharedMemory runs -c -d -n 4
+      lakit train --game "Drive.exe -nullrhi" --games 4
       lakit train --resume DIR --set LearningRatePolicy=0.00003
       lakit train --offline EXPORT --set IterationNum=20000
     """
     if asynchronous and not choices["max_staleness"]:
         raise BadInput("--async needs a --max-staleness of at least 1")
+    if games and choices["game"] is None:
+        raise BadInput("--games needs --game, the command that starts one")
+    choices["games"] = games or 1
     session_options = SessionOptions(
         keep_waiting=keep_waiting,
         one_policy=one_policy,
@@ -299,6 +309,8 @@ def _train(arguments: tuple[str, ...], options: Options) -> ExitCode:
         may_be_fork = result.checkpoint and not options.session.release  # the game was refused after joining
         hint = "; if the game's engine is a fork, name it with --engine" if may_be_fork else ""
         raise BadInput(f"the game was refused: {result.reason}{hint}")
+    if result.cause is Cause.CRASHED:
+        raise Failed(result.reason)
     if result.cause is Cause.STALLED:
         raise Failed(f"{result.reason}; --stall-limit allows more")
     return ExitCode.INTERRUPTED if result.signal is signal.SIGINT else ExitCode.FINE

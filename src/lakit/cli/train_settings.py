@@ -15,6 +15,7 @@ import click
 from lakit.artifacts.archive import team_folders
 from lakit.artifacts.settings import GAME_TABLE, WINDOWS_PATH_ADVICE, read_settings, saved_settings
 from lakit.cli.exits import BadInput
+from lakit.cli.terminal import say
 from lakit.codec.text import quoted
 
 _NOT_IN_A_FILE = {"settings", "help", "offline", "config", "networks"}
@@ -28,6 +29,8 @@ _NOT_CONTINUED = {
     "demonstrations",
     "learner",
     "engine",
+    "game",
+    "games",
     "allow",
     "allow-remote-mlflow",
 }
@@ -62,6 +65,8 @@ def with_settings(context: click.Context, words: list[str]) -> list[str]:
             skipped = _NOT_CONTINUED | {name for name, value in chosen.items() if value is False}
             saved = {name: value for name, value in _read(path).items() if name not in skipped}
             words = [*_words(context, path, saved), *words]
+            if "game" in _read(path) and "game" not in given:
+                say("the run's games are not started, since a folder runs no command; give --game again")
     context.meta[__name__] = _parsed(context, words)
     return words
 
