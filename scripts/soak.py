@@ -54,7 +54,7 @@ def be_a_game(port: int) -> None:
         print("answered")
         time.sleep(BUFFER_S)
 
-    task = prepare(TASK).game
+    task = prepare(TASK).environment
     networks = build_networks(task.observation_schema, task.action_schema, memory_size=0, hidden_size=32)
     agents = prepare(
         TASK,

@@ -103,3 +103,50 @@ def test_an_ordinary_end_beyond_the_checkpoint_is_a_finding(tmp_path):
         4,
         ["update 8 is not on the disk, which has update 4"],
     )
+
+
+def test_runs_are_compared_in_one_table(tmp_path):
+    def gathers(*returns):
+        return [
+            {"event": "gather", "updates": n, "steps": 100 * n, RETURN: r} for n, r in enumerate(returns, 1)
+        ]
+
+    fell = write_run(tmp_path / "fell", (), more=gathers(0, 9, 10, 11, 1, 2, 3))
+    rose = write_run(tmp_path / "rose", (), threads=2, more=gathers(0, 6, 6, 6))
+    inspection = inspect_files([fell, rose])
+    compared = inspection.to_json()["comparison"]
+    spread = pytest.approx((2 / 3) ** 0.5)
+    assert compared["settings"] == {"--threads": [1, 2]}
+    assert compared["runs"][0]["final"] == {
+        "mean": 2,
+        "std": spread,
+        "gathers": 3,
+        "steps": 700,
+        "seconds": 8,
+    }
+    assert compared["runs"][0]["best"] == {
+        "mean": 10,
+        "std": spread,
+        "gathers": 3,
+        "steps": 400,
+        "seconds": 5,
+    }
+    lines = [" ".join(line.split()) for line in inspection.to_text().splitlines()]
+    assert {"fell rose", "Final return 2 +/- 0.816 6 +/- 0", "Steps 700 400", "--threads 1 2"} <= set(lines)
+    assert any(line.startswith("rose ends best") for line in lines)
+
+
+def test_a_run_without_returns_or_with_a_loss_is_compared_but_not_ranked(tmp_path):
+    losses = [{"event": "gather", "updates": n, "loss/loss": x} for n, x in enumerate((9, 1, 1, 1, 5))]
+    runs = (
+        write_run(tmp_path / "a", ()),
+        write_run(tmp_path / "b", (), more=losses),
+        write_run(tmp_path / "c"),
+    )
+    inspection = inspect_files(runs)
+    assert [run["best"] and run["best"]["mean"] for run in inspection.to_json()["comparison"]["runs"]] == [
+        None,
+        1,
+        3,
+    ]
+    assert "end best" not in inspection.to_text() and "ends best" not in inspection.to_text()

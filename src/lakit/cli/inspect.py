@@ -43,6 +43,7 @@ def command(
 
     A FILE is a config, a snapshot, a bare model, a .uasset, a run, a checkpoint, an editor's log, an export,
     a .record file, a recording, a raw stream of a socket, a project, or a folder with some of these.
+    Several runs are compared in one table.
     Networks are compared with a config that is given too, or else with each other.
 
     Exits with 1 if there are findings, and with 2 if a file cannot be read.

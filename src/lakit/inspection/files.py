@@ -18,13 +18,14 @@ from lakit.codec import Config, Limits, ProtocolError, Release, Snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.fit import config_misfits
 from lakit.codec.text import printable
+from lakit.inspection.comparison import Comparison
 from lakit.inspection.configs import config_report, part_report, project_report, schemas_report
 from lakit.inspection.demonstrations import demonstrations_report
 from lakit.inspection.logs import log_report
 from lakit.inspection.networks import Fit, fit_to_config, mutual_misfits, network_report
 from lakit.inspection.recordings import recording_report
 from lakit.inspection.report import ErrorReport, FileReport, table
-from lakit.inspection.runs import metrics_report, run_report
+from lakit.inspection.runs import RunReport, metrics_report, run_report
 
 JSON_FORMAT = 1
 
@@ -76,6 +77,11 @@ class Inspection:
             parts.append("whether the networks were trained for this game; a fit compares only sizes")
         return parts
 
+    @property
+    def comparison(self) -> Comparison | None:
+        runs = [report for report in self.reports if isinstance(report, RunReport) and report.kind == "run"]
+        return Comparison(runs) if len(runs) > 1 else None
+
     def to_json(self) -> dict[str, Any]:
         files = [
             {"paths": list(map(str, r.paths)), "kind": r.kind, "findings": r.findings, **r.details()}
@@ -89,15 +95,23 @@ class Inspection:
             "missing_roles": self.fit.missing_roles,
         }
         outcome = {"fit": fit, "findings": self.findings, "not_checked": self.unchecked}
-        return {"format": JSON_FORMAT, "files": files, **outcome}
+        compared = self.comparison
+        return {
+            "format": JSON_FORMAT,
+            "files": files,
+            "comparison": compared and compared.to_json(),
+            **outcome,
+        }
 
     def to_text(self) -> str:
         """Everything but the errors and the notes."""
         return "\n\n".join("\n".join(map(printable, section)) for section in self._sections())
 
     def _sections(self) -> Iterator[list[str]]:
+        if comparison := self.comparison:
+            yield list(comparison.lines())
         for report in self.reports:
-            if not isinstance(report, ErrorReport):
+            if not (isinstance(report, ErrorReport) or (comparison and report.kind == "run")):
                 summary, *rest = report.lines()
                 yield [f"{_names(report)}: {summary}", *rest]
         if self.fit:

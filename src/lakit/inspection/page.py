@@ -3,8 +3,6 @@
 import base64
 import io
 import itertools
-import json
-import os
 from collections.abc import Sequence
 from importlib import resources
 from typing import Any
@@ -14,7 +12,8 @@ import numpy as np
 from lakit import __version__
 from lakit.codec.errors import InputError
 from lakit.codec.text import printable
-from lakit.inspection.runs import CURVES, Curve, RunReport
+from lakit.inspection.comparison import Comparison
+from lakit.inspection.runs import CURVES, GAME_COLUMNS, Curve, RunReport
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 """Okabe and Ito's, which colour-blind readers can tell apart."""
@@ -37,15 +36,15 @@ def runs_page(runs: Sequence[RunReport]) -> str:
         for tag, title in CURVES.items()
         if any(tag in run.curves for run in runs)
     }
-    names = dict.fromkeys(name for run in runs for name in run.settings)
-    settings = {name: [_shown(run.settings.get(name)) for run in runs] for name in names}
+    comparison = Comparison(runs)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters.update(printable=printable, place=_place)
     template = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
     page = environment.from_string(template).render(
-        runs=list(zip(_names(runs), runs, styles, strict=True)),
+        runs=list(zip([each.name for each in comparison.entrants], runs, styles, strict=True)),
         charts=charts,
-        settings={name: row for name, row in settings.items() if len(runs) == 1 or len(set(row)) > 1},
+        comparison=comparison,
+        game_columns=GAME_COLUMNS,
         version=__version__,
     )
     return page.encode("ascii", "xmlcharrefreplace").decode() + "\n"
@@ -74,19 +73,6 @@ def _chart(title: str, lines: Sequence[tuple[Curve, str, str]]) -> str:
 def _thinned(values: Any) -> list[float]:
     """A long run is drawn as the means of neighbouring gathers."""
     return [part.mean() for part in np.array_split(np.asarray(values), min(len(values), _MOST_POINTS))]
-
-
-def _names(runs: Sequence[RunReport]) -> list[str]:
-    """The shortest endings of the runs' paths that tell the runs apart."""
-    paths = [os.path.abspath(run.paths[0]).split(os.sep) for run in runs]  # noqa: PTH100, PTH206
-    depth = next(
-        n for n in itertools.count(1) if len({tuple(p[-n:]) for p in paths}) == len({*map(tuple, paths)})
-    )
-    return ["/".join(path[-depth:]) for path in paths]
-
-
-def _shown(value: object) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _place(value: float) -> float:

@@ -3,10 +3,11 @@
 import contextlib
 import json
 from array import array
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from lakit.artifacts.archive import COUNTERS, SavedRun, read_saved_run
@@ -29,24 +30,46 @@ CURVES = {
     "eval/loss": "held-out loss",
     "time/steps_per_second": "steps a second",
 }
+GAME_COLUMNS = ["Game", "Buffers", "Not learnt from", "Recent return", ""]
 _RANGE_KEYS = ("min", "mean", "max", "std")
+_RECENT_BUFFERS = 10
+_MOST_GAMES = 256
+
+
+def _doubles() -> "array[float]":
+    return array("d")
 
 
 @dataclass
 class Curve:
-    updates: "array[float]" = field(default_factory=lambda: array("d"))
-    values: "array[float]" = field(default_factory=lambda: array("d"))
+    updates: "array[float]" = field(default_factory=_doubles)
+    steps: "array[float]" = field(default_factory=_doubles)
+    seconds: "array[float]" = field(default_factory=_doubles)
+    values: "array[float]" = field(default_factory=_doubles)
 
-    def add(self, updates: float, value: float) -> None:
+    def add(self, updates: float, steps: float, seconds: float, value: float) -> None:
         """A run that was killed, or resumed from an older checkpoint, goes over some updates again."""
         while self.updates and self.updates[-1] > updates:
-            del self.updates[-1], self.values[-1]
+            del self.updates[-1], self.steps[-1], self.seconds[-1], self.values[-1]
         self.updates.append(updates)
+        self.steps.append(steps)
+        self.seconds.append(seconds)
         self.values.append(value)
 
     def summary(self) -> dict[str, float]:
         values = self.values
         return {"first": values[0], "lowest": min(values), "highest": max(values), "last": values[-1]}
+
+
+@dataclass
+class GameRecord:
+    buffers: int = 0
+    unlearnt: int = 0
+    returns: deque[float] = field(default_factory=lambda: deque(maxlen=_RECENT_BUFFERS))
+
+    @property
+    def recent_return(self) -> float | None:
+        return fmean(self.returns) if self.returns else None
 
 
 @dataclass
@@ -61,6 +84,8 @@ class RunReport(FileReport):
     failed: bool = False
     best: dict[str, float] | None = None
     curves: defaultdict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
+    games: dict[str, GameRecord] = field(default_factory=dict)
+    """Those of the last start, by name."""
     diagnoses: list[dict[str, Any]] = field(default_factory=list)
     """`current` is false for a diagnosis that the last start has not repeated."""
     settings: dict[str, Any] = field(default_factory=dict)
@@ -73,6 +98,15 @@ class RunReport(FileReport):
             **{name: getattr(self, name) for name in plain},
             "metrics": {tag: curve.summary() for tag, curve in self.curves.items()},
             "observations": self.ranges,
+            "games": [
+                {
+                    "name": name,
+                    "buffers": game.buffers,
+                    "unlearnt": game.unlearnt,
+                    "return": game.recent_return,
+                }
+                for name, game in self.games.items()
+            ],
         }
 
     @property
@@ -82,11 +116,10 @@ class RunReport(FileReport):
 
     def story(self) -> Iterator[str]:
         if self.starts:
-            took = f"{self.seconds:.0f} s" if self.seconds < 600 else f"{self.seconds / 60:,.0f} minutes"
             ending = f"It {'failed' if self.failed else 'ended'}: {self.ending}"
             if not self.ending:
                 ending = "It is still running, or was killed"
-            yield f"It ran for {took}, in {counted(self.starts, 'start')}. {ending}."
+            yield f"It ran for {duration(self.seconds)}, in {counted(self.starts, 'start')}. {ending}."
         if self.saved_updates not in (None, self.counters.get("updates")):
             yield f"The checkpoint on the disk is of update {self.saved_updates:,}."
         if self.best:
@@ -94,12 +127,25 @@ class RunReport(FileReport):
             updates, score = self.best["updates"], self.best["score"]
             yield f"The best networks are those of update {updates:,}, with {figure} of {score:.4g}."
 
+    def game_rows(self) -> list[list[str]]:
+        """The cells under `GAME_COLUMNS`. A single game has no row."""
+        odd = {d["element"] for d in self.diagnoses if d["code"] == "game-return" and d["current"]}
+        rows = []
+        for name, game in sorted(self.games.items(), key=lambda pair: (len(pair[0]), pair[0])):
+            earned = "-" if game.recent_return is None else f"{game.recent_return:.4g}"
+            rows.append(
+                [name, f"{game.buffers:,}", f"{game.unlearnt:,}", earned, "stood out" if name in odd else ""]
+            )
+        return rows if len(rows) > 1 else []
+
     def lines(self) -> Iterator[str]:
         yield self.summary
         yield from self.story()
         if self.curves:
             rows = [[CURVES[t], *(f"{v:.4g}" for v in c.summary().values())] for t, c in self.curves.items()]
             yield from ("", *table([["", "First", "Lowest", "Highest", "Last"], *rows], "<>>>>"))
+        if rows := self.game_rows():
+            yield from ("", *table([GAME_COLUMNS, *rows], "<>>><"))
         if self.ranges:
             rows = [[r["element"] or "(all)", *(f"{r[key]:.4g}" for key in _RANGE_KEYS)] for r in self.ranges]
             yield from (
@@ -111,6 +157,10 @@ class RunReport(FileReport):
         yield from diagnosis_lines(earlier, "Diagnoses that the last start has not repeated")
         if self.starts and not self.diagnoses:
             yield from ("", "Nothing was diagnosed.")
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 600 else f"{seconds / 60:,.0f} minutes"
 
 
 def run_report(files: RunFiles) -> RunReport:
@@ -189,26 +239,42 @@ def _take_events(report: RunReport, path: Path) -> None:
     for event in read_events(path):
         kind, numbers = event["event"], figures(event)
         report.counters |= {name: numbers[name] for name in COUNTERS[:3] if name in numbers}
+        if "time" in numbers:
+            report.seconds += 0 if before is None or kind == "start" else max(numbers["time"] - before, 0)
+            before = numbers["time"]
         if kind == "start":
             report.starts += 1
-            report.ending, report.failed, before = None, False, None
+            report.ending, report.failed, report.games = None, False, {}
             report.method = str(event.get("method"))
             said = {key: diagnosis | {"current": False} for key, diagnosis in said.items()}
         elif kind == "gather":
             for tag in (tag for tag in CURVES if tag in numbers):
-                report.curves[tag].add(numbers.get("updates", 0), numbers[tag])
+                report.curves[tag].add(
+                    numbers.get("updates", 0), numbers.get("steps", 0), report.seconds, numbers[tag]
+                )
+            if isinstance(deliveries := event.get("deliveries"), list):
+                _take_deliveries(report.games, deliveries)
         elif kind == "diagnosis":
             words = {key: event.get(key) and str(event[key]) for key in ("code", "element", "message")}
             when = {"gathers": numbers.get("gathers", 0), "current": True}
             said[f"{words['code']} {words['element']}"] = words | when
         elif kind == "end":
             report.ending, report.failed = str(event.get("reason")), event.get("cause") == "failed"
-        if "time" in numbers:
-            report.seconds += 0 if before is None else max(numbers["time"] - before, 0)
-            before = numbers["time"]
     report.diagnoses = list(said.values())
     if report.failed:
         report.findings.append(f"the run failed: {report.ending}")
+
+
+def _take_deliveries(games: dict[str, GameRecord], deliveries: list[Any]) -> None:
+    for delivery in (each for each in deliveries if isinstance(each, dict)):
+        name = str(delivery.get("game"))
+        games[name] = game = games.pop(name, GameRecord())  # moved to the end, so the first is long gone
+        game.buffers += 1
+        game.unlearnt += delivery.get("fate") != "learnt"
+        if (earned := figures(delivery).get("return")) is not None:
+            game.returns.append(earned)
+        if len(games) > _MOST_GAMES:
+            del games[next(iter(games))]
 
 
 def _ranges(path: Path, limits: Limits) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from lakit.artifacts.diagnosis.actions import ActionWatch
 from lakit.artifacts.diagnosis.episodes import EpisodeWatch
+from lakit.artifacts.diagnosis.games import GameWatch
 from lakit.artifacts.diagnosis.learning import LearningWatch
 from lakit.artifacts.diagnosis.observations import ObservationWatch
 from lakit.codec import Config, Experience, Method
@@ -53,6 +54,7 @@ class Examiner:
         self._actions = ActionWatch(config, trained=trained)
         self._episodes = EpisodeWatch(config, normalized=normalized, trained=trained)
         self.learning = LearningWatch(config, trained=trained)
+        self.games = GameWatch()
         self._said: dict[tuple[str, str | None], Diagnosis] = {}
         self._steps = self._episode_count = 0
         self._has_judged = False
@@ -86,6 +88,10 @@ class Examiner:
         if self._config.method is not Method.PPO:
             return []
         return self._new(self.learning.take(metrics, actions_seem_idle=self._actions.seem_idle))
+
+    def take_returns(self, returns: Iterable[tuple[str, float]], game_count: int) -> list[Diagnosis]:
+        """The game and the mean return of each buffer in a gather."""
+        return self._new(self.games.take(returns, game_count))
 
     def _judge(self) -> list[Diagnosis]:
         self._steps, self._episode_count, self._has_judged = 0, 0, True
