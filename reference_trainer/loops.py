@@ -377,6 +377,7 @@ class _PPOLoop:
         if (whole := np.concatenate([prepared.whole for _, prepared in usable])).any():
             report.metrics["experience/episode_return"] = float(sums[whole].mean())
             report.metrics["experience/episode_length"] = float(lengths[whole].mean())
+        report.returns = {d: float(p.reward_sums[p.whole].mean()) for d, p in usable if p.whole.any()}
         buffer = join([prepared.buffer for _, prepared in usable])
         metrics, per_update = self._learner.learn(Rollout(self._learner, buffer, players))
         _, steps = self._learner.group.place(row)

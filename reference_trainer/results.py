@@ -58,6 +58,8 @@ class GatherReport:
     """By tag. What a callback adds here goes to every tracker."""
     per_update: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """The tags that have a value for each update. `metrics` has their means."""
+    returns: Mapping[Delivery, float] = field(default_factory=dict)
+    """The mean return of each delivery that had a whole episode to learn from."""
     finish: bool = False
     """A callback sets this to complete the run, as if IterationNum had been reached."""
     team: Team | None = None

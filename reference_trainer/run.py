@@ -18,6 +18,7 @@ from statistics import fmean
 from lakit.artifacts.diagnosis import Examiner
 from lakit.artifacts.history import METRICS, RETURN, figures, read_events
 from lakit.codec import Method, ProtocolError
+from lakit.codec.hazards import Diagnosis
 from lakit.codec.text import counted, quoted
 from lakit.reference_trainer.admission import Origin
 from lakit.reference_trainer.checkpoint import Checkpoint
@@ -165,8 +166,11 @@ class PolicyRun:
         if self.is_complete or (every and self.checkpoint.updates // every > self._last_numbered // every):
             self._save_numbered_snapshots()
         self._write_metrics(report)
+        found = self._diagnose(report)
         self._print_progress(report)
-        self._diagnose(report)
+        for diagnosis in found:
+            log.warning("%s [%s]", diagnosis.message, diagnosis.code)
+            self._write_event("diagnosis", **asdict(diagnosis))
         ranges = self._examiner.observations.ranges() if report.deliveries else []
         self._saver.add(self._best.take(report), ranges)
 
@@ -262,8 +266,8 @@ class PolicyRun:
         for tracker in self._open_trackers():
             tracker.write(list(scalars(report)))
         deliveries = [
-            {"game": delivery.game, "steps": delivery.experience.step_count, "fate": fate}
-            for delivery, fate in zip(report.deliveries, report.fates, strict=True)
+            {"game": d.game, "steps": d.experience.step_count, "fate": fate, "return": report.returns.get(d)}
+            for d, fate in zip(report.deliveries, report.fates, strict=True)
         ]
         fields = {"games": self.team.game_count, "deliveries": deliveries, "buffers": self.buffers()}
         self._write_event("gather", **(report.metrics | fields))
@@ -275,6 +279,7 @@ class PolicyRun:
             games=self.team.game_count,
             buffers=describe_fates(self.buffers()),
             metrics={**self._status.metrics, **metrics},
+            returns=self._examiner.games.latest(),
         )
         if math.isfinite(value := report.metrics.get(RETURN, report.metrics.get("loss/loss", math.nan))):
             status = replace(status, trend=(*status.trend, value)[-_TREND_LENGTH:])
@@ -285,6 +290,8 @@ class PolicyRun:
         progress = ", ".join([f"update {state.updates}", *(f"{name} {text}" for name, text in shown.items())])
         if is_ppo:
             line = f"gather {state.gathers}: {progress}; {counted(status.games, 'game')}, {status.buffers}"
+            if each := status.returns_in_words():
+                line += f"; {each}"
         elif self.is_complete or time.perf_counter() - self._printed_at >= _IMITATION_LINE_S:
             line = f"{_METHOD_NAMES[state.config.method]}: {progress}"
         else:
@@ -292,10 +299,10 @@ class PolicyRun:
         self._printed_at = time.perf_counter()
         log.info("%s", line, extra={"routine": True})
 
-    def _diagnose(self, report: GatherReport) -> None:
+    def _diagnose(self, report: GatherReport) -> list[Diagnosis]:
         found = []
         for delivery, fate in zip(report.deliveries, report.fates, strict=True):
             found += self._examiner.take(delivery.experience, played_by_others=fate is Fate.OUTDATED)
-        for diagnosis in found + self._examiner.take_metrics(report.metrics):
-            log.warning("%s [%s]", diagnosis.message, diagnosis.code)
-            self._write_event("diagnosis", **asdict(diagnosis))
+        returns = [(delivery.game, value) for delivery, value in report.returns.items()]
+        found += self._examiner.take_returns(returns, self.team.game_count)
+        return found + self._examiner.take_metrics(report.metrics)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # rich is imported only for a terminal, since a launched trai
 H = TypeVar("H", bound=logging.Handler)
 
 _MOST_LINES = 1000
+_MOST_GAMES_SHOWN = 16
 _REFRESH_S = 0.1
 _CLOSING_WAIT_S = 2.0
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
@@ -72,6 +73,18 @@ class Status:
     metrics: Mapping[str, str] = field(default_factory=dict)
     trend: tuple[float, ...] = ()
     """The recent returns, or for cloning the recent losses."""
+    returns: Mapping[str, float] = field(default_factory=dict)
+    """The latest of each game."""
+
+    def returns_in_words(self) -> str:
+        """Empty for a single game. Of very many, only the lowest are named."""
+        if self.games < 2 or len(self.returns) < 2:
+            return ""
+        shown = sorted(self.returns, key=self.returns.__getitem__)[:_MOST_GAMES_SHOWN]
+        title = "returns" if len(shown) == len(self.returns) else "lowest returns"
+        return f"{title}: " + ", ".join(
+            f"{x:.4g} ({game})" for game, x in self.returns.items() if game in shown
+        )
 
 
 def headlines(metrics: Mapping[str, float]) -> dict[str, str]:
@@ -231,6 +244,7 @@ def _render_team(status: Status, ascii_only: bool) -> "RenderableType":
         top,
         Text(f"{counted(status.games, 'game')}, {status.buffers}"),
         Columns(metrics, padding=(0, 3)),
+        *map(Text, filter(None, [status.returns_in_words()])),
         Text(
             _sparkline(status.trend, _ASCII_BARS if ascii_only else _BARS),
             "cyan",

@@ -9,6 +9,7 @@ import pytest
 from lakit import cli
 from lakit.artifacts.history import RANGES, RETURN
 from lakit.inspection.files import inspect_files
+from tests.reference_trainer.support import Running, experience, start
 
 TESTS = Path(__file__).parents[1]
 HTML = '<img src=x onerror="alert(1)"></td>$\\frac$ 速'
@@ -150,3 +151,24 @@ def test_a_run_without_returns_or_with_a_loss_is_compared_but_not_ranked(tmp_pat
         3,
     ]
     assert "end best" not in inspection.to_text() and "ends best" not in inspection.to_text()
+
+
+@pytest.mark.slow
+def test_a_broken_game_stands_out_live_and_afterwards(tmp_path, caplog):
+    caplog.set_level("INFO", "lakit")
+    with Running(tmp_path) as running:
+        sound, broken = running.join(start()), running.join(start())
+        for _ in range(6):
+            sound.send(experience(sound.config, (4, 4, 4), rewards=[1] * 12))
+            broken.play(lengths=(4, 4, 4), rewards=[0.25] * 12)
+            sound.receive()
+        name = f"127.0.0.1:{broken.socket.getsockname()[1]}"
+    assert f"1 ({name})" in caplog.text and f"{name} earns a return of 1 where" in caplog.text
+    assert [
+        (game["buffers"], game["return"])
+        for game in sorted(details(tmp_path)["games"], key=lambda game: game["return"])
+    ] == [(6, 1), (6, 4)]
+    marked = [
+        line.split()[0] for line in inspect_files([tmp_path]).to_text().splitlines() if "stood out" in line
+    ]
+    assert marked == [name]
