@@ -35,11 +35,11 @@ from lakit.processes.tree import is_alive
 TASK, LEARNT = "pendulum", -300
 """An untrained policy earns about -1,200 on this task, and a good one -150."""
 SETTINGS = {
-    "IterationsPerGather": 8,
+    "IterationsPerGather": 4,
     "PolicyBatchSize": 512,
     "CriticBatchSize": 512,
     "PolicyWindow": 1,
-    "LearningRatePolicy": 0.001,
+    "LearningRatePolicy": 0.0002,
     "LearningRateCritic": 0.003,
 }
 BUFFER_S = 6.0
