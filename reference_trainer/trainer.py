@@ -143,10 +143,12 @@ class Trainer:
         session, options = self.session, self._options
         runs = TeamRuns(session, self._places, options, self._callbacks, self._console)
         try:
+            runs.update()
+            self._load_torch(runs)
             while not (runs or session.ending):
                 session.poll([], _POLL_S)
                 runs.update()
-            if self._load_torch(runs):
+            if not session.ending:
                 from lakit.reference_trainer import loops
 
                 loops.train(session, runs, options, self._recordings)
@@ -173,10 +175,10 @@ class Trainer:
         first = next(iter(teams.values()), None)
         return TrainingResult(ending.cause, ending.reason, self.folder, first, buffers, ending.signal, teams)
 
-    def _load_torch(self, runs: TeamRuns) -> bool:
-        """False if the session ends first. The import takes seconds, in which the game may leave."""
+    def _load_torch(self, runs: TeamRuns) -> None:
+        """Returns early if the session ends. The import takes seconds, in which games may come and go."""
         if self.session.ending:
-            return False
+            return
         pool = ThreadPoolExecutor(1, "lakit-import")
         loading = pool.submit(_import_torch)
         pool.shutdown(wait=False)
@@ -186,7 +188,6 @@ class Trainer:
                 run.show("loading torch", run.checkpoint.updates)
         if loading.done() and (error := loading.exception()):
             raise SetupError(f"torch cannot be loaded ({error}); {_INSTALL}") from error
-        return not self.session.ending
 
 
 def _import_torch() -> None:

@@ -18,7 +18,7 @@ from lakit.transport.teams import Game, Seat, Team
 
 log = logging.getLogger("lakit.transport")
 
-PATIENCE_S = 1.0
+PATIENCE_S = 2.0
 """It is short, since it is spent once and a mistake is mended: see `Roster.join_copies`."""
 
 
@@ -41,7 +41,7 @@ class Roster:
         """Raises ProtocolError to refuse the game."""
         same = (team for team in self._open_to(seat) if names(team.run.config) == names(seat.run.config))
         if team := next((team for team in same if not difference(team.run, seat.run)), None):
-            team.add(seat, now)
+            self._add_copy(seat, team, "its networks have the same names", now)
         elif self._look_alikes(seat):
             self.undecided.append(seat)
             self.undecided.sort(key=lambda seat: name_number(seat.run.config))
