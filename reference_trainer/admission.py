@@ -1,9 +1,7 @@
 """What a run starts from, and whether a game can be trained from there. No torch."""
 
-import importlib.util
 import logging
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
@@ -70,7 +68,7 @@ class Origin:
         if self.resumed and self.file and output and self.is_in(self._own_folder(Path(output))):
             self._take_edits(self.file.parent, self.resumed)
         self._overrides |= options.settings
-        check_overrides(self._overrides)
+        _check_overrides(self._overrides)
         _check_learner(options, self.resumed)
         self.demonstrations = [Path(path).resolve() for path in options.demonstrations]
         if self.resumed and self.file and not self.demonstrations:
@@ -210,7 +208,7 @@ def check_weights(game: Run, limits: Limits) -> None:
             raise ProtocolError(f"the game's {role} has weights that are not finite", path=paths[0])
 
 
-def check_overrides(overrides: Mapping[str, object]) -> None:
+def _check_overrides(overrides: Mapping[str, object]) -> None:
     """Raises SetupError unless the `--set` values suit some method. Only the game will tell which."""
     configs = [
         standard_config(observations.Null(), actions.Null(), [0] * len(roles), method=method, release=UE_5_8)
@@ -226,13 +224,10 @@ def check_overrides(overrides: Mapping[str, object]) -> None:
 
 
 def _check_learner(options: Options, resumed: Checkpoint | None) -> None:
-    """The learner is not imported yet, because that would load torch before the trainer listens."""
     if options.learner:
         module, _, name = options.learner.partition(":")
         if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
             raise SetupError(f"the learner must be named as module:NAME, not {quoted(options.learner)}")
-        if (package := module.partition(".")[0]) not in sys.modules and not importlib.util.find_spec(package):
-            raise SetupError(f"cannot load the learner {options.learner}: there is no module {package}")
     elif resumed and resumed.learner and not options.preset:
         raise SetupError(
             f"this run used --learner {printable(resumed.learner)}; "

@@ -65,6 +65,10 @@ class Trainer:
         if importlib.util.find_spec("torch") is None:
             raise SetupError(f"the reference trainer needs torch; {_INSTALL}")
         self._places = Places(options)
+        # The learner itself is not imported yet, because that would load torch before the trainer listens.
+        package = (options.learner or "").partition(":")[0].partition(".")[0]
+        if package and package not in sys.modules and not importlib.util.find_spec(package):
+            raise SetupError(f"cannot load the learner {options.learner}: there is no module {package}")
         launch = arguments if isinstance(arguments, Launch) else parse_launch(arguments)
         if options.rank:
             launch = options.rank.launch(launch)
@@ -72,7 +76,7 @@ class Trainer:
 
         with contextlib.ExitStack() as stack:
             self._console = None if options.quiet else stack.enter_context(logging_to(Console()))
-            self._recordings = self._read_demonstrations()
+            self._recordings = _read_demonstrations(self._places, options)
             most = 1 if options.rank else MOST_TEAMS
             session_options = replace(options.session, admit=self._admit, max_teams=most)
             if self._copies:
@@ -109,13 +113,6 @@ class Trainer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _read_demonstrations(self) -> "Recordings | None":
-        if not (paths := [path for origin in self._places.origins for path in origin.demonstrations]):
-            return None
-        from lakit.artifacts.offline import Recordings  # only now, since every launch would pay for it
-
-        return Recordings(paths, self._options.session.limits, self._options.session.release, log.info)
 
     def _admit(self, game: Run, limits: Limits) -> None:
         self._options.session.admit(game, limits)
@@ -188,6 +185,19 @@ class Trainer:
                 run.show("loading torch", run.checkpoint.updates)
         if loading.done() and (error := loading.exception()):
             raise SetupError(f"torch cannot be loaded ({error}); {_INSTALL}") from error
+
+
+def check_inputs(options: Options) -> None:
+    """Read the runs and recordings that a trainer would start from, and raise as it would."""
+    _read_demonstrations(Places(options), options)
+
+
+def _read_demonstrations(places: Places, options: Options) -> "Recordings | None":
+    if not (paths := [path for origin in places.origins for path in origin.demonstrations]):
+        return None
+    from lakit.artifacts.offline import Recordings  # only now, since every launch would pay for it
+
+    return Recordings(paths, options.session.limits, options.session.release, log.info)
 
 
 def _import_torch() -> None:

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from lakit import cli
@@ -5,6 +7,7 @@ from lakit.artifacts.settings import build_settings, game_settings
 from lakit.cli import install, train
 from lakit.cli.train_settings import resolved_options
 from lakit.codec import Method
+from tests.paths import VECTORS
 from tests.reference_trainer.support import start
 
 
@@ -118,6 +121,8 @@ def test_demonstrations_in_a_file_or_a_module_do_not_depend_on_the_working_folde
     paths = (tmp_path / "a", tmp_path / "b")
     assert parse("--settings", file("demonstrations = ['a', 'b']")).params["demonstrations"] == paths
     monkeypatch.chdir(tmp_path)
+    for path in paths:
+        shutil.copy(VECTORS / "ue58/two-episodes.record", path)
     options = install.with_absolute_paths(["--demonstrations", "a", "b"])
     assert install.options_problem(options, Method.PPO) is None
     assert parse(*options, "Task", "Socket").params["demonstrations"] == paths

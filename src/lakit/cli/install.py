@@ -25,8 +25,7 @@ from lakit.codec.text import printable, quoted
 from lakit.codec.words import METHODS, ROLES
 from lakit.files import FileError
 from lakit.processes.child import find_program
-from lakit.reference_trainer import Options, SetupError
-from lakit.reference_trainer.admission import check_overrides
+from lakit.reference_trainer import SetupError
 from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE, missing_packages
 from lakit.reference_trainer.dropin.project import (
     MODULE,
@@ -36,6 +35,7 @@ from lakit.reference_trainer.dropin.project import (
     module_path,
     read_installation,
 )
+from lakit.reference_trainer.trainer import check_inputs
 from lakit.transport import LaunchError
 
 _INSTRUCTIONS = """
@@ -144,18 +144,18 @@ def options_problem(options: Sequence[str], method: Method) -> str | None:
         if stored != absolute:
             return f"{quoted(stored)} depends on the editor's working folder; give an absolute path"
     try:
-        given = train.command.make_context("lakit train", list(options), help_option_names=[]).params
-        if given["offline"] or given["config_files"] or given["network_files"]:
-            return "--offline, --config and --networks are for training without a game"
-        if given["arguments"]:
-            return f"{quoted(given['arguments'][0])} is not an option of `lakit train`"
-        if given["continue_run"] and not given["output"]:
-            return "--continue needs --output, the folder that holds the run"
-        if problem := _settings_problem(given["settings"], method):
-            fitting = [name for name, m in METHODS.items() if not _settings_problem(given["settings"], m)]
-            return f"{problem} (with --method {fitting[0]}, these settings fit)" if fitting else problem
-        check_overrides(given["settings"])
-        Options(preset=given["preset"], learner=given["learner"])
+        with train.command.make_context("lakit train", list(options), help_option_names=[]) as context:
+            given = context.params
+            if given["offline"] or given["config_files"] or given["network_files"]:
+                return "--offline, --config and --networks are for training without a game"
+            if given["game"] is not None:
+                return "--game is for a trainer that is started by hand, and here the game starts the trainer"
+            if given["arguments"]:
+                return f"{quoted(given['arguments'][0])} is not an option of `lakit train`"
+            if problem := _settings_problem(given["settings"], method):
+                fitting = [name for name, m in METHODS.items() if not _settings_problem(given["settings"], m)]
+                return f"{problem} (with --method {fitting[0]}, these settings fit)" if fitting else problem
+            check_inputs(train.read_options(**given))
     except click.ClickException as error:
         return error.format_message()
     except (SetupError, InputError, FileError, ValueError) as error:

@@ -223,7 +223,34 @@ def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) 
 )
 @limits_option
 @click.argument("arguments", metavar="[ENGINE ARGS]", nargs=-1, type=click.UNPROCESSED)
-def command(
+def command(arguments: tuple[str, ...], **given: Any) -> ExitCode:
+    """Run the reference trainer.
+
+    It does PPO, behaviour cloning or flow matching, as the game's config says.
+
+    ENGINE ARGS are those of the engine's train.py, of any release. With none it listens on 127.0.0.1:48491.
+
+    \b
+      lakit train Training Socket 127.0.0.1:48491
+      lakit train Training SharedMemory runs -c -d -n 4
+      lakit train --game "Drive.exe -nullrhi" --games 4
+      lakit train --resume DIR --set LearningRatePolicy=0.00003
+      lakit train --offline EXPORT --set IterationNum=20000
+    """
+    options = read_options(arguments, **given)
+    arguments = () if options.offline else arguments
+    if sys.argv[1:2] != ["train"]:  # another program has called this, and wants its process back
+        return _train(arguments, options)
+    sys.setswitchinterval(0.001)  # so that the transport's thread gets its turns while torch is imported
+    # Torch's threads would otherwise spin while they wait for one that has lost its core to the game.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    try:
+        _leave(_train(arguments, options))
+    except click.ClickException as error:
+        _leave(error.exit_code, error.format_message())
+
+
+def read_options(
     arguments: tuple[str, ...],
     offline: bool,
     config_files: tuple[Path, ...],
@@ -239,20 +266,8 @@ def command(
     limits: Limits,
     release: Release | None,
     **choices: Any,
-) -> ExitCode:
-    """Run the reference trainer.
-
-    It does PPO, behaviour cloning or flow matching, as the game's config says.
-
-    ENGINE ARGS are those of the engine's train.py, of any release. With none it listens on 127.0.0.1:48491.
-
-    \b
-      lakit train Training Socket 127.0.0.1:48491
-      lakit train Training SharedMemory runs -c -d -n 4
-      lakit train --game "Drive.exe -nullrhi" --games 4
-      lakit train --resume DIR --set LearningRatePolicy=0.00003
-      lakit train --offline EXPORT --set IterationNum=20000
-    """
+) -> Options:
+    """From the values of the command's options. `lakit install` calls this too, to refuse the same."""
     if asynchronous and not choices["max_staleness"]:
         raise BadInput("--async needs a --max-staleness of at least 1")
     if games and choices["game"] is None:
@@ -274,7 +289,7 @@ def command(
             raise BadInput("--offline needs an export's folder or recordings, and waits for no game")
         from lakit.artifacts.offline import load_job
 
-        paths, arguments = list(map(Path, arguments)), ()
+        paths = list(map(Path, arguments))
         choices["offline"] = load_job(
             paths, config_files, network_files or (), limits=limits, release=release, tell=say
         )
@@ -282,20 +297,11 @@ def command(
         raise BadInput("--config and --networks go with --offline; a running game sends its own")
     look_in_working_folder(choices["learner"] or "")
     try:
-        options = Options(
+        return Options(
             session=session_options, recorded=resolved_options(click.get_current_context()), **choices
         )
     except (SetupError, ValueError) as error:
         raise BadInput(str(error)) from None
-    if sys.argv[1:2] != ["train"]:  # another program has called this, and wants its process back
-        return _train(arguments, options)
-    sys.setswitchinterval(0.001)  # so that the transport's thread gets its turns while torch is imported
-    # Torch's threads would otherwise spin while they wait for one that has lost its core to the game.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    try:
-        _leave(_train(arguments, options))
-    except click.ClickException as error:
-        _leave(error.exit_code, error.format_message())
 
 
 def _train(arguments: tuple[str, ...], options: Options) -> ExitCode:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import sys
 from importlib.util import find_spec
@@ -72,6 +73,14 @@ def test_installing_again_keeps_the_options_and_any_edits(project, module):
         (["--", "--set", "PolicyBatchSize=99999999"], "at most"),
         (["--", "--learner", "a:B", "--preset", "fast"], "exclude each other"),
         (["--", "--offline"], "without a game"),
+        (["--", "--continue"], "--continue needs --output"),
+        (["--", "--async", "--max-staleness", "0"], "a --max-staleness of at least 1"),
+        (["--", "--resume", "nowhere"], "there is no checkpoint at"),
+        (["--", "--init-from", "nowhere"], "cannot read"),
+        (["--", "--demonstrations", "nowhere.record"], "cannot read"),
+        (["--", "--learner", "mine.py"], "as module:NAME"),
+        (["--", "--game", "Drive.exe"], "started by hand"),
+        (["--", "--games", "2"], "needs --game"),
         (["--python", "nowhere"], "no program 'nowhere'"),
     ],
 )
@@ -141,6 +150,9 @@ def test_an_earlier_releases_module_keeps_both_values_and_a_missing_python_is_na
 def test_every_path_is_stored_absolute(project, module, monkeypatch):
     monkeypatch.chdir(project)
     Path("mine.toml").write_text("keep = 3")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(project))
+    shutil.copytree(ROOT / "tests/reference_trainer/samples/run-2", "old")
     options = (
         "--output runs/drive --continue --settings=mine.toml --init-from ~/old --set MLflowTrackingUri=x"
     )
