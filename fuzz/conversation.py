@@ -20,8 +20,7 @@ from lakit.codec.config import Stream
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas import actions, observations
 from lakit.codec.words import ROLES
-from lakit.engine.game import QUICK_SETTINGS, Game
-from lakit.engine.sample_game import build_sample_game
+from lakit.engine.game import QUICK_SETTINGS, Game, build_sample_game
 
 MOST_STEPS = 100_000
 PLAIN_LENGTH = 8

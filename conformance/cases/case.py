@@ -18,8 +18,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import FlowMatchingSettings, PolicySettings, RunOptions
 from lakit.conformance.probe.base import EPISODES, MOMENT_S, Probe
 from lakit.conformance.reports.results import BaseCase
-from lakit.engine.game import Game
-from lakit.engine.sample_game import build_sample_game
+from lakit.engine.game import Game, build_sample_game
 from lakit.spec import requirements
 
 Schemas = Callable[[Release], tuple[ObservationSchema, ActionSchema]]

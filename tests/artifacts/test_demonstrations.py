@@ -17,8 +17,8 @@ from lakit.codec.schemas import actions
 from lakit.codec.schemas import observations as obs
 from lakit.codec.schemas.nodes import schema_to_json
 from lakit.codec.stored import Record, build_records
+from lakit.engine.game import build_sample_game
 from lakit.engine.networks.building import policy_hash
-from lakit.engine.sample_game import build_sample_game
 from lakit.inspection.files import inspect_files
 from tests.paths import VECTORS
 

@@ -14,7 +14,7 @@ from lakit.codec import Snapshot, build_snapshot
 from lakit.codec.forks import find_release, with_fork_values
 from lakit.codec.snapshot import Layer
 from lakit.conformance.recording.events import heading
-from lakit.engine.sample_game import build_sample_game
+from lakit.engine.game import build_sample_game
 from lakit.transport import Session, SessionOptions
 from tests.conformance.engine_check.games import ACTION, OBSERVATION, buffer_of
 from tests.conformance.recording.support import file_of, opening, wire

@@ -16,7 +16,7 @@ from lakit.codec import RELEASES, Config, Method, parse_config
 from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 from lakit.engine.agents import prepare
-from lakit.engine.sample_game import build_sample_game
+from lakit.engine.game import build_sample_game
 from tests.paths import VECTORS
 
 EXPORT, MIXED = VECTORS / "ue58/export", VECTORS / "reports/mixed"

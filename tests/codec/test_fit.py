@@ -5,7 +5,7 @@ from lakit.codec import FitError, Method, ProtocolError, parse_snapshot
 from lakit.codec.fit import check_episodes, check_fit, config_misfits, misfits
 from lakit.codec.order import Event, State, next_state
 from lakit.codec.schemas import actions, observations
-from lakit.engine.sample_game import build_sample_game
+from lakit.engine.game import build_sample_game
 from tests.codec import samples
 from tests.codec.samples import stream
 

@@ -13,7 +13,7 @@ from lakit.codec.fit import misfits
 from lakit.codec.regions import plan_regions, read_regions, regions_document
 from lakit.codec.schemas import actions, observations
 from lakit.codec.teams import RepeatedId, Teams
-from lakit.engine.sample_game import build_sample_game
+from lakit.engine.game import build_sample_game
 
 GAME = build_sample_game(observations.Continuous(3), actions.Continuous(2))
 FIRST = GAME.config

@@ -6,8 +6,7 @@ from lakit.cli import run
 from lakit.codec import FitError, Method, parse_config
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot.files import read_network
-from lakit.engine.game import build_game
-from lakit.engine.sample_game import build_sample_game
+from lakit.engine.game import build_game, build_sample_game
 from lakit.reference_trainer import Options
 from lakit.reference_trainer.admission import Origin
 from lakit.transport import Run

@@ -17,7 +17,7 @@ from lakit.codec import (
 )
 from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
-from lakit.engine.sample_game import build_sample_game
+from lakit.engine.game import build_sample_game
 from lakit.transport import SessionOptions
 from lakit.transport.hub import Hub
 from lakit.transport.sockets import SocketLink

@@ -1,35 +1,39 @@
 """A game as a trainer meets it: a config and its first networks.
 
 A user's game is read by `lakit.artifacts.loading.load_game`, and a made-up one comes from
-`lakit.engine.sample_game`. `Game.as_release` is the only place where a game changes its engine release.
+`build_sample_game`. `Game.as_release` is the only place where a game changes its engine release.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from lakit.codec import (
     RELEASES,
+    ActionSchema,
     Config,
     Experience,
     FitError,
     Limits,
     Method,
+    ObservationSchema,
     Release,
     Snapshot,
     build_snapshot,
     parse_snapshot,
 )
-from lakit.codec.config import Stream, experience_size
+from lakit.codec.config import Stream, experience_size, standard_config
 from lakit.codec.errors import DEFAULT_LIMITS, InputError, LimitError
 from lakit.codec.fit import check_fit, config_misfits
 from lakit.codec.keys import write_object
+from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas.nodes import USUAL_KEYS, Node, walk_nodes
 from lakit.codec.snapshot.layers import walk_layers
-from lakit.engine.networks.building import declaring, networks_as_declared
+from lakit.codec.words import ROLES
+from lakit.engine.networks.building import declaring, networks_as_declared, networks_for
 from lakit.engine.random_buffers import random_buffer, with_episodes
 from lakit.engine.stand_in.loading import LoadResult, engine_load_check
 
@@ -54,6 +58,11 @@ _LARGEST_BUFFER = 256 << 20
 _MOST_WORK = 10**10
 """Steps times bytes of policy. Running that much takes numpy a few tenths of a second."""
 _MODIFIERS = "ActionModifiers"
+_MODEL_KEYS = {
+    "hidden_size": "HiddenLayerSize",
+    "hidden_layers": "HiddenLayerNum",
+    "activation": "ActivationFunction",
+}
 _STOCK_TYPES = frozenset[str]().union(*(release.schema_types for release in RELEASES.values()))
 
 
@@ -217,6 +226,41 @@ def build_game(
     game = Game(declared, tuple(map(build_snapshot, ordered)), limits, origin)
     game.check_loads()
     return game
+
+
+def build_sample_game(
+    observation: ObservationSchema,
+    action: ActionSchema,
+    *,
+    release: Release = DEFAULT_RELEASE,
+    method: Method = Method.PPO,
+    memory: int = 0,
+    max_episodes: int = 100,
+    max_steps: int = 1000,
+    settings: Mapping[str, object] | None = None,
+    **shape: Any,
+) -> Game:
+    """A made-up game, with small and perturbed networks unless `shape` tells `build_networks` otherwise."""
+    config = standard_config(
+        observation,
+        action,
+        [0] * len(ROLES[method]),
+        memory_size=memory,
+        method=method,
+        max_episodes=max_episodes,
+        max_steps=max_steps,
+        release=release,
+    )
+    shape = {"hidden_size": 8, "perturbation": 0.02, **shape}
+    model = {key: shape[name] for name, key in _MODEL_KEYS.items() if name in shape and config.model}
+    config = config.with_settings({**QUICK_SETTINGS[method], **model, **(settings or {})})
+    networks = list(networks_for(config, **shape).values())
+    # Hashes with the top bit set and without, since the engine's are signed and the stock trainer's are not.
+    snapshots = tuple(
+        build_snapshot(replace(network, compatibility_hash=0x9E3779B1 * (i + 1) % 2**32))
+        for i, network in enumerate(networks)
+    )
+    return Game(declaring(config, networks), snapshots)
 
 
 def check_buffer_size(config: Config, limits: Limits) -> None:

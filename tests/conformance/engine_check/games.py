@@ -27,7 +27,7 @@ from lakit.conformance.engine_check.shm_peer import SharedMemoryPeer
 from lakit.conformance.engine_check.socket_peer import SocketPeer
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target
-from lakit.engine.sample_game import build_sample_game
+from lakit.engine.game import build_sample_game
 from lakit.engine.stand_in.calls import EngineCrash, Response
 from lakit.engine.stand_in.runs import CloningRun, PPORun
 from lakit.engine.stand_in.shm_end import SharedMemoryEnd

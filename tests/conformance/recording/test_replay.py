@@ -27,8 +27,7 @@ from lakit.conformance.launching.target import Target
 from lakit.conformance.recording.recorded_game import RecordedGame
 from lakit.conformance.recording.replay import Replay
 from lakit.conformance.recording.translation import losses, restore_keys
-from lakit.engine.game import GameError, config_as_release
-from lakit.engine.sample_game import build_sample_game
+from lakit.engine.game import GameError, build_sample_game, config_as_release
 from lakit.transport import Session
 from lakit.transport.launch import Launch
 from tests.conformance.engine_check.games import ACTION, OBSERVATION, buffer_of, small_game
