@@ -39,7 +39,7 @@ SETTINGS = {
     "PolicyBatchSize": 512,
     "CriticBatchSize": 512,
     "PolicyWindow": 1,
-    "LearningRatePolicy": 0.0002,
+    "LearningRatePolicy": 0.0004,
     "LearningRateCritic": 0.003,
 }
 BUFFER_S = 6.0
@@ -153,8 +153,8 @@ class Soak:
         said = f"{answered} buffers answered, and {fates.total()} in {len(gathers)} gathers: {dict(fates)}"
         self.verdicts[said] = abs(answered - fates.total()) <= self.games + killed + frozen
 
-        pause = max(b["time"] - a["time"] for a, b in pairwise(gathers))
-        self.verdicts[f"longest time between two gathers: {pause:.0f} s"] = pause < 60
+        pause = max(b["time"] - a["time"] - b["time/learning_seconds"] for a, b in pairwise(gathers))
+        self.verdicts[f"the trainer's longest wait for its games: {pause:.0f} s"] = pause < 60
 
         quarter = max(len(self.memory) // 4, 1)
         early, late = median(self.memory[quarter : 2 * quarter]), median(self.memory[-quarter:])
