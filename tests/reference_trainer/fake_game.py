@@ -37,6 +37,11 @@ for step in steps:
         connection = socket.create_connection(("127.0.0.1", int(words[-1].split("=")[-1].split(":")[-1])))
         reader = connection.makefile("rb")
         connection.sendall((folder / "opening").read_bytes())
+    elif step == "shared-memory":
+        guid, configs = (word.partition("=")[2] for word in words[-2:])
+        attach = ["--transport=shm", f"--controls-guid={guid}", f"--config-path={configs}"]
+        small = ["--steps=64", "--memory=0", "--iterations=100000"]
+        sys.exit(subprocess.call([sys.executable, "-m", "lakit", "play", "memory", *attach, *small]))
     elif step == "buffer":
         exchange()
     elif step == "stop":

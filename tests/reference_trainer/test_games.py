@@ -132,6 +132,18 @@ def test_each_copy_gets_a_slot_of_shared_memory(fake):
         assert sorted(each["words"] for each in fake.starts) == sorted(session.game_switches)
 
 
+@pytest.mark.slow
+def test_a_copy_that_dies_on_shared_memory_is_replaced_in_its_slot(fake):
+    arguments = ["Training", "SharedMemory", str(fake.folder), "-c"]
+    with running(fake, "shared-memory", arguments=arguments) as (session, senders):
+        until(lambda: len(senders) > 2)
+        fake.living()[0].kill()
+        until(lambda: session.tally.joined == 2)
+        before = len(senders)
+        until(lambda: len(senders) > before + 2)
+    assert (len(fake.starts), set(senders)) == (2, {"game 1"})
+
+
 @pytest.mark.parametrize(
     ("fault", "said"),
     [
