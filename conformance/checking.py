@@ -85,9 +85,7 @@ class CheckRun:
         engines = {}
         for engine, check in self.checks.items():
             results, again = [result for result in self.results if result.engine in ("", engine)], []
-            if ids := tuple(
-                result.case.id for result in results if result.numbers and result.numbers.answers
-            ):
+            if ids := tuple(r.case.id for r in results if r.numbers and r.numbers.answers):
                 say("Computing the numbers again, to see whether they repeat.")
                 again = run_check(replace(check, selection=replace(check.selection, only=ids)))
             engines[check.selection.release.name] = EngineBaseline.of(results, again, say)

@@ -104,9 +104,11 @@ class EngineBaseline:
 
     def _known_in_any_case(self, transport: Transport) -> list[str]:
         """The plain conversation's findings, which other cases report if --only leaves it out, and a spin."""
-        stored = (self.results.get(result_key(case, transport)) for case in plain.cases)
+        stored = {case.requirement: self.results.get(result_key(case, transport)) for case in plain.cases}
         spins = [_SPIN for each in self.results.values() if _SPIN in each.broken]
-        return [requirement for each in stored if each for requirement in each.broken] + spins
+        return [
+            requirement for requirement, each in stored.items() if each and requirement in each.broken
+        ] + spins
 
 
 @dataclass(frozen=True)

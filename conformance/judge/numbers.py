@@ -43,6 +43,8 @@ class Numbers:
     saved: Sequence[SavedFile] = ()
     broke_off: str = field(default="", compare=False)
     """Why the next buffer got no answer, if there was a next one."""
+    hides_files: bool = False
+    """The trainer was not launched by lakit, so what it has saved is unknown."""
 
 
 def first_difference(before: Numbers, now: Numbers) -> str | None:
@@ -52,7 +54,8 @@ def first_difference(before: Numbers, now: Numbers) -> str | None:
             return f"in the answer to {old.buffer}, {how}"
     if len(now.answers) < len(before.answers):
         return f"{before.answers[len(now.answers)].buffer}, got no answer: {now.broke_off}"
-    return next(filter(None, (_file_difference(file, now.saved) for file in before.saved)), None)
+    files = () if now.hides_files else before.saved
+    return next(filter(None, (_file_difference(file, now.saved) for file in files)), None)
 
 
 def repeated(first: Numbers, second: Numbers) -> Numbers:

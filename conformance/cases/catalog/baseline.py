@@ -166,7 +166,7 @@ def _collect(probe: Probe, buffers: Sequence[_Buffer]) -> None:
     probe.judge.fatal = None
     for path, role, network in saved_snapshots(probe.launch.temp_dir, config.roles):
         saved.append(SavedFile(path.name, role, build_snapshot(network)))
-    probe.numbers = Numbers(answers, saved, broke_off)
+    probe.numbers = Numbers(answers, saved, broke_off, hides_files=not probe.launch.process)
     if not answers:
         raise Unsupported(f"the trainer gave no answer: {broke_off}")
 

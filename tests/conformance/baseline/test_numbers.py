@@ -54,6 +54,7 @@ def test_a_saved_file_is_known_by_its_role_and_number():
     renamed = [("a-policy.bin", network(2)), ("top-policy.bin", network(1)), ("Policy-008.bin", network())]
     assert first_difference(before, run(network(), network(), saved=renamed)) is None
     assert "policy_8.bin was not saved" in first_difference(before, run(network(), saved=renamed[:2]))
+    assert first_difference(before, Numbers(before.answers, hides_files=True)) is None
 
 
 def test_only_what_both_runs_have_is_repeated():
