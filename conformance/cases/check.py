@@ -30,23 +30,18 @@ _EXTRAS = {
 }
 """The options that add cases, each with what those cases try."""
 
-_QUICK = (
-    *("reply.each", "stop.inside-set"),
-    *("schema.every-type", "config.unknown-keys", "launch.path-spaces", "death.waiting"),
-    *("launch.empty-argument", "launch.task-name", "learning.direction", "stop.waiting"),
-    *("socket.coalesced", "config.crlf", "launch.other-address", "shm.stale-rows", "stop.signal"),
-    *("experience.alignment", "experience.one-step", "experience.full-of-*", "experience.short"),
-    *(
-        "experience.cut",
-        "experience.uniform",
-        "experience.extreme",
-        "experience.empty",
-        "experience.non-finite",
-    ),
-    *("complete.sent", "schema.newer-layers"),
-)
+_QUICK = """
+    reply.each  stop.inside-set
+    schema.every-type  config.unknown-keys  launch.path-spaces  death.waiting
+    launch.empty-argument  launch.task-name  learning.direction  stop.waiting
+    socket.coalesced  config.crlf  launch.other-address  stop.signal
+        shm.stale-rows  experience.alignment  experience.one-step  experience.short
+        experience.uniform  experience.extreme  experience.empty  experience.non-finite
+    complete.sent  schema.newer-layers
+"""
 """The scripts of --quick, each named by one of its cases. In PPO they share five launches (see `plan`)."""
 _QUICK_S = 10
+"""A script that an option adds is left out if it takes this long."""
 
 
 class SelectionError(InputError):
@@ -148,10 +143,9 @@ class Selection:
 
 
 def _is_quick(case: Case) -> bool:
-    """A case that an option adds is there because the user asked for it, unless it waits long."""
-    return (
-        case.script.seconds < _QUICK_S if _extra(case) else any(c.matches(_QUICK) for c in case.script.cases)
-    )
+    if _extra(case):  # the user has asked for it
+        return case.script.seconds < _QUICK_S
+    return any(each.id in _QUICK.split() for each in case.script.cases)
 
 
 def _extra(case: Case) -> str:
