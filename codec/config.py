@@ -139,6 +139,10 @@ class Config:
         """None for an extra network, and for an id that this config lacks."""
         return dict(zip(self.network_ids, self.roles, strict=False)).get(network_id)
 
+    def name_of(self, network_id: int) -> str:
+        """What a message calls the network: "the policy", or "network 4" for an extra one."""
+        return f"the {role}" if (role := self.role_of(network_id)) else f"network {network_id}"
+
     def numbered_from(self, network_id: int, buffer_id: int) -> Self:
         """This config with ids that count up from these."""
         return replace(

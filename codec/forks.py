@@ -92,7 +92,7 @@ def _made_up(name: str, field: Field, scope: Scope, rng: np.random.Generator) ->
     if isinstance(field, Same):
         return field.value if isinstance(field.value, int) else scope[field.value]
     if isinstance(field, Id):
-        return int(rng.integers(len(scope[field.among])))
+        return scope[field.among][rng.integers(len(scope[field.among]))].id
     if isinstance(field, Count):
         return min(int(rng.integers(_LONGEST_MADE_UP)) + 1, field.bound(scope))
     slots = field.slots(name, scope)

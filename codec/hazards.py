@@ -63,7 +63,11 @@ def find_hazards(
             for path, node in walk_nodes(schema)
             if node.normalization is not Normalization.Manual and not (standardized and side == "observation")
         ]
-    if experience is not None and experience.buffer_id == 0 and experience.action_modifiers:
+    if (
+        experience is not None
+        and experience.buffer_id in config.buffer_ids[:1]
+        and experience.action_modifiers
+    ):
         masked = _single_options(done, experience.action_modifiers[0], "")
         found += [("action", "one-option", path) for path in masked]
     return [

@@ -16,7 +16,7 @@ class Vector:
     release: str
     name: str
     kind: str
-    """message, config, shared-memory, snapshot, record or replay-file."""
+    """message, config, shared-memory, teams, snapshot, record or replay-file."""
     description: str
     files: Mapping[str, bytes]
     """The contents of each file, by the part that it plays."""

@@ -200,17 +200,33 @@ local function json_slot(slots)
     end
 end
 
-local function learn(connection, buffer, slot, source)
+-- The same two ports can serve again later, as a new connection. The frames before it keep the old one.
+local function begin_anew(connection, frame)
+    local earlier = {}
+    for key, value in pairs(connection) do earlier[key], connection[key] = value, nil end
+    connection.since, connection.lost, connection.earlier = frame, {}, earlier
+end
+
+local function learn(connection, buffer, slot, source, frame)
     local text = slot.size > 0 and buffer:raw(slot.at, slot.size) or ""
     local read, config = pcall(read_json, (text:gsub("^\239\187\191", "")), 1, 0)
     if not read or type(config) ~= "table" then
         error("the config is not a JSON object" .. (read and "" or ": " .. config), 0)
     end
-    connection.config, connection.engine = config, source
+    if connection.config and entry_of(config, "Networks", 0) then begin_anew(connection, frame) end
+    -- Each team adds its own networks and replay buffers to those of the connection.
+    connection.config, connection.engine = connection.config or { Networks = {}, ReplayBuffers = {} }, source
+    for list, known in pairs(connection.config) do
+        for _, entry in ipairs(type(config[list]) == "table" and config[list] or {}) do
+            if type(entry) == "table" and not entry_of(connection.config, list, entry.Id) then
+                known[#known + 1] = entry
+            end
+        end
+    end
 end
 
 -- Dissects the message at `start`. Returns its end and summary, or how many more bytes to ask TCP for.
-local function next_message(connection, source, buffer, start, tree)
+local function next_message(connection, source, buffer, start, tree, pinfo)
     local sender = connection.engine and (connection.engine == source and "engine" or "trainer")
     local message = message_of(buffer(start, 1):uint(), sender)
     local slots, stop = walk(message, buffer, start, connection.config)
@@ -218,7 +234,7 @@ local function next_message(connection, source, buffer, start, tree)
     if stop > buffer:len() then return nil, stop - buffer:len() end
     local summary = show(message, slots, buffer, start, stop, tree)
     local json = json_slot(slots)
-    if json and not connection.config then learn(connection, buffer, json, source) end
+    if json and not pinfo.visited then learn(connection, buffer, json, source, pinfo.number) end
     return stop, summary
 end
 
@@ -260,14 +276,12 @@ local function ends_of(pinfo)
     return tostring(pinfo.src) .. ":" .. pinfo.src_port, tostring(pinfo.dst) .. ":" .. pinfo.dst_port
 end
 
--- The same two ports can serve again later. A new config then starts a new connection.
 local function connection_of(buffer, pinfo)
     local source, target = ends_of(pinfo)
     local key = source < target and source .. " " .. target or target .. " " .. source
     local latest = connections[key] or { since = 0, lost = {} }
-    if not pinfo.visited and (latest.engine or latest.lost[source] and source) == source
-        and opens_with_config(buffer) then
-        latest = { since = pinfo.number, lost = {}, earlier = latest }
+    if not pinfo.visited and latest.lost[source] and opens_with_config(buffer) then
+        begin_anew(latest, pinfo.number)
     end
     connections[key] = latest
     while latest.since > pinfo.number do latest = latest.earlier end
@@ -284,7 +298,7 @@ local function dissect(buffer, pinfo, tree)
     end
     local start, summaries = 0, {}
     while start < buffer:len() do
-        local fine, stop, result = pcall(next_message, connection, source, buffer, start, tree)
+        local fine, stop, result = pcall(next_message, connection, source, buffer, start, tree, pinfo)
         if fine and stop then
             start, summaries[#summaries + 1] = stop, result
         elseif fine and pinfo.can_desegment > 0 and buffer:len() == buffer:reported_len() then

@@ -16,6 +16,7 @@ from lakit.codec import (
 from lakit.codec.keys import keys_of
 from lakit.codec.schemas import actions, observations
 from lakit.codec.settings import FlowMatchingSettings, PolicySettings, RunOptions
+from lakit.conformance.launching.target import Target
 from lakit.conformance.probe.base import EPISODES, MOMENT_S, Probe
 from lakit.conformance.reports.results import BaseCase
 from lakit.engine.game import Game, build_sample_game
@@ -172,7 +173,7 @@ class Script:
     is_prerequisite: bool = False
     """If this conversation breaks off, the other scripts on its transport are skipped."""
     optional_input: bool = False
-    """Only a SHOULD asks a trainer to cope with this script's input, so even a crash is a warning."""
+    """A trainer need not cope with this script's input, so whatever it breaks counts against this script."""
     learning: bool = False
     """Run only with --learning."""
     known_task: bool = False
@@ -209,6 +210,10 @@ class Script:
         method = game.config.method
         needs = self.setup.needs(method) if self.method(method) is method else "networks"
         return needs and f"it needs other {needs} than this game has"
+
+    def lack(self, target: Target, release: Release) -> str:
+        """Why this trainer cannot be launched as this script needs, or "" if it can."""
+        return target.why_one_slot(release) if "slots" in self.setup.launch else ""
 
     def can_follow(self, probe: Probe) -> bool:
         """Whether this script can go on with a conversation that another script has used."""
@@ -288,5 +293,4 @@ def complete_ordinary_conversation(probe: Probe) -> None:
 
 
 def _has_conversed(probe: Probe) -> bool:
-    seen = probe.seen
-    return min(seen.team.buffers, len(seen.team.sets)) >= (2 if probe.config.method is Method.PPO else 1)
+    return min(probe.team.buffers, len(probe.team.sets)) >= (2 if probe.config.method is Method.PPO else 1)

@@ -31,6 +31,8 @@ def find_misreading(failed: Probe, group: Group) -> str:
     if not (failed.seen.on_socket and failed.launch.process) or failed.seen.ending.completes:
         return ""
     for experience in reversed(failed.last_buffers):
+        if experience.buffer_id not in failed.config.buffer_ids:
+            continue  # it is a later team's
         experience = replace(experience, version=NO_VERSION)
         *ends, size = accumulate(map(len, encode(experience, failed.config)))
         if size > _LARGEST:

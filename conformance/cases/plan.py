@@ -21,10 +21,11 @@ from lakit.conformance.cases.check import all_cases
 # other cases about text keep away from it. A batch of one row, or a window that no episode fills, can spare a
 # trainer the work that an unusual schema would trip, so those settings go with plain schemas.
 SHARED = (
-    "reply.each  stop.inside-set",
+    "reply.each  teams.networks-again  teams.shared  stop.inside-set",
     "timing.long-play  schema.every-type  config.unknown-keys  launch.path-spaces  death.waiting",
     "timing.late-config  launch.empty-argument  launch.task-name  learning.direction  stop.waiting",
-    "socket.coalesced  config.crlf  launch.other-address  socket.dribbled  experience.alignment  stop.signal",
+    "socket.coalesced  config.crlf  launch.other-address  socket.dribbled  experience.alignment"
+    "  teams.separate  stop.signal",
     "socket.silent-stranger  launch.first-play  config.repeated-names  config.opposite-settings",
     "complete.sent  schema.newer-layers",
     "timing.long-update  config.non-ascii  hostile.counts",
@@ -33,8 +34,8 @@ SHARED = (
     "socket.config-in-pieces  experience.large  experience.no-memory  schema.no-cell  launch.path-accents"
     "  death.inside-experience",
     "experience.long-episode  config.large  config.streams  config.compressed  stop.playing",
-    "socket.port-probe  launch.working-folder  config.no-observations  config.trims  socket.second-game"
-    "  shm.left-alone",
+    "socket.port-probe  teams.extra-networks  launch.working-folder  config.no-observations  config.trims"
+    "  socket.second-game  shm.left-alone",
     "launch.address  death.before-config",
 )
 

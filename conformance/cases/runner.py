@@ -74,6 +74,8 @@ class _Run:
                 self._report(
                     Result(case, transport, Verdict.UNSUPPORTED, "it needs a trainer that lakit launches")
                 )
+            elif lack := case.script.lack(check.target, check.selection.release):
+                self._report(Result(case, transport, Verdict.UNSUPPORTED, lack))
             else:
                 cases[transport].setdefault(case.script, []).append(case)
         self._transports = [

@@ -107,6 +107,9 @@ class TransportRun:
                     suspects = _suspects(script, scripts[index + 1 :], probe.config.method)
                     if self._findings(script, outcome) and any(map(self._fails_alone, suspects)):
                         return  # the script gets another launch, without that Setup
+                    if outcome.unsupported and script.optional_input and suspects:
+                        outcome, probe = self._alone(script)  # it may have refused one of their Setups
+                        suspects = []
                     if script.contrast:
                         outcome = self._contrasted(script, outcome, probe)
                     else:

@@ -96,7 +96,7 @@ class Peer(ABC):
 
     def await_buffer(self) -> None:
         self.is_answered, deadline = True, time.monotonic() + self.options.wait_s
-        while self.seen.team.buffers <= self._taken:
+        while self.seen.buffers <= self._taken:
             if time.monotonic() > deadline:
                 self.give_up(f"no buffer came for {self.options.wait_s:g} s")
             self._poll(0.05)

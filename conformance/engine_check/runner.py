@@ -146,7 +146,7 @@ class EngineCheck:
         if case.step:
             was_judged = case in self._seconds
         elif case.needs_buffer:
-            was_judged = seen.team.buffers > 0
+            was_judged = seen.buffers > 0
         else:
             was_judged = seen.has_begun if case.requirement == "ENGINE-NETWORKS" else seen.config is not None
         if was_judged:

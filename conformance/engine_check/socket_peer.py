@@ -123,7 +123,8 @@ class SocketPeer(Peer):
         raise Left(f"no game began training on {self.place}", silent=True)
 
     def _set(self, snapshots: Sequence[bytes], version: int) -> list[Message]:
-        return [TrainedNetwork(i, snapshot, version) for i, snapshot in enumerate(snapshots)]
+        pairs = zip(self.config.network_ids, snapshots, strict=False)
+        return [TrainedNetwork(network_id, snapshot, version) for network_id, snapshot in pairs]
 
     def _completes(self) -> bytes:
         return self._encode([Complete()] * completes_needed(self.seen.config, self.seen.engine))

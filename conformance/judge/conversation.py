@@ -1,6 +1,9 @@
 """Follows a conversation's events, keeps the states of `state.py` up to date, and judges nothing.
 
 It yields a `Step` for each thing that happens, and the rules for that step look at the states just then.
+
+A conversation is one communicator's. Its teams run on one thread, so it is always one team's turn: that of
+the team that the game last sent something for.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,6 +18,7 @@ from lakit.codec import (
     Experience,
     InitialNetwork,
     Limits,
+    Message,
     Method,
     Party,
     Ping,
@@ -29,10 +33,12 @@ from lakit.codec.order import ORDER, Event, State, completes_needed
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
 from lakit.codec.snapshot.layers import non_finite_weights
+from lakit.codec.teams import RepeatedId
+from lakit.codec.words import NO_VERSION
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Timeline
 from lakit.conformance.judge.state import Ending, Link, Order, Reply, Team, Time, Traffic, Versions
-from lakit.conformance.judge.streams import Cause, GameStream, Loss, Piece, TrainerStream, wrong_id
+from lakit.conformance.judge.streams import Cause, GameStream, Loss, Piece, TrainerStream
 from lakit.conformance.judge.thresholds import Thresholds
 
 
@@ -85,7 +91,7 @@ class Conversation:
     time: Time = field(default_factory=Time)
     order: Order = field(default_factory=Order)
     link: Link = field(default_factory=Link)
-    team: Team = field(default_factory=Team)
+    teams: list[Team] = field(default_factory=lambda: [Team()])
     reply: Reply = field(default_factory=Reply)
     versions: Versions = field(default_factory=Versions)
     traffic: Traffic = field(default_factory=Traffic)
@@ -95,6 +101,19 @@ class Conversation:
         self.game = GameStream(self.release, self.limits)
         self.trainer = TrainerStream(self.release, self.limits, timed=self.timed)
         self.timeline = Timeline(lambda: self.time.now)
+        self.team = self.teams[0]
+        """The team whose turn it is."""
+        self.previous = self.team
+        """The team whose turn it was before the game's last buffer."""
+
+    @property
+    def buffers(self) -> int:
+        """How many buffers all teams have sent."""
+        return sum(team.buffers for team in self.teams)
+
+    @property
+    def sets(self) -> int:
+        return len(self.versions.sent)
 
     @property
     def config(self) -> Config | None:
@@ -119,8 +138,7 @@ class Conversation:
 
     @property
     def has_begun(self) -> bool:
-        """Whether the config and all the networks have come."""
-        return self.config is not None and len(self.team.initial) >= len(self.config.networks)
+        return self.team.has_begun
 
     @property
     def is_live(self) -> bool:
@@ -129,7 +147,7 @@ class Conversation:
 
     @property
     def is_waiting(self) -> bool:
-        return self.order.state is State.WAITING and (self.drains or len(self.team.sets) < self.team.buffers)
+        return self.order.state is State.WAITING and (self.drains or self.sets < self.buffers)
 
     @property
     def is_playing(self) -> bool:
@@ -139,6 +157,11 @@ class Conversation:
     @property
     def is_inside_set(self) -> bool:
         return bool(self.reply.partial or self.trainer.decoder.layout)
+
+    @property
+    def due(self) -> int:
+        """The id of the next trained network."""
+        return min(self.config.network_ids if self.config else (), default=0) + len(self.reply.partial)
 
     @property
     def is_released(self) -> bool:
@@ -153,13 +176,13 @@ class Conversation:
     @property
     def version(self) -> int:
         """The version that an engine would echo in its next buffer."""
-        return self.versions.last
+        return self.versions.sent[-1] if self.sets else NO_VERSION
 
     @property
     def timeout(self) -> float:
         """How long a silence the engine bears at this point."""
         timing = self.engine.timing
-        own = (self.on_socket and self.team.buffers and timing.signal_timeout_s) or timing.default_timeout_s
+        own = (self.on_socket and self.buffers and timing.signal_timeout_s) or timing.default_timeout_s
         return self.thresholds.silence_s or own * self.thresholds.scale
 
     @property
@@ -205,7 +228,7 @@ class Conversation:
         yield Step.END
 
     def _judge_content(self) -> Iterator[Step]:
-        if self.team.unjudged and not self.order.has_two_configs:
+        if self.team.unjudged:
             yield Step.CONTENT
         self.team.unjudged = None
 
@@ -284,9 +307,10 @@ class Conversation:
             self.timeline.add(party, "asks for a network")
         elif control is Control.NetworkSignal and self.link.offer:
             offer, self.link.offer, self.time.heard_at = self.link.offer, None, self.time.fair
-            if offer.network_id != len(self.reply.partial) and not self.ending.completes:
-                problem = wrong_id(len(self.reply.partial), offer.network_id)
-                yield from self._lose(Party.TRAINER, Loss(0, Cause.NETWORK_ID, problem))
+            if offer.network_id != self.due and not self.ending.completes:
+                yield from self._lose(
+                    Party.TRAINER, Loss(0, *self.trainer.wrong_id(self.due, offer.network_id))
+                )
             elif self._fits(offer) and Party.TRAINER not in self.losses:
                 network = TrainedNetwork(offer.network_id, offer.snapshot)
                 yield from self._take_message(Party.TRAINER, Piece(0, len(offer.snapshot), network))
@@ -336,22 +360,44 @@ class Conversation:
     def _take_config(self, config: Config) -> Iterator[Step]:
         self.timeline.add(Party.ENGINE, "config", self.piece.size)
         self.time.restart_wait()
-        self.order.has_two_configs = self.config is not None
+        try:
+            self.trainer.decoder.teams = self.trainer.decoder.teams.adding(config)
+        except RepeatedId as error:
+            yield from self._lose(Party.ENGINE, Loss(self.piece.offset, Cause.ORDER, error.problem))
+            return
+        self._assume_answered()
         yield from self._follow(Event.CONFIG)
-        if self.config is None:
-            self.team.config = self.trainer.decoder.config = config
+        if self.config:
+            self.teams.append(Team())
+        else:
             self.order.table = ORDER[config.method]
-            yield Step.CONFIG
+        self.teams[-1].config = config
+        yield from self._give_turn(self.teams[-1])
+        yield Step.CONFIG
+
+    def _assume_answered(self) -> None:
+        """Without the trainer's side, a game that sends something new must be taken to have had its set."""
+        if self.order.state is State.WAITING and not self.in_step:
+            self.order.follow(Event.SET)
+
+    def _give_turn(self, team: Team) -> Iterator[Step]:
+        yield from self._judge_content()
+        self.team, self.trainer.turn = team, team.config
+
+    def _owner(self, message: Message) -> Team:
+        return self.teams[self.trainer.decoder.teams.index_of(message)]
 
     def _take_initial_network(self, network: InitialNetwork) -> Iterator[Step]:
         self.timeline.add(Party.ENGINE, f"network {network.network_id}", len(network.snapshot))
         self.time.restart_wait()
         self.link.asked = False
-        if self.order.has_two_configs:
-            return
+        if self.has_begun:  # the game sends a network again
+            self._assume_answered()
+            yield from self._give_turn(self._owner(network))
         self.reply.returned = self._parse(network.snapshot)
         yield Step.INITIAL_NETWORK
         self.team.initial[network.network_id] = network.snapshot
+        self.team.playable.pop(network.network_id, None)
         if isinstance(self.reply.returned, Snapshot):
             self.team.originals[network.network_id] = self.reply.returned
         if self.has_begun:
@@ -361,12 +407,14 @@ class Conversation:
 
     def _take_buffer(self, experience: Experience) -> Iterator[Step]:
         counts = f"{experience.episode_count} episodes, {experience.step_count} steps"
-        self.timeline.add(Party.ENGINE, f"experience: {counts}")
-        yield from self._judge_content()
+        self.previous, team = self.team, self._owner(experience)
+        whose = f" of team {self.teams.index(team) + 1}" if len(self.teams) > 1 else ""
+        self.timeline.add(Party.ENGINE, f"experience{whose}: {counts}")
+        yield from self._give_turn(team)
         self.time.restart_wait()
         self.team.add_buffer(experience)
         self.traffic.idle_pings, self.time.buffer_at = 0, self.time.fair
-        self.versions.echoes.append((self.team.buffers, experience.version))
+        self.versions.echoes.append((self.buffers, experience.version))
         yield Step.BUFFER
         if self.timed:
             yield from self._match_echoes()
@@ -390,9 +438,7 @@ class Conversation:
             yield Step.NETWORK
             return
         if not self.reply.partial:
-            self.reply.queued = self.is_ppo and not (
-                self.is_waiting and len(self.team.sets) < self.team.buffers
-            )
+            self.reply.queued = self.is_ppo and not (self.is_waiting and self.sets < self.buffers)
         self.reply.partial.append(network)
         if network.network_id in self.team.originals:
             header = self.team.initial[network.network_id][:SNAPSHOT_HEADER_SIZE]
@@ -408,7 +454,7 @@ class Conversation:
     def _take_set(self) -> Iterator[Step]:
         received = self.reply.finish()
         self.team.add_set(received)
-        self.versions.add_set(len(self.team.sets), received.versions[-1])
+        self.versions.add_set(received.versions[-1])
         self.time.set_at, self.ending.reacted = self.time.now, True
         self.traffic.backlog.count += 1
         self.time.moved_at = self.time.fair

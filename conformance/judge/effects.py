@@ -6,7 +6,7 @@ habits: it goes on pinging, or answers further buffers as it answered the last.
 """
 
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from lakit.codec import CompletionMode, Config, Control, Experience, Party, Ping, ProtocolError, Stop
 from lakit.conformance.judge import events
 from lakit.conformance.judge.conversation import Conversation
+from lakit.conformance.judge.state import Team
 from lakit.conformance.judge.thresholds import PING_S
 from lakit.engine.stand_in.calls import EngineCrash, EngineFreeze
 from lakit.engine.stand_in.loading import engine_load_check
@@ -22,9 +23,6 @@ from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
 from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
 from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from lakit.engine.stand_in.socket_end import SocketEnd
-
-Round = list[tuple[float, events.Event]]
-"""The events from one buffer to the next, each with the seconds since that buffer."""
 
 _MOST_BYTES, _MOST_SECONDS = 64 << 20, 3600.0
 _EVENT_BYTES = 500
@@ -46,13 +44,29 @@ class Effect(NamedTuple):
     """False if the engine got through, perhaps by luck. The specification's reason is then added."""
 
 
+@dataclass
+class _Round:
+    """A team's opening or buffer, and what happened until the game's next."""
+
+    team: int = 0
+    buffer: int = 0
+    """The buffer's number, or 0 for an opening."""
+    log: list[tuple[float, events.Event]] = field(default_factory=list)
+    """Each event with the seconds since the round began."""
+
+    @property
+    def seconds(self) -> float:
+        return self.log[-1][0] if self.log else 0.0
+
+
 class Excerpt:
-    """The events worth replaying: the opening, and every round from the one before the first finding."""
+    """The events worth replaying: the openings, and every round from the one before the first finding."""
 
     def __init__(self, conversation: Conversation) -> None:
         self.is_cut = False
         self._c = conversation
-        self._rounds: list[Round] = [[]]
+        self._rounds = [_Round()]
+        self._teams = 1
         self._buffers = self._size = 0
         self._elapsed = self._mark = self._ended_at = 0.0
         self._pings = 0
@@ -66,13 +80,18 @@ class Excerpt:
             quiet = c.time.quiet_at - c.time.held_up_s - self._mark
             self._elapsed += max(quiet, 0) / max(c.thresholds.scale, 1)
         self._mark, self._ended_at = c.time.fair, c.time.now
-        if c.team.buffers > self._buffers:
-            if not keep and not c.is_inside_set and (len(self._rounds) > 2 or self.is_cut):
-                del self._rounds[1 : len(self._rounds) - (not self.is_cut and not c.reply.queued)]
+        while self._teams < len(c.teams):
+            self._rounds.append(_Round(self._teams))
+            self._teams, self._elapsed = self._teams + 1, 0.0
+        if c.buffers > self._buffers:
+            played = [each for each in self._rounds if each.buffer]
+            if not keep and not c.is_inside_set and (len(played) > 1 or self.is_cut):
+                kept = None if self.is_cut or c.reply.queued else played[-1]
+                self._rounds = [each for each in self._rounds if not each.buffer or each is kept]
                 self._size, self.is_cut = 0, False
             if not self.is_cut:
-                self._rounds.append([])
-            self._buffers, self._elapsed = c.team.buffers, 0.0
+                self._rounds.append(_Round(c.teams.index(c.team), c.buffers))
+            self._buffers, self._elapsed = c.buffers, 0.0
         if c.traffic.pings > self._pings:
             self._pings = c.traffic.pings
             self._pinged_at.append(c.time.now)
@@ -81,25 +100,22 @@ class Excerpt:
         if not self.is_cut and (
             is_trainers or isinstance(event, events.Word | events.Offered | events.Exited)
         ):
-            self._rounds[-1].append((self._elapsed, event))
+            self._rounds[-1].log.append((self._elapsed, event))
             self._size += _EVENT_BYTES + len(getattr(event, "data", getattr(event, "snapshot", b"")))
 
     def effect(self, *, broken_off: bool) -> Effect | None:
         """What the engine does with these events, or None if they cannot be replayed."""
-        c, rounds = self._c, [list(each) for each in self._rounds]
+        c, rounds = self._c, [replace(each, log=list(each.log)) for each in self._rounds]
         if c.config is None and c.ending.trainer_left:
             return Effect("training fails before it begins")  # there is no game yet to replay
-        if (
-            not (c.config and c.config.replay_buffers and c.timed)
-            or c.link.blocked
-            or c.order.has_two_configs
-        ):
+        teams = c.trainer.decoder.teams
+        is_numbered = [network.id for network in teams.networks] == list(range(len(teams.networks)))
+        if c.link.blocked or not (teams and is_numbered and all(t.replay_buffers for t in teams) and c.timed):
             return None
-        first = self._buffers - len(rounds) + 2
         if c.on_socket and c.ending.completes and not self._buffers:
             # Complete came while the game played, so it is already there when the game first waits.
-            came = max((at for at, event in rounds[0] if isinstance(event, events.Data)), default=0.0)
-            rounds[0] = [(max(at - came, 0.0), event) for at, event in rounds[0]]
+            came = max((at for at, event in rounds[0].log if isinstance(event, events.Data)), default=0.0)
+            rounds[0].log = [(max(at - came, 0.0), event) for at, event in rounds[0].log]
         if self._is_pinging() and (broken_off or c.ending.completes):
             signal = bytes([c.engine.layout(Ping).signal])
             ping = (
@@ -108,14 +124,16 @@ class Excerpt:
                 else events.Word(Party.TRAINER, Control.PingSignal, 1)
             )
             at = self._elapsed
-            rounds[-1] += [(at + n / 2, ping) for n in range(1, int(2 * (at + 3 * _FROZEN_S)))]
+            rounds[-1].log += [(at + n / 2, ping) for n in range(1, int(2 * (at + 3 * _FROZEN_S)))]
         if broken_off or c.ending.completes or c.ending.left_first is Party.TRAINER:
-            rounds.append([])
+            rounds.append(_Round(rounds[-1].team, max(each.buffer for each in rounds) + 1))
         elif c.is_ppo:
-            del rounds[max(len(rounds) - (c.is_waiting or c.is_inside_set or self.is_cut), 1) :]
-            rounds += rounds[1:][-1:] * _MORE_ROUNDS
+            if rounds[-1].buffer and (c.is_waiting or c.is_inside_set or self.is_cut):
+                rounds.pop()
+            if (last := rounds[-1]).buffer:
+                rounds += [replace(last, buffer=last.buffer + n + 1) for n in range(_MORE_ROUNDS)]
         try:
-            return _Replay(c, c.config, rounds).run(first, broken_off)
+            return _Replay(c, rounds).run(broken_off)
         except (ProtocolError, ValueError, MemoryError):  # a recording can hold what no engine runs
             return None
 
@@ -129,13 +147,11 @@ class Excerpt:
 
 
 class _Replay:
-    def __init__(self, c: Conversation, config: Config, rounds: list[Round]) -> None:
-        tiny = tuple(replace(entry, max_episodes=1, max_steps=1) for entry in config.replay_buffers)
-        self._config = config = replace(config, replay_buffers=tiny)
+    def __init__(self, c: Conversation, rounds: list[_Round]) -> None:
+        (config, snapshots), *later = [_tiny(team) for team in c.teams]
         self._rounds, self._clock = rounds, VirtualClock()
         self._trainer = trainer = (ScriptedSocket if c.on_socket else ScriptedMemory)(self._clock)
-        self._longest = max((each[-1][0] for each in rounds if each), default=0.0)
-        snapshots = [c.team.initial.get(network.id, bytes(network.size)) for network in config.networks]
+        self._longest = max(each.seconds for each in rounds)
         options = {
             "clock": self._clock,
             "process": trainer if c.link.start and c.link.start.launched else None,
@@ -150,26 +166,30 @@ class _Replay:
             )
             for each in rounds:
                 _script_memory(trainer, each)
-        self._run = (PPORun if c.is_ppo else CloningRun)(end)
+        kind = PPORun if c.is_ppo else CloningRun
+        self._runs = [kind(end), *(kind(end, end.add_team(*team)) for team in later)]
+        self._run = self._runs[0]
         self._sent_at = 0.0
         self._number = 0
 
-    def run(self, first: int, broken_off: bool) -> Effect:
+    def run(self, broken_off: bool) -> Effect:
         run, clock, problems = self._run, self._clock, list[str]()
         try:
-            self._script(self._rounds[0])
-            if isinstance(run, PPORun) and run.begin():
-                for number, each in enumerate(self._rounds[1:], first):
-                    self._number = number
-                    self._script(each)
-                    if not run.exchange(self._buffer()):
-                        break
+            for each in self._rounds:
+                run = self._run = self._runs[each.team]
+                self._number = each.buffer or self._number
+                self._script(each)
+                if not (
+                    isinstance(run, PPORun) and (run.exchange(self._buffer()) if each.buffer else run.begin())
+                ):
+                    break
+                if each.buffer:
                     problems += run.use_networks()
                     if role := self._skipped_network():
                         return Effect(_STALLED.format(role))
-                    clock.sleep(max(self._sent_at + (each[-1][0] if each else 0) - clock.now(), 0))
-            elif isinstance(run, CloningRun) and run.begin(self._buffer()):
-                self._script([timed for each in self._rounds[1:] for timed in each])
+                    clock.sleep(max(self._sent_at + each.seconds - clock.now(), 0))
+            if isinstance(run, CloningRun) and run.begin(self._buffer()):
+                self._script(_Round(log=[timed for each in self._rounds[1:] for timed in each.log]))
                 while run.training and clock.now() < self._sent_at + self._longest + 1:
                     clock.sleep(_FRAME_S)
                     problems += run.use_networks() if run.poll() else []
@@ -192,14 +212,13 @@ class _Replay:
             return Effect(f"training ends{frozen}{mixed}", bool(frozen or mixed or broken_off))
         if broken_off and isinstance(run, CloningRun):
             return Effect("the game polls for ever, and is told nothing")
-        loads = dict(zip(self._config.roles, run.end.loaded.loads, strict=False))
-        if (critic := loads.get("critic")) and critic.snapshot is None:
+        if (critic := run.loads.get("critic")) and critic.snapshot is None:
             return Effect("none during PPO training, which never evaluates the critic")
         return Effect("this time the engine gets through", is_certain=False)
 
     def _skipped_network(self) -> str | None:
         """The role of a network that agents need in order to act, and that the game can no longer run."""
-        loads = zip(self._config.roles, self._run.end.loaded.loads, strict=False)
+        loads = self._run.loads.items()
         return next((role for role, load in loads if load and load.is_skipped and role != "critic"), None)
 
     def _after(self) -> str:
@@ -207,16 +226,16 @@ class _Replay:
         return f" after {seconds:.0f} s" if seconds >= 1 and isinstance(self._run, PPORun) else ""
 
     def _buffer(self) -> Experience:
-        buffer, zeros = ReplayBuffer(self._config.replay_buffers[0]), np.zeros((1, 1), np.float32)
+        buffer, zeros = ReplayBuffer(self._run.config.replay_buffers[0]), np.zeros((1, 1), np.float32)
         buffer.add({"observations": zeros}, CompletionMode.Truncated, zeros[0], zeros[0])
         return buffer.take()
 
-    def _script(self, round: Round) -> None:
+    def _script(self, round: _Round) -> None:
         """A socket's trainer is scripted as each buffer goes, so that it cannot answer before that."""
         self._sent_at = self._clock.now()
         if not isinstance(trainer := self._trainer, ScriptedSocket):
             return
-        for at, event in round:
+        for at, event in round.log:
             if isinstance(event, events.Data):
                 trainer.trainer_writes(event.data, self._sent_at + at)
             elif isinstance(event, events.Exited):
@@ -225,8 +244,16 @@ class _Replay:
                 trainer.trainer_closes(self._sent_at + at + _LEAVING_S)
 
 
-def _script_memory(memory: ScriptedMemory, round: Round) -> None:
-    for at, event in round:
+def _tiny(team: Team) -> tuple[Config, list[bytes]]:
+    """The team's config, with room for one step, and its first networks."""
+    assert team.config
+    buffers = tuple(replace(entry, max_episodes=1, max_steps=1) for entry in team.config.replay_buffers)
+    snapshots = [team.initial.get(network.id, bytes(network.size)) for network in team.config.networks]
+    return replace(team.config, replay_buffers=buffers), snapshots
+
+
+def _script_memory(memory: ScriptedMemory, round: _Round) -> None:
+    for at, event in round.log:
         match event:
             case events.Word(Party.ENGINE, control, value):
                 memory.game_wrote(control, value, at)

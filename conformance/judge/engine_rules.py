@@ -52,7 +52,9 @@ def _networks(c: Conversation, step: Step) -> Got:
     network_id, snapshot = c.piece.message.network_id, c.reply.returned
     if not isinstance(snapshot, Snapshot):
         return f"network {network_id} does not parse: {snapshot}"
-    problems = [] if config_misfits(c.config) else list(network_misfits(c.config, network_id, snapshot))
+    problems = []
+    if c.config.role_of(network_id) and not config_misfits(c.config):
+        problems += network_misfits(c.config, c.config.network_ids.index(network_id), snapshot)
     problems += [
         f"network {network_id} has a NaN or an infinity in {at}" for at in non_finite_weights(snapshot)
     ]
@@ -69,17 +71,17 @@ _ORDER = (Step.OUT_OF_ORDER, Step.INITIAL_NETWORK, Step.EVENT, Step.GAME_LEFT, S
 
 @rule("ENGINE-ORDER", "the config, the networks in id order, then buffers", *_ORDER, fatal=True)
 def _order(c: Conversation, step: Step) -> Got:
-    due = f"where network {len(c.team.initial)} was due"
+    due = f"where network {c.team.due} was due"
     match step, c.piece.message, c.event:
         case Step.OUT_OF_ORDER, _, _:
             return c.order.problem
         case Step.LOST, _, _:
             return lost(c, Cause.ORDER)
-        case Step.INITIAL_NETWORK, InitialNetwork(network_id), _ if network_id != len(c.team.initial):
-            return f"network {network_id} came {'again after the whole set' if c.has_begun else due}"
-        case Step.EVENT, _, events.Word(Party.ENGINE, Control.NetworkId, found) if found != len(
-            c.team.initial
+        case Step.INITIAL_NETWORK, InitialNetwork(network_id), _ if (
+            network_id != c.team.due and not c.has_begun
         ):
+            return f"network {network_id} came {due}"
+        case Step.EVENT, _, events.Word(Party.ENGINE, Control.NetworkId, found) if found != c.team.due:
             return f"NetworkId was {found} {due}"
         case Step.EVENT, _, events.Word(Party.ENGINE, Control.ExperienceSignal) if not c.has_begun:
             return f"ExperienceSignal was raised {due}"
@@ -135,7 +137,7 @@ def _finite(c: Conversation, step: Step) -> Got:
 
 @_content("ENGINE-OBSERVATIONS", _PACKED)
 def _observations(config: Config, experience: Experience) -> str | None:
-    streams = config.replay_buffers[experience.buffer_id].observations
+    streams = config.replay_buffer(experience.buffer_id).observations
     for name, arrays in (("", experience.observations), ("final ", experience.final_observations)):
         for _, schema, rows in _described(streams, arrays, config.observation_schemas):
             if problem := observation_problem(schema, rows):
@@ -152,7 +154,7 @@ def _modifiers(config: Config, experience: Experience) -> str | None:
 @_content("ENGINE-ACTIONS", "an action that can be sampled")
 def _actions(config: Config, experience: Experience) -> str | None:
     masks = {(i, id(s)): rows for i, s, rows in _masks(config, experience) if not modifier_problem(s, rows)}
-    streams = config.replay_buffers[experience.buffer_id].actions
+    streams = config.replay_buffer(experience.buffer_id).actions
     for index, schema, rows in _described(streams, experience.actions, config.action_schemas):
         modifiers = masks.get((index, id(schema)))
         # Absent modifiers are made up as zeros, and a schema can ask for any number of those.
@@ -169,7 +171,7 @@ def _version(c: Conversation, step: Step) -> Got:
         return None
     if number == 1:
         return f"buffer 1 echoes version {echoed} in place of {NO_VERSION}" if echoed != NO_VERSION else None
-    last = f" in place of {c.team.sets[-1].versions[-1]}" if c.timed and c.team.sets else ""
+    last = f" in place of {c.version}" if c.timed and c.sets else ""
     return (
         f"buffer {number} echoes version {echoed}{last}" if c.is_ppo and not c.versions.is_matched else None
     )
@@ -186,14 +188,14 @@ def _waits(c: Conversation, step: Step) -> Got:
 
 
 def _is_unanswered(c: Conversation) -> bool:
-    return c.is_ppo and len(c.team.sets) < c.versions.echoes[0][0] - 1
+    return c.is_ppo and c.sets < c.versions.echoes[0][0] - 1
 
 
 @rule("ENGINE-QUEUE", "the version of the last set", Step.BUFFER)
 def _queue(c: Conversation, step: Step) -> Got:
     if not (c.reply.drained and c.team.last_buffer):
         return None
-    older, newer = c.team.sets[-1 - c.reply.drained].versions[-1], c.team.sets[-1].versions[-1]
+    older, newer = c.versions.sent[-1 - c.reply.drained], c.version
     got = f"after the sets {older} and {newer} in one piece, the game echoed version {older}"
     return got if c.team.last_buffer.version == older < newer else None
 
@@ -224,7 +226,7 @@ def _stop(c: Conversation, step: Step) -> Got:
         return None
     if step is Step.GAME_LEFT:
         silently = c.has_begun and not c.ending.completes and c.order.state is not State.STOPPED
-        return f"{c.ending.game_left} after buffer {c.team.buffers}, with no Stop" if silently else None
+        return f"{c.ending.game_left} after buffer {c.buffers}, with no Stop" if silently else None
     magic = SNAPSHOT_MAGIC.to_bytes(4, "little")
     if c.team.sets and not c.team.sets[-1].queued and any(s[:4] != magic for s in c.team.sets[-1].snapshots):
         return "after a snapshot with a wrong magic number, the game played on"
@@ -240,7 +242,7 @@ def _is_plain_utf8(data: bytes) -> bool:
 
 
 def _masks(config: Config, experience: Experience) -> Iterator[tuple[int, Any, Any]]:
-    streams = config.replay_buffers[experience.buffer_id].action_modifiers
+    streams = config.replay_buffer(experience.buffer_id).action_modifiers
     return _described(streams, experience.action_modifiers, config.action_schemas, lambda s: s.modifier_size)
 
 

@@ -22,7 +22,6 @@ from lakit.codec import (
     TrainedNetwork,
 )
 from lakit.codec.order import ORDER, Event, State
-from lakit.codec.words import NO_VERSION
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import FLOOD_WINDOW_S, FRAMES_WINDOW_S
 
@@ -81,8 +80,6 @@ class Order:
 
     table: Mapping[State, Mapping[Event, State]] = field(default_factory=lambda: ORDER[Method.PPO])
     state: State = State.CONNECTED
-    has_two_configs: bool = False
-    """Messages after a second config have that config's sizes, so they are not judged."""
     problem: str = ""
     """The game's last message that was out of order."""
 
@@ -125,13 +122,13 @@ class ReceivedSet:
     """A lower bound on the longest pause between two of its networks. Our own delays do not add to it."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Team:
     """One config, with its networks and its buffers."""
 
     config: Config | None = None
     initial: dict[int, bytes] = field(default_factory=dict)
-    """The snapshots that the game sent, by network id."""
+    """The snapshots that the game sent last, by network id."""
     originals: dict[int, Snapshot] = field(default_factory=dict)
     """The initial snapshots that parse."""
     playable: dict[int, Snapshot] = field(default_factory=dict)
@@ -147,6 +144,16 @@ class Team:
     """A buffer, with its number, whose content is judged once it has been answered."""
     non_finite: str = ""
     """Describes the last NaN or infinity in a buffer."""
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the config and all the networks have come."""
+        return self.config is not None and len(self.initial) >= len(self.config.networks)
+
+    @property
+    def due(self) -> int:
+        """The id of the next initial network."""
+        return min(self.config.network_ids if self.config else (), default=0) + len(self.initial)
 
     def add_buffer(self, experience: Experience) -> None:
         self.buffers += 1
@@ -188,8 +195,8 @@ class Reply:
 class Versions:
     """Matches the version that each buffer echoes with the set that carried it."""
 
-    last: int = NO_VERSION
-    """The version that an engine would echo in its next buffer."""
+    sent: list[int] = field(default_factory=list)
+    """The last version of each set, whichever team it was for."""
     echoes: deque[tuple[int, int]] = field(default_factory=deque)
     """The number and version of each buffer that has yet to be matched."""
     sets_with: dict[int, list[int]] = field(default_factory=dict)
@@ -197,9 +204,9 @@ class Versions:
     echoed_set: int = 0
     is_matched: bool = False
 
-    def add_set(self, number: int, version: int) -> None:
-        self.last = version
-        self.sets_with.setdefault(version, []).append(number)
+    def add_set(self, version: int) -> None:
+        self.sent.append(version)
+        self.sets_with.setdefault(version, []).append(len(self.sent))
 
     def match_next(self) -> None:
         """Each buffer uses up at least one set, so it echoes a later set than the buffer before it."""

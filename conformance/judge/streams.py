@@ -28,6 +28,7 @@ from lakit.codec.config_json import detect_release
 from lakit.codec.fields import Scope
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE, SNAPSHOT_MAGIC
+from lakit.codec.teams import RepeatedId
 from lakit.codec.words import Signal
 
 _MAGIC = SNAPSHOT_MAGIC.to_bytes(4, "little")
@@ -41,6 +42,7 @@ class Cause(Enum):
     ORDER = auto()
     SIZES = auto()
     NETWORK_ID = auto()
+    OTHER_TEAM = auto()
     STRAY_BYTE = auto()
     PING_INSIDE = auto()
     HEADER = auto()
@@ -110,9 +112,9 @@ class GameStream(_Stream):
         config, layout, error = self.decoder.config, self.decoder.layout, self._error
         if error is None:
             cause, problem = Cause.SIZES, f"{ending} {self.place}"
-        elif layout and layout.message is ConfigMessage:
+        elif layout and layout.message is ConfigMessage and not isinstance(error, RepeatedId):
             cause, problem = Cause.CONFIG, str(error)
-        elif config is None:
+        elif config is None or isinstance(error, RepeatedId):
             cause, problem = Cause.ORDER, error.problem
         else:
             cause, problem = Cause.SIZES, f"in {error.path}, {error.problem}" if layout else error.problem
@@ -153,8 +155,9 @@ class TrainerStream(_Stream):
 
     def __init__(self, release: Release | None, limits: Limits, *, timed: bool) -> None:
         super().__init__(Decoder(Party.TRAINER, release=release, limits=limits))
-        self.due = 0
-        """The id of the next network."""
+        self.turn: Config | None = None
+        """The config of the team that a set has to be for."""
+        self._position = 0
         self._timed = timed
         self._completed = False
         self._found_id: int | None = None
@@ -164,10 +167,24 @@ class TrainerStream(_Stream):
         """The offsets at which a read began."""
         self._last_network: tuple[int, int] | None = None
 
+    @property
+    def due(self) -> int:
+        """The id of the next network."""
+        return min(self._config.network_ids, default=0) + self._position
+
+    def wrong_id(self, due: int, found: int) -> tuple[Cause, str]:
+        for number, config in enumerate(self.decoder.teams, 1):
+            if found in config.network_ids and due not in config.network_ids:
+                return (
+                    Cause.OTHER_TEAM,
+                    f"network {found}, which is team {number}'s, came in the place of {due}",
+                )
+        return Cause.NETWORK_ID, f"network {found} came in the place of {due}"
+
     def feed(self, data: bytes) -> Iterator[Piece]:
         decoder, end = self.decoder, self._recent_offset + len(self._recent)
         if self.lost_at is not None:
-            sizes = [network.size for network in decoder.config.networks] if decoder.config else []
+            sizes = [network.size for network in decoder.teams.networks]
             if end <= self.lost_at + max(sizes, default=0) + 2 * _SLACK:  # as far as the next snapshot
                 self._recent += data
             return
@@ -184,7 +201,7 @@ class TrainerStream(_Stream):
                 if not self._is_in_step(piece.offset, piece.message.network_id):
                     return
                 self._last_network = (piece.offset, piece.message.network_id)
-                self.due = (piece.message.network_id + 1) % len(self._config.networks)
+                self._position = (self._position + 1) % max(len(self._config.networks), 1)
             yield piece
         # The engine does not wait for the rest of a message to crash on its id.
         start, found = decoder.message_offset, decoder.values.get("network_id")
@@ -196,7 +213,7 @@ class TrainerStream(_Stream):
         start = self.decoder.message_offset if self.lost_at is None else self.lost_at
         first = self._bytes(start, 1)[0]
         found = None
-        if (config := self.decoder.config) and config.networks:
+        if (config := self.turn) and config.networks:
             if self._last_network and self.lost_at is not None:
                 found = self._wrong_length(*self._last_network, start)
             if found is None and first == config.release.layout(TrainedNetwork).signal:
@@ -204,7 +221,7 @@ class TrainerStream(_Stream):
         if found:
             return Loss(start, *found)
         if self._found_id is not None:
-            return Loss(start, Cause.NETWORK_ID, wrong_id(self.due, self._found_id))
+            return Loss(start, *self.wrong_id(self.due, self._found_id))
         if self._error is None:
             return Loss(start, Cause.LENGTH, f"the stream ends {self.place}, {self.missing} before its end")
         if self.decoder.layout:
@@ -219,8 +236,8 @@ class TrainerStream(_Stream):
 
     @property
     def _config(self) -> Config:
-        assert self.decoder.config
-        return self.decoder.config
+        assert self.turn
+        return self.turn
 
     @property
     def _ping(self) -> bytes:
@@ -228,8 +245,9 @@ class TrainerStream(_Stream):
 
     def _sizes(self, network_id: int) -> tuple[int, int]:
         """The size of a network's message, and of the part before its snapshot."""
-        size = message_size(self._config, TrainedNetwork, network_id=network_id)
-        return size, size - self._config.networks[network_id].size
+        config = next((c for c in self.decoder.teams if network_id in c.network_ids), self._config)
+        size = message_size(config, TrainedNetwork, network_id=network_id)
+        return size, size - config.network(network_id).size
 
     def _bytes(self, start: int, count: int | None = None) -> bytes:
         at = start - self._recent_offset
@@ -313,7 +331,3 @@ def _was_shifted(snapshot: bytes) -> bool:
     except ProtocolError:
         return snapshot[20:24] == (len(snapshot) - SNAPSHOT_HEADER_SIZE).to_bytes(4, "little", signed=True)
     return False
-
-
-def wrong_id(due: int, found: int) -> str:
-    return f"network {found} came in the place of {due}"

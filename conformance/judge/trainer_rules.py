@@ -16,6 +16,7 @@ from lakit.conformance.judge import events
 from lakit.conformance.judge import thresholds as limit
 from lakit.conformance.judge.conversation import Conversation, Step
 from lakit.conformance.judge.rules import Breach, Got, Rules, lost
+from lakit.conformance.judge.state import Team
 from lakit.conformance.judge.streams import Cause
 from lakit.conformance.judge.weights import misplaced_weights
 
@@ -74,7 +75,7 @@ def _ask(c: Conversation, step: Step) -> Got:
         return lost(c, Cause.NETWORK_ID) and "NetworkSignal was raised again after the last initial network"
     if not c.config or c.has_begun:
         return None
-    deed = f"asking for network {len(c.team.initial)}"
+    deed = f"asking for network {c.team.due}"
     if step is Step.TRAINER_LEFT:
         return f"{c.ending.trainer_left} before {deed}"
     return _overdue(c, c.silence, c.time.stalled_s, deed) if c.is_live and not c.link.asked else None
@@ -127,7 +128,7 @@ def _each(c: Conversation, step: Step) -> Got:
         )
     due = c.is_waiting or c.order.state is State.POLLING
     if c.is_live and due and not c.is_inside_set and not c.link.offer and c.time.stalled_s > c.max_wait:
-        return f"buffer {c.team.buffers} had no answer after {c.max_wait:g} s"
+        return f"buffer {c.buffers} had no answer after {c.max_wait:g} s"
     return None
 
 
@@ -135,33 +136,37 @@ def _early_complete(c: Conversation) -> Got:
     """A trainer that its user stops also sends Complete, so only an undisturbed one can be blamed."""
     if not (c.config and c.link.start and c.link.start.undisturbed and c.in_step) or c.reply.partial:
         return None
-    settings, number = c.config.settings, c.team.buffers + (not c.is_waiting and c.is_ppo)
-    if isinstance(settings, PPOSettings):
-        early = number * settings.iterations_per_gather < settings.iteration_num
-    else:
-        early = not c.team.sets
-    got = f"buffer {number} got Complete and no set, with IterationNum at {settings.iteration_num}"
-    return Breach(got, "a set of networks") if early else None
+    number = c.buffers + (not c.is_waiting and c.is_ppo)
+    got = f"buffer {number} got Complete and no set, with IterationNum at {c.config.settings.iteration_num}"
+    return None if any(_may_be_done(c, team) for team in c.teams) else Breach(got, "a set of networks")
+
+
+def _may_be_done(c: Conversation, team: Team) -> bool:
+    """Whether the team has reached IterationNum, with the buffer that a Complete would answer."""
+    if not (team.config and isinstance(settings := team.config.settings, PPOSettings)):
+        return bool(team.sets)
+    buffers = team.buffers + (not c.is_waiting)
+    return buffers * settings.iterations_per_gather >= settings.iteration_num
 
 
 def _position(c: Conversation) -> str:
     if c.game.decoder.layout:
         return f"while the game was sending, {c.game.place}"
     if c.trainer.decoder.layout:
-        return f"{c.trainer.place} of network {len(c.reply.partial)}"
+        return f"{c.trainer.place} of network {c.due}"
     if c.reply.partial:
         return f"after {len(c.reply.partial)} networks of a set"
-    if c.is_waiting or (c.team.buffers and not c.team.sets):
-        return f"before answering buffer {c.team.buffers}"
-    return f"after answering buffer {c.team.buffers}" if c.team.buffers else "before the first buffer"
+    if c.is_waiting or (c.buffers and not c.sets):
+        return f"before answering buffer {c.buffers}"
+    return f"after answering buffer {c.buffers}" if c.buffers else "before the first buffer"
 
 
 @rule("REPLY-ONCE", "one set for each buffer", Step.SET, Step.END, replayed=True)
 def _once(c: Conversation, step: Step) -> Got:
     """A set that comes while a buffer is being sent counts as its answer. Other rules catch that fault."""
-    begun = c.team.buffers + (c.game.decoder.layout is not None)
-    if c.is_ppo and c.in_step and c.timed == (step is Step.SET) and len(c.team.sets) > begun:
-        return f"set {len(c.team.sets)} came after only {c.team.buffers} buffers"
+    begun = c.buffers + (c.game.decoder.layout is not None)
+    if c.is_ppo and c.in_step and c.timed == (step is Step.SET) and c.sets > begun:
+        return f"set {c.sets} came after only {c.buffers} buffers"
     return None
 
 
@@ -183,9 +188,9 @@ def _is_stalled(c: Conversation) -> bool:
 def _version(c: Conversation, step: Step) -> Got:
     versions = c.team.sets[-1].versions
     if len(set(versions)) > 1:
-        return f"set {len(c.team.sets)} has the versions {list(versions[:8])}"
+        return f"set {c.sets} has the versions {list(versions[:8])}"
     if len(c.team.sets) > 1 and versions[0] < (before := c.team.sets[-2].versions[-1]):
-        return f"set {len(c.team.sets)} has the version {versions[0]}, after {before}"
+        return f"set {c.sets} has the version {versions[0]}, after {before}"
     return None
 
 
@@ -234,9 +239,8 @@ def _changed(c: Conversation, *words: int) -> Got:
 
 
 def _name(c: Conversation) -> str:
-    roles, network_id = c.config.roles if c.config else (), c.reply.partial[-1].network_id
-    name = f"the {roles[network_id]}" if network_id < len(roles) else f"network {network_id}"
-    return f"in set {len(c.team.sets) + 1}, {name}"
+    assert c.config
+    return f"in set {c.sets + 1}, {c.config.name_of(c.reply.partial[-1].network_id)}"
 
 
 @rule("REPLY-MODEL", "a well-formed model", Step.NETWORK, replayed=True)
@@ -262,7 +266,7 @@ def _weights(c: Conversation, step: Step) -> Got:
     """Later sets have moved too far from the game's networks to be compared with them."""
     if len(c.team.sets) > 1 or not (c.config and isinstance(c.reply.returned, Snapshot)):
         return None
-    roles = dict(enumerate(c.config.roles))
+    roles = dict(zip(c.config.network_ids, c.config.roles, strict=False))
     role = roles.get(c.reply.partial[-1].network_id)
     if not role or _hash(c, step) or _structure(c, step):
         return None
@@ -302,15 +306,15 @@ def _ping_between(c: Conversation, step: Step) -> Got:
 
 @rule("SOCK-PING-WAITING", "no pings while the game plays", Step.PING, timed=True)
 def _ping_waiting(c: Conversation, step: Step) -> Got:
-    crossed = c.traffic.idle_pings == 1 and c.team.sets and c.time.quiet_at - c.time.set_at < limit.CROSSING_S
+    crossed = c.traffic.idle_pings == 1 and c.sets and c.time.quiet_at - c.time.set_at < limit.CROSSING_S
     if c.on_socket and c.timed and c.is_live and c.is_playing and not crossed:
-        return f"a Ping came while the game played, after {len(c.team.sets)} sets"
+        return f"a Ping came while the game played, after {c.sets} sets"
     return None
 
 
 @rule("SOCK-PING-FLOOD", "no pings while the game plays", Step.PING, timed=True)
 def _ping_flood(c: Conversation, step: Step) -> Got:
-    if c.drains and c.timed and c.is_live and c.team.sets and c.traffic.flood.is_above(limit.FLOOD_PER_S):
+    if c.drains and c.timed and c.is_live and c.sets and c.traffic.flood.is_above(limit.FLOOD_PER_S):
         return f"over {limit.FLOOD_PER_S} pings came in a second of play"
     return None
 
@@ -318,13 +322,13 @@ def _ping_flood(c: Conversation, step: Step) -> Got:
 @rule("SOCK-QUEUE", "no pause above 1 ms", Step.SET, timed=True, replayed=True)
 def _queue(c: Conversation, step: Step) -> Got:
     if c.drains and c.team.sets[-1].queued and c.team.sets[-1].pause > limit.PAUSE_S:
-        return f"the queued set {len(c.team.sets)} has a pause of {1000 * c.team.sets[-1].pause:.0f} ms"
+        return f"the queued set {c.sets} has a pause of {1000 * c.team.sets[-1].pause:.0f} ms"
     return None
 
 
 @rule("SOCK-SET-WHOLE", "a set in one piece", Step.END, timed=True)
 def _set_whole(c: Conversation, step: Step) -> Got:
-    pauses = sorted(received.pause for received in c.team.sets if not (received.queued and c.drains))
+    pauses = sorted(s.pause for team in c.teams for s in team.sets if not (s.queued and c.drains))
     if pauses and (usual := pauses[len(pauses) // 2]) > limit.PAUSE_S:
         return f"half of the sets have a pause of {1000 * usual:.0f} ms or more between two networks"
     return None
@@ -352,7 +356,7 @@ def _silence(c: Conversation, step: Step) -> Got:
     if c.trainer.decoder.layout:
         return None if _is_nearly_whole(c) else f"nothing came for {c.timeout:g} s {_position(c)}"
     return (
-        f"nothing came for {c.timeout:g} s after buffer {c.team.buffers}"
+        f"nothing came for {c.timeout:g} s after buffer {c.buffers}"
         if c.is_waiting and not c.reply.partial
         else None
     )
@@ -416,19 +420,19 @@ def _iterations(c: Conversation, step: Step) -> Got:
         return None
     settings = c.config.settings
     if isinstance(settings, PPOSettings):
-        needed = min(len(c.team.sets), c.team.buffers) - c.team.unusable - limit.SPARE_BUFFERS
-        late = (
-            step is Step.SET
-            and needed > 0
-            and needed * settings.iterations_per_gather >= settings.iteration_num
-        )
+        late = step is Step.SET and all(map(_is_long_done, c.teams))
     else:
         late = settings.iteration_num <= limit.QUICK_CLONING_STEPS and c.time.since(Step.SET) > c.timeout
     return (
-        f"no Complete came in {len(c.team.sets)} sets, with IterationNum at {settings.iteration_num}"
-        if late
-        else None
+        f"no Complete came in {c.sets} sets, with IterationNum at {settings.iteration_num}" if late else None
     )
+
+
+def _is_long_done(team: Team) -> bool:
+    if not (team.config and isinstance(settings := team.config.settings, PPOSettings)):
+        return False
+    needed = min(len(team.sets), team.buffers) - team.unusable - limit.SPARE_BUFFERS
+    return needed > 0 and needed * settings.iterations_per_gather >= settings.iteration_num
 
 
 @rule("END-BETWEEN-SETS", "a whole set", Step.COMPLETE, fatal=True, replayed=True)
@@ -459,7 +463,7 @@ def _last_word(c: Conversation, step: Step) -> Got:
         return None
     if not isinstance(message, TrainedNetwork):
         return None if c.is_released else "a Ping came after Complete"
-    is_new = not c.team.sets or message.snapshot != c.team.sets[-1].snapshots[message.network_id]
+    is_new = not c.team.sets or message.snapshot not in c.team.sets[-1].snapshots
     return f"network {message.network_id} came after Complete" if is_new or not c.is_released else None
 
 
@@ -535,6 +539,38 @@ def _interrupt(c: Conversation, step: Step) -> Got:
         return f"when it was asked to stop, {c.ending.trainer_left} with no Complete"
     late = c.is_live and c.time.since(events.Interrupted) > c.timeout
     return f"no Complete came within {c.timeout:g} s of asking the trainer to stop" if late else None
+
+
+# Teams that share a communicator.
+
+
+@rule(
+    "TEAM-IDS",
+    "the networks of the team that sent the buffer",
+    Step.LOST,
+    Step.BUFFER,
+    fatal=True,
+    replayed=True,
+)
+def _team_ids(c: Conversation, step: Step) -> Got:
+    if step is Step.LOST:
+        return lost(c, Cause.OTHER_TEAM)
+    if c.timed and c.team is not c.previous and (c.order.state is State.QUEUED or c.reply.partial):
+        return f"another team's set was waiting for the game when it sent buffer {c.buffers}"
+    return None
+
+
+@rule("TEAM-COMPLETE", "a set, until every team is done", Step.COMPLETE)
+def _team_complete(c: Conversation, step: Step) -> Got:
+    done = [_may_be_done(c, team) for team in c.teams]
+    if any(done) and not all(done) and c.link.start and c.link.start.undisturbed:
+        is_asked = events.Interrupted in c.time.marks
+        return (
+            None
+            if is_asked
+            else f"Complete came before team {done.index(False) + 1} reached its IterationNum"
+        )
+    return None
 
 
 # Security.

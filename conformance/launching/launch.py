@@ -10,14 +10,17 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from numpy.typing import NDArray
+
 from lakit.codec import Config, Method, ProtocolError, Release, Transport
 from lakit.codec.config_json import build_config_file, config_file_documents
-from lakit.codec.regions import RegionMap, new_region_name, plan_regions, regions_document
+from lakit.codec.regions import Arrays, Region, RegionMap, new_region_name, plan_regions, regions_document
 from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.teams import Teams
 from lakit.codec.text import quoted
 from lakit.codec.words import DEFAULT_HOST
 from lakit.conformance.launching.resources import (
@@ -47,12 +50,37 @@ class NoConnection(Exception):
     """The trainer did not accept a connection: it exited, or the time ran out."""
 
 
+@dataclass
+class Slot:
+    """One communicator's shared memory. Calling it with a region gives that region's array."""
+
+    controls: SharedControls
+    files: dict[str, Path]
+    """Where each config file goes."""
+    teams: Teams = field(default_factory=Teams)
+    regions: RegionMap = field(default_factory=lambda: RegionMap({}, {}))
+    _arrays: dict[Region, SharedArrays] = field(default_factory=dict)
+
+    def __call__(self, region: Region) -> NDArray[Any]:
+        return self._arrays[region](region)
+
+    def add(self, config: Config, regions: RegionMap) -> None:
+        self._arrays |= dict.fromkeys(regions, SharedArrays(regions, create=True))
+        self.teams, self.regions = self.teams.adding(config), self.regions | regions
+
+    def free(self) -> None:
+        while self._arrays:
+            self._arrays.popitem()[1].close()
+        self.teams, self.regions = Teams(), RegionMap({}, {})
+
+
 class TrainerLaunch:
     """Launches the target at once, unless it is running already. Any thread may close it.
 
     `folder` names the project folder. Logging off gives the empty argument. `own_parent` and `env` go to
     `ChildProcess`. The trainer saves in `work_folder`, which outlives the launch, or else in the temporary
-    project. The rest make it more like a real launch:
+    project. `slots` is how many sets of controls a shared-memory trainer is told of, as a user would for a
+    game with that many communicators. The rest make it more like a real launch:
 
     - `host`: a loopback address to listen on, with a port as high as the engine's, if the trainer can be
       told the address and the system has it.
@@ -74,6 +102,7 @@ class TrainerLaunch:
         group: Group | None = None,
         work_folder: Path | None = None,
         own_parent: bool = False,
+        slots: int = 1,
         env: Mapping[str, str] | None = None,
         host: str | None = None,
         long_path: bool = False,
@@ -87,12 +116,11 @@ class TrainerLaunch:
         self.target, self.release, self.transport, self.method = target, release, transport, method
         self.process: ChildProcess | None = None
         self.address: tuple[str, int] | None = target.connect
-        self.controls: SharedControls | None = None
+        self.slots: list[Slot] = []
+        """Empty over a socket."""
         self.command_line: list[str] = []
-        self.config_files: dict[str, Path] = {}
-        """Where each shared-memory config file goes."""
         self.closed = False
-        self._arrays: SharedArrays | None = None
+        self._slot_count = slots
         self._lock = threading.RLock()
         self._undo = contextlib.ExitStack()
         self._new_project, self._elsewhere = new_project, elsewhere
@@ -113,6 +141,14 @@ class TrainerLaunch:
                 if isinstance(error, OSError | ProtocolError) and not isinstance(error, InterruptedError):
                     raise LaunchError(f"cannot set up for the trainer: {error}") from None
                 raise
+
+    @property
+    def controls(self) -> SharedControls | None:
+        return self.slots[0].controls if self.slots else None
+
+    @property
+    def config_files(self) -> dict[str, Path]:
+        return self.slots[0].files if self.slots else {}
 
     def restart(self) -> None:
         """The next Play: kills the trainer if it still runs, and launches it on the same port and project."""
@@ -152,37 +188,41 @@ class TrainerLaunch:
         raise NoConnection("the run was interrupted")
 
     def create_regions(
-        self, config: Config, *, edit: EditDocuments | None = None, newline: str = os.linesep
-    ) -> tuple[RegionMap, SharedArrays]:
-        """Make new regions in place of any earlier ones, and write the files. ConfigSignal stays as it is."""
-        if self.controls is None:
+        self, config: Config, *, edit: EditDocuments | None = None, newline: str = os.linesep, slot: int = 0
+    ) -> tuple[RegionMap, Arrays]:
+        """Make a team's regions and write the files. ConfigSignal stays as it is.
+
+        Returns the regions of all the communicator's teams. Ids from 0 begin anew, without the earlier teams.
+        """
+        if not self.slots:
             raise ValueError("a socket launch has no regions")
-        regions = plan_regions(config)
-        documents = config_file_documents(config, regions_document(config, regions), str(self.temp_dir))
-        if edit:
-            edit(documents)
+        memory, regions = self.slots[slot], plan_regions(config)
         with self._lock:
             if self.closed:
                 raise NoConnection("the run was interrupted")
-            self.free_regions()
+            if 0 in config.network_ids or not config.networks:
+                memory.free()
             try:
                 self._scratch.note_regions(region.name for region in regions)
-                self._arrays = SharedArrays(regions, create=True)
+                memory.add(config, regions)
+                listed = regions_document(memory.teams, memory.regions)
+                documents = config_file_documents(config, listed, str(self.temp_dir))
+                if edit:
+                    edit(documents)
                 for part, document in documents.items():
-                    self.config_files[part].parent.mkdir(parents=True, exist_ok=True)
-                    self.config_files[part].write_bytes(build_config_file(document, newline))
+                    memory.files[part].parent.mkdir(parents=True, exist_ok=True)
+                    memory.files[part].write_bytes(build_config_file(document, newline))
             except OSError as error:
                 raise LaunchError(
                     f"cannot create the shared-memory regions and their files: {error}"
                 ) from None
-            return regions, self._arrays
+            return memory.regions, memory
 
-    def free_regions(self) -> None:
-        """Frees all regions but the controls, as the engine does after Stop."""
+    def free_regions(self, slot: int | None = None) -> None:
+        """Frees all regions but the controls, as the engine does after Stop. The default is every slot's."""
         with self._lock:
-            if self._arrays:
-                self._arrays.close()
-            self._arrays = None
+            for memory in self.slots if slot is None else [self.slots[slot]]:
+                memory.free()
 
     def let_trainer_save(self) -> None:
         """Waits for a launched trainer that is slow to exit but still working. It may be saving."""
@@ -194,7 +234,8 @@ class TrainerLaunch:
         if self.process is None:
             return None
         self.process.close()
-        if not {path for path in self.temp_dir.rglob("*") if path.is_file()} - {*self.config_files.values()}:
+        own = {path for slot in self.slots for path in slot.files.values()}
+        if not {path for path in self.temp_dir.rglob("*") if path.is_file()} - own:
             return None
         parent.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=time.strftime(f"{_TIME_STAMP}_"), dir=parent))
@@ -238,6 +279,7 @@ class TrainerLaunch:
             options["env"] = moved_environment(target.command) | dict(options["env"] or {})
             options["cwd"], target = values["nne_dir"], replace(target, command=tuple(moved(target.command)))
         self.command_line = target.command_line(self.release, self.transport, values)
+        self.command_line += [slot.controls.name for slot in self.slots[1:]]  # the line ends with -g GUID
         self.process = ChildProcess(self.command_line, **options)
 
     def _longest_file_in_project(self, task: str) -> int:
@@ -277,6 +319,8 @@ class TrainerLaunch:
 
     def _prepare_controls(self, values: dict[str, str]) -> None:
         target, names = self.target, self.release.config.files
+        if self._slot_count > 1 and (reason := target.why_one_slot(self.release)):
+            raise LaunchError(reason)
         if target.config_path:
             if "regions" not in names:
                 raise LaunchError(f"engine {self.release.name} cannot attach over shared memory")
@@ -288,12 +332,16 @@ class TrainerLaunch:
             self.task_dir = new_task_folder(self.temp_dir, values["task"])
         configs = target.config_path or self.task_dir / "Configs"
         configs.mkdir(exist_ok=True)
-        values["guid"] = target.controls_guid or new_region_name()
-        self._scratch.note_regions([] if target.controls_guid else [values["guid"]])
-        self.controls = SharedControls(values["guid"], self.release, create=not target.controls_guid)
-        self._undo.callback(self.controls.close)
-        reset_controls(self.controls)
-        self.config_files = {part: configs / name.format(**values) for part, name in names.items()}
+        self.slots = []
+        for _ in range(self._slot_count):
+            guid = target.controls_guid or new_region_name()
+            self._scratch.note_regions([] if target.controls_guid else [guid])
+            controls = SharedControls(guid, self.release, create=not target.controls_guid)
+            self._undo.callback(controls.close)
+            reset_controls(controls)
+            files = {part: configs / name.format(**values | {"guid": guid}) for part, name in names.items()}
+            self.slots.append(Slot(controls, files))
+        values["guid"] = self.slots[0].controls.name
         values["config_file"] = str(next(iter(self.config_files.values())))
 
 

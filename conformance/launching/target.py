@@ -70,6 +70,14 @@ class Target:
             )
         return (Transport(name),)
 
+    def why_one_slot(self, release: Release) -> str:
+        """Why this trainer cannot be told of several sets of shared-memory controls, or "" if it can."""
+        if release.command_lines[Transport.SHARED_MEMORY][-2:] != ("-g", "{guid}"):
+            return f"in engine {release.name}, communicators cannot share a trainer over shared memory"
+        if self.placeholders or not self.command:
+            return "only a launched command without placeholders can be given several sets of controls"
+        return ""
+
     def module(self, release: Release, method: Method) -> str:
         return self.trainer_module or _PACKAGES.get(release.base, "") + _MODULES[method]
 

@@ -13,12 +13,13 @@ import numpy as np
 from lakit.codec import Config, Experience, Party, Snapshot
 from lakit.codec.forks import with_fork_values
 from lakit.codec.order import State
+from lakit.codec.teams import Teams
 from lakit.conformance.judge import events
 from lakit.conformance.judge.events import Event
 from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, Verdict, breach, verdict_on
 from lakit.conformance.judge.judging import Judge
 from lakit.conformance.judge.numbers import Numbers
-from lakit.conformance.judge.state import ReceivedSet
+from lakit.conformance.judge.state import ReceivedSet, Team
 from lakit.conformance.judge.thresholds import EXIT_S, LINGER_S, RELEASE_S, Thresholds
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.probe.cpu import FairClock
@@ -75,10 +76,74 @@ class Outcome:
         ]
 
 
-class Probe(ABC):
-    """One conversation. Any wait raises `Broken` once the judge has found that it cannot go on.
+class Player:
+    """Acts as one team of the game. `Probe.join` adds one, and a probe is its own first."""
+
+    def __init__(self, probe: "Probe", game: Game) -> None:
+        self.probe, self.game = probe, game
+        self.begun = False
+
+    @property
+    def config(self) -> Config:
+        return self.game.config
+
+    @property
+    def team(self) -> Team:
+        """What the judge has seen of this team."""
+        teams = (
+            t for t in self.probe.seen.teams if t.config and t.config.network_ids == self.config.network_ids
+        )
+        return next(teams, Team())
+
+    @property
+    def networks(self) -> list[Snapshot]:
+        """The newest networks that are fit to play with, in the order of their roles."""
+        trained, own = (
+            self.team.playable,
+            zip(self.config.network_ids, self.game.networks.values(), strict=False),
+        )
+        return [trained.get(network_id, network) for network_id, network in own]
+
+    def begin(self) -> None:
+        """Connect, and send the config and the networks, unless that has been done."""
+        if not self.begun:
+            self.probe.connect()
+            self.probe.send_config(self)
+            self.probe.send_networks(player=self)
+
+    def buffer(self, lengths: Sequence[int] | None = None) -> Experience:
+        lengths = self.game.fitted(EPISODES) if lengths is None else lengths
+        return self.game.play(self.networks, lengths, self.probe.rng)
+
+    def send_experience(self, experience: Experience) -> None:
+        """Send a buffer, with the version that an engine would echo. A first buffer gets this team's id."""
+        self.begin()
+        probe, ids = self.probe, self.config.buffer_ids
+        if probe.seen.has_begun:  # otherwise the opening is held back, to go in one write with the buffer
+            probe._pump(0)  # what has come by now came while the game played
+        buffer_id = experience.buffer_id or min(ids, default=0)
+        experience = with_fork_values(replace(experience, buffer_id=buffer_id), self.config, probe.rng)
+        probe.last_buffers.append(replace(experience, version=probe.seen.version))
+        probe._write_experience(probe.last_buffers[-1])
+
+    def await_answer(self) -> ReceivedSet | None:
+        """The next set, or None for Complete."""
+        is_new, sets = self.probe._await_set(), self.team.sets
+        return sets[-1] if sets and (is_new or not self.probe.seen.ending.completes) else None
+
+    def exchange(self, experience: Experience | None = None) -> ReceivedSet:
+        """Send a buffer, and wait for a set."""
+        self.send_experience(experience or self.buffer())
+        if (answer := self.await_answer()) is None:
+            raise Unsupported("the trainer has completed its training")
+        return answer
+
+
+class Probe(Player, ABC):
+    """One communicator's conversation. Any wait raises `Broken` once the judge finds that it cannot go on.
 
     `undisturbed` says that nobody else will ask the trainer to stop. `keep_log` keeps every event.
+    `slot` is the communicator's place among those of the game.
     """
 
     def __init__(
@@ -90,8 +155,15 @@ class Probe(ABC):
         seed: int = 0,
         undisturbed: bool = True,
         keep_log: bool = False,
+        slot: int = 0,
     ) -> None:
-        self.launch, self.game, self.timeout_scale = launch, game, timeout_scale
+        super().__init__(self, game)
+        self.launch, self.timeout_scale, self.slot = launch, timeout_scale, slot
+        self.players: list[Player] = [self]
+        """The teams on this communicator."""
+        self.others: list[Probe] = []
+        """The game's other communicators, whose findings count as this probe's."""
+        self._patience: tuple[float | None, float, float] | None = None
         self.rng = np.random.default_rng(seed)
         self.clock = FairClock(launch.process)
         self.thresholds = Thresholds(timeout_scale)
@@ -111,7 +183,6 @@ class Probe(ABC):
         self.warns_early = False
         """Whether to report the first sign of trouble as progress, since its verdict can take long."""
         self._progress_due = 0.0
-        self.begun = False
         self.has_finished = False
         self.last_buffers: deque[Experience] = deque(maxlen=2)
         self._began = time.perf_counter()
@@ -120,14 +191,32 @@ class Probe(ABC):
         self.observe(events.Started(launch.controls is not None, launch.process is not None, undisturbed))
 
     @property
-    def config(self) -> Config:
-        return self.game.config
+    def configs(self) -> Teams:
+        return Teams(tuple(player.config for player in self.players))
 
-    @property
-    def networks(self) -> list[Snapshot]:
-        """The newest networks that are fit to play with, in id order."""
-        trained = self.seen.team.playable
-        return [trained.get(network_id, own) for network_id, own in enumerate(self.game.networks.values())]
+    def join(self, game: Game, *, shared: bool) -> Player:
+        """Another team, on this communicator if `shared` and otherwise on a new one to the same trainer.
+
+        It sends nothing before its `begin` or its first buffer, and teams begin in the order of joining. As
+        in an engine, send nothing for one team while another waits. Ending this probe ends every team.
+        """
+        if shared:
+            config = self.configs.next_ids(game.config)
+            self.players.append(Player(self, replace(game, config=config)))
+            return self.players[-1]
+        other = type(self)(
+            self.launch,
+            game,
+            timeout_scale=self.timeout_scale,
+            seed=int(self.rng.integers(2**31)),
+            undisturbed=bool(self.seen.link.start and self.seen.link.start.undisturbed),
+            slot=len(self.others) + 1,
+        )
+        other.edit, other.newline = self.edit, self.newline
+        if self._patience:
+            other.set_patience(*self._patience)
+        self.others.append(other)
+        return other
 
     def now(self) -> float:
         return time.perf_counter() - self._began
@@ -156,7 +245,8 @@ class Probe(ABC):
     def perform(self, script: Callable[[Any], object]) -> Outcome:
         """Runs `script(self)`, and gives what was found meanwhile."""
         judge, unsupported = self.judge, None
-        judge.findings.clear()
+        for probe in (self, *self.others):
+            probe.judge.findings.clear()
         self.confirmed, self.evidence = set(), []
         try:
             script(self)
@@ -166,6 +256,10 @@ class Probe(ABC):
         except Unsupported as reason:
             unsupported = str(reason)
         judge.conclude()
+        for other in self.others:
+            for finding in other.judge.conclude():
+                judge.record(finding)
+        probes = [self, *self.others]
         seen, process, failure = self.seen, self.launch.process, self.launch.failure()
         return Outcome(
             findings=dict(judge.findings),
@@ -177,8 +271,8 @@ class Probe(ABC):
             output=process.output_tail() if process and (judge.findings or failure) else "",
             events=tuple(self.log or ()),
             trainer_failure=failure,
-            buffers=seen.team.buffers,
-            sets=len(seen.team.sets),
+            buffers=sum(probe.seen.buffers for probe in probes),
+            sets=sum(probe.seen.sets for probe in probes),
             completed=bool(seen.ending.completes),
             numbers=self.numbers,
         )
@@ -190,6 +284,7 @@ class Probe(ABC):
         A silence that an editor would not have survived is a finding, however long the probe waits.
         """
         seen, self.thresholds.answer_s = self.seen, answer_s
+        self._patience = (silence_s, answer_s, start_s)
         if silence_s and silence_s < seen.timeout:
             self.thresholds.silence_s = silence_s
 
@@ -208,46 +303,27 @@ class Probe(ABC):
         """Connect to the trainer, unless that has been done."""
 
     @abstractmethod
-    def send_config(self) -> None: ...
+    def send_config(self, player: Player | None = None) -> None:
+        """Send a team's config. Here and below, the default is the first team."""
 
     @abstractmethod
-    def send_networks(self, count: int | None = None) -> None:
+    def send_networks(self, count: int | None = None, player: Player | None = None) -> None:
         """Send all the initial networks, or the first `count`."""
-
-    @abstractmethod
-    def send_stop(self) -> None:
-        """Stop, and terminate at once as the engine does."""
 
     @abstractmethod
     def terminate(self) -> None:
         """Close the socket, or free the regions."""
 
-    def begin(self) -> None:
-        """Connect, and send the config and the networks, unless that has been done."""
-        if not self.begun:
-            self.connect()
-            self.send_config()
-            self.send_networks()
+    def send_stop(self) -> None:
+        """Stop on every communicator, and terminate at once as the engine does."""
+        self.stop_others()
+        self._send_stop()
 
-    def buffer(self, lengths: Sequence[int] | None = None) -> Experience:
-        lengths = self.game.fitted(EPISODES) if lengths is None else lengths
-        return self.game.play(self.networks, lengths, self.rng)
-
-    def send_experience(self, experience: Experience) -> None:
-        """Send a buffer, with the version that an engine would echo."""
-        self.begin()
-        if self.seen.has_begun:  # otherwise the opening is held back, to go in one write with the buffer
-            self._pump(0)  # what has come by now came while the game played
-        experience = with_fork_values(experience, self.config, self.rng)
-        self.last_buffers.append(replace(experience, version=self.seen.version))
-        self._write_experience(self.last_buffers[-1])
-
-    def exchange(self, experience: Experience | None = None) -> ReceivedSet:
-        """Send a buffer, and wait for a set."""
-        self.send_experience(experience or self.buffer())
-        if (answer := self.await_answer()) is None:
-            raise Unsupported("the trainer has completed its training")
-        return answer
+    def stop_others(self) -> None:
+        for other in self.others:
+            if not other.has_finished:
+                other.send_stop()
+                other.has_finished = True
 
     def hurry(self, experience: Experience) -> None:
         """Like `exchange`, but as fast as the transport allows. For runs of thousands of buffers."""
@@ -258,41 +334,29 @@ class Probe(ABC):
 
         Returns whether the answer came before that.
         """
-        seen, sets = self.seen, len(self.seen.team.sets)
+        seen, sets = self.seen, self.seen.sets
         self.send_experience(experience)
         self._await(
             lambda: (
-                len(seen.team.sets) > sets
+                seen.sets > sets
                 or seen.ending.completes
                 or seen.time.heard_at > seen.time.buffer_at + _SAMPLE_S
             )
         )
         if is_answered := bool(
-            len(seen.team.sets) > sets or seen.ending.completes or seen.is_inside_set or seen.link.offer
+            seen.sets > sets or seen.ending.completes or seen.is_inside_set or seen.link.offer
         ):
             self.await_answer()
         return is_answered
-
-    def await_answer(self) -> ReceivedSet | None:
-        """The next set, or None for Complete."""
-        seen = self.seen
-        if seen.is_ppo:
-            self._await(
-                lambda: (
-                    seen.ending.completes
-                    or not (seen.is_waiting or (seen.reply.is_draining and seen.is_inside_set))
-                )
-            )
-        else:
-            self._await(lambda: len(seen.team.sets) > self._sets_taken or seen.ending.completes)
-        is_new, self._sets_taken = len(seen.team.sets) > self._sets_taken, len(seen.team.sets)
-        return seen.team.sets[-1] if seen.team.sets and (is_new or not seen.ending.completes) else None
 
     def finish(self, linger_s: float = LINGER_S) -> None:
         """End as a game does: with Stop, or after Complete by reading until the engine would be released.
 
         The game stays for `linger_s` after Complete, as one whose frame is slow would.
         """
+        for other in self.others:
+            if not other.has_finished:
+                other.finish(linger_s)
         seen = self.seen
         self.listen(MOMENT_S)
         if seen.ending.completes:
@@ -322,7 +386,7 @@ class Probe(ABC):
                 process.wait(EXIT_S * self.timeout_scale)
             raise
         except KeyboardInterrupt:
-            if process and self.seen.team.sets:
+            if process and self.seen.sets:
                 self.send_stop()
                 process.wait(EXIT_S * self.timeout_scale)
             raise
@@ -362,11 +426,27 @@ class Probe(ABC):
     # For the transports.
 
     @abstractmethod
+    def _send_stop(self) -> None: ...
+
+    @abstractmethod
     def _write_experience(self, experience: Experience) -> None: ...
 
     @abstractmethod
     def _read(self, wait: float) -> bool:
         """Observe what has come, then Quiet if that was all. With nothing, wait so long and return False."""
+
+    def _await_set(self) -> bool:
+        """Waits for a set or Complete. Returns whether a set has come since the last call."""
+        seen = self.seen
+
+        def has_come() -> bool:
+            if seen.is_ppo:
+                return not (seen.is_waiting or (seen.reply.is_draining and seen.is_inside_set))
+            return seen.sets > self._sets_taken
+
+        self._await(lambda: seen.ending.completes or has_come())
+        is_new, self._sets_taken = seen.sets > self._sets_taken, seen.sets
+        return is_new
 
     def _await(self, condition: Callable[[], object]) -> None:
         """A wait that the judge ends, if the trainer does not."""
@@ -385,7 +465,7 @@ class Probe(ABC):
     def _pump(self, wait: float = 0.002) -> None:
         self._look(wait)
         judge, seen = self.judge, self.seen
-        if self.warns_early and seen.team.buffers:
+        if self.warns_early and seen.buffers:
             self._warn()
         if judge.fatal and not self.gives_up(judge.fatal):
             judge.fatal = None
@@ -403,7 +483,7 @@ class Probe(ABC):
         if finding := next((f for f in self.judge.findings.values() if not f.needs_retry), None):
             self.progress(finding.got)
         elif seen.is_waiting and seen.time.fair - seen.time.buffer_at > limit:
-            self.progress(f"waiting for the answer to buffer {seen.team.buffers}")
+            self.progress(f"waiting for the answer to buffer {seen.buffers}")
 
     def _look(self, wait: float) -> None:
         if self.launch.closed:

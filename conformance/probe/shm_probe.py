@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from lakit.codec import Control, Experience, InitialNetwork, Party
-from lakit.codec.regions import Region, RegionMap, write_experience
+from lakit.codec.regions import Arrays, Region, RegionMap, write_experience
 from lakit.codec.words import NO_ID
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import PAUSE_S
 from lakit.conformance.launching.launch import TrainerLaunch
-from lakit.conformance.probe.base import MOMENT_S, Probe
-from lakit.engine.game import Game
+from lakit.conformance.probe.base import MOMENT_S, Player, Probe
+from lakit.engine.game import Game, GameError
 from lakit.transport.memory import SharedArrays
 
 _SPINS = 50_000
@@ -25,8 +25,9 @@ _LULL, _LONGEST_SLEEP_S = 50, 0.02
 class SharedMemoryProbe(Probe):
     def __init__(self, launch: TrainerLaunch, game: Game, **options: Any) -> None:
         super().__init__(launch, game, **options)
-        assert launch.controls
-        self.controls = launch.controls
+        if self.slot >= len(launch.slots):
+            raise GameError("over shared memory, each communicator needs controls of its own in the launch")
+        self.controls = launch.slots[self.slot].controls
         self.leisure = 0.0
         """How long the game takes to serve NetworkSignal. A delay exposes a trainer that does not wait."""
         self.hold_next_offer = 0.0
@@ -34,7 +35,7 @@ class SharedMemoryProbe(Probe):
         self.looks = 0
         """How many of the next reads spin on NetworkSignal, to see the id the instant that it is raised."""
         self.regions = RegionMap({}, {})
-        self.arrays = SharedArrays(())
+        self.arrays: Arrays = SharedArrays(())
         self.written: dict[Control, int] = {}
         """The counts and id of the last buffer."""
         self.stale: Callable[[Region], object] | None = None
@@ -46,21 +47,25 @@ class SharedMemoryProbe(Probe):
     def connect(self) -> None:
         """The controls were there before the trainer was."""
 
-    def send_config(self) -> None:
+    def send_config(self, player: Player | None = None) -> None:
         def edit_each(documents: dict[str, dict[str, Any]]) -> None:
             for document in documents.values():
                 if self.edit:
                     self.edit(document)
 
+        config, self._taking = (player or self).config, False
         self.regions, self.arrays = self.launch.create_regions(
-            self.config, edit=edit_each, newline=self.newline
+            config, edit=edit_each, newline=self.newline, slot=self.slot
         )
-        self.observe(events.Written(Party.ENGINE, self.config))
+        self.observe(events.Written(Party.ENGINE, config))
         self.write(Control.ConfigSignal, 1)
 
-    def send_networks(self, count: int | None = None) -> None:
-        self.begun = True
-        for network_id, snapshot in enumerate(self.game.snapshots[:count]):
+    def send_networks(self, count: int | None = None, player: Player | None = None) -> None:
+        player = player or self
+        player.begun = True
+        for network_id, snapshot in zip(
+            player.config.network_ids, player.game.snapshots[:count], strict=False
+        ):
             self._await(lambda: self.controls.read(Control.NetworkSignal))
             self.observe(events.Word(Party.TRAINER, Control.NetworkSignal, 1))
             time.sleep(self.leisure)
@@ -71,13 +76,13 @@ class SharedMemoryProbe(Probe):
         self._taking = count is None
         self.listen(MOMENT_S * self._taking)  # a request too many would otherwise pass for an answer
 
-    def send_stop(self) -> None:
+    def _send_stop(self) -> None:
         self.write(Control.StopSignal, 1)
         self.terminate()
 
     def terminate(self) -> None:
         self._taking = False
-        self.launch.free_regions()
+        self.launch.free_regions(self.slot)
 
     def write(self, control: Control, value: int) -> None:
         self.controls.write(control, value)
@@ -94,7 +99,7 @@ class SharedMemoryProbe(Probe):
             for regions in self.regions.buffers[experience.buffer_id].values():
                 for region in regions:
                     self.stale(region)
-        self.written = write_experience(self.config, self.regions, self.arrays, experience)
+        self.written = write_experience(self.configs, self.regions, self.arrays, experience)
         for control, value in self.written.items():
             self.controls.write(control, value)
         self.observe(events.Written(Party.ENGINE, experience))
@@ -132,7 +137,7 @@ class SharedMemoryProbe(Probe):
     def _take_network(self, first_id: int | None) -> None:
         self.observe(offer := self._offer(first_id))
         # A wrong id may be one that the trainer has yet to write.
-        second_look = PAUSE_S * (offer.network_id != len(self.seen.reply.partial))
+        second_look = PAUSE_S * (offer.network_id != self.seen.due)
         wait, self.hold_next_offer = max(self.leisure, self.hold_next_offer, second_look), 0.0
         if wait:
             time.sleep(wait)
@@ -146,5 +151,5 @@ class SharedMemoryProbe(Probe):
     def _offer(self, network_id: int | None = None) -> events.Offered:
         network_id = self.controls.read(Control.NetworkId) if network_id is None else network_id
         regions = self.regions.networks
-        is_known = 0 <= network_id < len(regions)
+        is_known = network_id in regions
         return events.Offered(network_id, self.arrays(regions[network_id]).tobytes() if is_known else b"")

@@ -16,7 +16,7 @@ from lakit.codec.forks import fork_message, with_fork_values
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken, Finding
 from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
-from lakit.conformance.probe.base import Probe
+from lakit.conformance.probe.base import Player, Probe
 from lakit.engine.game import Game
 from lakit.transport import clock
 
@@ -61,21 +61,25 @@ class SocketProbe(Probe):
                 return self.launch.connect(0.1)
             self._pump(0)
 
-    def config_message(self) -> ConfigMessage:
-        document = config_document(self.config)
+    def config_message(self, player: Player | None = None) -> ConfigMessage:
+        document = config_document((player or self).config)
         if self.edit:
             self.edit(document)
         return ConfigMessage(format_document(document, self.newline).encode(errors="surrogatepass"))
 
-    def send_config(self) -> None:
-        self.send(self.config_message())
+    def send_config(self, player: Player | None = None) -> None:
+        self.send(self.config_message(player))
 
-    def send_networks(self, count: int | None = None) -> None:
-        self.begun = True
-        for network_id, snapshot in enumerate(self.game.snapshots[:count]):
+    def send_networks(self, count: int | None = None, player: Player | None = None) -> None:
+        """Once a team has begun, this sends its networks again."""
+        player = player or self
+        player.begun = True
+        for network_id, snapshot in zip(
+            player.config.network_ids, player.game.snapshots[:count], strict=False
+        ):
             self.send(InitialNetwork(network_id, snapshot))
 
-    def send_stop(self) -> None:
+    def _send_stop(self) -> None:
         if self.connection:
             with contextlib.suppress(Broken):  # a trainer that has gone already need not hear it
                 self.send(Stop())
@@ -89,9 +93,10 @@ class SocketProbe(Probe):
         self.connection = None
 
     def send(self, message: Message) -> None:
-        if not (isinstance(message, InitialNetwork) and message.network_id):
+        config = self.configs.config_of(message)
+        if not isinstance(message, InitialNetwork) or message.network_id == config.network_ids[0]:
             self._send_additions(type(message))
-        fields = encode(with_fork_values(message, self.config, self.rng), self.config)
+        fields = encode(with_fork_values(message, config, self.rng), config)
         if self.pacing is Pacing.JOINED:
             self._unsent += fields
         elif self.pacing is Pacing.DRIBBLE:

@@ -15,6 +15,7 @@ from lakit import __version__
 from lakit.artifacts.recording import LARGEST_RECORD, OPENING, Damage, Kind, Record, build_record
 from lakit.codec import Config, ConfigMessage, Party, Release, encode
 from lakit.codec.config_json import build_config
+from lakit.codec.teams import Teams
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import Thresholds
 from lakit.files import replacing
@@ -94,7 +95,7 @@ def save_log(
     path: Path, log: Iterable[tuple[float, events.Event]], release: Release, thresholds: Thresholds
 ) -> None:
     """Saves a probe's events. What the game put into shared memory is kept as the socket's messages."""
-    config = None
+    teams = Teams()
     with replacing(path) as file:
         about = heading(release.name, timeout_scale=thresholds.scale, answer_s=thresholds.answer_s)
         file.writelines([OPENING, *build_record(Record(Kind.BEGIN, data=about))])
@@ -103,8 +104,8 @@ def save_log(
             if isinstance(event, events.Written):
                 message = event.message
                 if isinstance(message, Config):
-                    config, message = message, ConfigMessage(build_config(message))
-                event = events.Data(event.party, b"".join(encode(message, config)))
+                    teams, message = Teams((*teams, message)), ConfigMessage(build_config(message))
+                event = events.Data(event.party, b"".join(encode(message, teams)))
             for record in _records(at, event):
                 file.writelines(build_record(record))
         file.writelines(build_record(Record(Kind.END, at=at)))

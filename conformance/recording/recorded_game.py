@@ -8,6 +8,7 @@ from lakit.artifacts.recording import Damage, Kind, Recording
 from lakit.codec import (
     Complete,
     Config,
+    ConfigMessage,
     Experience,
     InitialNetwork,
     Message,
@@ -18,6 +19,7 @@ from lakit.codec import (
     parse_snapshot,
 )
 from lakit.codec.fit import check_episodes, config_misfits
+from lakit.codec.teams import Teams
 from lakit.conformance.judge.streams import GameStream, TrainerStream
 from lakit.engine.game import Game
 
@@ -27,6 +29,8 @@ class RecordedBuffer:
     """A buffer, and what the trainer made of it."""
 
     experience: Experience
+    before: tuple[Config | InitialNetwork, ...] = ()
+    """The teams that began since the last buffer, and the networks that the game sent again."""
     answer: tuple[bytes, ...] | None = None
     """The first set after the buffer. In cloning, the last."""
     sets: int = 0
@@ -40,8 +44,10 @@ class RecordedGame:
     recording: Recording
     connection: int | None = None
     """Which connection to read. None means the first that has a config."""
-    config: Config = field(init=False)
-    snapshots: tuple[bytes, ...] = field(init=False, repr=False)
+    teams: Teams = field(default=Teams(), init=False)
+    games: list[Game] = field(default_factory=list, init=False, repr=False)
+    """One for each team that began before the last buffer."""
+    sends_networks_again: bool = field(default=False, init=False)
     buffers: int = field(default=0, init=False)
     cut: str | None = field(default=None, init=False)
     """Why the rest of the game's side cannot be read, if that is so."""
@@ -49,31 +55,36 @@ class RecordedGame:
     def __post_init__(self) -> None:
         networks: dict[int, bytes] = {}
         last: Experience | None = None
+        begun = 0
         for message in self._messages(with_trainer=False):
             if isinstance(message, InitialNetwork):
+                self.sends_networks_again |= message.network_id in networks
                 networks.setdefault(message.network_id, message.snapshot)
             elif isinstance(message, Experience):
-                self.buffers, last = self.buffers + 1, message
+                self.buffers, last, begun = self.buffers + 1, message, len(self.teams)
         if self.cut and last and not _adds_up(last):
             self.buffers -= 1  # it was misread, as a buffer of another engine is
         why = f": {self.cut}" if self.cut else ""
-        if not hasattr(self, "config"):
+        if not self.teams:
             where = "no connection" if self.connection is None else f"no connection {self.connection}"
             raise ProtocolError(f"{where} with a config was recorded{why}")
-        if problems := config_misfits(self.config):
-            raise ProtocolError(f"no trainer can learn from the recorded config: {problems[0]}")
-        if len(networks) < len(self.config.networks) or not self.buffers:
-            raise ProtocolError(f"the recording lacks the game's networks or its first buffer{why}")
-        self.snapshots = tuple(networks[network.id] for network in self.config.networks)
-        for network_id, snapshot in enumerate(self.snapshots):
+        for config in self.teams.configs[: max(begun, 1)]:
+            if problems := config_misfits(config):
+                raise ProtocolError(f"no trainer can learn from the recorded config: {problems[0]}")
+            if not (networks.keys() >= set(config.network_ids) and self.buffers):
+                raise ProtocolError(f"the recording lacks the game's networks or its first buffer{why}")
+            snapshots = tuple(networks[network_id] for network_id in config.network_ids)
+            self.games.append(Game(config, snapshots, self.recording.limits))
+        for network_id, snapshot in networks.items():
             try:
                 parse_snapshot(snapshot, self.recording.limits)
             except ProtocolError as error:
                 raise ProtocolError(f"the recorded network {network_id} does not parse: {error}") from None
 
     @property
-    def game(self) -> Game:
-        return Game(self.config, self.snapshots, self.recording.limits)
+    def config(self) -> Config:
+        """The first team's."""
+        return self.teams.configs[0]
 
     def exchanges(self, *, with_answers: bool = True) -> Iterator[RecordedBuffer]:
         return itertools.islice(self._exchanges(with_answers), self.buffers)
@@ -81,16 +92,24 @@ class RecordedGame:
     def _exchanges(self, with_answers: bool) -> Iterator[RecordedBuffer]:
         buffer: RecordedBuffer | None = None
         partial: list[bytes] = []
+        before: list[Config | InitialNetwork] = []
+        configs, sent = iter(self.teams), set[int]()
         for message in self._messages(with_trainer=with_answers):
             if isinstance(message, Experience):
                 if buffer:
                     yield buffer
-                buffer = RecordedBuffer(message)
+                buffer, before = RecordedBuffer(message, tuple(before)), []
+            elif isinstance(message, ConfigMessage):
+                before.append(next(configs))
+            elif isinstance(message, InitialNetwork):
+                before += [message] if message.network_id in sent else []
+                sent.add(message.network_id)
             elif isinstance(message, Complete) and buffer:
                 buffer.completed = True
             elif isinstance(message, TrainedNetwork):
-                partial = [*partial[: message.network_id], message.snapshot]
-                if buffer and not buffer.completed and len(partial) == len(self.snapshots):
+                ids = self.teams.config_of(message).network_ids
+                partial = [*partial[: ids.index(message.network_id)], message.snapshot]
+                if buffer and not buffer.completed and len(partial) == len(ids):
                     buffer.sets += 1
                     if buffer.sets == 1 or self.config.method is not Method.PPO:
                         buffer.answer = tuple(partial)
@@ -113,13 +132,10 @@ class RecordedGame:
                     continue
                 game = games.setdefault(record.connection, GameStream(release, recording.limits))
                 for piece in game.feed(record.data):
-                    if config := game.decoder.config:
-                        if trainer.decoder.config is None:
-                            self.connection, self.config = record.connection, config
-                            trainer.decoder.config = config
-                        elif config is not trainer.decoder.config:
-                            self.cut = f"the game sent a second config at offset {piece.offset}"
-                            return
+                    if teams := game.decoder.teams:
+                        self.connection, trainer.decoder.teams = record.connection, teams
+                        self.teams = max(self.teams, teams, key=len)
+                        trainer.turn = teams.config_of(piece.message)
                         yield piece.message
         except Damage as damage:
             self.cut = str(damage)

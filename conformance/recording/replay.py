@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import Config, Method, ProtocolError, Release, Transport, parse_snapshot
+from lakit.codec import Config, InitialNetwork, Method, ProtocolError, Release, Transport, parse_snapshot
 from lakit.codec.snapshot.layers import structure_difference, walk_arrays
 from lakit.conformance.converse import converse
 from lakit.conformance.judge.state import ReceivedSet
 from lakit.conformance.launching.target import Target
-from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Probe
+from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Player, Probe
+from lakit.conformance.probe.socket_probe import SocketProbe
 from lakit.conformance.recording.recorded_game import RecordedBuffer, RecordedGame
 from lakit.conformance.recording.translation import losses, restore_keys, translate_experience
 
@@ -68,7 +69,8 @@ class Replay:
     """How long an answer may take, pings or not."""
 
     def __post_init__(self) -> None:
-        self.recorded.game.as_release(self.release)  # which refuses a release that cannot run the game
+        for game in self.recorded.games:
+            game.as_release(self.release)  # which refuses a release that cannot run the game
         if lost := losses(self.recorded, self.release, self.transport):
             raise ProtocolError(
                 f"engine {self.release.name} over {self.transport} cannot carry this recording: "
@@ -85,16 +87,18 @@ class Replay:
 
         def script(probe: Probe) -> None:
             probe.set_patience(self.timeout_s, self.max_wait_s)
-            probe.edit = lambda document: restore_keys(document, recorded.config, self.release)
             with probe.until_exit():
                 for buffer in recorded.exchanges():
-                    result.exchanges.append(self._exchange(probe, buffer, result.differences))
+                    for sent in buffer.before:
+                        self._send(probe, sent)
+                    player = probe.players[recorded.teams.index_of(buffer.experience)]
+                    result.exchanges.append(self._exchange(player, buffer, result.differences))
                     on_exchange(result.exchanges[-1])
                     if probe.seen.ending.completes or not probe.seen.is_ppo:
                         break
 
         result.outcome = converse(
-            target, recorded.game.as_release(self.release), script, transport=self.transport
+            target, recorded.games[0].as_release(self.release), script, transport=self.transport
         )
         return result
 
@@ -118,29 +122,40 @@ class Replay:
             return buffer.completed and buffer.answer is not None
         return buffer.completed or buffer.answer is not None
 
-    def _exchange(self, probe: Probe, buffer: RecordedBuffer, differences: list[str]) -> Exchange:
-        experience, sets = translate_experience(buffer.experience, probe.config), probe.seen.team.sets
-        probe.send_experience(experience)
+    def _send(self, probe: Probe, sent: Config | InitialNetwork) -> None:
+        """Begins a team, or sends a network again."""
+        if isinstance(sent, InitialNetwork):
+            assert isinstance(probe, SocketProbe)
+            probe.send(sent)
+            return
+        probe.edit = lambda document: restore_keys(document, sent, self.release)
+        if probe.begun:
+            probe.join(self.recorded.games[len(probe.players)].as_release(self.release), shared=True)
+        probe.players[-1].begin()
+
+    def _exchange(self, player: Player, buffer: RecordedBuffer, differences: list[str]) -> Exchange:
+        experience, sets = translate_experience(buffer.experience, player.config), player.team.sets
+        player.send_experience(experience)
         began = time.perf_counter()
-        answer = probe.await_answer()
-        if probe.config.method is not Method.PPO:
-            while answer and (buffer.completed or len(sets) < buffer.sets) and probe.await_answer():
+        answer = player.await_answer()
+        if player.config.method is not Method.PPO:
+            while answer and (buffer.completed or len(sets) < buffer.sets) and player.await_answer():
                 pass
             answer = sets[-1] if sets else None
         kind, seconds = "set" if answer else "Complete", time.perf_counter() - began
         exchange = Exchange(experience.episode_count, experience.step_count, kind, seconds)
         if self.tolerance is None or not self._is_comparable(buffer):
             return exchange
-        found = _compare(probe.config, buffer, answer)
+        found = _compare(player.config, buffer, answer)
         if found.value > self.tolerance:
-            differences.append(f"buffer {probe.seen.team.buffers}: {found.place}")
+            differences.append(f"buffer {player.probe.seen.buffers}: {found.place}")
         return replace(exchange, distance=found)
 
 
 def _compare(config: Config, buffer: RecordedBuffer, answer: ReceivedSet | None) -> Distance:
     if answer and buffer.answer:
-        pairs = zip(config.roles, buffer.answer, answer.snapshots, strict=True)
-        found = [_between(f"the {role}", old, new) for role, old, new in pairs if old != new]
+        pairs = zip(config.network_ids, buffer.answer, answer.snapshots, strict=True)
+        found = [_between(config.name_of(i), old, new) for i, old, new in pairs if old != new]
         return max(found, key=lambda each: each.value, default=Distance(0.0))
     if answer or buffer.answer:
         now, was = ("a set", "Complete") if answer else ("Complete", "a set")

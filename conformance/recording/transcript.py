@@ -53,7 +53,8 @@ class Connection:
         self.number = number
         self.entries: list[Entry] = []
         self.diagnoses: list[Diagnosis] = []
-        self._examiner: Examiner | None = None
+        self._examiners: dict[int, Examiner] = {}
+        """By the team's index."""
         scale, answer_s = (about(begin).get(key) for key in ("timeout_scale", "answer_s"))
         self.from_probe = (
             isinstance(scale, int | float) and isinstance(answer_s, int | float) and 0 < scale < 1e9
@@ -71,7 +72,8 @@ class Connection:
 
     @property
     def config(self) -> Config | None:
-        return self.seen.config
+        """The first team's."""
+        return self.seen.teams[0].config
 
     @property
     def findings(self) -> list[Finding]:
@@ -98,7 +100,8 @@ class Connection:
 
     def finish(self) -> None:
         self.judge.conclude()
-        self.diagnoses += self._examiner.conclude() if self._examiner else []
+        for examiner in self._examiners.values():
+            self.diagnoses += examiner.conclude()
         for party, loss in self.seen.losses.items():
             size = max(self._sent[party] - loss.offset, 0)
             self.entries.append(
@@ -107,13 +110,17 @@ class Connection:
 
     def _add(self, party: Party, piece: Piece) -> None:
         name, last = type(piece.message).__name__, self.entries[-1] if self.entries else None
-        fields = _fields(piece.message, self.seen.game.decoder.config)
-        config = self.seen.game.decoder.config
+        teams = self.seen.game.decoder.teams
+        team = teams.index_of(piece.message)
+        config = teams.configs[team] if teams else None
+        fields = _fields(piece.message, config)
+        if len(teams) > 1 and fields:
+            fields = {"team": team + 1, **fields}
         if config and isinstance(piece.message, ConfigMessage) and not config_misfits(config):
-            self._examiner = Examiner(config)
-            self.diagnoses += self._examiner.take_config()
-        elif self._examiner and isinstance(piece.message, Experience):
-            self.diagnoses += self._examiner.take(piece.message)
+            self._examiners[team] = Examiner(config)
+            self.diagnoses += self._examiners[team].take_config()
+        elif team in self._examiners and isinstance(piece.message, Experience):
+            self.diagnoses += self._examiners[team].take(piece.message)
         count = piece.size if name == "Ping" else 1
         if last and piece.size == count and last.message == name:
             last.count, last.size = last.count + count, last.size + count
@@ -182,8 +189,8 @@ def _fields(message: Message, config: Config | None) -> dict[str, Any]:
         return {"release": config.release.name, "method": config.method.value}
     layout = config.release.layout(type(message))
     fields: dict[str, Any] = {k: v for k, v in layout.unpack(message).items() if isinstance(v, int)}
-    if isinstance(message, InitialNetwork | TrainedNetwork) and message.network_id < len(config.roles):
-        fields["role"] = config.roles[message.network_id]
+    if isinstance(message, InitialNetwork | TrainedNetwork) and (role := config.role_of(message.network_id)):
+        fields["role"] = role
     if isinstance(message, Experience) and message.completion_modes is not None:
         fields["terminated"] = int((message.completion_modes == CompletionMode.Terminated).sum())
     return fields

@@ -22,12 +22,16 @@ from lakit.conformance.recording.recorded_game import RecordedGame
 
 def losses(recorded: RecordedGame, release: Release, transport: Transport) -> list[str]:
     """What this release and transport cannot carry, by name. A version is made anew, so it is no loss."""
-    return [*_buffer_losses(recorded, release, transport), *recorded.game.losses(release)]
+    lost = [*_buffer_losses(recorded, release, transport)]
+    lost += dict.fromkeys(loss for game in recorded.games for loss in game.losses(release))
+    if recorded.sends_networks_again and transport is not Transport.SOCKET:
+        lost.append("the networks that the game sent again")
+    return lost
 
 
 def translate_experience(experience: Experience, config: Config) -> Experience:
     """`config` is the translated one. Modifiers of zeros mean none."""
-    streams = config.replay_buffers[experience.buffer_id].action_modifiers
+    streams = config.replay_buffer(experience.buffer_id).action_modifiers
     if len(streams) == len(experience.action_modifiers):
         return experience
     zeros = tuple(np.zeros((experience.step_count, stream.width), np.float32) for stream in streams)

@@ -70,7 +70,7 @@ def two_buffers(release: Release) -> Config:
 
 
 def experience(config: Config, buffer_id: int = 0, lengths: tuple[int, ...] = (2, 1)) -> Experience:
-    buffer, firsts = config.replay_buffers[buffer_id], itertools.count(10, 10)
+    buffer, firsts = config.replay_buffer(buffer_id), itertools.count(10, 10)
     episodes, steps = len(lengths), sum(lengths)
 
     def arrays(streams: tuple[Stream, ...], rows: int, present: bool = True) -> tuple[np.ndarray, ...]:
@@ -95,6 +95,6 @@ def experience(config: Config, buffer_id: int = 0, lengths: tuple[int, ...] = (2
     )
 
 
-def regions(config: Config, platform: str = PLATFORM) -> RegionMap:
-    numbers = itertools.count(1)
+def regions(config: Config, platform: str = PLATFORM, first: int = 1) -> RegionMap:
+    numbers = itertools.count(first)
     return plan_regions(config, lambda: region_name(uuid.UUID(int=0xA << 124 | next(numbers)), platform))

@@ -14,6 +14,7 @@ from lakit.codec.config_json import build_config, build_config_file, config_docu
 from lakit.codec.describe.export import format_json
 from lakit.codec.regions import regions_document, write_experience
 from lakit.codec.stream import encode_fields
+from lakit.codec.teams import Teams
 from lakit.codec.words import NO_ID, Signal
 from lakit.spec.golden import FORMAT
 from spec_generator import samples
@@ -27,7 +28,7 @@ def vector_files() -> dict[str, bytes]:
     files = {}
     for name, release in codec.RELEASES.items():
         entries = [*_configs(release), *_snapshots(), *_messages(release), *_shared_memory(release)]
-        entries += _stored(release)
+        entries += [*_stored(release), _teams(release)]
         for entry in entries:
             for number, (part, data) in enumerate(entry["files"].items()):
                 label = part if part.isalpha() else f"region-{number}"
@@ -138,6 +139,11 @@ def _fields(message: codec.Message, release: Release) -> Entry:
     return {name: _plain(value) for name, value in release.layout(type(message)).unpack(message).items()}
 
 
+def _meaning(message: codec.Message, release: Release) -> Entry:
+    text = {"json": message.json.decode()} if isinstance(message, codec.ConfigMessage) else {}
+    return {"message": type(message).__name__, "fields": _fields(message, release) | text}
+
+
 def _messages(release: Release) -> Iterator[Entry]:
     ppo, cloning = samples.config(release), samples.config(release, Method.CLONING)
     two, batch = samples.two_buffers(release), samples.experience(ppo)
@@ -170,12 +176,8 @@ def _messages(release: Release) -> Iterator[Entry]:
         ("complete", "One byte.", codec.Complete(), ppo),
         ("ping", "One byte.", codec.Ping(), ppo),
     ):
-        fields = _fields(message, release)
-        if message is opening:
-            fields["json"] = opening.json.decode()
         data = b"".join(codec.encode(message, config, release))
-        meaning = {"message": type(message).__name__, "fields": fields}
-        yield entry(name, description, message, config, data, meaning=meaning)
+        yield entry(name, description, message, config, data, meaning=_meaning(message, release))
 
     # A damaged message ends with the field at fault: a reader has to refuse it without waiting for more.
     for name, description, message, config, where, data in (
@@ -240,6 +242,39 @@ def _shared_memory(release: Release) -> Iterator[Entry]:
         ("buffer-id", "The signal is up, but no buffer is named.", Control.ReplayBufferId, -1),
     ):
         yield entry(f"bad-memory-{name}", description, ready | {control: value}, error=control.name)
+
+
+def _teams(release: Release) -> Entry:
+    first, two = samples.config(release), samples.two_buffers(release)
+    # The second team's buffers are wider, so that a reader cannot get by with the first config.
+    wider = replace(first.replay_buffers[0], observations=two.replay_buffers[1].observations)
+    second = replace(first, replay_buffers=(wider,)).numbered_from(4, 1)
+    teams = Teams((first, second))
+
+    def networks(config: Config, kind: Any, *version: int) -> list[codec.Message]:
+        pairs = zip(config.network_ids, config.roles, strict=True)
+        return [kind(network_id, samples.SNAPSHOTS[role], *version) for network_id, role in pairs]
+
+    def opening(config: Config) -> list[codec.Message]:
+        return [codec.ConfigMessage(build_config(config)), *networks(config, codec.InitialNetwork)]
+
+    buffers = replace(samples.experience(first), version=-1), samples.experience(second, 1)
+    sent = {
+        "sent": [*opening(first), buffers[0], *opening(second), buffers[1], codec.Stop()],
+        "answered": networks(first, codec.TrainedNetwork, 7) + networks(second, codec.TrainedNetwork, 0),
+    }
+    own = samples.regions(second, first=100)
+    listed = regions_document(teams, samples.regions(first) | own, samples.PLATFORM)
+    files = {
+        party: b"".join(piece for message in messages for piece in codec.encode(message, teams))
+        for party, messages in sent.items()
+    } | {part: build_config_file(d) for part, d in config_file_documents(second, listed, "C:/Game").items()}
+    meaning = {
+        party: [_meaning(message, release) for message in messages] for party, messages in sent.items()
+    }
+    regions = [region.name for region in own if region.name]
+    description = "A second team begins after the first exchange, and echoes the first team's version."
+    return _entry("teams", "teams", description, files, meaning={**meaning, "regions": regions})
 
 
 def _stored(release: Release) -> Iterator[Entry]:

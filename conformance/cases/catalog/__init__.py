@@ -13,6 +13,7 @@ from lakit.conformance.cases.catalog import (
     launching,
     learning,
     plain,
+    teams,
     timing,
 )
 
@@ -22,6 +23,7 @@ SCRIPTS = [
     *config.catalog,
     *experience.catalog,
     *connections.catalog,
+    *teams.catalog,
     *timing.catalog,
     *endings.catalog,
     *learning.catalog,

@@ -308,16 +308,15 @@ def _interleave(
                 held.append(record)
             else:
                 yield record
-        config = trainer.decoder.config = engine.decoder.config
+        teams = trainer.decoder.teams = engine.decoder.teams
         is_over = engine.last is None or bool(held)
         while is_over or isinstance(engine.last, Experience):
             yield from trainer.next_message()
             last = trainer.last
             ends_answer = (
                 isinstance(last, TrainedNetwork)
-                and config is not None
-                and config.method is Method.PPO
-                and last.network_id == len(config.networks) - 1
+                and teams.config_of(last).method is Method.PPO
+                and last.network_id == teams.config_of(last).network_ids[-1]
             )
             if last is None or (ends_answer and not is_over):
                 break

@@ -121,7 +121,7 @@ def _judge(recording: Recording, strict: bool) -> ExitCode:
         for line in lines:
             click.echo(f"{word} {line}")
     counts = f"{counted(len(report.findings), 'failure')} and {counted(len(report.warnings), 'warning')}"
-    if not any(conversation.seen.team.buffers for conversation in report.transcript.conversations):
+    if not any(conversation.seen.buffers for conversation in report.transcript.conversations):
         counts += ", but no game sent a buffer, so there is nothing to replay"
     click.echo(printable(f"Recorded in {recording.path}, with {counts}."))
     return ExitCode.FINDINGS if report.findings or (strict and report.warnings) else ExitCode.FINE

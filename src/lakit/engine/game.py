@@ -135,7 +135,7 @@ class Game:
     def check_loads(self) -> None:
         """Raises GameError unless the config's release can begin with these networks."""
         release = self.config.release
-        for role, data in zip(self.config.roles, self.snapshots, strict=True):
+        for role, data in zip(self.config.roles, self.snapshots, strict=False):
             for _, layer in walk_layers(self.networks[role]):
                 if layer.kind > release.highest_layer_kind:
                     raise _cannot_run(release, f"{layer.kind.name} layer")

@@ -58,7 +58,7 @@ class ConfigReport(FileReport):
             "networks": [
                 {
                     "id": network.id,
-                    "role": config.roles[network.id] if len(config.networks) == len(config.roles) else None,
+                    "role": config.role_of(network.id) if len(config.networks) >= len(config.roles) else None,
                     "name": network.name,
                     "snapshot_bytes": network.size,
                     "bytes_to_trainer": message_size(config, InitialNetwork, network_id=network.id),
@@ -225,7 +225,7 @@ def schema_lines(nodes: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _buffer(config: Config, buffer_id: int) -> dict[str, Any]:
-    buffer = config.replay_buffers[buffer_id]
+    buffer = config.replay_buffer(buffer_id)
     empty = experience_size(config, 0, 0, buffer_id)
     return {
         "id": buffer_id,

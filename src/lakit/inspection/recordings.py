@@ -61,9 +61,10 @@ def summary(conversation: Connection) -> str:
     config, seen = conversation.config, conversation.seen
     if config is None:
         return f"Connection {conversation.number}: no config"
+    teams = f"{len(seen.teams)} teams, " if len(seen.teams) > 1 else ""
     return (
-        f"Connection {conversation.number}: engine {config.release.name}, {config.method}, "
-        f"{counted(seen.team.buffers, 'buffer')}, {counted(len(seen.team.sets), 'set')}"
+        f"Connection {conversation.number}: engine {config.release.name}, {config.method}, {teams}"
+        f"{counted(seen.buffers, 'buffer')}, {counted(seen.sets, 'set')}"
     )
 
 
@@ -82,8 +83,9 @@ def _connection(conversation: Connection) -> dict[str, Any]:
         "number": conversation.number,
         "release": config and config.release.name,
         "method": config and config.method.value,
-        "buffers": conversation.seen.team.buffers,
-        "sets": len(conversation.seen.team.sets),
+        "teams": len(conversation.seen.teams) if config else 0,
+        "buffers": conversation.seen.buffers,
+        "sets": conversation.seen.sets,
         "messages": [
             {
                 "seconds": entry.at,

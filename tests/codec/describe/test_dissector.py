@@ -168,6 +168,17 @@ def test_a_port_that_is_used_again_starts_afresh(tmp_path, passes):
     assert [names(messages) for messages in streams.values()] == [["ConfigMessage", "Experience", "Stop"]] * 2
 
 
+@both_modes
+def test_a_second_teams_config_adds_to_the_first(tmp_path, passes):
+    link, vector = Connection(), files()["teams"]
+    packets = (
+        link.open() + link.send("engine", vector["sent"], 997) + link.send("trainer", vector["answered"])
+    )
+    engine = codec.Decoder(Party.ENGINE)
+    messages = [*engine.feed(vector["sent"]), *codec.decode(vector["answered"], Party.TRAINER, engine.teams)]
+    assert dissect(tmp_path, lua(), packets, *passes)[0] == [as_shown(m, engine.teams) for m in messages]
+
+
 def test_the_short_form_is_a_preference(tmp_path):
     link, vector = Connection(), files()["short-experience"]
     packets = link.open() + link.send("engine", opening(vector["config"]) + vector["message"] + b"\6")

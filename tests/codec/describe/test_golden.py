@@ -104,7 +104,19 @@ def read_replay_file(vector):
     return {name: plain(getattr(buffer, name)) for name in stored.fields_of(stored.REPLAY_FILE)}
 
 
+def read_teams(vector):
+    engine = codec.Decoder(Party.ENGINE)
+    sent = {"sent": list(engine.feed(vector.files["sent"]))}
+    sent["answered"] = codec.decode(vector.files["answered"], Party.TRAINER, engine.teams)
+    regions = read_regions(parse_config_files(config_files(vector)))
+    return {
+        party: [{"message": type(m).__name__, "fields": fields_of(m, vector.release)} for m in messages]
+        for party, messages in sent.items()
+    } | {"regions": [region.name for region in regions if region.name]}
+
+
 READERS = {
+    "teams": read_teams,
     "record": read_record,
     "replay-file": read_replay_file,
     "message": read_message,

@@ -38,7 +38,7 @@ def test_each_script_is_on_one_launch_whose_setups_agree():
 
 
 def test_a_default_check_has_a_launch_for_each_ending_and_few_more():
-    assert [len(launches_of(Selection(transports=(transport,)))) for transport in Transport] == [21, 20]
+    assert [len(launches_of(Selection(transports=(transport,)))) for transport in Transport] == [21, 21]
 
 
 def test_the_cases_of_a_launch_share_one_again_when_only_they_are_chosen():

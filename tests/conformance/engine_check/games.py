@@ -157,10 +157,10 @@ class SkipsANetwork:
         return Response.Success if network_id == 3 else super().send_network(network_id)
 
 
-class ResendsANetwork:
-    def send_experience(self, experience):
+class RepeatsANetwork:
+    def send_network(self, network_id):
         self.send(InitialNetwork(0, self.loaded.snapshots[0]))
-        return super().send_experience(experience)
+        return super().send_network(network_id)
 
 
 class PadsEachBuffer:
@@ -330,7 +330,7 @@ FAULTS = {
     "critic for policy": Fault("config.networks", sample=critic_for_policy, check=_CONTENT),
     "swapped networks": Fault("message.order", SwapsNetworks),
     "missing network": Fault("message.order", SkipsANetwork, transports=_SOCKET),
-    "network sent again": Fault("message.order", ResendsANetwork, transports=_SOCKET),
+    "repeated network": Fault("message.order", RepeatsANetwork, transports=_SOCKET),
     "padded buffer": Fault("message.sizes", PadsEachBuffer, transports=_SOCKET),
     "5.5 framing": Fault("message.sizes", FramesAs55, transports=_SOCKET),
     "short buffer": Fault("message.sizes", DiesInABuffer, transports=_SOCKET),

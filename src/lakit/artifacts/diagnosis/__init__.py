@@ -66,7 +66,7 @@ class Examiner:
 
     def take(self, experience: Experience, *, played_by_others: bool = False) -> list[Diagnosis]:
         """The new diagnoses of a buffer. Actions by other networks than the run's are not judged."""
-        if experience.buffer_id != 0 or not experience.step_count:
+        if experience.buffer_id != self._config.buffer_ids[0] or not experience.step_count:
             return []
         found = self._hazards(experience)
         found += self._new([*self.observations.take(experience), *self._episodes.take(experience)])

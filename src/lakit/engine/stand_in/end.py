@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from lakit.codec import Config, Experience
+from lakit.codec.teams import Teams
 from lakit.codec.words import NO_VERSION
 from lakit.engine.stand_in.calls import Clock, EngineCrash, Reception, Response, Watch, Watched
 from lakit.engine.stand_in.loading import LoadCheck, LoadedNetworks, LoadResult, engine_load_check
@@ -29,17 +30,25 @@ class EngineEnd(ABC):
         load_check: LoadCheck | None = None,
     ) -> None:
         self.config = config
+        """The config of the team that is making its calls."""
+        self.teams = Teams((config,))
         self.timing = config.release.timing
         self.timeout_s = self.timing.default_timeout_s if timeout_s is None else timeout_s
         """The timeout that the user configured."""
         self.watch = Watch(clock, process, max_wait_s)
         self.loaded = LoadedNetworks(snapshots, load_check or engine_load_check(config.release))
         self.version = NO_VERSION
-        """The last version that was read, which the next buffer echoes."""
+        """The last version that was read, which the next buffer of any team echoes."""
         self.pings = 0
         self.reason = ""
         """What lay behind the last response that was not Success."""
         self.terminated = False
+
+    def add_team(self, config: Config, snapshots: Sequence[bytes]) -> Config:
+        """Hands the next ids to another team, and returns its config with those."""
+        self.teams = self.teams.adding(self.teams.next_ids(config))
+        self.loaded.add(snapshots)
+        return self.teams.configs[-1]
 
     @abstractmethod
     def send_config(self) -> Response: ...
@@ -64,8 +73,8 @@ class EngineEnd(ABC):
 
     def receive_network(self, network_id: int) -> Response:
         self.watch.begin_call()
-        if network_id == 0:
-            self.loaded.begin_set()
+        if network_id == self.config.network_ids[0]:
+            self.loaded.begin_set(self.config.network_ids)
         return self._receive(network_id, queued=False)
 
     def receive_in_turn(self) -> Reception:
@@ -103,10 +112,10 @@ class EngineEnd(ABC):
 
     def _receive_list(self, *, queued: bool, read_on: bool) -> tuple[tuple[Response, ...], str]:
         """The responses and the reason for the first failure. No responses: nothing is queued."""
-        self.loaded.begin_set()
+        self.loaded.begin_set(self.config.network_ids)
         responses: list[Response] = []
         reason = ""
-        for network_id in range(len(self.config.networks)):
+        for network_id in self.config.network_ids:
             try:
                 response = self._receive(network_id, queued=queued)
             except EngineCrash as crash:

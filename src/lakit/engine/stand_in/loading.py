@@ -118,23 +118,33 @@ class LoadedNetworks:
     """The networks that the game holds, and where each came from. Every list is indexed by network id."""
 
     def __init__(self, snapshots: Sequence[bytes], check: LoadCheck) -> None:
-        self.initial = tuple(snapshots)
-        self.snapshots = list(snapshots)
-        self.versions: list[int | None] = [None] * len(snapshots)
+        self.initial: list[bytes] = []
+        self.snapshots: list[bytes] = []
+        self.versions: list[int | None] = []
         """The version that came with the loaded snapshot. None while it is still the game's own."""
-        self.loads: list[Load | None] = [None] * len(snapshots)
+        self.loads: list[Load | None] = []
         """What became of the last snapshot that arrived, loaded or not."""
         self._check = check
         self._set = 0
-        self._sets = [0] * len(snapshots)
+        self._sets: list[int] = []
+        self._ids: Sequence[int] = ()
+        self.add(snapshots)
+
+    def add(self, snapshots: Sequence[bytes]) -> None:
+        """Takes a team's first networks, which get the next ids."""
+        self.initial += snapshots
+        self.snapshots += snapshots
+        self.versions += [None] * len(snapshots)
+        self.loads += [None] * len(snapshots)
+        self._sets += [0] * len(snapshots)
 
     @property
     def mixed(self) -> bool:
-        """Whether the networks come from different sets, because one failed part-way."""
-        return len(set(self._sets)) > 1
+        """Whether the last team to receive has networks of different sets, because one failed part-way."""
+        return len({self._sets[network_id] for network_id in self._ids}) > 1
 
-    def begin_set(self) -> None:
-        self._set += 1
+    def begin_set(self, ids: Sequence[int]) -> None:
+        self._set, self._ids = self._set + 1, ids
 
     def load(self, network_id: int, data: bytes, version: int) -> Load:
         last = self.loads[network_id]

@@ -2,10 +2,11 @@
 
 from enum import StrEnum
 
-from lakit.codec import Experience
+from lakit.codec import Config, Experience
 from lakit.codec.order import ORDER, Event, State, completes_needed
 from lakit.engine.stand_in.calls import EngineCrash, Reception, Response
 from lakit.engine.stand_in.end import EngineEnd
+from lakit.engine.stand_in.loading import Load
 
 
 class RunState(StrEnum):
@@ -17,8 +18,10 @@ class RunState(StrEnum):
 
 
 class _Run:
-    def __init__(self, end: EngineEnd) -> None:
-        self.end = end
+    """One team's run. A further team on the same communicator gives the config from `end.add_team`."""
+
+    def __init__(self, end: EngineEnd, config: Config | None = None) -> None:
+        self.end, self.config = end, config or end.teams.configs[0]
         self.state = RunState.NEW
         self.reason = ""
         """Why the run failed."""
@@ -31,13 +34,19 @@ class _Run:
     def training(self) -> bool:
         return self.state is RunState.TRAINING
 
+    @property
+    def loads(self) -> dict[str, Load | None]:
+        """For each role, what became of the last snapshot that arrived."""
+        ids = zip(self.config.roles, self.config.network_ids, strict=False)
+        return {role: self.end.loaded.loads[network_id] for role, network_id in ids}
+
     def use_networks(self) -> list[str]:
         """The game's next step with the loaded networks. Returns what goes wrong short of a crash.
 
         The critic is left out: a game never evaluates it while it trains.
         """
         problems = []
-        for role, load in zip(self.end.config.roles, self.end.loaded.loads, strict=False):
+        for role, load in self.loads.items():
             if load and load.snapshot is None and load.reason and role != "critic":
                 problems.append(f"the {role} is faulty: {load.reason}")
                 if load.crashes_in_use:
@@ -50,12 +59,12 @@ class _Run:
             self._finish(RunState.STOPPED, send_stop=True)
 
     def _introduce(self) -> bool:
-        self.state, self.position = RunState.TRAINING, State.CONNECTED
+        self.state, self.position, self.end.config = RunState.TRAINING, State.CONNECTED, self.config
         self._follow(Event.CONFIG)
         if not self._sent(self.end.send_config(), send_stop=False):
             return False
         self._follow(Event.INITIAL_SET)
-        networks = self.end.config.networks
+        networks = self.config.networks
         return all(self._sent(self.end.send_network(network.id), send_stop=False) for network in networks)
 
     def _send_experience(self, experience: Experience, *, send_stop: bool) -> bool:
@@ -63,9 +72,9 @@ class _Run:
         return self._sent(self.end.send_experience(experience), send_stop=send_stop)
 
     def _follow(self, event: Event) -> None:
-        allowed = ORDER[self.end.config.method][self.position]
+        allowed = ORDER[self.config.method][self.position]
         if event not in allowed:
-            raise ValueError(f"a {self.end.config.method} game that is {self.position} has no {event} next")
+            raise ValueError(f"a {self.config.method} game that is {self.position} has no {event} next")
         self.position = allowed[event]
 
     def _sent(self, response: Response, *, send_stop: bool) -> bool:
@@ -97,9 +106,10 @@ class _Run:
         finally:
             self.end.terminate()
 
-    def _require_training(self) -> None:
+    def _take_turn(self) -> None:
         if not self.training:
             raise ValueError(f"the run is {self.state}")
+        self.end.config = self.config
 
 
 class PPORun(_Run):
@@ -110,9 +120,9 @@ class PPORun(_Run):
 
     def exchange(self, experience: Experience) -> bool:
         """Send a full buffer, and block until the networks are back."""
-        self._require_training()
+        self._take_turn()
         # An engine that stops at the first failure looks for Complete only in the policy's place.
-        anywhere = completes_needed(self.end.config) > 1
+        anywhere = completes_needed(self.config) > 1
         return self._send_experience(experience, send_stop=True) and self._received(
             self.end.receive_networks(), complete_anywhere=anywhere
         )
@@ -130,5 +140,5 @@ class CloningRun(_Run):
 
     def poll(self) -> bool:
         """One frame. Returns whether a set of networks was loaded in it."""
-        self._require_training()
+        self._take_turn()
         return self.end.is_waiting() and self._received(self.end.receive_in_turn(), complete_anywhere=False)

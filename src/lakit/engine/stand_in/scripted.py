@@ -228,7 +228,8 @@ class ScriptedMemory:
             self._go_on()
 
     def create_regions(self, config: Config) -> tuple[RegionMap, Arrays]:
-        self.regions = plan_regions(config)
+        own = plan_regions(config)
+        self.regions = self.regions | own if self.regions else own
         return self.regions, self.arrays
 
     def free_regions(self) -> None:

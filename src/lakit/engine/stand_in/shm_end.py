@@ -8,7 +8,7 @@ import numpy as np
 from lakit.codec import Config, Control, Experience
 from lakit.codec.regions import Arrays, RegionMap, write_experience
 from lakit.codec.words import NO_ID
-from lakit.engine.stand_in.calls import Response, turns_allowed
+from lakit.engine.stand_in.calls import EngineCrash, Response, turns_allowed
 from lakit.engine.stand_in.end import EngineEnd
 from lakit.transport.memory import Controls
 
@@ -16,7 +16,7 @@ CreateRegions = Callable[[Config], tuple[RegionMap, Arrays]]
 
 
 class SharedMemoryEnd(EngineEnd):
-    """`create` makes the regions and the config files, and `free` removes the regions.
+    """`create` adds a team's regions and writes the config files, and `free` removes the regions.
 
     The controls must have been reset already. `options` are those of `EngineEnd`.
     """
@@ -55,6 +55,10 @@ class SharedMemoryEnd(EngineEnd):
         return response
 
     def send_experience(self, experience: Experience) -> Response:
+        if self.terminated and len(self.teams) > 1:  # another team has ended, and freed every region
+            if experience.buffer_id == 0:
+                raise EngineCrash("replay buffer 0 is out of range, since another team has ended")
+            return self._because(Response.Unexpected, "another team has ended")
         regions, arrays = self._regions()
         self.watch.begin_call()
         response = self._wait(Control.ExperienceSignal, False, "took the last buffer")
