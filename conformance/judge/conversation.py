@@ -103,8 +103,8 @@ class Conversation:
         self.timeline = Timeline(lambda: self.time.now)
         self.team = self.teams[0]
         """The team whose turn it is."""
-        self.previous = self.team
-        """The team whose turn it was before the game's last buffer."""
+        self.served = self.team
+        """The team that the trainer's last network was for."""
 
     @property
     def buffers(self) -> int:
@@ -407,7 +407,7 @@ class Conversation:
 
     def _take_buffer(self, experience: Experience) -> Iterator[Step]:
         counts = f"{experience.episode_count} episodes, {experience.step_count} steps"
-        self.previous, team = self.team, self._owner(experience)
+        team = self._owner(experience)
         whose = f" of team {self.teams.index(team) + 1}" if len(self.teams) > 1 else ""
         self.timeline.add(Party.ENGINE, f"experience{whose}: {counts}")
         yield from self._give_turn(team)
@@ -440,6 +440,7 @@ class Conversation:
         if not self.reply.partial:
             self.reply.queued = self.is_ppo and not (self.is_waiting and self.sets < self.buffers)
         self.reply.partial.append(network)
+        self.served = self.team
         if network.network_id in self.team.originals:
             header = self.team.initial[network.network_id][:SNAPSHOT_HEADER_SIZE]
             self.reply.returned = self._parse(header + network.snapshot[SNAPSHOT_HEADER_SIZE:])

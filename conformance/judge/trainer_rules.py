@@ -555,7 +555,7 @@ def _interrupt(c: Conversation, step: Step) -> Got:
 def _team_ids(c: Conversation, step: Step) -> Got:
     if step is Step.LOST:
         return lost(c, Cause.OTHER_TEAM)
-    if c.timed and c.team is not c.previous and (c.order.state is State.QUEUED or c.reply.partial):
+    if c.timed and c.team is not c.served and (c.order.state is State.QUEUED or c.reply.partial):
         return f"another team's set was waiting for the game when it sent buffer {c.buffers}"
     return None
 
