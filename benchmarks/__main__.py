@@ -24,6 +24,7 @@ from benchmarks.harness import KIT, Contender, other, ours, record, recorded, sh
 from benchmarks.namespaces import places
 from benchmarks.operations import diagnosis_seconds, fast_and_plain, profile_gather
 from benchmarks.protocol import launch_seconds, receiving
+from benchmarks.self_play import self_play
 from benchmarks.turnaround import turnarounds
 from lakit.cli.options import set_option
 from lakit.codec import RELEASES, ProtocolError, Transport
@@ -198,6 +199,21 @@ def solve(
                     runs.append(pool.submit(solve_with_sb3, task, seed, cap, after).result())
                 record(results, runs[-1])
     show_table(solving.HEADER, sorted(map(solving.summary, runs), key=lambda row: str(row[:3])))
+
+
+@main.command("self-play")
+@click.option("--seed", "seeds", type=click.IntRange(0), multiple=True, default=[0, 1, 2])
+@click.option("--buffers", type=click.IntRange(2), default=30, show_default=True)
+def self_play_in_sumo(seeds: Sequence[int], buffers: int) -> None:
+    """The last policy of self-play against a script and its own past. Fails unless it beats them all."""
+    runs = [self_play(seed, buffers) for seed in seeds]
+    rows = [
+        [seed, *(f"{value:.2f}" for value in (script, min(older), max(older))), len(older)]
+        for seed, (script, *older) in zip(seeds, (run.values() for run in runs), strict=True)
+    ]
+    show_table(["Seed", "Script", "Older half, lowest", "Older half, highest", "Policies"], rows)
+    if lost := [name for run in runs for name, value in run.items() if value <= 0]:
+        raise click.ClickException(f"the last policy did not beat: {', '.join(lost)}")
 
 
 @main.command()

@@ -4,18 +4,22 @@ The point is to train, so the game puts up with more than an editor would: a tra
 start. The judge still finds what it would find in any other command.
 """
 
+import contextlib
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
 from statistics import fmean
 from typing import Any
 
 from lakit.codec import Method, Transport
+from lakit.codec.errors import InputError
 from lakit.conformance.converse import open_conversation
 from lakit.conformance.judge.findings import Broken, Finding, breach
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import Target, default_target
-from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Probe
-from lakit.engine.agents import Agents, Episode
+from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Player, Probe
+from lakit.engine.agents import Agents, Episode, Side
 from lakit.engine.stand_in.calls import EngineCrash
 from lakit.engine.stand_in.runs import RunState
 
@@ -25,6 +29,14 @@ START_S = 60.0
 
 _UNPLAYABLE = ("REPLY-HEADER", "REPLY-MODEL", "REPLY-FINITE", "EXP-NON-FINITE")
 _WARNING = "lakit: warning: "
+
+
+class Arrangement(StrEnum):
+    """How a game's teams reach their trainer. The letters are those of docs/training/teams.md."""
+
+    OWN_TRAINERS = "C"
+    OWN_COMMUNICATORS = "D"
+    ONE_COMMUNICATOR = "E"
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,8 @@ class Iteration:
     """How long the game waited for the networks."""
     version: int
     """The networks version afterwards; -1 where none travels."""
+    team_returns: dict[str, float] = field(default_factory=dict)
+    """By name, if several teams train. The first figures above are the first team's, and the wait is all."""
 
 
 @dataclass
@@ -48,6 +62,8 @@ class PlayResult:
     outcome: Outcome = field(default_factory=Outcome)
     trainer_warnings: list[str] = field(default_factory=list)
     """The warnings of a launched trainer that is built on lakit, such as its diagnoses of the game."""
+    is_turned_away: bool = False
+    """Whether some team got Complete before any networks."""
 
     @property
     def findings(self) -> list[Finding]:
@@ -63,8 +79,9 @@ class PlayResult:
         outcome = self.outcome
         if outcome.fatal:
             return f"{outcome.fatal.requirement}: {outcome.fatal}"
-        if outcome.completed and not (outcome.sets or outcome.trainer_failure):
-            return "the trainer ended training without sending any networks"
+        if self.is_turned_away and not outcome.trainer_failure:
+            whom = " to one of the teams" if outcome.sets else ""
+            return f"the trainer ended training without sending any networks{whom}"
         return outcome.trainer_failure
 
     @property
@@ -80,7 +97,7 @@ class PlayResult:
     def to_json(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            "iterations": [asdict(iteration) for iteration in self.iterations],
+            "iterations": [{k: v for k, v in asdict(each).items() if v != {}} for each in self.iterations],
             "ending": self.ending,
             "problem": self.problem,
             "trainer_failure": self.outcome.trainer_failure,
@@ -96,6 +113,7 @@ def play(
     target: Target | None = None,
     transport: Transport | None = None,
     *,
+    arrangement: Arrangement | None = None,
     iterations: int = 20,
     timeout_s: float | None = None,
     max_wait_s: float = MAX_WAIT_S,
@@ -105,48 +123,78 @@ def play(
 ) -> PlayResult:
     """Send `iterations` buffers, or in cloning take that many sets, unless the trainer completes first.
 
+    With an `arrangement`, every side of the game trains. Without one, only the first does.
     `timeout_s` and `max_wait_s` are for `Probe.set_patience`. A trainer's failure is in the result, but one
-    that cannot be launched raises LaunchError. `on_end` gets the launch before its folder is removed.
+    that cannot be launched raises LaunchError. `on_end` gets each launch before its folder is removed.
     """
     target, result = target or default_target(), PlayResult()
+    sides = agents.sides if arrangement else agents.sides[:1]
+    if arrangement is Arrangement.OWN_TRAINERS and not target.command:
+        raise InputError("arrangement C starts a trainer for each team, so it needs a command")
+    probes: list[Probe] = []
+    players: list[Player] = []
 
-    def script(probe: Probe) -> None:
-        probe.set_patience(timeout_s, max_wait_s, START_S)
-        with probe.until_exit():
-            _Player(probe, agents, result.iterations, on_iteration, on_activity).play(iterations)
+    def script(first: Probe) -> None:
+        first.others += probes[1:]
+        with contextlib.ExitStack() as endings:
+            for probe in probes:
+                probe.set_patience(timeout_s, max_wait_s, START_S)
+                endings.enter_context(probe.until_exit())
+            shared = arrangement is Arrangement.ONE_COMMUNICATOR
+            players[:] = [*probes, *(first.join(side.game, shared=shared) for side in sides[len(probes) :])]
+            _Match(players, agents, result.iterations, on_iteration, on_activity).play(iterations)
             on_activity("waiting for the trainer to exit")
-        probe.launch.let_trainer_save()
+        for probe in probes:
+            probe.launch.let_trainer_save()
 
-    # The user may end an attached trainer at any time, with Ctrl-C.
-    undisturbed = bool(target.command)
-    with open_conversation(target, agents.game, transport=transport, undisturbed=undisturbed) as probe:
-        try:
-            result.outcome = probe.perform(script)
-        finally:
-            on_end(probe.launch)
-    lines = probe.launch.process.output_tail(1000).splitlines() if probe.launch.process else []
-    result.trainer_warnings = [line.removeprefix(_WARNING) for line in lines if line.startswith(_WARNING)]
+    options: dict[str, Any] = {
+        "transport": transport,
+        "launch": {"slots": len(sides) if arrangement is Arrangement.OWN_COMMUNICATORS else 1},
+        "undisturbed": bool(target.command),  # the user may end an attached trainer at any time, with Ctrl-C
+    }
+    with contextlib.ExitStack() as stack:
+        for side in sides if arrangement is Arrangement.OWN_TRAINERS else sides[:1]:
+            probes.append(stack.enter_context(open_conversation(target, side.game, **options)))
+            stack.callback(on_end, probes[-1].launch)
+        result.outcome = probes[0].perform(script)
+        result.is_turned_away = any(map(_is_turned_away, players))
+        for launch in (probe.launch for probe in probes[1:]):
+            if launch.process and (failure := launch.failure()):
+                result.outcome = replace(
+                    result.outcome, trainer_failure=failure, output=launch.process.output_tail()
+                )
+    for process in filter(None, (probe.launch.process for probe in probes)):
+        lines = process.output_tail(1000).splitlines()
+        result.trainer_warnings += [
+            line.removeprefix(_WARNING) for line in lines if line.startswith(_WARNING)
+        ]
     return result
 
 
+def _is_turned_away(player: Player) -> bool:
+    return bool(player.probe.seen.ending.completes) and not player.team.sets
+
+
 @dataclass
-class _Player:
-    probe: Probe
+class _Match:
+    players: Sequence[Player]
+    """One for each side that trains, in the order of the sides."""
     agents: Agents
     played: list[Iteration]
     on_iteration: Callable[[Iteration], object]
     on_activity: Callable[[str], object]
 
     def play(self, iterations: int) -> None:
-        probe, recording = self.probe, None
-        if probe.config.method is not Method.PPO:
+        first, recording = self.players[0], None
+        if first.config.method is not Method.PPO:
             self.on_activity("recording the expert")  # while the trainer starts
             config, recording = self.agents.record_expert()
-            probe.game = replace(probe.game, config=config)
+            first.game = replace(first.game, config=config)
         self.on_activity("waiting for the trainer to start")
-        probe.begin()
+        for player in self.players:
+            player.begin()
         if recording:
-            probe.send_experience(recording)
+            first.send_experience(recording)
         play_once = self._try_out if recording else self._gather
         try:
             while len(self.played) < iterations and play_once():
@@ -155,42 +203,45 @@ class _Player:
             raise Broken(breach("REPLY-FINITE", "finite outputs", str(crash))) from None
 
     def _gather(self) -> bool:
-        """Plays a buffer, and waits for its answer. Returns whether training goes on."""
+        """Plays a buffer for each team, and exchanges them in turn. Returns whether training goes on."""
         self.on_activity("playing")
-        began = self.probe.now()
-        experience, episodes = self.agents.gather()
-        sent = self.probe.now()
-        self.probe.send_experience(experience)
-        goes_on = self._take_networks()
-        self._report(episodes, experience.step_count, sent - began, self.probe.now() - sent)
-        return goes_on
+        began = time.perf_counter()
+        buffers, episodes = zip(*self.agents.gather_teams(len(self.players)), strict=True)
+        sent = time.perf_counter()
+        for player, side, experience in zip(self.players, self.agents.sides, buffers, strict=False):
+            if not player.probe.seen.ending.completes:  # Complete ends every team of its communicator
+                player.send_experience(experience)
+                self._take_networks(player, side)
+        self._report(episodes, buffers[0].step_count, sent - began, time.perf_counter() - sent)
+        return not (self.players[0].probe.seen.ending.completes or any(map(_is_turned_away, self.players)))
 
     def _try_out(self) -> bool:
         """Waits for cloned networks, and scores them. Returns whether training goes on."""
-        began = self.probe.now()
-        if not self._take_networks():
+        began = time.perf_counter()
+        if not self._take_networks(self.players[0], self.agents.sides[0]):
             return False
-        came = self.probe.now()
+        came = time.perf_counter()
         self.on_activity("playing")
         episodes = self.agents.try_out()
-        self._report(
-            episodes, sum(episode.length for episode in episodes), self.probe.now() - came, came - began
-        )
+        steps = sum(episode.length for episode in episodes)
+        self._report([episodes], steps, time.perf_counter() - came, came - began)
         return True
 
-    def _take_networks(self) -> bool:
+    def _take_networks(self, player: Player, side: Side) -> bool:
         self.on_activity("waiting for networks")
-        answer, judge = self.probe.await_answer(), self.probe.judge
+        answer, judge = player.await_answer(), player.probe.judge
         if faulty := next((each for each in _UNPLAYABLE if each in judge.findings), None):
-            self.probe.listen(0.3)  # a stream that is out of step shows only in the bytes that follow
+            player.probe.listen(0.3)  # a stream that is out of step shows only in the bytes that follow
             judge.conclude()
             raise Broken(judge.findings[faulty])
-        self.agents.networks = dict(zip(self.probe.config.roles, self.probe.networks, strict=True))
+        side.networks = dict(zip(player.config.roles, player.networks, strict=True))
         return answer is not None
 
-    def _report(self, episodes: Sequence[Episode], steps: int, play_s: float, wait_s: float) -> None:
-        returns, lengths, _ = zip(*episodes, strict=True)
-        version = self.probe.seen.version
-        iteration = Iteration(fmean(returns), fmean(lengths), len(episodes), steps, play_s, wait_s, version)
-        self.played.append(iteration)
-        self.on_iteration(iteration)
+    def _report(self, teams: Sequence[Sequence[Episode]], steps: int, play_s: float, wait_s: float) -> None:
+        returns = [fmean(episode.total_reward for episode in episodes) for episodes in teams]
+        length, version = fmean(episode.length for episode in teams[0]), self.players[0].probe.seen.version
+        named = dict(zip(self.agents.environment.sides, returns, strict=True)) if len(teams) > 1 else {}
+        self.played.append(
+            Iteration(returns[0], length, len(teams[0]), steps, play_s, wait_s, version, named)
+        )
+        self.on_iteration(self.played[-1])

@@ -78,6 +78,12 @@ class Origin:
     def is_trained(self) -> bool:
         return bool(self.source or self._snapshots or (self.resumed and self.resumed.updates))
 
+    @property
+    def self_play(self) -> bool:
+        return self._options.self_play or self._saved.get(
+            "self-play", bool(self.resumed and self.resumed.self_play)
+        )
+
     def is_in(self, folder: Path) -> bool:
         """Whether the run continues the one in `folder` from its latest checkpoint."""
         if not (self.resumed and self.file):
@@ -142,6 +148,7 @@ class Origin:
             preset=self._preset(),
             normalize=options.normalize or self._saved.get("normalize", state.normalize),
             learner=options.learner or "",
+            self_play=self.self_play and config.method is Method.PPO,
         )
         return (
             (state, list(_changes(self.resumed, state))) if self.resumed else self._with_first_weights(state)
@@ -158,7 +165,7 @@ class Origin:
 
     def recorded_options(self, state: Checkpoint) -> dict[str, object]:
         """The options for settings.toml, as they really apply."""
-        recorded = {**self._options.recorded, "normalize": state.normalize}
+        recorded = {**self._options.recorded, "normalize": state.normalize, "self-play": state.self_play}
         recorded["demonstrations"] = list(map(str, self.demonstrations)) or None
         if not state.learner:
             recorded["preset"] = state.preset
@@ -188,8 +195,9 @@ class Origin:
             raise SetupError(
                 f"{path}: preset is {quoted(saved['preset'])}, but must be {' or '.join(PRESETS)}"
             )
-        if not isinstance(saved.get("normalize", False), bool):
-            raise SetupError(f"{path}: normalize is {quoted(saved['normalize'])}, but must be true or false")
+        for flag in ("normalize", "self-play"):
+            if not isinstance(saved.get(flag, False), bool):
+                raise SetupError(f"{path}: {flag} is {quoted(saved[flag])}, but must be true or false")
         if not isinstance(table := saved.get(GAME_TABLE, {}), dict):
             raise SetupError(f"{path}: {GAME_TABLE} must be a table of the game's settings")
         stored = game_settings(resumed.config.with_settings(resumed.overrides), also=table)

@@ -4,13 +4,14 @@ The file is a zip archive of these members:
 
 - `state.json`: `format`, the counters, the `--set` values as `overrides`, each optimiser's step count and the
   random generator's state. Where they apply it also has `preset` (absent means standard), `normalize`,
-  `learner`, `arrived_trained`, the `fading` of its demonstrations, the best checkpoint's `score`, and the
-  `scales` that are folded into the snapshots. A scale is a mean and a deviation, and a running one adds a
-  variance and a count.
+  `learner`, `arrived_trained`, the `fading` of its demonstrations, `self_play`, `pool`, the best checkpoint's
+  `score`, and the `scales` that are folded into the snapshots. A scale is a mean and a deviation, and a
+  running one adds a variance and a count.
 - `config.json`, and a snapshot for each role, such as `policy.bin`.
 - `weights/<network>.f32`: the trainable values in stored order, as little-endian float32, with no statistics
   folded in.
 - `<optimiser>/<network>/{mean,square,largest_square}.f32`: AdamW's moments.
+- `pool/<gathers>/<role>.bin`: the earlier policies of self-play. `pool` in state.json lists their gathers.
 - Further `.f32` members for the weights, moments and buffers of the modules that a user's learner keeps.
 
 `format` is 2 if there are `scales` or a `learner`, which a reader of format 1 would overlook. Otherwise
@@ -28,12 +29,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.artifacts.archive import COUNTERS, check_count, checkpoint_file, member, opened, saved_run
+from lakit.artifacts.archive import (
+    COUNTERS,
+    SavedRun,
+    check_count,
+    checkpoint_file,
+    member,
+    opened,
+    saved_run,
+)
 from lakit.codec import RELEASES, Config, Limits, Method, ProtocolError, Snapshot, parse_snapshot
 from lakit.codec.config_json import build_config
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.releases import DEFAULT_RELEASE
-from lakit.codec.snapshot.layers import parameter_count
+from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
+from lakit.codec.snapshot.layers import non_finite_weights, parameter_count, structure_difference
 from lakit.codec.text import quoted
 from lakit.reference_trainer.fading import Fading
 from lakit.reference_trainer.scales import Scales
@@ -53,6 +63,10 @@ MOMENTS = ("mean", "square", "largest_square")
 PRESETS = ("standard", "fast")
 DEFAULT_PRESET = "fast"
 """Of a new run. A stored run that names no preset is a standard one."""
+
+Pool = Mapping[int, tuple[bytes, ...]]
+"""The snapshots of earlier policies, by how many gathers each had learnt from."""
+MOST_IN_POOL = 16
 
 _UNIX = 3  # in a zip archive's headers
 
@@ -89,6 +103,9 @@ class Checkpoint:
     """Whether PPO's policy had been trained or cloned before this run began."""
     fading: Fading | None = None
     """How far PPO has outgrown its demonstrations, if it has any."""
+    self_play: bool = False
+    pool: Pool = field(default_factory=dict, repr=False)
+    """It stays even while self-play is turned off."""
 
     @property
     def networks(self) -> dict[str, Snapshot]:
@@ -116,17 +133,23 @@ def build_checkpoint(checkpoint: Checkpoint, comment: bytes = b"") -> bytes:
         state["arrived_trained"] = True
     if checkpoint.fading:
         state["fading"] = asdict(checkpoint.fading)
+    if checkpoint.self_play:
+        state["self_play"] = True
+    if checkpoint.pool:
+        state["pool"] = sorted(checkpoint.pool)
     state |= {"optimizer_steps": dict(checkpoint.optimizer_steps), "random_state": checkpoint.random_state}
     if checkpoint.score is not None:
         state["score"] = checkpoint.score
     if checkpoint.scales:
         state["scales"] = scales_to_json(checkpoint.scales)
+    sets = {"": checkpoint.snapshots} | {f"pool/{n}/": each for n, each in sorted(checkpoint.pool.items())}
     members = {
         "state.json": json.dumps(state, indent=1).encode(),
         "config.json": portable_config(checkpoint.config),
         **{
-            f"{role}.bin": data
-            for role, data in zip(checkpoint.config.roles, checkpoint.snapshots, strict=True)
+            f"{folder}{role}.bin": data
+            for folder, snapshots in sets.items()
+            for role, data in zip(checkpoint.config.roles, snapshots, strict=True)
         },
         **{f"{name}.f32": array.astype("<f4").tobytes() for name, array in checkpoint.arrays.items()},
     }
@@ -160,6 +183,8 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
         learner=str(state.get("learner", "")),
         arrived_trained=state.get("arrived_trained") is True,
         fading=Fading.from_json(state["fading"]) if "fading" in state else None,
+        self_play=state.get("self_play") is True,
+        pool=_read_pool(archive, saved, limits),
         limits=limits,
         scales=scales_from_json(state.get("scales", {}), config),
     )
@@ -185,6 +210,33 @@ def _read(archive: zipfile.ZipFile, limits: Limits) -> Checkpoint:
         if not np.isfinite(array).all():
             raise ProtocolError(f"its {name}.f32 is not finite")
     return replace(checkpoint, arrays=arrays)
+
+
+def _read_pool(archive: zipfile.ZipFile, saved: SavedRun, limits: Limits) -> Pool:
+    """A game will get these networks, so they are checked as well as the run's own."""
+    listed = saved.state.get("pool", [])
+    if not isinstance(listed, list) or len(listed) > MOST_IN_POOL:
+        raise ProtocolError(f"pool is no list of at most {MOST_IN_POOL} counts", path="state.json")
+
+    def read(name: str, own: bytes, network: Snapshot) -> bytes:
+        earlier = parse_snapshot(data := member(archive, name, len(own)), limits)
+        if data[:SNAPSHOT_HEADER_SIZE] != own[:SNAPSHOT_HEADER_SIZE] or structure_difference(
+            network, earlier
+        ):
+            raise ProtocolError(f"its {name} is not built like the run's networks")
+        if non_finite_weights(earlier):
+            raise ProtocolError(f"its {name} is not finite")
+        return data
+
+    pool, networks = {}, list(zip(saved.networks.items(), saved.snapshots, strict=True))
+    for gathers in listed:
+        check_count("pool", gathers)
+        if gathers > saved.state["gathers"]:
+            raise ProtocolError(
+                f"pool has gather {gathers}, which the run has not reached", path="state.json"
+            )
+        pool[gathers] = tuple(read(f"pool/{gathers}/{role}.bin", own, net) for (role, net), own in networks)
+    return pool
 
 
 def _check_state(state: Any) -> None:

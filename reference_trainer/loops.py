@@ -88,14 +88,20 @@ def train(session: Session, runs: TeamRuns, options: Options, recordings: "Recor
                             loops[run.team] = _loop_for(session, run, options, group, recordings)
                     if run.is_complete and len(runs) > 1:  # so that the last team's next buffer ends them all
                         session.complete(run.team)
+                for team, run in runs.opponents.items():
+                    if team not in loops:
+                        loops[team] = _OpponentLoop(session, team, run)
+                    if run.is_complete:
+                        session.complete(team)
                 busy = [team for team, loop in loops.items() if loop.is_busy]
                 deliveries = session.poll(list(loops), 0 if busy else _POLL_S)
                 if recordings and deliveries and runs.are_all_begun:
                     recordings.check_all_used()
                 due = [deliveries[0].team] if deliveries else busy
-                for run in (run for run in runs if run.team in due):
-                    with run.speaking():
-                        loops[run.team].step(deliveries)
+                speakers = {run.team: run for run in runs} | runs.opponents
+                for team in due:
+                    with speakers[team].speaking():
+                        loops[team].step(deliveries)
     except (MemoryError, RuntimeError) as error:
         if cause := device_failure(error):
             raise TrainingError(cause) from error
@@ -296,6 +302,8 @@ class _PPOLoop:
             run.fates.update(fates)
             raise TrainingError(f"nothing was learnt from {self._roll_backs} gathers in a row: {run.setback}")
         report.fates = fates
+        if run.self_play:
+            run.self_play.end_gather(run.checkpoint, report, began)
 
         steps = report.checkpoint.steps - run.checkpoint.steps
         run.advance(report.checkpoint)
@@ -306,6 +314,8 @@ class _PPOLoop:
         self._answered_at = now
         run.record(report)
         run.show("the games are playing", self._learner.updates)
+        if run.self_play:
+            run.self_play.begin_gather()
 
     def _adopt(self, delivery: Delivery) -> None:
         """Go on from the networks that a game has sent, with new optimisers and statistics."""
@@ -386,6 +396,21 @@ class _PPOLoop:
         report.metrics |= metrics
         report.per_update = per_update
         self._recent.appendleft(hash(checkpoint.snapshots))
+
+
+class _OpponentLoop:
+    """Answers a team with the opponent that self-play has drawn for another, and learns nothing."""
+
+    is_busy = False
+
+    def __init__(self, session: Session, team: Team, learner: PolicyRun) -> None:
+        self._session, self._team, self._learner = session, team, learner
+
+    def step(self, deliveries: list[Delivery]) -> None:
+        assert self._learner.self_play
+        self._session.publish(
+            self._learner.self_play.hand_out(), self._learner.checkpoint.version, self._team
+        )
 
 
 class _ImitationLoop:

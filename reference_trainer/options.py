@@ -64,6 +64,8 @@ class Options:
     """Recordings or exports that PPO also imitates. With none, a resumed run keeps its own."""
     learner: str | None = None
     """`module:NAME` of an `Algorithm` that takes the place of PPO."""
+    self_play: bool = False
+    """Keep a pool of earlier policies, and give the game's other side one of them after each gather."""
     plain: bool = False
     """Turn the fast path off. That changes nothing but the rounding and the time."""
     threads: int | None = None
@@ -113,6 +115,8 @@ class Options:
             raise ValueError(
                 "demonstrations help PPO, which needs a game; --offline takes several recordings"
             )
+        if self.self_play and self.offline:
+            raise ValueError("self-play needs a game, and offline learning has none")
         if self.threads is not None and self.threads < 1:
             raise ValueError(f"threads must be at least 1, not {self.threads}")
         if self.games < 1:

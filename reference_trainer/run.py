@@ -28,6 +28,7 @@ from lakit.reference_trainer.output.folder import OutputFolder
 from lakit.reference_trainer.output.saving import BestSoFar, CheckpointSaver
 from lakit.reference_trainer.output.trackers import Background, JsonLines, open_trackers, scalars
 from lakit.reference_trainer.results import Callback, Fate, GatherReport, describe_fates
+from lakit.reference_trainer.self_play import SelfPlay
 from lakit.transport import Ending, Session, Team
 
 log = logging.getLogger("lakit.train")
@@ -69,6 +70,9 @@ class PolicyRun:
         with self.speaking():
             for note in notes:
                 log.info("%s", note)
+            self.self_play = SelfPlay(state, output) if state.self_play else None
+            if origin.self_play and not state.self_play:
+                log.warning("--self-play is for PPO, so it does not apply to %s", state.config.method)
 
         self._saver = CheckpointSaver(state, output, session, options.checkpoint_interval)
         self._best = BestSoFar(state, output, options.session.lead)
@@ -138,7 +142,9 @@ class PolicyRun:
     def begin_diagnoses(self, *, normalized: bool, trained: bool = False) -> None:
         """Each start diagnoses afresh, so that silence after a repair means that the repair worked."""
         trained = trained or self.began_trained
-        self._examiner = Examiner(self.checkpoint.config, normalized=normalized, trained=trained)
+        self._examiner = Examiner(
+            self.checkpoint.config, normalized=normalized, trained=trained, self_play=bool(self.self_play)
+        )
         with contextlib.suppress(OSError, ProtocolError):  # a fall in the return is judged by the whole run
             for event in read_events(self._output.path / METRICS):
                 if RETURN in (numbers := figures(event)):
@@ -172,7 +178,8 @@ class PolicyRun:
             log.warning("%s [%s]", diagnosis.message, diagnosis.code)
             self._write_event("diagnosis", **asdict(diagnosis))
         ranges = self._examiner.observations.ranges() if report.deliveries else []
-        self._saver.add(self._best.take(report), ranges)
+        # In self-play the highest return would only be that against the weakest opponent.
+        self._saver.add(None if self.self_play else self._best.take(report), ranges)
 
     def close(self, ending: Ending, *, failed: bool) -> str | None:
         """Save, and write the run's last lines. Returns why the run has failed, or None if it has not.

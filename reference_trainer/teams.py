@@ -12,6 +12,7 @@ from lakit.reference_trainer.output.console import Console
 from lakit.reference_trainer.places import Places, UndecidedError
 from lakit.reference_trainer.results import Callback
 from lakit.reference_trainer.run import PolicyRun
+from lakit.reference_trainer.self_play import can_stand_in
 from lakit.transport import Ending, Session, Team
 
 log = logging.getLogger("lakit.train")
@@ -32,7 +33,10 @@ class TeamRuns:
         self._session, self._places, self._options = session, places, options
         self._callbacks, self._console = callbacks, console
         self._runs: list[PolicyRun] = []
+        self.opponents: dict[Team, PolicyRun] = {}
+        """The teams that do not learn, and the run whose earlier policies each plays with."""
         self._noticed = 0
+        self._unclaimed: list[Team] = []
         self._waiting: dict[Team, float] = {}
         """The teams that have no run yet, and when each was noticed."""
 
@@ -51,8 +55,8 @@ class TeamRuns:
         """Begin the run of each team that has joined, as soon as it is known which stored run is its own."""
         for team in self._session.teams[self._noticed :]:
             self._noticed += 1
-            self._places.claim(team)
-            self._waiting[team] = time.perf_counter()
+            self._unclaimed.append(team)
+        self._unclaimed = [team for team in self._unclaimed if not self._claim(team)]
         for team, since in list(self._waiting.items()):
             has_waited = time.perf_counter() - since >= SETTLING_S and not self._session.is_undecided
             self._begin(team, is_settled=has_waited or self._session.ending is not None)
@@ -69,6 +73,30 @@ class TeamRuns:
                 if failure := run.close(ending, failed=failed):
                     failures.append(f"{run.label}: {failure}" if run.label else failure)
         return "; ".join(failures) or None
+
+    def _claim(self, team: Team) -> bool:
+        """Makes the team an opponent, or has it wait for a run. False while another team decides that."""
+        learners = [run for run in self._runs if run.self_play]
+        if learner := next((run for run in learners if can_stand_in(run.team.run, team.run)), None):
+            self.opponents[team] = learner
+            with learner.speaking():
+                log.info(
+                    "%s does not learn: it is sent the opponents of %s",
+                    quoted(team.name),
+                    quoted(learner.team.name),
+                )
+            return True
+        may_self_play = any(origin.self_play for origin in self._places.origins)
+        if may_self_play and any(can_stand_in(other.run, team.run) for other in self._waiting):
+            return False
+        if may_self_play and (self._runs or self._waiting):
+            log.warning(
+                "%s cannot be an opponent for --self-play, as its schemas or networks differ; it learns",
+                quoted(team.name),
+            )
+        self._places.claim(team)
+        self._waiting[team] = time.perf_counter()
+        return True
 
     def _begin(self, team: Team, *, is_settled: bool) -> None:
         with self._places.turn():

@@ -31,6 +31,8 @@ _CLOSING_WAIT_S = 2.0
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
 _HEADLINES = {
     "experience/episode_return": "return",
+    "self_play/return_against_older": "against older",
+    "self_play/return_against_newer": "against newer",
     "experience/episode_length": "length",
     "loss/policy": "policy loss",
     "loss/critic": "critic loss",

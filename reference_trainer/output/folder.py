@@ -45,7 +45,7 @@ log = logging.getLogger("lakit.train")
 _RUNS = "lakit-runs"
 _CONFIGS = ("config.json", "lakit-config.json")
 """The second is for a folder in which the user has a config.json of their own."""
-_SNAPSHOT = re.compile(rf"({'|'.join(set().union(*ROLES.values()))})_(latest|best|[0-9]+)\.bin")
+_SNAPSHOT = re.compile(rf"({'|'.join(set().union(*ROLES.values()))})_(latest|best|opponent|[0-9]+)\.bin")
 _KEPT = re.compile(r"checkpoint_([0-9]+)\.zip")
 _WINDOWS_MAX_PATH = 259
 _LONGEST_NAME_INSIDE = len("-99/team-9/TensorBoard/events.out.tfevents.1234567890")

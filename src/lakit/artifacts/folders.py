@@ -31,7 +31,7 @@ _IN_A_PROJECT = ("Intermediate/LearningAgents", "Intermediate/LearningCore", "la
 _DATA, _MODEL, _TRAINER, _BUFFER = (
     EXPORT_FILES[part].name.format(id=0) for part in ("data", "model", "trainer", "buffer")
 )
-_LABEL = re.compile(r"(.*?)(\d+|latest|best)?(\.[^.]*)?", re.DOTALL)
+_LABEL = re.compile(r"(.*?)(\d+|latest|best|opponent)?(\.[^.]*)?", re.DOTALL)
 _ENGINE_TIME = re.compile(r"20\d{12}|20\d\d-\d\d-\d\d_\d\d-\d\d-\d\d")
 
 

@@ -16,6 +16,7 @@ GAME_LOGS = "GameLogs"
 METRICS_START = b'{"format": 1, "event": '
 """How every metrics.jsonl begins."""
 RETURN = "experience/episode_return"
+AGAINST_OLDER, AGAINST_NEWER = "self_play/return_against_older", "self_play/return_against_newer"
 
 Ranges = list[dict[str, Any]]
 """For each observation, its `element`, `min`, `max`, `mean` and `std`."""

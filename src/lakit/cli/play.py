@@ -1,11 +1,14 @@
 """`lakit play`."""
 
 import contextlib
+import functools
 import json
 import math
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import click
@@ -32,20 +35,23 @@ from lakit.cli.options import (
     strict_option,
 )
 from lakit.cli.terminal import say
-from lakit.cli.trainer_options import show_outcome, trainer_options
-from lakit.codec import Limits, Method, Release, Transport
+from lakit.cli.trainer_options import TRAINER_NAMING, show_outcome, trainer_options
+from lakit.codec import Limits, Method, Release, Snapshot, Transport
 from lakit.codec.text import counted, printable
 from lakit.codec.words import MemoryCell, method_of
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
-from lakit.conformance.playing import START_S, Iteration, PlayResult, play
+from lakit.conformance.playing import START_S, Arrangement, Iteration, PlayResult, play
 from lakit.conformance.probe.base import MAX_WAIT_S
 from lakit.engine.agents import AGENTS, MEMORY, Agents, prepare
+from lakit.engine.environments.builtin import make_environment
+from lakit.engine.stand_in.calls import EngineCrash
 from lakit.files import check_writable, write_file
 from lakit.transport.offline import OfflineJob
 
 _KEPT = Path("lakit-output/play")
-_ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
+_SCRIPTED = "scripted"
+_TRIAL_AGENTS = 256
 
 
 @click.command(cls=GroupedCommand, short_help="Be the game: play against a trainer and show the return.")
@@ -87,6 +93,19 @@ _ROW = "{:>9}  {:>11}  {:>11}  {:>8}  {:>7}  {:>10}"
 )
 @config_option("A real game's config, for `random`")
 @limits_option
+@heading("A game with two sides")
+@click.option(
+    "--arrangement",
+    type=click.Choice([each.value for each in Arrangement], case_sensitive=False),
+    callback=lambda _context, _parameter, letter: letter and Arrangement(letter),
+    help="A trainer for each team (C), a communicator for each (D), or one for both (E).  [default: E]",
+)
+@click.option(
+    "--opponent",
+    metavar="scripted|PATH",
+    help="Who plays the second side without training: the script, or networks that are read again after each "
+    "buffer.  [default: a second team, or with --evaluate the script]",
+)
 @heading("The networks")
 @networks_option
 @click.option(
@@ -126,6 +145,8 @@ def command(
     method: Method,
     iterations: int,
     config_files: tuple[Path, ...],
+    arrangement: Arrangement | None,
+    opponent: str | None,
     network_files: tuple[Path, ...] | None,
     timeout: float | None,
     max_wait: float,
@@ -138,8 +159,8 @@ def command(
 ) -> ExitCode:
     """Be the game: play ENV against a trainer, and show the return.
 
-    ENV is cartpole, pendulum, memory, skirmish, courier, slalom, random, or a Gymnasium id. With no trainer
-    named, it is the reference trainer, or without torch the minimal one.
+    ENV is cartpole, pendulum, memory, skirmish, courier, slalom, random, the two-sided sumo, or a Gymnasium
+    id. With no trainer named, it is the reference trainer, or without torch the minimal one.
 
     Exits with 1 if the trainer breaks a MUST or fails.
     """
@@ -148,56 +169,111 @@ def command(
     look_in_working_folder(env)
     if evaluated is not None and export_folder:
         raise BadInput("choose one of --evaluate and --export")
+    alone = "--export" if export_folder else None if evaluated is None else "--evaluate"
+    if alone and any(map(click.get_current_context().params.get, TRAINER_NAMING)):
+        raise BadInput(f"{alone} starts no trainer, so name none")
     if evaluated is not None and (evaluated == GIVEN_NETWORKS) == (network_files is None):
         raise BadInput("--evaluate needs either a run, a checkpoint or a folder of snapshots, or --networks")
-    network_paths = network_files or ([] if evaluated is None else [Path(evaluated)])
-    chosen_release, chosen_method = if_given("release", release), if_given("method", method)
-    config, networks = load_parts(config_files, network_paths, limits, release, chosen_method, say)
+    agents_with = functools.partial(_agents, env, release=release, limits=limits)
+    agents, has_config = agents_with(
+        network_files or ([] if evaluated is None else [Path(evaluated)]),
+        config_files,
+        method=if_given("method", method),
+        is_scored=evaluated is not None,
+        **choices,
+    )
+
+    def face_opponent() -> None:
+        """The files may be missing until the first answer, as a trainer needs a game to write them."""
+        if opponent not in (None, _SCRIPTED) and (alone or so_far.iterations or os.path.lexists(opponent)):
+            agents.face(agents_with([Path(opponent)], is_scored=True)[0].game)
+
+    so_far = result = PlayResult()
+    # The networks are tiny, and idle BLAS threads would spin on the trainer's cores.
+    with contextlib.closing(agents.environment), threadpool_limits(1):
+        arrangement = _arrange(env, agents, arrangement, opponent, alone)
+        face_opponent()
+        if evaluated is not None:
+            if len(agents.sides) > 1:
+                env += f" against {'the script' if opponent in (None, _SCRIPTED) else opponent}"
+            rounds = if_given("iterations", iterations) or 1
+            return evaluate(env, agents, rounds, json_file, has_config=has_config)
+        if export_folder:
+            return _export(agents, export_folder)
+        title = f"{env}, {agents.config.method}, engine {agents.config.release.name}, {transports[0]}"
+        title += f", arrangement {arrangement}" if arrangement else ""
+        try:
+            with _display(title, agents, target, iterations, so_far, face_opponent) as callbacks:
+                result = play(
+                    agents,
+                    target,
+                    transports[0],
+                    arrangement=arrangement,
+                    iterations=iterations,
+                    timeout_s=timeout,
+                    max_wait_s=max_wait,
+                    on_end=_keep_files,
+                    **callbacks,
+                )
+        finally:
+            # Also after Ctrl-C, with the results so far.
+            if json_file and (result.iterations or result.failed):
+                write_file(json_file, json.dumps(result.to_json(), indent=2).encode() + b"\n")
+        shares_trainer = arrangement not in (None, Arrangement.OWN_TRAINERS)
+        if shares_trainer and result.failed and len(result.iterations) <= 1:
+            say("a trainer that serves only one team needs --arrangement C")
+        _check_result(result, transports[0], strict)
+        click.echo(_summary(env, agents, result))
+    return ExitCode.FINE
+
+
+def _agents(
+    env: str,
+    network_paths: Sequence[Path],
+    config_files: Sequence[Path] = (),
+    *,
+    release: Release,
+    limits: Limits,
+    is_scored: bool,
+    method: Method | None = None,
+    **choices: Any,
+) -> tuple[Agents, bool]:
+    """The agents that these files make, and whether a config was among the files."""
+    chosen_release = if_given("release", release)
+    config, networks = load_parts(config_files, network_paths, limits, release, method, say)
     # A config that came with the networks is for `random` to play. Any other game must only agree with it.
     trained, config = (None, config) if config_files or env == "random" else (config, None)
-    if trained:
-        chosen_release = chosen_release or trained.release
-    if networks and evaluated is not None:
-        chosen_method = method_of(networks)
     agents = prepare(
         env,
-        release=chosen_release,
-        method=chosen_method,
+        release=chosen_release or (trained.release if trained else None),
+        method=method_of(networks) if networks and is_scored else method,
         config=config,
         networks=networks,
         trained=trained,
         limits=limits,
         **choices,
     )
-    if evaluated is not None:
-        with contextlib.closing(agents.environment), threadpool_limits(1):
-            rounds = if_given("iterations", iterations) or 1
-            return evaluate(env, agents, rounds, json_file, has_config=bool(trained or config))
-    if export_folder:
-        return _export(agents, export_folder)
-    result = PlayResult()
-    try:
-        # The networks are tiny, and idle BLAS threads would spin on the trainer's cores.
-        with (
-            contextlib.closing(agents.environment),
-            threadpool_limits(1),
-            _display(env, agents, target, transports[0], iterations, result) as callbacks,
-        ):
-            result = play(
-                agents,
-                target,
-                transports[0],
-                iterations=iterations,
-                timeout_s=timeout,
-                max_wait_s=max_wait,
-                on_end=_keep_files,
-                **callbacks,
-            )
-    finally:
-        # Also after Ctrl-C, with the results so far.
-        if json_file and (result.iterations or result.failed):
-            write_file(json_file, json.dumps(result.to_json(), indent=2).encode() + b"\n")
-    return _conclude(result, transports[0], agents.config.method, strict)
+    return agents, bool(trained or config)
+
+
+def _arrange(
+    env: str, agents: Agents, arrangement: Arrangement | None, opponent: str | None, alone: str | None
+) -> Arrangement | None:
+    """None unless two teams train. `alone` is the option that has lakit start no trainer, if one does."""
+    if len(agents.sides) == 1:
+        if arrangement or opponent is not None:
+            raise BadInput(f"{env} has one side; --arrangement and --opponent are for sumo, which has two")
+        return None
+    if opponent is None and not alone and agents.config.method is Method.PPO:
+        return arrangement or Arrangement.ONE_COMMUNICATOR
+    if arrangement:
+        cause = alone or ("--opponent" if opponent else f"--method {agents.config.method}")
+        raise BadInput(f"--arrangement is for two teams that train with PPO, which {cause} rules out")
+    if opponent is not None and alone == "--export":
+        raise BadInput("--export records the script against itself, so it takes no --opponent")
+    if opponent in (None, _SCRIPTED):
+        agents.face(None)
+    return None
 
 
 def _keep_files(launch: TrainerLaunch) -> None:
@@ -213,8 +289,7 @@ def _export(agents: Agents, folder: Path) -> ExitCode:
         raise BadInput("--export needs --method cloning or flow, and engine 5.7 or later")
     if any(folder.glob("*")):
         raise BadInput(f"{folder} is not empty; --export needs a new folder")
-    with contextlib.closing(agents.environment):
-        config, recording = agents.record_expert()
+    config, recording = agents.record_expert()
     write_export(folder, OfflineJob(config, agents.game.snapshots, recording))
     click.echo(printable(f"Wrote a recording of {recording.step_count:,} steps to {folder}"))
     return ExitCode.FINE
@@ -222,11 +297,16 @@ def _export(agents: Agents, folder: Path) -> ExitCode:
 
 @contextlib.contextmanager
 def _display(
-    env: str, agents: Agents, target: Target, transport: Transport, iterations: int, so_far: PlayResult
+    title: str,
+    agents: Agents,
+    target: Target,
+    iterations: int,
+    so_far: PlayResult,
+    after_each: Callable[[], object],
 ) -> Iterator[dict[str, Any]]:
     """A row for each buffer or set, above a progress bar if this is a terminal. Gives `play`'s callbacks."""
-    console, config = Console(markup=False, emoji=False, highlight=False, soft_wrap=True), agents.config
-    console.print(printable(f"{env}, {config.method}, engine {config.release.name}, {transport}: {target}"))
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    console.print(printable(f"{title}: {target}"))
     if target == MINIMAL_TRAINER:
         console.print("The minimal trainer learns nothing; the reference trainer needs torch.")
     columns = (
@@ -242,20 +322,19 @@ def _display(
 
     def show(it: Iteration) -> None:
         so_far.iterations.append(it)
+        returns = it.team_returns or {"mean": it.mean_return}
+        cells = {
+            f"{_unit(agents):>9}": len(so_far.iterations),
+            **{f"{name} return": f"{value:.2f}" for name, value in returns.items()},
+            "mean length": f"{it.mean_length:.1f}",
+            "episodes": it.episodes,
+            "  steps": it.steps,
+            "turnaround": f"{it.turnaround_s:.2f} s",
+        }
         if len(so_far.iterations) == 1:
-            unit = "buffer" if config.method is Method.PPO else "set"
-            console.print(
-                _ROW.format(unit, "mean return", "mean length", "episodes", "steps", "turnaround"),
-                style="bold",
-            )
-        figures = (
-            f"{it.mean_return:.2f}",
-            f"{it.mean_length:.1f}",
-            it.episodes,
-            it.steps,
-            f"{it.turnaround_s:.2f} s",
-        )
-        console.print(_ROW.format(len(so_far.iterations), *figures))
+            console.print("  ".join(cells), style="bold")
+        console.print("  ".join(f"{value:>{len(name)}}" for name, value in cells.items()))
+        after_each()
         progress.advance(task)
         mark, earlier = agents.environment.solved_at, [each.mean_return for each in so_far.iterations[:-1]]
         if mark is not None and max(earlier, default=-math.inf) < mark <= it.mean_return:
@@ -268,7 +347,8 @@ def _display(
         yield {"on_iteration": show, "on_activity": lambda text: progress.update(task, description=text)}
 
 
-def _conclude(result: PlayResult, transport: Transport, method: Method, strict: bool) -> ExitCode:
+def _check_result(result: PlayResult, transport: Transport, strict: bool) -> None:
+    """Shows the warnings and findings. Raises Failed if the run has failed."""
     outcome = result.outcome
     for warning in dict.fromkeys(result.trainer_warnings):
         say(f"the trainer warns: {warning}")
@@ -277,9 +357,33 @@ def _conclude(result: PlayResult, transport: Transport, method: Method, strict: 
         raise Failed(outcome.trainer_failure or result.problem)
     if broken := [finding.requirement for finding in outcome.failures(strict)]:
         raise Failed(f"the trainer has broken {' and '.join(broken)}")
-    first, last = result.iterations[0].mean_return, result.iterations[-1].mean_return
-    played = counted(len(result.iterations), "buffer" if method is Method.PPO else "set")
-    ending = "The trainer has completed its training" if outcome.completed else "The game has ended training"
-    change = f"went from {first:.2f} to {last:.2f}" if len(result.iterations) > 1 else f"was {last:.2f}"
-    click.echo(f"{ending} after {played}. The mean return {change}.")
-    return ExitCode.FINE
+
+
+def _summary(env: str, agents: Agents, result: PlayResult) -> str:
+    played = result.iterations
+    who = "The trainer has completed its" if result.outcome.completed else "The game has ended"
+    ending = f"{who} training after {counted(len(played), _unit(agents))}."
+    if len(agents.sides) == 1:
+        first, last = played[0].mean_return, played[-1].mean_return
+        change = f"went from {first:.2f} to {last:.2f}" if len(played) > 1 else f"was {last:.2f}"
+        return f"{ending} The mean return {change}."
+    # Sides that improve together stay level, so only a fixed opponent shows progress.
+    trial = Agents(make_environment(env, _TRIAL_AGENTS, agents.environment.rng), agents.game)
+    trial.face(None)
+
+    def score(networks: Mapping[str, Snapshot] | None) -> str:
+        trial.sides[0].networks = networks
+        try:
+            return f"{fmean(episode.total_reward for episode in trial.try_out()):.2f}"
+        except EngineCrash as error:
+            raise Failed(str(error)) from None
+
+    trained = agents.sides if played[0].team_returns else agents.sides[:1]
+    scores = " and ".join(f"{score(side.networks)} for {side.name}" for side in trained)
+    return (
+        f"{ending} Against the script, the mean return went from {score(agents.game.networks)} to {scores}."
+    )
+
+
+def _unit(agents: Agents) -> str:
+    return "buffer" if agents.config.method is Method.PPO else "set"

@@ -142,6 +142,11 @@ def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) 
     multiple=True,
     help="Recordings, as for --offline, that PPO also imitates until it has outgrown them.",
 )
+@click.option(
+    "--self-play",
+    is_flag=True,
+    help="Draw an earlier policy after each gather, for a second team and for Snapshots/*_opponent.bin.",
+)
 @click.option("--learner", metavar="module:NAME", help="An algorithm of your own, in the place of PPO.")
 @click.option(
     "--threads", type=click.IntRange(1, 1024), metavar="N", help="Default: half of the cores, up to 8."

@@ -25,6 +25,7 @@ _NOT_CONTINUED = {
     GAME_TABLE,
     "preset",
     "normalize",
+    "self-play",
     "init-from",
     "demonstrations",
     "learner",

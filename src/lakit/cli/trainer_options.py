@@ -22,6 +22,8 @@ from lakit.processes.registry import end_everything
 Callback = Callable[..., Any]
 
 _NAMING = ("connect", "trainer_path", "trainer_module", "controls_guid", "config_path")
+TRAINER_NAMING = ("trainer", *_NAMING)
+"""The parameters with which a user names a trainer."""
 
 
 class VerdictCommand(GroupedCommand):

@@ -42,7 +42,7 @@ from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions, sample_flow
 from lakit.engine.stand_in.calls import EngineCrash
-from lakit.engine.stand_in.replay_buffer import MAX_EPISODE_STEPS, EpisodeRecorder, ReplayBuffer
+from lakit.engine.stand_in.replay_buffer import MAX_EPISODE_STEPS, EpisodeRecorder, ReplayBuffer, Steps
 
 AGENTS = 16
 MEMORY = 64
@@ -57,88 +57,158 @@ class Episode(NamedTuple):
     """Set only by `try_out`. Running means that lakit cut the episode off."""
 
 
+class Side:
+    """The agents of one team, and the networks that they run."""
+
+    def __init__(self, environment: Environment, game: Game, index: int = 0) -> None:
+        self.environment, self.game, self.name = environment, game, environment.sides[index]
+        self.networks: Mapping[str, Snapshot] | None = game.networks
+        """By role. Replace it to play on with trained ones, or with None to let the expert play."""
+        count = environment.agents // len(environment.sides)
+        self.rows = slice(index * count, (index + 1) * count)
+        """Where these agents are among the environment's."""
+        self.memory = np.zeros((count, game.config.memory_size), np.float32)
+
+    def act(self, observations: Rows, modifiers: Rows, noise: float) -> Rows:
+        """Takes the rows of all sides, and gives the actions of this one."""
+        environment, config, networks = self.environment, self.game.config, self.networks
+        observations, schema = observations[self.rows], environment.action_schema
+        if networks is None:
+            actions = environment.expert()
+            assert actions is not None
+            return actions[self.rows]
+        if config.method is Method.FLOW:  # always with noise. Of each chunk, the first action is taken
+            chunks = _finite("denoiser", sample_flow(networks, observations, environment.rng))
+            return chunks[:, chunk_columns(schema, config.chunk_size)[0]]
+
+        def run(role: str, inputs: Rows) -> Rows:
+            return _finite(role, evaluate(networks[role], inputs))
+
+        output = run("policy", np.hstack([run("encoder", observations), self.memory]))
+        self.memory = output[:, schema.encoded_size :].copy()
+        distribution = run("decoder", output[:, : schema.encoded_size])
+        masks = None if "ActionModifiers" in config.release.config.absent_keys else modifiers[self.rows]
+        return sample_actions(schema, distribution, masks, environment.rng, noise)
+
+
+class _Gatherer:
+    """Fills one side's buffer."""
+
+    def __init__(self, side: Side, step_limit: int) -> None:
+        self._side = side
+        self.buffer = ReplayBuffer(side.game.config.replay_buffers[0])
+        self._recorder = EpisodeRecorder(len(side.memory), step_limit)
+        self._totals = np.zeros(len(side.memory))
+        self._episodes: list[Episode] = []
+
+    def add(self, tick: Steps, memory: Rows, modes: Rows) -> None:
+        """`tick` and `modes` have the rows of all sides. `memory` is this side's, from before it acted."""
+        side, own = self._side, {kind: rows[self._side.rows] for kind, rows in tick.items()}
+        self._recorder.record({**own, "memory_states": memory})
+        self._totals += own["rewards"][:, 0]
+        lengths, seen = self._recorder.lengths.tolist(), side.environment.observe()[side.rows]
+        ended = self._recorder.flush(self.buffer, modes[side.rows], seen, side.memory)
+        self._episodes += [Episode(float(self._totals[agent]), lengths[agent]) for agent in ended]
+        self._totals[ended] = 0
+
+    def take(self) -> tuple[Experience, list[Episode]]:
+        experience = self.buffer.take()
+        return experience, self._episodes[: experience.episode_count]
+
+
 class Agents:
     """Close `environment` afterwards, since it may be one of Gymnasium's."""
 
     def __init__(self, environment: Environment, game: Game) -> None:
-        self.environment, self.game, self.config = environment, game, game.config
-        self.networks: Mapping[str, Snapshot] = game.networks
-        """By role. Replace it to play on with trained ones."""
+        self.environment, self.config = environment, game.config
+        self.sides = [Side(environment, _named(game, name), i) for i, name in enumerate(environment.sides)]
+        self.game = self.sides[0].game
         # The environment's own limit keeps episodes whole, unless no buffer could hold one.
         longest = max(MAX_EPISODE_STEPS, self.config.replay_buffers[0].max_steps)
         self._step_limit = min(self.environment.step_limit or MAX_EPISODE_STEPS, longest)
-        self._memory = np.zeros((self.environment.agents, self.config.memory_size), np.float32)
-        self._has_masks = "ActionModifiers" not in self.config.release.config.absent_keys
+
+    @property
+    def networks(self) -> Mapping[str, Snapshot] | None:
+        """Those of the first side."""
+        return self.sides[0].networks
+
+    @networks.setter
+    def networks(self, networks: Mapping[str, Snapshot]) -> None:
+        self.sides[0].networks = networks
+
+    def face(self, opponent: Game | None) -> None:
+        """Gives the second side to another game's networks, or with None to the expert."""
+        self.sides[1] = Side(self.environment, opponent or self.game, 1)
+        if opponent is None:
+            self.sides[1].networks = None
 
     def gather(self, *, expert: bool = False) -> tuple[Experience, list[Episode]]:
-        """Reset all agents, as the engine does after an update, and play until the buffer is full."""
+        """The first side's buffer, and its episodes. With `expert`, the expert plays every side."""
+        agents = self
+        if expert:
+            agents = Agents(self.environment, self.game)
+            for side in agents.sides:
+                side.networks = None
+        return agents.gather_teams(1)[0]
+
+    def gather_teams(self, teams: int) -> list[tuple[Experience, list[Episode]]]:
+        """Reset all agents, as the engine does after an update, and fill the first `teams` sides' buffers."""
         environment = self.environment
-        buffer = ReplayBuffer(self.config.replay_buffers[0])
-        recorder = EpisodeRecorder(environment.agents, self._step_limit)
-        totals = np.zeros(environment.agents)
-        episodes: list[Episode] = []
-        self._reset(np.arange(environment.agents))
-        while not buffer.full:
-            tick = {
-                "observations": environment.observe(),
-                "action_modifiers": environment.modifiers(),
-                "memory_states": self._memory,
-            }
-            actions = (
-                environment.expert()
-                if expert
-                else self._act(tick["observations"], tick["action_modifiers"], 1.0)
-            )
-            assert actions is not None
+        gatherers = [_Gatherer(side, self._step_limit) for side in self.sides[:teams]]
+        self._reset(np.ones(environment.agents, bool))
+        while not all(gatherer.buffer.full for gatherer in gatherers):
+            observations, modifiers = environment.observe(), environment.modifiers()
+            memories = [side.memory for side in self.sides]
+            actions = self._act(observations, modifiers, 1.0)
             rewards, modes = environment.step(actions)
-            recorder.record({**tick, "actions": actions, "rewards": rewards[:, None]})
-            totals += rewards
-            lengths = recorder.lengths.tolist()
-            if ended := recorder.flush(buffer, modes, environment.observe(), self._memory):
-                episodes += [Episode(float(totals[agent]), lengths[agent]) for agent in ended]
-                totals[ended] = 0
-                self._reset(np.flatnonzero(modes))
-        experience = buffer.take()
-        return experience, episodes[: experience.episode_count]
+            tick = {
+                "observations": observations,
+                "action_modifiers": modifiers,
+                "actions": actions,
+                "rewards": rewards[:, None],
+            }
+            for gatherer, memory in zip(gatherers, memories, strict=False):
+                gatherer.add(tick, memory, modes)
+            self._reset(modes != CompletionMode.Running)
+        return [gatherer.take() for gatherer in gatherers]
 
     def record_expert(self) -> tuple[Config, Experience]:
         """A recording, and the config that has its exact counts."""
         recording, _ = self.gather(expert=True)
-        return with_room(self.config, recording.episode_count, recording.step_count), recording
+        return with_room(self.game.config, recording.episode_count, recording.step_count), recording
 
     def try_out(self) -> list[Episode]:
-        """One episode for each agent, without noise, as a finished game would run the networks."""
+        """One episode for each agent of the first side, without noise, as a finished game would play."""
         environment = self.environment
         totals, lengths = np.zeros(environment.agents), np.zeros(environment.agents, np.int64)
         endings = np.zeros(environment.agents, np.uint8)
-        self._reset(np.arange(environment.agents))
+        self._reset(np.ones(environment.agents, bool))
         while (running := endings == CompletionMode.Running).any() and lengths.max() < self._step_limit:
             rewards, modes = environment.step(self._act(environment.observe(), environment.modifiers(), 0.0))
             totals += rewards * running
             lengths += running
             endings[running] = modes[running]
-            self._reset(np.flatnonzero(modes))
-        return list(map(Episode, totals.tolist(), lengths.tolist(), map(CompletionMode, endings.tolist())))
+            self._reset(modes != CompletionMode.Running)
+        episodes = map(Episode, totals.tolist(), lengths.tolist(), map(CompletionMode, endings.tolist()))
+        return list(episodes)[self.sides[0].rows]
 
-    def _reset(self, agents: Rows) -> None:
-        if len(agents):
-            self.environment.reset(agents)
-            self._memory[agents] = 0
+    def _reset(self, has_ended: Rows) -> None:
+        if has_ended.any():
+            self.environment.reset(np.flatnonzero(has_ended))
+            for side in self.sides:
+                side.memory[has_ended[side.rows]] = 0
 
     def _act(self, observations: Rows, modifiers: Rows, noise: float) -> Rows:
-        schema = self.environment.action_schema
-        if self.config.method is Method.FLOW:  # always with noise. Of each chunk, the first action is taken
-            chunks = _finite("denoiser", sample_flow(self.networks, observations, self.environment.rng))
-            return chunks[:, chunk_columns(schema, self.config.chunk_size)[0]]
-        output = self._run("policy", np.hstack([self._run("encoder", observations), self._memory]))
-        self._memory = output[:, schema.encoded_size :].copy()
-        distribution = self._run("decoder", output[:, : schema.encoded_size])
-        return sample_actions(
-            schema, distribution, modifiers if self._has_masks else None, self.environment.rng, noise
-        )
+        return np.vstack([side.act(observations, modifiers, noise) for side in self.sides])
 
-    def _run(self, role: str, inputs: Rows) -> Rows:
-        return _finite(role, evaluate(self.networks[role], inputs))
+
+def _named(game: Game, side: str) -> Game:
+    """Each team of a real game has network assets of its own, and a trainer tells teams apart by them."""
+    if not side:
+        return game
+    pairs = zip(game.config.networks, game.config.roles, strict=True)
+    entries = tuple(replace(entry, name=f"{side}{role.title()}") for entry, role in pairs)
+    return replace(game, config=replace(game.config, networks=entries))
 
 
 def _finite(role: str, outputs: Rows) -> Rows:

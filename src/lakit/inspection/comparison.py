@@ -84,7 +84,9 @@ class Comparison:
     def conclusion(self) -> Iterator[str]:
         scored = [(each.final, each.name) for each in self.entrants if each.final]
         metrics = {each.metric for each in self.entrants} - {None}
-        if len(scored) > 1 and len(metrics) == 1:
+        if any(each.report.pool for each in self.entrants):
+            yield "A return in self-play depends on the opponent. To rank the runs, let them play each other."
+        elif len(scored) > 1 and len(metrics) == 1:
             scored.sort(key=lambda pair: pair[0].mean, reverse=metrics == {RETURN})
             (first, leader), (second, follower) = scored[:2]
             if abs(first.mean - second.mean) > max(first.std, second.std):

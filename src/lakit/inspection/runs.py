@@ -11,7 +11,16 @@ from statistics import fmean
 from typing import Any
 
 from lakit.artifacts.archive import COUNTERS, SavedRun, read_saved_run
-from lakit.artifacts.history import BEST, METRICS, RANGES, RETURN, figures, read_events
+from lakit.artifacts.history import (
+    AGAINST_NEWER,
+    AGAINST_OLDER,
+    BEST,
+    METRICS,
+    RANGES,
+    RETURN,
+    figures,
+    read_events,
+)
 from lakit.artifacts.kinds import RunFiles
 from lakit.artifacts.settings import GAME_TABLE, game_settings, read_settings, saved_settings
 from lakit.codec import Limits, ProtocolError
@@ -21,6 +30,8 @@ from lakit.inspection.report import FileReport, diagnosis_lines, table
 
 CURVES = {
     RETURN: "return",
+    AGAINST_OLDER: "return against older opponents",
+    AGAINST_NEWER: "return against newer opponents",
     "experience/episode_length": "episode length",
     "policy/entropy": "entropy",
     "policy/kl": "KL",
@@ -83,6 +94,8 @@ class RunReport(FileReport):
     ending: str | None = None
     failed: bool = False
     best: dict[str, float] | None = None
+    pool: list[int] = field(default_factory=list)
+    """The gathers of the earlier policies that self-play keeps."""
     curves: defaultdict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
     games: dict[str, GameRecord] = field(default_factory=dict)
     """Those of the last start, by name."""
@@ -96,6 +109,7 @@ class RunReport(FileReport):
         return {
             **self.counters,
             **{name: getattr(self, name) for name in plain},
+            **({"pool": self.pool} if self.pool else {}),
             "metrics": {tag: curve.summary() for tag, curve in self.curves.items()},
             "observations": self.ranges,
             "games": [
@@ -126,6 +140,8 @@ class RunReport(FileReport):
             figure = "a return" if self.method == "PPO" else "a held-out loss"
             updates, score = self.best["updates"], self.best["score"]
             yield f"The best networks are those of update {updates:,}, with {figure} of {score:.4g}."
+        if self.pool:
+            yield f"The pool of opponents has the policies of gathers {', '.join(map(str, self.pool))}."
 
     def game_rows(self) -> list[list[str]]:
         """The cells under `GAME_COLUMNS`. A single game has no row."""
@@ -226,6 +242,8 @@ def _take_checkpoint(report: RunReport, saved: SavedRun) -> None:
     report.method, report.settings = saved.config.method.value, game_settings(saved.config)
     report.saved_updates = saved.state["updates"]
     report.counters = {name: saved.state[name] for name in COUNTERS[:3]}
+    if isinstance(pool := saved.state.get("pool"), list):
+        report.pool = [gathers for gathers in pool if type(gathers) is int]
 
 
 def _best(saved: SavedRun) -> dict[str, float] | None:

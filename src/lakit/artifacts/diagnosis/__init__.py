@@ -42,7 +42,13 @@ _EXPLAINED_BY = {
 
 class Examiner:
     def __init__(
-        self, config: Config, *, normalized: bool = False, trained: bool = False, least_steps: int = 0
+        self,
+        config: Config,
+        *,
+        normalized: bool = False,
+        trained: bool = False,
+        self_play: bool = False,
+        least_steps: int = 0,
     ) -> None:
         """`normalized` says that the trainer standardises observations and returns.
 
@@ -53,7 +59,7 @@ class Examiner:
         self.observations = ObservationWatch(config.observation_schema, normalized=normalized)
         self._actions = ActionWatch(config, trained=trained)
         self._episodes = EpisodeWatch(config, normalized=normalized, trained=trained)
-        self.learning = LearningWatch(config, trained=trained)
+        self.learning = LearningWatch(config, trained=trained, self_play=self_play)
         self.games = GameWatch()
         self._said: dict[tuple[str, str | None], Diagnosis] = {}
         self._steps = self._episode_count = 0

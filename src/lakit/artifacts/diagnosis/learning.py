@@ -25,13 +25,14 @@ _LARGE_KL = 1.0
 
 
 class LearningWatch:
-    def __init__(self, config: Config, *, trained: bool) -> None:
+    def __init__(self, config: Config, *, trained: bool, self_play: bool = False) -> None:
+        self._self_play = self_play
         leaves = [node for _, node in walk_nodes(config.action_schema)]
         self._is_continuous = any(isinstance(node, actions.Continuous) for node in leaves)
         self._size = max(config.action_schema.action_count, 1) if self._is_continuous else 1
         self._recent: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_LONG))
         self._first: dict[str, float] = {}
-        self._has_risen = trained
+        self._has_risen = trained or self_play
         self._best = -math.inf
         """The best mean of a few returns in a row, of those that stood clear of the noise."""
 
@@ -40,6 +41,8 @@ class LearningWatch:
             if math.isfinite(value := metrics.get(tag, math.nan)):
                 self._recent[tag].append(value)
                 self._first.setdefault(tag, value)
+        if self._self_play:  # the return follows the opponent, and the other rules rest on the return
+            return list(self._kl())
         found = [*self._kl(), *self._returns()]
         return found if self._has_risen else [*found, *self._stagnation(actions_seem_idle)]
 

@@ -19,10 +19,12 @@ _ENDINGS = {CompletionMode.Running: 0.98, CompletionMode.Truncated: 0.01, Comple
 
 
 class Environment(ABC):
-    """Many agents, each in a world of its own, stepped together."""
+    """Many small worlds with an agent of each side, stepped together."""
 
     observation_schema: ObservationSchema
     action_schema: ActionSchema
+    sides: tuple[str, ...] = ("",)
+    """The teams' names. Each has an equal run of the agents, and those at one place in each share a world."""
     step_limit: int | None = None
     """The length at which the environment itself truncates an episode."""
     solved_at: float | None = None

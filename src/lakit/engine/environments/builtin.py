@@ -17,6 +17,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import Normalization
 from lakit.codec.text import quoted
 from lakit.engine.environments.base import Environment, RandomEnvironment, Rows, one_hot, terminated_where
+from lakit.engine.environments.sumo import Sumo
 from lakit.engine.game import GameError
 
 _PER_DIMENSION = {"Normalization": Normalization.AutoPerDimension.value}
@@ -278,6 +279,7 @@ ENVIRONMENTS: Mapping[str, Callable[[int, np.random.Generator], Environment]] = 
     "skirmish": Skirmish,
     "courier": Courier,
     "slalom": Slalom,
+    "sumo": Sumo,
     "random": RandomEnvironment,
 }
 
