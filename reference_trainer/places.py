@@ -49,6 +49,7 @@ class Places:
         self._taken: set[Path] = set()
         """The stored runs that a team of this trainer has started from."""
         self._root: OutputFolder | None = None
+        self._turn: Lock | None = None
         resumed = next(filter(None, self._resumable()), [])
         sources = [] if resumed else team_folders(options.init_from)
         self.origins = [self._origin(run, None) for run in resumed] or [
@@ -58,7 +59,7 @@ class Places:
     def open(self, base: Path | None, task: str) -> None:
         """Without `--output` or `--resume`, a new folder is made under `base`. Raises SetupError."""
         options = self._options
-        chosen = options.output or (options.resume and checkpoint_file(options.resume).parent)
+        chosen = options.output or (options.resume and _output_of(Path(options.resume)))
         chosen = chosen and (options.rank.folder(Path(chosen)) if options.rank else Path(chosen))
         if not (chosen and self._is_shared):
             self._root = OutputFolder(chosen, base, task, options.session.limits, options.keep)
@@ -77,7 +78,7 @@ class Places:
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
         """Keeps the folder's other trainers from choosing their places meanwhile."""
-        if not self._is_shared:
+        if self._turn is None:
             yield
             return
         with writing_to(self.path):
@@ -114,10 +115,10 @@ class Places:
             source = self._match(team, sources, is_settled)
         origin = self._origin(run, source)
         origin.check_game(team.run)
-        if not run and not source and (options.resume or sources or (self._is_shared and self._stored())):
+        if not run and not source and (options.resume or sources or (self._turn and _runs_at(self.path))):
             log.info("no earlier run is that of %s, so it starts with its own networks", quoted(team.name))
-        if run and run.absolute() in team_folders(self.path):
-            folder = self._open(run)
+        if run and (own := checkpoint_file(run).parent.absolute()) in team_folders(self.path):
+            folder = self._open(own)
         elif (run and self._is_in_place(run)) or self._is_root_free():
             folder = self._root = self._root or self._open(self.path)
         else:
@@ -137,7 +138,7 @@ class Places:
             folder.close()
         for team in list(self._claims):
             self.give_up(team)
-        if self._is_shared and hasattr(self, "_turn") and not self._other_claims():
+        if self._turn and not self._other_claims():
             self._turn.is_taken()  # which removes its file
             if self._is_new:
                 with contextlib.suppress(OSError):
@@ -151,7 +152,12 @@ class Places:
                 raise SetupError("--continue needs --output, the folder that holds the run")
             yield _runs_at(Path(options.output))
         if options.resume:
-            yield _runs_at(Path(options.resume)) or ([] if self._folders else [Path(options.resume)])
+            named = Path(options.resume)
+            folder, output = checkpoint_file(named).parent, _output_of(named)
+            if folder != output:  # one team's checkpoint, and the others' latest
+                yield [named if team == folder else team for team in team_folders(output)]
+            else:  # a run that is missing at the start is an error, which reading it will give
+                yield _runs_at(named) or ([] if self._folders else [named])
 
     def _origin(self, run: Path | None, source: Path | None) -> Origin:
         options = self._options
@@ -163,7 +169,7 @@ class Places:
     def _match(self, team: Team, paths: Sequence[Path], is_settled: bool) -> Path | None:
         own = self._claims[team][0]
         others = self._other_claims()
-        is_sole = len(paths) == 1 and len(self._claims) == 1 and not others
+        is_sole = len(self._claims) == 1 and not others
         used = self._taken | {folder.path for folder in self._folders.values()}
         runs = {}
         for path in (path for path in paths if path not in used and path.absolute() not in used):
@@ -174,10 +180,13 @@ class Places:
                 others.remove(owner)
             elif identity.is_same(own):
                 raise self._in_use(team)
-        if not (is_settled or is_plain_case(own, runs)):
-            raise UndecidedError
-        if is_sole and runs:  # a sole team is the same team, even if it was renamed or changed
-            return paths[0]
+        if not is_plain_case(own, runs):
+            if not is_settled:
+                raise UndecidedError
+            # A sole team is that of a sole run, or of the one that was named, even if renamed or changed.
+            named = [path for path in runs if path == self._options.resume and _output_of(path) != path]
+            if is_sole and (named or len(paths) == 1):
+                return (named or paths)[0]
         looking = [identity for each, (identity, _) in self._claims.items() if each not in self._folders]
         return own_run(own, [*looking, *others], runs)
 
@@ -187,9 +196,6 @@ class Places:
         found = ((path, _CLAIM.fullmatch(path.name)) for path in self.path.glob(".lakit-*-*"))
         claims = {path: Identity(m[1], m[2], int(m[3]), int(m[4])) for path, m in found if m}
         return [claim for path, claim in claims.items() if claim not in ours and Lock(path).is_taken()]
-
-    def _stored(self) -> list[Path]:
-        return _runs_at(self.path)
 
     def _is_in_place(self, run: Path) -> bool:
         folder = checkpoint_file(run).parent.absolute()
@@ -221,4 +227,11 @@ class Places:
 
 
 def _runs_at(path: Path) -> list[Path]:
-    return [path] * os.path.lexists(checkpoint_file(path)) + team_folders(path)
+    own = [path] if os.path.lexists(checkpoint_file(path)) else []
+    return own + team_folders(path)
+
+
+def _output_of(run: Path) -> Path:
+    """The output folder that a run or a checkpoint is in, which for a team's is that of all the teams."""
+    folder = checkpoint_file(run).parent
+    return folder.parent if folder in team_folders(folder.parent) else folder

@@ -18,7 +18,8 @@ from lakit.transport import Ending, Session, Team
 log = logging.getLogger("lakit.train")
 
 SETTLING_S = 1.0
-"""How long after a team joins the others of its game may be expected, which begin in the same tick."""
+"""Teams mostly begin in one tick, so all have joined their trainers this long after any has sent a buffer.
+Three times as long after a team joins, its buffer is no longer waited for."""
 
 
 class TeamRuns:
@@ -38,7 +39,7 @@ class TeamRuns:
         self._noticed = 0
         self._unclaimed: list[Team] = []
         self._waiting: dict[Team, float] = {}
-        """The teams that have no run yet, and when each was noticed."""
+        """The teams that have no run yet, and when the wait for other teams ends."""
 
     def __iter__(self) -> Iterator[PolicyRun]:
         return iter(self._runs)
@@ -57,8 +58,10 @@ class TeamRuns:
             self._noticed += 1
             self._unclaimed.append(team)
         self._unclaimed = [team for team in self._unclaimed if not self._claim(team)]
-        for team, since in list(self._waiting.items()):
-            has_waited = time.perf_counter() - since >= SETTLING_S and not self._session.is_undecided
+        for team in list(self._waiting):
+            if team.tally.received:
+                self._waiting[team] = min(self._waiting[team], time.perf_counter() + SETTLING_S)
+            has_waited = time.perf_counter() >= self._waiting[team] and not self._session.is_undecided
             self._begin(team, is_settled=has_waited or self._session.ending is not None)
         for run in self._runs:
             if self._places.better_place(run.team):
@@ -95,7 +98,7 @@ class TeamRuns:
                 quoted(team.name),
             )
         self._places.claim(team)
-        self._waiting[team] = time.perf_counter()
+        self._waiting[team] = time.perf_counter() + 3 * SETTLING_S
         return True
 
     def _begin(self, team: Team, *, is_settled: bool) -> None:

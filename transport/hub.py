@@ -135,6 +135,7 @@ class Hub:
             raise ValueError("no game has joined yet, so there are no networks to replace")
         (team or self._gathered or self.roster.teams[0]).publish(snapshots, version, self._clock.now())
         self.progress()
+        self._decide_teams()  # a learner of recordings may never gather again
 
     def complete(self, team: Team | None = None) -> None:
         """Answer the games of this team, or of all, with Complete, once they have had the last networks."""

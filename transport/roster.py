@@ -40,7 +40,7 @@ class Roster:
     def enter(self, seat: Seat, now: float) -> None:
         """Raises ProtocolError to refuse the game."""
         same = (team for team in self._open_to(seat) if names(team.run.config) == names(seat.run.config))
-        if team := next((team for team in same if not difference(team.run, seat.run)), None):
+        if team := next(filter(seat.is_like, same), None):
             self._add_copy(seat, team, "its networks have the same names", now)
         elif self._look_alikes(seat):
             self.undecided.append(seat)
@@ -65,29 +65,33 @@ class Roster:
     def decide(self, seat: Seat, now: float) -> None:
         """Give an undecided seat its team, if it is time. Raises ProtocolError to refuse the game."""
         teams = self._look_alikes(seat)
-        members = [other for team in teams for other in team.seats]
-        firsts = [
-            s for s in (*self.undecided, *members) if not s.is_answered and s.state is not State.PLAYING
-        ]
-        if teams and not firsts:  # until a buffer comes, more teams may be about to begin
+        seats = (*self.undecided, *(other for team in teams for other in team.seats))
+        with_first_buffer = [s for s in seats if not s.is_answered and s.state is not State.PLAYING]
+        if teams and not with_first_buffer:  # until one comes, more teams may be about to begin
             return
         near = {team: [s.game for s in team.seats if _may_share_a_thread(seat, s)] for team in teams}
-        if team := next((team for team in teams if not near[team]), None):
-            why = "it runs on another thread" if team.seats else "no other game plays that"
-        elif any(s.state is State.WAITING and now - s.game.heard_at < PATIENCE_S for s in firsts) and teams:
+        if copied := next((team for team in teams if not near[team]), None):
+            self._add_copy(
+                seat,
+                copied,
+                "it runs on another thread" if copied.seats else "the earlier game has left",
+                now,
+            )
             return
-        elif teams and self._options.one_policy:
-            team, why = teams[0], "there is to be one policy"
-            for game in near[team]:
+        waits = (now - s.game.heard_at for s in with_first_buffer if s.state is State.WAITING)
+        if not teams:
+            self._add_team(seat, now)
+        elif max(waits, default=PATIENCE_S) < PATIENCE_S:
+            return
+        elif self._options.one_policy:
+            for game in near[teams[0]]:  # so that no gather waits for both
                 game.missed.add(seat.game)
                 seat.game.missed.add(game)
-        self.undecided.remove(seat)
-        if team:
-            self._add_copy(seat, team, why, now)
-            return
-        self._add_team(seat, now)
-        if teams and seat.game not in near[teams[0]]:
-            self._assumed[seat] = teams[0], near[teams[0]]
+            self._add_copy(seat, teams[0], "there is to be one policy", now)
+        else:
+            self._add_team(seat, now)
+            if seat.game not in near[teams[0]]:
+                self._assumed[seat] = teams[0], near[teams[0]]
 
     def join_copies(self, now: float) -> None:
         """A game that was taken for a team is a copy after all, once it has waited beside its look-alike."""
@@ -114,15 +118,14 @@ class Roster:
             or was_renamed
             or asset_names(team.run.config) == asset_names(seat.run.config)
         )
-        alike = (team for team in teams if not difference(team.run, seat.run))
-        return sorted(alike, key=lambda team: name_number(team.run.config))
+        return sorted(filter(seat.is_like, teams), key=lambda team: name_number(team.run.config))
 
     def _add_copy(self, seat: Seat, team: Team, why: str, now: float) -> None:
         game, name = seat.game.link.name, quoted(names(seat.run.config)[0])
         log.info("%s has %s, which is taken for a copy of %s: %s", game, name, quoted(team.name), why)
         if not team.seats:
             team.run = seat.run
-        team.add(seat, now)
+        self._seat(seat, team, now)
 
     def _add_team(self, seat: Seat, now: float) -> None:
         team = Team(seat.run, min(seat.declared.network_ids, default=0))
@@ -135,6 +138,11 @@ class Roster:
                 "%s has %s, which is taken for a new team: %s", seat.game.link.name, quoted(team.name), why
             )
         self.teams = [*self.teams, team]
+        self._seat(seat, team, now)
+
+    def _seat(self, seat: Seat, team: Team, now: float) -> None:
+        if seat in self.undecided:
+            self.undecided.remove(seat)
         team.add(seat, now)
 
     def _why_a_new_team(self, seat: Seat) -> str:

@@ -224,7 +224,10 @@ class Session:
         self.end(Ending(Cause.INTERRUPTED, reason, number))
 
     def _wait_for(
-        self, attempt: Callable[[], T], is_over: Callable[[], bool] = bool, wake_s: float = _LEARNER_WAKE_S
+        self,
+        attempt: Callable[[], T],
+        is_over: Callable[[], bool] = lambda: False,
+        wake_s: float = _LEARNER_WAKE_S,
     ) -> T:
         with self._changed:
             self._hub.learner_idle = True

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -23,13 +24,20 @@ PATIENT = SessionOptions(gather_deadline=1000)
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr("lakit.transport.roster.PATIENCE_S", 0.1)
-    monkeypatch.setattr("lakit.reference_trainer.teams.SETTLING_S", 0.5)
+    monkeypatch.setattr("lakit.reference_trainer.teams.SETTLING_S", 1000)
 
 
 @contextlib.contextmanager
 def playing(how, output, teams, session=PATIENT, **options):
     """Begin the teams, and stop them afterwards. The list that it gives then has each trainer's result."""
     trainers, ends, results = [], [], []
+
+    def have_begun(trainers):
+        if len(trainers) > 1:
+            return all(r.trainer._places._claims for r in trainers)
+        roster = trainers[0].trainer.session._hub.roster
+        return len(roster.undecided) + sum(len(team.seats) for team in roster.teams) == len(teams)
+
     with contextlib.ExitStack() as stack:
         for index in range(len(teams) if "own trainers" in how else 1):
             arguments = ["Socket", "127.0.0.1:0"]
@@ -45,7 +53,9 @@ def playing(how, output, teams, session=PATIENT, **options):
         for index, team in enumerate(teams):
             team.end = ends[index % len(ends)]
             team.end.begin(team)
-        yield results
+        until(lambda: any(not running._thread.is_alive() for running in trainers) or have_begun(trainers))
+        with mock.patch("lakit.reference_trainer.teams.SETTLING_S", 0):
+            yield results
         for end in ends:
             with contextlib.suppress(OSError):
                 end.stop()
@@ -146,6 +156,19 @@ def test_an_edit_to_one_teams_settings_is_that_teams_alone(tmp_path, stored):
     with playing("socket", output, again, resume=output):
         take_turns(again, 2)
     assert [read_checkpoint(output / name).updates for name in ("team-1", "team-2")] == [16, 17]
+
+
+def test_one_teams_best_checkpoint_is_resumed_beside_the_others_latest(tmp_path, stored):
+    shutil.copytree(stored[0], output := tmp_path / "out")
+    best = read_checkpoint(output / "team-2/checkpoint_best.zip")
+    again = [Team("Red", 2), Team("Blue", -2)]
+    with playing("socket", None, again, resume=output / "team-2/checkpoint_best.zip"):
+        take_turns(again, 1)
+    assert again[0].networks == stored[1][0].networks
+    assert (
+        read_checkpoint(output / "team-2").updates in (best.updates, best.updates + 8) and best.updates < 16
+    )
+    assert (output / "team-2/earlier").is_dir() and not (output / "team-1/earlier").exists()
 
 
 def test_a_new_run_sets_the_earlier_teams_aside(tmp_path, stored):
