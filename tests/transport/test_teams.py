@@ -141,6 +141,7 @@ def test_a_team_with_its_own_communicator_ends_alone():
     red, blue = table.join(RED), table.join(BLUE)
     table.hub.complete(table.hub.roster.teams[0])
     red.play()
+    table.run()
     red.ended = True
     blue.play()
     assert (answer(table), red.heard(), blue.heard(), table.hub.ending) == (
