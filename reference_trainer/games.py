@@ -1,6 +1,6 @@
 """`lakit train --game`: copies of a game that the trainer starts, watches, replaces and finally ends.
 
-The session tells `GameCopies.watch` what each game does, and a thread looks at the copies a few times a
+The session tells `GameCopies` what each game does, and a thread looks at the copies a few times a
 second. A connection belongs to the copy whose process tree holds it, since a packaged game is a launcher
 with the real game as its child.
 
@@ -107,7 +107,7 @@ class GameCopies:
 
     def session_options(self, options: SessionOptions) -> SessionOptions:
         """The session outlasts its games, which are replaced, and need not wait for those that are killed."""
-        return replace(options, watch=self.watch, keep_waiting=True, farewell_limit=_EXIT_S)
+        return replace(options, watch=self._watch, keep_waiting=True, farewell_limit=_EXIT_S)
 
     def start(self, session: Session, output: Path) -> None:
         self._session = session
@@ -120,7 +120,7 @@ class GameCopies:
         log.info("the games' logs are in %s", output / GAME_LOGS)
         self._thread.start()
 
-    def watch(self, link: Link, event: object) -> None:
+    def _watch(self, link: Link, event: object) -> None:
         """Runs in the session's thread. Gives the link the name of its copy."""
         if link not in self._owners:
             self._owners[link] = self._identify(link)
@@ -161,9 +161,10 @@ class GameCopies:
         return [*words, external, f"-LearningAgentsIpAddress={host}", port_switch]
 
     def _identify(self, link: Link) -> _Life | None:
-        for slot, copy in enumerate(self._copies):
-            life = copy.life
-            if life and (link.name == f"slot {slot}" or link.name in life.process.local_addresses()):
+        running = [(slot, copy, life) for slot, copy in enumerate(self._copies) if (life := copy.life)]
+        # Asking the system takes time, in which no game is served, so the likely copies come first.
+        for slot, copy, life in sorted(running, key=lambda each: each[2].has_joined):
+            if link.name == f"slot {slot}" or link.name in life.process.local_addresses():
                 link.name = copy.name
                 return life
         return None
@@ -211,18 +212,19 @@ class GameCopies:
                 self._start(copy, now)
             return
         code, ending = life.process.exit_code, life.ending
-        left_cleanly = ending is not None and ending.cause in _CLEAN
+        # The engine also sends Stop when its training fails, and then stays open.
+        left_cleanly = ending is not None and ending.cause in _CLEAN and life.buffers > 0
         # A launcher may exit with 0 and leave the game running.
         has_exited = code is not None and not life.process.has_processes()
         is_over = has_exited or (ending is not None and not left_cleanly)
         life.over_since = min(life.over_since, now) if is_over else math.inf
-        if code == 0 and has_exited and left_cleanly and life.buffers:
+        if code == 0 and has_exited and left_cleanly:
             copy.life, copy.starts_at = None, math.inf
             life.process.close()
         elif ending and ending.cause is Cause.REFUSED:
             self._replace(copy, life, f"was refused: {ending.reason}")
         elif code or now - life.over_since > _EXIT_S:
-            self._replace(copy, life, "lost its connection" if code is None else _exit_in_words(code))
+            self._replace(copy, life, _fault_in_words(code, ending))
         elif silence := self._overdue(life, now):
             self._replace(copy, life, f"has sent nothing for {silence:.0f} s")
         elif not (self._owners or life.has_joined or self._has_hinted) and now - life.started_at > _MINUTE_S:
@@ -289,7 +291,9 @@ class _KeepsFailingError(Exception):
     pass
 
 
-def _exit_in_words(code: int) -> str:
+def _fault_in_words(code: int | None, ending: Ending | None) -> str:
+    if code is None:
+        return "stopped training" if ending and ending.cause in _CLEAN else "lost its connection"
     if code < 0:
         return f"was ended by signal {-code}"
     return f"exited with code {code:#x}" if code > 255 else f"exited with code {code}"

@@ -286,7 +286,7 @@ class PolicyRun:
             games=self.team.game_count,
             buffers=describe_fates(self.buffers()),
             metrics={**self._status.metrics, **metrics},
-            returns=self._examiner.games.latest(),
+            returns=self._examiner.games.latest(self.team.game_count),
         )
         if math.isfinite(value := report.metrics.get(RETURN, report.metrics.get("loss/loss", math.nan))):
             status = replace(status, trend=(*status.trend, value)[-_TREND_LENGTH:])

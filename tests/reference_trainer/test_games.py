@@ -195,14 +195,15 @@ def test_a_first_start_may_take_any_time_while_the_copy_is_busy(fake):
         assert len(fake.starts) == 1
 
 
-@pytest.mark.parametrize("plan", ["crash", "join,crash", "join,buffer,crash", "600"])
-def test_a_copy_that_keeps_failing_at_its_start_ends_the_run(fake, caplog, plan):
+@pytest.mark.parametrize("plan", ["crash", "join,crash", "join,buffer,crash", "join,stop,600", "600"])
+def test_a_copy_that_keeps_failing_at_its_start_ends_the_run(fake, caplog, monkeypatch, plan):
+    monkeypatch.setattr(games, "_EXIT_S", 0.2)
     limit = 0.3 if plan == "600" else PATIENCE
     with running(fake, plan, session=SessionOptions(idle_limit=limit)) as (session, _):
         ending = until(lambda: session.ending)
     assert ending.cause is Cause.CRASHED
     assert "game 1 failed at its start 3 times in a row" in ending.reason
-    assert plan == "600" or "game 1 said: step crash" in caplog.text
+    assert "crash" not in plan or "game 1 said: step crash" in caplog.text
 
 
 def test_a_start_that_is_slow_to_fail_gets_fewer_tries(fake, monkeypatch):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean, pstdev
@@ -16,6 +17,7 @@ from lakit.inspection.runs import CURVES, Curve, RunReport, duration
 
 _SCORES = (RETURN, "eval/loss", "loss/loss")
 """A run is scored by the first of these that it has."""
+_COLUMN_WIDTH = 32
 _FEWEST_GATHERS, _MOST_GATHERS = 3, 100
 
 
@@ -69,7 +71,8 @@ class Comparison:
     def lines(self) -> Iterator[str]:
         names = [each.name for each in self.entrants]
         yield f"{len(names)} runs"
-        yield from table([["", *names], *self.score_rows(), *self.setting_rows()], "<" + ">" * len(names))
+        rows = [["", *names], *self.score_rows(), *self.setting_rows()]
+        yield from table([line for row in rows for line in _wrapped(row)], "<" * (1 + len(names)))
         yield from ("", *self.conclusion())
 
     def score_rows(self) -> list[list[str]]:
@@ -90,7 +93,7 @@ class Comparison:
             scored.sort(key=lambda pair: pair[0].mean, reverse=metrics == {RETURN})
             (first, leader), (second, follower) = scored[:2]
             if abs(first.mean - second.mean) > max(first.std, second.std):
-                yield f"{leader} ends best. Another seed can change that."
+                yield f"{leader} ends best, if all were scored alike. Another seed can change that."
             else:
                 yield f"{leader} and {follower} end best, and differ by no more than their spread."
         if scored:
@@ -125,6 +128,12 @@ def _cells(entrant: Entrant) -> dict[str, str]:
     cells["State"] = "failed" if run.failed else "ended" if run.ending else "running or killed"
     codes = dict.fromkeys(str(diagnosis["code"]) for diagnosis in run.diagnoses if diagnosis["current"])
     return cells | {"Diagnoses": ", ".join(codes) or "none"}
+
+
+def _wrapped(row: Sequence[str]) -> Iterator[Sequence[str]]:
+    """A long cell, such as a command, goes on in further lines."""
+    cells = (textwrap.wrap(cell, _COLUMN_WIDTH, break_on_hyphens=False) for cell in row[1:])
+    return itertools.zip_longest(row[:1], *cells, fillvalue="")
 
 
 def _place_of_row(title: str) -> int:

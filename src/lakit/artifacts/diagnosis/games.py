@@ -10,6 +10,7 @@ import numpy as np
 from lakit.codec.hazards import Diagnosis
 
 _GATHERS, _FEWEST_BUFFERS = 20, 5
+_SHOWN_GATHERS = 3
 _STANDARD_ERRORS = 8
 """High, because the question is asked again after every gather of a long run."""
 _LEAST_SHARE = 0.1
@@ -43,9 +44,10 @@ class GameWatch:
                 found.append(Diagnosis("game-return", game, message))
         return found
 
-    def latest(self) -> dict[str, float]:
+    def latest(self, game_count: int) -> dict[str, float]:
         """The last return of each game that has played lately, in the order of their names."""
-        return dict(sorted(dict(self._recent).items(), key=lambda pair: (len(pair[0]), pair[0])))
+        fresh = dict(list(self._recent)[-_SHOWN_GATHERS * max(game_count, 1) :])
+        return dict(sorted(fresh.items(), key=lambda pair: (len(pair[0]), pair[0])))
 
     def _by_game(self) -> dict[str, list[float]]:
         by_game = defaultdict(list)
