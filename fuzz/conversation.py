@@ -56,6 +56,20 @@ class Buffer:
         return experience
 
 
+@dataclass(frozen=True)
+class Team:
+    """A further team of the game."""
+
+    shared: bool = True
+    """Whether it uses the first team's communicator. Otherwise it has a connection of its own."""
+    mirrored: bool = True
+    """Whether it has the first team's schemas, settings and limits. Its assets are always its own."""
+    begins: int = 0
+    """How many buffers the first team sends before this one begins."""
+    pace: tuple[int, ...] = (1,)
+    """How many buffers it sends before each of the first team's, in a cycle."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Conversation:
     release: Release = field(default=DEFAULT_RELEASE, repr=False)
@@ -87,6 +101,7 @@ class Conversation:
     """When the game sends Stop and watches the trainer exit. If empty, the trainer is killed at the end."""
     malformed: str = ""
     """One of `hostile.MALFORMATIONS`. It spoils the opening or the last buffer."""
+    teams: tuple[Team, ...] = ()
     seed: int = 0
     real_game: Game | None = field(default=None, repr=False)
     """The user's game, which replaces the schemas, networks and names above. In PPO it keeps its own buffer

@@ -48,7 +48,8 @@ def taken_from(player: Player, other: Game) -> str | None:
             own, foreign, now = map(_weights, (sent, theirs, returned))
             differ = (own != foreign) & np.isfinite(own)
             to_own, to_foreign = (np.linalg.norm(now[differ] - each[differ]) for each in (own, foreign))
-            if differ.sum() >= _FEWEST_WEIGHTS and to_foreign < to_own / 2:
+            apart = np.linalg.norm(own[differ] - foreign[differ])
+            if differ.sum() >= _FEWEST_WEIGHTS and to_foreign < min(to_own, apart) / 3:
                 return role
     return None
 
@@ -99,7 +100,8 @@ class Referee:
         with refusable(self.probe, _A_TEAM[shared], by_silence=True):
             player = self.probe.join(game, shared=shared)
             if isinstance(player, SocketProbe):
-                self.probe.connect()
+                assert isinstance(self.probe, SocketProbe)
+                self.probe.flush()
                 player.attach(self.probe.launch.connect(_CONNECT_S))
             player.begin()
         self.players.append(player)
@@ -107,13 +109,16 @@ class Referee:
 
     @contextlib.contextmanager
     def turn_of(self, player: Player) -> Iterator[None]:
-        """Around a team's exchange. Until the newest team has had a set, the trainer can still refuse it."""
-        newest = self.players[-1]
-        is_shared = newest.probe is self.probe
-        if len(self.players) == 1 or newest.team.sets:
+        """Around a team's exchange. Until every team has had a set, the trainer can still refuse one."""
+        is_shared = self.players[-1].probe is self.probe
+        if len(self.players) == 1 or all(each.team.sets for each in self.players):
             yield
         else:
-            with refusable(self.probe, _A_TEAM[is_shared], by_silence=player is newest and not is_shared):
+            with refusable(
+                self.probe,
+                _A_TEAM[is_shared],
+                by_silence=not player.probe.seen.sets and bool(self.probe.others),
+            ):
                 yield
         for number, other in enumerate(self.players, 1):
             if other is not player and (role := taken_from(player, other.game)):

@@ -37,6 +37,7 @@ from lakit.fuzz.conversation import (
     STOPS,
     Buffer,
     Conversation,
+    Team,
 )
 from lakit.fuzz.hostile import MALFORMATIONS, malformations
 
@@ -56,7 +57,7 @@ _CHOICES: dict[str, Collection[str]] = {
     "stop": STOPS,
     "malformed": ("", *MALFORMATIONS),
 }
-_WIDEST = 2048
+_WIDEST, _MOST_TEAMS = 2048, 16
 _RANGES = {
     "memory": (0, _WIDEST),
     "hidden_size": (1, _WIDEST),
@@ -65,6 +66,8 @@ _RANGES = {
     "max_episodes": (1, MOST_STEPS),
     "max_steps": (1, MOST_STEPS),
     "lengths": (1, MOST_STEPS),
+    "begins": (0, MOST_STEPS),
+    "pace": (0, 16),
     "seed": (0, 2**32 - 1),
 }
 
@@ -95,12 +98,14 @@ def _has_own_networks(game: Game) -> bool:
 def build_reproduction(failure: Failure) -> bytes:
     c = failure.conversation
     values = {field.name: getattr(c, field.name) for field in dataclasses.fields(c)}
-    del values["release"], values["real_game"]
+    del values["release"], values["real_game"], values["teams"]
     values.update(
         observation=schema_to_json(c.observation),
         action=schema_to_json(c.action),
         buffers=[dataclasses.asdict(buffer) for buffer in c.buffers],
     )
+    if c.teams:
+        values["teams"] = [dataclasses.asdict(team) for team in c.teams]
     if game := c.real_game:
         kept = game.snapshots if _has_own_networks(game) and holds_whole(game) else ()
         networks = [base64.b64encode(snapshot).decode() for snapshot in kept]
@@ -176,8 +181,8 @@ def _read(plain: Any, node: dict[str, Any], path: str) -> dict[str, Any]:
 
 
 def _item(name: str, item: object, path: str) -> Any:
-    if name == "buffers":
-        return Buffer(**_read(Buffer(), expect(item, dict, path), path))
+    if kind := {"buffers": Buffer, "teams": Team}.get(name):
+        return kind(**_read(kind(), expect(item, dict, path), path))
     return _value(name, item, str if name == "names" else int, path)
 
 
@@ -203,6 +208,13 @@ def check_conversation(c: Conversation) -> None:
         (c.real_game and c.real_game.config.method is not c.method, "its game has another method"),
         (len(c.names) not in (0, len(c.role_names)), f"it needs no names or {len(c.role_names)}"),
         (not c.buffers or not c.fills_its_buffers, "each buffer has to reach a limit, and pass neither"),
+        (c.teams and c.method is not Method.PPO, "only PPO has teams"),
+        (len(c.teams) > _MOST_TEAMS, f"it has more than {_MOST_TEAMS} further teams"),
+        (not all(team.pace for team in c.teams), "a team's pace is empty"),
+        (
+            c.transport is not Transport.SOCKET and not all(team.shared for team in c.teams),
+            "a team with a connection of its own needs a socket",
+        ),
         (c.malformed not in ("", *malformations(c.transport)), f"{c.malformed} needs a socket"),
         (any(type(size) is int and size > _WIDEST for size in sizes), f"a schema is wider than {_WIDEST}"),
     ):

@@ -11,13 +11,17 @@ from random import Random
 from typing import Any, NamedTuple
 
 from lakit.codec import Method
+from lakit.codec.schemas import observations
 from lakit.conformance.converse import converse
 from lakit.conformance.judge.findings import Finding
 from lakit.conformance.judge.thresholds import INSTANT_S
 from lakit.conformance.launching.target import Target
-from lakit.conformance.probe.base import MOMENT_S, Probe
+from lakit.conformance.probe.base import MOMENT_S, Player, Probe
+from lakit.conformance.probe.referee import Referee, named_for, with_other_weights
 from lakit.conformance.probe.socket_probe import Pacing, SocketProbe
-from lakit.fuzz.conversation import Buffer, Conversation
+from lakit.engine.game import Game
+from lakit.fuzz.campaign.traits import THIRD_TEAM, team_key
+from lakit.fuzz.conversation import Buffer, Conversation, Team
 from lakit.fuzz.hostile import MALFORMATIONS, provoke
 from lakit.processes.registry import Group
 
@@ -54,6 +58,8 @@ class Trial:
     output: str
     """The trainer's last lines, if there are findings."""
     is_long: bool = False
+    refused: str = ""
+    """The key of the trait for the team that the trainer has cleanly refused."""
 
 
 class ConversationRunner:
@@ -111,10 +117,11 @@ class ConversationRunner:
             answers.append(time.monotonic() - began)
             return time.monotonic() > until or (is_long and has_repaid_its_launch(answers))
 
+        begun: list[Team] = []
         found = converse(
             self.target,
             game,
-            lambda probe: _act_out(probe, conversation, is_over, usual_s, waits),
+            lambda probe: _act_out(probe, conversation, is_over, usual_s, waits, begun),
             transport=conversation.transport,
             launch={"folder": conversation.folder, "logging": conversation.logging, "group": launches},
             more_follow=True,
@@ -126,7 +133,10 @@ class ConversationRunner:
         if found.fatal or is_long:
             # Over a socket the next buffer may be what meets the trainer's end, so one is spared.
             conversation = replace(conversation, buffers=conversation.buffers[: found.buffers + 1])
-        return Trial(conversation, found.findings, found.fatal, found.buffers, found.output, is_long)
+        refused = ""
+        if found.unsupported and begun:
+            refused = THIRD_TEAM if len(begun) > 1 else team_key(begun[0])
+        return Trial(conversation, found.findings, found.fatal, found.buffers, found.output, is_long, refused)
 
 
 def has_repaid_its_launch(answers: Sequence[float]) -> bool:
@@ -147,8 +157,14 @@ def _timed(probe: Probe, waits: list[float]) -> Iterator[None]:
 
 
 def _act_out(
-    probe: Probe, conversation: Conversation, is_over: Callable[[], bool], usual_s: float, waits: list[float]
+    probe: Probe,
+    conversation: Conversation,
+    is_over: Callable[[], bool],
+    usual_s: float,
+    waits: list[float],
+    begun: list[Team],
 ) -> None:
+    """`waits` gains the time of each answer, and `begun` each further team as it begins."""
     probe.newline = "\r\n" if conversation.crlf else "\n"
     probe.edit = _add_unknown_keys if conversation.unknown_keys else None
     *earlier, last = conversation.buffers
@@ -156,11 +172,14 @@ def _act_out(
     if not (malformed and MALFORMATIONS[malformed].in_opening):
         with _timed(probe, waits):
             _open(probe, conversation.opening)
-        for buffer in earlier if malformed or conversation.stop == "waiting" else conversation.buffers:
-            _send(probe, buffer)
-            with _timed(probe, waits):
-                _give_up_if_idle(probe, max(_SHORTEST_WAIT_S, usual_s))
-                answer = probe.await_answer()
+        referee = Referee(probe)
+        answered = earlier if malformed or conversation.stop == "waiting" else conversation.buffers
+        for player, buffer in _turns(referee, conversation, answered, begun):
+            with referee.turn_of(player):
+                _send(player, buffer)
+                with _timed(player.probe, waits):
+                    _give_up_if_idle(player.probe, max(_SHORTEST_WAIT_S, usual_s))
+                    answer = player.await_answer()
             if answer is None:
                 probe.finish(2 * INSTANT_S)
             if answer is None or is_over():
@@ -177,6 +196,29 @@ def _act_out(
     if conversation.stop and not probe.seen.ending.completes and probe.launch.process:
         probe.send_stop()
         probe.await_exit()
+
+
+def _turns(
+    referee: Referee, conversation: Conversation, buffers: Sequence[Buffer], begun: list[Team]
+) -> Iterator[tuple[Player, Buffer]]:
+    """Every team's buffers in the order of sending. Each further team begins here when its time has come."""
+    for number, buffer in enumerate(buffers):
+        for team in conversation.teams:
+            if min(team.begins, len(buffers) - 1) == number:
+                begun.append(team)
+                referee.begin(
+                    _game_of(team, conversation, referee.probe.game, len(begun)), shared=team.shared
+                )
+        for index, (team, player) in enumerate(zip(begun, referee.players[1:], strict=True), 1):
+            lengths = buffer.lengths if team.mirrored else Buffer.lengths
+            for _ in range(team.pace[(number - min(team.begins, number)) % len(team.pace)]):
+                yield player, Buffer(lengths, buffer.pacing, seed=index + player.team.buffers)
+        yield referee.probe, buffer
+
+
+def _game_of(team: Team, conversation: Conversation, first: Game, number: int) -> Game:
+    unlike = Conversation(release=conversation.release, observation=observations.Continuous(11), memory=2)
+    return named_for(with_other_weights(first if team.mirrored else unlike.game(), number), f"Team{number}Of")
 
 
 def _give_up_if_idle(probe: Probe, limit_s: float) -> None:
@@ -203,13 +245,13 @@ def _open(probe: Probe, pacing: str) -> None:
     probe.begin()
 
 
-def _send(probe: Probe, buffer: Buffer) -> None:
-    experience = buffer.played(probe.game, probe.networks)
+def _send(player: Player, buffer: Buffer) -> None:
+    probe, experience = player.probe, buffer.played(player.game, player.networks)
     if isinstance(probe, SocketProbe):
         if buffer.pacing != "joined":
             probe.flush()
         probe.pacing = _PACINGS[buffer.pacing]
-    probe.send_experience(experience)
+    player.send_experience(experience)
 
 
 def _add_unknown_keys(document: dict[str, Any]) -> None:

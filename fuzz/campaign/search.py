@@ -7,6 +7,7 @@
 3. A finding that rests on a measured time must then be seen again, with the full wait.
 4. The search goes on after a warning, or with `keep_going`. Later conversations lose one of the traits that a
    known failure needs, and so get past it. A finding that no trait accounts for is ignored from then on.
+   A conversation in which the trainer has cleanly refused a team is held again without it, as are later ones.
 """
 
 import itertools
@@ -30,7 +31,7 @@ from lakit.conformance.launching.target import Target
 from lakit.engine.game import Game
 from lakit.fuzz.campaign.runner import ConversationRunner, Long, Trial
 from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without, without_optional_input
-from lakit.fuzz.campaign.traits import in_words, traits
+from lakit.fuzz.campaign.traits import TEAM, in_words, traits
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import HANG
 from lakit.fuzz.strategies import conversations
@@ -160,6 +161,12 @@ class _Search:
             planned = self._planned(ahead, plain, until)
             with closing(self._runner.hold(planned, until=until, on_wait=self._show)) as outcomes:
                 for outcome in outcomes:
+                    if outcome.refused and {outcome.refused} not in self._avoided:
+                        self._avoided.append({outcome.refused})
+                        self.progress.notes.append(
+                            f"the trainer refuses a {outcome.refused}, so no more are sent"
+                        )
+                        break
                     if not outcome.is_long:
                         next(untaken)
                     if self._take(outcome) or self._over:
@@ -173,6 +180,8 @@ class _Search:
 
     def replay(self, conversation: Conversation) -> None:
         (outcome,) = self._runner.hold([conversation])
+        if outcome.refused:
+            self.progress.notes.append(f"the trainer refuses a {outcome.refused}, so the rest was not sent")
         if self._take(outcome):
             self._investigate_all(outcome)
         self._show()
@@ -413,7 +422,8 @@ def supply(strategy: st.SearchStrategy[Conversation], seed: int) -> Iterator[Con
 
 def _keys(conversation: Conversation) -> set[str]:
     alignments = {f"alignment {len(buffer.lengths) % 4}" for buffer in conversation.buffers}
-    return alignments | {trait.key for trait in traits(conversation)}
+    # Most trainers refuse teams, so a conversation has to earn its place without them.
+    return alignments | {trait.key for trait in traits(conversation) if not trait.key.endswith(TEAM)}
 
 
 def _pairs(own: set[str], common: set[str]) -> set[tuple[str, ...]]:

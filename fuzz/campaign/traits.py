@@ -12,12 +12,13 @@ from lakit.codec import Method
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import Node, children_of, json_key
 from lakit.codec.text import counted, printable
-from lakit.fuzz.conversation import Buffer, Conversation
+from lakit.fuzz.conversation import Buffer, Conversation, Team
 from lakit.fuzz.hostile import MALFORMATIONS
 
 _PLAIN, _PLAIN_BUFFER = Conversation(), Buffer()
 _PACING_WORDS = {"split": "split into pieces", "joined": "in one write"}
 _MOST_LISTED = 6
+TEAM, THIRD_TEAM = "team", "third team"
 LENGTH_TRAITS = {"empty", "short", "one step"}
 """The keys of the traits that depend on episode lengths. Removing one takes whole buffers away."""
 
@@ -40,7 +41,7 @@ def traits(conversation: Conversation) -> list[Trait]:
 
 def families(c: Conversation) -> list[list[Trait]]:
     """The traits, in groups that one part of a trainer deals with. A fault seldom needs two groups."""
-    found = (_sizes(c), _schema(c, "observation"), _schema(c, "action"), _names(c), _settings(c))
+    found = (_sizes(c), _schema(c, "observation"), _schema(c, "action"), _names(c), _settings(c), _teams(c))
     return [
         list({trait.key: trait for trait in family}.values())
         for family in (*found, [*_delivery(c), *_buffers(c)])
@@ -185,6 +186,34 @@ def _settings(c: Conversation) -> Iterator[Trait]:
 
     for name, value in c.settings.items():
         yield Trait(f"{name}={value}", f"{name}={value}", without(name), "CONFIG-SETTINGS")
+
+
+def _teams(c: Conversation) -> Iterator[Trait]:
+    """Every key ends in TEAM."""
+
+    def dropping(shared: bool) -> Callable[[Conversation], Conversation]:
+        return lambda c: replace(c, teams=tuple(team for team in c.teams if team.shared != shared))
+
+    def plain(name: str) -> Callable[[Conversation], Conversation]:
+        return lambda c: replace(c, teams=tuple(replace(t, **{name: getattr(Team, name)}) for t in c.teams))
+
+    for team in c.teams:
+        place = "the same communicator" if team.shared else "a connection of its own"
+        requirement = "TEAM-SHARED" if team.shared else "TEAM-APART"
+        yield Trait(team_key(team), f"another team on {place}", dropping(team.shared), requirement)
+        for name, words in (
+            ("mirrored", "a team with other schemas"),
+            ("begins", "a team that begins late"),
+            ("pace", "a team with a pace of its own"),
+        ):
+            if getattr(team, name) != getattr(Team, name):
+                yield Trait(f"{name} {TEAM}", words, plain(name), within=team_key(team))
+    if len(c.teams) > 1:
+        yield Trait(THIRD_TEAM, f"{len(c.teams) + 1} teams", lambda c: replace(c, teams=c.teams[:1]))
+
+
+def team_key(team: Team) -> str:
+    return f"{'shared' if team.shared else 'separate'} {TEAM}"
 
 
 def _delivery(c: Conversation) -> Iterator[Trait]:

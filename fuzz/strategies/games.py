@@ -24,6 +24,7 @@ from lakit.fuzz.conversation import (
     STOPS,
     Buffer,
     Conversation,
+    Team,
 )
 from lakit.fuzz.hostile import malformations
 from lakit.fuzz.strategies.values import action_schemas, observation_schemas, seeds
@@ -128,10 +129,26 @@ def conversations(
         settings = {key: value for key, value in conversation.settings.items() if key != "ActionChunkSize"}
         conversation = replace(plain, **varied, settings=settings, real_game=game)
     conversation = draw(_with_buffers(conversation, pacings, wide))
+    if method is Method.PPO and not conversation.malformed:
+        conversation = replace(conversation, teams=_teams(conversation))
     # A trainer that was given nothing to learn from may exit with a failure, even after Stop.
     if method is Method.PPO and not _begins_with_something_to_learn(conversation):
         return replace(conversation, stop="")
     return conversation
+
+
+def _teams(conversation: Conversation) -> tuple[Team, ...]:
+    """One game in four has further teams. A launched trainer has only one set of shared-memory controls."""
+    random = Random(repr(conversation.buffers))
+    return tuple(
+        Team(
+            shared=conversation.transport is not Transport.SOCKET or random.random() < 0.6,
+            mirrored=random.random() < 0.5,
+            begins=random.choice((0, random.randrange(len(conversation.buffers)))),
+            pace=(random.randint(1, 3), *random.choices((0, 0, 1, 2), k=random.randrange(4))),
+        )
+        for _ in range(random.choice((0,) * 9 + (1, 1, 2)))
+    )
 
 
 def _begins_with_something_to_learn(conversation: Conversation) -> bool:

@@ -24,8 +24,11 @@ CASES = {case.id: case for case in all_cases()}
 def test_a_trainer_that_shares_no_code_with_the_kit_passes():
     results = check("none", timeout_scale=1, strict=True, selection={"skip": ("learning.[ps]*",)})
     assert len(results) > 140
-    assert not_passed(results).keys() == {("socket.second-game", "socket")}, not_passed(results)
-    assert verdicts(results)["socket.second-game", "socket"] == "unsupported"
+    for result in results:
+        serves = result.case.id != "socket.second-game" and not result.case.id.startswith(
+            ("teams.s", "teams.n")
+        )
+        assert result.verdict == ("pass" if serves else "unsupported"), not_passed(results)
 
 
 @pytest.mark.slow
