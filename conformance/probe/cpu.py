@@ -59,7 +59,8 @@ def _machine_times() -> tuple[float, float]:
 
 
 _LONG_TURN_NS = 500_000
-"""A thread that polls and sleeps runs for some 30 µs at a time. One that spins runs until it is preempted."""
+"""A thread that polls runs for some 30 µs between two sleeps. Its turns on a core would not tell it from one
+that spins, since a busy machine preempts that just as soon."""
 _MOSTLY = 0.6
 
 
@@ -70,17 +71,18 @@ def cpu_demand(process: ChildProcess, wait: Callable[[], object]) -> float:
     after, seconds = _scheduling(process.pid), time.perf_counter() - began
     shares = [(process.cpu_seconds() - cpu) / seconds]
     for thread in before.keys() & after.keys():
-        ran, queued, turns = (new - old for old, new in zip(before[thread], after[thread], strict=True))
-        if ran > turns * _LONG_TURN_NS and (wanted := (ran + queued) / seconds / 1e9) > _MOSTLY:
+        ran, queued, sleeps = (new - old for old, new in zip(before[thread], after[thread], strict=True))
+        if ran > sleeps * _LONG_TURN_NS and (wanted := (ran + queued) / seconds / 1e9) > _MOSTLY:
             shares.append(min(wanted, 1.0))
     return max(shares)
 
 
 def _scheduling(pid: int) -> dict[Path, list[int]]:
-    """Each thread's nanoseconds on a core and in the queue for one, and its turns. Only Linux tells."""
+    """Each thread's nanoseconds on a core and in the queue for one, and its sleeps. Only Linux tells."""
     found = {}
     with contextlib.suppress(psutil.Error, OSError):
         for process in (root := psutil.Process(pid), *root.children(recursive=True)):
             for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"):
-                found[path] = [int(word) for word in path.read_text().split()]
+                sleeps = path.with_name("status").read_bytes().partition(b"\nvoluntary_ctxt_switches:")[2]
+                found[path] = [*map(int, path.read_text().split()[:2]), int((sleeps or b"0").split()[0])]
     return found
