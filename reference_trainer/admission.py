@@ -32,6 +32,7 @@ from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.results import SetupError
 from lakit.reference_trainer.transfer import carry_over, carry_over_snapshots
 from lakit.transport import Run
+from lakit.transport.admission import asset_names
 
 if TYPE_CHECKING:
     from lakit.artifacts.loading import Networks
@@ -271,6 +272,9 @@ def _snapshots_at(path: Path | None, limits: Limits) -> "Networks | None":
 
 def _changes(resumed: Checkpoint, state: Checkpoint) -> Iterator[str]:
     """A resumed run follows the present settings, and the log says which of them are new."""
+    if asset_names(resumed.config) != asset_names(state.config):
+        old, new = (quoted(each.config.networks[0].name) for each in (resumed, state))
+        yield f"the networks were renamed, or are another team's: {new} goes on with the run of {old}"
     before = {"the preset": resumed.preset, **game_settings(resumed.config)}
     now = {"the preset": state.preset, **game_settings(state.config, also=before)}
     for key, value in before.items():

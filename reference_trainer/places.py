@@ -51,7 +51,7 @@ class Places:
         self._root: OutputFolder | None = None
         self._turn: Lock | None = None
         resumed = next(filter(None, self._resumable()), [])
-        sources = [] if resumed else team_folders(options.init_from)
+        sources: Sequence[Path | None] = team_folders(options.init_from)
         self.origins = [self._origin(run, None) for run in resumed] or [
             self._origin(None, source) for source in sources or [options.init_from]
         ]

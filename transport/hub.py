@@ -67,9 +67,14 @@ class Hub:
 
     @property
     def tally(self) -> Tally:
-        counts = ("received", "empty", "declined", "gathered")
-        tallies = [vars(team.tally) for team in self.roster.teams]
-        return replace(self._tally, **{name: sum(tally[name] for tally in tallies) for name in counts})
+        tallies = [team.tally for team in self.roster.teams]
+        return replace(
+            self._tally,
+            received=sum(tally.received for tally in tallies),
+            empty=sum(tally.empty for tally in tallies),
+            declined=sum(tally.declined for tally in tallies),
+            gathered=sum(tally.gathered for tally in tallies),
+        )
 
     @property
     def game_count(self) -> int:

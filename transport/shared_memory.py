@@ -138,7 +138,10 @@ class SharedMemoryLink:
         elif team := self._attach():
             if set(team.config.network_ids) & {i for other in known for i in other.config.network_ids}:
                 if self._reusable:
-                    return Ending(Cause.LOST, "another game has taken its place")
+                    return Ending(
+                        Cause.LOST,
+                        "another game has taken its place, or a team that needs controls of its own",
+                    )
                 self._controls.write(Control.ConfigSignal, 0)
                 raise ProtocolError(
                     "a second communicator uses the same controls, which cannot tell whose turn it is; "

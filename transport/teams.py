@@ -31,10 +31,6 @@ class Tally:
     refusal: str = ""
     """The reason for the latest refusal of a game, if there was one."""
 
-    @property
-    def waiting(self) -> int:
-        return self.received - self.empty - self.declined - self.gathered
-
 
 @dataclass(frozen=True, eq=False)
 class Delivery:

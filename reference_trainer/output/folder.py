@@ -61,6 +61,7 @@ class OutputFolder:
         self._created = chosen is None or not os.path.lexists(chosen)
         self._keep, self._limits = keep, limits
         self._source: Path | None = None
+        self._config: Path
         self._failing: set[str] = set()
         self.write_error = ""
         """Why the latest write that failed did so."""

@@ -10,9 +10,10 @@ from unittest import mock
 import pytest
 
 from lakit.cli import run
+from lakit.codec import Method
 from lakit.reference_trainer import SetupError, TrainingError, read_checkpoint
 from lakit.transport import Cause, SessionOptions
-from tests.reference_trainer.support import Running, lines, until
+from tests.reference_trainer.support import Running, lines, start, until
 from tests.team_game import Memory, Socket, Team, linear
 
 pytest.importorskip("torch")
@@ -254,6 +255,18 @@ def test_extra_networks_come_back_unchanged(tmp_path, how):
     with playing(how, tmp_path / "out", teams):
         take_turns(teams, 2)
     assert teams[0].aim > 0 > teams[1].aim and teams[0].networks[4] == b"not even a snapshot"
+
+
+def test_a_cloning_team_learns_beside_a_ppo_team_and_ends_alone(tmp_path):
+    with Running(tmp_path, session=PATIENT) as running:
+        red = Socket(running.trainer.session.place).begin(Team("Red", 2))
+        until(lambda: running.trainer.session.teams)
+        cloning = running.join(start(Method.CLONING))
+        assert cloning.play() and red.exchange()
+        while cloning.receive():
+            pass
+        assert red.exchange()
+    assert [read_checkpoint(tmp_path / name).updates for name in ("team-1", "team-2")] == [16, 13]
 
 
 def test_networks_that_are_sent_again_are_adopted(tmp_path):
