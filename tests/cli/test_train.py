@@ -103,7 +103,7 @@ def test_a_fork_that_it_was_not_told_of_is_let_go_and_suggested(tmp_path):
         played = subprocess.run(
             [sys.executable, "-m", "lakit", *game], cwd=ROOT / "examples", capture_output=True
         )
-        assert b"The trainer has completed its training" in played.stdout
+        assert b"the trainer ended training without sending any networks" in played.stderr
         assert process.wait(PATIENCE) == 2
         assert process.stdout.read().endswith("name it with --engine\n")
 
