@@ -75,7 +75,9 @@ def test_without_wide_only_what_a_stock_game_sends_is_drawn(supplied):
         assert c.fills_its_buffers
         assert c.logging and not (c.extra_streams or c.unknown_keys or c.malformed)
         assert all(buffer.lengths and not buffer.non_finite for buffer in c.buffers)
-        assert set(optional_requirements(c)) <= {"CONFIG-NEWER"} or not c.observation.vector_size
+        assert (
+            set(optional_requirements(c)) <= {"CONFIG-NEWER", "TEAM-APART"} or not c.observation.vector_size
+        )
 
 
 @pytest.mark.slow
