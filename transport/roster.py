@@ -42,7 +42,9 @@ class Roster:
         same = (team for team in self._open_to(seat) if names(team.run.config) == names(seat.run.config))
         if team := next(filter(seat.is_like, same), None):
             self._add_copy(seat, team, "its networks have the same names", now)
-        elif self._look_alikes(seat):
+        elif teams := self._look_alikes(seat):
+            members = (other for team in teams for other in team.seats)
+            seat.neighbours = [s for s in members if seat.game.link.peer.is_same_process(s.game.link.peer)]
             self.undecided.append(seat)
             self.undecided.sort(key=lambda seat: name_number(seat.run.config))
         else:
@@ -69,7 +71,10 @@ class Roster:
         with_first_buffer = [s for s in seats if not s.is_answered and s.state is not State.PLAYING]
         if teams and not with_first_buffer:  # until one comes, more teams may be about to begin
             return
-        near = {team: [s.game for s in team.seats if _may_share_a_thread(seat, s)] for team in teams}
+        others = [
+            other for other in {*seats, *seat.neighbours} if other.team and _may_share_a_thread(seat, other)
+        ]
+        near = {team: [other.game for other in others if other.team is team] for team in teams}
         if copied := next((team for team in teams if not near[team]), None):
             self._add_copy(
                 seat,
@@ -143,6 +148,7 @@ class Roster:
     def _seat(self, seat: Seat, team: Team, now: float) -> None:
         if seat in self.undecided:
             self.undecided.remove(seat)
+            seat.neighbours = []
         team.add(seat, now)
 
     def _why_a_new_team(self, seat: Seat) -> str:

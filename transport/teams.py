@@ -98,6 +98,8 @@ class Seat:
     state: State = State.PLAYING
     first_buffer: Experience | None = None
     """It is kept here until the seat has a team."""
+    neighbours: list["Seat"] = field(default_factory=list)
+    """Until it has a team, the look-alikes that its own process had when it joined. They may have left."""
     holds_since: int = 0
     """How many sets had been published when the game got `holds`."""
     is_resent: bool = False

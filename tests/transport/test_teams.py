@@ -1,3 +1,6 @@
+import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -81,6 +84,30 @@ def test_a_game_on_another_machine_is_a_copy_without_any_wait():
         game.link.peer = Peer((f"10.0.0.{index}", 1))
     first.play()
     assert (answer(table), len(table.hub.roster.teams)) == (("PolicyNetwork_0", 1), 1)
+
+
+def test_a_team_of_the_same_process_does_not_inherit_from_one_that_has_left(monkeypatch):
+    monkeypatch.setattr(Peer, "is_same_process", lambda self, other: True)
+    table = Table(max_teams=2)
+    first, second = table.join(FIRST), table.join(SECOND)
+    first.say(Stop())
+    second.play()
+    table.run(2)
+    assert (answer(table), len(table.hub.roster.teams)) == (("PolicyNetwork_1", 1), 2)
+
+
+def test_a_connection_is_traced_to_its_process():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        code = f"import socket; socket.create_connection({server.getsockname()}).recv(1)"
+        with subprocess.Popen([sys.executable, "-S", "-c", code]), server.accept()[0] as theirs:
+            ours = [socket.create_connection(server.getsockname()) for _ in range(2)]
+            one, two, other = (
+                Peer(address, True) for address in (*(s.getsockname() for s in ours), theirs.getpeername())
+            )
+            found = one.is_same_process(two), one.is_same_process(other)
+    for each in ours:
+        each.close()
+    assert found == ((None, None) if sys.platform == "darwin" else (True, False))
 
 
 def test_copies_of_a_game_with_two_teams_do_not_wait_for_each_other_crosswise():
