@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median
@@ -95,7 +96,7 @@ class Soak:
         self.verdicts[f"return after resuming: {resumed:.0f}"] = resumed >= LEARNT
 
     @contextlib.contextmanager
-    def _trainer(self, flag: str) -> Any:
+    def _trainer(self, flag: str) -> Iterator[psutil.Process]:
         join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
         game = join([sys.executable, __file__, "--play", "{port}"])
         options = [flag, str(self.output), "--threads", "1", "--game", game, "--games", str(self.games)]
@@ -168,7 +169,7 @@ class Soak:
         self.verdicts[said] = sixths[-1] >= LEARNT
 
 
-def _wait_for(condition: Any) -> None:
+def _wait_for(condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while not condition() and time.monotonic() < deadline:
         time.sleep(1)
