@@ -17,8 +17,8 @@ _SMALL_GAME = ("--memory=0", "--agents=4", "--steps=700", "--set=CriticWarmupIte
 
 
 def compare(task: str, seed: int, buffers: int) -> list[object]:
-    """A row under `HEADER`. The teacher's mean return is over 30,000 steps, and its recording has 3,000."""
-    _, episodes = prepare(TASKS[task], agents=1, steps=30_000, seed=seed).gather(expert=True)
+    """A row under `HEADER`. The teacher's mean return is over 15,000 steps, and its recording has 3,000."""
+    _, episodes = prepare(TASKS[task], agents=1, steps=15_000, seed=seed).gather(expert=True)
     teacher = fmean(episode.total_reward for episode in episodes)
     with tempfile.TemporaryDirectory() as name:
         folder, play = Path(name), ("play", TASKS[task], f"--seed={seed}", *_SMALL_GAME)

@@ -59,8 +59,8 @@ class Fading:
             weight = raised  # the reward has not been found, or is being lost
         else:
             # Small costs give a signal from the start, which may lead away from a reward not yet seen.
-            progress = (self.least_error - error) / (error + NEGLIGIBLE_ERROR) / FAST_PROGRESS
-            weight = float(self.weight / FACTOR ** (_signal(gains) * np.clip(1 - progress, 0, 1)))
+            learnt = np.clip(1 - progress(self.least_error, error) / FAST_PROGRESS, 0, 1)
+            weight = float(self.weight / FACTOR ** (_signal(gains) * learnt))
             if is_behind:
                 weight = max(weight, min(raised, ANCHOR_WEIGHT))
         # The mark may have been luck, or the game may have become harder, so it gives way in time.
@@ -74,8 +74,14 @@ class Fading:
         )
 
 
+def progress(error_before: float, error: float) -> float:
+    """By what share imitation has lowered its error."""
+    return (error_before - error) / (error + NEGLIGIBLE_ERROR)
+
+
 def _signal(gains: Doubles) -> float:
     """From 0 to 1: whether enough episodes have gained on the worst for PPO to carry on alone."""
+    gains = gains / gains.max()
     better_episodes = gains.sum() ** 2 / np.square(gains).sum()  # for gains of 0 or 1, the number of ones
     return float(min(better_episodes / min(ENOUGH_EPISODES, len(gains) / 2), 1))
 

@@ -19,10 +19,10 @@ from lakit.reference_trainer.algorithms.agent import Agent, Metrics, Steps
 from lakit.reference_trainer.algorithms.batches import Epochs, renumbered
 from lakit.reference_trainer.algorithms.buffer import Buffer
 from lakit.reference_trainer.algorithms.imitation import act_from_no_memory, recorded_steps
-from lakit.reference_trainer.algorithms.learner import Learner
+from lakit.reference_trainer.algorithms.learner import Learner, NotFiniteError
 from lakit.reference_trainer.algorithms.optimizer import AdamW
 from lakit.reference_trainer.algorithms.rollout import Rollout
-from lakit.reference_trainer.fading import Fading, episode_returns
+from lakit.reference_trainer.fading import Fading, episode_returns, progress
 from lakit.reference_trainer.scales import measure
 
 RATE, LARGEST_NORM = 0.002, 1.0
@@ -30,7 +30,9 @@ RISING_STEPS = 8
 ROWS = 256
 """In one step."""
 LEAST_STEPS, MOST_STEPS, MOST_EPOCHS = 64, 192, 24
-"""In one gather, at the full weight. More passes would learn a short recording's slips by heart."""
+"""In one round, at the full weight. More passes would learn a short recording's slips by heart."""
+MOST_ROUNDS, SLOW_PROGRESS = 4, 0.03
+"""At the full weight, a gather has further rounds for as long as each lowers the error by this share."""
 LEAST_WINDOW = 32
 LOGIT_COST, ACTION_NOISE = 0.02, 0.15
 """These keep a copy of a steady teacher from becoming too sure to explore: about this share of its choices
@@ -69,13 +71,16 @@ class Demonstrations:
     ) -> tuple[Fading, dict[str, float]]:
         """Imitate for one gather. Returns the next state of the fading, and the gather's metrics."""
         returns = learner.group.all_gather(episode_returns(rollout.buffer, settings.discount_factor))
-        metrics = {"imitation/weight": fading.weight if fading else 1.0}
-        if weight := metrics["imitation/weight"]:
+        weight, error = (fading.weight, fading.least_error) if fading else (1.0, math.inf)
+        metrics = {"imitation/weight": weight}
+        for _ in range(MOST_ROUNDS if weight == 1 else math.ceil(weight)):
             metrics |= self._imitate(learner, weight, max(settings.policy_window, LEAST_WINDOW), rollout)
+            before, error = error, metrics["imitation/error"]
+            if progress(before, error) < SLOW_PROGRESS:
+                break
         if fading:
-            return fading.after(returns, metrics.get("imitation/error", fading.least_error)), metrics
-        first = Fading(self.checksum, float(returns.min()), float(returns.mean()), metrics["imitation/error"])
-        return first, metrics
+            return fading.after(returns, error), metrics
+        return Fading(self.checksum, float(returns.min()), float(returns.mean()), error), metrics
 
     def _imitate(self, learner: Learner, weight: float, window: int, rollout: Rollout) -> dict[str, float]:
         """The weight is shared between the number of steps and their rate, so a small one costs little."""
@@ -100,7 +105,10 @@ class Demonstrations:
                 learner.optimize("policy", _loss, steps, blocks, divisor=ROWS, rate=rate, optimizer=optimizer)
             )
         tags = ("imitation/loss", "imitation/error")
-        return {tag: float(torch.stack([step[tag] for step in made[count // 2 :]]).mean()) for tag in tags}
+        means = {tag: float(torch.stack([step[tag] for step in made[count // 2 :]]).mean()) for tag in tags}
+        if not all(map(math.isfinite, means.values())):
+            raise NotFiniteError("the imitation loss")
+        return means
 
 
 def _loss(steps: Steps, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
