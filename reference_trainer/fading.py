@@ -13,9 +13,11 @@ from lakit.reference_trainer.algorithms.buffer import Buffer, spans
 from lakit.reference_trainer.scales import Doubles
 
 FACTOR = 2.5
-"""The most by which the weight falls, or rises, in one gather."""
+"""By how much the weight rises in one gather, and the most by which it falls."""
 LEAST_WEIGHT = 0.002
 """Below this, imitation stops."""
+RESCUE_WEIGHT = 0.1
+"""What the weight returns to at once, if the agent loses the reward altogether."""
 ANCHOR_WEIGHT, GIVING_WAY = 0.01, 0.1
 """An agent that does worse than it did as a copy of the teacher keeps this weight, or gets it back. It is
 enough to undo what PPO learns from noise, and too little to undo what PPO learns from a signal."""
@@ -55,8 +57,10 @@ class Fading:
         worst, mean = min(self.worst_return, float(returns.min())), float(returns.mean())
         gains, raised = returns - worst, min(max(self.weight * FACTOR, LEAST_WEIGHT), 1)
         is_behind = mean < self.cloned_return
-        if not gains.any() or (self.weight and gains.mean() < (self.cloned_return - worst) / 2):
-            weight = raised  # the reward has not been found, or is being lost
+        if not gains.any():  # the more episodes show that the reward is out of reach, the surer that is
+            weight = max(raised, RESCUE_WEIGHT * min(len(returns) / ENOUGH_EPISODES, 1))
+        elif self.weight and gains.mean() < (self.cloned_return - worst) / 2:
+            weight = raised
         else:
             # Small costs give a signal from the start, which may lead away from a reward not yet seen.
             learnt = np.clip(1 - progress(self.least_error, error) / FAST_PROGRESS, 0, 1)

@@ -12,13 +12,14 @@ from lakit.codec import PPOSettings
 from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.agent import Metrics
 from lakit.reference_trainer.algorithms.buffer import Buffer
-from lakit.reference_trainer.algorithms.demonstrations import Demonstrations
+from lakit.reference_trainer.algorithms.demonstrations import Demonstrations, keeping_the_reward
 from lakit.reference_trainer.algorithms.devices import to_device
 from lakit.reference_trainer.algorithms.learner import Learner
 from lakit.reference_trainer.algorithms.normalizer import Normalizer
 from lakit.reference_trainer.algorithms.optimizer import AdamW, Weights
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.fading import episode_returns
 from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.results import SetupError
 from lakit.reference_trainer.units import are_untrained, holds_statistics
@@ -81,24 +82,10 @@ class Algorithm(Learner):
     def learn(self, rollout: Rollout) -> tuple[dict[str, float], dict[str, list[float]]]:
         """One gather. Returns its own metrics, and those of each update."""
         self._seed_torch(rollout.among[0])
-        demonstrations = self._demonstrations if self.settings.learning_rate_policy else None
-        is_new = not (self.updates or self.arrived_trained)
-        if demonstrations and self.normalizer:
-            if self._fading and self._fading.checksum != demonstrations.checksum:
-                self._fading = None
-            is_taught = not self._fading or self._fading.weight
-            self.normalizer.recorded = demonstrations.observations(len(rollout.buffer)) if is_taught else None
-        metrics, updates = self._prepare(rollout), []
-        for _ in range(self.settings.iterations_per_gather):
-            self.heartbeat()
-            updates.append({tag: torch.as_tensor(x).detach() for tag, x in self.update(rollout).items()})
-            self.updates += 1
-        if demonstrations:
-            if is_new:
-                demonstrations.standardize_actions(self)
-            self._fading, imitated = demonstrations.teach(self, self.settings, rollout, self._fading)
-            metrics |= imitated
-            self.idle, self.arrived_trained = None, True
+        if self._demonstrations and self.settings.learning_rate_policy:
+            metrics, updates = self._learn_and_imitate(rollout, self._demonstrations)
+        else:
+            metrics, updates = self._prepare(rollout), self._make_updates(rollout)
         return metrics, self.conclude(updates, rollout.steps)
 
     def commit(self, previous: Checkpoint) -> Checkpoint:
@@ -139,6 +126,35 @@ class Algorithm(Learner):
             memories = observations.new_zeros(len(observations), self.config.memory_size)
         output = networks["policy"](torch.cat([networks["encoder"](observations), memories], 1))
         return ActionDistribution(schema, networks["decoder"](output[:, : schema.encoded_size]), modifiers)
+
+    def _make_updates(self, rollout: Rollout) -> list[Metrics]:
+        updates = []
+        for _ in range(self.settings.iterations_per_gather):
+            self.heartbeat()
+            updates.append({tag: torch.as_tensor(x).detach() for tag, x in self.update(rollout).items()})
+            self.updates += 1
+        return updates
+
+    def _learn_and_imitate(
+        self, rollout: Rollout, demonstrations: Demonstrations
+    ) -> tuple[dict[str, float], list[Metrics]]:
+        is_new = not (self.updates or self.arrived_trained)
+        fading = self._fading if self._fading and self._fading.checksum == demonstrations.checksum else None
+        returns = self.group.all_gather(episode_returns(rollout.buffer, self.settings.discount_factor))
+        assert self.normalizer
+        is_taught = not fading or fading.weight
+        self.normalizer.recorded = demonstrations.observations(len(rollout.buffer)) if is_taught else None
+        metrics = self._prepare(rollout)
+        worst = min(returns.min(), fading.worst_return) if fading else returns.min()
+        with keeping_the_reward(self, rollout, returns - worst):
+            updates = self._make_updates(rollout)
+        if is_new:
+            demonstrations.standardize_actions(self)
+        self._fading, taught = demonstrations.teach(
+            self, self.settings.policy_window, rollout, returns, fading
+        )
+        self.idle, self.arrived_trained = None, True
+        return metrics | taught, updates
 
     def _prepare(self, rollout: Rollout) -> dict[str, float]:
         """Everything that comes before a gather's updates. Returns the gather's own metrics."""

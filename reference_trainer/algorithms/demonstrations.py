@@ -7,23 +7,24 @@ The weight of `fading.Fading` scales how far they go. See docs/training/imitatio
 import contextlib
 import math
 import zlib
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lakit.codec import FitError, PPOSettings
+from lakit.codec import FitError
 from lakit.codec.schemas.nodes import Normalization
 from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.agent import Agent, Metrics, Steps
-from lakit.reference_trainer.algorithms.batches import Epochs, renumbered
+from lakit.reference_trainer.algorithms.batches import BLOCK_ROWS, Epochs, renumbered
 from lakit.reference_trainer.algorithms.buffer import Buffer
 from lakit.reference_trainer.algorithms.imitation import act_from_no_memory, recorded_steps
 from lakit.reference_trainer.algorithms.learner import Learner, NotFiniteError
 from lakit.reference_trainer.algorithms.optimizer import AdamW
 from lakit.reference_trainer.algorithms.rollout import Rollout
-from lakit.reference_trainer.fading import Fading, episode_returns, progress
-from lakit.reference_trainer.scales import measure
+from lakit.reference_trainer.fading import Fading, progress
+from lakit.reference_trainer.scales import Doubles, measure
 
 RATE, LARGEST_NORM = 0.002, 1.0
 RISING_STEPS = 8
@@ -37,6 +38,8 @@ LEAST_WINDOW = 32
 LOGIT_COST, ACTION_NOISE = 0.02, 0.15
 """These keep a copy of a steady teacher from becoming too sure to explore: about this share of its choices
 are others, and its continuous actions have at least this deviation."""
+LEAST_KL, KL_PER_SPREAD, MOST_HALVINGS = 0.01, 0.4, 4
+"""How far PPO may move the policy in a gather, by the spread of the returns as a share of what they gain."""
 LARGEST_PLAIN_ACTION = 5
 """Recorded actions beyond this are in the game's units, whatever their schema says."""
 
@@ -67,14 +70,13 @@ class Demonstrations:
                 learner.units = units
 
     def teach(
-        self, learner: Learner, settings: PPOSettings, rollout: Rollout, fading: Fading | None
+        self, learner: Learner, window: int, rollout: Rollout, returns: Doubles, fading: Fading | None
     ) -> tuple[Fading, dict[str, float]]:
         """Imitate for one gather. Returns the next state of the fading, and the gather's metrics."""
-        returns = learner.group.all_gather(episode_returns(rollout.buffer, settings.discount_factor))
         weight, error = (fading.weight, fading.least_error) if fading else (1.0, math.inf)
         metrics = {"imitation/weight": weight}
         for _ in range(MOST_ROUNDS if weight == 1 else math.ceil(weight)):
-            metrics |= self._imitate(learner, weight, max(settings.policy_window, LEAST_WINDOW), rollout)
+            metrics |= self._imitate(learner, weight, max(window, LEAST_WINDOW), rollout)
             before, error = error, metrics["imitation/error"]
             if progress(before, error) < SLOW_PROGRESS:
                 break
@@ -109,6 +111,27 @@ class Demonstrations:
         if not all(map(math.isfinite, means.values())):
             raise NotFiniteError("the imitation loss")
         return means
+
+
+@contextlib.contextmanager
+def keeping_the_reward(learner: Learner, rollout: Rollout, gains: Doubles) -> Iterator[None]:
+    """Shorten what the block does to the policy, if every episode has gained much the same on the worst one.
+
+    The advantages are then mostly the critic's noise, and one wrong turn can lose a sparse reward for good.
+    """
+    steps, span = rollout.steps, range(min(len(rollout.buffer), BLOCK_ROWS))
+    weights = [each.values for each in learner.optimizers["policy_optimizer"].weights.values()]
+    starts = [values.clone() for values in weights]
+    before = learner.agent.all_log_probs(steps, span, learner.heartbeat)
+    yield
+    limit = max(KL_PER_SPREAD * gains.std() / gains.mean(), LEAST_KL) if gains.any() else math.inf
+    for _ in range(MOST_HALVINGS):
+        log_ratios = learner.agent.all_log_probs(steps, span, learner.heartbeat) - before
+        distances = torch.where(steps.glitched[: len(span)], 0, log_ratios.expm1() - log_ratios)
+        if learner.group.all(float(distances.mean()) <= limit):
+            return
+        for values, start in zip(weights, starts, strict=True):
+            values.lerp_(start, 0.5)
 
 
 def _loss(steps: Steps, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
