@@ -19,7 +19,7 @@ from lakit.reference_trainer.algorithms.normalizer import Normalizer
 from lakit.reference_trainer.algorithms.optimizer import AdamW, Weights
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.checkpoint import Checkpoint
-from lakit.reference_trainer.fading import episode_returns
+from lakit.reference_trainer.fading import Fading, episode_returns
 from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.results import SetupError
 from lakit.reference_trainer.units import are_untrained, holds_statistics
@@ -34,6 +34,7 @@ class Algorithm(Learner):
 
     settings: PPOSettings
     always_normalizes = False
+    _fading: Fading | None
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, *, plain: bool = False) -> None:
         # The fast path has first derivatives only, and a user's loss may need more.

@@ -17,7 +17,7 @@ from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import Checkpoint, Options, Rollout, SetupError, Trainer, read_checkpoint
 from lakit.reference_trainer.algorithms import buffer, demonstrations
 from lakit.reference_trainer.algorithms.selection import learner_for
-from lakit.reference_trainer.fading import ANCHOR_WEIGHT, FACTOR, Fading, episode_returns
+from lakit.reference_trainer.fading import ANCHOR_WEIGHT, FACTOR, RESCUE_WEIGHT, Fading, episode_returns
 from lakit.transport.offline import OfflineJob
 from tests.reference_trainer.support import (
     TERMINATED,
@@ -64,7 +64,8 @@ def test_the_weight_holds_while_the_teacher_is_still_being_learnt():
 def test_the_weight_comes_back_when_the_reward_is_lost():
     fading, gone = (faded(NEW, *[successes(50)] * count) for count in (3, 9))
     assert faded(fading, successes(10)).weight == fading.weight * FACTOR
-    assert faded(gone, successes(60)).weight == 0 < faded(gone, successes(0)).weight
+    assert faded(gone, successes(60)).weight == 0
+    assert faded(gone, successes(0)).weight == RESCUE_WEIGHT
 
 
 def test_a_small_weight_stays_while_the_agent_is_behind_the_copy_of_its_teacher():
@@ -78,6 +79,18 @@ def test_a_cost_for_each_step_tells_episodes_apart_only_if_it_stops():
     played = experience(config, (9, 4, 4), (TRUNCATED, TRUNCATED, TERMINATED), rewards=[-0.1] * 17)
     long, cut, arrived = episode_returns(buffer.prepare(played, config).buffer, 0.99)
     assert long == cut < arrived
+
+
+@pytest.mark.parametrize(("gains", "is_kept"), [([0, 0, 0, 1], True), ([1, 1], False)])
+def test_a_long_step_is_shortened_only_if_the_episodes_are_alike(gains, is_kept):
+    state = start()
+    learner = learner_for(state)(state, torch.device("cpu"))
+    rollout = Rollout(learner, buffer.prepare(experience(state.config), state.config).buffer)
+    values = learner.weights["decoder"].values
+    before = values.clone()
+    with demonstrations.keeping_the_reward(learner, rollout, np.array(gains, float)):
+        values += 0.1
+    assert torch.equal(values, before + 0.1) == is_kept
 
 
 def taught(task, gathers, *, preset="fast", memory=0, steps=400, **settings):
