@@ -124,3 +124,13 @@ def test_a_baseline_reads_as_windows_saves_it(check, encoding):
 def test_options_that_do_not_go_together_are_refused(check, arguments, words):
     code, _, err = check(*arguments, *summing())
     assert code == 2 and words in err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("engine", "method"), [("5.5", "ppo"), ("5.8", "cloning"), ("5.8", "flow")])
+def test_the_richest_runs_suit_other_engines_and_methods(check, engine, method):
+    cases = ("--only", "baseline.losses", "--only", "baseline.trained", *SOCKET)
+    code, out, _ = check(
+        *cases, "--engine", engine, "--method", method, "--write-baseline", "b.json", *summing()
+    )
+    assert code == 0 and "the numbers of 2 of them" in out, out
