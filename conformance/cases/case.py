@@ -173,7 +173,9 @@ class Script:
     is_prerequisite: bool = False
     """If this conversation breaks off, the other scripts on its transport are skipped."""
     optional_input: bool = False
-    """A trainer need not cope with this script's input, so whatever it breaks counts against this script."""
+    """A trainer need not cope with this script's input, so what it breaks counts against this script."""
+    refusable: bool = False
+    """A trainer may refuse this script's input, even by exiting."""
     learning: bool = False
     """Run only with --learning."""
     known_task: bool = False

@@ -86,7 +86,11 @@ class _Run:
         """The plain conversations come first, and then the longest. The transports take turns."""
         launches = []
         for each in self._transports:
-            for rank, scripts in enumerate(plan_launches(list(each.cases), self._check.selection.method)):
+            # An attached trainer that refuses by exiting would take the other cases with it.
+            last = [script for script in each.cases if script.refusable and not self._check.target.command]
+            others = [script for script in each.cases if script not in last]
+            planned = [*plan_launches(others, self._check.selection.method), *([script] for script in last)]
+            for rank, scripts in enumerate(planned):
                 order = (not scripts[0].is_prerequisite, -_seconds(scripts), rank)
                 launches.append((order, each, scripts))
         return [(each, scripts) for _, each, scripts in sorted(launches, key=lambda launch: launch[0])]

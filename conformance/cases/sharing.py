@@ -59,7 +59,7 @@ class TransportRun:
         self._done: dict[Script, list[Result]] = {}
         self._needing_plain, self._independent = Group(), Group()
         """The open launches: those that are skipped if the plain conversation fails, and the others."""
-        self._stopped = False
+        self._stopped = self._has_refused = False
         self._skipping = ""
         self._excused: set[str] = set()
         """Requirements that the plain conversation broke. They are not reported again for each case."""
@@ -107,7 +107,7 @@ class TransportRun:
                     suspects = _suspects(script, scripts[index + 1 :], probe.config.method)
                     if self._findings(script, outcome) and any(map(self._fails_alone, suspects)):
                         return  # the script gets another launch, without that Setup
-                    if outcome.unsupported and script.optional_input and suspects:
+                    if outcome.unsupported and script.refusable and suspects:
                         outcome, probe = self._alone(script)  # it may have refused one of their Setups
                         suspects = []
                     if script.contrast:
@@ -171,7 +171,11 @@ class TransportRun:
         probe.on_progress = lambda words: self._check.on_progress(f"{place}: {words}")
         expects_findings = self._check.baseline or self._check.known_failures.lines
         probe.warns_early = script is plain and probe is self._plain_probe and not expects_findings
-        return probe.perform(run)
+        outcome = probe.perform(run)
+        if self._has_refused and "LAUNCH-READY" in outcome.findings and not self._check.target.command:
+            self._skip("the trainer did not listen again after refusing an earlier case")
+        self._has_refused |= script.refusable and bool(outcome.unsupported)
+        return outcome
 
     def _alone(self, script: Script) -> tuple[Outcome, Probe]:
         with contextlib.ExitStack() as conversation:
@@ -211,8 +215,10 @@ class TransportRun:
         """The verdicts of a script that went wrong, with the cause and a recording."""
         fatal, cause = outcome.fatal, self._cause(script, outcome)
         if fatal and fatal.requirement in trainer_rules.SYMPTOMS and not self._stopped:
-            # A fault in how it handles the socket is no misreading, and would spoil the measurement.
-            if not cause.startswith("SOCK-") and (misreading := find_misreading(probe, self._independent)):
+            # A fault in how it handles the socket or teams is no misreading, and would spoil the measurement.
+            if not cause.startswith(("SOCK-", "TEAM-")) and (
+                misreading := find_misreading(probe, self._independent)
+            ):
                 fatal = replace(fatal, got=f"{fatal.got}; the trainer has lost its place: {misreading}")
             if cause and cause not in [case.requirement for case in self.cases[script]]:
                 fatal = replace(fatal, requirement=cause)

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lakit.codec import Experience, Party, Snapshot, build_snapshot
+from lakit.codec import Party, Snapshot, build_snapshot
 from lakit.codec.snapshot.layers import structure_difference, walk_arrays
 from lakit.conformance.judge.findings import Broken, Unsupported, breach
 from lakit.conformance.judge.trainer_rules import SYMPTOMS
@@ -89,10 +89,10 @@ def refusable(probe: Probe, what: str, *, by_silence: bool = False) -> Iterator[
 
 
 class Referee:
-    """`patience_s` is how long an answer may take before the trainer counts as waiting for another team."""
+    """In `exchange`, an answer that takes longer than `patience_s` breaks `requirement`."""
 
-    def __init__(self, probe: Probe, patience_s: float = math.inf) -> None:
-        self.probe, self.patience_s = probe, patience_s
+    def __init__(self, probe: Probe, requirement: str = "TEAM-ANSWER", patience_s: float = math.inf) -> None:
+        self.probe, self.requirement, self.patience_s = probe, requirement, patience_s
         self.players: list[Player] = [probe]
 
     def begin(self, game: Game, *, shared: bool) -> Player:
@@ -126,19 +126,17 @@ class Referee:
                 requirement = "TEAM-OWN" if other.probe is player.probe else "TEAM-APART"
                 self.probe.judge.record(breach(requirement, "the team's own networks", got))
 
-    def exchange(self, player: Player, experience: Experience | None = None) -> None:
+    def exchange(self, player: Player) -> None:
         probe, seen = player.probe, player.probe.seen
         # A team's first answer can take longer, with its warm-up.
         patience_s = self.patience_s if player.team.sets else math.inf
         with self.turn_of(player):
-            player.send_experience(experience or player.buffer())
+            player.send_experience(player.buffer())
             if not probe.wait_until(
                 lambda: not seen.is_waiting or seen.is_inside_set or seen.link.offer, patience_s
             ):
-                number = self.players.index(player) + 1
-                got = f"once another team had begun, team {number} had no answer for {patience_s:.1f} s"
-                requirement = "TEAM-PACE" if self.probe.others else "TEAM-ANSWER"
-                raise Broken(breach(requirement, "an answer as quick as before", got, timed=True))
+                got = f"team {self.players.index(player) + 1} had no answer for {patience_s:.1f} s"
+                raise Broken(breach(self.requirement, "an answer as quick as before", got, timed=True))
             if player.await_answer() is None:
                 raise Unsupported("the trainer has completed its training")
 

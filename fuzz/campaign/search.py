@@ -225,6 +225,8 @@ class _Search:
                 raise LaunchError(f"the trainer never started: {reason}")
 
     def _steered(self, conversation: Conversation) -> Conversation:
+        if not self._campaign.target.command:  # one that refuses a team by exiting would end the search
+            conversation = replace(conversation, teams=())
         for keys in self._avoided:
             present = [trait for trait in traits(conversation) if trait.key in keys]
             if len(present) == len(keys):

@@ -5,6 +5,7 @@ A refusal ends the launch, so each script begins with what a trainer is likelies
 
 import contextlib
 from dataclasses import replace
+from typing import Any
 
 from lakit.codec import Control, Method
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, flat
@@ -16,18 +17,19 @@ from lakit.engine.game import Game
 
 catalog = Catalog()
 
+_OPTIONAL: dict[str, Any] = {"methods": PPO, "optional_input": True, "refusable": True}
 _SLOWER, _GRACE_S, _SETTING_UP_S = 3, 1.5, 2.0
 """With another team there, an answer may take this many times as long and this much more. The first such
 answer also gets time for the trainer to set that team up."""
 
 
-def _referee(probe: Probe) -> Referee:
+def _referee(probe: Probe, requirement: str) -> Referee:
     """Times the first team on its own."""
     if not probe.team.sets:
         probe.exchange()
     experience, began = probe.buffer(), probe.now()
     probe.exchange(experience)
-    return Referee(probe, _SLOWER * (probe.now() - began) + _GRACE_S * probe.timeout_scale)
+    return Referee(probe, requirement, _SLOWER * (probe.now() - began) + _GRACE_S * probe.timeout_scale)
 
 
 def _mirrored(probe: Probe) -> Game:
@@ -53,9 +55,9 @@ def _play_unevenly(referee: Referee, player: Player) -> None:
         referee.exchange(turn)
 
 
-@catalog.script(turn=Turn.ANY, methods=PPO, optional_input=True)
+@catalog.script(turn=Turn.ANY, **_OPTIONAL)
 def shared(probe: Probe) -> None:
-    referee = _referee(probe)
+    referee = _referee(probe, "TEAM-ANSWER")
     _play_unevenly(referee, _begin(referee, _mirrored(probe), shared=True))
     probe.confirmed |= {"TEAM-IDS", "TEAM-OWN", "TEAM-ANSWER"}
     third = _begin(referee, _unlike(probe, IterationNum=1), shared=True)
@@ -73,9 +75,9 @@ shared.case("teams.shared-wait", "TEAM-ANSWER", f"{_MIRRORED}, on one communicat
 shared.case("teams.shared-ending", "TEAM-COMPLETE", "a team that reaches its IterationNum before the others")
 
 
-@catalog.script(turn=Turn.ANY, methods=PPO, transports=SOCKET, optional_input=True)
+@catalog.script(turn=Turn.ANY, transports=SOCKET, **_OPTIONAL)
 def separate(probe: Probe) -> None:
-    referee = _referee(probe)
+    referee = _referee(probe, "TEAM-PACE")
     _play_unevenly(referee, _begin(referee, _mirrored(probe), shared=False))
     probe.confirmed |= {"TEAM-APART", "TEAM-PACE"}
     probe.stop_others()
@@ -85,9 +87,7 @@ separate.case("teams.separate", "TEAM-APART", f"{_MIRRORED}, on a second connect
 separate.case("teams.separate-wait", "TEAM-PACE", f"{_MIRRORED}, on a second connection")
 
 
-@catalog.script(
-    Setup(launch={"slots": 2}), turn=Turn.ALONE, methods=PPO, transports=SHARED_MEMORY, optional_input=True
-)
+@catalog.script(Setup(launch={"slots": 2}), turn=Turn.ALONE, transports=SHARED_MEMORY, **_OPTIONAL)
 def slots(probe: SharedMemoryProbe) -> None:
     try:
         with refusable(probe, "two GUIDs after -g", by_silence=True):
@@ -104,7 +104,7 @@ def _waits_for_every_config(probe: SharedMemoryProbe) -> bool:
     other = probe.join(_mirrored(probe), shared=False)
     other.probe.send_config()
     probe.gives_up = lambda finding: False
-    is_asked = probe.wait_until(lambda: probe.controls.read(Control.NetworkSignal), _SETTING_UP_S)
+    is_asked = probe.wait_until(lambda: probe.controls.read(Control.NetworkSignal), probe.seen.timeout / 2)
     probe.judge.findings.clear()
     return is_asked
 
@@ -125,8 +125,7 @@ def _with_extra_network(game: Game) -> Game:
     "a fifth network",
     Setup(adjust=_with_extra_network),
     turn=Turn.ANY,
-    methods=PPO,
-    optional_input=True,
+    **_OPTIONAL,
 )
 def extra_networks(probe: Probe) -> None:
     with refusable(probe, "extra networks", by_silence=True):
@@ -144,17 +143,16 @@ def extra_networks(probe: Probe) -> None:
     "TEAM-AGAIN",
     "all the networks again, with other weights, between two buffers",
     turn=Turn.ANY,
-    methods=PPO,
     transports=SOCKET,
-    optional_input=True,
+    **_OPTIONAL,
 )
 def networks_again(probe: Probe) -> None:
-    if not probe.team.sets:
-        probe.exchange()
+    referee = _referee(probe, "TEAM-AGAIN")
+    referee.patience_s += _SETTING_UP_S
     before, probe.game = probe.game, with_other_weights(probe.game, 3)
     with refusable(probe, "networks that are sent again"):
         probe.send_networks()
-        probe.exchange()
+        referee.exchange(probe)
     if role := taken_from(probe, before):
         got = f"the {role} came back with the weights from before it was sent again"
         probe.judge.record(breach("TEAM-AGAIN", "networks that are trained from the new ones", got))

@@ -1,5 +1,7 @@
 """The cases on teams, against a trainer that serves them, one that refuses, and one for each fault."""
 
+import contextlib
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,12 +12,14 @@ from lakit.artifacts.loading import load_recording
 from lakit.codec import Transport
 from lakit.conformance.cases.check import Check, Selection, all_cases
 from lakit.conformance.cases.runner import run_check
+from lakit.conformance.launching.resources import ReservedPort
 from lakit.conformance.launching.target import Target
 from lakit.conformance.recording.recorded_game import RecordedGame
 from lakit.conformance.recording.replay import Replay
 from lakit.inspection.recordings import recording_report
-from tests.conformance.cases.faults import BOTH, SHM, Catch
+from tests.conformance.cases.faults import BOTH, SHM, SOCKET, Catch
 from tests.conformance.cases.trainers import TIMEOUT_SCALE, faulty, not_passed
+from tests.fuzz.test_command import PLAIN_TRAINER
 
 pytestmark = pytest.mark.slow
 
@@ -76,6 +80,20 @@ def test_a_clean_refusal_is_unsupported_and_spoils_no_other_case(target):
         (True, "unsupported"),
         (False, "pass"),
     }, not_passed(results)
+
+
+def test_an_attached_trainer_that_exits_on_a_second_config_fails_no_case():
+    with contextlib.closing(ReservedPort()) as port:
+        command = [sys.executable, "-S", str(PLAIN_TRAINER), str(port.number)]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as trainer:
+            try:
+                target = Target(connect=("127.0.0.1", port.number))
+                results = check(target, "reply.each", "config.crlf", "teams.s*", transports=SOCKET)
+            finally:
+                trainer.kill()
+    found = {result.case.id: result.verdict for result in results}
+    assert (found["teams.shared"], found["teams.separate"]) == ("unsupported", "skipped")
+    assert found["reply.each"] == found["config.crlf"] == "pass"
 
 
 @pytest.mark.parametrize("transport", Transport)
