@@ -279,7 +279,7 @@ class TrainerLaunch:
             options["env"] = moved_environment(target.command) | dict(options["env"] or {})
             options["cwd"], target = values["nne_dir"], replace(target, command=tuple(moved(target.command)))
         self.command_line = target.command_line(self.release, self.transport, values)
-        self.command_line += [slot.controls.name for slot in self.slots[1:]]  # the line ends with -g GUID
+        self.command_line += [word for slot in self.slots[1:] for word in ("-g", slot.controls.name)]
         self.process = ChildProcess(self.command_line, **options)
 
     def _longest_file_in_project(self, task: str) -> int:

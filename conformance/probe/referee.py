@@ -21,6 +21,8 @@ from lakit.conformance.probe.socket_probe import SocketProbe
 from lakit.engine.game import Game
 from lakit.engine.networks.building import perturb
 
+ANOTHER_TEAM = "another team in this way"
+
 _NOISE = 0.05
 """Far more than a few updates move a weight, and little enough to leave a network playable."""
 _FEWEST_WEIGHTS = 16
@@ -97,7 +99,7 @@ class Referee:
 
     def begin(self, game: Game, *, shared: bool) -> Player:
         """Another team sends its config and networks. Raises Unsupported if the trainer refuses it."""
-        with refusable(self.probe, _A_TEAM[shared], by_silence=True):
+        with refusable(self.probe, ANOTHER_TEAM, by_silence=True):
             player = self.probe.join(game, shared=shared)
             if isinstance(player, SocketProbe):
                 assert isinstance(self.probe, SocketProbe)
@@ -110,13 +112,12 @@ class Referee:
     @contextlib.contextmanager
     def turn_of(self, player: Player) -> Iterator[None]:
         """Around a team's exchange. Until every team has had a set, the trainer can still refuse one."""
-        is_shared = self.players[-1].probe is self.probe
         if len(self.players) == 1 or all(each.team.sets for each in self.players):
             yield
         else:
             with refusable(
                 self.probe,
-                _A_TEAM[is_shared],
+                ANOTHER_TEAM,
                 by_silence=not player.probe.seen.sets and bool(self.probe.others),
             ):
                 yield
@@ -139,6 +140,3 @@ class Referee:
                 raise Broken(breach(self.requirement, "an answer as quick as before", got, timed=True))
             if player.await_answer() is None:
                 raise Unsupported("the trainer has completed its training")
-
-
-_A_TEAM = {True: "a second team on one communicator", False: "a second team on a communicator of its own"}

@@ -102,5 +102,5 @@ with socket.create_server(("127.0.0.1", int(PORT))) as listener:
         except (Exception, SystemExit):
             if "serves-on" not in FAULTS:
                 raise
-        if "serves-on" not in FAULTS:
+        if not {"serves-on", "serves-until-it-fails"} & set(FAULTS):
             break

@@ -11,7 +11,14 @@ from lakit.codec import Control, Method
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, flat
 from lakit.conformance.judge.findings import Broken, Unsupported, breach
 from lakit.conformance.probe.base import Player, Probe
-from lakit.conformance.probe.referee import Referee, named_for, refusable, taken_from, with_other_weights
+from lakit.conformance.probe.referee import (
+    ANOTHER_TEAM,
+    Referee,
+    named_for,
+    refusable,
+    taken_from,
+    with_other_weights,
+)
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.engine.game import Game
 
@@ -90,7 +97,7 @@ separate.case("teams.separate-wait", "TEAM-PACE", f"{_MIRRORED}, on a second con
 @catalog.script(Setup(launch={"slots": 2}), turn=Turn.ALONE, transports=SHARED_MEMORY, **_OPTIONAL)
 def slots(probe: SharedMemoryProbe) -> None:
     try:
-        with refusable(probe, "two GUIDs after -g", by_silence=True):
+        with refusable(probe, ANOTHER_TEAM, by_silence=True):
             probe.begin()
     except Unsupported:
         if probe.seen.is_live and _waits_for_every_config(probe):
@@ -109,8 +116,10 @@ def _waits_for_every_config(probe: SharedMemoryProbe) -> bool:
     return is_asked
 
 
-slots.case("teams.slots", "TEAM-APART", f"{_MIRRORED}, on a second set of controls", needs_process=True)
-slots.case("teams.slots-wait", "TEAM-PACE", f"{_MIRRORED}, on a second set of controls", needs_process=True)
+slots.case("teams.slots", "TEAM-APART", f"{_MIRRORED}, on the controls of a second -g", needs_process=True)
+slots.case(
+    "teams.slots-wait", "TEAM-PACE", f"{_MIRRORED}, on the controls of a second -g", needs_process=True
+)
 
 
 def _with_extra_network(game: Game) -> Game:

@@ -184,6 +184,6 @@ if "Socket" in sys.argv:
         LINKS.append(Socket(listener.accept()[0]))
         start(LINKS[-1])
 at = sys.argv.index("-g")
-LINKS = [SharedMemory(sys.argv[at - 1], guid) for guid in sys.argv[at + 1 :]]
+LINKS = [SharedMemory(sys.argv[at - 1], guid) for guid in sys.argv[at + 1 :: 2]]
 for each in list(LINKS):
     start(each)

@@ -84,7 +84,7 @@ def test_a_clean_refusal_is_unsupported_and_spoils_no_other_case(target):
 
 def test_an_attached_trainer_that_exits_on_a_second_config_fails_no_case():
     with contextlib.closing(ReservedPort()) as port:
-        command = [sys.executable, "-S", str(PLAIN_TRAINER), str(port.number)]
+        command = [sys.executable, "-S", str(PLAIN_TRAINER), str(port.number), "serves-until-it-fails"]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as trainer:
             try:
                 target = Target(connect=("127.0.0.1", port.number))
@@ -92,7 +92,7 @@ def test_an_attached_trainer_that_exits_on_a_second_config_fails_no_case():
             finally:
                 trainer.kill()
     found = {result.case.id: result.verdict for result in results}
-    assert (found["teams.shared"], found["teams.separate"]) == ("unsupported", "skipped")
+    assert (found["teams.shared"], found["teams.separate"]) == ("unsupported", "skipped"), not_passed(results)
     assert found["reply.each"] == found["config.crlf"] == "pass"
 
 
