@@ -146,6 +146,9 @@ def cut(episode_lengths: Indices, window: int, random: np.random.Generator) -> I
 
     An episode that is longer than a window is cut at a random phase, so that no two steps are always apart.
     """
+    if window == 1:
+        starts = random.permutation(int(episode_lengths.sum()))
+        return np.stack([starts, np.ones_like(starts)])
     firsts = np.cumsum(episode_lengths) - episode_lengths
     phases = random.integers(window, size=len(firsts)) * (episode_lengths > window)
     ages = np.arange(episode_lengths.sum()) - np.repeat(firsts, episode_lengths)

@@ -1,8 +1,10 @@
 """Where torch computes, and how arrays get there."""
 
+import contextlib
 import logging
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from lakit.reference_trainer.gpu import NoGpuError, find_gpu
 log = logging.getLogger("lakit.train")
 
 _MOST_THREADS = 8
+_WORK_OF_A_THREAD = 150_000_000
+"""In multiply-adds. With less, waking a thread for each operation costs more than the thread saves."""
 _OUT_OF_MEMORY = "out of memory|DefaultCPUAllocator|bad_alloc|ALLOC_FAILED"
 _DEVICE_ERROR = "CUDA|CUBLAS|cuDNN|HIP|MPS|Metal"
 
@@ -61,6 +65,23 @@ def use_threads(count: int | None) -> None:
             cores = min(cores, len(os.sched_getaffinity(0)))
         count = min(max(cores // 2, 1), _MOST_THREADS)
     torch.set_num_threads(count)
+
+
+@contextlib.contextmanager
+def threads_for(multiply_adds: int) -> Iterator[None]:
+    """Use only as many of torch's threads as a forward pass of this size keeps busy.
+
+    Call it once in a gather: changing the number makes torch forget its compiled kernels.
+    """
+    allowed = torch.get_num_threads()
+    wanted = max(multiply_adds // _WORK_OF_A_THREAD, 1)
+    if wanted < allowed:
+        torch.set_num_threads(wanted)
+    try:
+        yield
+    finally:
+        if wanted < allowed:
+            torch.set_num_threads(allowed)
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> Tensor:

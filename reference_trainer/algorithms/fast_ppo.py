@@ -123,14 +123,19 @@ class FastPPO(PPO):
             if not self.arrived_trained:
                 self.idle = f"every step earned {rollout.buffer.rewards[0, 0]:g}, so no action was better"
 
+    def _step_count(self, rollout: Rollout) -> int:
+        """About EPOCHS passes over the rows, shared evenly among the gather's updates."""
+        wanted, updates = min(MOST_STEPS, EPOCHS * rollout.total / LEAST_ROWS), self.settings.iterations_per_gather
+        return math.ceil(wanted / updates) * updates
+
+    def _step_rows(self, rollout: Rollout) -> int:
+        rows = max(math.ceil(EPOCHS * rollout.total / self._step_count(rollout)), LEAST_ROWS)
+        return min(rows, super()._step_rows(rollout))
+
     def _plan_steps(self, rollout: Rollout) -> None:
-        """Share about EPOCHS passes over the rows evenly among the gather's updates."""
         settings = self.settings
-        wanted = min(MOST_STEPS, EPOCHS * rollout.total / LEAST_ROWS)
-        self._steps_per_update = math.ceil(wanted / settings.iterations_per_gather)
-        self._steps = self._steps_per_update * settings.iterations_per_gather
-        rows = max(math.ceil(EPOCHS * rollout.total / self._steps), LEAST_ROWS)
-        self._rows = min(rows, settings.policy_batch_size * settings.policy_window)
+        self._steps, self._rows = self._step_count(rollout), self._step_rows(rollout)
+        self._steps_per_update = self._steps // settings.iterations_per_gather
         lengths, recurrent = rollout.buffer.lengths, self.config.memory_size > 0
         self._singles, self._windows = (
             Epochs(lengths, window, recurrent, self.agent.block_rows, rollout.among, self.random)
@@ -179,23 +184,27 @@ class FastPPO(PPO):
         values = rollout.values(agent, rows)
         mean, std = self.units.returns
         return {
-            "loss/critic_ret": (rollout.returns[rows] - values).square(),
+            "loss/critic_ret": (rollout.returns.index_select(0, rows) - values).square(),
             "loss/critic_reg": self.settings.return_regularization_weight * (values + mean / std).abs(),
         }
 
     def policy_terms(self, rollout: Rollout, rows: Tensor, distribution: ActionDistribution) -> Metrics:
         settings = self.settings
-        advantages, entropy = rollout.advantages[rows], distribution.entropy()
-        log_ratio = rollout.log_ratios(rows, distribution)
-        clipped = clip(log_ratio, settings.epsilon_clip)
-        ratio, clipped_ratio = (x.clamp(max=LARGEST_LOG_RATIO).exp() for x in (log_ratio, clipped))
-        surrogate = torch.minimum(advantages * ratio, advantages * clipped_ratio)
+        advantages, log_ratio = rollout.advantages.index_select(0, rows), rollout.log_ratios(rows, distribution)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and settings.action_entropy_weight != 0):
+            entropy = distribution.entropy()
+        # The lesser of A × ratio and A × clipped ratio, with one exponential to differentiate.
+        clipped = clip(log_ratio.detach(), settings.epsilon_clip)
+        lesser = torch.where(advantages * (log_ratio.detach() - clipped) > 0, clipped, log_ratio)
+        surrogate = advantages * lesser.clamp(max=LARGEST_LOG_RATIO).exp()
+        learnt = rollout.learnt_part(rows, log_ratio)
+        watched = policy_metrics(learnt, settings.epsilon_clip, entropy)
         return {
             "loss/policy_surr": -settings.action_surrogate_weight * surrogate,
             "loss/policy_ent": -settings.action_entropy_weight * entropy,
             "loss/policy_reg": settings.action_regularization_weight * distribution.regularization(),
-            **policy_metrics(rollout.learnt_part(rows, log_ratio), settings.epsilon_clip, entropy),
-            _DISTANCE: kl_divergence(log_ratio),
+            **watched,
+            _DISTANCE: watched["policy/kl"] if learnt is log_ratio else kl_divergence(log_ratio),
         }
 
 

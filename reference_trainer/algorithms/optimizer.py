@@ -1,10 +1,9 @@
 """AdamW with AMSGrad, on one flat vector for each network.
 
-It computes what `torch.optim.AdamW(amsgrad=True)` does. That one's first use imports torch's compiler,
-which costs a launched trainer seconds, and it makes a dozen calls for every small array.
+It calls the kernel of `torch.optim.AdamW(fused=True)`. That class's first use imports torch's compiler,
+which costs a launched trainer seconds.
 """
 
-import math
 from collections.abc import Mapping
 
 import torch
@@ -65,23 +64,39 @@ class AdamW:
             return norms
         self.steps += 1
         for role, weights in self.weights.items():
-            gradient = weights.gradient
-            mean, square, largest_square = self.moments[role]
-            mean.lerp_(gradient, 1 - _BETA_1)
-            square.mul_(_BETA_2).addcmul_(gradient, gradient, value=1 - _BETA_2)
-            torch.maximum(largest_square, square, out=largest_square)
-            spread = (largest_square if self.amsgrad else square).sqrt()
-            spread.div_(math.sqrt(1 - _BETA_2**self.steps)).add_(_EPSILON)
-            change = mean.div(spread).mul_(rate / (1 - _BETA_1**self.steps))
-            if role in self.rate_factors:
-                change.mul_(self.rate_factors[role])
-            weights.values.mul_(1 - rate * self._weight_decay).sub_(change)
+            values, factor = weights.values, self.rate_factors.get(role, 1)
+            values.mul_(1 - rate * self._weight_decay)
+            if isinstance(factor, Tensor):
+                values.addcmul_(factor, self._descend(role, torch.zeros_like(values), rate))
+            else:
+                self._descend(role, values, rate * factor)
         return norms
+
+    def _descend(self, role: str, values: Tensor, rate: float) -> Tensor:
+        """Update the role's moments, and add Adam's step to `values`."""
+        mean, square, largest_square = self.moments[role]
+        if values.numel():
+            torch._fused_adam_(
+                [values],
+                [self.weights[role].gradient],
+                [mean],
+                [square],
+                [largest_square] if self.amsgrad else [],
+                [values.new_full((), self.steps)],
+                lr=rate,
+                beta1=_BETA_1,
+                beta2=_BETA_2,
+                weight_decay=0,
+                eps=_EPSILON,
+                amsgrad=self.amsgrad,
+                maximize=False,
+            )
+        return values
 
     def _clip(self, gradient: Tensor) -> Tensor:
         norm: Tensor = torch.linalg.vector_norm(gradient)
-        if self.largest_norm is None:
-            return norm
+        if self.largest_norm is None or (norm.is_cpu and float(norm) <= self.largest_norm):
+            return norm  # a GPU is not asked, as it would have to be waited for
         scale = (self.largest_norm / (norm + 1e-6)).clamp(max=1)
         gradient.mul_(scale)
         return norm * scale

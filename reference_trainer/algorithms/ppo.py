@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lakit.reference_trainer.algorithms.agent import Agent, Metrics
 from lakit.reference_trainer.algorithms.algorithm import Algorithm
+from lakit.reference_trainer.algorithms.devices import threads_for
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.units import are_untrained
@@ -20,6 +21,15 @@ STEPS_PER_WARMUP = 25
 
 class PPO(Algorithm):
     """The losses are written for each row. To add one, extend `policy_terms` or `critic_loss`."""
+
+    def learn(self, rollout: Rollout) -> tuple[dict[str, float], dict[str, list[float]]]:
+        weights = self.optimizers["policy_optimizer"].weights.values()
+        with threads_for(self._step_rows(rollout) * sum(own.values.numel() for own in weights)):
+            return super().learn(rollout)
+
+    def _step_rows(self, rollout: Rollout) -> int:
+        """How many rows a step of the policy has, at most."""
+        return self.settings.policy_batch_size * self.settings.policy_window
 
     def _prepare(self, rollout: Rollout) -> dict[str, float]:
         settings = self.settings
@@ -88,7 +98,8 @@ class PPO(Algorithm):
 
     def policy_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
         steps = rollout.steps
-        return self.policy_terms(rollout, rows, agent.act(steps, rows, live, steps.memories[rows[: live[0]]]))
+        memory = steps.memories.index_select(0, rows[: live[0]])
+        return self.policy_terms(rollout, rows, agent.act(steps, rows, live, memory))
 
     def policy_terms(self, rollout: Rollout, rows: Tensor, distribution: ActionDistribution) -> Metrics:
         """A value for each row. The tags that begin with `loss/` are minimised, and the others logged."""

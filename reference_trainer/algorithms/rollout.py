@@ -148,7 +148,8 @@ class Rollout:
 
     def log_ratios(self, rows: Tensor, distribution: ActionDistribution) -> Tensor:
         """Each action's new log-probability less its old one, and 0 in a row that does not count."""
-        log_ratios = distribution.log_prob(self.steps.actions[rows]) - self.old_log_probs[rows]
+        taken, old = self.steps.actions.index_select(0, rows), self.old_log_probs.index_select(0, rows)
+        log_ratios = distribution.log_prob(taken) - old
         return log_ratios if self._ignored is None else torch.where(self._ignored[rows], 0, log_ratios)
 
     def learnt_part(self, rows: Tensor, log_ratios: Tensor) -> Tensor:

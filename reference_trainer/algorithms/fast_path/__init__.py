@@ -1,7 +1,8 @@
 """The fast path: the gradients of the plain `Agent`, with less work. Nothing about the loss is here.
 
 - What does not depend on the memory is worked out once for each distinct row, not once for each window.
-- Only the gates that write the memory are in the time loop, whose backward pass is written out.
+- The backward passes of linear layers and cells are written out, which spares autograd most of its work.
+- Only the gates that write the memory are in the time loop.
 - Large matrix products go to oneDNN where it is the faster.
 - ELU and tanh are made from `exp2` and `sigmoid`, which torch computes several times as fast.
 - Threads take whole blocks of a policy step.

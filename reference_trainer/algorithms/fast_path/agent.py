@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +14,7 @@ from lakit.codec.snapshot import LayerKind
 from lakit.reference_trainer.algorithms.agent import Agent, Steps, Work
 from lakit.reference_trainer.algorithms.batches import Block
 from lakit.reference_trainer.algorithms.fast_path.cells import CELLS
-from lakit.reference_trainer.algorithms.fast_path.layers import Stack, flattened, padded
+from lakit.reference_trainer.algorithms.fast_path.layers import Stack, flattened, padded, run, stack_of
 from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.networks.network import BoundLayer
 from lakit.reference_trainer.units import LINEAR
@@ -27,7 +29,7 @@ class FastAgent(Agent):
     def __init__(self, snapshots: Mapping[str, Snapshot], schema: ActionSchema, device: torch.device) -> None:
         super().__init__(snapshots, schema, device)
         self._policy = _Policy.of(self.networks["policy"].root, schema)
-        self._critic = Stack(self.networks["critic"].root) if "critic" in self.networks else None
+        self._critic = stack_of(self.networks["critic"].root) if "critic" in self.networks else None
         self.threads = torch.get_num_threads()
         # Once glibc has freed so large an array, it reuses smaller ones instead of paging in new ones.
         torch.empty(31 << 20, dtype=torch.uint8)
@@ -54,20 +56,21 @@ class FastAgent(Agent):
 
     def value(self, observations: Tensor, memories: Tensor) -> Tensor:
         assert self._critic is not None
-        inputs = torch.cat([self.networks["encoder"](observations), memories], 1)
-        return self._critic(padded(inputs))[: len(inputs), 0]
+        inputs = self.networks["encoder"](padded(observations))
+        if memories.shape[1]:
+            inputs = torch.cat([inputs, padded(memories)], 1)
+        return run(self._critic, inputs)[: observations.shape[0], 0]
 
     def act(self, steps: Steps, rows: Tensor, live: list[int], memory: Tensor) -> ActionDistribution:
         if (policy := self._policy) is None:
             return super().act(steps, rows, live, memory)
-        unrolls = len(live) > 1 and policy.cell is not None
-        distinct, row_of = torch.unique(rows, return_inverse=True) if unrolls else (rows, None)
-        if len(distinct) == len(rows):
-            distinct, row_of = rows, None
-        x = policy.front(padded(self.networks["encoder"](steps.observations.index_select(0, distinct))))
+        distinct, row_of, middle = rows, None, []
         if cell := policy.cell:
-            x = CELLS[cell.kind](cell, x, None if row_of is None else padded(row_of), live, memory)
-        outputs = policy.back(x)[: len(rows)]
+            if len(live) > 1 and np.diff(np.sort(rows.numpy())).min() == 0:  # the windows overlap
+                distinct, row_of = torch.unique(rows, return_inverse=True)
+            middle = [partial(CELLS[cell.kind], cell, None if row_of is None else padded(row_of), live, memory)]
+        encoded = self.networks["encoder"](steps.observations.index_select(0, padded(distinct)))
+        outputs = run([*policy.front, *middle, *policy.back], encoded)[: rows.shape[0]]
         modifiers = steps.modifiers.index_select(0, rows) if steps.modifiers.shape[1] else None
         return ActionDistribution(self.schema, self.networks["decoder"](outputs), modifiers)
 
@@ -77,13 +80,13 @@ class _Policy(NamedTuple):
 
     front: Stack
     cell: BoundLayer | None = None
-    back: Stack = Stack()
+    back: Stack = ()
 
     @classmethod
     def of(cls, root: BoundLayer, schema: ActionSchema) -> Self | None:
         layers, memory = list(flattened(root)), root.output_size - schema.encoded_size
         if not memory and layers and layers[0].kind in LINEAR:
-            return cls(Stack(root))
+            return cls(stack_of(root))
         if len(layers) != 3 or layers[1].kind not in CELLS:
             return None
         before, cell, after = layers
@@ -98,7 +101,7 @@ class _Policy(NamedTuple):
                 for side in (before, after)
             )
         )
-        return cls(Stack(before["Layers"][0]), cell, Stack(after["Layers"][0])) if fits else None
+        return cls(stack_of(before["Layers"][0]), cell, stack_of(after["Layers"][0])) if fits else None
 
 
 class GradientWorkers:

@@ -90,7 +90,7 @@ def test_gradients_equal_the_plain_ones(cell, shape, lengths, window, batch, blo
 def test_so_do_those_of_padded_blocks_in_onednn(monkeypatch, cell, memory, window):
     monkeypatch.setattr(layers, "_USES_ONEDNN", True)
     monkeypatch.setattr(layers, "_onednn", spy := mock.Mock(wraps=layers._onednn))
-    compare_gradients(cell, {"memory_size": memory, "hidden_size": 9}, [300, 2, 401], window, 900, 4096, 0)
+    compare_gradients(cell, {"memory_size": memory, "hidden_size": 16}, [300, 2, 401], window, 900, 4096, 0)
     assert spy.called
 
 
