@@ -73,10 +73,16 @@ class Agent:
         """Do `work` on all the blocks. The fast path shares them among threads."""
         return work(self, blocks)
 
+    def evaluated_rows(self) -> int:
+        """How many rows are evaluated at once when no gradient is wanted."""
+        return BLOCK_ROWS
+
     @torch.no_grad()
     def all_values(self, observations: Tensor, memories: Tensor, heartbeat: Heartbeat) -> Tensor:
         blocks = self._blocks(range(len(observations)), heartbeat)
-        return torch.cat([self.value(observations[rows], memories[rows]) for rows in blocks])
+        return torch.cat(
+            [self.value(observations.index_select(0, rows), memories.index_select(0, rows)) for rows in blocks]
+        )
 
     @torch.no_grad()
     def all_log_probs(self, steps: Steps, span: range, heartbeat: Heartbeat) -> Tensor:
@@ -100,9 +106,10 @@ class Agent:
         return bool(outputs.isfinite().all())
 
     def _blocks(self, span: range, heartbeat: Heartbeat) -> Iterator[Tensor]:
-        for begin in span[::BLOCK_ROWS]:
+        size = self.evaluated_rows()
+        for begin in span[::size]:
             heartbeat()
-            yield torch.arange(begin, min(begin + BLOCK_ROWS, span.stop), device=self.device)
+            yield torch.arange(begin, min(begin + size, span.stop), device=self.device)
 
 
 Loss = Callable[[Agent, Tensor, list[int]], Metrics]

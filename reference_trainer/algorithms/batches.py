@@ -153,7 +153,7 @@ def cut(episode_lengths: Indices, window: int, random: np.random.Generator) -> I
     phases = random.integers(window, size=len(firsts)) * (episode_lengths > window)
     ages = np.arange(episode_lengths.sum()) - np.repeat(firsts, episode_lengths)
     starts = np.flatnonzero((ages == 0) | (ages % window == np.repeat(phases, episode_lengths)))
-    return np.stack([starts, np.diff(starts, append=len(ages))])[:, random.permutation(len(starts))]
+    return np.stack([starts, np.diff(starts, append=len(ages))]).take(random.permutation(len(starts)), 1)
 
 
 class Part:

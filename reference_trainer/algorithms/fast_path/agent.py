@@ -43,6 +43,9 @@ class FastAgent(Agent):
     def has_fast_policy(self) -> bool:
         return self._policy is not None
 
+    def evaluated_rows(self) -> int:
+        return 1024 if torch.get_num_threads() == 1 else super().evaluated_rows()  # to fit one core's cache
+
     def share_out(self, work: Work, blocks: Sequence[Block]) -> dict[str, Tensor]:
         if min(self.threads, len(blocks)) < 2:
             return work(self, blocks)
@@ -71,8 +74,9 @@ class FastAgent(Agent):
             middle = [partial(CELLS[cell.kind], cell, None if row_of is None else padded(row_of), live, memory)]
         encoded = self.networks["encoder"](steps.observations.index_select(0, padded(distinct)))
         outputs = run([*policy.front, *middle, *policy.back], encoded)[: rows.shape[0]]
-        modifiers = steps.modifiers.index_select(0, rows) if steps.modifiers.shape[1] else None
-        return ActionDistribution(self.schema, self.networks["decoder"](outputs), modifiers)
+        modifiers = steps.modifiers.index_select(0, rows)
+        restricts = modifiers.numpy().any()  # most games set no modifier
+        return ActionDistribution(self.schema, self.networks["decoder"](outputs), modifiers if restricts else None)
 
 
 class _Policy(NamedTuple):

@@ -83,6 +83,7 @@ class _Run(torch.autograd.Function):
         gradient = gradients[0].clone(memory_format=torch.contiguous_format)
         while context.backwards:
             gradient = context.backwards.pop()(gradient)
+        del context.backwards  # a second pass would find their arrays overwritten, and must fail
         return gradient, None, None
 
 
