@@ -16,6 +16,7 @@ from lakit.codec import Method, parse_snapshot
 from lakit.codec.schemas import actions
 from lakit.codec.words import MemoryCell
 from lakit.engine.networks.building import build_networks
+from lakit.reference_trainer.algorithms import devices
 from lakit.reference_trainer.algorithms.agent import Agent, Steps, accumulate
 from lakit.reference_trainer.algorithms.batches import Windows
 from lakit.reference_trainer.algorithms.buffer import prepare
@@ -185,6 +186,26 @@ def test_threads_change_only_the_rounding_and_repeat_exactly(monkeypatch, memory
         results.append(weights | {tag: torch.tensor(values) for tag, values in metrics.items()})
     assert all(map(torch.equal, results[0].values(), results[1].values()))
     assert_close(results[0], results[2])
+
+
+@pytest.mark.parametrize(("work", "used"), [(devices._WORK_OF_A_THREAD, 1), (1, 2)])
+def test_a_gather_uses_a_second_thread_only_for_steps_that_keep_it_busy(monkeypatch, work, used):
+    monkeypatch.setattr(devices, "_WORK_OF_A_THREAD", work)
+    state = start(PolicyBatchSize=64, IterationsPerGather=2, CriticWarmupIterations=0)
+    buffer = prepare(experience(state.config), state.config).buffer
+    before, weights = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            learner = FastPPO(state, CPU)
+            learner.learn(Rollout(learner, buffer))
+            assert torch.get_num_threads() == threads
+            weights.append({role: own.values for role, own in learner.weights.items()})
+    finally:
+        torch.set_num_threads(before)
+    assert (learner.agent._workers is not None) == (used > 1)
+    assert_close(*weights)
+    assert used > 1 or all(map(torch.equal, weights[0].values(), weights[1].values()))
 
 
 def test_old_log_probabilities_that_wait_are_still_those_from_before_the_gather(monkeypatch):
