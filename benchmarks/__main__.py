@@ -22,7 +22,7 @@ from benchmarks.checking import BASIC_FAULTS, STALLS, caught_by_quick, checking,
 from benchmarks.games import many_games
 from benchmarks.harness import KIT, Contender, other, ours, record, recorded, show_table
 from benchmarks.namespaces import places
-from benchmarks.operations import diagnosis_seconds, fast_and_plain, profile_gather
+from benchmarks.operations import diagnosis_seconds, fast_and_plain
 from benchmarks.protocol import launch_seconds, receiving
 from benchmarks.self_play import self_play
 from benchmarks.turnaround import turnarounds
@@ -85,6 +85,7 @@ def main() -> None:
 @other_option
 @click.option("--other-threads", type=_COUNT, default=1, help="Its OMP_NUM_THREADS.")
 @ours_option
+@kit_option
 @engine_option
 @transport_option
 @click.option("--memory", type=click.IntRange(0), default=64, show_default=True)
@@ -95,6 +96,7 @@ def turnaround(
     command: str | None,
     other_threads: int,
     variants: Sequence[str],
+    kit: str | None,
     engine: str,
     transport: str,
     memory: int,
@@ -104,6 +106,9 @@ def turnaround(
 ) -> None:
     """The wait for a Pendulum buffer's answer, without the first gather's warm-up."""
     contenders, rows = _contenders(command, variants, other_threads), []
+    if kit:
+        standard = (*other(kit).command, "train", "--preset", "standard")
+        contenders.append(Contender("other kit --preset standard", standard))
     for count in steps:
         choices = {"release": RELEASES[engine], "memory": memory, "settings": {**_NO_WARMUP, **settings}}
         results = turnarounds(
@@ -165,8 +170,9 @@ def receive(steps: int, rounds: int) -> None:
 @main.command()
 @click.option("--other", "command", metavar='"COMMAND"', help="Run this trainer.")
 @click.option("--ours", "variants", metavar='"FLAGS"', multiple=True, help="Run `lakit train FLAGS`.")
-@click.option("--sb3", is_flag=True, help="Run Stable-Baselines3's PPO.")
+@click.option("--sb3", is_flag=True, help="Run Stable-Baselines3's PPO, with its makers' tuned settings.")
 @engine_option
+@click.option("--memory", type=click.IntRange(0), default=64, show_default=True, help="Of the game's policy.")
 @click.option("--task", "tasks", type=click.Choice(list(solving.SOLVED)), multiple=True)
 @click.option("--seed", "seeds", type=click.IntRange(0), multiple=True, default=[0, 1, 2])
 @click.option("--cap", type=_COUNT, default=40, show_default=True, help="Buffers in a run, at most.")
@@ -177,6 +183,7 @@ def solve(
     variants: Sequence[str],
     sb3: bool,
     engine: str,
+    memory: int,
     tasks: Sequence[str],
     seeds: Sequence[int],
     cap: int,
@@ -192,7 +199,7 @@ def solve(
     for seed in seeds:
         for task in tasks or solving.SOLVED:
             for contender in _contenders(command, variants):
-                runs.append(solving.solve(contender, task, seed, RELEASES[engine], cap, after))
+                runs.append(solving.solve(contender, task, seed, RELEASES[engine], memory, cap, after))
                 record(results, runs[-1])
             if sb3:
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -328,12 +335,15 @@ def fuzz_shrink(command: str, engine: str, seed: int, conversations: int) -> Non
 
 
 @main.command()
-@click.option("--memory", type=click.IntRange(0), default=64, show_default=True)
-@click.option("--updates", type=_COUNT, default=8, show_default=True)
-def profile(memory: int, updates: int) -> None:
-    """Where the time of lakit's updates goes."""
-    shares = profile_gather(memory, updates)
-    show_table(["Work", "Share"], [[kind, f"{t / shares.total():.0%}"] for kind, t in shares.most_common()])
+@click.option("--preset", type=click.Choice(["fast", "standard"]), default="fast", show_default=True)
+@click.option("--memory", "memories", type=click.IntRange(0), multiple=True, default=[64, 0])
+@click.option("--rounds", type=_COUNT, default=3, show_default=True)
+def profile(preset: str, memories: Sequence[int], rounds: int) -> None:
+    """A gather's time, against the limit that its multiply-adds set."""
+    from benchmarks.limit import profile_gather  # it imports torch
+
+    rows = [profile_gather(preset, memory, rounds) for memory in memories]
+    show_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 @main.command("fast-path")

@@ -1,7 +1,6 @@
-"""A learner in this process: where its time goes, and what the fast path saves."""
+"""A learner in this process: what the fast path saves, and what the diagnoses cost."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +8,8 @@ from benchmarks.harness import recorded
 from lakit.codec import RELEASES, Method
 from lakit.codec.words import MemoryCell
 
-_PRODUCTS = ("aten::mm", "aten::addmm", "aten::addmm_", "mkldnn::_linear_pointwise")
-_CURVES = ("aten::sigmoid_", "aten::exp2_")
 
-
-def _learning(learner: str, updates: int, *, plain: bool = False, **game: Any) -> Callable[[], object]:
+def learning(learner: str, updates: int, *, plain: bool = False, **game: Any) -> Callable[[], object]:
     """Makes that many updates at each call, on one thread, from 10,000 steps of Pendulum."""
     import torch
 
@@ -40,7 +36,7 @@ def _learning(learner: str, updates: int, *, plain: bool = False, **game: Any) -
 def fast_and_plain(learner: str, cell: MemoryCell, updates: int, rounds: int) -> list[list[float]]:
     """The CPU seconds of each path, which take turns. A first round, which warms them up, is left out."""
     game: dict[str, Any] = {"release": RELEASES["5.8"], "memory_cell": cell}
-    paths = [_learning(learner, updates, plain=plain, **game) for plain in (False, True)]
+    paths = [learning(learner, updates, plain=plain, **game) for plain in (False, True)]
     seconds: list[list[float]] = [[], []]
     for _ in range(1 + rounds):
         for learn, own in zip(paths, seconds, strict=True):
@@ -48,28 +44,6 @@ def fast_and_plain(learner: str, cell: MemoryCell, updates: int, rounds: int) ->
             learn()
             own.append(time.process_time() - began)
     return [own[1:] for own in seconds]
-
-
-def profile_gather(memory: int, updates: int) -> Counter[str]:
-    """Microseconds, with the networks of 5.6."""
-    import torch
-
-    learn = _learning("standard", updates, release=RELEASES["5.6"], memory=memory)
-    learn()
-    with torch.profiler.profile() as profiler:
-        learn()
-    shares: Counter[str] = Counter()
-    for event in profiler.key_averages():
-        kind = "other operations" if event.key.startswith("aten::") else "Python and autograd"
-        kind = (
-            "matrix products"
-            if event.key in _PRODUCTS
-            else "sigmoid and exp"
-            if event.key in _CURVES
-            else kind
-        )
-        shares[kind] += event.self_cpu_time_total
-    return shares
 
 
 def diagnosis_seconds(env: str, rounds: int = 20) -> tuple[float, float]:

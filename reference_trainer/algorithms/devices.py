@@ -18,7 +18,7 @@ from lakit.reference_trainer.gpu import NoGpuError, find_gpu
 log = logging.getLogger("lakit.train")
 
 _MOST_THREADS = 8
-_WORK_OF_A_THREAD = 150_000_000
+_WORK_OF_A_THREAD = 300_000_000
 """In multiply-adds. With less, waking a thread for each operation costs more than the thread saves."""
 _OUT_OF_MEMORY = "out of memory|DefaultCPUAllocator|bad_alloc|ALLOC_FAILED"
 _DEVICE_ERROR = "CUDA|CUBLAS|cuDNN|HIP|MPS|Metal"

@@ -137,8 +137,12 @@ class FastPPO(PPO):
         self._steps, self._rows = self._step_count(rollout), self._step_rows(rollout)
         self._steps_per_update = self._steps // settings.iterations_per_gather
         lengths, recurrent = rollout.buffer.lengths, self.config.memory_size > 0
+        block_rows = self.agent.block_rows
+        if block_rows and (threads := torch.get_num_threads()) > 1:
+            # A block for each thread, with room for windows that overhang.
+            block_rows = min(block_rows, self._rows // threads + 2 * settings.policy_window)
         self._singles, self._windows = (
-            Epochs(lengths, window, recurrent, self.agent.block_rows, rollout.among, self.random)
+            Epochs(lengths, window, recurrent, block_rows, rollout.among, self.random)
             for window in (1, settings.policy_window)
         )
         self._steps_made, self._kl = 0, 0.0

@@ -48,16 +48,13 @@ def stack_of(root: BoundLayer) -> Stack:
 
 
 def run(stack: Stack, x: Tensor) -> Tensor:
-    group: Iterator[Any]
     for is_plain, group in groupby(stack, lambda part: isinstance(part, BoundLayer)):
-        if is_plain:
-            for layer in group:
-                x = layer(x)
-        elif torch.is_grad_enabled():
-            x = _Run.apply(x, list(group), _LEARNS)  # type: ignore[no-untyped-call]
+        parts: list[Any] = list(group)
+        if not is_plain and torch.is_grad_enabled():
+            x = _Run.apply(x, parts, _LEARNS)  # type: ignore[no-untyped-call]
         else:
-            for stage in group:
-                x = stage(x)[0]
+            for part in parts:
+                x = part(x) if is_plain else part(x)[0]
     return x
 
 
