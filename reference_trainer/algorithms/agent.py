@@ -81,7 +81,10 @@ class Agent:
     def all_values(self, observations: Tensor, memories: Tensor, heartbeat: Heartbeat) -> Tensor:
         blocks = self._blocks(range(len(observations)), heartbeat)
         return torch.cat(
-            [self.value(observations.index_select(0, rows), memories.index_select(0, rows)) for rows in blocks]
+            [
+                self.value(observations.index_select(0, rows), memories.index_select(0, rows))
+                for rows in blocks
+            ]
         )
 
     @torch.no_grad()
