@@ -125,10 +125,8 @@ class FastPPO(PPO):
 
     def _step_count(self, rollout: Rollout) -> int:
         """About EPOCHS passes over the rows, shared evenly among the gather's updates."""
-        wanted, updates = (
-            min(MOST_STEPS, EPOCHS * rollout.total / LEAST_ROWS),
-            self.settings.iterations_per_gather,
-        )
+        wanted = min(MOST_STEPS, EPOCHS * rollout.total / LEAST_ROWS)
+        updates = self.settings.iterations_per_gather
         return math.ceil(wanted / updates) * updates
 
     def _step_rows(self, rollout: Rollout) -> int:
@@ -197,10 +195,8 @@ class FastPPO(PPO):
 
     def policy_terms(self, rollout: Rollout, rows: Tensor, distribution: ActionDistribution) -> Metrics:
         settings = self.settings
-        advantages, log_ratio = (
-            rollout.advantages.index_select(0, rows),
-            rollout.log_ratios(rows, distribution),
-        )
+        advantages = rollout.advantages.index_select(0, rows)
+        log_ratio = rollout.log_ratios(rows, distribution)
         with torch.set_grad_enabled(torch.is_grad_enabled() and settings.action_entropy_weight != 0):
             entropy = distribution.entropy()
         # The lesser of A × ratio and A × clipped ratio, with one exponential to differentiate.

@@ -71,16 +71,13 @@ class FastAgent(Agent):
         if cell := policy.cell:
             if len(live) > 1 and np.diff(np.sort(rows.numpy())).min() == 0:  # the windows overlap
                 distinct, row_of = torch.unique(rows, return_inverse=True)
-            middle = [
-                partial(CELLS[cell.kind], cell, None if row_of is None else padded(row_of), live, memory)
-            ]
+            positions = None if row_of is None else padded(row_of)
+            middle = [partial(CELLS[cell.kind], cell, positions, live, memory)]
         encoded = self.networks["encoder"](steps.observations.index_select(0, padded(distinct)))
         outputs = run([*policy.front, *middle, *policy.back], encoded)[: rows.shape[0]]
         modifiers = steps.modifiers.index_select(0, rows)
-        restricts = modifiers.numpy().any()  # most games set no modifier
-        return ActionDistribution(
-            self.schema, self.networks["decoder"](outputs), modifiers if restricts else None
-        )
+        restrictions = modifiers if modifiers.numpy().any() else None  # most games set no modifier
+        return ActionDistribution(self.schema, self.networks["decoder"](outputs), restrictions)
 
 
 class _Policy(NamedTuple):
