@@ -13,7 +13,8 @@ from lakit.engine.agents import prepare
 
 TASKS = {"maze": "benchmarks.sparse:Maze-v0", "dock": "benchmarks.sparse:Dock-v0"}
 HEADER = ("Seed", "Teacher", "PPO alone, best buffer", "With the recording, last 3 buffers", "Ahead from")
-_SMALL_GAME = ("--memory=0", "--agents=4", "--steps=700", "--set=CriticWarmupIterations=2")
+_STEPS = {"maze": 700, "dock": 3000}
+_SMALL_GAME = ("--memory=0", "--agents=4", "--set=CriticWarmupIterations=2")
 
 
 def compare(task: str, seed: int, buffers: int) -> list[object]:
@@ -21,7 +22,10 @@ def compare(task: str, seed: int, buffers: int) -> list[object]:
     _, episodes = prepare(TASKS[task], agents=1, steps=15_000, seed=seed).gather(expert=True)
     teacher = fmean(episode.total_reward for episode in episodes)
     with tempfile.TemporaryDirectory() as name:
-        folder, play = Path(name), ("play", TASKS[task], f"--seed={seed}", *_SMALL_GAME)
+        folder, play = (
+            Path(name),
+            ("play", TASKS[task], f"--seed={seed}", f"--steps={_STEPS[task]}", *_SMALL_GAME),
+        )
 
         def returns(run: str, *flags: str) -> list[float]:
             results = folder / f"{run}.json"
