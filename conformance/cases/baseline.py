@@ -25,8 +25,8 @@ _KIND = "lakit baseline"
 _LARGEST = 32 << 20
 """For the file, and for its networks once they are unpacked."""
 _REQUIREMENT = "LEARN-BASELINE"
-_SPIN = "END-NO-SPIN"
-"""A busy machine can hide a spin from one case, so one that any case has seen is known for all."""
+_INTERMITTENT = ("END-DEATH", "END-NO-SPIN")
+"""Whether a trainer notices its game's death can be a race, so what one case has seen is known for all."""
 
 
 @dataclass(frozen=True)
@@ -103,12 +103,12 @@ class EngineBaseline:
         return result
 
     def _known_in_any_case(self, transport: Transport) -> list[str]:
-        """The plain conversation's findings, which other cases report if --only leaves it out, and a spin."""
-        stored = {case.requirement: self.results.get(result_key(case, transport)) for case in plain.cases}
-        spins = [_SPIN for each in self.results.values() if _SPIN in each.broken]
-        return [
-            requirement for requirement, each in stored.items() if each and requirement in each.broken
-        ] + spins
+        """The intermittent findings, and the plain conversation's: with --only, other cases report those."""
+        own = {key: r.broken for key, r in self.results.items() if key.endswith(f"[{transport}]")}
+        in_plain = [
+            c.requirement for c in plain.cases if c.requirement in own.get(result_key(c, transport), ())
+        ]
+        return in_plain + [r for broken in own.values() for r in broken if r in _INTERMITTENT]
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,16 @@ def test_a_finding_of_the_plain_conversation_is_known_in_any_case():
     assert baseline.apply(result(OTHER_MUST)).verdict == "known-failure"
 
 
-def test_a_spin_that_one_case_has_seen_is_known_in_another():
-    stored = {"death.playing-spin[socket]": StoredResult.of(result("END-NO-SPIN", "death.playing-spin"))}
-    baseline = EngineBaseline({**stored, "death.inside-experience-spin[socket]": StoredResult(Verdict.PASS)})
-    assert baseline.apply(result("END-NO-SPIN", "death.inside-experience-spin")).verdict == "known-failure"
+@pytest.mark.parametrize(
+    ("requirement", "seen_on", "verdict"),
+    [
+        ("END-DEATH", "socket", "known-failure"),
+        ("END-NO-SPIN", "socket", "known-failure"),
+        ("END-DEATH", "shm", "fail"),
+        ("END-STOP", "socket", "fail"),
+    ],
+)
+def test_only_a_finding_about_a_dead_game_is_known_from_another_case(requirement, seen_on, verdict):
+    stored = {f"death.waiting[{seen_on}]": StoredResult.of(result(requirement, "death.waiting"))}
+    baseline = EngineBaseline({**stored, "death.playing[socket]": StoredResult(Verdict.PASS)})
+    assert baseline.apply(result(requirement, "death.playing")).verdict == verdict
