@@ -82,7 +82,9 @@ def test_a_fault_is_found_shrunk_and_saved(fuzz, tmp_path, fault, words):
 def test_a_sound_trainer_gets_no_finding_and_nothing_is_left(fuzz, tmp_path, options):
     code, text = fuzz(*UNHURRIED, "--conversations", 6, "--strict", *options, "--", *trainer())
     assert (code, list(tmp_path.iterdir())) == (0, [])
-    assert re.search(r"^Held 6 conversations and \d+ buffers.\s+Passed: ", text, re.MULTILINE)
+    assert re.search(
+        r"^Held 6 conversations and \d+ buffers.\s+(Not tried: .*\s+)?Passed: ", text, re.MULTILINE
+    )
 
 
 @pytest.mark.slow
