@@ -6,6 +6,7 @@ networks unasked as they improve. A gather that goes wrong is rolled back, so th
 
 import contextlib
 import logging
+import pkgutil
 import time
 import weakref
 from collections import deque
@@ -27,11 +28,12 @@ from lakit.reference_trainer.algorithms.devices import (
     device_failure,
     use_threads,
 )
-from lakit.reference_trainer.algorithms.imitation import Imitation
+from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
+from lakit.reference_trainer.algorithms.imitation import Cloning, FlowMatching, Imitation
 from lakit.reference_trainer.algorithms.learner import NotFiniteError
+from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.algorithms.process_group import ProcessGroup
 from lakit.reference_trainer.algorithms.rollout import Rollout
-from lakit.reference_trainer.algorithms.selection import learner_for
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.ranks import GlooGroup, RankEndedError
@@ -132,6 +134,23 @@ def _loop_for(
     if config.method is Method.PPO:
         return _PPOLoop(session, run, make_learner, options.max_staleness)
     return _ImitationLoop(session, run, make_learner(run.checkpoint))
+
+
+def learner_for(state: Checkpoint) -> type[Algorithm | Cloning | FlowMatching]:
+    """The class that learns, by the game's method, the preset, or `--learner`."""
+    method, name = state.config.method, state.learner
+    if not name:
+        ppo = FastPPO if state.preset == "fast" else PPO
+        return ppo if method is Method.PPO else Cloning if method is Method.CLONING else FlowMatching
+    if method is not Method.PPO:
+        raise SetupError(f"--learner takes the place of PPO, and the game asks for {method}")
+    try:
+        found = pkgutil.resolve_name(name)
+    except (Exception, SystemExit) as error:  # the user's module can fail in any way
+        raise SetupError(f"cannot load the learner {name}: {type(error).__name__}: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise SetupError(f"{name} is not a subclass of lakit.reference_trainer.Algorithm")
+    return found
 
 
 def _demonstrations(state: Checkpoint, recordings: "Recordings") -> Buffer | None:

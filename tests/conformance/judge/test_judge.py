@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from lakit.codec import Control, InitialNetwork, Party, Stop, TrainedNetwork
+from lakit.conformance.cases.measuring import explain_misreading, misreadings
 from lakit.conformance.judge import events
 from lakit.conformance.judge.judging import Judge
-from lakit.conformance.judge.misreading import explain_misreading, misreadings
 from lakit.conformance.judge.trainer_rules import rule
 from tests.conformance.engine_check.games import buffer_of, small_game
 from tests.conformance.recording.support import networks, nudged, opening, wire

@@ -16,8 +16,8 @@ from lakit.engine.agents import prepare
 from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import Checkpoint, Options, Rollout, SetupError, Trainer, read_checkpoint
 from lakit.reference_trainer.algorithms import buffer, demonstrations
-from lakit.reference_trainer.algorithms.selection import learner_for
 from lakit.reference_trainer.fading import ANCHOR_WEIGHT, FACTOR, RESCUE_WEIGHT, Fading, episode_returns
+from lakit.reference_trainer.loops import learner_for
 from lakit.transport.offline import OfflineJob
 from tests.reference_trainer.support import (
     TERMINATED,
