@@ -107,8 +107,8 @@ def check_episodes(experience: Experience) -> None:
 
 
 def _config_misfits(config: Config) -> Iterator[str]:
-    if config.method not in config.release.methods:
-        yield f"engine {config.release.name} has no {config.method}, which came with 5.8"
+    if problem := config.release.why_not(config.method):
+        yield problem
     if len(config.networks) < len(config.roles):
         needed = f"{len(config.roles)} networks ({', '.join(config.roles)})"
         yield f"{config.method} needs {needed}; the config declares {len(config.networks)}"

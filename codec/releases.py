@@ -114,6 +114,10 @@ class Release:
     def layout(self, message: type[Message]) -> Layout:
         return next(layout for layout in self.layouts if layout.message is message)
 
+    def why_not(self, method: Method) -> str:
+        """Why this release cannot train with `method`, or "" if it can."""
+        return "" if method in self.methods else f"engine {self.name} has no {method}, which came with 5.8"
+
     def with_layout(self, layout: Layout) -> Self:
         """This release with another layout for one of its messages, or with a new message."""
         layouts = {o.message: o for o in (*self.layouts, layout)}

@@ -316,8 +316,8 @@ def _release(name: str, method: Method | None) -> Release | None:
         release = find_release(name)
     except ValueError as error:
         raise InputError(str(error)) from None
-    if method and method not in release.methods:
-        raise InputError(f"engine {release.name} has no {method}, which came with 5.8")
+    if method and (problem := release.why_not(method)):
+        raise InputError(problem)
     return release
 
 

@@ -106,8 +106,8 @@ class Selection:
 
     def cases(self) -> list[tuple[Case, Transport]]:
         """In the order of a report. Raises SelectionError if there are none."""
-        if self.method not in self.release.methods:
-            raise SelectionError(f"engine {self.release.name} has no {self.method}, which came with 5.8")
+        if problem := self.release.why_not(self.method):
+            raise SelectionError(problem)
         usual = [case for case in all_cases(self.release) if not _extra(case)]
         # A pattern such as "soak.*" can only mean cases that an option adds, so it needs no option.
         explicit = [pattern for pattern in self.only if not any(case.matches([pattern]) for case in usual)]
@@ -123,8 +123,8 @@ class Selection:
         ]
         if not chosen:
             advice = "see --list with the same options, but no --only, --skip or --quick"
-            if any(case.script.baseline and case.matches(explicit) for case in all_cases()):
-                advice = advice if self.baseline else "these cases need --baseline or --write-baseline"
+            if not self.baseline and any(c.script.baseline and c.matches(explicit) for c in all_cases()):
+                advice = "these cases need --baseline or --write-baseline"
             raise SelectionError(f"no case is left to run; {advice}")
         return chosen
 

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from lakit.artifacts.source import fork_of
 from lakit.codec import (
     RELEASES,
     Method,
@@ -150,8 +151,7 @@ def parse_reproduction(data: bytes, release: Release | None = None) -> Conversat
 def _game(node: object, release: Release) -> Game:
     path = "conversation.real_game"
     parts = expect(node, dict, path)
-    fork = release if release.base != release.name else None
-    config = parse_config(json.dumps(member(parts, "config", dict, path)).encode(), release=fork)
+    config = parse_config(json.dumps(member(parts, "config", dict, path)).encode(), release=fork_of(release))
     try:
         texts = member(parts, "networks", list, path)
         networks = [

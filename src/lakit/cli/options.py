@@ -71,8 +71,8 @@ class ReleaseType(click.ParamType):  # type: ignore[type-arg]  # generic only in
             release = find_release(str(value))
         except ValueError as error:
             self.fail(str(error), param, ctx)
-        if ctx and (method := ctx.params.get("method", Method.PPO)) not in release.methods:
-            self.fail(f"engine {release.name} has no {method}, which came with 5.8", param, ctx)
+        if ctx and (problem := release.why_not(ctx.params.get("method", Method.PPO))):
+            self.fail(problem, param, ctx)
         return release
 
 
