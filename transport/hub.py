@@ -32,7 +32,7 @@ from lakit.codec.fit import check_episodes
 from lakit.codec.order import Event, State, completes_needed, next_state
 from lakit.codec.text import printable
 from lakit.transport.clock import Clock
-from lakit.transport.link import Cause, Ending, Link, LinkEvent, Run
+from lakit.transport.link import TRAINING_COMPLETE, Cause, Ending, Link, LinkEvent, Run
 from lakit.transport.options import SessionOptions
 from lakit.transport.roster import Roster
 from lakit.transport.teams import Delivery, Game, Seat, Tally, Team
@@ -115,7 +115,7 @@ class Hub:
         if (since := self._completed_at()) is not None:
             overdue = self._clock.now() - since > self.options.stall_limit
             if overdue or not self.game_count:
-                self.end(Ending(Cause.COMPLETED, "training is complete"))
+                self.end(TRAINING_COMPLETE)
 
     def progress(self) -> None:
         self._progress_at = self._clock.now()
@@ -148,7 +148,7 @@ class Hub:
         for each in [team] if team else self.roster.teams:
             each.complete(self._clock.now())
         if team is None and not self.roster.playing:
-            self.end(Ending(Cause.COMPLETED, "training is complete"))
+            self.end(TRAINING_COMPLETE)
 
     def refuse(self, team: Team, reason: str) -> None:
         """Let the team's games go, as if they had never joined."""
@@ -242,7 +242,7 @@ class Hub:
             # A cloning game polls once a frame, and may be paused.
             polls = any(seat.declared.method is not Method.PPO for seat in game.seats)
             if now - game.heard_at > (options.stall_limit if polls else options.linger):
-                self._leave(game, Ending(Cause.COMPLETED, "training is complete"))
+                self._leave(game, TRAINING_COMPLETE)
         elif not game.link.sending and any(map(self._answer, game.seats)):
             game.heard_at, game.idle = now, False
             options.watch(game.link, Event.SET)
@@ -261,28 +261,26 @@ class Hub:
         team, game = seat.team, seat.game
         if seat.state not in (State.WAITING, State.POLLING):
             return False
-        is_polled_alone = seat.state is State.POLLING and len(game.seats) == 1
         if all(map(self._is_done, game.seats)):
             _advance(seat, Event.COMPLETE)
             game.link.send_complete(_completes_needed(game))
             return True
-        if team is None or not (seat.state is State.WAITING or is_polled_alone):
+        if team is None or not self._is_set_due(seat, team):
             return False
-        if is_polled_alone:
-            is_due = seat.holds_since < team.published
-        else:
-            is_due = team.completed_at is not None or (
-                not self._is_held(seat)
-                and (
-                    seat.unlearnt <= self.options.lead
-                    or team.is_stuck(self._clock.now(), self.options, self._waiting())
-                )
-            )
-        if is_due:
-            _advance(seat, Event.SET)
-            seat.holds_since = team.published
-            seat.send(team.networks)
-        return is_due
+        _advance(seat, Event.SET)
+        seat.holds_since = team.published
+        seat.send(team.networks)
+        return True
+
+    def _is_set_due(self, seat: Seat, team: Team) -> bool:
+        if seat.state is State.POLLING:  # on a shared communicator, another team could read the set
+            return len(seat.game.seats) == 1 and seat.holds_since < team.published
+        if team.completed_at is not None:
+            return True
+        if self._is_held(seat):
+            return False
+        may_play_on = seat.unlearnt <= self.options.lead
+        return may_play_on or team.is_stuck(self._clock.now(), self.options, self._waiting())
 
     def _is_done(self, seat: Seat) -> bool:
         """Whether the seat's team is complete, and the seat has had the last networks that it can get."""
@@ -340,13 +338,8 @@ class Hub:
             self._tally.refusal = ending.reason
         if self.game_count or self.options.keep_waiting:
             level = logging.INFO if ending.cause in (Cause.STOPPED, Cause.COMPLETED) else logging.WARNING
-            log.log(
-                level,
-                "%s %s: %s",
-                game.link.name,
-                "was refused" if ending.cause is Cause.REFUSED else "left",
-                ending.reason,
-            )
+            verb = "was refused" if ending.cause is Cause.REFUSED else "left"
+            log.log(level, "%s %s: %s", game.link.name, verb, ending.reason)
         else:
             self.end(ending)
 

@@ -55,6 +55,9 @@ class Ending:
     """The signal that interrupted the session, if one did."""
 
 
+TRAINING_COMPLETE = Ending(Cause.COMPLETED, "training is complete")
+
+
 @dataclass(frozen=True)
 class Peer:
     """The far end of a link. Over shared memory nothing is known of it."""

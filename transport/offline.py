@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lakit.codec import Config, Experience
 from lakit.transport.hub import Hub
-from lakit.transport.link import Cause, Ending, Peer, Run
+from lakit.transport.link import TRAINING_COMPLETE, Ending, Peer, Run
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class OfflineLink:
         """Nobody waits."""
 
     def send_complete(self, times: int) -> None:
-        self._events = [Ending(Cause.COMPLETED, "training is complete")]
+        self._events = [TRAINING_COMPLETE]
 
     def close(self) -> None:
         self._events.clear()

@@ -76,12 +76,8 @@ class Roster:
         ]
         near = {team: [other.game for other in others if other.team is team] for team in teams}
         if copied := next((team for team in teams if not near[team]), None):
-            self._add_copy(
-                seat,
-                copied,
-                "it runs on another thread" if copied.seats else "the earlier game has left",
-                now,
-            )
+            why = "it runs on another thread" if copied.seats else "the earlier game has left"
+            self._add_copy(seat, copied, why, now)
             return
         waits = (now - s.game.heard_at for s in with_first_buffer if s.state is State.WAITING)
         if not teams:

@@ -279,13 +279,9 @@ class SocketListener:
         self.place = f"{host}:{self.port}"
         self.is_remote = not ipaddress.ip_address(host).is_loopback
         self.game_switches = [game_switches(self._listener)]
-        if self.is_remote:
+        if warning := exposure(self._listener):
             who = ", ".join(map(str, options.allow)) or "anyone who can reach this machine"
-            log.warning(
-                "listening beyond loopback on %s, with no authentication: %s can feed this trainer",
-                self.place,
-                who,
-            )
+            log.warning("%s: %s can feed this trainer", warning, who)
 
     def admit(self, hub: Hub) -> None:
         self._drop_strangers(hub)
