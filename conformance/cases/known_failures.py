@@ -1,6 +1,5 @@
 """A list of cases that are expected to fail. docs/authors/ci.md has the format."""
 
-import codecs
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from lakit.codec.text import quoted
 from lakit.conformance.cases.case import Case
 from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.reports.results import BaseCase, Result
-from lakit.files import FileError, read_file
+from lakit.files import FileError, read_file, text_encoding
 
 FORMAT = 1
 _LARGEST = 1 << 20
@@ -72,6 +71,4 @@ def _read_text(path: Path) -> str:
         data = read_file(path, _LARGEST)
     except FileError as error:
         raise KnownFailuresError(str(error)) from None
-    # PowerShell's `>` writes UTF-16. Ids are ASCII, so other text can only be in comments.
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
+    return data.decode(text_encoding(data), "replace")  # ids are ASCII, so only a comment can suffer

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from lakit.codec import ProtocolError
 from lakit.codec.words import DEFAULT_HOST
-from lakit.files import FileError, read_file
+from lakit.files import WINDOWS_MAX_PATH, FileError, read_file
 from lakit.transport import LaunchError
 from lakit.transport.memory import remove_region
 
@@ -63,8 +63,6 @@ class ReservedPort:
 
 _PREFIX, _LOCK, _REGIONS = "lakit-", "owner.lock", "regions.txt"
 
-_WINDOWS_PATH = 259
-"""The longest path on Windows, unless long paths have been switched on."""
 _POSIX_PATH = 805
 """Well within macOS's 1,024."""
 _ROOM = 160
@@ -114,13 +112,13 @@ def longest_path(parent: Path) -> int:
         with contextlib.suppress(OSError), tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as folder:
             lengthened(Path(folder), _POSIX_PATH).mkdir(parents=True, exist_ok=True)
             return _POSIX_PATH
-    return _WINDOWS_PATH
+    return WINDOWS_MAX_PATH
 
 
 def _temporary_folder() -> Path:
     """The user's, or the system's own if the user's leaves no room for a project."""
     usual = Path(tempfile.gettempdir())
-    if len(str(usual)) + _ROOM <= _WINDOWS_PATH or longest_path(usual) > _WINDOWS_PATH:
+    if len(str(usual)) + _ROOM <= WINDOWS_MAX_PATH or longest_path(usual) > WINDOWS_MAX_PATH:
         return usual
     system = Path.home() / "AppData/Local/Temp" if sys.platform == "win32" else Path("/tmp")
     return system if system.is_dir() else usual

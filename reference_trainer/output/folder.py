@@ -35,7 +35,7 @@ from lakit.artifacts.history import (
 )
 from lakit.codec import Limits
 from lakit.codec.words import ROLES
-from lakit.files import PARTIAL_SUFFIX, write_files
+from lakit.files import PARTIAL_SUFFIX, WINDOWS_MAX_PATH, write_files
 from lakit.reference_trainer.checkpoint import Checkpoint, build_checkpoint, portable_config, read_checkpoint
 from lakit.reference_trainer.output.locks import Lock
 from lakit.reference_trainer.results import SetupError
@@ -47,7 +47,6 @@ _CONFIGS = ("config.json", "lakit-config.json")
 """The second is for a folder in which the user has a config.json of their own."""
 _SNAPSHOT = re.compile(rf"({'|'.join(set().union(*ROLES.values()))})_(latest|best|opponent|[0-9]+)\.bin")
 _KEPT = re.compile(r"checkpoint_([0-9]+)\.zip")
-_WINDOWS_MAX_PATH = 259
 _LONGEST_NAME_INSIDE = len("-99/team-9/TensorBoard/events.out.tfevents.1234567890")
 
 
@@ -281,8 +280,8 @@ def _holds(path: Path, data: bytes) -> bool:
 def _new_folder(base: Path, task: str) -> Path:
     name = re.sub(r"[^\w-]", "_", task)[:40] + time.strftime("_%Y-%m-%d_%H-%M-%S")
     # The engine's own files reach about 60 characters below `base`, and ours must fit wherever those do.
-    room = _WINDOWS_MAX_PATH - len(str(base.absolute() / _RUNS)) - 1 - _LONGEST_NAME_INSIDE
-    is_long_anyway = len(str(base.absolute())) > _WINDOWS_MAX_PATH
+    room = WINDOWS_MAX_PATH - len(str(base.absolute() / _RUNS)) - 1 - _LONGEST_NAME_INSIDE
+    is_long_anyway = len(str(base.absolute())) > WINDOWS_MAX_PATH
     try:
         return _first_free(base / _RUNS, name if len(name) <= room or is_long_anyway else "run")
     except OSError as error:

@@ -2,6 +2,7 @@
 file replaces the old one whole, or the old one stays.
 """
 
+import codecs
 import contextlib
 import errno
 import io
@@ -17,6 +18,9 @@ from typing import Any, BinaryIO
 
 PARTIAL_SUFFIX = ".lakit-partial"
 """Ends the name of a file that is still being written. Only a killed process leaves one behind."""
+
+WINDOWS_MAX_PATH = 259
+"""The most characters in a whole path, unless long paths are turned on."""
 
 _CHUNK_BYTES = 1 << 20
 _DEVICE_BYTES = 16 << 20
@@ -38,6 +42,11 @@ def read_file(path: Path, most: int) -> bytes:
     """The whole of a file or a pipe. Raises FileError, also for more than `most` bytes."""
     with blamed("read", path), path.open("rb") as file:
         return read_rest(file, most)
+
+
+def text_encoding(head: bytes) -> str:
+    """Of a text file that begins with `head`: UTF-8, or the UTF-16 that Windows PowerShell's `>` writes."""
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
 def read_rest(file: BinaryIO, most: int, head: bytes = b"") -> bytes:

@@ -20,6 +20,7 @@ from lakit.artifacts import log_messages
 from lakit.artifacts.log_messages import CRASH, Explanation, explain
 from lakit.artifacts.source import Artifact, FoundConfig, Source, fork_of
 from lakit.codec import Config, Limits, ProtocolError, Release, parse_config
+from lakit.files import text_encoding
 
 MOST_PLAYS = 200
 _MOST_PROBLEMS = 20
@@ -272,7 +273,7 @@ def read_log_file(source: Source) -> LogFile:
 
 
 def _begins_with(source: Source, line: re.Pattern[str]) -> bool:
-    text = source.head.decode(_encoding(source.head), "ignore")
+    text = source.head.decode(text_encoding(source.head), "ignore")
     return "\0" not in text and bool(line.search(text))
 
 
@@ -297,15 +298,10 @@ def _seconds_between(first: str | None, second: str | None) -> float | None:
     return (ended - began).total_seconds()
 
 
-def _encoding(head: bytes) -> str:
-    """The engine writes UTF-8. Windows PowerShell makes UTF-16 of what is redirected."""
-    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-
-
 def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
     chunks = iter(chunks)
     head, rest = next(chunks, b""), ""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_encoding(head))("replace"), True)
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(text_encoding(head))("replace"), True)
     for chunk in itertools.chain([head], chunks):
         *lines, rest = (rest[:_LONGEST_LINE] + decoder.decode(chunk)).split("\n")
         yield from map(_plain, lines)

@@ -9,6 +9,7 @@ from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.launching import launch, resources
 from lakit.conformance.launching.target import MINIMAL_TRAINER
+from lakit.files import WINDOWS_MAX_PATH
 from lakit.transport import LaunchError
 from tests.conformance.cases.trainers import check, verdicts
 from tests.windows_paths import LONGEST_FILE, folder_of_length, windows_path_limit
@@ -23,7 +24,7 @@ def test_the_cases_with_the_longest_paths_fit(tmp_path_factory, monkeypatch, rel
         tempfile, "tempdir", str(folder_of_length(folder, temporary) if temporary else folder)
     )
     for module in (resources, launch):  # as on Windows, with no attempt at a longer path
-        monkeypatch.setattr(module, "longest_path", lambda parent: resources._WINDOWS_PATH)
+        monkeypatch.setattr(module, "longest_path", lambda parent: WINDOWS_MAX_PATH)
     with windows_path_limit() as refused:
         selection = Selection(RELEASES[release], only=("launch.path-[ls]*",), **SHM)
         results = run_check(Check(MINIMAL_TRAINER, selection))
