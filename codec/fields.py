@@ -229,8 +229,8 @@ class Matrix(Tensor):
 class Same(Scalar):
     """A number that has to be this constant, or the same as this earlier field."""
 
-    def __init__(self, value: int | str, type: str = "i32") -> None:
-        super().__init__(type)
+    def __init__(self, value: int | str) -> None:
+        super().__init__("i32")
         self.value = value
 
     def check(self, value: int, scope: Scope) -> None:

@@ -159,31 +159,31 @@ class _Search:
         while not self._over:
             untaken, ahead = itertools.tee(untaken)
             planned = self._planned(ahead, plain, until)
-            with closing(self._runner.hold(planned, until=until, on_wait=self._show)) as outcomes:
-                for outcome in outcomes:
-                    if outcome.refused and {outcome.refused} not in self._avoided:
-                        self._avoided.append({outcome.refused})
+            with closing(self._runner.hold(planned, until=until, on_wait=self._show)) as trials:
+                for trial in trials:
+                    if trial.refused and {trial.refused} not in self._avoided:
+                        self._avoided.append({trial.refused})
                         self.progress.notes.append(
-                            f"the trainer refuses a {outcome.refused}, so no more are sent"
+                            f"the trainer refuses a {trial.refused}, so no more are sent"
                         )
                         break
-                    if not outcome.is_long:
+                    if not trial.is_long:
                         next(untaken)
-                    if self._take(outcome) or self._over:
+                    if self._take(trial) or self._over:
                         break
                 else:
                     break
             found_at = time.monotonic()
-            self._investigate_all(outcome)
+            self._investigate_all(trial)
             until += time.monotonic() - found_at  # or shrinking a warning could use up the search
         self._show()
 
     def replay(self, conversation: Conversation) -> None:
-        (outcome,) = self._runner.hold([conversation])
-        if outcome.refused:
-            self.progress.notes.append(f"the trainer refuses a {outcome.refused}, so the rest was not sent")
-        if self._take(outcome):
-            self._investigate_all(outcome)
+        (trial,) = self._runner.hold([conversation])
+        if trial.refused:
+            self.progress.notes.append(f"the trainer refuses a {trial.refused}, so the rest was not sent")
+        if self._take(trial):
+            self._investigate_all(trial)
         self._show()
 
     def _planned(self, ahead: _Numbered, plain: Conversation, until: float) -> Iterator[Conversation | Long]:
@@ -197,28 +197,28 @@ class _Search:
             if has_long_ones and is_turn and time.monotonic() < until:
                 yield Long(self._steered(long_conversation(plain, Random(f"{campaign.seed} long {number}"))))
 
-    def _take(self, outcome: Trial) -> bool:
+    def _take(self, trial: Trial) -> bool:
         """Counts a conversation, and returns whether it has a finding that is not known yet."""
-        if self._is_unreachable(outcome):
+        if self._is_unreachable(trial):
             if not self.progress.conversations:
-                raise LaunchError(f"cannot reach the trainer {self._campaign.target}: {outcome.fatal}")
+                raise LaunchError(f"cannot reach the trainer {self._campaign.target}: {trial.fatal}")
             self.progress.cut_short = "the trainer did not listen again; start it in a loop"
             return False
         if not self.progress.conversations:
-            self._check_that_it_starts(outcome)
+            self._check_that_it_starts(trial)
         self.progress.conversations += 1
-        self.progress.buffers += outcome.buffers
-        return not all(self._is_known(outcome, finding) for finding in outcome.findings.values())
+        self.progress.buffers += trial.buffers
+        return not all(self._is_known(trial, finding) for finding in trial.findings.values())
 
-    def _investigate_all(self, outcome: Trial) -> None:
-        for finding in sorted(outcome.findings.values(), key=lambda f: (_is_optional(f), f.needs_retry)):
-            if not self._over and not self._is_known(outcome, finding):
-                self._investigate(outcome, finding)
+    def _investigate_all(self, trial: Trial) -> None:
+        for finding in sorted(trial.findings.values(), key=lambda f: (_is_optional(f), f.needs_retry)):
+            if not self._over and not self._is_known(trial, finding):
+                self._investigate(trial, finding)
 
-    def _check_that_it_starts(self, outcome: Trial) -> None:
+    def _check_that_it_starts(self, trial: Trial) -> None:
         """A trainer that exits at once, even for the plainest game, has been given nothing to fail on."""
-        c = outcome.conversation
-        if _exited_at_once(outcome):
+        c = trial.conversation
+        if _exited_at_once(trial):
             (plain,) = self._runner.hold([_plain(c.release, c.transport, c.method, c.real_game)])
             if plain.fatal and _exited_at_once(plain):
                 reason = ": ".join([plain.fatal.got, *plain.output.splitlines()[-1:]])
@@ -233,15 +233,15 @@ class _Search:
                 conversation = without(conversation, [present[conversation.seed % len(present)]])
         return conversation
 
-    def _is_known(self, outcome: Trial, finding: Finding) -> bool:
-        keys = {trait.key for trait in traits(outcome.conversation)}
-        return _signature(outcome, finding) in self._muted or (
-            _depends_on_input(outcome, finding) and any(avoided <= keys for avoided in self._avoided)
+    def _is_known(self, trial: Trial, finding: Finding) -> bool:
+        keys = {trait.key for trait in traits(trial.conversation)}
+        return _signature(trial, finding) in self._muted or (
+            _depends_on_input(trial, finding) and any(avoided <= keys for avoided in self._avoided)
         )
 
-    def _investigate(self, outcome: Trial, finding: Finding) -> None:
+    def _investigate(self, trial: Trial, finding: Finding) -> None:
         self.progress.shrinking = finding.requirement
-        steps = [(outcome, finding)]
+        steps = [(trial, finding)]
         try:
             found = self._shrunk(steps)
         except KeyboardInterrupt:
@@ -253,19 +253,19 @@ class _Search:
             self.progress.shrinking = ""
             self._show()
         if found is None:
-            self._note_unconfirmed(self._failure(outcome, finding, smallest=False))
+            self._note_unconfirmed(self._failure(trial, finding, smallest=False))
             return
-        outcome, finding, smallest = found
-        failure = self._failure(outcome, finding, smallest)
-        keys = {trait.key for trait in traits(outcome.conversation)}
-        if keys and (_depends_on_input(outcome, finding) or outcome.conversation.stop):
+        trial, finding, smallest = found
+        failure = self._failure(trial, finding, smallest)
+        keys = {trait.key for trait in traits(trial.conversation)}
+        if keys and (_depends_on_input(trial, finding) or trial.conversation.stop):
             self._avoided.append(keys)
-        if not keys or not _depends_on_input(outcome, finding):
-            self._muted.add(_signature(outcome, finding))
+        if not keys or not _depends_on_input(trial, finding):
+            self._muted.add(_signature(trial, finding))
         reported = [(f.requirement, f.words) for f in self.progress.failures if f.confirmed]
         if (failure.requirement, failure.words) not in reported:
             self.progress.failures.append(failure)
-        nothing_works = outcome.fatal and not keys and not self._runner.waits
+        nothing_works = trial.fatal and not keys and not self._runner.waits
         self._over |= bool(nothing_works) or (failure.counts and not self._campaign.keep_going)
         self._show()
 
@@ -311,11 +311,11 @@ class _Search:
 
     def _try_without_optional_input(self, steps: list[tuple[Trial, Finding]]) -> None:
         """Optional input that shrinking had no time to remove would turn a broken MUST into a warning."""
-        outcome, finding = steps[-1]
-        required = without_optional_input(outcome.conversation)
-        if _depends_on_input(outcome, finding) and required is not outcome.conversation:
+        trial, finding = steps[-1]
+        required = without_optional_input(trial.conversation)
+        if _depends_on_input(trial, finding) and required is not trial.conversation:
             for attempt in self._hold([required]):
-                if alike := _alike(attempt, outcome, finding):
+                if alike := _alike(attempt, trial, finding):
                     steps.append((attempt, alike))
 
     def _confirmed(self, steps: list[tuple[Trial, Finding]]) -> tuple[Trial, Finding] | None:
@@ -324,8 +324,8 @@ class _Search:
         doubtful = steps[certain + 1 :]
         places = dict.fromkeys((len(doubtful) - 1, len(doubtful) // 2, 0)) if doubtful else ()
         tried = [doubtful[place] for place in sorted(places, reverse=True)]
-        with closing(self._hold([step[0].conversation for step in tried])) as outcomes:
-            for step, again in zip(tried, outcomes, strict=False):
+        with closing(self._hold([step[0].conversation for step in tried])) as trials:
+            for step, again in zip(tried, trials, strict=False):
                 if alike := _alike(again, *step):
                     return replace(again, conversation=step[0].conversation), alike
         return steps[certain] if certain >= 0 else None
@@ -336,26 +336,22 @@ class _Search:
         if self._trainer_gone:
             return
         with closing(self._runner.hold(batch, until=until, hurried=hurried, on_wait=self._show)) as held:
-            yield from itertools.takewhile(lambda outcome: not self._is_unreachable(outcome), held)
+            yield from itertools.takewhile(lambda trial: not self._is_unreachable(trial), held)
 
-    def _is_unreachable(self, outcome: Trial) -> bool:
-        if (
-            not self._campaign.target.command
-            and outcome.fatal
-            and outcome.fatal.requirement == "LAUNCH-READY"
-        ):
+    def _is_unreachable(self, trial: Trial) -> bool:
+        if not self._campaign.target.command and trial.fatal and trial.fatal.requirement == "LAUNCH-READY":
             self._over = self._trainer_gone = True
         return self._trainer_gone
 
-    def _failure(self, outcome: Trial, finding: Finding, smallest: bool) -> Failure:
+    def _failure(self, trial: Trial, finding: Finding, smallest: bool) -> Failure:
         requirement = finding.requirement
-        if _depends_on_input(outcome, finding) and requirement != HANG:
-            requirement = next(iter(optional_requirements(outcome.conversation)), requirement)
+        if _depends_on_input(trial, finding) and requirement != HANG:
+            requirement = next(iter(optional_requirements(trial.conversation)), requirement)
         # Asking for hostile conversations is asking for a verdict on them, though the spec only advises.
         counts = (
             self._campaign.strict or requirement == HANG or requirements()[requirement].level is Level.MUST
         )
-        return Failure(outcome.conversation, finding, requirement, counts, outcome.output, smallest)
+        return Failure(trial.conversation, finding, requirement, counts, trial.output, smallest)
 
     def _show(self) -> None:
         self.progress.seconds = time.monotonic() - self._began
@@ -372,8 +368,8 @@ def _unconfirmed(failure: Failure) -> Failure:
     return replace(failure, counts=False, confirmed=False)
 
 
-def _exited_at_once(outcome: Trial) -> bool:
-    fatal = outcome.fatal
+def _exited_at_once(trial: Trial) -> bool:
+    fatal = trial.fatal
     return fatal is not None and fatal.requirement == "LAUNCH-READY" and not fatal.needs_retry
 
 
@@ -381,25 +377,25 @@ def _is_optional(finding: Finding) -> bool:
     return requirements()[finding.requirement].level is not Level.MUST
 
 
-def _depends_on_input(outcome: Trial, finding: Finding) -> bool:
-    return finding is outcome.fatal or finding.requirement in _DEPENDS_ON_INPUT
+def _depends_on_input(trial: Trial, finding: Finding) -> bool:
+    return finding is trial.fatal or finding.requirement in _DEPENDS_ON_INPUT
 
 
-def _alike(attempt: Trial, outcome: Trial, finding: Finding) -> Finding | None:
+def _alike(attempt: Trial, trial: Trial, finding: Finding) -> Finding | None:
     """The finding of `attempt` that corresponds to `finding`.
 
     A stream that is out of step ends now in a crash, now in a hang, so all fatal findings correspond.
     """
     found = attempt.findings.get(finding.requirement)
-    if found is None and finding is outcome.fatal and finding.requirement != HANG:
+    if found is None and finding is trial.fatal and finding.requirement != HANG:
         found = attempt.fatal
         if found and found.requirement == "LAUNCH-READY" and found.needs_retry:
             return None
     return found
 
 
-def _signature(outcome: Trial, finding: Finding) -> tuple[str, str]:
-    last_line = outcome.output.rpartition("\n")[2] if finding is outcome.fatal else ""
+def _signature(trial: Trial, finding: Finding) -> tuple[str, str]:
+    last_line = trial.output.rpartition("\n")[2] if finding is trial.fatal else ""
     return finding.requirement, re.sub(r"\d+", "", last_line)
 
 

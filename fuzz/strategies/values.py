@@ -37,9 +37,9 @@ def names() -> st.SearchStrategy[str]:
     return st.sampled_from(("A", "B", "C", *ODD_NAMES)) | words
 
 
-def distinct_names(least: int = 0, most: int = 3) -> st.SearchStrategy[list[str]]:
+def distinct_names(least: int = 0) -> st.SearchStrategy[list[str]]:
     """The engine compares names without regard to case."""
-    return st.lists(names(), min_size=least, max_size=most, unique_by=str.casefold)
+    return st.lists(names(), min_size=least, max_size=3, unique_by=str.casefold)
 
 
 def any_bits(dtype: np.dtype[Any], shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
