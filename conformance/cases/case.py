@@ -38,6 +38,15 @@ def flat(observation: int = 5, continuous: int = 2, discrete: int = 3) -> Schema
     return lambda release: (observations.And({"Senses": observations.Continuous(observation)}), action)
 
 
+def schemas_for(
+    release: Release, senses: Mapping[str, ObservationSchema], moves: Mapping[str, ActionSchema]
+) -> tuple[ObservationSchema, ActionSchema]:
+    """Schemas of these elements, without those whose type the release lacks."""
+    seen = {name: node for name, node in senses.items() if node.type_name in release.schema_types}
+    done = {name: node for name, node in moves.items() if node.type_name not in release.absent_action_types}
+    return observations.And(seen), actions.And(done)
+
+
 _USUAL_SCHEMAS = flat()
 _SHAPE = {
     "schemas": "schemas",

@@ -29,7 +29,7 @@ from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
 from lakit.codec.snapshot import Layer, LayerKind, replace_fields
 from lakit.codec.words import MemoryCell
-from lakit.conformance.cases.case import PPO, Catalog, Setup, Turn, flat
+from lakit.conformance.cases.case import PPO, Catalog, Setup, Turn, flat, schemas_for
 from lakit.conformance.cases.catalog.learning.direction import saved_snapshots
 from lakit.conformance.judge.findings import Broken, Unsupported
 from lakit.conformance.judge.numbers import Answer, Numbers, SavedFile
@@ -324,12 +324,7 @@ def _every_kind(release: Release) -> tuple[ObservationSchema, ActionSchema]:
         "Gear": act.NamedDiscreteExclusive(["Low", "High"]),
         "Lights": act.NamedDiscreteInclusive(["Front", "Rear"]),
     }
-    return (
-        obs.And({name: node for name, node in senses.items() if node.type_name in release.schema_types}),
-        act.And(
-            {name: node for name, node in moves.items() if node.type_name not in release.absent_action_types}
-        ),
-    )
+    return schemas_for(release, senses, moves)
 
 
 _run(

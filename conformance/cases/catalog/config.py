@@ -25,6 +25,7 @@ from lakit.conformance.cases.case import (
     Turn,
     flat,
     ordinary_conversation,
+    schemas_for,
 )
 from lakit.conformance.judge.findings import breach
 from lakit.conformance.probe.base import Probe
@@ -278,12 +279,7 @@ def _every_type(release: Release) -> Schemas:
         "Gear": act.NamedDiscreteExclusive(["Low", "High"]),
         "Lights": act.NamedDiscreteInclusive(["Front", "Rear"]),
     }
-    return (
-        obs.And({name: node for name, node in senses.items() if node.type_name in release.schema_types}),
-        act.And(
-            {name: node for name, node in moves.items() if node.type_name not in release.absent_action_types}
-        ),
-    )
+    return schemas_for(release, senses, moves)
 
 
 def _edges(release: Release) -> Schemas:
