@@ -126,6 +126,11 @@ class Config:
         return tuple(network.id for network in self.networks)
 
     @property
+    def first_network_id(self) -> int:
+        """Above 0 for a later team of a shared communicator."""
+        return min(self.network_ids, default=0)
+
+    @property
     def buffer_ids(self) -> tuple[int, ...]:
         return tuple(buffer.id for buffer in self.replay_buffers)
 

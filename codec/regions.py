@@ -118,7 +118,7 @@ def read_regions(config: Config) -> RegionMap:
     for node in member(document, "NetworkGuids", list):
         node = expect(node, dict, "NetworkGuids")
         guids[member(node, "NetworkId", int, "NetworkGuids")] = member(node, "Guid", str, "NetworkGuids")
-    first = min(config.network_ids, default=0)
+    first = config.first_network_id
     networks = _named([guids[i] for i in sorted(guids) if i >= first], _network_slots(config), "NetworkGuids")
     nodes = member(document, "ReplayBuffers", list, REGIONS_KEY)
     if len(nodes) != (count := max(config.buffer_ids, default=-1) + 1):

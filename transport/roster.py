@@ -129,7 +129,7 @@ class Roster:
         self._seat(seat, team, now)
 
     def _add_team(self, seat: Seat, now: float) -> None:
-        team = Team(seat.run, min(seat.declared.network_ids, default=0))
+        team = Team(seat.run, seat.declared.first_network_id)
         if self.playing:
             why = self._why_a_new_team(seat)
             if len(self.playing) >= (most := self._options.max_teams):

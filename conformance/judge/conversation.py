@@ -161,7 +161,7 @@ class Conversation:
     @property
     def due(self) -> int:
         """The id of the next trained network."""
-        return min(self.config.network_ids if self.config else (), default=0) + len(self.reply.partial)
+        return (self.config.first_network_id if self.config else 0) + len(self.reply.partial)
 
     @property
     def is_released(self) -> bool:

@@ -154,7 +154,7 @@ class _Replay:
         self._longest = max(each.seconds for each in rounds)
         options = {
             "clock": self._clock,
-            "process": trainer if c.link.start and c.link.start.launched else None,
+            "process": trainer if c.link.is_launched else None,
             "max_wait_s": max(self._longest - _FROZEN_S, 0) + _FROZEN_S,
             "load_check": engine_load_check(config.release, c.limits),
         }

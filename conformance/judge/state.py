@@ -111,6 +111,15 @@ class Link:
     untaken_since: float | None = None
     """Since when, by the fair clock, only a raised ExperienceSignal can hold up the game's next buffer."""
 
+    @property
+    def is_launched(self) -> bool:
+        return bool(self.start and self.start.launched)
+
+    @property
+    def is_undisturbed(self) -> bool:
+        """Whether it is known that nobody but the game will ask the trainer to stop."""
+        return bool(self.start and self.start.undisturbed)
+
 
 @dataclass(frozen=True)
 class ReceivedSet:
@@ -153,7 +162,7 @@ class Team:
     @property
     def due(self) -> int:
         """The id of the next initial network."""
-        return min(self.config.network_ids if self.config else (), default=0) + len(self.initial)
+        return (self.config.first_network_id if self.config else 0) + len(self.initial)
 
     def add_buffer(self, experience: Experience) -> None:
         self.buffers += 1

@@ -170,7 +170,7 @@ class TrainerStream(_Stream):
     @property
     def due(self) -> int:
         """The id of the next network."""
-        return min(self._config.network_ids, default=0) + self._position
+        return self._config.first_network_id + self._position
 
     def wrong_id(self, due: int, found: int) -> tuple[Cause, str]:
         for number, config in enumerate(self.decoder.teams, 1):

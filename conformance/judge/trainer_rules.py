@@ -53,7 +53,7 @@ def _ready(c: Conversation, step: Step) -> Got:
         return None
     if step is Step.TRAINER_LEFT:
         return f"{c.ending.trainer_left} before {'it listened' if c.on_socket else 'asking for network 0'}"
-    seconds = c.timeout * (limit.RESTARTS if c.on_socket and not c.link.start.launched else 1)
+    seconds = c.timeout * (limit.RESTARTS if c.on_socket and not c.link.is_launched else 1)
     if c.is_live and c.silence > seconds and (c.on_socket or c.config):
         return f"{'nothing listened' if c.on_socket else 'the trainer gave no sign'} within {seconds:g} s"
     return None
@@ -134,7 +134,7 @@ def _each(c: Conversation, step: Step) -> Got:
 
 def _early_complete(c: Conversation) -> Got:
     """A trainer that its user stops also sends Complete, so only an undisturbed one can be blamed."""
-    if not (c.config and c.link.start and c.link.start.undisturbed and c.in_step) or c.reply.partial:
+    if not (c.config and c.link.is_undisturbed and c.in_step) or c.reply.partial:
         return None
     number = c.buffers + (not c.is_waiting and c.is_ppo)
     got = f"buffer {number} got Complete and no set, with IterationNum at {c.config.settings.iteration_num}"
@@ -388,9 +388,9 @@ def _busy(c: Conversation, when: str) -> Got:
 @rule("TIME-GROWTH", "no steady growth", Step.EVENT, timed=True)
 def _growth(c: Conversation, step: Step) -> Got:
     growth = c.event
-    if not isinstance(growth, events.Growth) or growth.per_buffer * growth.buffers < limit.LEAK.get(
-        growth.what, math.inf
-    ):
+    if not isinstance(growth, events.Growth):
+        return None
+    if growth.per_buffer * growth.buffers < limit.LEAK.get(growth.what, math.inf):
         return None
     left = growth.room / growth.per_buffer
     duration = timedelta(seconds=round(left * growth.seconds_per_buffer))
@@ -518,7 +518,7 @@ def _death(c: Conversation, step: Step) -> Got:
 
 def _still_running(c: Conversation, after: str, until: str) -> Got:
     seconds = limit.EXIT_S * c.thresholds.scale
-    if c.link.start and c.link.start.launched and not c.has_exited and c.time.since(Step.GAME_LEFT) > seconds:
+    if c.link.is_launched and not c.has_exited and c.time.since(Step.GAME_LEFT) > seconds:
         effect = f"the trainer keeps its memory until {until}"
         if c.on_socket:
             effect += "; over a socket it also holds the port, so the next run cannot listen"
@@ -563,13 +563,8 @@ def _team_ids(c: Conversation, step: Step) -> Got:
 @rule("TEAM-COMPLETE", "a set, until every team is done", Step.COMPLETE)
 def _team_complete(c: Conversation, step: Step) -> Got:
     done = [_may_be_done(c, team) for team in c.teams]
-    if any(done) and not all(done) and c.link.start and c.link.start.undisturbed:
-        is_asked = events.Interrupted in c.time.marks
-        return (
-            None
-            if is_asked
-            else f"Complete came before team {done.index(False) + 1} reached its IterationNum"
-        )
+    if any(done) and not all(done) and c.link.is_undisturbed and events.Interrupted not in c.time.marks:
+        return f"Complete came before team {done.index(False) + 1} reached its IterationNum"
     return None
 
 

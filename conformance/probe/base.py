@@ -98,10 +98,8 @@ class Player:
     @property
     def networks(self) -> list[Snapshot]:
         """The newest networks that are fit to play with, in the order of their roles."""
-        trained, own = (
-            self.team.playable,
-            zip(self.config.network_ids, self.game.networks.values(), strict=False),
-        )
+        trained = self.team.playable
+        own = zip(self.config.network_ids, self.game.networks.values(), strict=False)
         return [trained.get(network_id, network) for network_id, network in own]
 
     def begin(self) -> None:
@@ -194,6 +192,10 @@ class Probe(Player, ABC):
     def configs(self) -> Teams:
         return Teams(tuple(player.config for player in self.players))
 
+    @property
+    def communicators(self) -> list["Probe"]:
+        return [self, *self.others]
+
     def join(self, game: Game, *, shared: bool) -> Player:
         """Another team, on this communicator if `shared` and otherwise on a new one to the same trainer.
 
@@ -209,7 +211,7 @@ class Probe(Player, ABC):
             game,
             timeout_scale=self.timeout_scale,
             seed=int(self.rng.integers(2**31)),
-            undisturbed=bool(self.seen.link.start and self.seen.link.start.undisturbed),
+            undisturbed=self.seen.link.is_undisturbed,
             slot=len(self.others) + 1,
         )
         other.edit, other.newline = self.edit, self.newline
@@ -245,7 +247,7 @@ class Probe(Player, ABC):
     def perform(self, script: Callable[[Any], object]) -> Outcome:
         """Runs `script(self)`, and gives what was found meanwhile."""
         judge, unsupported = self.judge, None
-        for probe in (self, *self.others):
+        for probe in self.communicators:
             probe.judge.findings.clear()
         self.confirmed, self.evidence = set(), []
         try:
@@ -259,7 +261,6 @@ class Probe(Player, ABC):
         for other in self.others:
             for finding in other.judge.conclude():
                 judge.record(finding)
-        probes = [self, *self.others]
         seen, process, failure = self.seen, self.launch.process, self.launch.failure()
         return Outcome(
             findings=dict(judge.findings),
@@ -271,8 +272,8 @@ class Probe(Player, ABC):
             output=process.output_tail() if process and (judge.findings or failure) else "",
             events=tuple(self.log or ()),
             trainer_failure=failure,
-            buffers=sum(probe.seen.buffers for probe in probes),
-            sets=sum(probe.seen.sets for probe in probes),
+            buffers=sum(probe.seen.buffers for probe in self.communicators),
+            sets=sum(probe.seen.sets for probe in self.communicators),
             completed=bool(seen.ending.completes),
             numbers=self.numbers,
         )

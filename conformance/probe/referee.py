@@ -66,11 +66,11 @@ def refusable(probe: Probe, what: str, *, by_silence: bool = False) -> Iterator[
 
     `by_silence` is for an opening, which a trainer may leave unanswered.
     """
-    known = {each: (set(each.judge.findings), each.seen.traffic.pings) for each in (probe, *probe.others)}
+    known = {each: (set(each.judge.findings), each.seen.traffic.pings) for each in probe.communicators}
     try:
         yield
     except (Broken, Unsupported, NoConnection) as error:
-        probes = (probe, *probe.others)
+        probes = probe.communicators
         ended = [
             each.seen.ending for each in probes if each.seen.ending.completes or each.seen.ending.trainer_left
         ]

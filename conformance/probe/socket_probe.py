@@ -188,10 +188,9 @@ class SocketProbe(Probe):
 
     def _read(self, wait: float) -> bool:
         self.flush()
-        looked_at, wait = (
-            self.now(),
-            wait if self.seen.is_inside_set or self.seen.ending.completes else 10 * wait,
-        )
+        looked_at = self.now()
+        if not (self.seen.is_inside_set or self.seen.ending.completes):
+            wait *= 10
         if self.connection is None or self._has_ended:
             time.sleep(wait)
         elif clock.select(self._selector, wait):
