@@ -136,7 +136,7 @@ class Transcript:
     def problems(self, *levels: Level) -> Iterator[str]:
         """The findings of these levels, each as a sentence."""
         for conversation in self.conversations:
-            place = f"connection {conversation.number}: " * (len(self.conversations) > 1)
+            place = f"connection {conversation.number}: " if len(self.conversations) > 1 else ""
             for finding in conversation.findings:
                 if finding.level in levels:
                     yield printable(f"{place}{finding.requirement}: {finding}")

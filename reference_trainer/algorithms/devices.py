@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lakit.codec.text import counted
 from lakit.reference_trainer.gpu import NoGpuError, find_gpu
 
 log = logging.getLogger("lakit.train")
@@ -51,8 +52,7 @@ def _first_line(error: Exception) -> str:
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return f"CUDA ({torch.cuda.get_device_name(device)})"
-    threads = torch.get_num_threads()
-    return "MPS" if device.type == "mps" else f"CPU, {threads} thread{'s' * (threads != 1)}"
+    return "MPS" if device.type == "mps" else f"CPU, {counted(torch.get_num_threads(), 'thread')}"
 
 
 def use_threads(count: int | None) -> None:

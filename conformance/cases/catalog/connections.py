@@ -220,7 +220,8 @@ def left_alone(probe: SharedMemoryProbe) -> None:
     changed = [
         control.name for control, value in probe.written.items() if probe.controls.read(control) != value
     ]
-    changed += ["the rows of the buffer"] * (found != experience)
+    if found != experience:
+        changed.append("the rows of the buffer")
     for name in changed:
         probe.observe(events.Tampered(f"changed {name}"))
     probe.write(Control.StopSignal, 1)

@@ -95,7 +95,9 @@ def command(
     launch = _launch(engine_arguments, address, transport)
     cases = select_cases(launch.transport, only, skip)
     if only_list:
-        show_columns((c.id, c.level, c.requirement, c.sends + " (--risky)" * c.risky) for c in cases)
+        show_columns(
+            (c.id, c.level, c.requirement, f"{c.sends} (--risky)" if c.risky else c.sends) for c in cases
+        )
         return ExitCode.FINE
     if not risky and all(case.risky for case in cases):
         raise BadInput("the chosen cases can crash an editor or fail its run, so they need --risky")

@@ -147,7 +147,7 @@ def _constancy(element: _Element) -> str | None:
     if not ever.varies:
         if ever.count < 100:
             return None
-        value = ", ".join(f"{v:g}" for v in ever.low[:4]) + ", ..." * (element.width > 4)
+        value = ", ".join(f"{v:g}" for v in ever.low[:4]) + (", ..." if element.width > 4 else "")
         return (
             f"has been {value} on all {ever.count:,} steps, so it tells the agent nothing; "
             "check what is wired to it, or remove it if it is meant to be constant"

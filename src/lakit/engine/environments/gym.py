@@ -92,14 +92,9 @@ def observation_schema(space: Space[Any], release: Release) -> ObservationSchema
     if isinstance(space, spaces.Box):
         return observations.Continuous(spaces.flatdim(space))
     if isinstance(space, spaces.Discrete | spaces.MultiBinary):
-        kind = (
-            observations.DiscreteExclusive
-            if isinstance(space, spaces.Discrete)
-            else observations.DiscreteInclusive
-        )
-        return (kind if kind.__name__ in release.schema_types else observations.Continuous)(
-            spaces.flatdim(space)
-        )
+        size, is_exclusive = spaces.flatdim(space), isinstance(space, spaces.Discrete)
+        node = observations.DiscreteExclusive(size) if is_exclusive else observations.DiscreteInclusive(size)
+        return node if node.type_name in release.schema_types else observations.Continuous(size)
     return observations.And(
         {name: observation_schema(child, release) for name, child in _children(space).items()}
     )
