@@ -67,8 +67,10 @@ class ActionWatch:
     def _unused(self, leaf: Leaf, options: list[int], count: int) -> Diagnosis:
         names = list(getattr(leaf.node, "element_names", None) or getattr(leaf.node, "elements", ()))
         listed = ", ".join(printable(names[i]) if names else str(i) for i in options[:5])
+        if len(options) > 5:
+            listed += ", ..."
         cure = "check its mask and its prior probability" if self._is_ppo else "record some play that uses it"
-        text = f"has not taken the option {listed}{', ...' * (len(options) > 5)} in {count:,} steps; {cure}"
+        text = f"has not taken the option {listed} in {count:,} steps; {cure}"
         return about("action-unused", "action", leaf, text)
 
     def _continuous(self, leaf: Leaf, means: Rows) -> Iterator[Diagnosis]:
