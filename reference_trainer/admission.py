@@ -217,13 +217,15 @@ def check_weights(game: Run, limits: Limits) -> None:
             raise ProtocolError(f"the game's {role} has weights that are not finite", path=paths[0])
 
 
+def blank_config(method: Method) -> Config:
+    """A config with every setting of `method` and no game, on which `--set` values can be tried."""
+    sizes = [0] * len(ROLES[method])
+    return standard_config(observations.Null(), actions.Null(), sizes, method=method, release=UE_5_8)
+
+
 def _check_overrides(overrides: Mapping[str, object]) -> None:
     """Raises SetupError unless the `--set` values suit some method. Only the game will tell which."""
-    configs = [
-        standard_config(observations.Null(), actions.Null(), [0] * len(roles), method=method, release=UE_5_8)
-        for method, roles in ROLES.items()
-    ]
-    problems = []
+    configs, problems = map(blank_config, ROLES), []
     for config in sorted(configs, key=lambda c: len(overrides.keys() - write_object(c.settings).keys())):
         try:
             return _check_batches(config.with_settings(overrides))

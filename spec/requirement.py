@@ -54,6 +54,10 @@ def requirements() -> Mapping[str, Requirement]:
     return found
 
 
+def without_links(markdown: str) -> str:
+    return re.sub(r"\[([^][]+)\]\([^()]+\)", r"\1", markdown)
+
+
 def read_requirements(markdown: str, chapter: str) -> Iterator[Requirement]:
     for quote in _QUOTE.finditer(markdown):
         body = re.sub(r"\n> ?", "\n", quote["body"])

@@ -1,12 +1,12 @@
 """What the judge reports about a conversation: findings, and a timeline of who sent what."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from lakit.codec import Party
 from lakit.spec import Level, requirements
+from lakit.spec.requirement import without_links
 
 _HEAD, _TAIL = 100, 200
 """How many moments a timeline keeps from the start and from the end."""
@@ -49,7 +49,7 @@ def breach(requirement: str, expected: str, got: str, *, timed: bool = False) ->
 
 def plain_text(markdown: str) -> str:
     """The specification's text without its links and emphasis."""
-    return re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", markdown).replace("*", "")
+    return without_links(markdown).replace("*", "")
 
 
 class Verdict(StrEnum):

@@ -17,15 +17,13 @@ from lakit.cli import train
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.terminal import say
 from lakit.codec import Method, ProtocolError
-from lakit.codec.config import standard_config
 from lakit.codec.errors import InputError
-from lakit.codec.releases import UE_5_8
-from lakit.codec.schemas import actions, observations
 from lakit.codec.text import printable, quoted
-from lakit.codec.words import METHODS, ROLES
+from lakit.codec.words import METHODS
 from lakit.files import FileError
 from lakit.processes.child import find_program
 from lakit.reference_trainer import SetupError
+from lakit.reference_trainer.admission import blank_config
 from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE, missing_packages
 from lakit.reference_trainer.dropin.project import (
     MODULE,
@@ -164,8 +162,7 @@ def options_problem(options: Sequence[str], method: Method) -> str | None:
 
 
 def _settings_problem(settings: Mapping[str, str], method: Method) -> str | None:
-    sizes = [0] * len(ROLES[method])
-    config = standard_config(observations.Null(), actions.Null(), sizes, method=method, release=UE_5_8)
+    config = blank_config(method)
     try:
         changed = config.with_settings(settings)
     except ProtocolError as error:

@@ -3,7 +3,6 @@
 import difflib
 import json
 import os
-import re
 import textwrap
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from lakit.codec.text import quoted
 from lakit.files import blamed, read_file
 from lakit.inspection.changes import compare_games, compare_protocols
 from lakit.spec import requirements
+from lakit.spec.requirement import without_links
 
 
 @click.group("spec")
@@ -40,7 +40,7 @@ def show(name: str | None) -> ExitCode:
     """Print the requirement ID with its reason. With no ID, list them all."""
     known = requirements()
     if name is None:
-        show_columns((entry.id, entry.level, _unlinked(entry.text)) for entry in known.values())
+        show_columns((entry.id, entry.level, without_links(entry.text)) for entry in known.values())
         return ExitCode.FINE
     if name.upper() not in known:
         near = difflib.get_close_matches(name.upper(), known, 3)
@@ -54,12 +54,8 @@ def show(name: str | None) -> ExitCode:
         *([f"No case checks it: {entry.unchecked}"] if entry.unchecked else []),
         f"Holds for {', '.join(entry.releases)}. Chapter: spec/{entry.chapter}",
     ]
-    click.echo("\n\n".join(textwrap.fill(_unlinked(p), 100, break_on_hyphens=False) for p in paragraphs))
+    click.echo("\n\n".join(textwrap.fill(without_links(p), 100, break_on_hyphens=False) for p in paragraphs))
     return ExitCode.FINE
-
-
-def _unlinked(markdown: str) -> str:
-    return re.sub(r"\[([^][]+)\]\([^()]+\)", r"\1", markdown)
 
 
 @command.command()
