@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +21,7 @@ from lakit.codec.config import standard_config
 from lakit.codec.keys import write_object
 from lakit.codec.releases import UE_5_8
 from lakit.codec.schemas import actions, observations
-from lakit.codec.schemas.elements import schema_differences
+from lakit.codec.schemas.elements import changed_schema
 from lakit.codec.snapshot.layers import non_finite_weights, structure_difference
 from lakit.codec.text import hash_text, printable, quoted
 from lakit.codec.words import ROLES
@@ -293,15 +292,12 @@ def _check_batches(config: Config) -> None:
 
 
 def _check_resumable(game: Checkpoint, resumed: Checkpoint) -> None:
-    for kind, new, old in (
-        ("observations", game.config.observation_schema, resumed.config.observation_schema),
-        ("actions", game.config.action_schema, resumed.config.action_schema),
-    ):
-        if changes := list(islice(schema_differences(old, new), _MOST_CHANGES_NAMED)):
-            raise FitError(
-                f"the game's {kind} are not those of the checkpoint: {'; '.join(changes)}; "
-                "--init-from starts a new run from its weights"
-            )
+    if changed := changed_schema(resumed.config, game.config, _MOST_CHANGES_NAMED):
+        side, how = changed
+        raise FitError(
+            f"the game's {side} are not those of the checkpoint: {how}; "
+            "--init-from starts a new run from its weights"
+        )
     theirs = game.networks
     for role, ours in resumed.networks.items():
         if found := structure_difference(ours, theirs[role]):

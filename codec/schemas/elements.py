@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,9 +124,26 @@ def _leaves(node: Node, path: str, starts: NDArray[np.intp], flags: NDArray[np.i
             yield Leaf(path, node, own, flags)
 
 
-def schema_differences(old: Node, new: Node) -> Iterator[str]:
-    """A sentence for each change that gives a column another meaning, such as `Target.Speed is gone`."""
-    return (sentence for _, _, sentence in element_changes(old, new))
+class HasSchemas(Protocol):
+    @property
+    def observation_schema(self) -> Node: ...
+
+    @property
+    def action_schema(self) -> Node: ...
+
+
+def changed_schema(old: HasSchemas, new: HasSchemas, most: int = 5) -> tuple[str, str] | None:
+    """The side, "observations" or "actions", whose columns have changed their meaning, and how.
+
+    The second text names up to `most` changes, such as `Target.Speed is gone`.
+    """
+    for side, before, after in (
+        ("observations", old.observation_schema, new.observation_schema),
+        ("actions", old.action_schema, new.action_schema),
+    ):
+        if changes := [sentence for _, _, sentence in islice(element_changes(before, after), most)]:
+            return side, "; ".join(changes)
+    return None
 
 
 def element_changes(old: Node, new: Node, path: str = "") -> Iterator[tuple[str, str, str]]:

@@ -11,7 +11,6 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,7 +25,7 @@ from lakit.codec.config import standard_config
 from lakit.codec.config_json import parse_document
 from lakit.codec.fit import check_episodes
 from lakit.codec.releases import UE_5_8
-from lakit.codec.schemas.elements import schema_differences
+from lakit.codec.schemas.elements import changed_schema
 from lakit.codec.schemas.nodes import Node, child_path, children_of
 from lakit.codec.schemas.reading import parse_action_schema, parse_observation_schema
 from lakit.codec.stored import RECORD_START, Record, parse_records, parse_replay_file
@@ -37,7 +36,6 @@ from lakit.files import blamed
 Columns = NDArray[np.intp]
 _CODERS = ("encoder", "decoder")
 _RELEASE_AFTER_BYTES = 16 << 20
-_MOST_CHANGES_NAMED = 5
 
 
 @dataclass
@@ -69,14 +67,9 @@ class BufferFile(Artifact):
 
     def check_schemas(self, config: Config) -> None:
         """Raises FitError if the buffer is known to have other schemas than `config`."""
-        if not (own := self.exported_with):
-            return
-        for side, recorded, wanted in (
-            ("observations", own.observation_schema, config.observation_schema),
-            ("actions", own.action_schema, config.action_schema),
-        ):
-            if changes := list(islice(schema_differences(recorded, wanted), _MOST_CHANGES_NAMED)):
-                raise FitError(f"it was recorded with other {side}; in the game, {'; '.join(changes)}")
+        if self.exported_with and (changed := changed_schema(self.exported_with, config)):
+            side, how = changed
+            raise FitError(f"it was recorded with other {side}; in the game, {how}")
 
     def find_episodes(self, config: Config | None) -> Iterator[Record]:
         if config is None:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +23,7 @@ from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.fit import check_fit, config_misfits
 from lakit.codec.hazards import find_hazards
 from lakit.codec.releases import default_release
-from lakit.codec.schemas.elements import chunk_columns, schema_differences
+from lakit.codec.schemas.elements import changed_schema, chunk_columns
 from lakit.codec.settings import EMBED_KEY, PolicySettings
 from lakit.codec.words import ROLES, MemoryCell
 from lakit.engine.environments.base import Environment, RandomEnvironment, Rows
@@ -254,8 +253,9 @@ def prepare(
     else:
         check_schema_types(config, release)
         environment = RandomEnvironment(agents, rng, config.observation_schema, config.action_schema)
-    if trained:
-        _check_same_schemas(name, trained, environment)
+    if trained and (changed := changed_schema(trained, environment)):
+        side, how = changed
+        raise GameError(f"the {side} of {name} are not those of that run: {how}")
     settings = dict(settings or {})
     memory_cell = memory_cell or next((c for c in MemoryCell if c == settings.get("MemoryCell")), None)
     if memory_cell not in (None, *release.memory_cells):
@@ -282,15 +282,6 @@ def prepare(
     game = Game(declared, tuple(map(build_snapshot, snapshots)), limits)
     game.check_loads()
     return Agents(environment, game)
-
-
-def _check_same_schemas(name: str, trained: Config, environment: Environment) -> None:
-    for side, old, new in (
-        ("observations", trained.observation_schema, environment.observation_schema),
-        ("actions", trained.action_schema, environment.action_schema),
-    ):
-        if changes := list(islice(schema_differences(old, new), 5)):
-            raise GameError(f"the {side} of {name} are not those of that run: {'; '.join(changes)}")
 
 
 def _declare(
