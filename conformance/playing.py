@@ -234,7 +234,7 @@ class _Match:
             player.probe.listen(0.3)  # a stream that is out of step shows only in the bytes that follow
             judge.conclude()
             raise Broken(judge.findings[faulty])
-        side.networks = dict(zip(player.config.roles, player.networks, strict=True))
+        side.networks = player.by_role
         return answer is not None
 
     def _report(self, teams: Sequence[Sequence[Episode]], steps: int, play_s: float, wait_s: float) -> None:

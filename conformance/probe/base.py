@@ -102,6 +102,10 @@ class Player:
         own = zip(self.config.network_ids, self.game.networks.values(), strict=False)
         return [trained.get(network_id, network) for network_id, network in own]
 
+    @property
+    def by_role(self) -> dict[str, Snapshot]:
+        return dict(zip(self.config.roles, self.networks, strict=True))
+
     def begin(self) -> None:
         """Connect, and send the config and the networks, unless that has been done."""
         if not self.begun:

@@ -25,7 +25,6 @@ from lakit.conformance.cases.case import CLONING, PPO, Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.learning.tasks import (
     NETWORKS,
     Episode,
-    by_role,
     learn_from,
     movement,
     play,
@@ -138,18 +137,18 @@ def _answers(probe: Probe, signs: Signs) -> Iterator[Networks]:
     if probe.config.method is Method.PPO:
         for _ in range(_MOST_BUFFERS):
             learn_from(probe, _rewarded(probe, signs))
-            yield by_role(probe)
+            yield probe.by_role
         return
     learn_from(probe, _demonstrated(probe, signs))
-    yield by_role(probe)
+    yield probe.by_role
     while probe.await_answer():
-        yield by_role(probe)
+        yield probe.by_role
 
 
 @catalog.script(_SETUP, turn=Turn.ANY, methods=PPO + CLONING, known_task=True, seconds=1)
 def first_steps(probe: Probe) -> None:
     signs = _toss(probe.rng)
-    history: list[Networks] = [by_role(probe)]
+    history: list[Networks] = [probe.by_role]
     for networks in _answers(probe, signs):
         history.append(networks)
         if wrong_way := _wrong_way(probe, history, signs):
@@ -264,7 +263,7 @@ _LAG_BUFFERS = 16
 )
 def up_to_date(probe: Probe) -> None:
     """Each buffer has new signs, so a network's change shows which buffer it has been learnt from."""
-    history, tosses = [by_role(probe)], list[Signs]()
+    history, tosses = [probe.by_role], list[Signs]()
 
     def lean(role: str, lag: int) -> float:
         """Of this network's changes alone, towards the signs of the buffers `lag` before them."""
@@ -279,7 +278,7 @@ def up_to_date(probe: Probe) -> None:
     for _ in range(_LAG_BUFFERS):
         tosses.append(_toss(probe.rng))
         learn_from(probe, _rewarded(probe, tosses[-1]))
-        history.append(by_role(probe))
+        history.append(probe.by_role)
         if not (behind := [role for role in ("policy", "decoder") if not lean(role, 0) > _SURELY_LEANS]):
             return
     for role, lag in itertools.product(behind, (1, 2, 3)):

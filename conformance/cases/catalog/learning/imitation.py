@@ -17,7 +17,6 @@ from lakit.conformance.cases.catalog.learning.tasks import (
     SIDES,
     Episode,
     await_learning,
-    by_role,
     expert,
     play,
     read_parts,
@@ -148,7 +147,7 @@ def _recording(kind: type[Environment], probe: Probe, noise: float = 0.0) -> Exp
 
 
 def _act(probe: Probe, game: Environment) -> Rows:
-    networks = by_role(probe)
+    networks = probe.by_role
     if probe.config.method is Method.FLOW:
         return sample_flow(networks, game.observe(), probe.rng)
     rows = game.observe()

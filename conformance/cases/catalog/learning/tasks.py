@@ -103,24 +103,19 @@ def unroll(probe: Probe, episodes: Sequence[Episode]) -> tuple[Floats, Floats, F
     """Each row's distribution and the memory that went into it, and each episode's last memory."""
     lengths = np.array([len(episode.states) for episode in episodes])
     seen = _observe(probe, [state for episode in episodes for state in episode.states])
-    return unroll_policy(by_role(probe), seen, lengths, _filled(probe, [e.memory for e in episodes]))
+    return unroll_policy(probe.by_role, seen, lengths, _filled(probe, [e.memory for e in episodes]))
 
 
 def value(probe: Probe, state: int, memory: float = 0.0) -> float:
-    encoded = evaluate(by_role(probe)["encoder"], _observe(probe, [state]))
-    return float(evaluate(by_role(probe)["critic"], np.hstack([encoded, _filled(probe, [memory])]))[0, 0])
-
-
-def by_role(probe: Probe) -> dict[str, Snapshot]:
-    """The trainer's newest networks."""
-    return dict(zip(probe.config.roles, probe.networks, strict=True))
+    encoded = evaluate(probe.by_role["encoder"], _observe(probe, [state]))
+    return float(evaluate(probe.by_role["critic"], np.hstack([encoded, _filled(probe, [memory])]))[0, 0])
 
 
 def movement(probe: Probe, role: str) -> float:
     """The largest change of a weight since the game sent it. It is infinite for a changed structure."""
     before, after = (
         np.concatenate([array.ravel() for _, array in walk_arrays(networks[role])])
-        for networks in (probe.game.networks, by_role(probe))
+        for networks in (probe.game.networks, probe.by_role)
     )
     return float(np.abs(after - before).max()) if before.shape == after.shape else np.inf
 
