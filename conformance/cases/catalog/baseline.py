@@ -226,7 +226,7 @@ _ORDINARY = _Buffer(fractions=True, truncation=True)
 
 
 def _glitches(played: Experience) -> None:
-    played.observations[0][30, 1], played.rewards[0][60] = 2000, 3000
+    played.observations[0][[30, 90], 1], played.rewards[0][[60, 100], 0] = (2000, -1500), (3000, -2500)
 
 
 def _equal_rewards(ending: CompletionMode) -> Callable[[Experience], None]:
@@ -253,7 +253,7 @@ def _unlikely_actions(played: Experience) -> None:
 
 
 def _jump(played: Experience) -> None:
-    played.observations[0][:, 0] += 100
+    played.observations[0][:, :2] += 100, -100
 
 
 def _not_a_number(played: Experience) -> None:
@@ -396,8 +396,8 @@ _run(
         ("a last episode that is cut to fit a full buffer", {"lengths": _FULL}),
         ("equal rewards", {"spoil": _equal_rewards(CompletionMode.Truncated)}),
         ("equal rewards that an ending stops", {"spoil": _equal_rewards(CompletionMode.Terminated)}),
-        ("glitches in an observation and a reward", {"spoil": _glitches}),
-        ("observations that jump", {"spoil": _jump}),
+        ("glitches of both signs in an observation and a reward", {"spoil": _glitches}),
+        ("observations that jump up and down", {"spoil": _jump}),
         ("a NaN", {"spoil": _not_a_number}),
     ),
     ppo={"LearningRatePolicy": 0.0001, "LearningRateCritic": 0.001, "PolicyBatchSize": 16},
