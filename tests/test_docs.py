@@ -17,8 +17,9 @@ PAGES = [
 ]
 FOLDERS = "benchmarks|codec|conformance|docs|examples|fuzz|reference_trainer|scripts|spec|src|tests|transport"
 ENGINE_FLAGS = {"--batch-size", "--max-batch-size", "--min-batch-size", "--nne-cpu-path"}
-BENCHMARK_FLAGS = {"--kit", "--other", "--ours"}
+BENCHMARK_FLAGS = {"--kit", "--other", "--ours", "--task"}
 FLAG = r"(?<![\w-])--[a-z][\w-]*"
+QUOTED_GAME = r'--game "([^"]*)"'
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 
@@ -28,6 +29,13 @@ def code(page):
     parts = page.read_text(encoding="utf-8").split("```")
     spans = [span.replace("\n", " ") for prose in parts[::2] for span in re.findall(r"`([^`]+)`", prose)]
     return spans + [line for block in parts[1::2] for line in block.splitlines()]
+
+
+def command_lines(page):
+    """The page's code, with each quoted `--game` command as a line of its own."""
+    for line in code(page):
+        yield re.sub(QUOTED_GAME, "--game", line)
+        yield from re.findall(QUOTED_GAME, line)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +74,7 @@ def test_named_files_exist(page):
 def test_flags_exist(page, shown_flags):
     anywhere = set().union(*shown_flags.values(), words()["pytest"], ENGINE_FLAGS, BENCHMARK_FLAGS)
     paths = "|".join(sorted(shown_flags.keys() - {"lakit"}, key=len, reverse=True))
-    for line in code(page):
+    for line in command_lines(page):
         own = line.split(" -- ")[0].split("  # ")[0]
         if called := re.search(rf"({paths}) (.*)", own):
             assert set(re.findall(FLAG, called[2])) <= shown_flags[called[1]] | ENGINE_FLAGS, line

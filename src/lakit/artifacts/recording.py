@@ -2,7 +2,22 @@
 
 A recording is a log of what the proxy read, not of messages, so that a peer's nonsense is kept as it was.
 Each record has its own checksum and nothing is rewritten, so any prefix of a recording can be read.
-docs/protocol/recording.md has the layout.
+
+Numbers are little-endian. A file begins with `89 "LAKIT-REC" 0D 0A 1A 0A` and the format, 2, as a u16.
+Records follow. A record has a u8 kind, a u8 party (0 the game, 1 the trainer), a u32 connection from 1, u64
+nanoseconds since the beginning, a u32 length up to 4 MiB, a u32 CRC-32 (zlib's) of those 18 bytes and the
+data, and then the data. Format 1 lacks the last two of these kinds:
+
+1. The recording begins. The data is JSON with `lakit`, `began` (Unix time) and `engine`. `lakit check` adds
+   `timeout_scale` and `answer_s`.
+2. A game connects. The data is its address.
+3. The party has sent these bytes. Shared memory's messages are stored as the socket's.
+4. The party closes.
+5. The party resets.
+6. The trainer is unreachable. The data is the reason.
+7. The recording ends.
+8. Another event, as JSON: see conformance/judge/events.py. Connection 0 means the trainer as a whole.
+9. A part of a snapshot that the trainer offers in shared memory. The next event says which network it is.
 """
 
 import contextlib
