@@ -150,11 +150,14 @@ class _Nothing:
 class _Normal:
     def __init__(self, schema: actions.Continuous, rows: Tensor, modifiers: Tensor | None) -> None:
         self._allowed, self._modifiers = _allowed(schema.num, modifiers), modifiers
-        self._means, log_stds = rows.chunk(2, 1)
-        self._log_stds = _only(self._allowed, log_stds).clamp(max=_LARGEST_LOG_STD)
+        self._means, self._raw_log_stds = rows.chunk(2, 1)
+
+    def _log_stds(self) -> Tensor:
+        """Not cached, so that a caller can differentiate `log_prob` and `entropy` separately."""
+        return _only(self._allowed, self._raw_log_stds).clamp(max=_LARGEST_LOG_STD)
 
     def log_prob(self, taken: Tensor) -> Tensor:
-        log_stds = self._log_stds
+        log_stds = self._log_stds()
         precision = (-log_stds.clamp(min=_SMALLEST_LOG_STD)).exp()
         with torch.no_grad():  # the gradient for a mean is distance × precision
             reach = (_LARGEST_GRADIENT / precision).clamp(max=_LARGEST_DISTANCE) / precision
@@ -162,12 +165,12 @@ class _Normal:
         return _only(self._allowed, -0.5 * distance.square() - log_stds - _HALF_LOG_TAU).sum(1)
 
     def entropy(self, exact: bool) -> Tensor:
-        return _only(self._allowed, self._log_stds + (0.5 + _HALF_LOG_TAU)).sum(1)
+        return _only(self._allowed, self._log_stds() + (0.5 + _HALF_LOG_TAU)).sum(1)
 
     def draw(self, noise: _Noise) -> Tensor:
         values = self._means
         if noise:  # not `ndtri`, which MPS lacks
-            values = values + self._log_stds.exp() * _SQRT_2 * (2 * noise(values) - 1).erfinv()
+            values = values + self._log_stds().exp() * _SQRT_2 * (2 * noise(values) - 1).erfinv()
         if self._allowed is None or self._modifiers is None:
             return values
         return torch.where(self._allowed, values, self._modifiers[:, -values.shape[1] :])

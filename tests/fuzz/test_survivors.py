@@ -168,7 +168,8 @@ def test_terminate_marks_shared_memory_as_ended():
 
 def test_a_json_schema_has_no_keyword_that_a_validator_would_ignore():
     """A misspelt keyword is no error in JSON Schema: it just checks nothing."""
-    holds_one, holds_named = {"items", "additionalProperties", "if", "then", "not"}, {"properties", "$defs"}
+    holds_one = {"items", "additionalProperties", "if", "then", "else", "not"}
+    holds_named = {"properties", "$defs"}
     plain = {"$schema", "$ref", "title", "description", "type", "required", "const", "enum", "default"}
     plain |= {"minimum", "maximum"}
     export = describe(RELEASES["5.8"])

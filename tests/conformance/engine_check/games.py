@@ -249,9 +249,10 @@ class TiresOfPings:
         self.pings = 0
         return super().receive_networks()
 
-    def _note_silence(self, since):
-        if self.pings >= 3:
+    def __setattr__(self, name, value):
+        if name == "pings" and value > 3:
             raise EngineCrash
+        super().__setattr__(name, value)
 
 
 class NeverDrains:

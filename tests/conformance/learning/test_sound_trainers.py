@@ -79,4 +79,5 @@ def test_the_stock_trainer_fails_only_for_its_known_bugs(stock_56):
 
 def test_every_requirement_of_the_chapter_has_a_case():
     chapter = {id for id, requirement in requirements().items() if requirement.chapter == "learning.md"}
-    assert chapter <= {case.requirement for case in all_cases() if case.id.startswith("learning.")}
+    about_learning = [case for case in all_cases() if case.id.startswith(("learning.", "baseline."))]
+    assert chapter <= {case.requirement for case in about_learning}

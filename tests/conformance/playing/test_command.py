@@ -300,7 +300,7 @@ def test_what_a_launched_trainer_saves_on_stop_is_kept(lakit_play, tmp_path, mon
     )
     monkeypatch.chdir(tmp_path)
     if interrupted:
-        monkeypatch.setattr("lakit.conformance.playing._Player._report", interrupt)
+        monkeypatch.setattr("lakit.conformance.playing._Match._report", interrupt)
     code, _, _ = lakit_play("memory", *SMALL, *PATIENT, "--", sys.executable, "-c", program)
     assert code == (130 if interrupted else 0)
     assert [path.read_text() for path in tmp_path.glob("lakit-output/play/*/policy.bin")] == ["learnt"]
