@@ -123,7 +123,9 @@ class Roster:
 
     def _add_copy(self, seat: Seat, team: Team, why: str, now: float) -> None:
         game, name = seat.game.link.name, quoted(names(seat.run.config)[0])
-        log.info("%s has %s, which is taken for a copy of %s: %s", game, name, quoted(team.name), why)
+        log.info(
+            "%s (%s) is taken for a copy of %s, and shares its policy: %s", game, name, quoted(team.name), why
+        )
         if not team.seats:
             team.run = seat.run
         self._seat(seat, team, now)
