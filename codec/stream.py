@@ -74,6 +74,7 @@ class Decoder:
         """The layout of the message that is being read, once its signal has come."""
         self.values: dict[str, Any] = {}
         """The fields of the message that is being read, so far."""
+        self._has_read_config = False
         self._release = release
         self._limits = limits
         self._unused_form = Experience if short_experience else ShortExperience
@@ -166,7 +167,10 @@ class Decoder:
             self.values[name] = field.join(arrays, scope)
         message = layout.pack(self.values)
         if isinstance(message, ConfigMessage):
-            self.teams = self.teams.adding(parse_config(message.json, self._limits, self._release))
+            config = parse_config(message.json, self._limits, self._release)
+            if not (self._has_read_config or config.first_network_id):
+                self.teams = Teams()  # the stream starts at its beginning, so the caller's configs give way
+            self.teams, self._has_read_config = self.teams.adding(config), True
         return message
 
     def _layout_of(self, signal: int) -> Layout:

@@ -123,7 +123,9 @@ def streams(draw: st.DrawFn, config: Config, sender: Party) -> list[Message]:
     kinds = [
         layout.message
         for layout in config.release.layouts
-        if layout.sender is sender and layout.message is not ShortExperience and _can_be_sent(layout, config)
+        if layout.sender is sender
+        and layout.message not in (ConfigMessage, ShortExperience)  # a second config needs ids of its own
+        and _can_be_sent(layout, config)
     ]
     chosen = draw(st.lists(st.sampled_from(kinds), min_size=1, max_size=6))
     return [draw(messages(config, kind)) for kind in [ConfigMessage] * (sender is Party.ENGINE) + chosen]

@@ -34,4 +34,4 @@ with Session(arguments) as session:
         if fault == "only":
             assert is_ours and ",".join(str(network.size) for network in config.networks) == sizes
         trip_if(fault == "batch" and is_ours and config.settings.policy_batch_size > 1024, "out of memory")
-        train(Watched(session, fault if is_ours else ""), run)
+        train(Watched(session, fault if is_ours else ""))
