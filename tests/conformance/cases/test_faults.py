@@ -34,6 +34,7 @@ ALSO = {
     "never-exits": {"END-STOP"},
     "deaf-in-warm-up": {"REPLY-EACH"},
     "spins": {"END-STOP"},
+    "times-out": {"LAUNCH-READY"},  # it also gives up on a config that takes 2 s, as on a busy machine
     "drops-read-ahead": {"REPLY-EACH", "TIME-SILENCE"},
 }
 """What a fault also breaks when the game stops in place of dying, plays on, or is timed otherwise."""
