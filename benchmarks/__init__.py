@@ -1,1 +1,1 @@
-"""Benchmarks: `python -m benchmarks --help`. See docs/performance.md."""
+"""Benchmarks: `python -m benchmarks --help`. See docs/measurements.md."""

@@ -1,4 +1,4 @@
-"""`python -m benchmarks`, from the root of a checkout. docs/performance.md has the results."""
+"""`python -m benchmarks`, from the root of a checkout. docs/measurements.md has the results."""
 
 import importlib.util
 import json

@@ -1,4 +1,4 @@
-"""Short runs that must learn, with narrow networks. docs/measurements.md has the full ones."""
+"""Short runs that must learn, with narrow networks."""
 
 import contextlib
 
