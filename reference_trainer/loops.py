@@ -449,6 +449,9 @@ class _ImitationLoop:
     def step(self, deliveries: list[Delivery]) -> None:
         if self._run.is_complete:
             self._run.fates[Fate.DECLINED] += len(deliveries)
+            if deliveries:  # REPLY-EACH: a cloning game gets at least one set before Complete
+                checkpoint = self._run.checkpoint
+                self._session.publish(checkpoint.snapshots, checkpoint.version, self._run.team)
         else:
             self._round(deliveries)
         if self._run.is_complete:
