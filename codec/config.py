@@ -1,18 +1,14 @@
-"""A game's config as a value, and the message sizes that follow from it."""
+"""A game's config as a value, the teams that share a communicator, and the sizes of their messages."""
 
 import difflib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 from lakit.codec.errors import ProtocolError
-from lakit.codec.fields import Count, Scope
-from lakit.codec.keys import key, keys_of
-from lakit.codec.releases import DEFAULT_RELEASE, Release
-from lakit.codec.schemas.actions import ActionSchema
-from lakit.codec.schemas.observations import ObservationSchema
-from lakit.codec.settings import (
+from lakit.codec.keys import (
     EMBED_KEY,
     SETTINGS,
     FlowMatchingSettings,
@@ -21,9 +17,14 @@ from lakit.codec.settings import (
     PPOSettings,
     RunOptions,
     Settings,
+    key,
+    keys_of,
 )
+from lakit.codec.releases import DEFAULT_RELEASE, Release
+from lakit.codec.schemas.actions import ActionSchema
+from lakit.codec.schemas.observations import ObservationSchema
 from lakit.codec.text import quoted
-from lakit.codec.wire import Experience, Message
+from lakit.codec.wire import Count, Experience, InitialNetwork, Message, Scope, TrainedNetwork
 from lakit.codec.words import ROLES, MemoryCell, Method
 
 S = TypeVar("S")
@@ -309,3 +310,61 @@ def experience_size(config: Config, episodes: int, steps: int, buffer_id: int | 
     """The bytes of such a buffer. The default id is that of the config's first replay buffer."""
     ids = {} if buffer_id is None else {"buffer_id": buffer_id}
     return message_size(config, Experience, **ids, episode_count=episodes, step_count=steps)
+
+
+class RepeatedId(ProtocolError):
+    """A config declares an id that an earlier config of the same communicator has."""
+
+
+@dataclass(frozen=True)
+class Teams:
+    """The configs that one communicator has sent, in order. Most games send one."""
+
+    configs: tuple[Config, ...] = ()
+
+    def __iter__(self) -> Iterator[Config]:
+        return iter(self.configs)
+
+    def __len__(self) -> int:
+        return len(self.configs)
+
+    @property
+    def release(self) -> Release:
+        return self.configs[0].release if self.configs else DEFAULT_RELEASE
+
+    @cached_property
+    def networks(self) -> tuple[NetworkEntry, ...]:
+        return tuple(network for config in self for network in config.networks)
+
+    @cached_property
+    def replay_buffers(self) -> tuple[ReplayBufferEntry, ...]:
+        return tuple(buffer for config in self for buffer in config.replay_buffers)
+
+    def adding(self, config: Config) -> "Teams":
+        """These teams and one more. Raises RepeatedId if its ids are taken."""
+        for name, old, new in (
+            ("Networks", self.networks, config.networks),
+            ("ReplayBuffers", self.replay_buffers, config.replay_buffers),
+        ):
+            if taken := {entry.id for entry in old} & {entry.id for entry in new}:
+                raise RepeatedId(f"another config came, whose {name} has the id {min(taken)} again")
+        return Teams((*self.configs, config))
+
+    def next_ids(self, config: Config) -> Config:
+        """`config` with the ids that the communicator would hand to its next team."""
+        return config.numbered_from(len(self.networks), len(self.replay_buffers))
+
+    def index_of(self, message: Message) -> int:
+        """The team that a network or a buffer belongs to. Any other message counts as the last team's."""
+        for index, config in enumerate(self):
+            if isinstance(message, Experience) and message.buffer_id in config.buffer_ids:
+                return index
+            if (
+                isinstance(message, InitialNetwork | TrainedNetwork)
+                and message.network_id in config.network_ids
+            ):
+                return index
+        return len(self) - 1
+
+    def config_of(self, message: Message) -> Config:
+        return self.configs[self.index_of(message)]

@@ -9,11 +9,7 @@ from typing import Any, TypeVar
 
 from lakit.codec.config import Config, NetworkEntry, ReplayBufferEntry, SchemaEntry, experience_size
 from lakit.codec.errors import DEFAULT_LIMITS, LimitError, Limits, ProtocolError, ReleaseError
-from lakit.codec.keys import expect, keys_of, member, read_object, write_object
-from lakit.codec.releases import UE_5_5, UE_5_6, UE_5_7, UE_5_8, Release
-from lakit.codec.schemas.nodes import schema_to_json
-from lakit.codec.schemas.reading import parse_action_schema, parse_observation_schema
-from lakit.codec.settings import (
+from lakit.codec.keys import (
     EMBED_KEY,
     MEMORY_KEY,
     MODELS,
@@ -23,7 +19,16 @@ from lakit.codec.settings import (
     PPOSettings,
     RunOptions,
     Settings,
+    expect,
+    keys_of,
+    member,
+    read_object,
+    write_object,
 )
+from lakit.codec.releases import UE_5_5, UE_5_6, UE_5_7, UE_5_8, Release
+from lakit.codec.schemas.actions import parse_action_schema
+from lakit.codec.schemas.nodes import schema_to_json
+from lakit.codec.schemas.observations import parse_observation_schema
 from lakit.codec.text import quoted
 from lakit.codec.words import Method
 

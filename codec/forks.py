@@ -9,11 +9,26 @@ import numpy as np
 
 from lakit.codec.config import Config, NetworkEntry, ReplayBufferEntry
 from lakit.codec.errors import InputError, Limits
-from lakit.codec.fields import Count, Field, Id, Same, Scalar, Scope, Streams, Tensor
 from lakit.codec.keys import keys_of
 from lakit.codec.releases import RELEASES, Release
 from lakit.codec.snapshot.kinds import LayerKind
-from lakit.codec.wire import LAYOUTS, ConfigMessage, Experience, InitialNetwork, Layout, Message, Stop
+from lakit.codec.wire import (
+    LAYOUTS,
+    ConfigMessage,
+    Count,
+    Experience,
+    Field,
+    Id,
+    InitialNetwork,
+    Layout,
+    Message,
+    Same,
+    Scalar,
+    Scope,
+    Stop,
+    Streams,
+    Tensor,
+)
 from lakit.codec.words import Party
 
 M = TypeVar("M", bound=Message)

@@ -15,14 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec.config import Config
+from lakit.codec.config import Config, Teams
 from lakit.codec.config_json import REGIONS_KEY, Document
 from lakit.codec.errors import ProtocolError
-from lakit.codec.fields import DTYPES, Count, Scalar, Scope, Slot, Streams, Tensor
 from lakit.codec.keys import expect, member
-from lakit.codec.teams import Teams
 from lakit.codec.text import quoted
-from lakit.codec.wire import Experience
+from lakit.codec.wire import DTYPES, Count, Experience, Scalar, Scope, Slot, Streams, Tensor
 from lakit.codec.words import Control
 
 _NO_GUID = uuid.UUID(int=0)

@@ -7,11 +7,9 @@ from typing import Any, Self
 from construct import Struct
 
 from lakit.codec import wire
-from lakit.codec.fields import Scalar
-from lakit.codec.settings import EMBED_KEY, MEMORY_KEY
-from lakit.codec.snapshot.fields import Child, Field
-from lakit.codec.snapshot.kinds import LayerKind, LayerSchema, fork_layer_kind
-from lakit.codec.wire import ConfigMessage, Layout, Message
+from lakit.codec.keys import EMBED_KEY, MEMORY_KEY
+from lakit.codec.snapshot.kinds import Child, Field, LayerKind, LayerSchema, fork_layer_kind
+from lakit.codec.wire import ConfigMessage, Layout, Message, Scalar
 from lakit.codec.words import Control, MemoryCell, Method, Party, Transport
 
 

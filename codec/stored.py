@@ -12,8 +12,7 @@ from construct import Int32sl, Struct
 from lakit.codec import wire
 from lakit.codec.config import Config
 from lakit.codec.errors import ProtocolError
-from lakit.codec.fields import Count, Field, Matrix, Same, Scalar, Scope
-from lakit.codec.wire import Experience, Floats
+from lakit.codec.wire import Count, Experience, Field, Floats, Matrix, Same, Scalar, Scope
 
 RECORD_MAGIC = 0x06B5FB26
 RECORD_START = Int32sl.build(RECORD_MAGIC)

@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec.config import Config
+from lakit.codec.config import Config, Teams
 from lakit.codec.config_json import parse_config
 from lakit.codec.errors import DEFAULT_LIMITS, Limits, ProtocolError
-from lakit.codec.fields import DTYPES, Scope, Slot
 from lakit.codec.releases import DEFAULT_RELEASE, Release
-from lakit.codec.teams import Teams
-from lakit.codec.wire import ConfigMessage, Experience, Layout, Message, ShortExperience
+from lakit.codec.wire import DTYPES, ConfigMessage, Experience, Layout, Message, Scope, ShortExperience, Slot
 from lakit.codec.words import Party
 
 _SIGNAL = Slot("signal", DTYPES["u8"], ())

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.codec import Config, FitError, Method, Snapshot, build_snapshot
+from lakit.codec.keys import SETTINGS
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.elements import leaves_of
 from lakit.codec.schemas.nodes import ACTIVATIONS, Node, children_of, element_path
-from lakit.codec.settings import SETTINGS
 from lakit.codec.snapshot import Layer, LayerKind, replace_fields
 from lakit.codec.snapshot.layers import compress_weights, expand_weights, structure_difference, walk_layers
 from lakit.codec.text import printable

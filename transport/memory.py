@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.codec import Control, ProtocolError, Release
-from lakit.codec.fields import Slot
 from lakit.codec.regions import Region, object_name
 from lakit.codec.releases import DEFAULT_RELEASE
+from lakit.codec.wire import Slot
 from lakit.codec.words import NO_ID
 
 if sys.platform == "win32":

@@ -3,11 +3,9 @@
 from importlib.resources import files
 from typing import Any
 
-from lakit.codec.describe.export import Export
-from lakit.codec.describe.keys import SOCKET_DOCUMENT
+from lakit.codec.describe.export import SOCKET_DOCUMENT, Export
 from lakit.codec.errors import DEFAULT_LIMITS
-from lakit.codec.keys import keys_of
-from lakit.codec.settings import RunOptions
+from lakit.codec.keys import RunOptions, keys_of
 
 Schema = dict[str, Any]
 

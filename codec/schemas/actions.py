@@ -5,9 +5,10 @@ OrExclusive({"Move": Continuous(2), "Use": DiscreteExclusive(3), "Wait": Null()}
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
-from lakit.codec.schemas.nodes import ACTIVATIONS, OFF_WIRE, Node
+from lakit.codec.errors import DEFAULT_LIMITS, Limits
+from lakit.codec.schemas.nodes import ACTIVATIONS, OFF_WIRE, Node, SchemaReader
 
 _DEEPEST_ENCODING = 100
 
@@ -206,3 +207,8 @@ def parts(schema: ActionSchema) -> Iterator[Part]:
         distribution += child.distribution_size
         action += 0 if isinstance(schema, OrExclusive) else child.vector_size
         modifier += child.modifier_size
+
+
+def parse_action_schema(node: object, limits: Limits = DEFAULT_LIMITS, path: str = "Schema") -> ActionSchema:
+    """Read an action schema and check its sizes. An unknown type is refused: it could not be trained."""
+    return cast(ActionSchema, SchemaReader(TYPES, limits, path).read(node))

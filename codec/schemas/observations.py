@@ -5,9 +5,10 @@ And({"Position": Continuous(3), "Enemies": Set(8, Continuous(2))})
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, cast
 
-from lakit.codec.schemas.nodes import OFF_WIRE, Node
+from lakit.codec.errors import DEFAULT_LIMITS, Limits
+from lakit.codec.schemas.nodes import OFF_WIRE, Node, SchemaReader
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,3 +240,10 @@ TYPES: Mapping[str, type[ObservationSchema]] = {
         NamedSparse,
     )
 }
+
+
+def parse_observation_schema(
+    node: object, limits: Limits = DEFAULT_LIMITS, path: str = "Schema"
+) -> ObservationSchema:
+    """Read an observation schema and check its sizes. A node of an unknown type becomes `Unknown`."""
+    return cast(ObservationSchema, SchemaReader(TYPES, limits, path, Unknown).read(node))

@@ -15,8 +15,7 @@ from lakit.codec.errors import (
     TrailingBytes,
     UnreadableModel,
 )
-from lakit.codec.snapshot.fields import Child, Construct, Size, ViewStream
-from lakit.codec.snapshot.kinds import LayerKind, schema_of
+from lakit.codec.snapshot.kinds import Child, Construct, LayerKind, Size, ViewStream, schema_of
 from lakit.codec.snapshot.layers import ROOT, Layer, Snapshot
 
 Bytes = bytes | bytearray | memoryview

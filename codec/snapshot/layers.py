@@ -7,8 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec.snapshot.fields import LARGEST_SIZE, Child, Size, SizeTable, Tensor
-from lakit.codec.snapshot.kinds import LayerKind, LayerSchema, schema_of
+from lakit.codec.snapshot.kinds import (
+    LARGEST_SIZE,
+    Child,
+    LayerKind,
+    LayerSchema,
+    Size,
+    SizeTable,
+    Tensor,
+    schema_of,
+)
 from lakit.codec.text import quoted
 
 ROOT = "root"

@@ -13,9 +13,8 @@ from lakit.codec import (
     Release,
     Transport,
 )
-from lakit.codec.keys import keys_of
+from lakit.codec.keys import FlowMatchingSettings, PolicySettings, RunOptions, keys_of
 from lakit.codec.schemas import actions, observations
-from lakit.codec.settings import FlowMatchingSettings, PolicySettings, RunOptions
 from lakit.conformance.launching.target import Target
 from lakit.conformance.probe.base import EPISODES, MOMENT_S, Probe
 from lakit.conformance.reports.results import BaseCase

@@ -29,11 +29,11 @@ from lakit.codec import (
     TrainedNetwork,
     parse_snapshot,
 )
+from lakit.codec.config import RepeatedId
 from lakit.codec.order import ORDER, Event, State, completes_needed
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
 from lakit.codec.snapshot.layers import non_finite_weights
-from lakit.codec.teams import RepeatedId
 from lakit.codec.words import NO_VERSION
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Timeline

@@ -23,12 +23,11 @@ from lakit.codec import (
     TrainedNetwork,
     parse_snapshot,
 )
-from lakit.codec.config import message_size
+from lakit.codec.config import RepeatedId, message_size
 from lakit.codec.config_json import detect_release
-from lakit.codec.fields import Scope
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE, SNAPSHOT_MAGIC
-from lakit.codec.teams import RepeatedId
+from lakit.codec.wire import Scope
 from lakit.codec.words import Signal
 
 _MAGIC = SNAPSHOT_MAGIC.to_bytes(4, "little")

@@ -17,10 +17,10 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from lakit.codec import Config, Method, ProtocolError, Release, Transport
+from lakit.codec.config import Teams
 from lakit.codec.config_json import build_config_file, config_file_documents
 from lakit.codec.regions import Arrays, Region, RegionMap, new_region_name, plan_regions, regions_document
 from lakit.codec.releases import DEFAULT_RELEASE
-from lakit.codec.teams import Teams
 from lakit.codec.text import quoted
 from lakit.codec.words import DEFAULT_HOST
 from lakit.conformance.launching.resources import (

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from lakit.codec import Config, Experience, Party, Snapshot
+from lakit.codec.config import Teams
 from lakit.codec.forks import with_fork_values
 from lakit.codec.order import State
-from lakit.codec.teams import Teams
 from lakit.conformance.judge import events
 from lakit.conformance.judge.events import Event
 from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, Verdict, breach, verdict_on

@@ -14,8 +14,8 @@ from typing import BinaryIO
 from lakit import __version__
 from lakit.artifacts.recording import LARGEST_RECORD, OPENING, Damage, Kind, Record, build_record
 from lakit.codec import Config, ConfigMessage, Party, Release, encode
+from lakit.codec.config import Teams
 from lakit.codec.config_json import build_config
-from lakit.codec.teams import Teams
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import Thresholds
 from lakit.files import replacing

@@ -18,8 +18,8 @@ from lakit.codec import (
     TrainedNetwork,
     parse_snapshot,
 )
+from lakit.codec.config import Teams
 from lakit.codec.fit import check_episodes, config_misfits
-from lakit.codec.teams import Teams
 from lakit.conformance.judge.streams import GameStream, TrainerStream
 from lakit.engine.game import Game
 

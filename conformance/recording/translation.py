@@ -15,8 +15,7 @@ from lakit.codec import (
     Transport,
 )
 from lakit.codec.config_json import config_document
-from lakit.codec.keys import keys_of
-from lakit.codec.settings import RunOptions
+from lakit.codec.keys import RunOptions, keys_of
 from lakit.conformance.recording.recorded_game import RecordedGame
 
 

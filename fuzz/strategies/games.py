@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 from hypothesis import strategies as st
 
 from lakit.codec import Experience, Method, Release, Transport, parse_snapshot
-from lakit.codec.keys import keys_of
+from lakit.codec.keys import EMBED_KEY, SETTINGS, RunOptions, keys_of
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import ACTIVATIONS
-from lakit.codec.settings import EMBED_KEY, SETTINGS, RunOptions
 from lakit.codec.words import ROLES, MemoryCell
 from lakit.engine.game import Game
 from lakit.fuzz.conversation import (

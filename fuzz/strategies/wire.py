@@ -28,12 +28,10 @@ from lakit.codec import (
 )
 from lakit.codec.config import NetworkEntry, ReplayBufferEntry, SchemaEntry
 from lakit.codec.config_json import build_config
-from lakit.codec.fields import Scope
-from lakit.codec.keys import Key, keys_of
-from lakit.codec.settings import EMBED_KEY, MEMORY_KEY, MODELS, SETTINGS, RunOptions
+from lakit.codec.keys import EMBED_KEY, MEMORY_KEY, MODELS, SETTINGS, Key, RunOptions, keys_of
 from lakit.codec.snapshot import Layer, LayerKind
-from lakit.codec.snapshot.fields import Child, Size, SizeTable, Tensor
-from lakit.codec.snapshot.kinds import LAYER_SCHEMAS, LayerSchema
+from lakit.codec.snapshot.kinds import LAYER_SCHEMAS, Child, LayerSchema, Size, SizeTable, Tensor
+from lakit.codec.wire import Scope
 from lakit.engine.networks import blocks
 from lakit.fuzz.strategies.values import action_schemas, any_bits, names, observation_schemas, seeds
 

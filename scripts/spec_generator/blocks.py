@@ -11,16 +11,15 @@ from typing import Any
 
 from lakit import codec
 from lakit.codec import config as config_module
-from lakit.codec import settings as settings_module
+from lakit.codec import keys as keys_module
 from lakit.codec.config_json import build_config, config_document
 from lakit.codec.describe.export import Export, describe, format_json
-from lakit.codec.fields import DTYPES
-from lakit.codec.keys import Key, keys_of
+from lakit.codec.keys import FlowMatchingSettings, Key, PolicySettings, keys_of
 from lakit.codec.order import Event, State
 from lakit.codec.regions import regions_document
 from lakit.codec.releases import DEFAULT_RELEASE
-from lakit.codec.settings import FlowMatchingSettings, PolicySettings
 from lakit.codec.stream import encode_fields
+from lakit.codec.wire import DTYPES
 from lakit.spec import requirements
 from spec_generator import samples
 from spec_generator.markdown import code, fenced, table
@@ -189,7 +188,7 @@ def config_example() -> str:
 
 
 def keys(name: str) -> str:
-    record = getattr(config_module, name, None) or getattr(settings_module, name)
+    record = getattr(config_module, name, None) or getattr(keys_module, name)
     statements = ast.parse(inspect.getsource(record)).body[0].body
     meanings = {
         field.target.id: " ".join(after.value.value.split())

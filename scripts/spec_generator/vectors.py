@@ -10,11 +10,11 @@ import numpy as np
 
 from lakit import codec
 from lakit.codec import Config, Control, Method, Release, stored
+from lakit.codec.config import Teams
 from lakit.codec.config_json import build_config, build_config_file, config_document, config_file_documents
 from lakit.codec.describe.export import format_json
 from lakit.codec.regions import regions_document, write_experience
 from lakit.codec.stream import encode_fields
-from lakit.codec.teams import Teams
 from lakit.codec.words import NO_ID, Signal
 from lakit.spec.golden import FORMAT
 from spec_generator import samples

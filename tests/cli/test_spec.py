@@ -6,8 +6,7 @@ import pytest
 
 from lakit.cli import run
 from lakit.codec import RELEASES
-from lakit.codec.describe.diff import Change
-from lakit.codec.describe.rules import RULES, Edit, Kind
+from lakit.codec.describe.diff import RULES, Change, Edit, Kind
 from lakit.spec import golden, requirements
 from tests.paths import ROOT
 

@@ -8,7 +8,6 @@ import pytest
 
 from lakit.codec import RELEASES, Control, Experience, Limits, Party, decode, parse_config
 from lakit.codec.config_json import build_config, format_document
-from lakit.codec.fields import DTYPES, Slot
 from lakit.codec.fit import check_episodes, config_misfits
 from lakit.codec.regions import plan_regions, read_experience, write_experience
 from lakit.codec.schemas import actions, observations
@@ -17,6 +16,7 @@ from lakit.codec.snapshot import LayerKind, replace_fields
 from lakit.codec.snapshot.files import parse_model
 from lakit.codec.snapshot.layers import compress_weights
 from lakit.codec.text import quoted
+from lakit.codec.wire import DTYPES, Slot
 from tests.codec.refusing import changed, refusal
 from tests.codec.samples import config, config_message, document, experience, stream
 from tests.engine.networks.samples import model

@@ -23,13 +23,13 @@ from lakit.codec import (
 )
 from lakit.codec.config import standard_config
 from lakit.codec.config_json import parse_config_files, read_config
-from lakit.codec.fields import Scope
 from lakit.codec.fit import check_episodes, check_fit, misfits
 from lakit.codec.forks import find_release
 from lakit.codec.order import Event, State, next_state
 from lakit.codec.regions import object_name, read_regions
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import Layer, LayerKind
+from lakit.codec.wire import Scope
 from lakit.spec.golden import vectors
 from tests.codec.refusing import STRANGE, changed, places, refusal, spelled
 from tests.codec.samples import EXPERIENCE_BYTES, config, document, experience

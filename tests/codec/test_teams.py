@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from lakit.codec import Decoder, Party, ProtocolError, decode, parse_config
+from lakit.codec.config import RepeatedId, Teams
 from lakit.codec.config_json import build_config, config_file_documents, parse_config_files
 from lakit.codec.fit import misfits
 from lakit.codec.regions import plan_regions, read_regions, regions_document
 from lakit.codec.schemas import actions, observations
-from lakit.codec.teams import RepeatedId, Teams
 from lakit.engine.game import build_sample_game
 
 GAME = build_sample_game(observations.Continuous(3), actions.Continuous(2))

@@ -29,17 +29,16 @@ from lakit.codec.config import standard_config
 from lakit.codec.config_json import build_config, parse_config_files
 from lakit.codec.describe.export import describe, format_json
 from lakit.codec.describe.generators import config_json_schema
-from lakit.codec.fields import Scope
 from lakit.codec.fit import check_episodes
 from lakit.codec.regions import read_regions
 from lakit.codec.releases import _command_lines
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import schema_to_json
-from lakit.codec.snapshot.fields import Child, Size, SizeTable, Tensor
 from lakit.codec.snapshot.files import MODEL_MAGIC, SNAPSHOT_MAGIC, network_form
-from lakit.codec.snapshot.kinds import LayerSchema, _same_width
+from lakit.codec.snapshot.kinds import Child, LayerSchema, Size, SizeTable, Tensor, _same_width
 from lakit.codec.snapshot.layers import compress_weights
 from lakit.codec.text import printable
+from lakit.codec.wire import Scope
 from lakit.spec.golden import vectors
 from tests.codec.samples import EXPERIENCE_BYTES, config, experience
 from tests.engine.stand_in.scripts import shm_end

@@ -11,8 +11,8 @@ from ipaddress import IPv4Network
 import pytest
 
 from lakit.codec import Control, ProtocolError, Transport
-from lakit.codec.fields import DTYPES, Slot
 from lakit.codec.regions import Region, new_region_name
+from lakit.codec.wire import DTYPES, Slot
 from lakit.conformance.converse import open_probe
 from lakit.conformance.launching.launch import TrainerLaunch
 from lakit.engine.stand_in.runs import PPORun, RunState

@@ -8,9 +8,9 @@ import numpy as np
 
 from lakit.codec import ActionSchema, Method, ObservationSchema, Release, build_snapshot, parse_snapshot
 from lakit.codec.config import Stream
+from lakit.codec.keys import MEMORY_KEY
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
-from lakit.codec.settings import MEMORY_KEY
 from lakit.codec.snapshot import Layer, LayerKind
 from lakit.codec.snapshot.layers import compress_weights
 from lakit.codec.words import MemoryCell

@@ -16,14 +16,14 @@ from lakit.codec import (
     ProtocolError,
     Release,
     Snapshot,
+    parse_action_schema,
+    parse_observation_schema,
 )
 from lakit.codec.config import standard_config
 from lakit.codec.config_json import REGIONS_KEY, TRAINER_KEY, parse_document, read_config
-from lakit.codec.keys import member
+from lakit.codec.keys import EMBED_KEY, member
 from lakit.codec.releases import UE_5_8, default_release
 from lakit.codec.schemas.nodes import walk_nodes
-from lakit.codec.schemas.reading import parse_action_schema, parse_observation_schema
-from lakit.codec.settings import EMBED_KEY
 from lakit.codec.words import ROLES
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.files import read_file

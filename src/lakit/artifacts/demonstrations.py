@@ -20,14 +20,23 @@ from numpy.typing import NDArray
 from lakit.artifacts.assets import RECORDING_CLASS, RecordingAsset, asset_class
 from lakit.artifacts.configs import ConfigFile, SchemaFile, job_folder
 from lakit.artifacts.source import Artifact, Source
-from lakit.codec import Config, Experience, FitError, Limits, Method, ProtocolError, Snapshot
+from lakit.codec import (
+    Config,
+    Experience,
+    FitError,
+    Limits,
+    Method,
+    ProtocolError,
+    Snapshot,
+    parse_action_schema,
+    parse_observation_schema,
+)
 from lakit.codec.config import standard_config
 from lakit.codec.config_json import parse_document
 from lakit.codec.fit import check_episodes
 from lakit.codec.releases import UE_5_8
 from lakit.codec.schemas.elements import changed_schema
 from lakit.codec.schemas.nodes import Node, child_path, children_of
-from lakit.codec.schemas.reading import parse_action_schema, parse_observation_schema
 from lakit.codec.stored import RECORD_START, Record, parse_records, parse_replay_file
 from lakit.codec.text import hash_text, printable
 from lakit.engine.game import with_room

@@ -16,10 +16,10 @@ from lakit.cli.options import ReleaseType
 from lakit.cli.report_files import STDOUT, check_outputs, write_output
 from lakit.cli.terminal import say, show_columns
 from lakit.codec import RELEASES, Config, Release
+from lakit.codec.describe.diff import RULES
 from lakit.codec.describe.export import Export, describe, format_json
 from lakit.codec.describe.generators import config_json_schema, wireshark_dissector
 from lakit.codec.describe.reading import LARGEST_EXPORT, ExportError, parse_export
-from lakit.codec.describe.rules import RULES
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import quoted

@@ -22,9 +22,9 @@ from lakit.codec.config import standard_config
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.fit import check_fit, config_misfits
 from lakit.codec.hazards import find_hazards
+from lakit.codec.keys import EMBED_KEY, PolicySettings
 from lakit.codec.releases import default_release
 from lakit.codec.schemas.elements import changed_schema, chunk_columns
-from lakit.codec.settings import EMBED_KEY, PolicySettings
 from lakit.codec.words import ROLES, MemoryCell
 from lakit.engine.environments.base import Environment, RandomEnvironment, Rows
 from lakit.engine.environments.builtin import make_environment

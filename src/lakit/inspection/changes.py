@@ -7,9 +7,8 @@ from typing import Any, Self
 
 from lakit.artifacts.settings import game_settings
 from lakit.codec import Config, FitError
-from lakit.codec.describe.diff import compare
+from lakit.codec.describe.diff import Compatibility, compare
 from lakit.codec.describe.export import Export
-from lakit.codec.describe.rules import Compatibility
 from lakit.codec.fit import config_misfits
 from lakit.codec.keys import write_object
 from lakit.codec.schemas.elements import element_changes

@@ -22,12 +22,11 @@ from lakit.codec.config import NetworkEntry, ReplayBufferEntry, experience_size,
 from lakit.codec.config_json import REGIONS_KEY, TRAINER_KEY, read_settings
 from lakit.codec.fit import config_misfits
 from lakit.codec.hazards import Diagnosis, find_hazards
-from lakit.codec.keys import keys_of, member
+from lakit.codec.keys import EMBED_KEY, SETTINGS, PPOSettings, RunOptions, keys_of, member
 from lakit.codec.regions import read_regions
 from lakit.codec.releases import UE_5_7
 from lakit.codec.schemas import observations
 from lakit.codec.schemas.nodes import Node, children_of, json_key
-from lakit.codec.settings import EMBED_KEY, SETTINGS, PPOSettings, RunOptions
 from lakit.codec.text import quoted
 from lakit.inspection.report import FileReport, table
 

@@ -11,7 +11,7 @@ from lakit.artifacts.networks import NetworkFile, assign_roles, role_in_name, se
 from lakit.codec import Config, Method, Snapshot, build_snapshot
 from lakit.codec.fit import network_misfits
 from lakit.codec.snapshot import Layer
-from lakit.codec.snapshot.fields import Size
+from lakit.codec.snapshot.kinds import Size
 from lakit.codec.snapshot.layers import parameter_count, walk_arrays, walk_layers
 from lakit.codec.text import hash_text
 from lakit.inspection.configs import release_is_certain

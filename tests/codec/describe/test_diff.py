@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from lakit import codec
 from lakit.codec import RELEASES, Experience, Scalar
-from lakit.codec.describe.diff import compare
+from lakit.codec.describe.diff import RULES, Compatibility, compare
 from lakit.codec.describe.export import describe, format_json
 from lakit.codec.describe.reading import ExportError, parse_export
-from lakit.codec.describe.rules import RULES, Compatibility
 from lakit.inspection.changes import compare_protocols
 from lakit.spec import golden
 from tests.codec.describe.forks import STUDIO

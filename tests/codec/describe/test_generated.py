@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from lakit.codec import RELEASES
+from lakit.codec.describe.diff import RULES
 from lakit.codec.describe.export import describe
-from lakit.codec.describe.rules import RULES
 from lakit.inspection.changes import compare_protocols
 from lakit.spec import golden
 from tests.paths import ROOT

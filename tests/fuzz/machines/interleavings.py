@@ -22,10 +22,10 @@ import numpy as np
 
 from lakit.codec import Config, Control, Experience, Method, ProtocolError, Release
 from lakit.codec.config import standard_config
+from lakit.codec.keys import SETTINGS
 from lakit.codec.regions import Region, RegionMap, plan_regions
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas import actions, observations
-from lakit.codec.settings import SETTINGS
 from lakit.engine.stand_in.calls import EngineCrash
 from lakit.engine.stand_in.loading import Load, LoadResult
 from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState

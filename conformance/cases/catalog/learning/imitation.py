@@ -7,8 +7,8 @@ import numpy as np
 
 from lakit.codec import Experience, Method
 from lakit.codec.config import SchemaEntry
+from lakit.codec.keys import EMBED_KEY
 from lakit.codec.schemas import actions, observations
-from lakit.codec.settings import EMBED_KEY
 from lakit.conformance.cases.case import CLONING, FLOW, IMITATION, Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.learning.policies import MEMORY, cued, every_type, read_recall
 from lakit.conformance.cases.catalog.learning.steps import read_frozen

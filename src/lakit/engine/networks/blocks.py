@@ -16,8 +16,7 @@ from lakit.codec import ActionSchema, LimitError, Limits, ObservationSchema
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.nodes import ACTIVATIONS, json_key
 from lakit.codec.snapshot import Layer, LayerKind
-from lakit.codec.snapshot.fields import Size
-from lakit.codec.snapshot.kinds import LAYER_SCHEMAS
+from lakit.codec.snapshot.kinds import LAYER_SCHEMAS, Size
 
 
 class BoundedWeights(np.random.Generator):

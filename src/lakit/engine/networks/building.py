@@ -24,7 +24,7 @@ from lakit.codec import (
     build_snapshot,
 )
 from lakit.codec.errors import DEFAULT_LIMITS
-from lakit.codec.settings import PolicySettings
+from lakit.codec.keys import PolicySettings
 from lakit.codec.snapshot import Layer, LayerKind, replace_fields
 from lakit.codec.snapshot.layers import walk_layers
 from lakit.codec.words import MemoryCell

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from lakit.codec import Config, Experience
-from lakit.codec.teams import Teams
+from lakit.codec.config import Teams
 from lakit.codec.words import NO_VERSION
 from lakit.engine.stand_in.calls import Clock, EngineCrash, Reception, Response, Watch, Watched
 from lakit.engine.stand_in.loading import LoadCheck, LoadedNetworks, LoadResult, engine_load_check

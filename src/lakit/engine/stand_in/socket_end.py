@@ -21,8 +21,8 @@ from lakit.codec import (
     TrainedNetwork,
 )
 from lakit.codec.config_json import build_config
-from lakit.codec.fields import Scope
 from lakit.codec.stream import encode_fields
+from lakit.codec.wire import Scope
 from lakit.engine.stand_in.calls import EngineCrash, Response, Watch, turns_allowed
 from lakit.engine.stand_in.end import EngineEnd
 
