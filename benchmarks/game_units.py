@@ -23,7 +23,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from lakit.artifacts.history import METRICS, RETURN, read_events
+from lakit.artifacts.runs import METRICS, RETURN, read_events
 
 GLITCH_VARIABLE = "LAKIT_BENCHMARK_GLITCH"
 GLITCH_PERIOD = 1500

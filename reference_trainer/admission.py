@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lakit.artifacts.archive import FILE_NAME, checkpoint_file
+from lakit.artifacts.runs import FILE_NAME, checkpoint_file
 from lakit.artifacts.settings import (
     GAME_TABLE,
     MLFLOW_KEY,

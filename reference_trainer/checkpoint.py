@@ -29,7 +29,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.artifacts.archive import (
+from lakit.artifacts.runs import (
     COUNTERS,
     SavedRun,
     check_count,

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from queue import SimpleQueue
 
-from lakit.artifacts.history import GAME_LOGS
+from lakit.artifacts.runs import GAME_LOGS
 from lakit.codec import Experience, Method, Transport
 from lakit.codec.order import Event
 from lakit.codec.words import DEFAULT_HOST

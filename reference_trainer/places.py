@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from lakit.artifacts.archive import FILE_NAME, checkpoint_file, read_saved_run, team_folder, team_folders
+from lakit.artifacts.runs import FILE_NAME, checkpoint_file, read_saved_run, team_folder, team_folders
 from lakit.codec import Config
 from lakit.codec.text import quoted
 from lakit.reference_trainer.admission import Origin

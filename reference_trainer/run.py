@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import fmean
 
 from lakit.artifacts.diagnosis import Examiner
-from lakit.artifacts.history import METRICS, RETURN, figures, read_events
+from lakit.artifacts.runs import METRICS, RETURN, figures, read_events
 from lakit.codec import Method, ProtocolError
 from lakit.codec.hazards import Diagnosis
 from lakit.codec.text import counted, quoted

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lakit.artifacts.history import AGAINST_NEWER, AGAINST_OLDER, RETURN, SNAPSHOTS
+from lakit.artifacts.runs import AGAINST_NEWER, AGAINST_OLDER, RETURN, SNAPSHOTS
 from lakit.reference_trainer.checkpoint import MOST_IN_POOL, Checkpoint, Pool
 from lakit.reference_trainer.output.folder import OutputFolder
 from lakit.reference_trainer.results import GatherReport

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 
-from lakit.artifacts.archive import CheckpointError
+from lakit.artifacts.runs import CheckpointError
 from lakit.codec import ProtocolError
 from lakit.codec.text import quoted
 from lakit.reference_trainer.options import Options

@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from lakit.artifacts.history import SNAPSHOTS
+from lakit.artifacts.runs import SNAPSHOTS
 from lakit.codec import Limits, Transport
 from lakit.reference_trainer.admission import check_weights
 from lakit.reference_trainer.games import GameCopies

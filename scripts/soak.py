@@ -26,7 +26,7 @@ from typing import Any
 import psutil
 from threadpoolctl import threadpool_limits
 
-from lakit.artifacts.history import GAME_LOGS, LOG, METRICS, RETURN, read_events
+from lakit.artifacts.runs import GAME_LOGS, LOG, METRICS, RETURN, read_events
 from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
 from lakit.engine.agents import prepare

@@ -8,7 +8,7 @@ import sysconfig
 import pytest
 
 from lakit import cli
-from lakit.artifacts.history import RETURN
+from lakit.artifacts.runs import RETURN
 from lakit.inspection.files import inspect_files
 from lakit.processes.command import split_command
 from tests.paths import ROOT

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TextIO, TypeVar
 
-from lakit.artifacts.history import LOG
+from lakit.artifacts.runs import LOG
 from lakit.codec.text import counted, printable
 
 if TYPE_CHECKING:  # rich is imported only for a terminal, since a launched trainer has to listen at once

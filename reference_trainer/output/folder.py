@@ -14,24 +14,22 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lakit.artifacts import settings
-from lakit.artifacts.archive import (
-    FILE_NAME,
-    CheckpointError,
-    opened,
-    read_saved_run,
-    stored_config,
-    team_folders,
-)
-from lakit.artifacts.history import (
+from lakit.artifacts.runs import (
     BEST,
     BEST_SNAPSHOTS,
+    FILE_NAME,
     LOG,
     METRICS,
     METRICS_START,
     RANGES,
     SNAPSHOTS,
     TENSORBOARD,
+    CheckpointError,
     Ranges,
+    opened,
+    read_saved_run,
+    stored_config,
+    team_folders,
 )
 from lakit.codec import Limits
 from lakit.codec.words import ROLES

@@ -7,8 +7,7 @@ import time
 from collections import deque
 from dataclasses import replace
 
-from lakit.artifacts.archive import read_saved_run
-from lakit.artifacts.history import BEST, RETURN, Ranges, figures
+from lakit.artifacts.runs import BEST, RETURN, Ranges, figures, read_saved_run
 from lakit.codec import Method, ProtocolError
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.output.folder import OutputFolder

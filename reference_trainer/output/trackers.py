@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from lakit.artifacts.history import TENSORBOARD
+from lakit.artifacts.runs import TENSORBOARD
 from lakit.artifacts.settings import without_secrets
 from lakit.codec import Config
 from lakit.codec.keys import write_object

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lakit.artifacts.diagnosis import Examiner
-from lakit.artifacts.history import RETURN
+from lakit.artifacts.runs import RETURN
 from lakit.codec import CompletionMode, Experience, Method
 from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lakit import cli
-from lakit.artifacts.history import RANGES, RETURN
+from lakit.artifacts.runs import RANGES, RETURN
 from lakit.inspection.files import inspect_files
 from tests.reference_trainer.support import Running, experience, start
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lakit.artifacts.archive import CheckpointError
+from lakit.artifacts.runs import CheckpointError
 from lakit.codec import RELEASES, Snapshot, build_snapshot
 from lakit.codec.schemas import observations
 from lakit.codec.snapshot import Layer, LayerKind

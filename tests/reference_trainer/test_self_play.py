@@ -7,9 +7,8 @@ from statistics import fmean
 
 import pytest
 
-from lakit.artifacts.archive import CheckpointError
-from lakit.artifacts.history import AGAINST_NEWER, AGAINST_OLDER, RETURN
 from lakit.artifacts.loading import load_networks
+from lakit.artifacts.runs import AGAINST_NEWER, AGAINST_OLDER, RETURN, CheckpointError
 from lakit.cli import run
 from lakit.codec import build_snapshot
 from lakit.conformance.launching.target import Target

@@ -13,11 +13,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lakit.artifacts.archive import FILE_NAME
 from lakit.artifacts.assets import RECORDING_CLASS, asset_class
 from lakit.artifacts.configs import EXPORT_FILES, SCHEMA_FILE, is_whole_config, job_folder
-from lakit.artifacts.history import METRICS
 from lakit.artifacts.networks import EXPORTED_NETWORK, is_network, role_in_name
+from lakit.artifacts.runs import FILE_NAME
 from lakit.artifacts.source import Artifact, Source, open_source
 from lakit.codec import RELEASES, LimitError, Limits, ProtocolError
 from lakit.codec.errors import DEFAULT_LIMITS
@@ -45,10 +44,6 @@ class Folder:
     recordings: list[Path]
     """`.record` files, recording assets and their schema-config.json, by name."""
     logs: list[Path]
-
-
-def is_run(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in (FILE_NAME, METRICS))  # noqa: PTH113 (never raises)
 
 
 def project_files(folder: Path) -> list[Path]:

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lakit.artifacts import configs, demonstrations, editor_log, folders, networks, recording
-from lakit.artifacts.archive import ZIP_MAGIC, SavedRun, read_saved_run
-from lakit.artifacts.history import METRICS_START
+from lakit.artifacts.runs import METRICS_START, SavedRun, is_run, read_saved_run
 from lakit.artifacts.source import Artifact, FoundConfig, Source, Unreadable, open_source
 from lakit.codec import Limits, ProtocolError, Release, Snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
 
 _LFS_POINTER = b"version https://git-lfs"
+_ZIP_MAGIC = b"PK\x03\x04"
 
 
 class FileKind(NamedTuple):
@@ -41,7 +41,7 @@ class RunFiles(Artifact):
 
 
 class MetricsFile(Artifact):
-    """A run's metrics.jsonl, which `history.read_events` reads."""
+    """A run's metrics.jsonl, which `runs.read_events` reads."""
 
 
 KINDS = (
@@ -59,7 +59,7 @@ KINDS = (
     FileKind("conversation", recording.is_conversation, recording.read_conversation_file),
     FileKind(
         "checkpoint",
-        lambda source: source.head.startswith(ZIP_MAGIC),
+        lambda source: source.head.startswith(_ZIP_MAGIC),
         lambda source: RunFiles([source.plain_path()], "checkpoint", source.limits),
     ),
     FileKind(
@@ -79,7 +79,7 @@ KINDS = (
 def identify(path: Path, limits: Limits = DEFAULT_LIMITS) -> str | None:
     """The name of a file's kind, `run` or `folder`, or None for a file that lakit does not know."""
     if path.is_dir():
-        return "run" if folders.is_run(path) else "folder"
+        return "run" if is_run(path) else "folder"
     with open_source(path, limits) as source:
         return next((kind.name for kind in KINDS if kind.matches(source)), None)
 
@@ -96,7 +96,7 @@ def read_files(paths: Sequence[Path], limits: Limits, release: Release | None = 
 
 def _read(path: Path, limits: Limits, release: Release | None) -> Artifact:
     try:
-        if folders.is_run(path):
+        if is_run(path):
             return RunFiles([path], "run", limits)
         if path.is_dir():  # which Windows would report as a lack of permission
             raise ProtocolError(

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from lakit.artifacts.archive import FILE_NAME, read_saved_run, team_folders
 from lakit.artifacts.configs import SCHEMA_FILE, SchemaFile
-from lakit.artifacts.folders import Folder, Group, is_run, project_files, search_folder, set_beside
+from lakit.artifacts.folders import Folder, Group, project_files, search_folder, set_beside
 from lakit.artifacts.kinds import read_files
 from lakit.artifacts.networks import NetworkFile, whole_set
 from lakit.artifacts.recording import Conversation, Recording
+from lakit.artifacts.runs import FILE_NAME, is_run, read_saved_run, team_folders
 from lakit.artifacts.settings import MLFLOW_KEY
 from lakit.artifacts.source import Artifact, FoundConfig, Unreadable, naming
 from lakit.codec import Config, FitError, Limits, Method, ProtocolError, Release, Snapshot
@@ -136,7 +136,7 @@ def load_recording(
 def find_run(path: Path, limits: Limits, tell: Tell) -> Path:
     """The output folder or checkpoint that a path stands for: in a project or a folder of runs, the newest.
 
-    A path with no run comes back unchanged, and `archive` then says that it has no checkpoint.
+    A path with no run comes back unchanged, and `runs` then says that it has no checkpoint.
     """
     if not team_folders(path) and (folder := folder_at(path, limits)):
         if runs := [group for group in folder.configs if group[0].name == FILE_NAME]:

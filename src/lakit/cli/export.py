@@ -5,9 +5,8 @@ from pathlib import Path
 
 import click
 
-from lakit.artifacts.archive import CheckpointError, read_saved_run
-from lakit.artifacts.history import BEST_SNAPSHOTS
 from lakit.artifacts.loading import load_networks
+from lakit.artifacts.runs import BEST_SNAPSHOTS, CheckpointError, read_saved_run
 from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import limits_option
 from lakit.cli.terminal import say

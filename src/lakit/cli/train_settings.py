@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from lakit.artifacts.archive import team_folders
+from lakit.artifacts.runs import team_folders
 from lakit.artifacts.settings import GAME_TABLE, WINDOWS_PATH_ADVICE, read_settings, saved_settings
 from lakit.cli.exits import BadInput
 from lakit.cli.terminal import say

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lakit.artifacts.history import RETURN
+from lakit.artifacts.runs import RETURN
 from lakit.inspection.report import table
 from lakit.inspection.runs import CURVES, Curve, RunReport, duration
 

@@ -10,18 +10,20 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from lakit.artifacts.archive import COUNTERS, SavedRun, read_saved_run
-from lakit.artifacts.history import (
+from lakit.artifacts.kinds import RunFiles
+from lakit.artifacts.runs import (
     AGAINST_NEWER,
     AGAINST_OLDER,
     BEST,
+    COUNTERS,
     METRICS,
     RANGES,
     RETURN,
+    SavedRun,
     figures,
     read_events,
+    read_saved_run,
 )
-from lakit.artifacts.kinds import RunFiles
 from lakit.artifacts.settings import GAME_TABLE, game_settings, read_settings, saved_settings
 from lakit.codec import Limits, ProtocolError
 from lakit.codec.text import counted

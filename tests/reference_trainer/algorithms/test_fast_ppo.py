@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lakit.artifacts.archive import CheckpointError
+from lakit.artifacts.runs import CheckpointError
 from lakit.codec import build_snapshot
 from lakit.engine.networks.building import build_networks
 from lakit.engine.networks.forward import evaluate

@@ -11,7 +11,7 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from lakit.artifacts.diagnosis.values import rounded
-from lakit.artifacts.history import RETURN
+from lakit.artifacts.runs import RETURN
 from lakit.codec import Config
 from lakit.codec.hazards import Diagnosis
 from lakit.codec.schemas import actions

@@ -7,7 +7,7 @@ import numpy as np
 
 from lakit.artifacts.diagnosis.glitches import find_glitches
 from lakit.artifacts.diagnosis.values import LARGE, Rows, about, columns_of, pieces, rounded, which_value
-from lakit.artifacts.history import Ranges
+from lakit.artifacts.runs import Ranges
 from lakit.codec import Experience, ObservationSchema
 from lakit.codec.hazards import Diagnosis
 from lakit.codec.schemas.elements import Leaf, leaves_of

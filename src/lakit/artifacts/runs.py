@@ -1,6 +1,7 @@
-"""Reading a checkpoint's config, networks and counters, which is all that anyone but a learner needs.
+"""A run's output folder: the names of its files, its metrics, and a checkpoint's config and networks.
 
-The file is a zip archive, whose checksums show damage. reference_trainer/checkpoint.py lists its members.
+A checkpoint is a zip archive, whose checksums show damage. reference_trainer/checkpoint.py lists its members,
+and reads those that only a learner needs.
 """
 
 import contextlib
@@ -18,12 +19,24 @@ from lakit.codec import Config, LimitError, Limits, ProtocolError, Snapshot, par
 from lakit.codec.fit import check_fit
 from lakit.codec.snapshot.layers import non_finite_weights
 from lakit.codec.text import quoted
+from lakit.files import blamed
+
+FILE_NAME, BEST = "checkpoint.zip", "checkpoint_best.zip"
+METRICS, RANGES, LOG = "metrics.jsonl", "observation-ranges.json", "train.log"
+SNAPSHOTS, BEST_SNAPSHOTS, TENSORBOARD, GAME_LOGS = "Snapshots", "BestSnapshots", "TensorBoard", "GameLogs"
 
 FORMATS = (1, 2)
-"""The two formats have one layout. A run that a reader of format 1 would misread is written as format 2."""
-FILE_NAME = "checkpoint.zip"
-ZIP_MAGIC = b"PK\x03\x04"
+"""A checkpoint has format 2 if a reader of format 1 would misread it. The layout is the same."""
 COUNTERS = ("updates", "gathers", "steps", "version")
+METRICS_START = b'{"format": 1, "event": '
+"""How every metrics.jsonl begins."""
+RETURN = "experience/episode_return"
+AGAINST_OLDER, AGAINST_NEWER = "self_play/return_against_older", "self_play/return_against_newer"
+
+Ranges = list[dict[str, Any]]
+"""For each observation, its `element`, `min`, `max`, `mean` and `std`."""
+
+_LONGEST_LINE = 1 << 20
 
 
 class CheckpointError(ProtocolError):
@@ -38,6 +51,10 @@ class SavedRun:
     """By role. They fit the config, and are finite."""
     state: dict[str, Any] = field(repr=False)
     """state.json, of which the format and the counters have been checked."""
+
+
+def is_run(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in (FILE_NAME, METRICS))  # noqa: PTH113 (never raises)
 
 
 def checkpoint_file(path: str | os.PathLike[str]) -> Path:
@@ -123,3 +140,24 @@ def saved_run(archive: zipfile.ZipFile, limits: Limits) -> SavedRun:
 def check_count(name: str, count: object) -> None:
     if type(count) is not int or not 0 <= count < 2**63:
         raise ProtocolError(f"{quoted(name)} is {quoted(count)}, not a count", path="state.json")
+
+
+def read_events(path: Path) -> Iterator[dict[str, Any]]:
+    """A line that a kill has torn is passed over. Raises FileError, or ProtocolError for a newer format."""
+    with blamed("read", path), path.open(encoding="utf-8-sig", errors="replace") as file:
+        for line in iter(lambda: file.readline(_LONGEST_LINE), ""):
+            try:
+                event = json.loads(line)
+            except (ValueError, RecursionError):
+                continue
+            if isinstance(event, dict) and isinstance(event.get("event"), str):
+                if event.get("format") != 1:
+                    found = quoted(event.get("format"))
+                    raise ProtocolError(f"{path.name} has format {found}, and this lakit reads format 1")
+                yield event
+
+
+def figures(event: dict[str, Any]) -> dict[str, float]:
+    """The values of an event that are finite numbers."""
+    numbers = ((key, value) for key, value in event.items() if type(value) in (int, float))
+    return {key: value for key, value in numbers if -1e300 < value < 1e300}
