@@ -29,9 +29,9 @@ from benchmarks.turnaround import turnarounds
 from lakit.cli.options import set_option
 from lakit.codec import RELEASES, ProtocolError, Transport
 from lakit.codec.words import MemoryCell
-from lakit.conformance.launching.launch import NoConnection
-from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
-from lakit.fuzz.campaign.search import Campaign
+from lakit.conformance.launch import NoConnection
+from lakit.conformance.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
+from lakit.fuzz.search import Campaign
 from lakit.transport import LaunchError
 
 Settings = Mapping[str, object]

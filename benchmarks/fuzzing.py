@@ -11,8 +11,8 @@ from typing import NamedTuple
 import click
 
 import lakit
-from lakit.conformance.launching.target import Target
-from lakit.fuzz.campaign.search import Campaign, Progress, run_campaign
+from lakit.conformance.target import Target
+from lakit.fuzz.search import Campaign, Progress, run_campaign
 
 FAULTS = ("alignment", "zero-width", "one-step", "split-read", "non-ascii", "repeated-name")
 _PLAIN_TRAINER = Path(__file__).parents[1] / "tests" / "fuzz" / "plain_trainer.py"

@@ -29,7 +29,7 @@ from benchmarks.harness import (
     settle,
 )
 from benchmarks.namespaces import Place
-from lakit.conformance.launching.target import Target
+from lakit.conformance.target import Target
 from lakit.processes.child import ChildProcess
 
 

@@ -18,8 +18,8 @@ import psutil
 from lakit.codec import Experience, Party, Transport
 from lakit.conformance.converse import open_conversation
 from lakit.conformance.judge.findings import Broken, Unsupported
-from lakit.conformance.launching.target import REFERENCE_TRAINER, Target
 from lakit.conformance.probe.base import Probe
+from lakit.conformance.target import REFERENCE_TRAINER, Target
 from lakit.engine.agents import Agents, prepare
 from lakit.engine.game import Game
 from lakit.processes.child import ChildProcess

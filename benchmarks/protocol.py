@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks.harness import PATIENCE_S, Contender, pass_on_priority, recorded
 from lakit.codec import ConfigMessage, InitialNetwork, Release, encode
 from lakit.codec.config_json import build_config
-from lakit.conformance.launching.launch import TrainerLaunch
-from lakit.conformance.launching.target import Target
+from lakit.conformance.launch import TrainerLaunch
+from lakit.conformance.target import Target
 from lakit.transport import Session
 from lakit.transport.launch import parse_address
 

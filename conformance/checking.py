@@ -28,10 +28,10 @@ from lakit.conformance.cases.check import Check, Selection, SelectionError, all_
 from lakit.conformance.cases.known_failures import KnownFailures, read_known_failures
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Verdict
-from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.conformance.options import DEFAULT_JOBS, MOST_TIMEOUT_SCALE, CheckOptions
 from lakit.conformance.reports.results import Report, Result
 from lakit.conformance.reports.shells import join_command, lakit_command
+from lakit.conformance.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.engine.game import GameError, Origin
 from lakit.files import check_writable
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from lakit.codec import Transport
-from lakit.conformance.launching.launch import TrainerLaunch
-from lakit.conformance.launching.target import Target
+from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.probe.base import Outcome, Probe
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.socket_probe import SocketProbe
+from lakit.conformance.target import Target
 from lakit.engine.game import Game
 
 _RESTART_S = 0.5

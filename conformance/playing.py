@@ -16,9 +16,9 @@ from lakit.codec import Method, Transport
 from lakit.codec.errors import InputError
 from lakit.conformance.converse import open_conversation
 from lakit.conformance.judge.findings import Broken, Finding, breach
-from lakit.conformance.launching.launch import TrainerLaunch
-from lakit.conformance.launching.target import Target, default_target
+from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Player, Probe
+from lakit.conformance.target import Target, default_target
 from lakit.engine.agents import Agents, Episode, Side
 from lakit.engine.stand_in.calls import EngineCrash
 from lakit.engine.stand_in.runs import RunState

@@ -13,7 +13,7 @@ from lakit.codec import RELEASES, Release, Transport
 from lakit.conformance.cases.check import Check, Selection, all_cases
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Verdict
-from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
+from lakit.conformance.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 
 PLAIN = tuple(case.id for case in all_cases() if case.script.is_prerequisite)
 

@@ -27,8 +27,8 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from lakit.artifacts.runs import GAME_LOGS, LOG, METRICS, RETURN, read_events
-from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
+from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
 from lakit.engine.networks.building import build_networks
 from lakit.processes.tree import is_alive

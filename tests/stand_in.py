@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lakit.codec import Config
-from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launch import TrainerLaunch
 from lakit.engine.stand_in.end import EngineEnd
 from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from lakit.engine.stand_in.socket_end import SocketEnd

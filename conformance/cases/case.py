@@ -15,9 +15,9 @@ from lakit.codec import (
 )
 from lakit.codec.keys import FlowMatchingSettings, PolicySettings, RunOptions, keys_of
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.launching.target import Target
 from lakit.conformance.probe.base import EPISODES, MOMENT_S, Probe
 from lakit.conformance.reports.results import BaseCase
+from lakit.conformance.target import Target
 from lakit.engine.game import Game, build_sample_game
 from lakit.spec import requirements
 

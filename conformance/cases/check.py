@@ -15,10 +15,10 @@ from lakit.conformance.cases.case import Case, Script, Setup, Turn
 from lakit.conformance.cases.catalog import SCRIPTS
 from lakit.conformance.cases.known_failures import KnownFailures
 from lakit.conformance.judge.findings import Broken, breach
-from lakit.conformance.launching.target import Target
 from lakit.conformance.options import DEFAULT_JOBS
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.reports.results import BaseCase
+from lakit.conformance.target import Target
 from lakit.engine.game import Game
 from lakit.spec import requirements
 

@@ -21,7 +21,7 @@ from lakit.conformance.judge.judging import Judge
 from lakit.conformance.judge.numbers import Numbers
 from lakit.conformance.judge.state import ReceivedSet, Team
 from lakit.conformance.judge.thresholds import EXIT_S, LINGER_S, RELEASE_S, Thresholds
-from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.probe.cpu import FairClock
 from lakit.engine.game import Game
 

@@ -15,7 +15,7 @@ from lakit.codec import Party, Snapshot, build_snapshot
 from lakit.codec.snapshot.layers import structure_difference, walk_arrays
 from lakit.conformance.judge.findings import Broken, Unsupported, breach
 from lakit.conformance.judge.trainer_rules import SYMPTOMS
-from lakit.conformance.launching.launch import NoConnection
+from lakit.conformance.launch import NoConnection
 from lakit.conformance.probe.base import Player, Probe
 from lakit.conformance.probe.socket_probe import SocketProbe
 from lakit.engine.game import Game

@@ -11,7 +11,7 @@ from lakit.codec.regions import Arrays, Region, RegionMap, write_experience
 from lakit.codec.words import NO_ID
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import PAUSE_S
-from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.probe.base import MOMENT_S, Player, Probe
 from lakit.engine.game import Game, GameError
 from lakit.transport.memory import SharedArrays

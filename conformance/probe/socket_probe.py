@@ -15,7 +15,7 @@ from lakit.codec.config_json import config_document, format_document
 from lakit.codec.forks import fork_message, with_fork_values
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken, Finding
-from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
+from lakit.conformance.launch import NoConnection, TrainerLaunch
 from lakit.conformance.probe.base import Player, Probe
 from lakit.engine.game import Game
 from lakit.transport import clock

@@ -27,11 +27,11 @@ from lakit.conformance.cases.check import Selection
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.checking import CheckRun
 from lakit.conformance.judge.findings import Verdict
-from lakit.conformance.launching.target import named_target
 from lakit.conformance.options import Word
 from lakit.conformance.pytest_plugin import SUMMARY, ConformanceWarning, Settings
 from lakit.conformance.reports.results import Result
 from lakit.conformance.reports.terminal import explain
+from lakit.conformance.target import named_target
 from lakit.files import FileError, write_file
 from lakit.transport import LaunchError
 

@@ -15,10 +15,10 @@ from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.words import ROLES
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import EXIT_S
-from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
-from lakit.conformance.launching.target import Target
+from lakit.conformance.launch import NoConnection, TrainerLaunch
 from lakit.conformance.recording.events import Writer, event_data
 from lakit.conformance.recording.proxy import Proxy
+from lakit.conformance.target import Target
 from lakit.files import GrowingFile
 from lakit.processes.child import ChildProcess
 

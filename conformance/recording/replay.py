@@ -11,11 +11,11 @@ from lakit.codec import Config, InitialNetwork, Method, ProtocolError, Release, 
 from lakit.codec.snapshot.layers import structure_difference, walk_arrays
 from lakit.conformance.converse import converse
 from lakit.conformance.judge.state import ReceivedSet
-from lakit.conformance.launching.target import Target
 from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Player, Probe
 from lakit.conformance.probe.socket_probe import SocketProbe
 from lakit.conformance.recording.recorded_game import RecordedBuffer, RecordedGame
 from lakit.conformance.recording.translation import losses, restore_keys, translate_experience
+from lakit.conformance.target import Target
 
 FORMAT = 1
 

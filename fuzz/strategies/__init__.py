@@ -4,12 +4,17 @@ from lakit.fuzz.strategies.games import conversations, experiences, sample_games
 from lakit.fuzz.strategies.values import (
     action_rows,
     action_schemas,
+    configs,
+    layers,
+    messages,
     names,
     observation_rows,
     observation_schemas,
+    releases,
+    snapshots,
     splits,
+    streams,
 )
-from lakit.fuzz.strategies.wire import configs, layers, messages, releases, snapshots, streams
 
 __all__ = [
     "action_rows",

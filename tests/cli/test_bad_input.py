@@ -11,7 +11,7 @@ from lakit.cli import run
 from lakit.codec.config import standard_config
 from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.launching.target import MINIMAL_TRAINER
+from lakit.conformance.target import MINIMAL_TRAINER
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX scripts or devices")
 

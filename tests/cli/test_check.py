@@ -16,8 +16,8 @@ import pytest
 
 from lakit.cli import run
 from lakit.conformance.cases.check import Selection
-from lakit.conformance.launching.resources import ReservedPort
-from lakit.conformance.launching.target import MINIMAL_TRAINER
+from lakit.conformance.launch import ReservedPort
+from lakit.conformance.target import MINIMAL_TRAINER
 from tests.conformance.cases.trainers import SOURCE
 from tests.conformance.reports.trainers import Trainer
 

@@ -12,8 +12,8 @@ import pytest
 from lakit.cli import run
 from lakit.codec import build_snapshot
 from lakit.codec.config_json import build_config
-from lakit.conformance.launching.target import MINIMAL_TRAINER
 from lakit.conformance.recording.pcap import PCAP_MAGIC
+from lakit.conformance.target import MINIMAL_TRAINER
 from lakit.engine.agents import prepare
 from tests.conformance.recording.support import streams
 from tests.conformance.recording.test_proxy import listener, recorder, take

@@ -16,8 +16,8 @@ import pytest
 from lakit.cli import run
 from lakit.cli import train as train_module
 from lakit.codec import Method, Transport
-from lakit.conformance.launching.launch import TrainerLaunch
-from lakit.conformance.launching.target import REFERENCE_TRAINER, Target
+from lakit.conformance.launch import TrainerLaunch
+from lakit.conformance.target import REFERENCE_TRAINER, Target
 from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
 from lakit.reference_trainer import read_checkpoint
 from tests.paths import ROOT

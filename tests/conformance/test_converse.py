@@ -11,9 +11,9 @@ import pytest
 from lakit.artifacts.recording import Recording
 from lakit.cli import run
 from lakit.conformance.converse import converse, open_conversation
-from lakit.conformance.launching.target import Target
 from lakit.conformance.recording.recorded_game import RecordedGame
 from lakit.conformance.recording.replay import Replay
+from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
 from tests.conformance.playing.test_command import faulty
 from tests.conformance.recording.support import SAMPLE

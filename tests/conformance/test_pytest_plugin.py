@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import lakit.conformance.pytest_plugin.suite  # noqa: F401 (or pytester would import numpy anew for each run)
-from lakit.conformance.launching.resources import ReservedPort
+from lakit.conformance.launch import ReservedPort
 from tests.conformance.cases.test_own_game import rover, save
 from tests.conformance.cases.test_own_game import trainer as one_game_trainer
 from tests.conformance.reports.trainers import Trainer

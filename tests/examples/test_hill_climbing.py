@@ -4,8 +4,8 @@ import pytest
 
 from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
-from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
+from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
 from tests.paths import ROOT
 

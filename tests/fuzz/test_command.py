@@ -17,14 +17,14 @@ import pytest
 from lakit.cli import run
 from lakit.codec import RELEASES, Method, Transport
 from lakit.codec.schemas.observations import Null
-from lakit.conformance.launching.resources import ReservedPort
-from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
+from lakit.conformance.launch import ReservedPort
 from lakit.conformance.reports.terminal import Terminal
-from lakit.fuzz.campaign.report import report_campaign
-from lakit.fuzz.campaign.runner import ConversationRunner, Long, has_repaid_its_launch
-from lakit.fuzz.campaign.search import Campaign, run_campaign
+from lakit.conformance.target import MINIMAL_TRAINER, Target
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import malformations
+from lakit.fuzz.report import report_campaign
+from lakit.fuzz.runner import ConversationRunner, Long, has_repaid_its_launch
+from lakit.fuzz.search import Campaign, run_campaign
 from tests.fuzz.test_shrinking import SAMPLE
 
 PLAIN_TRAINER = Path(__file__).with_name("plain_trainer.py")
@@ -106,8 +106,8 @@ def test_every_malformation_can_be_sent_and_survived(transport):
 
 
 def test_a_fault_that_takes_many_buffers_is_found_by_a_long_conversation(monkeypatch):
-    monkeypatch.setattr("lakit.fuzz.campaign.search._FIRST_LONG", 0)
-    monkeypatch.setattr("lakit.fuzz.campaign.runner.has_repaid_its_launch", lambda answers: False)
+    monkeypatch.setattr("lakit.fuzz.search._FIRST_LONG", 0)
+    monkeypatch.setattr("lakit.fuzz.runner.has_repaid_its_launch", lambda answers: False)
     progress = run_campaign(Campaign(Target(trainer("wears-out")), seconds=900, shrink_seconds=0, jobs=1))
     (failure,) = progress.failures
     assert (progress.conversations, progress.buffers) == (2, 2 + 41)
@@ -115,7 +115,7 @@ def test_a_fault_that_takes_many_buffers_is_found_by_a_long_conversation(monkeyp
 
 
 def test_a_long_conversation_ends_once_it_has_repaid_its_launch(monkeypatch):
-    monkeypatch.setattr("lakit.fuzz.campaign.runner.has_repaid_its_launch", lambda answers: len(answers) == 2)
+    monkeypatch.setattr("lakit.fuzz.runner.has_repaid_its_launch", lambda answers: len(answers) == 2)
     conversation = Conversation(buffers=(Buffer(),) * 3)
     trials = ConversationRunner(Target(trainer()), 1, 1.0).hold([Long(conversation), conversation])
     assert [(trial.is_long, trial.buffers) for trial in trials] == [(True, 2), (False, 3)]
@@ -145,7 +145,7 @@ def test_trials_come_in_order_and_those_under_way_are_ended():
 
 
 def test_in_a_hurry_an_idle_trainer_is_not_waited_for(monkeypatch):
-    monkeypatch.setattr("lakit.fuzz.campaign.runner._TIMES_THE_USUAL", 1000)
+    monkeypatch.setattr("lakit.fuzz.runner._TIMES_THE_USUAL", 1000)
     runner = ConversationRunner(Target(trainer("zero-width")), 1, timeout_scale=10)
     runner.waits.append(0.5)
     (trial,) = runner.hold([Conversation(memory=0)], hurried=True)
@@ -227,7 +227,7 @@ def test_an_interrupt_while_shrinking_saves_the_smallest_failure_so_far(fuzz, tm
         assert first_failing([Conversation().with_buffers((Buffer((1, 8, 8)),))])
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("lakit.fuzz.campaign.search.shrink", shrink_once)
+    monkeypatch.setattr("lakit.fuzz.search.shrink", shrink_once)
     code, text = fuzz(*UNHURRIED, "--conversations", 3, "--", *trainer("one-step"))
     (file,) = (tmp_path / "lakit-output" / "fuzz").iterdir()
     assert code == 130 and "Interrupted: 1 fail" in text

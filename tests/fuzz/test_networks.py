@@ -14,8 +14,8 @@ from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions
 from lakit.engine.networks.validity import action_problem, modifier_problem, observation_problem
 from lakit.fuzz import strategies as fuzz
-from lakit.fuzz.campaign.traits import nodes_of
 from lakit.fuzz.strategies.values import seeds
+from lakit.fuzz.traits import nodes_of
 from tests.engine.networks.measures import log_prob
 
 DRAWS = 4000

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from lakit.codec import RELEASES, ProtocolError, Transport
 from lakit.conformance.judge.findings import Finding
 from lakit.fuzz import strategies as fuzz
-from lakit.fuzz.campaign.reproduction import build_reproduction, parse_reproduction
-from lakit.fuzz.campaign.search import Failure, supply
-from lakit.fuzz.campaign.shrinking import optional_requirements, shrink
-from lakit.fuzz.campaign.traits import in_words, nodes_of, traits
 from lakit.fuzz.conversation import Buffer, Conversation
+from lakit.fuzz.reproduction import build_reproduction, parse_reproduction
+from lakit.fuzz.search import Failure, supply
+from lakit.fuzz.shrinking import optional_requirements, shrink
 from lakit.fuzz.strategies.games import long_conversation
+from lakit.fuzz.traits import in_words, nodes_of, traits
 from tests.codec.describe.forks import STUDIO
 
 SAMPLE = Path(__file__).with_name("reproduction-1.json")

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from lakit.codec import ProtocolError, Transport
 from lakit.engine.stand_in.calls import EngineCrash
-from lakit.fuzz.campaign import search
-from lakit.fuzz.campaign.reproduction import build_reproduction, parse_reproduction
-from lakit.fuzz.campaign.search import Campaign, run_campaign, supply
+from lakit.fuzz import search
 from lakit.fuzz.conversation import Buffer, Conversation, Team
+from lakit.fuzz.reproduction import build_reproduction, parse_reproduction
+from lakit.fuzz.search import Campaign, run_campaign, supply
 from lakit.fuzz.strategies import conversations
 from tests.conformance.cases.test_teams import team_trainer
 from tests.engine.stand_in.scripts import script, snapshot, socket_end

@@ -12,8 +12,8 @@ import pytest
 
 from lakit.codec import RELEASES, Transport
 from lakit.codec.config import standard_config
-from lakit.conformance.launching.launch import TrainerLaunch
-from lakit.conformance.launching.target import Target
+from lakit.conformance.launch import TrainerLaunch
+from lakit.conformance.target import Target
 from lakit.engine.stand_in.runs import PPORun, RunState
 from lakit.reference_trainer import Options, Trainer, TrainingError
 from lakit.transport import SessionOptions

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from lakit.codec import Method
-from lakit.conformance.launching.resources import ReservedPort
+from lakit.conformance.launch import ReservedPort
 from lakit.reference_trainer import SetupError, TrainingError, read_checkpoint
 from lakit.reference_trainer.options import Rank
 from lakit.reference_trainer.results import Fate

@@ -11,8 +11,8 @@ from lakit.artifacts.loading import load_networks
 from lakit.artifacts.runs import AGAINST_NEWER, AGAINST_OLDER, RETURN, CheckpointError
 from lakit.cli import run
 from lakit.codec import build_snapshot
-from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import Arrangement, play
+from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
 from lakit.engine.environments.sumo import Sumo
 from lakit.engine.networks.building import build_networks

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lakit.codec import RELEASES, Decoder, Experience, Party, Scalar, encode
-from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
 from lakit.conformance.pytest_plugin import conformance_tests
+from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
 from lakit.fuzz import strategies as fuzz
 from lakit.spec import golden

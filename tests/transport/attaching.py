@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lakit.codec import Transport
-from lakit.conformance.launching.target import Target
+from lakit.conformance.target import Target
 
 LISTEN = ["Run", "Socket", "127.0.0.1:0", "temp"]
 

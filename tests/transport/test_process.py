@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from lakit.codec import RELEASES, Transport
-from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launch import TrainerLaunch
 from lakit.engine.stand_in.runs import PPORun, RunState
 from tests.stand_in import open_end
 from tests.transport.attaching import attach_arguments, target_with

@@ -14,7 +14,7 @@ from lakit.codec import Control, ProtocolError, Transport
 from lakit.codec.regions import Region, new_region_name
 from lakit.codec.wire import DTYPES, Slot
 from lakit.conformance.converse import open_probe
-from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.launch import TrainerLaunch
 from lakit.engine.stand_in.runs import PPORun, RunState
 from lakit.transport import Cause, LaunchError, Session, SessionOptions
 from lakit.transport.launch import parse_address

@@ -20,7 +20,7 @@ from lakit.conformance.cases.catalog.config import named
 from lakit.conformance.cases.catalog.timing import LONG_S, long_wait
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken, Unsupported
-from lakit.conformance.launching.launch import NoConnection
+from lakit.conformance.launch import NoConnection
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.socket_probe import Pacing, SocketProbe

@@ -21,9 +21,9 @@ from lakit.conformance.cases.catalog.timing import await_start
 from lakit.conformance.converse import open_probe
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken, Unsupported
-from lakit.conformance.launching.target import why_not_movable
 from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.socket_probe import SocketProbe
+from lakit.conformance.target import why_not_movable
 from lakit.engine.game import Game
 
 catalog = Catalog()

@@ -25,9 +25,9 @@ from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.words import METHODS
 from lakit.conformance.cases.case import Case
 from lakit.conformance.checking import CheckRun
-from lakit.conformance.launching.target import Target
 from lakit.conformance.options import DEFAULT_JOBS, CheckOptions
 from lakit.conformance.reports.results import INTERRUPTED
+from lakit.conformance.target import Target
 from lakit.files import check_writable
 
 

@@ -26,7 +26,7 @@ from lakit.conformance.engine_check.peer import Options, Peer
 from lakit.conformance.engine_check.runner import EngineCheck
 from lakit.conformance.engine_check.shm_peer import SharedMemoryPeer
 from lakit.conformance.engine_check.socket_peer import SocketPeer
-from lakit.conformance.launching.resources import ScratchFolder
+from lakit.conformance.launch import ScratchFolder
 from lakit.transport.launch import Launch, Launchers, parse_address, parse_launch
 from lakit.transport.sockets import exposure, listen
 

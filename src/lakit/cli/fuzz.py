@@ -25,16 +25,16 @@ from lakit.cli.terminal import say
 from lakit.cli.trainer_options import VerdictCommand, timeout_scale_option, trainer_options
 from lakit.codec import RELEASES, Release, Transport
 from lakit.codec.releases import DEFAULT_RELEASE
-from lakit.conformance.launching.target import Target
 from lakit.conformance.reports.results import INTERRUPTED
+from lakit.conformance.target import Target
 from lakit.files import FileError, check_writable
-from lakit.fuzz.campaign.report import report_campaign
-from lakit.fuzz.campaign.reproduction import (
+from lakit.fuzz.conversation import Conversation
+from lakit.fuzz.report import report_campaign
+from lakit.fuzz.reproduction import (
     check_conversation,
     read_reproduction,
 )
-from lakit.fuzz.campaign.search import Campaign
-from lakit.fuzz.conversation import Conversation
+from lakit.fuzz.search import Campaign
 
 _SEARCH_ONLY = ("seed", "seconds", "most", "shrink_seconds", "wide", "hostile", "keep_going", "method")
 

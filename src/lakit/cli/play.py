@@ -39,10 +39,10 @@ from lakit.cli.trainer_options import TRAINER_NAMING, show_outcome, trainer_opti
 from lakit.codec import Limits, Method, Release, Snapshot, Transport
 from lakit.codec.text import counted, printable
 from lakit.codec.words import MemoryCell, method_of
-from lakit.conformance.launching.launch import TrainerLaunch
-from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
+from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.playing import START_S, Arrangement, Iteration, PlayResult, play
 from lakit.conformance.probe.base import MAX_WAIT_S
+from lakit.conformance.target import MINIMAL_TRAINER, Target
 from lakit.engine.agents import AGENTS, MEMORY, Agents, prepare
 from lakit.engine.environments.builtin import make_environment
 from lakit.engine.stand_in.calls import EngineCrash

@@ -22,8 +22,8 @@ from lakit.cli.trainer_options import trainer_options
 from lakit.codec import Limits, Method, Release, Transport
 from lakit.codec.text import counted, printable
 from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT
-from lakit.conformance.launching.target import Target
 from lakit.conformance.recording.recorder import Recorder
+from lakit.conformance.target import Target
 from lakit.files import check_writable
 from lakit.inspection.recordings import recording_report, summary
 from lakit.transport.launch import parse_address

@@ -24,10 +24,10 @@ from lakit.cli.terminal import say
 from lakit.cli.trainer_options import show_outcome, trainer_options
 from lakit.codec import Limits, ProtocolError, Release, Transport
 from lakit.codec.text import counted, printable
-from lakit.conformance.launching.target import Target
 from lakit.conformance.probe.base import MAX_WAIT_S
 from lakit.conformance.recording.recorded_game import RecordedGame
 from lakit.conformance.recording.replay import Exchange, Replay, ReplayResult
+from lakit.conformance.target import Target
 from lakit.files import blamed
 
 TOLERANCE = 1e-5

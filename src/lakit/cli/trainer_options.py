@@ -11,11 +11,11 @@ import click
 from lakit.cli.options import GroupedCommand, number_option
 from lakit.cli.terminal import show_trainer_output
 from lakit.codec import Transport
-from lakit.conformance.launching.target import default_target, named_target
 from lakit.conformance.options import MOST_TIMEOUT_SCALE
 from lakit.conformance.probe.base import Outcome
 from lakit.conformance.reports.results import results_of
 from lakit.conformance.reports.terminal import Terminal
+from lakit.conformance.target import default_target, named_target
 from lakit.processes.child import find_program
 from lakit.processes.registry import end_everything
 

@@ -6,14 +6,14 @@ import sys
 
 from lakit.artifacts.recording import Recording
 from lakit.codec import RELEASES, Method, ProtocolError
-from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
 from lakit.conformance.recording.recorded_game import RecordedGame
 from lakit.conformance.recording.replay import Replay
 from lakit.conformance.recording.transcript import transcribe
+from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
-from lakit.fuzz.campaign.runner import ConversationRunner
 from lakit.fuzz.conversation import Buffer, Conversation
+from lakit.fuzz.runner import ConversationRunner
 from tests.conformance.cases.trainers import TIMEOUT_SCALE, faulty
 
 _WAITS = {"timeout_s": 10 * TIMEOUT_SCALE, "max_wait_s": 20 * TIMEOUT_SCALE}

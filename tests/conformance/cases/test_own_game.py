@@ -19,7 +19,7 @@ from lakit.conformance.cases.check import all_cases
 from lakit.engine.game import GameError, OtherGameNeeded, build_game
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.networks.forward import evaluate
-from lakit.fuzz.campaign.reproduction import read_reproduction
+from lakit.fuzz.reproduction import read_reproduction
 from tests.conformance.cases import trainers
 
 TRAINER = Path(__file__).with_name("one_game_trainer.py")

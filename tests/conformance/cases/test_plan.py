@@ -13,7 +13,7 @@ from lakit.conformance.cases.case import Setup
 from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.plan import plan_launches
 from lakit.conformance.cases.runner import run_check
-from lakit.conformance.launching.target import Target
+from lakit.conformance.target import Target
 from tests.conformance.cases.faults import CATCHES
 from tests.conformance.cases.trainers import SOURCE, TIMEOUT_SCALE, check, faulty, not_passed, verdicts
 

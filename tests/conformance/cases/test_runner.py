@@ -11,9 +11,9 @@ from lakit.conformance.cases.check import Check, Selection, all_cases
 from lakit.conformance.cases.known_failures import KnownFailuresError, read_known_failures
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Finding
-from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
 from lakit.conformance.probe import cpu as probe_cpu
 from lakit.conformance.probe.base import Outcome
+from lakit.conformance.target import MINIMAL_TRAINER, Target
 from tests.conformance.cases.trainers import check, not_passed, verdicts
 
 SOCKET = {"transports": (Transport.SOCKET,)}

@@ -12,10 +12,10 @@ from lakit.artifacts.loading import load_recording
 from lakit.codec import Transport
 from lakit.conformance.cases.check import Check, Selection, all_cases
 from lakit.conformance.cases.runner import run_check
-from lakit.conformance.launching.resources import ReservedPort
-from lakit.conformance.launching.target import Target
+from lakit.conformance.launch import ReservedPort
 from lakit.conformance.recording.recorded_game import RecordedGame
 from lakit.conformance.recording.replay import Replay
+from lakit.conformance.target import Target
 from lakit.inspection.recordings import recording_report
 from tests.conformance.cases.faults import BOTH, SHM, SOCKET, Catch
 from tests.conformance.cases.trainers import TIMEOUT_SCALE, faulty, not_passed

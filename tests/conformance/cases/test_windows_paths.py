@@ -5,10 +5,10 @@ import tempfile
 import pytest
 
 from lakit.codec import RELEASES, Transport
+from lakit.conformance import launch
 from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
-from lakit.conformance.launching import launch, resources
-from lakit.conformance.launching.target import MINIMAL_TRAINER
+from lakit.conformance.target import MINIMAL_TRAINER
 from lakit.files import WINDOWS_MAX_PATH
 from lakit.transport import LaunchError
 from tests.conformance.cases.trainers import check, verdicts
@@ -23,8 +23,8 @@ def test_the_cases_with_the_longest_paths_fit(tmp_path_factory, monkeypatch, rel
     monkeypatch.setattr(
         tempfile, "tempdir", str(folder_of_length(folder, temporary) if temporary else folder)
     )
-    for module in (resources, launch):  # as on Windows, with no attempt at a longer path
-        monkeypatch.setattr(module, "longest_path", lambda parent: WINDOWS_MAX_PATH)
+    # As on Windows, with no attempt at a longer path.
+    monkeypatch.setattr(launch, "longest_path", lambda parent: WINDOWS_MAX_PATH)
     with windows_path_limit() as refused:
         selection = Selection(RELEASES[release], only=("launch.path-[ls]*",), **SHM)
         results = run_check(Check(MINIMAL_TRAINER, selection))
@@ -33,7 +33,7 @@ def test_the_cases_with_the_longest_paths_fit(tmp_path_factory, monkeypatch, rel
 
 def test_a_system_that_refuses_long_paths_gets_windows_limit(tmp_path):
     with windows_path_limit():
-        assert resources.longest_path(tmp_path) == LONGEST_FILE
+        assert launch.longest_path(tmp_path) == LONGEST_FILE
     assert not list(tmp_path.iterdir())
 
 
@@ -46,6 +46,6 @@ def test_a_case_that_cannot_be_set_up_is_skipped_and_spares_those_that_share_its
 
 
 def test_a_machine_that_can_set_nothing_up_ends_the_run(monkeypatch):
-    monkeypatch.setattr(resources, "_TRIES", 0)
+    monkeypatch.setattr(launch, "_TRIES", 0)
     with pytest.raises(LaunchError, match="free port"):
         check("none", "schema.edges", selection={"transports": (Transport.SOCKET,)})

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
-from lakit.conformance.launching.target import Target
+from lakit.conformance.target import Target
 
 SOURCE = Path(__file__).with_name("faulty_trainer.py")
 TIMEOUT_SCALE = 0.3

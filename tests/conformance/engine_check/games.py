@@ -25,8 +25,8 @@ from lakit.conformance.engine_check.peer import Options
 from lakit.conformance.engine_check.runner import EngineCheck
 from lakit.conformance.engine_check.shm_peer import SharedMemoryPeer
 from lakit.conformance.engine_check.socket_peer import SocketPeer
-from lakit.conformance.launching.launch import TrainerLaunch
-from lakit.conformance.launching.target import Target
+from lakit.conformance.launch import TrainerLaunch
+from lakit.conformance.target import Target
 from lakit.engine.game import build_sample_game
 from lakit.engine.stand_in.calls import EngineCrash, Response
 from lakit.engine.stand_in.runs import CloningRun, PPORun

@@ -13,7 +13,7 @@ from lakit.codec import RELEASES, Transport
 from lakit.conformance.engine_check.cases import select_cases
 from lakit.conformance.engine_check.runner import EngineCheck
 from lakit.conformance.engine_check.socket_peer import SocketPeer
-from lakit.conformance.launching.resources import ReservedPort
+from lakit.conformance.launch import ReservedPort
 from tests.conformance.engine_check.games import QUICK
 
 CHECK = [sys.executable, "-m", "lakit", "check-engine", "--timeout", "0.2"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lakit.conformance.launching.resources import ScratchFolder, _clear_abandoned
+from lakit.conformance.launch import ScratchFolder, _clear_abandoned
 from lakit.processes.tree import is_alive
 from lakit.transport.memory import region_exists
 from tests.processes.test_child import until
@@ -27,8 +27,8 @@ import json, sys, time
 from lakit.codec import Transport
 from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.launching.target import Target
-from lakit.conformance.launching.launch import TrainerLaunch
+from lakit.conformance.target import Target
+from lakit.conformance.launch import TrainerLaunch
 launch = TrainerLaunch(Target((sys.executable, "-S", "-c", sys.argv[1])), transport=Transport.SHARED_MEMORY)
 regions, _ = launch.create_regions(standard_config(observations.Continuous(1), actions.Continuous(1), [9]*4))
 while len(pids := launch.process.output_tail().split()) < 3:

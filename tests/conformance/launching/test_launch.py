@@ -9,9 +9,8 @@ import pytest
 from lakit.codec import RELEASES, Control, Method, Transport
 from lakit.codec.config_json import parse_config_files
 from lakit.codec.regions import read_regions
-from lakit.conformance.launching.launch import NoConnection, TrainerLaunch
-from lakit.conformance.launching.resources import ReservedPort
-from lakit.conformance.launching.target import Target
+from lakit.conformance.launch import NoConnection, ReservedPort, TrainerLaunch
+from lakit.conformance.target import Target
 from lakit.transport import LaunchError
 from lakit.transport.memory import region_exists
 from tests.engine.stand_in.scripts import tiny_config
@@ -96,7 +95,7 @@ def test_an_accent_in_the_folder_makes_a_file_utf_16():
 def test_a_port_is_held_by_one_launch_at_a_time(monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         ports = list(pool.map(lambda _: ReservedPort(), range(20)))
-    monkeypatch.setattr("lakit.conformance.launching.resources._PORTS", [port.number for port in ports] * 10)
+    monkeypatch.setattr("lakit.conformance.launch._PORTS", [port.number for port in ports] * 10)
     try:
         assert len({port.number for port in ports}) == 20
         with pytest.raises(LaunchError, match="free port"):

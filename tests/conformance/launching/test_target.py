@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from lakit.conformance.launching.launch import TrainerLaunch
-from lakit.conformance.launching.target import Target, moved, why_not_movable
+from lakit.conformance.launch import TrainerLaunch
+from lakit.conformance.target import Target, moved, why_not_movable
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from lakit.codec import Method, Transport
 from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Verdict
-from lakit.conformance.launching.resources import ReservedPort
-from lakit.conformance.launching.target import Target
+from lakit.conformance.launch import ReservedPort
+from lakit.conformance.target import Target
 from lakit.transport import Session
 from tests.conformance.learning.textbook import Style, train
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from lakit.codec import Method
-from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
+from lakit.conformance.target import MINIMAL_TRAINER, Target
 from tests.conformance.cases.trainers import faulty
 from tests.conformance.learning.checking import check, check_textbook
 from tests.paths import ROOT

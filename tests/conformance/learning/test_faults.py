@@ -6,7 +6,7 @@ import pytest
 
 from lakit.codec import RELEASES, Method, Transport
 from lakit.conformance.cases.check import all_cases
-from lakit.conformance.launching.target import Target
+from lakit.conformance.target import Target
 from tests.conformance.learning.checking import assert_caught, check, check_textbook
 from tests.conformance.learning.test_action_faults import TYPE_FAULTS
 from tests.paths import ROOT

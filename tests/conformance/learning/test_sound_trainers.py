@@ -7,7 +7,7 @@ import pytest
 from lakit.codec import RELEASES, Method, Transport
 from lakit.conformance.cases.check import all_cases
 from lakit.conformance.judge.findings import Verdict
-from lakit.conformance.launching.target import MINIMAL_TRAINER, Target
+from lakit.conformance.target import MINIMAL_TRAINER, Target
 from lakit.spec import requirements
 from tests.conformance.learning.checking import check, check_textbook
 from tests.conformance.learning.textbook import Style

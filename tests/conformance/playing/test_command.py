@@ -15,9 +15,9 @@ from lakit.codec import RELEASES, Transport, build_snapshot
 from lakit.codec.config_json import build_config
 from lakit.codec.regions import new_region_name
 from lakit.codec.words import METHODS
-from lakit.conformance.launching.launch import TrainerLaunch
-from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
+from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.playing import Iteration, PlayResult, play
+from lakit.conformance.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.engine.agents import prepare
 from lakit.processes.child import ChildProcess
 from lakit.processes.tree import is_alive

@@ -8,7 +8,7 @@ import pytest
 
 from lakit.cli import run
 from lakit.codec import Transport
-from lakit.conformance.launching.target import MINIMAL_TRAINER, REFERENCE_TRAINER
+from lakit.conformance.target import MINIMAL_TRAINER, REFERENCE_TRAINER
 from lakit.engine.agents import prepare
 
 SMALL = ["--steps", "100", "--iterations", "2", "--memory", "0", "--timeout", "120"]

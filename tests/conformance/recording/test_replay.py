@@ -23,10 +23,10 @@ from lakit.codec import (
 )
 from lakit.codec.config_json import config_document, read_config
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.launching.target import Target
 from lakit.conformance.recording.recorded_game import RecordedGame
 from lakit.conformance.recording.replay import Replay
 from lakit.conformance.recording.translation import losses, restore_keys
+from lakit.conformance.target import Target
 from lakit.engine.game import GameError, build_sample_game, config_as_release
 from lakit.transport import Session
 from lakit.transport.launch import Launch

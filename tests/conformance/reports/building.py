@@ -6,9 +6,9 @@ from lakit.codec import Party, Transport
 from lakit.conformance.cases.check import all_cases
 from lakit.conformance.checking import CheckRun
 from lakit.conformance.judge.findings import Finding, Moment, Verdict
-from lakit.conformance.launching.target import Target
 from lakit.conformance.options import CheckOptions
 from lakit.conformance.reports.results import Result
+from lakit.conformance.target import Target
 
 HOSTILE = (
     "</pre></dd><script>document.title='owned'</script><img src=x onerror=alert(1)> ]]> &amp; \"' "

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from lakit.codec import RELEASES
-from lakit.conformance.launching.target import Target
 from lakit.conformance.reports.shells import Shell, join_command
+from lakit.conformance.target import Target
 from tests.conformance.reports.building import WRONG_ID, check_run, result
 
 AWKWARD = [

@@ -7,8 +7,8 @@ import pytest
 
 from lakit.codec import Method, parse_config
 from lakit.codec.snapshot.files import read_network
-from lakit.conformance.launching.target import Target
 from lakit.conformance.playing import play
+from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
 from lakit.engine.environments.builtin import CartPole, make_environment
 from lakit.engine.networks.building import build_networks

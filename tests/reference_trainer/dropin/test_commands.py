@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from lakit.cli import run
-from lakit.conformance.launching.resources import ReservedPort
+from lakit.conformance.launch import ReservedPort
 from lakit.reference_trainer.dropin import doctor
 from lakit.reference_trainer.dropin.project import Installation, install, read_installation
 from lakit.reference_trainer.gpu import CUDA_INSTALL_COMMAND

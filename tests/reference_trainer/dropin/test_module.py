@@ -9,7 +9,7 @@ import pytest
 from lakit.codec import RELEASES, Transport
 from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
-from lakit.conformance.launching.target import Target
+from lakit.conformance.target import Target
 from lakit.reference_trainer import read_checkpoint
 from lakit.reference_trainer.dropin.project import MODULE, Installation, install
 

@@ -15,14 +15,14 @@ from lakit.codec.schemas import observations
 from lakit.conformance.converse import converse
 from lakit.conformance.judge.findings import Finding
 from lakit.conformance.judge.thresholds import INSTANT_S
-from lakit.conformance.launching.target import Target
 from lakit.conformance.probe.base import MOMENT_S, Player, Probe
 from lakit.conformance.probe.referee import Referee, named_for, with_other_weights
 from lakit.conformance.probe.socket_probe import Pacing, SocketProbe
+from lakit.conformance.target import Target
 from lakit.engine.game import Game
-from lakit.fuzz.campaign.traits import THIRD_TEAM, team_key
 from lakit.fuzz.conversation import Buffer, Conversation, Team
 from lakit.fuzz.hostile import MALFORMATIONS, provoke
+from lakit.fuzz.traits import THIRD_TEAM, team_key
 from lakit.processes.registry import Group
 
 _PACINGS = {"fields": Pacing.FIELDS, "split": Pacing.DRIBBLE, "joined": Pacing.JOINED}

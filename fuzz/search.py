@@ -27,15 +27,15 @@ from threadpoolctl import threadpool_limits
 from lakit.codec import Method, Release, Transport
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.conformance.judge.findings import Finding
-from lakit.conformance.launching.target import Target
+from lakit.conformance.target import Target
 from lakit.engine.game import Game
-from lakit.fuzz.campaign.runner import ConversationRunner, Long, Trial
-from lakit.fuzz.campaign.shrinking import optional_requirements, shrink, without, without_optional_input
-from lakit.fuzz.campaign.traits import TEAM, in_words, traits
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import HANG
+from lakit.fuzz.runner import ConversationRunner, Long, Trial
+from lakit.fuzz.shrinking import optional_requirements, shrink, without, without_optional_input
 from lakit.fuzz.strategies import conversations
 from lakit.fuzz.strategies.games import long_conversation
+from lakit.fuzz.traits import TEAM, in_words, traits
 from lakit.spec import Level, requirements
 from lakit.transport import LaunchError
 

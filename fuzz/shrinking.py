@@ -11,8 +11,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from lakit.codec.schemas.nodes import children_of
-from lakit.fuzz.campaign.traits import LENGTH_TRAITS, Trait, families, nodes_of, traits
 from lakit.fuzz.conversation import PLAIN_LENGTH, Conversation
+from lakit.fuzz.traits import LENGTH_TRAITS, Trait, families, nodes_of, traits
 from lakit.spec import Level, requirements
 
 T = TypeVar("T")

@@ -11,9 +11,9 @@ from lakit.conformance.reports.results import INTERRUPTED, BaseCase, Report, Res
 from lakit.conformance.reports.shells import lakit_command
 from lakit.conformance.reports.terminal import Terminal
 from lakit.files import FileError
-from lakit.fuzz.campaign.reproduction import build_reproduction, holds_whole, save_reproduction
-from lakit.fuzz.campaign.search import Campaign, Failure, Progress, run_campaign
-from lakit.fuzz.campaign.traits import in_words, traits
+from lakit.fuzz.reproduction import build_reproduction, holds_whole, save_reproduction
+from lakit.fuzz.search import Campaign, Failure, Progress, run_campaign
+from lakit.fuzz.traits import in_words, traits
 
 _LOG_EVERY_S = 10.0
 

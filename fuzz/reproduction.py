@@ -27,8 +27,6 @@ from lakit.codec.schemas.nodes import ACTIVATIONS, schema_to_json
 from lakit.codec.text import quoted
 from lakit.engine.game import Game, GameError, build_game
 from lakit.files import read_file, write_file
-from lakit.fuzz.campaign.search import Failure
-from lakit.fuzz.campaign.traits import nodes_of
 from lakit.fuzz.conversation import (
     ENDINGS,
     MOST_STEPS,
@@ -41,6 +39,8 @@ from lakit.fuzz.conversation import (
     Team,
 )
 from lakit.fuzz.hostile import MALFORMATIONS, malformations
+from lakit.fuzz.search import Failure
+from lakit.fuzz.traits import nodes_of
 
 FORMAT = 1
 LARGEST_FILE = 64 << 20

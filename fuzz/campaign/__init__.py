@@ -1,1 +1,0 @@
-"""What `lakit fuzz` does: generated conversations against a trainer, shrunk to the plainest that fails."""
