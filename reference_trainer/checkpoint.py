@@ -46,8 +46,7 @@ from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
 from lakit.codec.snapshot.layers import non_finite_weights, parameter_count, structure_difference
 from lakit.codec.text import quoted
 from lakit.reference_trainer.fading import Fading
-from lakit.reference_trainer.scales import Scales
-from lakit.reference_trainer.units import scales_from_json, scales_to_json
+from lakit.reference_trainer.units import Scales, scales_from_json, scales_to_json
 
 OPTIMIZERS: Mapping[Method, Mapping[str, tuple[str, ...]]] = {
     Method.PPO: {

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lakit.reference_trainer.algorithms.buffer import Buffer, spans
-from lakit.reference_trainer.scales import Doubles
+from lakit.reference_trainer.units import Doubles
 
 FACTOR = 2.5
 """By how much the weight rises in one gather, and the most by which it falls."""

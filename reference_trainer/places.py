@@ -20,10 +20,9 @@ from typing import NamedTuple
 from lakit.artifacts.runs import FILE_NAME, checkpoint_file, read_saved_run, team_folder, team_folders
 from lakit.codec import Config
 from lakit.codec.text import quoted
-from lakit.reference_trainer.admission import Origin
+from lakit.reference_trainer.folder import Lock, OutputFolder, writing_to
 from lakit.reference_trainer.options import Options
-from lakit.reference_trainer.output.folder import OutputFolder, writing_to
-from lakit.reference_trainer.output.locks import Lock
+from lakit.reference_trainer.origin import Origin
 from lakit.reference_trainer.results import SetupError
 from lakit.transport import Team
 from lakit.transport.admission import asset_names, name_number, subject

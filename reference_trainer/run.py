@@ -20,15 +20,15 @@ from lakit.artifacts.runs import METRICS, RETURN, figures, read_events
 from lakit.codec import Method, ProtocolError
 from lakit.codec.hazards import Diagnosis
 from lakit.codec.text import counted, quoted
-from lakit.reference_trainer.admission import Origin
 from lakit.reference_trainer.checkpoint import Checkpoint
+from lakit.reference_trainer.console import SPEAKER, Console, LogFile, Status, headlines, logging_to
+from lakit.reference_trainer.folder import OutputFolder
 from lakit.reference_trainer.options import Options
-from lakit.reference_trainer.output.console import SPEAKER, Console, LogFile, Status, headlines, logging_to
-from lakit.reference_trainer.output.folder import OutputFolder
-from lakit.reference_trainer.output.saving import BestSoFar, CheckpointSaver
-from lakit.reference_trainer.output.trackers import Background, JsonLines, open_trackers, scalars
+from lakit.reference_trainer.origin import Origin
 from lakit.reference_trainer.results import Callback, Fate, GatherReport, describe_fates
+from lakit.reference_trainer.saving import BestSoFar, CheckpointSaver
 from lakit.reference_trainer.self_play import SelfPlay
+from lakit.reference_trainer.trackers import Background, JsonLines, open_trackers, scalars
 from lakit.transport import Ending, Session, Team
 
 log = logging.getLogger("lakit.train")

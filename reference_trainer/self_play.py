@@ -16,7 +16,7 @@ import numpy as np
 
 from lakit.artifacts.runs import AGAINST_NEWER, AGAINST_OLDER, RETURN, SNAPSHOTS
 from lakit.reference_trainer.checkpoint import MOST_IN_POOL, Checkpoint, Pool
-from lakit.reference_trainer.output.folder import OutputFolder
+from lakit.reference_trainer.folder import OutputFolder
 from lakit.reference_trainer.results import GatherReport
 from lakit.transport import Run
 from lakit.transport.admission import proves_two_policies

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from lakit.artifacts.runs import CheckpointError
 from lakit.codec import ProtocolError
 from lakit.codec.text import quoted
+from lakit.reference_trainer.console import Console
 from lakit.reference_trainer.options import Options
-from lakit.reference_trainer.output.console import Console
 from lakit.reference_trainer.places import Places, UndecidedError
 from lakit.reference_trainer.results import Callback
 from lakit.reference_trainer.run import PolicyRun

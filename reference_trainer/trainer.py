@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Self
 
 from lakit.artifacts.runs import SNAPSHOTS
 from lakit.codec import Limits, Transport
-from lakit.reference_trainer.admission import check_weights
+from lakit.reference_trainer.console import Console, logging_to
 from lakit.reference_trainer.games import GameCopies
 from lakit.reference_trainer.options import Options
-from lakit.reference_trainer.output.console import Console, logging_to
+from lakit.reference_trainer.origin import check_weights
 from lakit.reference_trainer.places import Places
 from lakit.reference_trainer.results import (
     FAILED_CAUSES,

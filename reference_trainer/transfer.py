@@ -23,7 +23,7 @@ from lakit.codec.snapshot.layers import compress_weights, expand_weights, struct
 from lakit.codec.text import printable
 from lakit.codec.words import method_of
 from lakit.reference_trainer.checkpoint import Checkpoint
-from lakit.reference_trainer.scales import Scale
+from lakit.reference_trainer.units import Scale
 
 Sources = NDArray[np.intp]
 

@@ -11,7 +11,7 @@ from lakit.artifacts.diagnosis.glitches import Glitch, find_glitches, repaired_r
 from lakit.codec import CompletionMode, Config, Experience, Method, PPOSettings
 from lakit.codec.schemas.elements import element_at, leaves_of
 from lakit.codec.wire import Floats
-from lakit.reference_trainer.scales import Doubles
+from lakit.reference_trainer.units import Doubles
 
 Indices = NDArray[np.int64]
 

@@ -24,7 +24,7 @@ from lakit.reference_trainer.algorithms.learner import Learner, NotFiniteError
 from lakit.reference_trainer.algorithms.optimizer import AdamW
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.fading import Fading, progress
-from lakit.reference_trainer.scales import Doubles, measure
+from lakit.reference_trainer.units import Doubles, measure
 
 RATE, LARGEST_NORM = 0.002, 1.0
 RISING_STEPS = 8

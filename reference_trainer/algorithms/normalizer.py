@@ -16,8 +16,17 @@ from lakit.codec.schemas import observations
 from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.learner import Learner
 from lakit.reference_trainer.algorithms.rollout import Rollout
-from lakit.reference_trainer.scales import Doubles, Moments, Scale, moments_of, pieces_of, running
-from lakit.reference_trainer.units import Units, is_identity, scaled_output
+from lakit.reference_trainer.units import (
+    Doubles,
+    Moments,
+    Scale,
+    Units,
+    is_identity,
+    moments_of,
+    pieces_of,
+    running,
+    scaled_output,
+)
 
 log = logging.getLogger("lakit.train")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from lakit.reference_trainer.scales import Doubles
+from lakit.reference_trainer.units import Doubles
 
 
 class ProcessGroup:

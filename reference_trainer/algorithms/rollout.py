@@ -15,7 +15,7 @@ from lakit.reference_trainer.algorithms.devices import to_device
 from lakit.reference_trainer.algorithms.fast_path.agent import FastAgent
 from lakit.reference_trainer.algorithms.learner import Learner, NotFiniteError
 from lakit.reference_trainer.networks.distributions import ActionDistribution
-from lakit.reference_trainer.scales import Doubles
+from lakit.reference_trainer.units import Doubles
 
 Players = Sequence[tuple[range, Mapping[str, Snapshot] | None]]
 """For each run of rows, the networks that played it. None stands for the learner's present ones."""

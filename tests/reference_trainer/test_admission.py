@@ -12,9 +12,8 @@ import pytest
 from lakit import cli
 from lakit.artifacts.settings import read_settings, without_secrets
 from lakit.codec import Method, ProtocolError
-from lakit.reference_trainer import Options, SetupError, Trainer, read_checkpoint
+from lakit.reference_trainer import Options, SetupError, Trainer, read_checkpoint, trackers
 from lakit.reference_trainer.checkpoint import build_checkpoint
-from lakit.reference_trainer.output import trackers
 from tests.paths import VECTORS
 from tests.reference_trainer.support import Running, lines, play_through, start
 

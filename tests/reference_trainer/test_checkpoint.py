@@ -17,7 +17,7 @@ from lakit.codec.snapshot.layers import compress_weights
 from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import read_checkpoint
 from lakit.reference_trainer.checkpoint import build_checkpoint
-from lakit.reference_trainer.scales import Scale
+from lakit.reference_trainer.units import Scale
 from lakit.transport import Cause
 from tests.reference_trainer.support import ACTION, OBSERVATION, Running, lines, play_through, start
 

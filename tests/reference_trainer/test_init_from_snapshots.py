@@ -8,7 +8,7 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot.files import read_network
 from lakit.engine.game import build_game, build_sample_game
 from lakit.reference_trainer import Options
-from lakit.reference_trainer.admission import Origin
+from lakit.reference_trainer.origin import Origin
 from lakit.transport import Run
 
 ONE, MOVE = observations.Continuous(1), actions.Continuous(2)

@@ -56,7 +56,7 @@ def measured(observation, rows):
     ],
 )
 def test_each_mode_has_its_statistics_also_in_pieces(mode, mean, std, monkeypatch):
-    monkeypatch.setattr("lakit.reference_trainer.scales._VALUES_AT_ONCE", 6)
+    monkeypatch.setattr("lakit.reference_trainer.units._VALUES_AT_ONCE", 6)
     assert measured(auto(observations, 2, mode), [[0, 10], [2, 16]] * 2) == [
         [pytest.approx(mean), pytest.approx(std)]
     ]

@@ -18,8 +18,8 @@ from lakit.codec import Method, ProtocolError, Release
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.text import counted, printable
 from lakit.codec.words import DEFAULT_PORT
-from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, Checkup, examine
-from lakit.reference_trainer.dropin.project import module_path
+from lakit.reference_trainer.doctor import GAME_TIMEOUT_S, Checkup, examine
+from lakit.reference_trainer.install import module_path
 
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 _UNCHECKED = "the game's settings, which are inside a Blueprint, a packaged build, and training itself"

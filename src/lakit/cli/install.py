@@ -23,9 +23,8 @@ from lakit.codec.words import METHODS
 from lakit.files import FileError
 from lakit.processes.child import find_program
 from lakit.reference_trainer import SetupError
-from lakit.reference_trainer.admission import blank_config
-from lakit.reference_trainer.dropin.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE, missing_packages
-from lakit.reference_trainer.dropin.project import (
+from lakit.reference_trainer.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE, missing_packages
+from lakit.reference_trainer.install import (
     MODULE,
     Installation,
     InstallError,
@@ -33,6 +32,7 @@ from lakit.reference_trainer.dropin.project import (
     module_path,
     read_installation,
 )
+from lakit.reference_trainer.origin import blank_config
 from lakit.reference_trainer.trainer import check_inputs
 from lakit.transport import LaunchError
 

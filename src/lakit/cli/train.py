@@ -34,7 +34,7 @@ from lakit.cli.train_settings import PATH, resolved_options, with_settings
 from lakit.codec import Limits, ProtocolError, Release
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.checkpoint import PRESETS
-from lakit.reference_trainer.output.console import Console
+from lakit.reference_trainer.console import Console
 from lakit.transport import Cause, LaunchError, SessionOptions
 from lakit.transport.launch import ENGINE_OPTIONS
 

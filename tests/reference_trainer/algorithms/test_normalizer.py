@@ -15,7 +15,7 @@ from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import random_observations
 from lakit.reference_trainer import PPO, Checkpoint, FastPPO, Rollout, read_checkpoint
 from lakit.reference_trainer.algorithms.buffer import prepare
-from lakit.reference_trainer.scales import Moments, moments_of, running
+from lakit.reference_trainer.units import Moments, moments_of, running
 from tests.paths import ROOT
 from tests.reference_trainer.support import ACTION, OBSERVATION, SMALL, experience, learn, play_through, start
 from tests.reference_trainer.test_units import NESTED, auto

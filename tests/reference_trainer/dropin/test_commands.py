@@ -12,9 +12,9 @@ import pytest
 
 from lakit.cli import run
 from lakit.conformance.launch import ReservedPort
-from lakit.reference_trainer.dropin import doctor
-from lakit.reference_trainer.dropin.project import Installation, install, read_installation
+from lakit.reference_trainer import doctor
 from lakit.reference_trainer.gpu import CUDA_INSTALL_COMMAND
+from lakit.reference_trainer.install import Installation, install, read_installation
 from tests.inspection.logs import plugin, write_log
 from tests.paths import ROOT
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from lakit.reference_trainer.dropin import lakit_trainer
-from lakit.reference_trainer.dropin.doctor import examine
-from lakit.reference_trainer.dropin.launch import find_engine
-from lakit.reference_trainer.dropin.project import Installation, install, module_path
+from lakit.reference_trainer import lakit_trainer
+from lakit.reference_trainer.doctor import examine
+from lakit.reference_trainer.install import Installation, install, module_path
+from lakit.reference_trainer.launch import find_engine
 
 LISTENS = """
 import socket, sys, time

@@ -3,7 +3,7 @@ import logging
 import sys
 import threading
 
-from lakit.reference_trainer.output.console import Console, Status
+from lakit.reference_trainer.console import Console, Status
 from tests.reference_trainer.support import Running, start, until
 
 

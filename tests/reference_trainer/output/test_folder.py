@@ -6,7 +6,7 @@ import pytest
 
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.reference_trainer import SetupError, TrainingError, read_checkpoint
-from lakit.reference_trainer.output.folder import OutputFolder
+from lakit.reference_trainer.folder import OutputFolder
 from tests.reference_trainer.support import Running, play_through, start, until
 from tests.windows_paths import folder_of_length, windows_path_limit
 

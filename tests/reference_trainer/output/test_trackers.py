@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 
 from lakit.codec import parse_config
-from lakit.reference_trainer.output import trackers
+from lakit.reference_trainer import trackers
 from lakit.transport import Session
 from tests.reference_trainer.support import Running, lines, play_through, start
 

@@ -24,9 +24,9 @@ from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.words import DEFAULT_HOST
 from lakit.files import FileError
 from lakit.reference_trainer import gpu
-from lakit.reference_trainer.dropin.lakit_trainer import trainer_environment
-from lakit.reference_trainer.dropin.launch import IMPORTS, LONGEST_START_S, Engine, find_engine, try_launch
-from lakit.reference_trainer.dropin.project import Installation, InstallError, read_installation
+from lakit.reference_trainer.install import Installation, InstallError, read_installation
+from lakit.reference_trainer.lakit_trainer import trainer_environment
+from lakit.reference_trainer.launch import IMPORTS, LONGEST_START_S, Engine, find_engine, try_launch
 from lakit.transport import LaunchError
 from lakit.transport.memory import SharedControls
 

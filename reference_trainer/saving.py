@@ -10,7 +10,7 @@ from dataclasses import replace
 from lakit.artifacts.runs import BEST, RETURN, Ranges, figures, read_saved_run
 from lakit.codec import Method, ProtocolError
 from lakit.reference_trainer.checkpoint import Checkpoint
-from lakit.reference_trainer.output.folder import OutputFolder
+from lakit.reference_trainer.folder import OutputFolder
 from lakit.reference_trainer.results import GatherReport
 from lakit.transport import Session
 

@@ -16,7 +16,7 @@ from lakit.codec import RELEASES, Release, Transport
 from lakit.codec.words import DEFAULT_HOST
 from lakit.files import read_file
 from lakit.processes.child import ChildProcess
-from lakit.reference_trainer.dropin.project import MODULE
+from lakit.reference_trainer.install import MODULE
 
 LONGEST_START_S = 180
 IMPORTS = {

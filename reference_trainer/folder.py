@@ -1,12 +1,14 @@
 """The output folder. No name in it comes from a peer, and no file of the user's is touched."""
 
 import contextlib
+import errno
 import itertools
 import json
 import logging
 import os
 import re
 import shutil
+import socket
 import tempfile
 import threading
 import time
@@ -32,10 +34,10 @@ from lakit.artifacts.runs import (
     team_folders,
 )
 from lakit.codec import Limits
+from lakit.codec.text import printable
 from lakit.codec.words import ROLES
 from lakit.files import PARTIAL_SUFFIX, WINDOWS_MAX_PATH, write_files
 from lakit.reference_trainer.checkpoint import Checkpoint, build_checkpoint, portable_config, read_checkpoint
-from lakit.reference_trainer.output.locks import Lock
 from lakit.reference_trainer.results import SetupError
 
 log = logging.getLogger("lakit.train")
@@ -46,6 +48,67 @@ _CONFIGS = ("config.json", "lakit-config.json")
 _SNAPSHOT = re.compile(rf"({'|'.join(set().union(*ROLES.values()))})_(latest|best|opponent|[0-9]+)\.bin")
 _KEPT = re.compile(r"checkpoint_([0-9]+)\.zip")
 _LONGEST_NAME_INSIDE = len("-99/team-9/TensorBoard/events.out.tfevents.1234567890")
+
+
+class Lock:
+    """A lock file. The system releases the locks of a trainer that was killed."""
+
+    def __init__(self, path: Path, owner: Path | None = None) -> None:
+        """The owner's name needs a file of its own, since Windows lets nobody read a locked one."""
+        import filelock  # imported late, because it loads asyncio and the trainer has to listen first
+
+        self._path, self._owner = path, owner
+        self._lock = filelock.FileLock(path, thread_local=False)
+        self._held: os.stat_result | None = None
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> "Lock":
+        """One trainer at a time owns a run's folder."""
+        return cls(folder / ".lakit-lock", folder / ".lakit-owner")
+
+    def hold(self, wait_s: float = 0) -> None:
+        """Take the lock, again if its folder has been deleted meanwhile. Raises OSError."""
+        if self._is_held():
+            return
+        self._lock.release(force=True)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(wait_s)
+        except TimeoutError:
+            raise OSError(errno.EBUSY, f"it is in use by {self._other_owner()}") from None
+        self._held = self._path.stat()
+        if self._owner:
+            since = time.strftime("%Y-%m-%d %H:%M:%S")
+            self._owner.write_text(f"process {os.getpid()} on {socket.gethostname()}, since {since}", "utf-8")
+
+    def release(self, *, remove: bool = True) -> None:
+        """Without `remove` the file stays, which it must while another trainer may be waiting for it."""
+        files = [self._owner, self._path] if remove and self._is_held() else []
+        self._held = None
+        self._lock.release(force=True)
+        for path in filter(None, files):
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    def is_taken(self) -> bool:
+        """Whether somebody else holds it. A lock that a killed trainer has left is removed."""
+        try:
+            self.hold()
+        except OSError as error:
+            return error.errno == errno.EBUSY
+        self.release()
+        return False
+
+    def _is_held(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._held is not None and os.path.samestat(self._held, self._path.stat())
+        return False
+
+    def _other_owner(self) -> str:
+        if self._owner:
+            with contextlib.suppress(OSError), self._owner.open(encoding="utf-8", errors="replace") as file:
+                return f"another trainer ({printable(file.read(200))})"
+        return "another trainer"
 
 
 class OutputFolder:

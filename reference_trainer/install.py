@@ -13,7 +13,7 @@ from typing import Any
 from lakit.codec.errors import InputError
 from lakit.codec.text import quoted
 from lakit.files import read_file, write_files
-from lakit.reference_trainer.dropin.lakit_trainer import FORMAT
+from lakit.reference_trainer.lakit_trainer import FORMAT
 
 MODULE = "lakit_trainer"
 _LARGEST_MODULE = 1 << 20
