@@ -142,9 +142,7 @@ class PolicyRun:
     def begin_diagnoses(self, *, normalized: bool, trained: bool = False) -> None:
         """Each start diagnoses afresh, so that silence after a repair means that the repair worked."""
         trained = trained or self.began_trained
-        self._examiner = Examiner(
-            self.checkpoint.config, normalized=normalized, trained=trained, self_play=bool(self.self_play)
-        )
+        self._examiner = Examiner(self.checkpoint.config, normalized=normalized, trained=trained)
         with contextlib.suppress(OSError, ProtocolError):  # a fall in the return is judged by the whole run
             for event in read_events(self._output.path / METRICS):
                 if RETURN in (numbers := figures(event)):
@@ -312,4 +310,4 @@ class PolicyRun:
             found += self._examiner.take(delivery.experience, played_by_others=fate is Fate.OUTDATED)
         returns = [(delivery.game, value) for delivery, value in report.returns.items()]
         found += self._examiner.take_returns(returns, self.team.game_count)
-        return found + self._examiner.take_metrics(report.metrics)
+        return found + self._examiner.take_metrics(report.metrics, others_learn=bool(self.self_play))

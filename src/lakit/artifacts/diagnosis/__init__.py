@@ -47,7 +47,6 @@ class Examiner:
         *,
         normalized: bool = False,
         trained: bool = False,
-        self_play: bool = False,
         least_steps: int = 0,
     ) -> None:
         """`normalized` says that the trainer standardises observations and returns.
@@ -59,7 +58,7 @@ class Examiner:
         self.observations = ObservationWatch(config.observation_schema, normalized=normalized)
         self._actions = ActionWatch(config, trained=trained)
         self._episodes = EpisodeWatch(config, normalized=normalized, trained=trained)
-        self.learning = LearningWatch(config, trained=trained, self_play=self_play)
+        self.learning = LearningWatch(config, trained=trained)
         self.games = GameWatch()
         self._said: dict[tuple[str, str | None], Diagnosis] = {}
         self._steps = self._episode_count = 0
@@ -88,12 +87,13 @@ class Examiner:
         is_enough = self._steps >= _FEWEST_STEPS and self._episode_count >= _LEAST_EPISODES
         return self._judge() if is_enough and not self._has_judged else []
 
-    def take_metrics(self, metrics: Mapping[str, float]) -> list[Diagnosis]:
-        """After the buffers of the same gather."""
+    def take_metrics(self, metrics: Mapping[str, float], *, others_learn: bool = False) -> list[Diagnosis]:
+        """After the buffers of the same gather. `others_learn` if an opponent or a partner keeps changing."""
         self._acts_on_raw_values = False
         if self._config.method is not Method.PPO:
             return []
-        return self._new(self.learning.take(metrics, actions_seem_idle=self._actions.seem_idle))
+        idle = self._actions.seem_idle
+        return self._new(self.learning.take(metrics, actions_seem_idle=idle, others_learn=others_learn))
 
     def take_returns(self, returns: Iterable[tuple[str, float]], game_count: int) -> list[Diagnosis]:
         """The game and the mean return of each buffer in a gather."""

@@ -25,23 +25,25 @@ _LARGE_KL = 1.0
 
 
 class LearningWatch:
-    def __init__(self, config: Config, *, trained: bool, self_play: bool = False) -> None:
-        self._self_play = self_play
+    def __init__(self, config: Config, *, trained: bool) -> None:
         leaves = [node for _, node in walk_nodes(config.action_schema)]
         self._is_continuous = any(isinstance(node, actions.Continuous) for node in leaves)
         self._size = max(config.action_schema.action_count, 1) if self._is_continuous else 1
         self._recent: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_LONG))
         self._first: dict[str, float] = {}
-        self._has_risen = trained or self_play
+        self._has_risen = trained
         self._best = -math.inf
         """The best mean of a few returns in a row, of those that stood clear of the noise."""
 
-    def take(self, metrics: Mapping[str, float], *, actions_seem_idle: bool = False) -> list[Diagnosis]:
+    def take(
+        self, metrics: Mapping[str, float], *, actions_seem_idle: bool = False, others_learn: bool = False
+    ) -> list[Diagnosis]:
         for tag in (RETURN, _ENTROPY, _KL, _EXPLAINED):
             if math.isfinite(value := metrics.get(tag, math.nan)):
                 self._recent[tag].append(value)
                 self._first.setdefault(tag, value)
-        if self._self_play:  # the return follows the opponent, and the other rules rest on the return
+        if others_learn:  # the return follows the other side, and the other rules rest on the return
+            self._has_risen = True
             return list(self._kl())
         found = [*self._kl(), *self._returns()]
         return found if self._has_risen else [*found, *self._stagnation(actions_seem_idle)]
