@@ -142,6 +142,8 @@ def play(
                 endings.enter_context(probe.until_exit())
             shared = arrangement is Arrangement.ONE_COMMUNICATOR
             players[:] = [*probes, *(first.join(side.game, shared=shared) for side in sides[len(probes) :])]
+            for player in players:
+                player.probe.thresholds.may_end_early = True
             _Match(players, agents, result.iterations, on_iteration, on_activity).play(iterations)
             on_activity("waiting for the trainer to exit")
         for probe in probes:

@@ -44,3 +44,5 @@ class Thresholds:
     """Pings would keep an engine waiting for ever. This is far above what a tiny buffer takes."""
     silence_s: float | None = None
     """In place of the engine's timeout."""
+    may_end_early: bool = False
+    """Whether Complete may come before IterationNum, as in a real run whose trainer has learnt enough."""

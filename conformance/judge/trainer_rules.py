@@ -136,6 +136,8 @@ def _early_complete(c: Conversation) -> Got:
     """A trainer that its user stops also sends Complete, so only an undisturbed one can be blamed."""
     if not (c.config and c.link.is_undisturbed and c.in_step) or c.reply.partial:
         return None
+    if c.thresholds.may_end_early and all(team.sets for team in c.teams):
+        return None
     number = c.buffers + (not c.is_waiting and c.is_ppo)
     got = f"buffer {number} got Complete and no set, with IterationNum at {c.config.settings.iteration_num}"
     return None if any(_may_be_done(c, team) for team in c.teams) else Breach(got, "a set of networks")

@@ -87,6 +87,7 @@ class Replay:
 
         def script(probe: Probe) -> None:
             probe.set_patience(self.timeout_s, self.max_wait_s)
+            probe.thresholds.may_end_early = True
             with probe.until_exit():
                 for buffer in recorded.exchanges():
                     for sent in buffer.before:

@@ -61,6 +61,7 @@ class Connection:
         )
         """A probe notes when the trainer was quiet. A proxy is always reading, so each record says so."""
         thresholds = Thresholds(scale, answer_s) if self.from_probe else Thresholds(answer_s=math.inf)  # type: ignore[arg-type]
+        thresholds.may_end_early = not self.from_probe
         release = recording.release_given(begin)
         self.judge = Judge(list(Party), release, recording.limits, thresholds, timed=not recording.raw)
         self.seen = self.judge.conversation

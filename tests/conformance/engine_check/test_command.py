@@ -55,9 +55,8 @@ def test_lakit_play_passes_as_every_release(release):
 
 def test_engine_5_5_launches_it_over_shared_memory(tmp_path, capsys):
     check = [*CHECK, "--json", str(tmp_path / "report.json")]
-    assert run([*PLAY, "--engine", "5.5", "--transport", "shm", "--", *check]) == 1
-    # Its last case sends Complete before IterationNum, for which `play` blames a launched trainer.
-    assert re.findall(r"^(?:FAIL|WARN) (\S+)", capsys.readouterr().err, re.MULTILINE) == ["REPLY-EACH"]
+    assert run([*PLAY, "--engine", "5.5", "--transport", "shm", "--", *check]) == 0
+    assert not re.findall(r"^(?:FAIL|WARN) ", capsys.readouterr().err, re.MULTILINE)
     assert verdicts(tmp_path / "report.json") == {"end.stop": "skipped"}
 
 

@@ -53,7 +53,7 @@ def main(fault, port):
                 while fault == "pings" and buffers == 2:
                     connection.sendall(b"\7")
                     time.sleep(0.05)
-                answer = reply(fault, snapshots)
+                answer = reply("refuses" if fault == "has-enough" and buffers == 2 else fault, snapshots)
                 if fault == "halves":
                     connection.sendall(answer[:100])
                     time.sleep(0.1)

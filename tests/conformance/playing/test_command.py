@@ -131,6 +131,12 @@ def test_a_silence_that_play_puts_up_with_is_still_a_broken_must():
     assert [(finding.requirement, finding.level) for finding in result.findings] == [("TIME-SILENCE", "MUST")]
 
 
+def test_a_launched_trainer_may_end_the_run_once_it_has_learnt_enough(lakit_play):
+    code, errors, result = lakit_play("memory", *SMALL, *PATIENT, "--", *faulty("has-enough"))
+    assert (code, result["ending"]) == (0, "completed"), errors
+    assert "REPLY-EACH" not in errors
+
+
 def test_an_attached_trainer_that_sends_only_complete_has_not_served_the_game():
     with TrainerLaunch(Target(faulty("refuses"))) as launch:
         result = play(prepare("memory", steps=20), Target(connect=launch.address), timeout_s=120)

@@ -6,6 +6,8 @@ from pathlib import Path
 from lakit.artifacts.recording import OPENING, Kind, Record, Recording, build_record
 from lakit.codec import ConfigMessage, InitialNetwork, Party, TrainedNetwork, encode
 from lakit.codec.config_json import build_config
+from lakit.conformance.judge.events import Started
+from lakit.conformance.recording.events import event_data
 from lakit.conformance.recording.transcript import transcribe
 from tests.paths import VECTORS
 
@@ -40,9 +42,11 @@ def nudged(snapshot, by):
     return snapshot[:-4] + struct.pack("<f", struct.unpack("<f", snapshot[-4:])[0] + by)
 
 
-def save(path, *events):
+def save(path, *events, launched=False):
     """An event is a party with bytes or a Kind, or a number of seconds to let pass."""
     records, now = [Record(Kind.BEGIN, data=b"{}"), Record(Kind.OPEN, 1)], 0.0
+    if launched:
+        records.insert(1, Record(Kind.EVENT, data=event_data(Started(False, True, True))))
     for event in events:
         if isinstance(event, float):
             now += event

@@ -99,6 +99,12 @@ def test_a_fault_is_found_under_its_requirement(tmp_path, broken):
     assert findings(save(tmp_path / "r", BEGIN, *FAULTY[broken])).keys() == set(broken.split())
 
 
+@pytest.mark.parametrize(("before", "broken"), [([], {"REPLY-EACH"}), ([buffer(), answer(-1)], set())])
+def test_a_launched_trainer_may_end_early_once_it_has_sent_a_set(tmp_path, before, broken):
+    path = save(tmp_path / "r", BEGIN, *before, *SOUND["complete"], launched=True)
+    assert findings(path).keys() == broken
+
+
 def test_an_answer_before_the_end_of_its_buffer_is_no_second_answer(tmp_path):
     data = buffer()[1]
     events = [(ENGINE, data[:-8]), answer(), (TRAINER, Kind.CLOSE)]
