@@ -19,8 +19,8 @@ from lakit.artifacts.runs import GAME_LOGS
 from lakit.codec import Experience, Method, Transport
 from lakit.codec.order import Event
 from lakit.codec.words import DEFAULT_HOST
-from lakit.processes.child import ChildProcess, find_program
-from lakit.processes.command import split_command
+from lakit.processes.child import ChildProcess
+from lakit.processes.command import find_program, split_command
 from lakit.reference_trainer.options import Options
 from lakit.transport import Cause, Ending, LaunchError, Run, Session, SessionOptions
 from lakit.transport.clock import AwakeClock

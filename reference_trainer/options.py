@@ -11,7 +11,7 @@ from lakit.reference_trainer.checkpoint import PRESETS
 from lakit.reference_trainer.results import SetupError
 from lakit.transport import SessionOptions
 from lakit.transport.launch import Launch
-from lakit.transport.offline import OfflineJob
+from lakit.transport.link import OfflineJob
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.results import SetupError
 from lakit.reference_trainer.transfer import carry_over, carry_over_snapshots
 from lakit.transport import Run
-from lakit.transport.admission import asset_names
+from lakit.transport.roster import asset_names
 
 if TYPE_CHECKING:
     from lakit.artifacts.loading import Networks

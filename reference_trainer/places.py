@@ -25,7 +25,7 @@ from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.origin import Origin
 from lakit.reference_trainer.results import SetupError
 from lakit.transport import Team
-from lakit.transport.admission import asset_names, name_number, subject
+from lakit.transport.roster import asset_names, name_number, subject
 
 log = logging.getLogger("lakit.train")
 

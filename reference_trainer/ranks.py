@@ -30,7 +30,7 @@ from lakit.reference_trainer.checkpoint import Checkpoint, portable_config
 from lakit.reference_trainer.options import Rank
 from lakit.reference_trainer.results import SetupError, TrainingError
 from lakit.transport import Run
-from lakit.transport.admission import difference
+from lakit.transport.roster import difference
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from lakit.reference_trainer.checkpoint import MOST_IN_POOL, Checkpoint, Pool
 from lakit.reference_trainer.folder import OutputFolder
 from lakit.reference_trainer.results import GatherReport
 from lakit.transport import Run
-from lakit.transport.admission import proves_two_policies
+from lakit.transport.roster import proves_two_policies
 
 log = logging.getLogger("lakit.train")
 

@@ -25,14 +25,13 @@ import logging
 import selectors
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from lakit.codec import Config, Experience, InitialNetwork, Method, ProtocolError
 from lakit.codec.fit import check_episodes
 from lakit.codec.order import Event, State, completes_needed, next_state
 from lakit.codec.text import printable
 from lakit.transport.clock import Clock
-from lakit.transport.link import TRAINING_COMPLETE, Cause, Ending, Link, LinkEvent, Run
+from lakit.transport.link import TRAINING_COMPLETE, Cause, Ending, Link, LinkEvent, OfflineLink, Run
 from lakit.transport.options import SessionOptions
 from lakit.transport.roster import Roster
 from lakit.transport.teams import Delivery, Game, Seat, Tally, Team
@@ -403,14 +402,14 @@ class Farewells:
                 self.drop(farewell.link)
 
 
-class Listener(Protocol):
-    """Where games come in: a listening socket, or slots of shared memory."""
+class Listener:
+    """Where games come in. This base class lets none in, as for a job from files."""
 
-    place: str
+    place = OfflineLink.name
     """The address or folder, for a ready line."""
-    game_switches: list[list[str]]
+    game_switches: list[list[str]] = []  # noqa: RUF012 (never changed)
     """What to put on a game's command line: one list for all games, or one for each slot."""
-    is_remote: bool
+    is_remote = False
     """Whether peers from other machines can come in."""
 
     def admit(self, hub: Hub) -> None:

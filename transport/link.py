@@ -109,3 +109,37 @@ class Link(Protocol):
         """Queue Complete behind any unsent networks. This works even after `poll` has refused the game."""
 
     def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class OfflineJob:
+    """What a game would have sent. The parts fit together. `lakit.artifacts.offline` reads one."""
+
+    config: Config
+    snapshots: tuple[bytes, ...]
+    recording: Experience
+    """Its arrays may be read-only."""
+
+
+class OfflineLink:
+    """A job from files, in the place of a game: it joins, sends its recording, and takes Complete."""
+
+    name, peer, is_game, sending = "the recording", Peer(), True, False
+
+    def __init__(self, job: OfflineJob) -> None:
+        self._events: list[LinkEvent] = [Run(job.config, job.snapshots), job.recording]
+
+    def poll(self, take_experience: bool) -> LinkEvent | None:
+        return self._events.pop(0) if self._events else None
+
+    def send_set(self, snapshots: Mapping[int, bytes], version: int) -> None:
+        """The output folder has them."""
+
+    def send_ping(self) -> None:
+        """Nobody waits."""
+
+    def send_complete(self, times: int) -> None:
+        self._events = [TRAINING_COMPLETE]
+
+    def close(self) -> None:
+        self._events.clear()

@@ -4,10 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 
-from lakit.codec import Limits, Release
+from lakit.codec import Limits, ProtocolError, Release, parse_snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
-from lakit.transport.admission import require_fit
+from lakit.codec.fit import check_fit
 from lakit.transport.link import Link, Run
+
+
+def require_fit(run: Run, limits: Limits) -> None:
+    """Refuse a game whose networks do not parse, or do not fit its config."""
+    snapshots = []
+    for network_id, data in enumerate(run.snapshots):
+        try:
+            snapshots.append(parse_snapshot(data, limits, run.config.release.added_layer_kinds))
+        except ProtocolError as error:
+            error.problem = f"network {network_id}: {error.problem}"
+            raise
+    check_fit(run.config, snapshots)
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,17 @@ its first buffer, or a look-alike's, has waited for the other's for `PATIENCE_S`
 """
 
 import logging
+import re
+from dataclasses import replace
+from typing import Any
 
-from lakit.codec import ProtocolError
+from lakit.codec import Config, ProtocolError
+from lakit.codec.config_json import config_document
 from lakit.codec.order import State
-from lakit.codec.text import quoted
-from lakit.transport.admission import asset_names, difference, name_number, names, proves_two_policies
+from lakit.codec.releases import UE_5_8
+from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
+from lakit.codec.text import printable, quoted
+from lakit.transport.link import Run
 from lakit.transport.options import SessionOptions
 from lakit.transport.teams import Game, Seat, Team
 
@@ -40,7 +46,7 @@ class Roster:
     def enter(self, seat: Seat, now: float) -> None:
         """Raises ProtocolError to refuse the game."""
         same = (team for team in self._open_to(seat) if names(team.run.config) == names(seat.run.config))
-        if team := next(filter(seat.is_like, same), None):
+        if team := next((team for team in same if _is_like(seat, team)), None):
             self._add_copy(seat, team, "its networks have the same names", now)
         elif teams := self._look_alikes(seat):
             members = (other for team in teams for other in team.seats)
@@ -119,7 +125,9 @@ class Roster:
             or was_renamed
             or asset_names(team.run.config) == asset_names(seat.run.config)
         )
-        return sorted(filter(seat.is_like, teams), key=lambda team: name_number(team.run.config))
+        return sorted(
+            (team for team in teams if _is_like(seat, team)), key=lambda team: name_number(team.run.config)
+        )
 
     def _add_copy(self, seat: Seat, team: Team, why: str, now: float) -> None:
         game, name = seat.game.link.name, quoted(names(seat.run.config)[0])
@@ -166,7 +174,78 @@ class Roster:
         return "its networks have other names"
 
 
+def _is_like(seat: Seat, team: Team) -> bool:
+    if team not in seat.is_like:
+        seat.is_like[team] = difference(team.run, seat.run) is None
+    return seat.is_like[team]
+
+
 def _may_share_a_thread(seat: Seat, other: Seat) -> bool:
     if seat.state is State.POLLING or other.state is State.POLLING:  # neither waits, so timing tells nothing
         return seat.game.link.peer.is_same_process(other.game.link.peer) is True
     return not seat.game.is_apart_from(other.game)
+
+
+_GENERATED = re.compile(r"([A-Za-z]*Network_)([0-9]{1,9})")
+"""The engine's name for a network that has no asset."""
+
+
+def difference(first: Run, other: Run) -> str | None:
+    """The first difference between two games. Asset names, the time stamp and the seed do not count."""
+    if found := _difference(_comparable(first.config), _comparable(other.config), ""):
+        return printable(found)
+    for network_id, (ours, theirs) in enumerate(zip(first.snapshots, other.snapshots, strict=True)):
+        if ours[:SNAPSHOT_HEADER_SIZE] != theirs[:SNAPSHOT_HEADER_SIZE]:
+            return f"network {network_id} has other sizes or another compatibility hash"
+    return None
+
+
+def proves_two_policies(first: Run, other: Run) -> bool:
+    """Whether the games differ in more than settings, limits and names."""
+    headers = [[snapshot[:SNAPSHOT_HEADER_SIZE] for snapshot in run.snapshots] for run in (first, other)]
+    return headers[0] != headers[1] or subject(first.config) != subject(other.config)
+
+
+def subject(config: Config) -> object:
+    """What a policy is trained for, as JSON that is the same in every release: the method and the schemas."""
+    return [config.method.value, _comparable(config)["Schemas"]]
+
+
+def names(config: Config) -> tuple[str, ...]:
+    return tuple(network.name for network in config.networks)
+
+
+def asset_names(config: Config) -> tuple[str, ...]:
+    """The networks' names, without the number of a generated one, which can change from Play to Play."""
+    return tuple(match[1] if (match := _GENERATED.fullmatch(name)) else name for name in names(config))
+
+
+def name_number(config: Config) -> int:
+    """The number in the first generated name, or 0. A game numbers its teams in the order it makes them."""
+    return next((int(match[2]) for match in map(_GENERATED.fullmatch, names(config)) if match), 0)
+
+
+def _comparable(config: Config) -> dict[str, Any]:
+    """The config's JSON as the newest release writes it, since that has a key for everything."""
+    networks = tuple(replace(network, name="") for network in config.networks)
+    settings = replace(config.settings, seed=0)
+    return config_document(
+        replace(config, release=UE_5_8, timestamp="", networks=networks, settings=settings, flat=False)
+    )
+
+
+def _difference(ours: Any, theirs: Any, path: str) -> str | None:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        pairs = [(f"{path}.{key}".lstrip("."), ours.get(key), theirs.get(key)) for key in ours | theirs]
+    elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        pairs = [(f"{path}[{i}]", a, b) for i, (a, b) in enumerate(zip(ours, theirs, strict=True))]
+    elif ours == theirs:
+        return None
+    elif path.endswith("MLflowTrackingUri"):
+        return f"{path} is different"  # it can hold a password
+    else:
+        return f"{path} is {quoted(theirs)}, where the run has {quoted(ours)}"
+    for inner, a, b in pairs:
+        if found := _difference(a, b, inner):
+            return found
+    return None

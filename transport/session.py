@@ -18,8 +18,7 @@ from lakit.codec import Transport
 from lakit.transport.clock import AwakeClock, select
 from lakit.transport.hub import BRIEF_S, Hub, Listener
 from lakit.transport.launch import Launch, LaunchError, Launchers, parse_launch
-from lakit.transport.link import Cause, Ending, Run
-from lakit.transport.offline import OfflineJob, OfflineLink
+from lakit.transport.link import Cause, Ending, OfflineJob, OfflineLink, Run
 from lakit.transport.options import SessionOptions
 from lakit.transport.shared_memory import SharedMemoryListener
 from lakit.transport.signals import handling
@@ -66,9 +65,9 @@ class Session:
         if launch.by_engine and not self.options.keep_waiting:
             self._launchers = Launchers(f":{launch.port}" if over_socket else launch.guids[0])
         listen = SocketListener if over_socket else SharedMemoryListener
-        self._listener: Listener = (
-            OfflineLink(offline) if offline else listen(launch, self.options, self._clock)
-        )
+        self._listener = Listener() if offline else listen(launch, self.options, self._clock)
+        if offline:
+            self._hub.add(OfflineLink(offline))
         self._parent_checked_at = self._clock.now()
         self._changed = threading.Condition()
         self._wake_in, self._wake_out = socket.socketpair()

@@ -15,7 +15,7 @@ from lakit.codec.regions import Arrays, RegionMap, new_region_name, read_experie
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.words import NO_ID
 from lakit.transport.clock import Clock
-from lakit.transport.hub import Hub
+from lakit.transport.hub import Hub, Listener
 from lakit.transport.launch import EXTERNAL, Launch, LaunchError
 from lakit.transport.link import Cause, Ending, Peer, Run
 from lakit.transport.memory import Controls, SharedArrays, SharedControls
@@ -186,7 +186,7 @@ class SharedMemoryLink:
         return None
 
 
-class SharedMemoryListener:
+class SharedMemoryListener(Listener):
     """A slot for each set of controls. There is nothing to wait on, so they are polled."""
 
     is_remote = False

@@ -38,7 +38,7 @@ from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import quoted
 from lakit.codec.words import Signal
 from lakit.transport.clock import Clock
-from lakit.transport.hub import Hub
+from lakit.transport.hub import Hub, Listener
 from lakit.transport.launch import EXTERNAL, Launch, LaunchError
 from lakit.transport.link import Cause, Ending, LinkEvent, Peer, Run
 from lakit.transport.options import SessionOptions
@@ -269,7 +269,7 @@ def exposure(listener: socket.socket) -> str | None:
     return f"listening beyond loopback on {host}:{port}, with no authentication"
 
 
-class SocketListener:
+class SocketListener(Listener):
     def __init__(self, launch: Launch, options: SessionOptions, clock: Clock) -> None:
         self._listener = listen(launch.host, launch.port)
         self._listener.setblocking(False)

@@ -11,7 +11,6 @@ from weakref import WeakSet
 from lakit.codec import Config, Experience
 from lakit.codec.order import State
 from lakit.codec.words import NO_VERSION
-from lakit.transport.admission import difference
 from lakit.transport.link import Link, NetworkSet, Run
 from lakit.transport.options import SessionOptions
 
@@ -108,7 +107,8 @@ class Seat:
     """How many of its buffers have not yet led to new networks."""
     late: bool = False
     """It missed the last gather, so the next one does not wait for it."""
-    _is_like: dict["Team", bool] = field(default_factory=dict)
+    is_like: dict["Team", bool] = field(default_factory=dict)
+    """Whether only names set it apart from each team. Configs can be large, so the answers are kept."""
 
     @classmethod
     def of(cls, game: Game, sent: Run) -> "Seat":
@@ -118,12 +118,6 @@ class Seat:
         return cls(
             game, sent.config, run, list(sent.snapshots[count:]), NetworkSet(run.snapshots, NO_VERSION)
         )
-
-    def is_like(self, team: "Team") -> bool:
-        """Whether only names set this game apart from the team's. Configs can be large, so it is kept."""
-        if team not in self._is_like:
-            self._is_like[team] = difference(team.run, self.run) is None
-        return self._is_like[team]
 
     def take_network(self, network_id: int, snapshot: bytes) -> None:
         """The game has sent one of its networks again."""

@@ -11,8 +11,7 @@ from typing import Any
 
 from lakit.codec import Config, Method, Transport
 from lakit.conformance.cases.check import SelectionError, named_cases
-from lakit.conformance.engine_check.peer import Left, Peer
-from lakit.conformance.engine_check.socket_peer import SocketPeer
+from lakit.conformance.engine_check.peers import Left, Peer, SocketPeer
 from lakit.conformance.judge.findings import Unsupported
 from lakit.conformance.reports.results import BaseCase
 from lakit.spec import requirements

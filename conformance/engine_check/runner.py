@@ -8,7 +8,7 @@ from lakit.codec import Transport
 from lakit.codec.text import printable
 from lakit.conformance.cases.check import left_out
 from lakit.conformance.engine_check.cases import EngineCase, select_cases
-from lakit.conformance.engine_check.peer import Left, Peer
+from lakit.conformance.engine_check.peers import Left, Peer
 from lakit.conformance.judge.findings import Broken, Finding, Moment, Unsupported, Verdict, breach, verdict_on
 from lakit.conformance.reports.results import BaseCase, Report, Result
 

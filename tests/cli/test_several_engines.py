@@ -13,7 +13,7 @@ from lakit.codec import RELEASES
 NOT_55 = """
 import sys
 if "-m" not in sys.argv: sys.exit("unknown arguments")
-from lakit.conformance.minimal.__main__ import main
+from lakit.conformance.minimal import main
 main()
 """
 

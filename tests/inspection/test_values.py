@@ -10,7 +10,7 @@ from lakit.codec.config import standard_config
 from lakit.codec.config_json import build_config
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.inspection.files import inspect_files
-from lakit.transport.offline import OfflineJob
+from lakit.transport.link import OfflineJob
 from tests.artifacts.test_diagnosis import DONE, FAR, SEEN, buffer
 
 EXPECTED = [({}, []), (FAR, [("observation-scale", "Target.Location")])]

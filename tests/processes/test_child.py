@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from lakit.processes.child import ChildProcess, find_program
+from lakit.processes.child import ChildProcess
+from lakit.processes.command import find_program
 from lakit.processes.registry import Group, end_everything, register
 from lakit.processes.tree import is_alive
 from lakit.transport import LaunchError
@@ -145,7 +146,7 @@ def test_only_a_busy_process_is_waited_for(monkeypatch, used, exits):
 
 
 def test_on_windows_a_path_gets_its_extension_as_in_a_shell(tmp_path, monkeypatch):
-    monkeypatch.setattr("lakit.processes.child.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr("lakit.processes.command.sys", SimpleNamespace(platform="win32"))
     monkeypatch.setenv("PATHEXT", ".COM;.EXE;.BAT")
     monkeypatch.chdir(tmp_path)
     for name in ("trainer", "trainer.bat", "trainer.exe"):

@@ -7,7 +7,7 @@ from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.networks.forward import evaluate
-from lakit.transport.offline import OfflineJob
+from lakit.transport.link import OfflineJob
 
 AUTO = {"Normalization": "AutoPerDimension"}
 PLACE, PUSH = observations.Continuous(2, extra=AUTO), actions.Continuous(2, extra=AUTO)

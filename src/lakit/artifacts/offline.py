@@ -30,7 +30,7 @@ from lakit.codec.stored import Record, build_replay_file
 from lakit.engine.game import in_id_order, with_room
 from lakit.engine.networks.building import declaring, networks_for, policy_hash
 from lakit.files import replacing, write_file
-from lakit.transport.offline import OfflineJob
+from lakit.transport.link import OfflineJob
 
 _EMPTY = "the recording is empty: it has no steps"
 

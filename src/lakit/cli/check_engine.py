@@ -22,10 +22,8 @@ from lakit.cli.terminal import say, show_columns
 from lakit.codec import Limits, Release, Transport
 from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT
 from lakit.conformance.engine_check.cases import select_cases
-from lakit.conformance.engine_check.peer import Options, Peer
+from lakit.conformance.engine_check.peers import Options, Peer, SharedMemoryPeer, SocketPeer
 from lakit.conformance.engine_check.runner import EngineCheck
-from lakit.conformance.engine_check.shm_peer import SharedMemoryPeer
-from lakit.conformance.engine_check.socket_peer import SocketPeer
 from lakit.conformance.launch import ScratchFolder
 from lakit.transport.launch import Launch, Launchers, parse_address, parse_launch
 from lakit.transport.sockets import exposure, listen

@@ -21,7 +21,7 @@ from lakit.codec.errors import InputError
 from lakit.codec.text import printable, quoted
 from lakit.codec.words import METHODS
 from lakit.files import FileError
-from lakit.processes.child import find_program
+from lakit.processes.command import find_program
 from lakit.reference_trainer import SetupError
 from lakit.reference_trainer.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE, missing_packages
 from lakit.reference_trainer.install import (

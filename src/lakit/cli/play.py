@@ -47,7 +47,7 @@ from lakit.engine.agents import AGENTS, MEMORY, Agents, prepare
 from lakit.engine.environments.builtin import make_environment
 from lakit.engine.stand_in.calls import EngineCrash
 from lakit.files import check_writable, write_file
-from lakit.transport.offline import OfflineJob
+from lakit.transport.link import OfflineJob
 
 _KEPT = Path("lakit-output/play")
 _SCRIPTED = "scripted"

@@ -16,7 +16,7 @@ from lakit.conformance.probe.base import Outcome
 from lakit.conformance.reports.results import results_of
 from lakit.conformance.reports.terminal import Terminal
 from lakit.conformance.target import default_target, named_target
-from lakit.processes.child import find_program
+from lakit.processes.command import find_program
 from lakit.processes.registry import end_everything
 
 Callback = Callable[..., Any]

@@ -1,10 +1,8 @@
 """A command that lakit has started, with all the processes that it starts in turn."""
 
-import codecs
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -18,6 +16,7 @@ from typing import IO, Any, Self
 import psutil
 
 from lakit.codec.text import printable, quoted
+from lakit.processes.command import find_program
 from lakit.processes.registry import register, unregister
 from lakit.processes.tree import ProcessTree, is_alive
 from lakit.transport import LaunchError
@@ -45,7 +44,7 @@ class ChildProcess:
         cwd: Path | None = None,
         log: Path | None = None,
     ) -> None:
-        self.command, self._cwd, self._log = tuple(command), cwd, log
+        self._log = log
         self.output_bytes = 0
         """How much has been read from the pipe in all."""
         self._output = b""
@@ -55,6 +54,7 @@ class ChildProcess:
         self._reader: threading.Thread | None = None
         self._own_parent = own_parent
         self._grandchild: psutil.Process | None = None
+        """With `own_parent`, the command's process."""
         self._reported_code: int | None = None
         # Unbuffered, or a Python program that is killed takes its last lines with it.
         environment = {"PYTHONUNBUFFERED": "1", **os.environ, **(env or {})}
@@ -63,7 +63,7 @@ class ChildProcess:
         with self._lock:
             try:
                 register(self)
-                self._start([program, *command[1:]], environment)
+                self._start([program, *command[1:]], environment, cwd)
             except BaseException as error:
                 self.close()
                 if isinstance(error, OSError):
@@ -119,7 +119,7 @@ class ChildProcess:
         """The last lines of output, with control characters spelled out."""
         if self._reader and not self.alive:
             self._reader.join(1.0)  # a child that lives on can hold the pipe open
-        text = codecs.decode(self._output, "utf-8", "backslashreplace")
+        text = self._output.decode("utf-8", "backslashreplace")
         last = text.rstrip().splitlines()[-lines:]
         return "\n".join(printable(line.expandtabs()[:_LONGEST_LINE]) for line in last)
 
@@ -187,19 +187,17 @@ class ChildProcess:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self, command: list[str], env: Mapping[str, str]) -> None:
+    def _start(self, command: list[str], env: Mapping[str, str], cwd: Path | None) -> None:
         if self._own_parent:
             # A virtual environment's python.exe is a wrapper; killing it would leave the real parent.
             python = getattr(sys, "_base_executable", sys.executable)
             parent = [python, "-I", "-S", str(Path(__file__).with_name("parent.py"))]
-            root = self._root = self._tree.start(
-                parent, env, cwd=self._cwd, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0
-            )
+            root = self._tree.start(parent, env, cwd=cwd, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0)
         else:
-            root = self._root = self._tree.start(
-                command, env, cwd=self._cwd, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, bufsize=0
+            root = self._tree.start(
+                command, env, cwd=cwd, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, bufsize=0
             )
-        self.pid: int = root.pid
+        self._root, self.pid = root, root.pid
         self._reader = threading.Thread(target=self._read, args=(root.stderr or root.stdout,), daemon=True)
         self._reader.start()
         if root.stdin and root.stdout:
@@ -233,47 +231,3 @@ class ChildProcess:
                 is_large = file.tell() > _LARGEST_LOG
             if is_large:
                 self._log.replace(self._log.with_suffix(".old"))
-
-
-def find_program(name: str, search_path: str | None = None) -> str:
-    """The file that a shell would run. Raises LaunchError with what to change."""
-    found = _with_windows_extension(name) or shutil.which(name, path=search_path)
-    if found and not (sys.platform == "win32" and found.lower().endswith(".py")):
-        if not (reason := _first_line_problem(found)):
-            return found
-    elif not os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
-        reason = "there is no such program"
-        if " " in name:
-            reason += "; give the command as separate words, without quotes around the whole"
-    elif name.lower().endswith(".py"):
-        reason = "it is a script; put python before it"
-    elif os.access(name, os.X_OK):
-        reason = f"it is not on the PATH; write .{os.sep}{name}"
-    else:
-        reason = "it is not executable"
-    raise LaunchError(f"cannot start {quoted(name, 200)}: {reason}")
-
-
-def _with_windows_extension(name: str) -> str | None:
-    """`.\\trainer.exe` for `.\\trainer`. Before Python 3.12, `shutil.which` does so only for a bare name."""
-    if sys.platform != "win32" or not os.path.dirname(name):  # noqa: PTH120 (Path drops a leading dot)
-        return None
-    extensions = (os.environ.get("PATHEXT") or ".COM;.EXE;.BAT;.CMD").lower().split(";")
-    return next((name + ext for ext in extensions if ext and os.path.isfile(name + ext)), None)  # noqa: PTH113
-
-
-def _first_line_problem(program: str) -> str | None:
-    """A fault in a script's `#!` line, which the system would report only as "no such file"."""
-    if sys.platform == "win32":
-        return None
-    line = b""
-    with contextlib.suppress(OSError), Path(program).open("rb") as file:
-        line = file.readline(256)
-    if line.startswith(codecs.BOM_UTF8 + b"#!"):
-        return "a byte-order mark stands before its #!; save it without one"
-    words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
-    if words and line.endswith(b"\r\n") and "-S" not in words:  # `env -S` takes a CR for a space
-        return "its first line ends in CRLF, as on Windows; save it with LF line ends"
-    if words and not shutil.which(words[0]):
-        return f"its first line names {quoted(words[0], 200)}, and there is no such program"
-    return None

@@ -1,4 +1,9 @@
-"""A process and all that it starts, including those whose parent has since exited."""
+"""A process and all that it starts, including those whose parent has since exited.
+
+A tree ends even if lakit itself is killed. On POSIX a watchdog sees to that: a shell that waits for the end
+of a pipe from lakit, which costs next to nothing. If the last line on the pipe still names trees, the shell
+runs this file as a script, which therefore imports nothing of lakit.
+"""
 
 import contextlib
 import subprocess
@@ -87,10 +92,15 @@ if sys.platform == "win32":
             return int(active)
 
 else:
+    import functools
     import os
+    import threading
     import uuid
 
-    from lakit.processes import watchdog
+    _WATCHDOG = 'exec 3<&0; (while read line; do last=$line; done; [ -z "$last" ] || exec "$@" $last) <&3 &'
+    _watched: dict[str, int] = {}
+    """The session of each tree, by its mark. It is 0 until the root has started."""
+    _watched_lock = threading.Lock()
 
     class ProcessTree:
         """A session, and a mark in the environment for the processes that leave the session."""
@@ -106,11 +116,11 @@ else:
         def start(
             self, command: Sequence[str], env: Mapping[str, str], **pipes: Any
         ) -> subprocess.Popen[Any]:
-            watchdog.watch(self._mark)
+            self._tell_watchdog(0)
             self._root = subprocess.Popen(
                 command, env={**env, self._mark: "1"}, start_new_session=True, **pipes
             )
-            watchdog.watch(self._mark, self._root.pid)
+            self._tell_watchdog(self._root.pid)
             return self._root
 
         def processes(self) -> list[psutil.Process]:
@@ -137,7 +147,7 @@ else:
                     with contextlib.suppress(psutil.Error):
                         process.kill()
                 time.sleep(0.002)
-            watchdog.forget(self._mark)
+            self._tell_watchdog(None)
 
         def _find(self, pids: Iterable[int]) -> set[psutil.Process]:
             members = {process for process in self._members if process.is_running()}
@@ -160,6 +170,33 @@ else:
             if in_session and root and (root.returncode is None or not psutil.pid_exists(root.pid)):
                 return True
             return process.ppid() in parents or self._mark in process.environ()
+
+        def _tell_watchdog(self, session: int | None) -> None:
+            """None means that the tree has ended."""
+            with _watched_lock, contextlib.suppress(OSError):  # no run depends on its watchdog
+                if session is None:
+                    _watched.pop(self._mark, None)
+                else:
+                    _watched[self._mark] = session
+                line = " ".join(f"{mark} {number}" for mark, number in _watched.items())
+                os.write(_watchdog_pipe(), f"{line}\n".encode())
+
+    @functools.cache
+    def _watchdog_pipe() -> int:
+        theirs, ours = os.pipe()
+        command = ["/bin/sh", "-c", _WATCHDOG, "sh", sys.executable, "-P", __file__]
+        nowhere = subprocess.DEVNULL
+        subprocess.run(command, stdin=theirs, stdout=nowhere, stderr=nowhere, cwd="/", start_new_session=True)
+        os.close(theirs)
+        return ours
+
+    if __name__ == "__main__":
+        marks, sessions = set(sys.argv[1::2]), set(map(int, sys.argv[2::2])) - {0}
+        for _ in range(3):  # a process may fork between being found and being killed
+            for process in psutil.process_iter():
+                with contextlib.suppress(psutil.Error, OSError):
+                    if os.getsid(process.pid) in sessions or marks & process.environ().keys():
+                        process.kill()
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -5,7 +5,7 @@ FAULT is `only`, which also serves no other game, or one of two faults that show
 
 import sys
 
-from lakit.conformance.minimal.__main__ import train
+from lakit.conformance.minimal import train
 from lakit.transport import Session
 
 

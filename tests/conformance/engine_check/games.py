@@ -21,10 +21,8 @@ from lakit.codec import (
 from lakit.codec.config_json import build_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.engine_check.cases import select_cases
-from lakit.conformance.engine_check.peer import Options
+from lakit.conformance.engine_check.peers import Options, SharedMemoryPeer, SocketPeer
 from lakit.conformance.engine_check.runner import EngineCheck
-from lakit.conformance.engine_check.shm_peer import SharedMemoryPeer
-from lakit.conformance.engine_check.socket_peer import SocketPeer
 from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.target import Target
 from lakit.engine.game import build_sample_game

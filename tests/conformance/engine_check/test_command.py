@@ -11,8 +11,8 @@ import pytest
 from lakit.cli import run
 from lakit.codec import RELEASES, Transport
 from lakit.conformance.engine_check.cases import select_cases
+from lakit.conformance.engine_check.peers import SocketPeer
 from lakit.conformance.engine_check.runner import EngineCheck
-from lakit.conformance.engine_check.socket_peer import SocketPeer
 from lakit.conformance.launch import ReservedPort
 from tests.conformance.engine_check.games import QUICK
 

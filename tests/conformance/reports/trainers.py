@@ -10,7 +10,7 @@ with open(os.path.join(os.path.dirname(__file__), "launches", f"{os.getpid()}.ne
 os.rename(file.name, file.name.removesuffix(".new") + ".json")
 """
 _MINIMAL = """
-from lakit.conformance.minimal.__main__ import main
+from lakit.conformance.minimal import main
 code = main()
 """
 _BODIES = {

@@ -18,7 +18,7 @@ from lakit.reference_trainer import Checkpoint, Options, Rollout, SetupError, Tr
 from lakit.reference_trainer.algorithms import buffer, demonstrations
 from lakit.reference_trainer.fading import ANCHOR_WEIGHT, FACTOR, RESCUE_WEIGHT, Fading, episode_returns
 from lakit.reference_trainer.loops import learner_for
-from lakit.transport.offline import OfflineJob
+from lakit.transport.link import OfflineJob
 from tests.reference_trainer.support import (
     TERMINATED,
     TRUNCATED,

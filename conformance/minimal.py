@@ -1,4 +1,7 @@
-"""Speaks the whole protocol, and answers every buffer with the networks that it was given."""
+"""The smallest conforming trainer: `python -m lakit.conformance.minimal`.
+
+It speaks the whole protocol and learns nothing: every buffer is answered with the game's own networks.
+"""
 
 import sys
 from collections import Counter

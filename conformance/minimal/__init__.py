@@ -1,1 +1,0 @@
-"""The smallest conforming trainer: `python -m lakit.conformance.minimal`. It learns nothing."""
