@@ -32,7 +32,7 @@ from lakit.conformance.converse import open_conversation
 from lakit.conformance.judge import trainer_rules
 from lakit.conformance.judge.findings import Finding, Verdict, breach
 from lakit.conformance.probe.base import MOMENT_S, Outcome, Probe
-from lakit.conformance.recording.events import save_log
+from lakit.conformance.recording.writing import save_log
 from lakit.conformance.reports.results import Result
 from lakit.engine.game import OtherGameNeeded
 from lakit.files import FileError

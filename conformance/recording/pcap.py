@@ -7,6 +7,7 @@ from typing import BinaryIO
 from lakit.artifacts.recording import Damage, Kind, Record, Recording, about
 from lakit.codec import Party
 from lakit.codec.words import DEFAULT_PORT
+from lakit.conformance.recording.writing import without_passwords
 
 PCAP_MAGIC = struct.pack("<I", 0xA1B2C3D4)
 
@@ -24,7 +25,7 @@ def write_pcap(recording: Recording, file: BinaryIO) -> None:
     connections: dict[int, _Connection] = {}
     began = 0.0
     try:
-        for record in recording.records():
+        for record in without_passwords(recording.records()):
             if record.kind is Kind.BEGIN:
                 stated = about(record).get("began")
                 began = stated if isinstance(stated, float) and 0 < stated < 2**32 else 0.0

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from lakit.artifacts.recording import LARGEST_RECORD, Kind
 from lakit.codec import Party
 from lakit.conformance.launch import NoConnection
-from lakit.conformance.recording.events import Writer
+from lakit.conformance.recording.writing import Writer
 from lakit.transport import LaunchError
 
 _WAKE_S = 0.1

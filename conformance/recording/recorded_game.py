@@ -74,6 +74,8 @@ class RecordedGame:
             if not (networks.keys() >= set(config.network_ids) and self.buffers):
                 raise ProtocolError(f"the recording lacks the game's networks or its first buffer{why}")
             snapshots = tuple(networks[network_id] for network_id in config.network_ids)
+            if config.options.mlflow_tracking_uri:  # a recording lacks the password for that server
+                config = config.with_settings({"UseMLflow": False})
             self.games.append(Game(config, snapshots, self.recording.limits))
         for network_id, snapshot in networks.items():
             try:

@@ -16,8 +16,8 @@ from lakit.codec.words import ROLES
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import EXIT_S
 from lakit.conformance.launch import NoConnection, TrainerLaunch
-from lakit.conformance.recording.events import Writer, event_data
 from lakit.conformance.recording.proxy import Proxy
+from lakit.conformance.recording.writing import Writer, event_data
 from lakit.conformance.target import Target
 from lakit.files import GrowingFile
 from lakit.processes.child import ChildProcess

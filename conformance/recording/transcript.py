@@ -1,5 +1,7 @@
 """A recording message by message, with what is wrong in it."""
 
+import dataclasses
+import json
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -25,10 +27,13 @@ from lakit.conformance.judge.findings import Finding
 from lakit.conformance.judge.judging import Judge
 from lakit.conformance.judge.streams import Piece
 from lakit.conformance.judge.thresholds import Thresholds
-from lakit.conformance.recording.events import event_of
-from lakit.spec import Level
+from lakit.spec import Level, requirements
 
 _ENDINGS = {Kind.CLOSE: "closes", Kind.RESET: "resets", Kind.UNREACHABLE: "unreachable"}
+_STORED = {
+    kind.__name__: kind for kind in events.Event.__subclasses__() if kind not in (events.Data, events.Written)
+}
+"""The events that a record of the kind EVENT can hold, by name."""
 
 
 @dataclass
@@ -89,7 +94,7 @@ class Connection:
             self.judge.take(at, events.Quiet())
         if record.kind is Kind.END:
             return
-        event, self._region = event_of(record, bytes(self._region)), bytearray()
+        event, self._region = _event_of(record, bytes(self._region)), bytearray()
         self.judge.take(at, event)
         self._sent[record.party] += len(record.data) * (record.kind is Kind.DATA)
         if record.kind in _ENDINGS:
@@ -154,7 +159,7 @@ def transcribe(recording: Recording) -> Transcript:
             elif (
                 last.kind is Kind.EVENT
                 and last.connection == 0
-                and isinstance(event_of(last), events.Started)
+                and isinstance(_event_of(last), events.Started)
             ):
                 started = last
             elif last.connection == 0:
@@ -181,6 +186,28 @@ def _tell_games(connections: Iterable[Connection], record: Record) -> None:
         games, key=lambda g: g.seen.time.now
     )[-1:]:
         game.take(record)
+
+
+def _event_of(record: Record, region: bytes = b"") -> events.Event:
+    """A record's event. `region` has the data of the REGION records before it. Raises Damage."""
+    if record.kind is Kind.DATA:
+        return events.Data(record.party, record.data)
+    if record.kind is Kind.UNREACHABLE:
+        return events.Unreachable(record.data[:500].decode(errors="replace"))
+    if record.kind is not Kind.EVENT:
+        return events.Connected() if record.kind is Kind.OPEN else events.Closed(record.party)
+    try:
+        values = {**json.loads(record.data), "snapshot": region}
+        kind = _STORED[values["event"]]
+        if kind is events.Exited:
+            return events.Exited(values["code"] and int(values["code"]))
+        if kind is events.HeldUp and not 0 <= values["seconds"] < math.inf:
+            raise ValueError
+        if kind is events.Reading and values["requirement"] not in requirements():
+            raise ValueError
+        return kind(*(f.type(values[f.name]) for f in dataclasses.fields(kind) if callable(f.type)))
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        raise Damage("the recording is damaged: it holds an event that lakit does not know") from None
 
 
 def _fields(message: Message, config: Config | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from lakit.cli import run
 from lakit.codec import Snapshot, build_snapshot
 from lakit.codec.forks import find_release, with_fork_values
 from lakit.codec.snapshot import Layer
-from lakit.conformance.recording.events import heading
+from lakit.conformance.recording.writing import heading
 from lakit.engine.game import build_sample_game
 from lakit.transport import Session, SessionOptions
 from tests.conformance.engine_check.games import ACTION, OBSERVATION, buffer_of

@@ -7,8 +7,8 @@ from lakit.artifacts.recording import OPENING, Kind, Record, Recording, build_re
 from lakit.codec import ConfigMessage, InitialNetwork, Party, TrainedNetwork, encode
 from lakit.codec.config_json import build_config
 from lakit.conformance.judge.events import Started
-from lakit.conformance.recording.events import event_data
 from lakit.conformance.recording.transcript import transcribe
+from lakit.conformance.recording.writing import event_data
 from tests.paths import VECTORS
 
 CAPTURES = VECTORS / "captures"

@@ -16,9 +16,9 @@ import pytest
 
 from lakit.artifacts.recording import Kind, Recording, read_records
 from lakit.cli import run
-from lakit.conformance.recording.events import Writer
 from lakit.conformance.recording.proxy import Proxy
 from lakit.conformance.recording.transcript import transcribe
+from lakit.conformance.recording.writing import Writer
 from tests.conformance.recording.support import ENGINE, TRAINER, streams
 
 LAKIT = [sys.executable, "-m", "lakit"]
