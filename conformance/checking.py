@@ -16,16 +16,17 @@ from lakit.codec.forks import find_release
 from lakit.codec.releases import DEFAULT_RELEASE, default_release
 from lakit.codec.text import counted, quoted
 from lakit.codec.words import METHODS
-from lakit.conformance.cases.baseline import (
+from lakit.conformance.cases.case import Case
+from lakit.conformance.cases.check import Check, Selection, SelectionError, all_cases, left_out
+from lakit.conformance.cases.expectations import (
     Baseline,
     EngineBaseline,
+    KnownFailures,
     read_baseline,
+    read_known_failures,
     result_key,
     write_baseline,
 )
-from lakit.conformance.cases.case import Case
-from lakit.conformance.cases.check import Check, Selection, SelectionError, all_cases, left_out
-from lakit.conformance.cases.known_failures import KnownFailures, read_known_failures
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.options import DEFAULT_JOBS, MOST_TIMEOUT_SCALE, CheckOptions
@@ -49,11 +50,18 @@ class CheckRun:
     Raises InputError for options that cannot be used, or that leave no case to run.
     """
 
-    def __init__(self, target: Target, transports: tuple[Transport, ...], options: CheckOptions) -> None:
+    def __init__(
+        self,
+        target: Target,
+        transports: tuple[Transport, ...],
+        options: CheckOptions,
+        *,
+        listing: bool = False,
+    ) -> None:
         self._target, self._transports, self._options = target, transports, options
         base = _base_check(target, options)
         baseline = _baseline(options)
-        selections = _selections(transports, _with_defaults_of(baseline, options))
+        selections = _selections(transports, _with_defaults_of(baseline, options), listing)
         self.checks: dict[str, Check] = {}
         """By the engine's name as the user gave it, since a fork's own name does not say where it is."""
         self._idle_engines: list[str] = []
@@ -270,7 +278,9 @@ def _part_for(selection: Selection, baseline: Baseline) -> EngineBaseline:
     return baseline.engines[engine]
 
 
-def _selections(transports: tuple[Transport, ...], options: CheckOptions) -> dict[str, Selection]:
+def _selections(
+    transports: tuple[Transport, ...], options: CheckOptions, listing: bool
+) -> dict[str, Selection]:
     if options.method is not None and options.method not in METHODS:
         raise InputError(f"the method is ppo, cloning or flow, not {quoted(options.method)}")
     method = METHODS[options.method] if options.method else None
@@ -283,6 +293,7 @@ def _selections(transports: tuple[Transport, ...], options: CheckOptions) -> dic
         learning=options.learning,
         quick=options.quick,
         soak=options.soak,
+        listing=listing,
         baseline=bool(options.baseline or options.write_baseline),
     )
     engines = {name: _release(name, method) for name in _several(options.engine or ())}

@@ -10,12 +10,13 @@ import shlex
 import sys
 
 from lakit.codec import RELEASES, Release, Transport
-from lakit.conformance.cases.check import Check, Selection, all_cases
+from lakit.conformance.cases.catalog.plain import plain
+from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 
-PLAIN = tuple(case.id for case in all_cases() if case.script.is_prerequisite)
+PLAIN = tuple(case.id for case in plain.cases)
 
 
 def cell(target: Target, release: Release) -> str:

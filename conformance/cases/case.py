@@ -1,9 +1,14 @@
-"""What a case is. A script holds one conversation, and each of its cases reports on one requirement."""
+"""What a case is.
+
+A `Script` acts as the game in one conversation, and each of its `Case`s reports on one requirement. The
+script's `Setup` describes the launch and the game that it needs, and its `Turn` says where it can stand among
+other scripts on one launch.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any
+from typing import Any, Literal
 
 from lakit.codec import (
     ActionSchema,
@@ -21,7 +26,9 @@ from lakit.conformance.target import Target
 from lakit.engine.game import Game, build_sample_game
 from lakit.spec import requirements
 
-Schemas = Callable[[Release], tuple[ObservationSchema, ActionSchema]]
+Schemas = tuple[ObservationSchema, ActionSchema]
+Play = Callable[[Any], object]
+"""Takes the probe: a SocketProbe or SharedMemoryProbe where the script's `transports` says so."""
 
 SOCKET = (Transport.SOCKET,)
 SHARED_MEMORY = (Transport.SHARED_MEMORY,)
@@ -34,19 +41,9 @@ IMITATION = (Method.CLONING, Method.FLOW)
 def flat(observation: int = 5, continuous: int = 2, discrete: int = 3) -> Schemas:
     parts = {"Move": actions.Continuous(continuous), "Choice": actions.DiscreteExclusive(discrete)}
     action = actions.And({name: part for name, part in parts.items() if part.vector_size})
-    return lambda release: (observations.And({"Senses": observations.Continuous(observation)}), action)
+    return observations.And({"Senses": observations.Continuous(observation)}), action
 
 
-def schemas_for(
-    release: Release, senses: Mapping[str, ObservationSchema], moves: Mapping[str, ActionSchema]
-) -> tuple[ObservationSchema, ActionSchema]:
-    """Schemas of these elements, without those whose type the release lacks."""
-    seen = {name: node for name, node in senses.items() if node.type_name in release.schema_types}
-    done = {name: node for name, node in moves.items() if node.type_name not in release.absent_action_types}
-    return observations.And(seen), actions.And(done)
-
-
-_USUAL_SCHEMAS = flat()
 _SHAPE = {
     "schemas": "schemas",
     "memory": "networks",
@@ -65,24 +62,26 @@ class Setup:
     A user's real game takes the place of the made-up one, unless a field that is in `_SHAPE` has been set.
     """
 
-    schemas: Schemas = field(default_factory=lambda: _USUAL_SCHEMAS)
+    schemas: Schemas = field(default_factory=flat)
+    """An element of the outermost And is left out for a release that lacks its type."""
     memory: int = 3
     max_episodes: int = 64
     max_steps: int = 512
     recording: Sequence[int] = EPISODES
     """The episode lengths of cloning's one buffer, which also give its maximum counts."""
-    settings: Mapping[Method, Mapping[str, object]] = field(default_factory=dict)
-    """By method. Without its own entry, flow matching takes the settings that it shares with cloning."""
+    ppo: Mapping[str, object] = field(default_factory=dict)
+    """Settings by their keys in the config, as are `cloning` and `flow`."""
+    cloning: Mapping[str, object] = field(default_factory=dict)
+    flow: Mapping[str, object] = field(default_factory=dict)
+    """Flow matching also takes those of `cloning` that it has a key for."""
     networks: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `build_networks`."""
     adjust: Callable[[Game], Game] | None = None
     edit: Callable[[dict[str, Any]], object] | None = None
     """Changes each JSON object of the config before it is written."""
     newline: str = "\n"
-    folder: str = "Project"
-    logging: bool = True
     launch: Mapping[str, Any] = field(default_factory=dict)
-    """More arguments of `TrainerLaunch`."""
+    """Arguments of `TrainerLaunch`."""
 
     any_game: bool = False
     """The schemas, networks and limits are only for variety, so a user's game can replace them."""
@@ -93,28 +92,29 @@ class Setup:
 
     def __or__(self, other: "Setup") -> "Setup":
         """One setup that serves both scripts. Raises ValueError if they contradict each other."""
-        first, second, usual = self.adjust, other.adjust, Setup()
-        own = {
-            name: _either(getattr(self, name), getattr(other, name), getattr(usual, name))
-            for name in (each.name for each in fields(self))
+        first, second = self.adjust, other.adjust
+        both = (lambda game: second(first(game))) if first and second and first is not second else None
+        joined = {
+            name: _either(getattr(self, name), getattr(other, name), usual)
+            for name, usual in vars(Setup()).items()
             if name != "adjust"
         }
-        both = (lambda game: second(first(game))) if first and second and first is not second else None
-        return Setup(**own, adjust=both or first or second)
+        return Setup(**joined, adjust=both or first or second)
 
     def game(self, release: Release, method: Method, real: Game | None = None) -> Game:
-        ppo, settings = method is Method.PPO, self._settings_for(method)
+        """The game to play: a made-up one, or else the user's `real` one with this setup's settings."""
+        is_ppo, settings = method is Method.PPO, self._settings_for(method)
         if real and not self.fixed:
             return real if self.unchanged else real.varied(settings, self.recording)
-        observation, action = self.schemas(release)
+        observation, action = _known_to(release, *self.schemas)
         game = build_sample_game(
             observation,
             _continuous(action) if method is Method.FLOW else action,
             release=release,
             method=method,
             memory=self.memory,
-            max_episodes=self.max_episodes if ppo else len(self.recording),
-            max_steps=self.max_steps if ppo else sum(self.recording),
+            max_episodes=self.max_episodes if is_ppo else len(self.recording),
+            max_steps=self.max_steps if is_ppo else sum(self.recording),
             settings=settings,
             **self.networks,
         )
@@ -129,13 +129,13 @@ class Setup:
         return "" if self.any_game else next(own, "")
 
     def is_usual(self, method: Method) -> bool:
-        return not self._settings_for(method) and vars(replace(self, settings={})) == vars(Setup())
+        others = vars(replace(self, ppo={}, cloning={}, flow={}))
+        return not self._settings_for(method) and others == vars(Setup())
 
     def _settings_for(self, method: Method) -> Mapping[str, object]:
-        if method is not Method.FLOW or method in self.settings:
-            return self.settings.get(method, {})
         known = {*keys_of(FlowMatchingTrainingSettings), *keys_of(RunOptions)}
-        return {k: v for k, v in self.settings.get(Method.CLONING, {}).items() if k in known}
+        flow = {key: value for key, value in self.cloning.items() if key in known} | dict(self.flow)
+        return {Method.PPO: self.ppo, Method.CLONING: self.cloning, Method.FLOW: flow}[method]
 
 
 def _either(first: Any, second: Any, usual: Any) -> Any:
@@ -144,6 +144,18 @@ def _either(first: Any, second: Any, usual: Any) -> Any:
     if not isinstance(first, Mapping):
         raise ValueError(f"one launch cannot have both {first!r} and {second!r}")
     return {key: _either(first.get(key), second.get(key), None) for key in {**first, **second}}
+
+
+def _known_to(release: Release, observation: ObservationSchema, action: ActionSchema) -> Schemas:
+    if isinstance(observation, observations.And):
+        seen = observation.elements.items()
+        observation = observations.And(
+            {k: node for k, node in seen if node.type_name in release.schema_types}
+        )
+    if isinstance(action, actions.And):
+        done, absent = action.elements.items(), release.absent_action_types
+        action = actions.And({k: node for k, node in done if node.type_name not in absent})
+    return observation, action
 
 
 def _continuous(node: ActionSchema) -> ActionSchema:
@@ -169,44 +181,34 @@ class Turn(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Script:
-    run: Callable[[Any], None]
-    """Takes the probe: a SocketProbe or SharedMemoryProbe where `transports` says so."""
+    run: Play
     setup: Setup
     turn: Turn = Turn.FIRST
     transports: tuple[Transport, ...] = tuple(Transport)
     methods: tuple[Method, ...] = tuple(Method)
-    kills_game: bool = False
+    needs_process: bool = False
+    """`transports`, `methods` and this are the defaults for the script's cases."""
+    option: Literal["", "learning", "soak", "baseline"] = ""
+    """The option that adds this script to a check, or "" if it runs by default."""
+    one_transport: bool = False
+    """The transport hardly matters to this script, so in PPO it runs only on the first that is chosen."""
     seconds: float = 0.0
     """Roughly how long a slow script takes, so that the slowest can start first."""
-    is_prerequisite: bool = False
-    """If this conversation breaks off, the other scripts on its transport are skipped."""
+    kills_game: bool = False
     optional_input: bool = False
     """A trainer need not cope with this script's input, so what it breaks counts against this script."""
     refusable: bool = False
     """A trainer may refuse this script's input, even by exiting."""
-    learning: bool = False
-    """Run only with --learning."""
-    known_task: bool = False
-    """It runs without --learning, and yet judges what is learnt from a task of its own."""
+    judges_learning: bool = False
+    """The script judges what is learnt from a task of its own, whose answer is known."""
     control: "Case | None" = None
     """A case about a side effect of this script's input. If that fails too, its requirement is the cause."""
-    cases: list["Case"] = field(default_factory=list, repr=False)
-    contrast: Callable[[Any], None] | None = None
+    contrast: Play | None = None
     """For a script on 5.8's cloning that a check of PPO also runs: the same script in its older form.
 
     If the trainer cannot hold that conversation either, it does not clone, and the case is unsupported.
     """
-
-    soak: bool = False
-    """Run only with --soak."""
-    baseline: bool = False
-    """Run only to write a baseline, or to compare with one."""
-    one_transport: bool = False
-    """The transport hardly matters to this script, so in PPO it runs only on the first that is chosen."""
-
-    @property
-    def judges_learning(self) -> bool:
-        return self.learning or self.known_task
+    cases: list["Case"] = field(default_factory=list, repr=False)
 
     def method(self, checked: Method) -> Method:
         return Method.CLONING if self.contrast and checked is Method.PPO else checked
@@ -233,22 +235,18 @@ class Script:
 
     def case(self, id: str, requirement: str, sends: str, **limits: Any) -> "Case":
         """Add a case. `limits` are its `transports`, `methods` and `needs_process`."""
-        limits = {"transports": self.transports, "methods": self.methods, **limits}
-        self.cases.append(Case(id, requirement, sends, self, **limits))
+        usual = {"transports": self.transports, "methods": self.methods, "needs_process": self.needs_process}
+        self.cases.append(Case(id, requirement, sends, self, **usual | limits))
         return self.cases[-1]
 
 
 @dataclass(frozen=True, eq=False)
 class Case(BaseCase):
     script: Script = field(repr=False)
-    transports: tuple[Transport, ...] = tuple(Transport)
-    methods: tuple[Method, ...] = tuple(Method)
-    needs_process: bool = False
+    transports: tuple[Transport, ...]
+    methods: tuple[Method, ...]
+    needs_process: bool
     """The case is about the launched process, so it is unsupported with --connect."""
-
-    @property
-    def learning(self) -> bool:
-        return self.script.learning
 
     def applies(self, release: Release, transport: Transport, method: Method) -> bool:
         holds = release.base in requirements()[self.requirement].releases
@@ -256,37 +254,29 @@ class Case(BaseCase):
 
 
 class Catalog(list[Script]):
-    """The scripts of one module."""
+    """The scripts of one module. `defaults`, like the `options` of each script, are fields of `Script`."""
 
-    def script(self, setup: Setup | None = None, **options: Any) -> Callable[[Callable[[Any], None]], Script]:
+    def __init__(self, **defaults: Any) -> None:
+        self._defaults = defaults
+
+    def script(self, setup: Setup | None = None, **options: Any) -> Callable[[Play], Script]:
         """Decorates a function as a script. Add its cases with `Script.case`."""
 
-        def add(run: Callable[[Any], None]) -> Script:
-            self.append(Script(run, setup or Setup(), **options))
+        def add(run: Play) -> Script:
+            self.append(Script(run, setup or Setup(), **self._defaults | options))
             return self[-1]
 
         return add
 
     def case(
-        self,
-        id: str,
-        requirement: str,
-        sends: str,
-        setup: Setup | None = None,
-        *,
-        needs_process: bool = False,
-        **options: Any,
-    ) -> Callable[[Callable[[Any], None]], Case]:
+        self, id: str, requirement: str, sends: str, setup: Setup | None = None, **options: Any
+    ) -> Callable[[Play], Case]:
         """Decorates a function as a script with one case."""
-        return lambda run: self.script(setup, **options)(run).case(
-            id, requirement, sends, needs_process=needs_process
-        )
+        return lambda run: self.script(setup, **options)(run).case(id, requirement, sends)
 
-    def ordinary(self, id: str, requirement: str, sends: str, setup: Setup, **options: Any) -> "Case":
+    def ordinary(self, id: str, requirement: str, sends: str, setup: Setup, **options: Any) -> None:
         """Adds a case that only needs an ordinary conversation with this Setup."""
-        return self.case(id, requirement, sends, setup, turn=Turn.NONE, **options)(
-            complete_ordinary_conversation
-        )
+        self.case(id, requirement, sends, setup, turn=Turn.NONE, **options)(complete_ordinary_conversation)
 
 
 def ordinary_conversation(probe: Probe) -> None:

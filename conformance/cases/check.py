@@ -10,10 +10,9 @@ from lakit.codec import Method, Release, Transport
 from lakit.codec.errors import InputError
 from lakit.codec.releases import DEFAULT_RELEASE, ForkCase
 from lakit.codec.text import counted, quoted
-from lakit.conformance.cases.baseline import EngineBaseline
 from lakit.conformance.cases.case import Case, Script, Setup, Turn
 from lakit.conformance.cases.catalog import SCRIPTS
-from lakit.conformance.cases.known_failures import KnownFailures
+from lakit.conformance.cases.expectations import EngineBaseline, KnownFailures
 from lakit.conformance.judge.findings import Broken, breach
 from lakit.conformance.options import DEFAULT_JOBS
 from lakit.conformance.probe.base import Probe
@@ -103,12 +102,14 @@ class Selection:
     soak: bool = field(default=False, kw_only=True)
     baseline: bool = field(default=False, kw_only=True)
     quick: bool = field(default=False, kw_only=True)
+    listing: bool = field(default=False, kw_only=True)
+    """The cases are only shown, so those of a baseline can be named without one."""
 
     def cases(self) -> list[tuple[Case, Transport]]:
         """In the order of a report. Raises SelectionError if there are none."""
         if problem := self.release.why_not(self.method):
             raise SelectionError(problem)
-        usual = [case for case in all_cases(self.release) if not _extra(case)]
+        usual = [case for case in all_cases(self.release) if not case.script.option]
         # A pattern such as "soak.*" can only mean cases that an option adds, so it needs no option.
         explicit = [pattern for pattern in self.only if not any(case.matches([pattern]) for case in usual)]
         chosen = [
@@ -116,14 +117,16 @@ class Selection:
             for case in named_cases(all_cases(self.release), self.only, self.skip)
             for transport in self._transports_for(case)
             if case.applies(self.release, transport, self.method)
-            and (self.baseline or not case.script.baseline)
+            and (self.baseline or self.listing or case.script.option != "baseline")
             and (not self.quick or _is_quick(case))
             and (self.game or not case.script.setup.unchanged)
-            and (not _extra(case) or getattr(self, _extra(case)) or case.matches(explicit))
+            and (not case.script.option or getattr(self, case.script.option) or case.matches(explicit))
         ]
         if not chosen:
             advice = "see --list with the same options, but no --only, --skip or --quick"
-            if not self.baseline and any(c.script.baseline and c.matches(explicit) for c in all_cases()):
+            if not self.baseline and any(
+                c.script.option == "baseline" and c.matches(explicit) for c in all_cases()
+            ):
                 advice = "these cases need --baseline or --write-baseline"
             raise SelectionError(f"no case is left to run; {advice}")
         return chosen
@@ -134,7 +137,7 @@ class Selection:
         return self.transports[:1] if is_once else self.transports
 
     def untried_extras(self) -> list[str]:
-        tried = {_extra(case) for case, _ in self.cases()}
+        tried = {case.script.option for case, _ in self.cases()}
         return [
             f"{words} (add --{option})"
             for option, words in _EXTRAS.items()
@@ -143,14 +146,9 @@ class Selection:
 
 
 def _is_quick(case: Case) -> bool:
-    if _extra(case):  # the user has asked for it
+    if case.script.option:  # the user has asked for it
         return case.script.seconds < _QUICK_S
     return any(each.id in _QUICK.split() for each in case.script.cases)
-
-
-def _extra(case: Case) -> str:
-    """The option that adds this case, or "" if it runs by default."""
-    return next((option for option in (*_EXTRAS, "baseline") if getattr(case.script, option)), "")
 
 
 @dataclass(frozen=True)

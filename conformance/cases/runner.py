@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from lakit.codec import Transport
 from lakit.conformance.cases.case import Case, Script
+from lakit.conformance.cases.catalog.plain import plain
 from lakit.conformance.cases.catalog.timing import LONG_S
 from lakit.conformance.cases.check import Check, all_cases
 from lakit.conformance.cases.plan import plan_launches
@@ -19,7 +20,7 @@ from lakit.conformance.reports.results import BaseCase, Result
 def run_check(check: Check, on_result: Callable[[Result], object] = lambda result: None) -> list[Result]:
     """One result for each of `check.selection.cases()`, in that order.
 
-    `on_result` gets each as it comes, from one thread at a time. Raises SelectionError, KnownFailuresError,
+    `on_result` gets each as it comes, from one thread at a time. Raises InputError,
     or LaunchError for a trainer that cannot be started at all. Nothing is left running, also after Ctrl-C.
     """
     chosen = check.selection.cases()
@@ -91,7 +92,7 @@ class _Run:
             others = [script for script in each.cases if script not in last]
             planned = [*plan_launches(others, self._check.selection.method), *([script] for script in last)]
             for rank, scripts in enumerate(planned):
-                order = (not scripts[0].is_prerequisite, -_seconds(scripts), rank)
+                order = (scripts[0] is not plain, -_seconds(scripts), rank)
                 launches.append((order, each, scripts))
         return [(each, scripts) for _, each, scripts in sorted(launches, key=lambda launch: launch[0])]
 

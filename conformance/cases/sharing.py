@@ -139,8 +139,6 @@ class TransportRun:
         check, setup = self._check, reduce(or_, (script.setup for script in scripts))
         method = scripts[0].method(check.selection.method)
         launch = {
-            "folder": setup.folder,
-            "logging": setup.logging,
             "own_parent": any(script.kills_game for script in scripts),
             "group": self._group(scripts[0]),
             **setup.launch,

@@ -8,6 +8,7 @@ import numpy as np
 
 from lakit.codec import ProtocolError, parse_snapshot
 from lakit.codec.snapshot.layers import structure_difference, walk_arrays
+from lakit.conformance.judge.findings import Finding
 
 TOLERANCE = 1e-5
 """For a weight of up to 1, and in proportion above that.
@@ -47,15 +48,23 @@ class Numbers:
     """The trainer was not launched by lakit, so what it has saved is unknown."""
 
 
-def first_difference(before: Numbers, now: Numbers) -> str | None:
+def first_difference(before: Numbers, now: Numbers) -> Finding | None:
     """Further answers and further files are no difference."""
     for old, new in zip(before.answers, now.answers, strict=False):
-        if how := _answer_difference(old, new):
-            return f"in the answer to {old.buffer}, {how}"
+        if found := _answer_difference(old, new):
+            return _finding(f"in the answer to {old.buffer}, {found[0]}", found[1])
     if len(now.answers) < len(before.answers):
-        return f"{before.answers[len(now.answers)].buffer}, got no answer: {now.broke_off}"
-    files = () if now.hides_files else before.saved
-    return next(filter(None, (_file_difference(file, now.saved) for file in files)), None)
+        got = f"the game got no answer to {before.answers[len(now.answers)].buffer}: {now.broke_off}"
+        return _finding(got, "the conversation now breaks off sooner")
+    for file in () if now.hides_files else before.saved:
+        if how := _file_difference(file, now.saved):
+            return _finding(how, "the game gets the same networks as before, but the saved snapshots differ")
+    return None
+
+
+def _finding(got: str, effect: str) -> Finding:
+    advice = "If that is intended, write the baseline again"
+    return Finding("LEARN-BASELINE", "the numbers in the baseline", got, f"{effect}. {advice}")
 
 
 def repeated(first: Numbers, second: Numbers) -> Numbers:
@@ -66,22 +75,25 @@ def repeated(first: Numbers, second: Numbers) -> Numbers:
     if not second.answers:
         raise ValueError("the second run got no answer")
     common = replace(first, answers=first.answers[: len(second.answers)], saved=())
-    if how := first_difference(common, second):
-        raise ValueError(how)
+    if finding := first_difference(common, second):
+        raise ValueError(finding.got)
     return replace(common, saved=[file for file in first.saved if not _file_difference(file, second.saved)])
 
 
-def _answer_difference(old: Answer, new: Answer) -> str | None:
-    if not (old.networks and new.networks):
-        if new.networks:
-            return "networks came in place of Complete"
-        return "Complete came in place of networks" if old.networks else None
+def _answer_difference(old: Answer, new: Answer) -> tuple[str, str] | None:
+    """What differs, and what that means."""
+    if new.networks and not old.networks:
+        return "networks came in place of Complete", "the training now ends later"
+    if old.networks and not new.networks:
+        return "Complete came in place of networks", "the training now ends sooner"
     found = {role: _difference(data, new.networks.get(role, b"")) for role, data in old.networks.items()}
     if roles := [role for role, how in found.items() if how]:
         others = f"; other networks that differ: {', '.join(roles[1:])}" if roles[1:] else ""
-        return f"the {roles[0]} {found[roles[0]]}{others}"
+        effect = f"the game now gets another {roles[0]} for the same buffers"
+        return f"the {roles[0]} {found[roles[0]]}{others}", effect
     if old.versions and new.versions and list(old.versions) != list(new.versions):
-        return f"the versions are {list(new.versions)}, and were {list(old.versions)}"
+        got = f"the versions are {list(new.versions)}, and were {list(old.versions)}"
+        return got, "the trainer now gives the same networks other versions"
     return None
 
 

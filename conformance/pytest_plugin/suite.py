@@ -21,9 +21,9 @@ from filelock import FileLock
 from lakit.codec import Transport
 from lakit.codec.errors import InputError
 from lakit.codec.text import printable, quoted
-from lakit.conformance.cases.baseline import result_key
 from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.check import Selection
+from lakit.conformance.cases.expectations import result_key
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.checking import CheckRun
 from lakit.conformance.judge.findings import Verdict

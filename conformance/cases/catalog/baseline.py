@@ -1,4 +1,4 @@
-"""The runs whose numbers a baseline holds. They only collect: `cases.baseline` compares.
+"""The runs whose numbers a baseline holds. They only collect: `cases.expectations` compares.
 
 Stored baselines depend on every value here, so a run never changes. Add a new one instead.
 
@@ -9,28 +9,22 @@ first networks, whatever the trainer has returned.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from lakit.codec import (
-    ActionSchema,
-    CompletionMode,
-    Experience,
-    Method,
-    ObservationSchema,
-    Release,
-    Snapshot,
-    build_snapshot,
-)
+from lakit.codec import CompletionMode, Experience, Method, Snapshot, build_snapshot
 from lakit.codec.schemas import actions as act
 from lakit.codec.schemas import observations as obs
 from lakit.codec.snapshot import Layer, LayerKind, replace_fields
 from lakit.codec.words import MemoryCell
-from lakit.conformance.cases.case import PPO, Catalog, Setup, Turn, flat, schemas_for
-from lakit.conformance.cases.catalog.learning.direction import saved_snapshots
+from lakit.conformance.cases.case import IMITATION, PPO, Catalog, Schemas, Setup, Turn, flat
+from lakit.conformance.cases.catalog.config import attention
+from lakit.conformance.cases.catalog.experience import endings
+from lakit.conformance.cases.catalog.learning.steps import saved_snapshots
 from lakit.conformance.judge.findings import Broken, Unsupported
 from lakit.conformance.judge.numbers import Answer, Numbers, SavedFile
 from lakit.conformance.probe.base import Probe
@@ -38,7 +32,7 @@ from lakit.engine.game import Game
 from lakit.engine.networks import blocks
 from lakit.engine.networks.building import declaring, networks_for
 
-catalog = Catalog()
+catalog = Catalog(option="baseline", turn=Turn.ALONE)
 
 _EPISODES = (23, 1, 17, 9, 30, 2, 12, 19, 5, 14)
 _FULL = (450,) * 10
@@ -63,52 +57,45 @@ def _random(seed: int) -> np.random.Generator:
     return cast(np.random.Generator, _FrozenRandom(seed))
 
 
-def _networks(*, trained: bool = False, gru: bool = False, **shape: Any) -> dict[str, Any]:
-    """The fields of a Setup for new networks, or for a trained policy with statistics and a new critic."""
-    shape = {"hidden_size": _HIDDEN, **shape}
+def _with_fixed_weights(game: Game, *, trained: bool = False, activation: str = "ELU") -> Game:
+    """New networks, or if `trained`, a policy with biases, statistics and a GRU, and a new critic."""
+    config, rng = game.config, _random(0)
 
-    def adjust(game: Game) -> Game:
-        config, rng = game.config, _random(0)
+    def weights(role: str, path: str, layer: Layer) -> dict[str, Any]:
+        if layer.kind is LayerKind.Linear:
+            return {
+                "Weights": rng.normal(size=layer["Weights"].shape) / math.sqrt(layer.input_size or 1),
+                "Biases": rng.normal(0, 0.1, layer.output_size) * (trained and role != "critic"),
+            }
+        if layer.kind is LayerKind.Denormalize and trained and role == "encoder":
+            return {
+                "Mean": np.full(layer.input_size, -_MEAN / _STD),
+                "Std": np.full(layer.input_size, 1 / _STD),
+            }
+        return {}
 
-        def weights(role: str, layer: Layer) -> Iterator[tuple[str, Any]]:
-            if layer.kind is LayerKind.Linear:
-                values = rng.normal(size=layer["Weights"].shape) / math.sqrt(layer.input_size or 1)
-                yield "Weights", values
-                yield "Biases", rng.normal(0, 0.1, layer.output_size) * (trained and role != "critic")
-            elif layer.kind is LayerKind.Denormalize and trained and role == "encoder":
-                yield "Mean", np.full(layer.input_size, -_MEAN / _STD)
-                yield "Std", np.full(layer.input_size, 1 / _STD)
-
-        def filled(role: str, network: Snapshot) -> Snapshot:
-            return replace_fields(network, lambda _, layer: dict(weights(role, layer)))
-
-        has_gru = gru and MemoryCell.GRU in config.release.memory_cells
-        built = networks_for(config, **shape, gru=has_gru)
-        networks = [filled(role, network) for role, network in built.items()]
-        return Game(declaring(config, networks), tuple(map(build_snapshot, networks)))
-
-    return {"networks": shape, "adjust": adjust}
+    has_gru = trained and MemoryCell.GRU in config.release.memory_cells
+    built = networks_for(config, hidden_size=_HIDDEN, activation=activation, gru=has_gru)
+    networks = [replace_fields(network, partial(weights, role)) for role, network in built.items()]
+    return Game(declaring(config, networks), tuple(map(build_snapshot, networks)))
 
 
 @dataclass(frozen=True)
 class _Buffer:
-    """What a buffer has. With no ingredient, its episodes terminate, and its rewards are whole numbers."""
-
     adds: str = ""
     """What the buffer before it did not have, in words."""
+    spoil: Callable[[Experience], object] | None = None
     lengths: Sequence[int] = _EPISODES
-    fractions: bool = False
-    truncation: bool = False
+    fractions: bool = True
+    truncation: bool = True
     masks: bool = False
     old_memory: bool = False
     units: float = 0.0
     """0 for standard normal observations, and 1 for ones with `_MEAN` and `_STD`."""
-    spoil: Callable[[Experience], object] | None = None
 
     def played(self, game: Game, seed: int) -> Experience:
-        rng, config = _random(seed), game.config
+        rng, networks = _random(seed), dict(game.networks)
         shift, scale = self.units * _MEAN, 1 + self.units * (_STD - 1)
-        networks = dict(game.networks)
         if self.units:  # `play` draws standard normal values, and the networks have to act on the scaled ones
             encoder = networks["encoder"].root
             scaling = blocks.affine(encoder.input_size, shift, scale)
@@ -116,17 +103,18 @@ class _Buffer:
         played = game.play(list(networks.values()), self.lengths, rng)
         for stream in (*played.observations, *played.final_observations) if self.units else ():
             stream[:] = shift + scale * stream
-        if config.method is Method.PPO:
-            self._finish(played, rng)
+        if game.config.method is Method.PPO:
+            self._fill_in(played, rng)
         if self.spoil:
             self.spoil(played)
         return played
 
-    def _finish(self, played: Experience, rng: np.random.Generator) -> None:
-        assert played.completion_modes is not None
-        played.completion_modes[:] = CompletionMode.Terminated
+    def _fill_in(self, played: Experience, rng: np.random.Generator) -> None:
+        """The endings, rewards, masks and first memories, which only a PPO buffer has."""
+        modes = endings(played)
+        modes[:] = CompletionMode.Terminated
         if self.truncation:
-            played.completion_modes[1::3] = played.completion_modes[::3] = CompletionMode.Truncated
+            modes[1::3] = modes[::3] = CompletionMode.Truncated
         noise = rng.integers(-8, 13, size=played.step_count)
         played.rewards[0][:, 0] = noise / 8 if self.fractions else noise // 4
         for stream in () if self.masks else played.action_modifiers:
@@ -135,20 +123,11 @@ class _Buffer:
             stream[played.starts] = rng.normal(0, 0.7, stream[played.starts].shape)
 
 
-def _adding(first: _Buffer, *ingredients: tuple[str, Mapping[str, Any]]) -> list[_Buffer]:
-    """Each buffer is like the one before, with these changes. Lengths and spoiling are not carried on."""
-    buffers = [first]
-    for adds, changes in ingredients:
-        usual = replace(buffers[-1], adds=adds, lengths=_EPISODES, spoil=None)
-        buffers.append(replace(usual, **changes))
-    return buffers
-
-
 def _collect(probe: Probe, buffers: Sequence[_Buffer]) -> None:
     """Other cases judge the protocol. Here, a conversation that breaks off only has fewer numbers."""
     config, answers, saved, broke_off = probe.config, [], [], ""
     try:
-        for number, buffer in enumerate(buffers, 1):
+        for number, buffer in enumerate(buffers if config.method is Method.PPO else buffers[:1], 1):
             probe.send_experience(buffer.played(probe.game, number))
             answer = probe.await_answer()
             while config.method is not Method.PPO and (later := probe.await_answer()):
@@ -169,33 +148,6 @@ def _collect(probe: Probe, buffers: Sequence[_Buffer]) -> None:
     probe.numbers = Numbers(answers, saved, broke_off, hides_files=not probe.launch.process)
     if not answers:
         raise Unsupported(f"the trainer gave no answer: {broke_off}")
-
-
-def _run(
-    id: str,
-    sends: str,
-    buffers: Sequence[_Buffer],
-    ppo: Mapping[str, object],
-    cloning: Mapping[str, object] | None = None,
-    *,
-    seconds: float = 0,
-    one_transport: bool = True,
-    **setup: Any,
-) -> None:
-    """Without `cloning`, the run is for PPO only. An imitation game sends just the first buffer."""
-    settings = {Method.PPO: {**_PPO, **ppo}, Method.CLONING: {**_CLONING, **(cloning or {})}}
-    setup = {"schemas": flat(4, 2, 3), "memory": 0, **_networks(), **setup}
-    catalog.case(
-        id,
-        "LEARN-BASELINE",
-        sends,
-        Setup(max_steps=sum(_FULL), recording=_EPISODES, settings=settings, fixed=True, **setup),
-        turn=Turn.ALONE,
-        methods=PPO if cloning is None else tuple(Method),
-        seconds=seconds,
-        baseline=True,
-        one_transport=one_transport,
-    )(lambda probe: _collect(probe, buffers if probe.config.method is Method.PPO else buffers[:1]))
 
 
 _NO_WEIGHTS = {"WeightDecay": 0, "ActionRegularizationWeight": 0, "ActionEntropyWeight": 0}
@@ -222,19 +174,40 @@ _CLONING = {
     "SaveSnapshots": False,
     "RunEvaluation": False,
 }
-_ORDINARY = _Buffer(fractions=True, truncation=True)
+
+
+def _run(
+    id: str,
+    sends: str,
+    buffers: Sequence[_Buffer],
+    ppo: Mapping[str, object],
+    cloning: Mapping[str, object] | None = None,
+    *,
+    seconds: float = 0,
+    one_transport: bool = True,
+    **changes: Any,
+) -> None:
+    """`changes` are to the plain run's Setup. Without `cloning`, the run is for PPO only."""
+    setup = Setup(
+        max_steps=sum(_FULL),
+        recording=_EPISODES,
+        ppo={**_PPO, **ppo},
+        cloning={**_CLONING, **(cloning or {})},
+        networks={"hidden_size": _HIDDEN},
+        fixed=True,
+        **{"schemas": flat(4, 2, 3), "memory": 0, "adjust": _with_fixed_weights, **changes},
+    )
+    methods = PPO if cloning is None else PPO + IMITATION
+    script = catalog.script(setup, methods=methods, seconds=seconds, one_transport=one_transport)
+    script(partial(_collect, buffers=buffers)).case(id, "LEARN-BASELINE", sends)
 
 
 def _glitches(played: Experience) -> None:
     played.observations[0][[30, 90], 1], played.rewards[0][[60, 100], 0] = (2000, -1500), (3000, -2500)
 
 
-def _equal_rewards(ending: CompletionMode) -> Callable[[Experience], None]:
-    def spoil(played: Experience) -> None:
-        assert played.completion_modes is not None
-        played.rewards[0][:], played.completion_modes[:] = 0.5, ending
-
-    return spoil
+def _equal_rewards(ending: CompletionMode, played: Experience) -> None:
+    played.rewards[0][:], endings(played)[:] = 0.5, ending
 
 
 def _still_columns(played: Experience) -> None:
@@ -260,20 +233,20 @@ def _not_a_number(played: Experience) -> None:
     played.observations[0][30, 1] = np.nan
 
 
-_SECOND: tuple[str, Mapping[str, Any]] = ("what the trainer has kept from the first", {})
-_UNLIKELY = ("actions that the policy would hardly take", {"spoil": _unlikely_actions})
+_KEPT = "what the trainer has kept from the first"
+_UNLIKELY = "actions that the policy would hardly take"
 
 _run(
     "baseline.plain",
     "fixed buffers, with plain actions, no memory and no penalties",
-    _adding(
-        _Buffer(),
-        _SECOND,
-        ("fractional rewards", {"fractions": True}),
-        ("truncated episodes", {"truncation": True}),
-        ("masks", {"masks": True}),
-        ("masks whose flag is off", {"spoil": _masks_turned_off}),
-    ),
+    [
+        _Buffer(fractions=False, truncation=False),
+        _Buffer(_KEPT, fractions=False, truncation=False),
+        _Buffer("fractional rewards", truncation=False),
+        _Buffer("truncated episodes"),
+        _Buffer("masks", masks=True),
+        _Buffer("masks whose flag is off", _masks_turned_off, masks=True),
+    ],
     ppo={},
     cloning={},
     one_transport=False,
@@ -282,12 +255,12 @@ _run(
 _run(
     "baseline.memory",
     "fixed buffers, with memory over a window, trims, a warm-up, snapshots and an IterationNum",
-    _adding(
-        _ORDINARY,
-        ("episodes that begin with a memory", {"old_memory": True}),
-        ("a snapshot's turn", {}),
-        ("the end of training", {}),
-    ),
+    [
+        _Buffer(),
+        _Buffer("episodes that begin with a memory", old_memory=True),
+        _Buffer("a snapshot's turn", old_memory=True),
+        _Buffer("the end of training", old_memory=True),
+    ],
     ppo={
         "TrimEpisodeStartStepNum": 1,
         "TrimEpisodeEndStepNum": 2,
@@ -305,32 +278,30 @@ _run(
 )
 
 
-def _every_kind(release: Release) -> tuple[ObservationSchema, ActionSchema]:
-    attention: dict[str, Any] = {"attention_encoding_size": 2, "attention_head_num": 2}
-    attention["value_encoding_size"] = 2
+def _every_kind() -> Schemas:
     pair = {"A": obs.Continuous(2), "B": obs.Continuous(1)}
-    senses: dict[str, ObservationSchema] = {
+    senses = {
         "Rays": obs.Encoding(obs.Array(2, obs.Continuous(1)), encoding_size=3, activation="GELU"),
         "Target": obs.OrExclusive(pair, encoding_size=2),
-        "Heard": obs.OrInclusive(pair, **attention),
-        "Enemies": obs.Set(3, obs.Continuous(2), **attention),
+        "Heard": obs.OrInclusive(pair, **attention(2, 2, 2)),
+        "Enemies": obs.Set(3, obs.Continuous(2), **attention(2, 2, 2)),
         "Stance": obs.DiscreteExclusive(2),
     }
     hands = act.OrInclusive({"Left": act.Continuous(1), "Right": act.DiscreteInclusive(2)})
-    moves: dict[str, ActionSchema] = {
+    moves = {
         "Move": act.Array(2, act.Continuous(1)),
         "Do": act.OrExclusive({"Aim": act.Continuous(1), "Hands": hands, "Wait": act.Null()}),
         "Legs": act.Encoding(act.DiscreteExclusive(3), encoding_size=3, activation="TanH"),
         "Gear": act.NamedDiscreteExclusive(["Low", "High"]),
         "Lights": act.NamedDiscreteInclusive(["Front", "Rear"]),
     }
-    return schemas_for(release, senses, moves)
+    return obs.And(senses), act.And(moves)
 
 
 _run(
     "baseline.losses",
     "fixed buffers, with every kind of action, each loss weight, weight decay and unscaled advantages",
-    _adding(_ORDINARY, ("masks", {"masks": True})),
+    [_Buffer(), _Buffer("masks", masks=True)],
     ppo={
         **_WEIGHTS,
         "ActionSurrogateWeight": 0.7,
@@ -347,13 +318,13 @@ _run(
         "EvaluationFrequency": 5,
         "BatchCountPerEvaluation": 1,
     },
-    schemas=_every_kind,
+    schemas=_every_kind(),
 )
 
 _run(
     "baseline.limits",
     "fixed buffers, with a narrow clip, limits on advantages and on gradients, and a high rate",
-    _adding(_ORDINARY, _SECOND, _UNLIKELY),
+    [_Buffer(), _Buffer(_KEPT), _Buffer(_UNLIKELY, _unlikely_actions)],
     ppo={
         "EpsilonClip": 0.05,
         "AdvantageMin": -0.6,
@@ -365,48 +336,48 @@ _run(
         "PolicyBatchSize": 12,
         "ActionRegularizationWeight": 0.002,
     },
-    **_networks(activation="TanH"),
+    adjust=partial(_with_fixed_weights, activation="TanH"),
 )
 
 _run(
     "baseline.trained",
     "fixed buffers in the game's own units, for a trained policy that has their statistics in its encoder",
-    _adding(replace(_ORDINARY, units=1), ("observations that drift", {"units": 1.25}), _UNLIKELY),
+    [
+        _Buffer(units=1),
+        _Buffer("observations that drift", units=1.25),
+        _Buffer(_UNLIKELY, _unlikely_actions, units=1.25),
+    ],
     ppo={"CriticWarmupIterations": 1, "LearningRatePolicy": 0.04},
     cloning={"EmbedNormalizationsInWeights": True},
-    schemas=lambda release: (
-        obs.And({"Senses": obs.Continuous(4, extra=_auto(release, "AutoPerDimension"))}),
-        act.And({"Move": act.Continuous(2, extra=_auto(release, "AutoShared"))}),
+    schemas=(
+        obs.And({"Senses": obs.Continuous(4, extra={"Normalization": "AutoPerDimension"})}),
+        act.And({"Move": act.Continuous(2, extra={"Normalization": "AutoShared"})}),
     ),
     memory=3,
-    **_networks(trained=True, gru=True),
+    adjust=partial(_with_fixed_weights, trained=True),
 )
 
-
-def _auto(release: Release, mode: str) -> dict[str, str]:
-    return {"Normalization": mode} if ("Observations", "Continuous") in release.extra_node_keys else {}
-
-
+_drifted = partial(_Buffer, units=0.1)
 _run(
     "baseline.unusual",
     "fixed buffers that are full or faulty, or have values that never change, at the engine's default rates",
-    _adding(
-        replace(_ORDINARY, spoil=_still_columns),
-        ("observations that drift", {"units": 0.1}),
-        ("a last episode that is cut to fit a full buffer", {"lengths": _FULL}),
-        ("equal rewards", {"spoil": _equal_rewards(CompletionMode.Truncated)}),
-        ("equal rewards that an ending stops", {"spoil": _equal_rewards(CompletionMode.Terminated)}),
-        ("glitches of both signs in an observation and a reward", {"spoil": _glitches}),
-        ("observations that jump up and down", {"spoil": _jump}),
-        ("a NaN", {"spoil": _not_a_number}),
-    ),
+    [
+        _Buffer(spoil=_still_columns),
+        _drifted("observations that drift"),
+        _drifted("a last episode that is cut to fit a full buffer", lengths=_FULL),
+        _drifted("equal rewards", partial(_equal_rewards, CompletionMode.Truncated)),
+        _drifted("equal rewards that an ending stops", partial(_equal_rewards, CompletionMode.Terminated)),
+        _drifted("glitches of both signs in an observation and a reward", _glitches),
+        _drifted("observations that jump up and down", _jump),
+        _drifted("a NaN", _not_a_number),
+    ],
     ppo={"LearningRatePolicy": 0.0001, "LearningRateCritic": 0.001, "PolicyBatchSize": 16},
 )
 
 _run(
     "baseline.decay",
     "fixed buffers and over 1,000 updates at a low rate, with a rate that decays and snapshots",
-    _adding(_ORDINARY, _SECOND, ("the updates after the first 1,000", {})),
+    [_Buffer(), _Buffer(_KEPT), _Buffer("the updates after the first 1,000")],
     ppo={
         "IterationsPerGather": 500,
         "LearningRatePolicy": 0.00001,

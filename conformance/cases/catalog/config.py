@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lakit.codec import ActionSchema, Method, ObservationSchema, Release, build_snapshot, parse_snapshot
+from lakit.codec import ActionSchema, ObservationSchema, build_snapshot, parse_snapshot
 from lakit.codec.config import Stream
 from lakit.codec.keys import MEMORY_KEY
 from lakit.codec.schemas import actions as act
@@ -20,12 +20,12 @@ from lakit.conformance.cases.case import (
     PPO,
     SHARED_MEMORY,
     Catalog,
+    Schemas,
     Script,
     Setup,
     Turn,
     flat,
     ordinary_conversation,
-    schemas_for,
 )
 from lakit.conformance.judge.findings import breach
 from lakit.conformance.probe.base import Probe
@@ -33,8 +33,6 @@ from lakit.engine.game import Game
 from lakit.engine.networks.building import declaring
 
 catalog = Catalog()
-
-Schemas = tuple[ObservationSchema, ActionSchema]
 
 
 def named(*names: str) -> Callable[[Game], Game]:
@@ -47,7 +45,7 @@ def named(*names: str) -> Callable[[Game], Game]:
     return rename
 
 
-def _odd_names(release: Release) -> Schemas:
+def _odd_names() -> Schemas:
     senses = {"Größe": obs.Continuous(2), "速度 🚀": obs.Continuous(3), 'a "b" \\ {c}': obs.Continuous(1)}
     # Names that are also keys of the config, and not in alphabetical order.
     moves = {"Type": act.Continuous(1), "Élan": act.DiscreteExclusive(2), "MaxByteNum": act.Continuous(2)}
@@ -59,20 +57,21 @@ catalog.ordinary(
     "config.non-ascii",
     "CONFIG-TEXT",
     "names outside ASCII (UTF-8 on a socket, UTF-16 in a file), with escapes, and like the config's own keys",
-    Setup(_odd_names, adjust=named("Política", "Критик", "符号器", "Décodeur 🎮")),
+    Setup(_odd_names(), adjust=named("Política", "Критик", "符号器", "Décodeur 🎮")),
 )
 
 
-WIDE_TEXT = Script(
-    ordinary_conversation, Setup(adjust=named("Política", "Critic", "Encoder", "Decoder"))
-).case("config.utf-16", "CONFIG-TEXT", "one accent, and nothing else that is odd", transports=SHARED_MEMORY)
+ONE_ACCENT = named("Política", "Critic", "Encoder", "Decoder")
+WIDE_TEXT = Script(ordinary_conversation, Setup(adjust=ONE_ACCENT)).case(
+    "config.utf-16", "CONFIG-TEXT", "one accent, and nothing else that is odd", transports=SHARED_MEMORY
+)
 """A control for cases whose accents make the config file UTF-16. It is not in the catalog."""
 
 
 catalog.ordinary("config.crlf", "CONFIG-TEXT", "a config with Windows line ends", Setup(newline="\r\n"))
 
 
-def _many_names(release: Release) -> Schemas:
+def _many_names() -> Schemas:
     senses = {f"Sensor{i:04}_{'Long' * 150}": obs.Null() for i in range(1500)}
     return obs.And({"Senses": obs.Continuous(1), **senses}), act.And({"Move": act.Continuous(1)})
 
@@ -81,7 +80,7 @@ catalog.ordinary(
     "config.large",
     "CONFIG-SIZE",
     "a config of over a megabyte, with names of hundreds of characters, for one observation and one action",
-    Setup(_many_names, memory=2, adjust=named(*(f"{'Long' * 70}_{i}" for i in range(4)))),
+    Setup(_many_names(), memory=2, adjust=named(*(f"{'Long' * 70}_{i}" for i in range(4)))),
 )
 
 
@@ -120,7 +119,7 @@ def _flattened(game: Game) -> Game:
     "config.flat",
     "CONFIG-FLAT",
     "settings with no PPOSettings around them, whose IterationNum ends the run after one gather",
-    Setup(settings={Method.PPO: {"IterationNum": 2, "IterationsPerGather": 2}}, adjust=_flattened),
+    Setup(ppo={"IterationNum": 2, "IterationsPerGather": 2}, adjust=_flattened),
     methods=PPO,
     turn=Turn.ALONE,
     optional_input=True,
@@ -171,14 +170,13 @@ catalog.ordinary(
     "config.unusual-settings",
     "CONFIG-SETTINGS",
     "settings at the ends of their ranges, snapshots on, and the device GPU",
-    Setup(settings={Method.PPO: _UNUSUAL_PPO, Method.CLONING: _UNUSUAL_CLONING}),
+    Setup(ppo=_UNUSUAL_PPO, cloning=_UNUSUAL_CLONING),
 )
 
 
-_HIGHEST = {"SaveSnapshots": True, "Seed": 2**31 - 1, "WeightDecay": 0}
+_HIGHEST = {"SaveSnapshots": True, "Seed": 2**31 - 1, "WeightDecay": 0, "IterationsPerSnapshot": 1}
 _HIGHEST_PPO = {
     **_HIGHEST,
-    "IterationsPerSnapshot": 1,
     "DiscountFactor": 1,
     "GaeLambda": 1,
     "AdvantageMax": float(np.finfo(np.float32).max),
@@ -191,12 +189,7 @@ catalog.ordinary(
     "config.opposite-settings",
     "CONFIG-SETTINGS",
     "settings at the other ends: no discounting, the largest numbers, and a snapshot after each update",
-    Setup(
-        settings={
-            Method.PPO: _HIGHEST_PPO,
-            Method.CLONING: {**_HIGHEST, "Window": 32, "IterationsPerSnapshot": 1},
-        }
-    ),
+    Setup(ppo=_HIGHEST_PPO, cloning={**_HIGHEST, "Window": 32}),
 )
 
 
@@ -204,7 +197,7 @@ catalog.ordinary(
     "config.trims",
     "CONFIG-SETTINGS",
     "trims that remove some episodes whole, and then all of them",
-    Setup(settings={Method.PPO: {"TrimEpisodeStartStepNum": 2, "TrimEpisodeEndStepNum": 3}}),
+    Setup(ppo={"TrimEpisodeStartStepNum": 2, "TrimEpisodeEndStepNum": 3}),
     methods=PPO,
 )
 def trims(probe: Probe) -> None:
@@ -214,20 +207,18 @@ def trims(probe: Probe) -> None:
 
 def _more_streams(game: Game) -> Game:
     def more(streams: tuple[Stream, ...], *widths: int) -> tuple[Stream, ...]:
-        added = [
-            replace(streams[0], id=i, name=f"Extra{i}", width=w) for i, w in enumerate(widths, 1) if streams
-        ]
-        return (*streams, *added)
-
-    def same_width(streams: tuple[Stream, ...]) -> tuple[Stream, ...]:
-        return more(streams, *(stream.width for stream in streams))  # as they share its schema
+        """Adds streams of these widths, or else one as wide as the first, whose schema it shares."""
+        if not streams:
+            return ()
+        added = enumerate(widths or [streams[0].width], 1)
+        return (*streams, *(replace(streams[0], id=i, name=f"Extra{i}", width=width) for i, width in added))
 
     buffer = game.config.replay_buffers[0]
     buffer = replace(
         buffer,
-        observations=same_width(buffer.observations),
-        actions=same_width(buffer.actions),
-        action_modifiers=same_width(buffer.action_modifiers),
+        observations=more(buffer.observations),
+        actions=more(buffer.actions),
+        action_modifiers=more(buffer.action_modifiers),
         memory_states=more(buffer.memory_states, 0, 5),
         rewards=more(buffer.rewards, 1, 0),
     )
@@ -246,23 +237,27 @@ catalog.ordinary(
     "config.no-observations",
     "CONFIG-STREAMS",
     "an Observations stream that is 0 wide",
-    Setup(lambda release: (obs.Null(), act.DiscreteExclusive(2))),
+    Setup((obs.Null(), act.DiscreteExclusive(2))),
     optional_input=True,
 )
 
-_ATTENTION: dict[str, Any] = {"attention_encoding_size": 4, "attention_head_num": 2, "value_encoding_size": 4}
+
+def attention(size: int, heads: int, value_size: int) -> dict[str, Any]:
+    """The arguments of a Set or an OrInclusive observation."""
+    return {"attention_encoding_size": size, "attention_head_num": heads, "value_encoding_size": value_size}
 
 
 def _nested(depth: int) -> ObservationSchema:
     return obs.And({"Inner": _nested(depth - 1)}) if depth else obs.Continuous(1)
 
 
-def _every_type(release: Release) -> Schemas:
+def _every_type() -> Schemas:
+    sizes = attention(4, 2, 4)
     optional = obs.OrExclusive({"Null": obs.Null(), "Valid": obs.Continuous(3)}, encoding_size=6)
     senses: dict[str, ObservationSchema] = {
         "Target": optional,
-        "Enemies": obs.Set(3, obs.And({"Position": obs.Continuous(2), "Weapon": optional}), **_ATTENTION),
-        "Heard": obs.OrInclusive({"Steps": obs.Continuous(2), "Shots": obs.Continuous(1)}, **_ATTENTION),
+        "Enemies": obs.Set(3, obs.And({"Position": obs.Continuous(2), "Weapon": optional}), **sizes),
+        "Heard": obs.OrInclusive({"Steps": obs.Continuous(2), "Shots": obs.Continuous(1)}, **sizes),
         "Rays": obs.Encoding(obs.Array(3, obs.Continuous(2)), encoding_size=5, activation="GELU"),
         "Nested": _nested(20),
         "Stance": obs.DiscreteExclusive(3),
@@ -279,15 +274,11 @@ def _every_type(release: Release) -> Schemas:
         "Gear": act.NamedDiscreteExclusive(["Low", "High"]),
         "Lights": act.NamedDiscreteInclusive(["Front", "Rear"]),
     }
-    return schemas_for(release, senses, moves)
+    return obs.And(senses), act.And(moves)
 
 
-def _edges(release: Release) -> Schemas:
-    unequal: dict[str, Any] = {
-        "attention_encoding_size": 2,
-        "attention_head_num": 3,
-        "value_encoding_size": 5,
-    }
+def _edges() -> Schemas:
+    unequal = attention(2, 3, 5)
     senses = {
         "Empty": obs.And({}),
         "None": obs.Array(0, obs.Continuous(2)),
@@ -302,7 +293,7 @@ def _edges(release: Release) -> Schemas:
     return obs.And(senses), act.And(moves)
 
 
-def _convolutions(release: Release) -> Schemas:
+def _convolutions() -> Schemas:
     """The containers around each convolution keep clear of the engine's hazards."""
     senses: dict[str, ObservationSchema] = {
         "Lidar": obs.Array(
@@ -312,27 +303,26 @@ def _convolutions(release: Release) -> Schemas:
         "Items": obs.Sparse(3),
         "Buffs": obs.NamedSparse(["Haste", "Shield"]),
     }
-    known = {name: node for name, node in senses.items() if node.type_name in release.schema_types}
-    return obs.And(known), act.Continuous(2)
+    return obs.And(senses), act.Continuous(2)
 
 
 catalog.ordinary(
     "schema.every-type",
     "CONFIG-SCHEMAS",
     "every type of node, masked and nested up to 20 deep, and every activation",
-    Setup(_every_type, networks={"activation": "ReLU", "hidden_layers": 2}),
+    Setup(_every_type(), networks={"activation": "ReLU", "hidden_layers": 2}),
 )
 catalog.ordinary(
     "schema.edges",
     "CONFIG-SCHEMAS",
     "empty structs and arrays, single choices and unequal attention sizes",
-    Setup(_edges),
+    Setup(_edges()),
 )
 catalog.ordinary(
     "schema.newer-layers",
     "CONFIG-NEWER",
     "convolutions in the encoder, a GRU in the policy, and in 5.8 sparse nodes",
-    Setup(_convolutions, memory=8, networks={"gru": True}),
+    Setup(_convolutions(), memory=8, networks={"gru": True}),
 )
 catalog.ordinary(
     "schema.no-cell",
@@ -366,7 +356,7 @@ catalog.ordinary(
     "flow.chunks",
     "FLOW-CHUNKS",
     "chunks of 6 actions with several leaves, and episodes that are shorter and longer than that",
-    Setup(settings={Method.FLOW: {"ActionChunkSize": 6, "NormalizeLatents": True}}),
+    Setup(flow={"ActionChunkSize": 6, "NormalizeLatents": True}),
     methods=FLOW,
 )
 

@@ -16,17 +16,16 @@ from lakit.conformance.cases.case import (
     Turn,
     ordinary_conversation,
 )
-from lakit.conformance.cases.catalog.config import named
+from lakit.conformance.cases.catalog.config import ONE_ACCENT
 from lakit.conformance.cases.catalog.timing import LONG_S, long_wait
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken, Unsupported
 from lakit.conformance.launch import NoConnection
-from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.socket_probe import Pacing, SocketProbe
 from lakit.transport.memory import region_exists
 
-catalog = Catalog()
+catalog = Catalog(transports=SOCKET)
 
 _SETTLE_S = 0.15
 _POLL_S = 1.2
@@ -41,8 +40,7 @@ _SECOND_GAME_S = 5.0
     "SOCK-SPLIT",
     "the config in pieces, cut inside its length and inside a character, "
     "and the networks byte by byte at first",
-    Setup(adjust=named("Política", "Critic", "Encoder", "Decoder"), any_game=True),
-    transports=SOCKET,
+    Setup(adjust=ONE_ACCENT, any_game=True),
 )
 def config_in_pieces(probe: SocketProbe) -> None:
     probe.send_config_in_pieces(_POLL_S / 2)  # its length and its text are each cut twice
@@ -57,7 +55,6 @@ def config_in_pieces(probe: SocketProbe) -> None:
     "SOCK-SPLIT",
     "buffers with every field cut into pieces",
     turn=Turn.ANY,
-    transports=SOCKET,
     seconds=2 * _POLL_S,
 )
 def dribbled(probe: SocketProbe) -> None:
@@ -87,12 +84,7 @@ def _send_held_open(probe: SocketProbe, message: Message) -> None:
         probe.write([field[start:end] for start, end in pairwise([first, *rest])], _PIECE_GAP_S)
 
 
-@catalog.case(
-    "socket.hitch",
-    "SOCK-SPLIT",
-    "a pause of 3 s inside the config, and another inside a buffer",
-    transports=SOCKET,
-)
+@catalog.case("socket.hitch", "SOCK-SPLIT", "a pause of 3 s inside the config, and another inside a buffer")
 def hitch(probe: SocketProbe) -> None:
     """A trainer that reads with a short timeout must keep the bytes that it has read so far."""
 
@@ -110,12 +102,7 @@ def hitch(probe: SocketProbe) -> None:
         probe.exchange()
 
 
-@catalog.case(
-    "socket.coalesced",
-    "SOCK-SPLIT",
-    "the config, the networks and the first buffer in one write",
-    transports=SOCKET,
-)
+@catalog.case("socket.coalesced", "SOCK-SPLIT", "the config, the networks and the first buffer in one write")
 def coalesced(probe: SocketProbe) -> None:
     probe.pacing = Pacing.JOINED
     ordinary_conversation(probe)
@@ -127,15 +114,16 @@ def coalesced(probe: SocketProbe) -> None:
     "REPLY-EACH",
     "networks of 23 MB in all, or a game's own, which it is slow to hand over and to take back",
     Setup(memory=64, networks={"hidden_size": 1024, "perturbation": 0.0}, any_game=True),
+    transports=SOCKET + SHARED_MEMORY,
 )
-def slow_game(probe: Probe) -> None:
+def slow_game(probe: SocketProbe | SharedMemoryProbe) -> None:
     """Holds up the trainer's write half way, which is when a ping thread cuts in or a short write is lost."""
-    if isinstance(probe, SharedMemoryProbe):
-        probe.leisure = 0.3
-    probe.begin()
     if isinstance(probe, SocketProbe):
+        probe.begin()
         probe.hold_next_set = 1.5
-    elif isinstance(probe, SharedMemoryProbe):
+    else:
+        probe.leisure = 0.3
+        probe.begin()
         # A cloning game takes networks between frames, so it can be paused with one on offer.
         pause = LONG_S if probe.config.method is not Method.PPO else _HITCH_S
         probe.hold_next_offer = long_wait(probe, pause)
@@ -147,7 +135,6 @@ def slow_game(probe: Probe) -> None:
     "socket.port-probe",
     "SOCK-STRANGERS",
     "a connection that closes at once, before the game's",
-    transports=SOCKET,
     optional_input=True,
 )
 def port_probe(probe: SocketProbe) -> None:
@@ -161,7 +148,6 @@ def port_probe(probe: SocketProbe) -> None:
     "socket.silent-stranger",
     "SOCK-STRANGERS",
     "a connection that stays open and silent, before the game's",
-    transports=SOCKET,
     optional_input=True,
 )
 def silent_stranger(probe: SocketProbe) -> None:
@@ -175,7 +161,6 @@ def silent_stranger(probe: SocketProbe) -> None:
     "socket.second-game",
     "SOCK-GAMES",
     "a second game, while the first plays",
-    transports=SOCKET,
     methods=PPO,
     turn=Turn.LAST,
     optional_input=True,

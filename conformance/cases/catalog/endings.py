@@ -6,7 +6,7 @@ from typing import Any
 
 import psutil
 
-from lakit.codec import Control, Method, Party, encode
+from lakit.codec import Control, Party, encode
 from lakit.codec.stream import encode_fields
 from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn
 from lakit.conformance.cases.catalog.timing import await_start, usage
@@ -17,16 +17,16 @@ from lakit.conformance.probe.base import Probe
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.probe.socket_probe import SocketProbe
 
-catalog = Catalog()
+catalog = Catalog(turn=Turn.ALONE)
 
 # Neither is a multiple of a likely interval between sets, so a count that must hit it exactly misses it.
-_SHORT_RUN = Setup(settings={Method.PPO: {"IterationNum": 5}, Method.CLONING: {"IterationNum": 13}})
-_ENDLESS = Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}})
+_SHORT_RUN = Setup(ppo={"IterationNum": 5}, cloning={"IterationNum": 13})
+_ENDLESS = Setup(cloning={"IterationNum": 2**31 - 1})
 _MOST_UNUSABLE = 12
 """When to stop waiting for Complete, if a user's game only has buffers that are too short to learn from."""
 
 
-@catalog.script(_SHORT_RUN, turn=Turn.ALONE)
+@catalog.script(_SHORT_RUN)
 def complete(probe: Probe) -> None:
     if isinstance(probe, SharedMemoryProbe):
         probe.leisure = PAUSE_S
@@ -54,14 +54,8 @@ complete.case("complete.release", "END-RELEASE", _TO_THE_END, methods=PPO)
 complete.case("complete.no-race", "END-NO-RACE", _TO_THE_END, transports=SOCKET, needs_process=True)
 complete.case("complete.linger", "END-LINGER", _TO_THE_END, transports=SOCKET, needs_process=True)
 
-
-catalog.case(
-    "complete.at-once",
-    "END-ITERATIONS",
-    "an IterationNum of 0",
-    Setup(settings={method: {"IterationNum": 0} for method in (Method.PPO, Method.CLONING)}),
-    turn=Turn.ALONE,
-)(complete.run)
+_NO_RUN = Setup(ppo={"IterationNum": 0}, cloning={"IterationNum": 0})
+catalog.case("complete.at-once", "END-ITERATIONS", "an IterationNum of 0", _NO_RUN)(complete.run)
 
 
 # Each of these takes the game to one point of a conversation, where it then stops or dies.
@@ -80,10 +74,6 @@ def _among_networks(probe: Probe) -> None:
     probe.connect()
     probe.send_config()
     probe.send_networks(2)
-
-
-def _before_experience(probe: Probe) -> None:
-    probe.begin()
 
 
 def _inside_experience(probe: SocketProbe) -> None:
@@ -136,22 +126,22 @@ def _death(
         if not probe.await_exit():
             probe.observe(usage(probe, 1.5))
 
-    script = catalog.script(_ENDLESS, kills_game=True, **options)(run)
-    script.case(f"death.{point}", "END-DEATH", f"a game that dies {when}", needs_process=True)
+    script = catalog.script(_ENDLESS, kills_game=True, needs_process=True, **options)(run)
+    script.case(f"death.{point}", "END-DEATH", f"a game that dies {when}")
     if spin:
-        script.case(f"death.{point}-spin", "END-NO-SPIN", f"a game that dies {when}", needs_process=True)
+        script.case(f"death.{point}-spin", "END-NO-SPIN", f"a game that dies {when}")
 
 
-_stop("among-networks", "among the initial networks", _among_networks, turn=Turn.ALONE)
-_stop("before-experience", "before the first buffer", _before_experience, turn=Turn.ALONE)
+_stop("among-networks", "among the initial networks", _among_networks)
+_stop("before-experience", "before the first buffer", Probe.begin)
 _stop("playing", "while the game plays", _playing, turn=Turn.LAST, methods=PPO)
 _stop("waiting", "straight after a buffer", _waiting, turn=Turn.LAST)
 _stop("inside-set", "while the trainer sends its set", _inside_set, turn=Turn.LAST, methods=PPO)
-_stop("polling", "while the trainer clones", _polling, turn=Turn.ALONE, methods=IMITATION)
+_stop("polling", "while the trainer clones", _polling, methods=IMITATION)
 
-_death("before-config", "before it sends the config", _before_config, turn=Turn.ALONE)
-_death("inside-config", "half way through the config", _inside_config, turn=Turn.ALONE, transports=SOCKET)
-_death("among-networks", "among the initial networks", _among_networks, turn=Turn.ALONE)
+_death("before-config", "before it sends the config", _before_config)
+_death("inside-config", "half way through the config", _inside_config, transports=SOCKET)
+_death("among-networks", "among the initial networks", _among_networks)
 _death("playing", "while it plays", _playing, spin=True, turn=Turn.LAST, methods=PPO)
 _death(
     "inside-experience",
@@ -163,7 +153,7 @@ _death(
 )
 _death("waiting", "straight after a buffer", _waiting, turn=Turn.LAST)
 _death("inside-set", "while the trainer sends its set", _inside_set, turn=Turn.LAST, methods=PPO)
-_death("polling", "while the trainer clones", _polling, turn=Turn.ALONE, methods=IMITATION)
+_death("polling", "while the trainer clones", _polling, methods=IMITATION)
 
 
 @catalog.case(
@@ -183,9 +173,8 @@ def interrupted(probe: Probe) -> None:
     except (OSError, psutil.Error) as error:
         raise Unsupported(f"the trainer cannot be signalled: {error}") from None
     probe.observe(events.Interrupted())
-    if probe.wait_until(
-        lambda: probe.seen.ending.completes or "END-INTERRUPT" in probe.judge.findings, probe.seen.timeout + 1
-    ):
+    seen, findings = probe.seen, probe.judge.findings
+    if probe.wait_until(lambda: seen.ending.completes or "END-INTERRUPT" in findings, seen.timeout + 1):
         probe.finish()
 
 

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lakit.codec import CompletionMode, Experience, Method, PPOSettings
 from lakit.codec.keys import keys_of
@@ -15,12 +16,14 @@ from lakit.conformance.probe.base import EPISODES, Probe
 from lakit.conformance.probe.holdings import Holdings
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.engine.game import QUICK_SETTINGS, OtherGameNeeded
+from lakit.engine.random_buffers import with_episodes
 
 catalog = Catalog()
 
-MAX_EPISODES, MAX_STEPS = 301, 2003
-LONG_EPISODE = 66_000
-SHAPES = Setup(flat(3, 1, 2), memory=5, max_episodes=MAX_EPISODES, max_steps=MAX_STEPS, any_game=True)
+_LONG_EPISODE = 66_000
+_SHAPES = Setup(flat(3, 1, 2), memory=5, max_episodes=301, max_steps=2003, any_game=True)
+_buffers = partial(catalog.case, setup=_SHAPES, turn=Turn.ANY, methods=PPO)
+"""Decorates a script that only sends buffers. All of these share a launch."""
 
 
 def _send_each(probe: Probe, shapes: Iterable[Sequence[int]]) -> None:
@@ -29,27 +32,16 @@ def _send_each(probe: Probe, shapes: Iterable[Sequence[int]]) -> None:
     probe.exchange()  # bytes that the last buffer left unread show here
 
 
-def _shapes(
-    id: str, requirement: str, sends: str, shapes: Iterable[Sequence[int]], *, optional_input: bool = False
-) -> None:
-    listed = list(shapes)
-    catalog.case(id, requirement, sends, SHAPES, turn=Turn.ANY, methods=PPO, optional_input=optional_input)(
-        lambda probe: _send_each(probe, listed)
-    )
+@_buffers("experience.alignment", "EXP-ALIGNMENT", "buffers of 1 to 17 episodes")
+def alignment(probe: Probe) -> None:
+    _send_each(probe, [[6 + n % 3] * n for n in range(1, 18)])
 
 
-_shapes(
-    "experience.alignment",
-    "EXP-ALIGNMENT",
-    "buffers of 1 to 17 episodes",
-    ([6 + n % 3] * n for n in range(1, 18)),
+@_buffers(
+    "experience.one-step", "EXP-COUNTS", "episodes of one step: first, last, in the middle, and nothing else"
 )
-_shapes(
-    "experience.one-step",
-    "EXP-COUNTS",
-    "episodes of one step: first, last, in the middle, and nothing else",
-    [(1, 9, 8), (9, 8, 1), (9, 1, 1, 8), [1] * 20],
-)
+def one_step(probe: Probe) -> None:
+    _send_each(probe, [(1, 9, 8), (9, 8, 1), (9, 1, 1, 8), [1] * 20])
 
 
 def filling(steps: int, max_episodes: int, length: int) -> list[int]:
@@ -58,28 +50,29 @@ def filling(steps: int, max_episodes: int, length: int) -> list[int]:
     return [min(length, steps - start) for start in range(0, steps, length)]
 
 
+def endings(experience: Experience) -> NDArray[np.uint8]:
+    """The completion modes of a PPO buffer, to be changed in place."""
+    assert experience.completion_modes is not None
+    return experience.completion_modes
+
+
 def _limits(probe: Probe) -> tuple[int, int]:
     """The most episodes and the most steps that a buffer can have."""
     declared = probe.config.replay_buffers[0]
     return min(declared.max_episodes, declared.max_steps), declared.max_steps
 
 
-@catalog.case(
-    "experience.full-of-episodes", "EXP-COUNTS", "MaxEpisodeNum episodes", SHAPES, turn=Turn.ANY, methods=PPO
-)
+@_buffers("experience.full-of-episodes", "EXP-COUNTS", "MaxEpisodeNum episodes")
 def full_of_episodes(probe: Probe) -> None:
     episodes, steps = _limits(probe)
     fewer = map(probe.game.fitted, ([3] * 256, [2] * 128))
     _send_each(probe, [[min(2, steps // episodes)] * episodes, *fewer])
 
 
-@catalog.case(
+@_buffers(
     "experience.full-of-steps",
     "EXP-COUNTS",
     "MaxStepNum steps, in long episodes and with MaxEpisodeNum of them",
-    SHAPES,
-    turn=Turn.ANY,
-    methods=PPO,
 )
 def full_of_steps(probe: Probe) -> None:
     episodes, steps = _limits(probe)
@@ -87,12 +80,10 @@ def full_of_steps(probe: Probe) -> None:
     _send_each(probe, [filling(steps, episodes, 512), [*even, steps - sum(even)]])
 
 
-_shapes(
-    "experience.short",
-    "EXP-SHORT",
-    "buffers of 5, 4, 3, 2 and 1 steps, with a window of 4",
-    [(5,), (2, 2), (3,), (1, 1), (1,)],
-)
+@_buffers("experience.short", "EXP-SHORT", "buffers of 5, 4, 3, 2 and 1 steps, with a window of 4")
+def short(probe: Probe) -> None:
+    _send_each(probe, [(5,), (2, 2), (3,), (1, 1), (1,)])
+
 
 _FEWEST_BUFFERS, _MOST_BUFFERS = 70, 270
 _LOOKS = 1500
@@ -101,7 +92,7 @@ _QUICK_S = 0.25
 """A trainer gets all the buffers only if its quickest answer, which load hardly affects, is below this."""
 
 
-@catalog.script(SHAPES, turn=Turn.ANY, methods=PPO)
+@catalog.script(_SHAPES, turn=Turn.ANY, methods=PPO)
 def many_buffers(probe: Probe) -> None:
     holdings, quickest = Holdings(probe, 10), math.inf
     if isinstance(probe, SharedMemoryProbe):
@@ -134,51 +125,32 @@ many_buffers.case(
 )
 
 
-@catalog.case(
-    "experience.cut",
-    "EXP-COUNTS",
-    "full buffers whose last episode is cut, down to one step",
-    SHAPES,
-    turn=Turn.ANY,
-    methods=PPO,
-)
+@_buffers("experience.cut", "EXP-COUNTS", "full buffers whose last episode is cut, down to one step")
 def cut(probe: Probe) -> None:
     episodes, steps = _limits(probe)
     for last in (min(43, steps), 1):
         experience = probe.buffer([*filling(steps - last, episodes - 1, 40), last])
-        assert experience.completion_modes is not None
-        experience.completion_modes[-1] = CompletionMode.Truncated
+        endings(experience)[-1] = CompletionMode.Truncated
         probe.exchange(experience)
 
 
-@catalog.case(
+@_buffers(
     "experience.uniform",
     "REPLY-FINITE",
     "buffers whose rewards are all 0, all alike or huge, and whose episodes all end alike",
-    SHAPES,
-    turn=Turn.ANY,
-    methods=PPO,
 )
 def uniform(probe: Probe) -> None:
-    for reward, mode in (
-        (0, CompletionMode.Terminated),
-        (-1, CompletionMode.Truncated),
-        (1e4, CompletionMode.Terminated),
-    ):
+    terminated, truncated = CompletionMode.Terminated, CompletionMode.Truncated
+    for reward, ending in ((0, terminated), (-1, truncated), (1e4, terminated)):
         experience = probe.buffer()
-        experience.rewards[0][:] = reward
-        probe.exchange(
-            replace(experience, completion_modes=np.full(experience.episode_count, mode, np.uint8))
-        )
+        experience.rewards[0][:], endings(experience)[:] = reward, ending
+        probe.exchange(experience)
 
 
-@catalog.case(
+@_buffers(
     "shm.stale-rows",
     "SHM-ROWS",
     "buffers with NaN and impossible episodes in the rows after them",
-    SHAPES,
-    turn=Turn.ANY,
-    methods=PPO,
     transports=SHARED_MEMORY,
 )
 def stale_rows(probe: SharedMemoryProbe) -> None:
@@ -191,13 +163,10 @@ def stale_rows(probe: SharedMemoryProbe) -> None:
     probe.stale = None
 
 
-@catalog.case(
+@_buffers(
     "experience.extreme",
     "EXP-MAGNITUDE",
     "a penalty of -10,000 among rewards of 0.002, and then rewards around 1e19",
-    SHAPES,
-    turn=Turn.ANY,
-    methods=PPO,
 )
 def extreme(probe: Probe) -> None:
     """Rewards around 1e19 overflow a float32 when they are squared."""
@@ -209,29 +178,30 @@ def extreme(probe: Probe) -> None:
     probe.exchange()  # a ruined optimiser shows only now
 
 
-_shapes("experience.empty", "EXP-EMPTY", "a buffer with no episodes", [(8, 8), ()], optional_input=True)
+@_buffers("experience.empty", "EXP-EMPTY", "a buffer with no episodes", optional_input=True)
+def empty(probe: Probe) -> None:
+    _send_each(probe, [(8, 8), ()])
 
 
-@catalog.case(
+@_buffers(
     "experience.non-finite",
     "EXP-NON-FINITE",
     "a NaN, and then an infinity, in each array of floats but the modifiers",
-    SHAPES,
-    turn=Turn.ANY,
+    methods=PPO + IMITATION,
 )
 def non_finite(probe: Probe) -> None:
-    spoiled = [("observations", 0, np.inf)]
-    if probe.config.method is Method.PPO:
-        names = (
-            "rewards",
-            "observations",
-            "actions",
-            "memory_states",
-            "final_observations",
-            "final_memory_states",
-        )
-        spoiled = [(name, 0, np.nan) for name in names]
-        spoiled += [(name, -1, np.inf * (-1) ** i) for i, name in enumerate(names)]
+    names = (
+        "rewards",
+        "observations",
+        "actions",
+        "memory_states",
+        "final_observations",
+        "final_memory_states",
+    )
+    spoiled = [(name, 0, np.nan) for name in names]
+    spoiled += [(name, -1, np.inf * (-1) ** i) for i, name in enumerate(names)]
+    if probe.config.method is not Method.PPO:  # only one buffer can be sent
+        spoiled = [("observations", 0, np.inf)]
     for name, place, value in spoiled:
         experience = probe.buffer()
         if experience.completion_modes is not None:
@@ -274,22 +244,32 @@ def large(probe: Probe) -> None:
         _send_each(probe, [[1] * _MANY_EPISODES])
 
 
+def _one_episode(probe: Probe) -> Experience:
+    pieces = probe.buffer([10] * (_LONG_EPISODE // 10))  # far quicker to play
+    return replace(
+        pieces,
+        starts=pieces.starts[:1],
+        lengths=np.array([_LONG_EPISODE], np.int32),
+        completion_modes=None if pieces.completion_modes is None else pieces.completion_modes[-1:],
+        final_observations=tuple(rows[-1:] for rows in pieces.final_observations),
+        final_memory_states=tuple(rows[-1:] for rows in pieces.final_memory_states),
+    )
+
+
 @catalog.case(
     "recording.one-episode",
     "EXP-COUNTS",
     "a recording of one episode of 66,000 steps",
-    Setup(recording=(LONG_EPISODE,)),
+    Setup(recording=(_LONG_EPISODE,)),
     methods=IMITATION,
 )
 def long_recording(probe: Probe) -> None:
-    probe.exchange(one_episode(probe))
+    probe.exchange(_one_episode(probe))
 
 
 def _recording(id: str, requirement: str, sends: str, lengths: Sequence[int]) -> None:
-    def send(probe: Probe) -> None:
-        probe.exchange(probe.buffer(lengths))
-
-    catalog.case(id, requirement, sends, Setup(recording=lengths), methods=IMITATION)(send)
+    add = catalog.case(id, requirement, sends, Setup(recording=lengths), methods=IMITATION)
+    add(lambda probe: probe.exchange(probe.buffer(lengths)))
 
 
 _recording("recording.one-step", "EXP-COUNTS", "a recording of 301 episodes of one step", [1] * 301)
@@ -301,73 +281,42 @@ DEFAULT_SETTINGS = {
     for name, key in keys_of(PPOSettings).items()
     if name in QUICK_SETTINGS[Method.PPO]
 }
-LARGEST = Setup(
+_LARGEST_GAME = Setup(
     flat(1009, 30, 3),
     memory=128,
     max_episodes=1000,
     max_steps=16_384,
-    settings={Method.PPO: DEFAULT_SETTINGS},
+    ppo=DEFAULT_SETTINGS,
     networks={"hidden_size": 256, "hidden_layers": 3, "perturbation": 0.0},
 )
 
 
 def repeated(probe: Probe, lengths: Sequence[int], times: int) -> Experience:
     """A buffer that repeats these episodes, which is far quicker than playing them all."""
-    once = probe.buffer(lengths)
-    counts = np.tile(once.lengths, times)
-    streams: dict[str, Any] = {
-        name: tuple(np.tile(rows, (times, 1)) for rows in value)
-        for name, value in vars(once).items()
-        if isinstance(value, tuple)
-    }
-    return replace(
-        once,
-        step_count=once.step_count * times,
-        starts=(np.cumsum(counts) - counts).astype(np.int32),
-        lengths=counts,
-        completion_modes=None if once.completion_modes is None else np.tile(once.completion_modes, times),
-        **streams,
-    )
-
-
-def full_buffer(probe: Probe) -> Experience:
-    """A full buffer of the largest game, with an episode from each of its agents."""
-    return repeated(probe, [51, 51, 51, 51, 52], 64)
+    return with_episodes(probe.buffer(lengths), [*range(len(lengths))] * times)
 
 
 @catalog.case(
     "experience.largest-game",
     "EXP-COUNTS",
     "the default settings, 1,009 observations, 3 layers of 256, and 16,384 steps from 320 agents",
-    LARGEST,
+    _LARGEST_GAME,
     methods=PPO,
     turn=Turn.ALONE,
 )
 def largest_game(probe: Probe) -> None:
     """A real gather of this size takes minutes, so this waits only until the trainer is seen to ping."""
-    if probe.sample(full_buffer(probe)):
+    if probe.sample(repeated(probe, [51, 51, 51, 51, 52], 64)):
         probe.sample(probe.buffer())
-
-
-def one_episode(probe: Probe) -> Experience:
-    pieces = probe.buffer([10] * (LONG_EPISODE // 10))  # far quicker to play
-    return replace(
-        pieces,
-        starts=pieces.starts[:1],
-        lengths=np.array([LONG_EPISODE], np.int32),
-        completion_modes=None if pieces.completion_modes is None else pieces.completion_modes[-1:],
-        final_observations=tuple(rows[-1:] for rows in pieces.final_observations),
-        final_memory_states=tuple(rows[-1:] for rows in pieces.final_memory_states),
-    )
 
 
 @catalog.case(
     "experience.long-episode",
     "EXP-COUNTS",
     "one episode of 66,000 steps, in a buffer that has room for no other",
-    Setup(max_episodes=1, max_steps=LONG_EPISODE),
+    Setup(max_episodes=1, max_steps=_LONG_EPISODE),
     methods=PPO,
 )
 def long_episode(probe: Probe) -> None:
-    if probe.sample(one_episode(probe)):
+    if probe.sample(_one_episode(probe)):
         probe.exchange(probe.buffer([9]))

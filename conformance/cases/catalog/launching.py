@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import psutil
 
-from lakit.codec import Method, Stop, build_snapshot, parse_snapshot
+from lakit.codec import Stop, build_snapshot, parse_snapshot
 from lakit.conformance.cases.case import (
     SOCKET,
     Catalog,
@@ -26,52 +26,37 @@ from lakit.conformance.probe.socket_probe import SocketProbe
 from lakit.conformance.target import why_not_movable
 from lakit.engine.game import Game
 
-catalog = Catalog()
+catalog = Catalog(needs_process=True)
 
 catalog.ordinary(
     "launch.empty-argument",
     "LAUNCH-ARGUMENTS",
     "the engine's command line with logging off",
-    Setup(memory=1, logging=False, any_game=True),
-    needs_process=True,
+    Setup(memory=1, launch={"logging": False}, any_game=True),
 )
-
 catalog.ordinary(
     "launch.path-spaces",
     "LAUNCH-PATHS",
     "a project folder with spaces and brackets",
-    Setup(folder="Unreal Projects/My Game (2) [old]"),
-    needs_process=True,
+    Setup(launch={"folder": "Unreal Projects/My Game (2) [old]"}),
 )
-
 catalog.ordinary(
     "launch.path-accents",
     "LAUNCH-PATHS",
     "a project folder with accents and other scripts",
-    Setup(folder="Zoë/Игра-ゲーム"),
-    needs_process=True,
+    Setup(launch={"folder": "Zoë/Игра-ゲーム"}),
     control=WIDE_TEXT,  # the folder is named in a config file, which is then UTF-16
 )
-
-
 catalog.ordinary(
     "launch.path-long",
     "LAUNCH-PATHS",
     "a project folder of 700 characters (on Windows, paths of nearly 260) with punctuation, "
     "and a task's name with a space",
-    Setup(folder="O'Neil & Co, 100%s #1 {v=2.0}", launch={"long_path": True, "task": "Stage 2.b"}),
-    needs_process=True,
+    Setup(launch={"folder": "O'Neil & Co, 100%s #1 {v=2.0}", "long_path": True, "task": "Stage 2.b"}),
 )
-
 catalog.ordinary(
-    "launch.task-name",
-    "LAUNCH-TRANSPORT",
-    "a task that is named Socket",
-    Setup(launch={"task": "Socket"}),
-    needs_process=True,
+    "launch.task-name", "LAUNCH-TRANSPORT", "a task that is named Socket", Setup(launch={"task": "Socket"})
 )
-
-_SAVING = {Method.PPO: {"SaveSnapshots": True}, Method.CLONING: {"SaveSnapshots": True}}
 
 
 @catalog.case(
@@ -80,7 +65,6 @@ _SAVING = {Method.PPO: {"SaveSnapshots": True}, Method.CLONING: {"SaveSnapshots"
     "a launch in the engine's folder, with the relative paths of the command made absolute",
     Setup(launch={"elsewhere": True}),
     turn=Turn.NONE,
-    needs_process=True,
 )
 def working_folder(probe: Probe) -> None:
     if why := why_not_movable(probe.launch.target.command):
@@ -88,7 +72,10 @@ def working_folder(probe: Probe) -> None:
     complete_ordinary_conversation(probe)
 
 
-@catalog.script(Setup(settings=_SAVING, launch={"new_project": True}), turn=Turn.ALONE)
+_SAVING = {"SaveSnapshots": True}
+
+
+@catalog.script(Setup(ppo=_SAVING, cloning=_SAVING, launch={"new_project": True}), turn=Turn.ALONE)
 def plays(probe: Probe) -> None:
     """A trainer that is killed leaves locks behind, and one that is stopped leaves what it saves."""
     await_start(probe)  # or the config's files would make the folders before it looks for them
@@ -135,17 +122,11 @@ def _play_again(first: Probe, after: str, game: Game, script: Callable[[Probe], 
             raise Broken(finding)
 
 
-plays.case(
-    "launch.first-play",
-    "LAUNCH-FOLDERS",
-    "folders that do not exist yet, with snapshots on",
-    needs_process=True,
-)
+plays.case("launch.first-play", "LAUNCH-FOLDERS", "folders that do not exist yet, with snapshots on")
 plays.case(
     "launch.next-play",
     "LAUNCH-AGAIN",
     "two more Plays at once on the same port and project, the last with other networks",
-    needs_process=True,
 )
 
 _OTHER_HOST = "127.100.200.250"
@@ -158,24 +139,16 @@ _OTHER_HOST = "127.100.200.250"
     Setup(launch={"host": _OTHER_HOST}),
     turn=Turn.NONE,
     transports=SOCKET,
-    needs_process=True,
 )
 def other_address(probe: SocketProbe) -> None:
     complete_ordinary_conversation(probe)
     assert probe.launch.address
     if probe.launch.address[0] != _OTHER_HOST:
-        probe.evidence.append(
-            "only the port was unusual: the command has no {address}, or the system lacks it"
-        )
+        why = "the command has no {address}, or the system lacks it"
+        probe.evidence.append(f"only the port was unusual: {why}")
 
 
-@catalog.case(
-    "launch.address",
-    "SEC-ADDRESS",
-    "a loopback address to listen on",
-    transports=SOCKET,
-    needs_process=True,
-)
+@catalog.case("launch.address", "SEC-ADDRESS", "a loopback address to listen on", transports=SOCKET)
 def address(probe: SocketProbe) -> None:
     probe.connect()
     assert probe.launch.process and probe.launch.address

@@ -1,4 +1,7 @@
-"""One plain conversation, with a case for each requirement that any conversation can break."""
+"""One plain conversation, with a case for each requirement that any conversation can break.
+
+If it breaks off, the other scripts on its transport are skipped.
+"""
 
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog
 from lakit.conformance.judge.thresholds import FLOOD_WINDOW_S, PAUSE_S
@@ -11,7 +14,7 @@ _BUFFERS = 6
 _PLAY_S = 0.15
 
 
-@catalog.script(is_prerequisite=True)
+@catalog.script()
 def plain(probe: Probe) -> None:
     seen = probe.seen
     if isinstance(probe, SharedMemoryProbe):

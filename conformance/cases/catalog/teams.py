@@ -5,7 +5,6 @@ A refusal ends the launch, so each script begins with what a trainer is likelies
 
 import contextlib
 from dataclasses import replace
-from typing import Any
 
 from lakit.codec import Control, Method
 from lakit.conformance.cases.case import PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn, flat
@@ -22,9 +21,8 @@ from lakit.conformance.probe.referee import (
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.engine.game import Game
 
-catalog = Catalog()
+catalog = Catalog(methods=PPO, turn=Turn.ANY, optional_input=True, refusable=True)
 
-_OPTIONAL: dict[str, Any] = {"methods": PPO, "optional_input": True, "refusable": True}
 _SLOWER, _GRACE_S, _SETTING_UP_S = 3, 1.5, 2.0
 """With another team there, an answer may take this many times as long and this much more. The first such
 answer also gets time for the trainer to set that team up."""
@@ -43,8 +41,9 @@ def _mirrored(probe: Probe) -> Game:
     return named_for(with_other_weights(probe.game, 1), "Blue")
 
 
-def _unlike(probe: Probe, **settings: object) -> Game:
-    setup = Setup(flat(7, 3, 0), memory=2, max_episodes=9, max_steps=77, settings={Method.PPO: settings})
+def _unlike(probe: Probe) -> Game:
+    """A team with other schemas and limits, whose training ends with its first gather."""
+    setup = Setup(flat(7, 3, 0), memory=2, max_episodes=9, max_steps=77, ppo={"IterationNum": 1})
     return named_for(setup.game(probe.config.release, Method.PPO), "Green")
 
 
@@ -62,12 +61,12 @@ def _play_unevenly(referee: Referee, player: Player) -> None:
         referee.exchange(turn)
 
 
-@catalog.script(turn=Turn.ANY, **_OPTIONAL)
+@catalog.script()
 def shared(probe: Probe) -> None:
     referee = _referee(probe, "TEAM-ANSWER")
     _play_unevenly(referee, _begin(referee, _mirrored(probe), shared=True))
     probe.confirmed |= {"TEAM-IDS", "TEAM-OWN", "TEAM-ANSWER"}
-    third = _begin(referee, _unlike(probe, IterationNum=1), shared=True)
+    third = _begin(referee, _unlike(probe), shared=True)
     third.exchange()  # the trainer has taken this team's opening, so it is too late to refuse
     probe.confirmed.add("TEAM-SHARED")
     with contextlib.suppress(Unsupported):  # the judge reports a Complete
@@ -82,7 +81,7 @@ shared.case("teams.shared-wait", "TEAM-ANSWER", f"{_MIRRORED}, on one communicat
 shared.case("teams.shared-ending", "TEAM-COMPLETE", "a team that reaches its IterationNum before the others")
 
 
-@catalog.script(turn=Turn.ANY, transports=SOCKET, **_OPTIONAL)
+@catalog.script(transports=SOCKET)
 def separate(probe: Probe) -> None:
     referee = _referee(probe, "TEAM-PACE")
     _play_unevenly(referee, _begin(referee, _mirrored(probe), shared=False))
@@ -94,7 +93,7 @@ separate.case("teams.separate", "TEAM-APART", f"{_MIRRORED}, on a second connect
 separate.case("teams.separate-wait", "TEAM-PACE", f"{_MIRRORED}, on a second connection")
 
 
-@catalog.script(Setup(launch={"slots": 2}), turn=Turn.ALONE, transports=SHARED_MEMORY, **_OPTIONAL)
+@catalog.script(Setup(launch={"slots": 2}), turn=Turn.ALONE, transports=SHARED_MEMORY, needs_process=True)
 def slots(probe: SharedMemoryProbe) -> None:
     try:
         with refusable(probe, ANOTHER_TEAM, by_silence=True):
@@ -116,10 +115,8 @@ def _waits_for_every_config(probe: SharedMemoryProbe) -> bool:
     return is_asked
 
 
-slots.case("teams.slots", "TEAM-APART", f"{_MIRRORED}, on the controls of a second -g", needs_process=True)
-slots.case(
-    "teams.slots-wait", "TEAM-PACE", f"{_MIRRORED}, on the controls of a second -g", needs_process=True
-)
+slots.case("teams.slots", "TEAM-APART", f"{_MIRRORED}, on the controls of a second -g")
+slots.case("teams.slots-wait", "TEAM-PACE", f"{_MIRRORED}, on the controls of a second -g")
 
 
 def _with_extra_network(game: Game) -> Game:
@@ -128,32 +125,22 @@ def _with_extra_network(game: Game) -> Game:
     return replace(game, config=config, snapshots=(*game.snapshots, extra))
 
 
-@catalog.case(
-    "teams.extra-networks",
-    "TEAM-EXTRA",
-    "a fifth network",
-    Setup(adjust=_with_extra_network),
-    turn=Turn.ANY,
-    **_OPTIONAL,
-)
+@catalog.case("teams.extra-networks", "TEAM-EXTRA", "a fifth network", Setup(adjust=_with_extra_network))
 def extra_networks(probe: Probe) -> None:
     with refusable(probe, "extra networks", by_silence=True):
         probe.begin()
     with refusable(probe, "extra networks"):
         first = probe.exchange()
     if any(answer.snapshots[-1] != probe.game.snapshots[-1] for answer in (first, probe.exchange())):
-        probe.judge.record(
-            breach("TEAM-EXTRA", "the bytes that were sent", "the fifth network came back changed")
-        )
+        got = "the fifth network came back changed"
+        probe.judge.record(breach("TEAM-EXTRA", "the bytes that were sent", got))
 
 
 @catalog.case(
     "teams.networks-again",
     "TEAM-AGAIN",
     "all the networks again, with other weights, between two buffers",
-    turn=Turn.ANY,
     transports=SOCKET,
-    **_OPTIONAL,
 )
 def networks_again(probe: Probe) -> None:
     referee = _referee(probe, "TEAM-AGAIN")

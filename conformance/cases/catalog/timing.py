@@ -2,7 +2,7 @@
 
 import math
 
-from lakit.codec import Method, Party
+from lakit.codec import Party
 from lakit.conformance.cases.case import IMITATION, PPO, SOCKET, Catalog, Setup, Turn, ordinary_conversation
 from lakit.conformance.cases.catalog.experience import DEFAULT_SETTINGS, filling, repeated
 from lakit.conformance.judge import events
@@ -52,15 +52,13 @@ def late_config(probe: Probe) -> None:
 def long_play(probe: Probe) -> None:
     probe.exchange()
     probe.seen.timeline.add(Party.ENGINE, f"plays for {long_wait(probe, _PATIENCE_S):g} s")
-    probe.listen(long_wait(probe) / 4)  # the trainer may still be logging or saving
+    end = probe.now() + long_wait(probe, _PATIENCE_S)
     if probe.launch.process:
+        probe.listen(long_wait(probe) / 4)  # the trainer may still be logging or saving
         probe.observe(used := usage(probe, long_wait(probe) * 3 / 4))
-        probe.evidence.append(
-            f"meanwhile it used {used.cpu_share:.0%} of a core and printed {used.printed_bytes} bytes"
-        )
-    else:
-        probe.listen(long_wait(probe) * 3 / 4)
-    probe.listen(long_wait(probe, _PATIENCE_S - LONG_S))
+        cost = f"used {used.cpu_share:.0%} of a core and printed {used.printed_bytes} bytes"
+        probe.evidence.append(f"meanwhile it {cost}")
+    probe.listen(end - probe.now())
     probe.exchange()
 
 
@@ -77,10 +75,7 @@ _HEAVY = {
 }
 
 
-@catalog.script(
-    Setup(memory=64, max_steps=10_000, settings={Method.PPO: _HEAVY}, networks={"hidden_size": 128}),
-    methods=PPO,
-)
+@catalog.script(Setup(memory=64, max_steps=10_000, ppo=_HEAVY, networks={"hidden_size": 128}), methods=PPO)
 def long_update(probe: Probe) -> None:
     """Updates of the engine's default size. A trainer that does not ping gets through tiny ones by luck."""
     probe.thresholds.answer_s *= 4
@@ -95,9 +90,7 @@ long_update.case("ping.long-update", "TIME-PING", "networks and batches of the e
 
 
 @catalog.script(
-    Setup(settings={Method.PPO: {"CriticWarmupIterations": 200, "IterationsPerGather": 200}}),
-    methods=PPO,
-    turn=Turn.ALONE,
+    Setup(ppo={"CriticWarmupIterations": 200, "IterationsPerGather": 200}), methods=PPO, turn=Turn.ALONE
 )
 def warm_up(probe: Probe) -> None:
     """Authors often forget to ping, and to look for Stop, in the loop that warms up the critic."""
@@ -117,7 +110,7 @@ warm_up.case("stop.learning", "END-STOP", f"Stop during {_WARM_UP}", needs_proce
     "cloning.backlog",
     "CLONE-BACKLOG",
     "a recording to train on without end",
-    Setup(settings={Method.CLONING: {"IterationNum": 2**31 - 1}}),
+    Setup(cloning={"IterationNum": 2**31 - 1}),
     transports=SOCKET,
     methods=IMITATION,
     turn=Turn.ALONE,
@@ -129,9 +122,8 @@ def backlog(probe: Probe) -> None:
     probe.wait_until(lambda: seen.team.sets or seen.traffic.pings, seen.timeout)
     before, seconds = seen.traffic.pings + len(seen.team.sets), 2 * FRAMES_WINDOW_S
     probe.listen(seconds)
-    probe.evidence.append(
-        f"{(seen.traffic.pings + len(seen.team.sets) - before) / seconds:.0f} pings and sets a second"
-    )
+    rate = (seen.traffic.pings + len(seen.team.sets) - before) / seconds
+    probe.evidence.append(f"{rate:.0f} pings and sets a second")
 
 
 # A user's game as the editor runs it. Every other case gives it quicker settings.
@@ -171,7 +163,7 @@ def unchanged(probe: Probe) -> None:
 _UNCHANGED = "the game's own settings, and full buffers"
 unchanged.case("game.own-settings", "CONFIG-SETTINGS", _UNCHANGED)
 unchanged.case("game.in-time", "TIME-SILENCE", _UNCHANGED)
-unchanged.case("game.pings", "TIME-PING", _UNCHANGED, methods=(Method.PPO,))
+unchanged.case("game.pings", "TIME-PING", _UNCHANGED, methods=PPO)
 
 
 # The soak: what shows only in a run that lasts overnight.
@@ -182,10 +174,10 @@ ROUNDS_S = 360.0
 CONFIG_PAUSE_S, PLAY_PAUSE_S = 65.0, 305.0
 _MOST_GROWTH_MB = 1000
 """The run ends at this much growth, since more could harm the user's machine."""
-_ENDLESS = Setup(settings={Method.PPO: {"IterationNum": 2**31 - 1, "IterationsPerGather": 32}})
+_ENDLESS = Setup(ppo={"IterationNum": 2**31 - 1, "IterationsPerGather": 32})
 
 
-@catalog.script(_ENDLESS, methods=PPO, turn=Turn.ALONE, seconds=ROUNDS_S, soak=True)
+@catalog.script(_ENDLESS, methods=PPO, turn=Turn.ALONE, seconds=ROUNDS_S, option="soak")
 def overnight(probe: Probe) -> None:
     seen, holdings = probe.seen, Holdings(probe, FEWEST_BUFFERS // 30)
     probe.log = None  # it would hold gigabytes
@@ -223,7 +215,7 @@ def _pause(probe: Probe, seconds: float) -> None:
     "a game that is paused for 65 s before its config, and in PPO for 305 s between two buffers",
     turn=Turn.ALONE,
     seconds=CONFIG_PAUSE_S + PLAY_PAUSE_S,
-    soak=True,
+    option="soak",
 )
 def paused(probe: Probe) -> None:
     probe.connect()
@@ -239,16 +231,12 @@ def paused(probe: Probe) -> None:
     "REPLY-EACH",
     "the engine's default settings, networks and buffers, with time for three whole answers",
     Setup(
-        memory=64,
-        max_episodes=1000,
-        max_steps=10_000,
-        settings={Method.PPO: DEFAULT_SETTINGS},
-        networks={"hidden_size": 128},
+        memory=64, max_episodes=1000, max_steps=10_000, ppo=DEFAULT_SETTINGS, networks={"hidden_size": 128}
     ),
     methods=PPO,
     turn=Turn.ALONE,
     seconds=60,
-    soak=True,
+    option="soak",
 )
 def default_game(probe: Probe) -> None:
     probe.thresholds.answer_s *= 20

@@ -123,7 +123,9 @@ def command(
     for engine in options["engine"]:
         look_in_working_folder(engine)
     networks = network_files or ()
-    run = CheckRun(target, transports, CheckOptions(config=config_files, networks=networks, **options))
+    run = CheckRun(
+        target, transports, CheckOptions(config=config_files, networks=networks, **options), listing=only_list
+    )
     if only_list:
         _list(run)
         if reports.names:

@@ -52,6 +52,7 @@ def test_a_harmless_edit_passes_from_another_path(check, tmp_path, edit):
 def test_a_faulty_edit_fails_and_the_report_says_where(check, edit, case, words):
     code, out, _ = check("--only", f"baseline.{case}", *SOCKET, "--baseline", SAMPLE, *summing(edit))
     assert code == 1 and words in " ".join(out.split()), out
+    assert ("the same networks as before" in " ".join(out.split())) == ("saved" in words)
     assert "--baseline" in out.partition("rerun")[2]
 
 
@@ -102,6 +103,12 @@ def test_a_file_that_cannot_be_used_is_refused(check, spoil, words):
     Path("b.json").write_bytes(spoil())
     code, _, err = check("--baseline", "b.json", "--list")
     assert code == 2 and words in err
+
+
+def test_the_cases_are_listed_without_a_baseline_only_if_they_are_named(check):
+    code, out, _ = check("--list", "--only", "baseline.*")
+    assert code == 0 and "baseline.plain" in out
+    assert "baseline.plain" not in check("--list")[1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

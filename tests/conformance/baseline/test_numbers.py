@@ -32,28 +32,34 @@ def test_rounding_is_no_difference(was, now):
 def test_the_first_buffer_network_and_layer_are_named(was, now):
     before = run(network(), network(was), network(was))
     found = first_difference(before, run(network(), network(now), network(7)))
-    assert found.startswith("in the answer to buffer 2, the critic differs first at root.Layers[1].Mean, by")
+    assert found.got.startswith(
+        "in the answer to buffer 2, the critic differs first at root.Layers[1].Mean, by"
+    )
 
 
 @pytest.mark.parametrize(
-    ("now", "words"),
+    ("now", "words", "effect"),
     [
-        (run(network(size=3)), "has another structure"),
-        (run(b"junk"), "cannot be compared"),
-        (run(None), "Complete came in place of networks"),
-        (run(), "buffer 1 got no answer: it exited"),
-        (run(network(), versions=(1,)), "the versions are [1], and were [0]"),
+        (run(network(7)), "the critic differs", "gets another critic"),
+        (run(network(size=3)), "has another structure", "gets another critic"),
+        (run(b"junk"), "cannot be compared", "gets another critic"),
+        (run(None), "Complete came in place of networks", "ends sooner"),
+        (run(), "got no answer to buffer 1: it exited", "breaks off"),
+        (run(network(), versions=(1,)), "the versions are [1], and were [0]", "other versions"),
+        (run(network()), "policy_8.bin was not saved", "the same networks as before"),
+        (run(network(), saved=[("policy_8.bin", network(7))]), "the saved policy_8.bin", "snapshots differ"),
     ],
 )
-def test_another_kind_of_answer_is_a_difference(now, words):
-    assert words in first_difference(run(network()), now).replace(", got", " got")
+def test_each_kind_of_difference_is_told_with_its_own_effect(now, words, effect):
+    found = first_difference(run(network(), saved=[("policy_8.bin", network())]), now)
+    assert words in found.got and effect in found.consequence
 
 
 def test_a_saved_file_is_known_by_its_role_and_number():
     before = run(network(), saved=[("policy_8.bin", network()), ("policy_best.bin", network(1))])
     renamed = [("a-policy.bin", network(2)), ("top-policy.bin", network(1)), ("Policy-008.bin", network())]
     assert first_difference(before, run(network(), network(), saved=renamed)) is None
-    assert "policy_8.bin was not saved" in first_difference(before, run(network(), saved=renamed[:2]))
+    assert "policy_8.bin was not saved" in first_difference(before, run(network(), saved=renamed[:2])).got
     assert first_difference(before, Numbers(before.answers, hides_files=True)) is None
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from lakit.codec import Transport
-from lakit.conformance.cases.baseline import EngineBaseline, StoredResult
 from lakit.conformance.cases.check import all_cases
+from lakit.conformance.cases.expectations import EngineBaseline, StoredResult
 from lakit.conformance.judge.findings import Moment, Verdict, breach, verdict_on
 from lakit.conformance.reports.results import Result
 

@@ -120,7 +120,7 @@ def test_every_case_catches_a_fault():
         case.id
         for case in all_cases()
         if not case.script.setup.unchanged
-        and not (case.id.startswith(("learning.", "baseline.", "teams.")) or case.script.soak)
+        and not (case.id.startswith(("learning.", "baseline.", "teams.")) or case.script.option == "soak")
     } == {catch.case for catch in CATCHES}
 
 

@@ -200,7 +200,9 @@ def test_a_games_tracking_server_is_left_alone(tmp_path):
 def test_every_case_that_runs_keeps_the_games_schemas_sizes_and_names():
     own = rover_game()
     for script in {
-        case.script for case in all_cases() if not (case.script.misfit(own) or case.script.baseline)
+        case.script
+        for case in all_cases()
+        if not (case.script.misfit(own) or case.script.option == "baseline")
     }:
         sent = script.setup.game(own.config.release, Method.PPO, own)
         assert replace(sent.config, settings=own.config.settings, options=own.config.options) == own.config

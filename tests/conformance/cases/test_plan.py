@@ -8,7 +8,7 @@ from operator import or_
 
 import pytest
 
-from lakit.codec import RELEASES, Method, Transport
+from lakit.codec import RELEASES, Transport
 from lakit.conformance.cases.case import Setup
 from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.plan import plan_launches
@@ -49,12 +49,12 @@ def test_the_cases_of_a_launch_share_one_again_when_only_they_are_chosen():
 
 
 def test_setups_are_joined_key_by_key_and_never_override_each_other():
-    first = Setup(memory=0, settings={Method.PPO: {"Seed": 0}}, launch={"task": "A"})
-    both = first | Setup(folder="B", settings={Method.PPO: {"GaeLambda": 1}})
-    assert (both.memory, both.folder, both.launch) == (0, "B", {"task": "A"})
-    assert both.settings == {Method.PPO: {"Seed": 0, "GaeLambda": 1}}
+    first = Setup(memory=0, ppo={"Seed": 0}, launch={"task": "A"})
+    both = first | Setup(newline="B", ppo={"GaeLambda": 1})
+    assert (both.memory, both.newline, both.launch) == (0, "B", {"task": "A"})
+    assert both.ppo == {"Seed": 0, "GaeLambda": 1}
     with pytest.raises(ValueError, match="both 0 and 1"):
-        first | Setup(settings={Method.PPO: {"Seed": 1}})
+        first | Setup(ppo={"Seed": 1})
 
 
 def test_a_failure_goes_to_the_later_case_whose_setup_caused_it():

@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from lakit.codec import RELEASES, Method, Transport
+from lakit.codec.errors import InputError
 from lakit.conformance.cases import verdicts as judging
 from lakit.conformance.cases.check import Check, Selection, all_cases
-from lakit.conformance.cases.known_failures import KnownFailuresError, read_known_failures
+from lakit.conformance.cases.expectations import read_known_failures
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Finding
 from lakit.conformance.probe import cpu as probe_cpu
@@ -137,7 +138,7 @@ def test_known_failures_are_strict(tmp_path):
         ("reply.hash", "socket"): "known-failure",
     }
     (tmp_path / "known").write_text("shm.ask socket")
-    with pytest.raises(KnownFailuresError, match=r"line 1: 'shm\.ask' matches no case on socket"):
+    with pytest.raises(InputError, match=r"line 1: 'shm\.ask' matches no case on socket"):
         check("none", known_failures=read_known_failures(tmp_path / "known"))
 
 

@@ -37,11 +37,13 @@ def test_a_sound_trainer_passes_and_progress_is_shown():
 
 
 def test_every_case_catches_a_fault():
-    assert {case.id for case in all_cases() if case.script.soak} == {catch.case for catch in SOAK_CATCHES}
+    assert {case.id for case in all_cases() if case.script.option == "soak"} == {
+        catch.case for catch in SOAK_CATCHES
+    }
 
 
 def test_it_runs_only_when_asked_for_by_its_option_or_by_name():
     def soaks(*only):
-        return any(case.script.soak for case, _ in Selection(only=only).cases())
+        return any(case.script.option == "soak" for case, _ in Selection(only=only).cases())
 
     assert (soaks(), soaks("*"), soaks("soak.*"), soaks("reply.each", "soak.*")) == (False, False, True, True)

@@ -90,4 +90,4 @@ def test_learning_from_stale_rows_is_caught(monkeypatch):
 def test_every_learning_case_has_a_fault():
     covered = {*PPO_FAULTS.values(), *TYPE_FAULTS.values(), *CLONING_FAULTS.values(), "learning.stale-rows"}
     covered |= {case for _, case, _ in FAULTS_IN_5_8}
-    assert covered == {case.id for case in all_cases() if case.learning}
+    assert covered == {case.id for case in all_cases() if case.script.option == "learning"}

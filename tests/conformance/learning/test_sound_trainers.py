@@ -61,7 +61,7 @@ def test_a_trainer_that_echoes_the_networks_fails(method):
     # An echo is the right answer at a rate of 0, and has no steps whose age or size could be judged.
     spared = ("learning.imitation-rate", "learning.up-to-date", "learning.clip")
     for case, result in results.items():
-        if case in spared or not result.case.learning:
+        if case in spared or not result.case.script.option:
             assert result.verdict in (Verdict.PASS, Verdict.UNSUPPORTED), case
             continue
         assert result.verdict is Verdict.FAIL, case

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from lakit.conformance.cases.check import all_cases
-from lakit.conformance.cases.known_failures import read_known_failures
+from lakit.conformance.cases.expectations import read_known_failures
 from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.reports.formats import json_report, junit_report
 from lakit.conformance.reports.html_page import html_report

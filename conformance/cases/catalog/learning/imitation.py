@@ -10,18 +10,17 @@ from lakit.codec.config import SchemaEntry
 from lakit.codec.keys import EMBED_KEY
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.cases.case import CLONING, FLOW, IMITATION, Catalog, Setup, Turn
-from lakit.conformance.cases.catalog.learning.policies import MEMORY, cued, every_type, read_recall
-from lakit.conformance.cases.catalog.learning.steps import read_frozen
-from lakit.conformance.cases.catalog.learning.tasks import (
-    NETWORKS,
+from lakit.conformance.cases.catalog.learning import tasks
+from lakit.conformance.cases.catalog.learning.policies import (
+    CUED,
+    EVERY_TYPE,
+    MEMORY,
     SIDES,
-    Episode,
-    await_learning,
     expert,
-    play,
     read_parts,
-    states,
 )
+from lakit.conformance.cases.catalog.learning.steps import submit_frozen
+from lakit.conformance.cases.catalog.learning.tasks import Episode
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe.base import Probe
 from lakit.engine.environments.base import Environment, Rows
@@ -29,31 +28,34 @@ from lakit.engine.environments.builtin import Courier, Slalom
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions, sample_flow
 
-catalog = Catalog()
+catalog = Catalog(option="learning", judges_learning=True, methods=CLONING, seconds=3)
 
-_STEPS = 600
-_SETTINGS = {Method.CLONING: {"IterationNum": _STEPS, "LearningRate": 0.01, "BatchSize": 32, "Window": 4}}
+_SETTINGS = {"IterationNum": 600, "LearningRate": 0.01, "BatchSize": 32, "Window": 4}
 
 # The state flips on every step, so an action that is paired with the wrong row is the opposite one.
 _FLIPPING = [Episode([*SIDES] * 3), Episode([*reversed(SIDES)] * 2)] * 12
-_CUED = [cued(side) for side in SIDES] * 32
+_CUED = [*CUED.episodes.values()] * 32
+# The engine cannot record an OrInclusive action with a branch that is off.
+_RECORDABLE = actions.And({name: part for name, part in EVERY_TYPE.items() if name != "OrInclusive"})
 
 
 def _imitate(
-    probe: Probe,
-    requirement: str,
-    episodes: Sequence[Episode],
-    sides: Sequence[int],
-    read: Callable[[], Sequence[Reading]],
+    probe: Probe, requirement: str, recording: Experience, read: Callable[[], list[Reading]]
 ) -> None:
-    """Sends a recording of an expert who takes, in each row, the right action for that row of `sides`."""
+    """Sends a recording. The first set that is right meets the requirement, and the last one can break it."""
+    probe.thresholds.answer_s *= 4  # a trainer may make all of its steps before it sends anything
+    tasks.learn_from(probe, recording)
+    while not all(reading.is_right for reading in read()):
+        if probe.await_answer() is None:
+            tasks.submit(probe, requirement, read(), f"after {probe.config.settings.iteration_num} updates")
+            return
+
+
+def _demonstrated(probe: Probe, episodes: Sequence[Episode], sides: Sequence[int]) -> Experience:
+    """A recording of an expert who takes, in each row, the right action for that row of `sides`."""
     schema = probe.config.action_schema
     recorded = sample_actions(schema, [expert(schema, side) for side in sides], None, probe.rng)
-    await_learning(probe, requirement, replace(play(probe, episodes), actions=(recorded,)), read)
-
-
-def _lengths(episodes: Sequence[Episode]) -> list[int]:
-    return [len(episode.states) for episode in episodes]
+    return replace(tasks.play(probe, episodes), actions=(recorded,))
 
 
 @catalog.case(
@@ -61,73 +63,55 @@ def _lengths(episodes: Sequence[Episode]) -> list[int]:
     "LEARN-IMITATE",
     "a recording in which each of two states has its own action",
     Setup(
-        # The engine cannot record an OrInclusive action with a branch that is off.
-        lambda release: (states(3), every_type(release, without="OrInclusive")),
+        (tasks.states(3), _RECORDABLE),
         memory=0,
-        recording=_lengths(_FLIPPING),
-        settings=_SETTINGS,
-        networks=NETWORKS,
+        recording=[len(episode.states) for episode in _FLIPPING],
+        cloning=_SETTINGS,
+        networks=tasks.NETWORKS,
     ),
-    methods=CLONING,
-    learning=True,
-    seconds=3,
 )
 def imitation(probe: Probe) -> None:
-    requirements = {part.name: "LEARN-IMITATE" for part in actions.parts(probe.config.action_schema)}
-    sides = [state for episode in _FLIPPING for state in episode.states]
-    _imitate(
-        probe,
-        "LEARN-IMITATE",
-        _FLIPPING,
-        sides,
-        lambda: read_parts(probe, requirements, "recorded")["LEARN-IMITATE"],
-    )
+    recording = _demonstrated(probe, _FLIPPING, [state for episode in _FLIPPING for state in episode.states])
+    _imitate(probe, "LEARN-IMITATE", recording, lambda: [r for _, r in read_parts(probe, "recorded")])
 
 
 @catalog.case(
     "learning.imitation-recall",
     "LEARN-UNROLL",
     "a recording in which an action follows a cue from the step before",
-    replace(MEMORY, recording=_lengths(_CUED), settings=_SETTINGS),
-    methods=CLONING,
-    learning=True,
-    seconds=3,
+    replace(MEMORY, recording=[len(episode.states) for episode in _CUED], cloning=_SETTINGS),
 )
 def imitation_recall(probe: Probe) -> None:
-    sides = [episode.states[0] for episode in _CUED for _ in episode.states]
-    _imitate(probe, "LEARN-UNROLL", _CUED, sides, lambda: read_recall(probe))
+    recording = _demonstrated(probe, _CUED, [episode.states[0] for episode in _CUED for _ in episode.states])
+    _imitate(probe, "LEARN-UNROLL", recording, lambda: CUED.read(probe))
 
 
 @catalog.case(
     "learning.imitation-rate",
     "LEARN-RATE",
     "a recording, with LearningRate at 0",
-    Setup(settings={Method.CLONING: {"LearningRate": 0}}),
+    Setup(cloning={"LearningRate": 0}),
     methods=IMITATION,
-    learning=True,
+    seconds=0,
 )
 def imitation_rate(probe: Probe) -> None:
     probe.exchange()
     while probe.await_answer():
         pass
-    read_frozen(probe, "LearningRate", probe.config.roles)
+    submit_frozen(probe, "LearningRate", probe.config.roles)
 
 
 _LENGTHS = (20,) * 100
 _TRIALS = 400
 _LEAST_R2 = 0.8
-_EXPERT_SETTINGS = {"IterationNum": 1000, "LearningRate": 0.003, "BatchSize": 128}
 
 
 def _setup(game: type[Environment], **settings: object) -> Setup:
     return Setup(
-        lambda release: (game.observation_schema, game.action_schema),
+        (game.observation_schema, game.action_schema),
         memory=0,
         recording=_LENGTHS,
-        settings={
-            Method.CLONING: {**_EXPERT_SETTINGS, **settings, "Window": 1},
-            Method.FLOW: {**_EXPERT_SETTINGS, **settings},
-        },
+        cloning={"IterationNum": 1000, "LearningRate": 0.003, "BatchSize": 128, "Window": 1, **settings},
         networks={"hidden_size": 64, "perturbation": 0},  # a new leaf layer is exactly the identity
     )
 
@@ -174,10 +158,9 @@ def _in_scaled_units(probe: Probe) -> None:
     "LEARN-UNITS",
     "a recording in centimetres, far from the origin, whose statistics the trainer is to embed",
     _setup(Courier, **{EMBED_KEY: True}),
+    methods=tuple(Method),
     turn=Turn.ALONE,
     contrast=_in_scaled_units,
-    learning=True,
-    seconds=3,
 )
 def raw_units(probe: Probe) -> None:
     game = _states(Courier, _TRIALS, probe)
@@ -189,7 +172,7 @@ def raw_units(probe: Probe) -> None:
         return [Reading("R² of an action on raw values", worst, f"{_LEAST_R2} or more", low=_LEAST_R2)]
 
     # Without noise the best deviation would be 0, and a sound trainer's loss would run away.
-    await_learning(probe, "LEARN-UNITS", _recording(Courier, probe, noise=0.1), read)
+    _imitate(probe, "LEARN-UNITS", _recording(Courier, probe, noise=0.1), read)
 
 
 @catalog.case(
@@ -198,8 +181,6 @@ def raw_units(probe: Probe) -> None:
     "a recording of an expert who passes each pole on either side",
     _setup(Slalom),
     methods=FLOW,
-    learning=True,
-    seconds=3,
 )
 def modes(probe: Probe) -> None:
     game = _states(Slalom, _TRIALS, probe)
@@ -217,4 +198,4 @@ def modes(probe: Probe) -> None:
             for where, (share, least) in shares.items()
         ]
 
-    await_learning(probe, "LEARN-MODES", _recording(Slalom, probe), read)
+    _imitate(probe, "LEARN-MODES", _recording(Slalom, probe), read)

@@ -1,47 +1,107 @@
 """The policy moves towards the rewarded action: for every type of action, under masks, and with memory.
 
+A task has a right action in each of two states, and each value of it that is hit earns 1. The two actions are
+opposites wherever they can be, so that neither drift nor a policy that ignores the state hits both.
+
 Without memory, AdvantageMin keeps its default of 0. Only then does a missing term of a log-probability stop
 the learning, since nothing is learnt from the steps that did badly.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec import ActionSchema, Experience, Method, Release
+from lakit.codec import ActionSchema, Experience
 from lakit.codec.schemas import actions
+from lakit.codec.wire import Floats
 from lakit.conformance.cases.case import PPO, Catalog, Setup
-from lakit.conformance.cases.catalog.learning.tasks import (
-    LEFT,
-    NETWORKS,
-    PADDING,
-    RIGHT,
-    SETTINGS,
-    SIDES,
-    Episode,
-    Taught,
-    Worth,
-    chances,
-    hits,
-    lesson_case,
-    mastery,
-    play,
-    practise,
-    read_parts,
-    reward,
-    right_action,
-    states,
-    with_plain_policy,
-)
+from lakit.conformance.cases.catalog.learning import tasks
+from lakit.conformance.cases.catalog.learning.tasks import Episode, Readings, play, practise
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe.base import Probe
+from lakit.engine.networks.sampling import sample_actions
 
-catalog = Catalog()
+catalog = Catalog(option="learning", judges_learning=True, methods=PPO, seconds=3)
 
+LEFT, RIGHT = SIDES = (1, 2)
+"""The two states of a task."""
+_MASTERED = 0.8
+"""The chance of a hit that counts as learnt. An untrained policy has 0.5 or less."""
+_DRAWS = 400
+_SURE_LOGIT = 10.0
+_EXPERT_LOG_STD = -1.5
+_NOISE = 0.5
 _STEPS = 512
-_EPISODES = [Episode([side]) for side in SIDES] * (_STEPS // 2)
+
+
+def expert(schema: ActionSchema, side: int) -> list[float]:
+    """The distribution vector of a policy that has mastered that state."""
+    if isinstance(schema, actions.Array):
+        return [x for copy in range(schema.num) for x in expert(schema.element, side + copy)]
+    if isinstance(schema, actions.Continuous):
+        return [(-1.0) ** (side + i) for i in range(schema.num)] + [_EXPERT_LOG_STD] * schema.num
+    vector = [x for part in actions.parts(schema) for x in expert(part.schema, side)]
+    if isinstance(schema, actions.Choice):
+        period = schema.num if schema.exclusive else 2
+        vector += [_SURE_LOGIT if (side + i) % period == 0 else -_SURE_LOGIT for i in range(schema.num)]
+    return vector
+
+
+def _right_action(schema: ActionSchema, side: int) -> Floats:
+    likeliest = sample_actions(schema, [expert(schema, side)], None, np.random.default_rng(0), noise_scale=0)
+    return likeliest.ravel()
+
+
+def _hits(schema: ActionSchema, taken: Floats, sides: Sequence[int]) -> NDArray[np.bool_]:
+    """Which values of each row are right for that row's side. A continuous one needs only to be within 1."""
+    right = {side: _right_action(schema, side) for side in SIDES}
+    hit: NDArray[np.bool_] = np.abs(taken - np.array([right[side] for side in sides])) < 1
+    return hit
+
+
+def _rewarded(probe: Probe, experience: Experience, earned: NDArray[np.floating]) -> Experience:
+    """Fills in the rewards, with noise: without it, no step beats a critic that has learnt the median."""
+    experience.rewards[0][:, 0] = earned + probe.rng.normal(0, _NOISE, len(earned))
+    return experience
+
+
+def _chances(probe: Probe, episode: Episode, side: int, step: int = 0) -> NDArray[np.float64]:
+    """How likely each value of the action is to be hit on that step, with nothing masked."""
+    schema = probe.config.action_schema
+    distributions = np.tile(tasks.distribution(probe.by_role, episode, step), (_DRAWS, 1))
+    taken = sample_actions(schema, distributions, None, np.random.default_rng(0))
+    chances: NDArray[np.float64] = _hits(schema, taken, [side]).mean(axis=0)
+    return chances
+
+
+def _mastery(what: str, chances: NDArray[np.float64]) -> Reading:
+    return Reading(f"the chance of {what}", chances.min(), f"{_MASTERED:g} or more", low=_MASTERED)
+
+
+def read_parts(probe: Probe, praise: str, sides: Sequence[int] = SIDES) -> list[tuple[str, Reading]]:
+    """A reading for each state and each part of the action, with the part's name."""
+    schema, readings = probe.config.action_schema, []
+    for side in sides:
+        chances, right = _chances(probe, Episode([side]), side), _right_action(schema, side)
+        for part in actions.parts(schema):
+            shown = ", ".join(f"{value:g}" for value in right[part.action])
+            what = f"the {praise} {part.name} action [{shown}]"
+            readings.append((part.name, _mastery(what, chances[part.action])))
+    return readings
+
+
+def _setup(action: ActionSchema) -> Setup:
+    return Setup(
+        (tasks.states(3), action),
+        memory=0,
+        max_episodes=_STEPS,
+        max_steps=2 * _STEPS,
+        ppo={**tasks.SETTINGS, "PolicyWindow": 1, "PolicyBatchSize": 256},
+        networks=tasks.NETWORKS,
+    )
+
 
 _NUMBER, _SWITCH = actions.Continuous(1), actions.DiscreteExclusive(2)
 _PARTS: dict[str, tuple[ActionSchema, str]] = {
@@ -55,39 +115,25 @@ _PARTS: dict[str, tuple[ActionSchema, str]] = {
     "Array": (actions.Array(2, _NUMBER), "LEARN-ARRAY"),
     "Encoding": (actions.Encoding(_SWITCH, encoding_size=8), "LEARN-ENCODING"),
 }
+EVERY_TYPE = {name: part for name, (part, _) in _PARTS.items()}
 
 
-def every_type(release: Release, without: str = "") -> ActionSchema:
-    """Each part is named after its type."""
-    absent = release.absent_action_types | {without}
-    return actions.And({name: part for name, (part, _) in _PARTS.items() if name not in absent})
-
-
-def _setup(action: Callable[[Release], ActionSchema]) -> Setup:
-    return Setup(
-        lambda release: (states(3), action(release)),
-        memory=0,
-        max_episodes=_STEPS,
-        max_steps=2 * _STEPS,
-        settings={Method.PPO: {**SETTINGS, "PolicyWindow": 1, "PolicyBatchSize": 256}},
-        networks=NETWORKS,
-    )
-
-
-def _hits(probe: Probe, experience: Experience) -> NDArray[np.bool_]:
-    right = np.array([right_action(probe.config.action_schema, side) for side in SIDES])
-    return hits(experience.actions[0], np.tile(right, (_STEPS // 2, 1)))
-
-
-@catalog.script(_setup(every_type), methods=PPO, learning=True, seconds=3)
+@catalog.script(_setup(actions.And(EVERY_TYPE)))
 def types(probe: Probe) -> None:
-    def buffer() -> Experience:
-        experience = play(probe, _EPISODES)
-        earned = _hits(probe, experience).sum(axis=1) - 0.75 * probe.config.action_schema.vector_size
-        return reward(probe, experience, earned)
+    schema, sides = probe.config.action_schema, SIDES * (_STEPS // 2)
 
-    requirements = {name: requirement for name, (_, requirement) in _PARTS.items()}
-    practise(probe, buffer, lambda: read_parts(probe, requirements, "rewarded"))
+    def buffer() -> Experience:
+        experience = play(probe, [Episode([side]) for side in sides])
+        earned = _hits(schema, experience.actions[0], sides).sum(axis=1) - 0.75 * schema.vector_size
+        return _rewarded(probe, experience, earned)
+
+    def read() -> Readings:
+        readings: dict[str, list[Reading]] = {}
+        for name, reading in read_parts(probe, "rewarded"):
+            readings.setdefault(_PARTS[name][1], []).append(reading)
+        return readings
+
+    practise(probe, buffer, read)
 
 
 types.case("learning.continuous", "LEARN-CONTINUOUS", "rewards for values near 1 or −1, by the state")
@@ -117,18 +163,14 @@ _MASKED_EARNS = 1.25
     "learning.masks",
     "LEARN-MASKS",
     "steps that mostly forbid the rewarded action, and earn a little more when they do",
-    _setup(lambda release: _MASKABLE),
-    methods=PPO,
-    learning=True,
-    seconds=3,
+    _setup(_MASKABLE),
 )
 def masks(probe: Probe) -> None:
     """A trainer that takes the forced steps for choices learns to avoid the rewarded action.
 
     There is one state, in which the inclusive options are to be on: a mask cannot forbid "off".
     """
-    side, parts = SIDES[1], list(actions.parts(_MASKABLE))
-    right = right_action(_MASKABLE, side)
+    parts, right = list(actions.parts(_MASKABLE)), _right_action(_MASKABLE, RIGHT)
 
     def buffer() -> Experience:
         forced = probe.rng.random((_STEPS, len(parts))) < _MASKED_SHARE
@@ -140,103 +182,76 @@ def masks(probe: Probe) -> None:
             own[rows, 1 : 1 + len(wanted)] = wanted != 0
             if isinstance(part.schema, actions.Continuous):
                 own[rows, -1] = -wanted[0]
-        experience = play(probe, [Episode([side])] * _STEPS, modifiers)
-        hit = hits(experience.actions[0], right)
+        experience = play(probe, [Episode([RIGHT])] * _STEPS, modifiers)
+        hit = _hits(_MASKABLE, experience.actions[0], [RIGHT])
         earned = np.where(forced, _MASKED_EARNS, np.transpose([hit[:, p.action].all(axis=1) for p in parts]))
-        return reward(probe, experience, (earned - 1).sum(axis=1))
+        return _rewarded(probe, experience, (earned - 1).sum(axis=1))
 
-    requirements = {part.name: "LEARN-MASKS" for part in parts}
-    practise(probe, buffer, lambda: read_parts(probe, requirements, "rewarded but often masked", [side]))
+    praise = "rewarded but often masked"
+    practise(probe, buffer, lambda: {"LEARN-MASKS": [r for _, r in read_parts(probe, praise, [RIGHT])]})
 
 
 ASKED, BLIND, WAITING, EARLY_LEFT, EARLY_RIGHT = range(3, 8)
-CHOICE = actions.And({"Choice": actions.DiscreteExclusive(5)})
+_CHOICE = actions.And({"Choice": actions.DiscreteExclusive(5)})
 """With so many options, a policy that only drifts does not end up on the right two."""
 _COPIES = 48
 
-
 MEMORY = Setup(
-    lambda release: (states(8), CHOICE),
+    (tasks.states(8), _CHOICE),
     memory=3,
     max_episodes=512,
     max_steps=1024,
-    settings={Method.PPO: {**SETTINGS, "AdvantageMin": -10}},
-    networks=NETWORKS,
-    adjust=with_plain_policy,
+    ppo={**tasks.SETTINGS, "AdvantageMin": -10},
+    networks=tasks.NETWORKS,
+    adjust=tasks.with_plain_policy,
 )
 
 
-def cued(side: int) -> Episode:
-    """Only the first step shows which action is right on the second."""
-    return Episode([side, ASKED])
+@dataclass(frozen=True)
+class Scene:
+    """An episode for each side. The action on one step decides what the last step earns."""
+
+    what: str
+    episodes: Mapping[int, Episode]
+    step: int = 0
+
+    def read(self, probe: Probe) -> list[Reading]:
+        return [_mastery(self.what, _chances(probe, self.episodes[s], s, self.step)) for s in SIDES]
 
 
-def read_recall(probe: Probe) -> list[Reading]:
-    what = "the action that the step before has called for"
-    return [mastery(what, chances(probe, cued(side), side).min()) for side in SIDES]
+CUED = Scene(
+    "the action that the step before has called for", {s: Episode([s, ASKED]) for s in SIDES}, step=1
+)
+_SCENES = {
+    "LEARN-UNROLL": CUED,
+    "LEARN-MEMORY": Scene(
+        "the action that the episode's first memory calls for",
+        {LEFT: Episode([BLIND], memory=1), RIGHT: Episode([BLIND], memory=-1)},
+    ),
+    "LEARN-CREDIT": Scene(
+        "the action that is rewarded a step later",
+        {LEFT: Episode([EARLY_LEFT, WAITING]), RIGHT: Episode([EARLY_RIGHT, WAITING])},
+    ),
+}
 
 
-def _primed(side: int) -> Episode:
-    return Episode([BLIND], memory=1 if side == LEFT else -1)
-
-
-def _delayed(side: int) -> Episode:
-    return Episode([{LEFT: EARLY_LEFT, RIGHT: EARLY_RIGHT}[side], WAITING])
-
-
-@catalog.script(MEMORY, methods=PPO, learning=True, seconds=3)
+@catalog.script(MEMORY)
 def sequences(probe: Probe) -> None:
-    # Each episode, the side that is right in it, and the step that decides. The last step is paid.
-    scenes: Sequence[tuple[Episode, int, int]] = [
-        (scene(side), side, step)
-        for side in SIDES
-        for scene, step in ((cued, 1), (_primed, 0), (_delayed, 0))
-    ] * _COPIES
-    rights = {side: right_action(CHOICE, side) for side in SIDES}
-    right = np.array([rights[side] for _, side, _ in scenes])
+    played = [(scene, side) for side in SIDES for scene in _SCENES.values()] * _COPIES
 
     def buffer() -> Experience:
-        experience = play(probe, [episode for episode, _, _ in scenes])
-        deciding = experience.starts + np.array([step for _, _, step in scenes], np.int32)
+        experience = play(probe, [scene.episodes[side] for scene, side in played])
+        deciding = experience.starts + np.array([scene.step for scene, _ in played])
+        hit = _hits(_CHOICE, experience.actions[0][deciding], [side for _, side in played]).all(axis=1)
         earned = np.zeros(experience.step_count)
-        hit = hits(experience.actions[0][deciding], right).all(axis=1)
         earned[experience.starts + experience.lengths - 1] = np.where(hit, 2, -2)
-        return reward(probe, experience, earned)
+        return _rewarded(probe, experience, earned)
 
-    def read() -> dict[str, list[Reading]]:
-        primed = "the action that the episode's first memory calls for"
-        delayed = "the action that is rewarded a step later"
-        return {
-            "LEARN-UNROLL": read_recall(probe),
-            "LEARN-MEMORY": [mastery(primed, chances(probe, _primed(s), s).min()) for s in SIDES],
-            "LEARN-CREDIT": [mastery(delayed, chances(probe, _delayed(s), s, step=0).min()) for s in SIDES],
-        }
-
-    practise(probe, buffer, read)
+    practise(
+        probe, buffer, lambda: {requirement: scene.read(probe) for requirement, scene in _SCENES.items()}
+    )
 
 
 sequences.case("learning.delayed-reward", "LEARN-CREDIT", "rewards that come a step after their action")
 sequences.case("learning.first-memory", "LEARN-MEMORY", "episodes whose first memory tells the right action")
 sequences.case("learning.recall", "LEARN-UNROLL", "a cue, and a step later a reward for acting on it")
-
-lesson = partial(lesson_case, catalog, MEMORY)
-
-
-def _told_apart(sign: int) -> list[Episode]:
-    return [Episode([BLIND], 4 * sign * memory, memory=memory) for memory in (1, -1)]
-
-
-@lesson("learning.critic-memory", "LEARN-MEMORY", "steps that earn 4 or −4, and differ only in their memory")
-def critic_memory(sign: int) -> Taught:
-    what = "a last step that earns {}, and differs from another only in its memory,"
-    worths = [Worth(what.format(4 * sign * memory), BLIND, 4 * sign * memory, memory) for memory in (1, -1)]
-    return [*_told_apart(sign) * 8, PADDING], worths
-
-
-@lesson("learning.final-memory", "LEARN-FINAL-MEMORY", "final states that differ only in their memory")
-def final_memory(sign: int) -> Taught:
-    what = "a Truncated step that earns 0, with a final memory worth {} and DiscountFactor 0.5,"
-    ends = ((LEFT, 1), (RIGHT, -1))
-    episodes = [Episode([state], truncated=True, final=BLIND, final_memory=memory) for state, memory in ends]
-    worths = [Worth(what.format(4 * sign * memory), state, 2 * sign * memory) for state, memory in ends]
-    return [*(_told_apart(sign) + episodes) * 6, PADDING], worths

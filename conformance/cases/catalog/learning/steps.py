@@ -1,80 +1,319 @@
-"""How far each network moves: not at all at a rate of 0, a little otherwise, and no further than the clip."""
+"""How the networks move: which way, how soon and how far. Only `first_steps` runs in every check.
 
-from collections.abc import Collection
+Its action has many values, and a coin decides for each whether it is rewarded for being high or low. The
+change in the policy's output, projected on those signs and divided by its length, is its *lean*. A trainer
+whose steps ignore the reward has a lean like a standard normal number, whatever its algorithm and step size.
+One that follows the reward is soon above 5, and one that opposes it below −5, which chance gives less than
+once in a million times.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lakit.codec import Method
+from lakit.codec import Experience, Method, ProtocolError, Snapshot, parse_snapshot
 from lakit.codec.schemas import actions
-from lakit.conformance.cases.case import PPO, Catalog, Setup
-from lakit.conformance.cases.catalog.learning.tasks import (
-    NETWORKS,
-    Episode,
-    learn_from,
-    movement,
-    play,
-    states,
-    submit,
-    unroll,
-    with_plain_policy,
-)
+from lakit.codec.snapshot.layers import structure_difference, walk_arrays
+from lakit.codec.text import counted
+from lakit.conformance.cases.case import CLONING, PPO, Catalog, Setup, Turn
+from lakit.conformance.cases.catalog.learning import tasks
+from lakit.conformance.cases.catalog.learning.tasks import Episode, Networks, learn_from, play, submit
 from lakit.conformance.judge.events import Reading
-from lakit.conformance.judge.findings import Unsupported
+from lakit.conformance.judge.findings import Broken, Unsupported, breach
+from lakit.conformance.judge.weights import misplaced_weights
 from lakit.conformance.probe.base import Probe
+from lakit.engine.networks.sampling import sample_actions
 
-catalog = Catalog()
+catalog = Catalog(option="learning", judges_learning=True, methods=PPO, seconds=1)
 
-_FEWEST_BUFFERS, _MOST_BUFFERS = 3, 30
+Signs = Mapping[str, NDArray[np.float64]]
+"""For each part of the action, 1 for each value that is rewarded for being high, and −1 for the others."""
+
+_WIDTH = 64
+_ACTION = actions.And(
+    {
+        "Continuous": actions.Continuous(_WIDTH),
+        "DiscreteExclusive": actions.DiscreteExclusive(_WIDTH),
+        "DiscreteInclusive": actions.DiscreteInclusive(_WIDTH),
+    }
+)
+_PARTS = {part.name: part for part in actions.parts(_ACTION)}
+_EPISODES = [Episode([0, 1] * 4)] * 128
+_MEAN_REWARD = 2.0
+_MOST_BUFFERS = 10
+_LEANS, _SURELY_LEANS = 3.5, 5.0
+_RUNAWAY = 5
+"""How many times its first error a critic must be off by, after it has got worse with every buffer."""
+
+_DISCLAIMER = "learns nothing by design"
+"""A skeleton that only speaks the protocol prints this, so that its unchanged networks are no finding."""
+
+_SAVING = {"SaveSnapshots": True, "IterationsPerSnapshot": 16}
+# With no decay or penalty, only the reward moves a network.
+_UNPENALISED = {"WeightDecay": 0, "ActionRegularizationWeight": 0}
+_PPO_SETTINGS = {
+    **_UNPENALISED,
+    "LearningRatePolicy": 0.001,
+    "LearningRateCritic": 0.003,
+    "IterationsPerGather": 8,
+    "PolicyBatchSize": 256,
+    "CriticBatchSize": 128,
+    "DiscountFactor": 0.1,
+}
+_SETUP = Setup(
+    (tasks.states(2), _ACTION),
+    max_episodes=len(_EPISODES),
+    max_steps=2048,
+    recording=[len(episode.states) for episode in _EPISODES],
+    ppo={**_PPO_SETTINGS, **_SAVING},
+    cloning={**_UNPENALISED, **_SAVING, "BatchSize": 64},
+    networks=tasks.NETWORKS,
+)
+
+
+def _toss(rng: np.random.Generator) -> Signs:
+    return {name: rng.permutation(np.resize([1.0, -1.0], _WIDTH)) for name in _PARTS}
+
+
+def _rewarded(probe: Probe, signs: Signs) -> Experience:
+    """Each part of the action adds the same variance to a step's reward."""
+    experience = play(probe, _EPISODES)
+    earned = [experience.actions[0][:, part.action] @ signs[name] for name, part in _PARTS.items()]
+    spread = sum((part - part.mean()) / (part.std() or 1) for part in earned)
+    experience.rewards[0][:, 0] = _MEAN_REWARD + spread / math.sqrt(len(earned))
+    return experience
+
+
+def _demonstrated(probe: Probe, signs: Signs) -> Experience:
+    recording = play(probe, _EPISODES)
+    expert = np.zeros((recording.step_count, _ACTION.distribution_size))
+    for name, part in _PARTS.items():
+        expert[:, part.distribution][:, :_WIDTH] = 2 * signs[name]
+    return replace(recording, actions=(sample_actions(_ACTION, expert, None, probe.rng),))
+
+
+def _leans(before: Networks, after: Networks, signs: Signs) -> dict[str, float]:
+    """For each part of the action. Its first `_WIDTH` parameters are its means or its logits."""
+    old, new = (tasks.distribution(networks, Episode([0])) for networks in (before, after))
+    change, leans = new.astype(np.float64) - old, {}
+    for name, part in _PARTS.items():
+        own = change[part.distribution][:_WIDTH]
+        own = own - own.mean()
+        leans[name] = float(own @ signs[name] / (np.linalg.norm(own) or 1))
+    return leans
+
+
+def _pooled(leans: Sequence[float]) -> float:
+    """Leans towards independent coins, as one."""
+    return sum(leans) / math.sqrt(len(leans))
+
+
+def _critic_error(networks: Networks) -> float:
+    return abs(tasks.value(networks, 0) - _MEAN_REWARD)
+
+
+def _answers(probe: Probe, signs: Signs) -> Iterator[Networks]:
+    if probe.config.method is Method.PPO:
+        for _ in range(_MOST_BUFFERS):
+            learn_from(probe, _rewarded(probe, signs))
+            yield probe.by_role
+        return
+    learn_from(probe, _demonstrated(probe, signs))
+    yield probe.by_role
+    while probe.await_answer():
+        yield probe.by_role
+
+
+@catalog.script(_SETUP, turn=Turn.ANY, methods=PPO + CLONING, option="")
+def first_steps(probe: Probe) -> None:
+    signs = _toss(probe.rng)
+    history: list[Networks] = [probe.by_role]
+    for networks in _answers(probe, signs):
+        history.append(networks)
+        if wrong_way := _wrong_way(probe, history, signs):
+            raise Broken(breach("LEARN-DIRECTION", "steps towards the reward", wrong_way))
+        # A trainer may save only after it has answered, so it gets a second buffer in any case.
+        if not (idle := _lack_of_progress(probe, history, signs)) and len(history) > 2:
+            break
+    probe.confirmed.add("LEARN-DIRECTION")
+    _judge_saved_snapshots(probe, [probe.game.networks, *history])
+    if idle:
+        if not _moved(probe) and _has_said(probe, _DISCLAIMER):
+            raise Unsupported(f'the trainer says that it "{_DISCLAIMER}"')
+        probe.judge.record(breach("LEARN-PROGRESS", "networks that all learn", idle))
+    probe.confirmed.add("LEARN-PROGRESS")
+    if probe.launch.process and "LEARN-SNAPSHOTS" not in probe.confirmed:
+        raise Unsupported("the trainer has saved no snapshot that is named after a role in its folder")
+
+
+_COINS = "rewards, or an expert, that favour a random half of an action's values"
+first_steps.case("learning.direction", "LEARN-DIRECTION", _COINS)
+first_steps.case("learning.progress", "LEARN-PROGRESS", _COINS)
+first_steps.case("learning.snapshots", "LEARN-SNAPSHOTS", "SaveSnapshots turned on", needs_process=True)
+
+
+def _wrong_way(probe: Probe, history: Sequence[Networks], signs: Signs) -> str | None:
+    when, leans = _when(probe, history), _leans(history[0], history[-1], signs)
+    if opposed := [name for name, lean in leans.items() if lean < -_SURELY_LEANS]:
+        return f"{when}, the {_praise(probe)} actions have become less likely ({', '.join(opposed)})"
+    if _pooled(list(leans.values())) < -_SURELY_LEANS:
+        return f"{when}, the {_praise(probe)} actions have become less likely"
+    if "critic" in history[0] and len(history) > _MOST_BUFFERS // 2:
+        errors = [_critic_error(networks) for networks in history]
+        if all(a < b for a, b in itertools.pairwise(errors)) and errors[-1] > _RUNAWAY * _MEAN_REWARD:
+            return f"{when}, the critic is {errors[-1]:.3g} from a return of about 2, and further each time"
+    return None
+
+
+def _lack_of_progress(probe: Probe, history: Sequence[Networks], signs: Signs) -> str | None:
+    when, moved = _when(probe, history), _moved(probe)
+    if not moved:
+        return f"{when}, every network is unchanged"
+    if still := [role for role in probe.config.roles if role not in moved]:
+        return f"{when}, the {' and the '.join(still)} {'is' if len(still) == 1 else 'are'} unchanged"
+    if flat := [name for name, lean in _leans(history[0], history[-1], signs).items() if not lean > _LEANS]:
+        return f"{when}, the {_praise(probe)} actions have become no likelier ({', '.join(flat)})"
+    if "critic" in moved and not (error := _critic_error(history[-1])) < _MEAN_REWARD / 2:
+        return f"{when}, the critic is still {error:.3g} from a return of about 2"
+    return None
+
+
+def _has_said(probe: Probe, words: str) -> bool:
+    process = probe.launch.process
+    return process is not None and probe.wait_until(lambda: words in process.output_tail(), 0.5)
+
+
+def _movement(probe: Probe, role: str) -> float:
+    """The largest change of a weight since the game sent it. It is infinite for a changed structure."""
+    before, after = (
+        np.concatenate([array.ravel() for _, array in walk_arrays(networks[role])])
+        for networks in (probe.game.networks, probe.by_role)
+    )
+    return float(np.abs(after - before).max()) if before.shape == after.shape else np.inf
+
+
+def _moved(probe: Probe) -> list[str]:
+    return [role for role in probe.config.roles if _movement(probe, role)]
+
+
+def _when(probe: Probe, history: Sequence[Networks]) -> str:
+    return "after " + counted(len(history) - 1, "buffer" if probe.config.method is Method.PPO else "set")
+
+
+def _praise(probe: Probe) -> str:
+    return "rewarded" if probe.config.method is Method.PPO else "recorded"
+
+
+def _judge_saved_snapshots(probe: Probe, history: Sequence[Networks]) -> None:
+    for path, role, network in saved_snapshots(probe.launch.temp_dir, probe.config.roles):
+        probe.confirmed.add("LEARN-SNAPSHOTS")
+        if problem := _not_the_network(network, role, history):
+            probe.judge.record(breach("LEARN-SNAPSHOTS", f"the {role}", f"{path.name} {problem}"))
+
+
+def saved_snapshots(folder: Path, roles: Sequence[str]) -> Iterator[tuple[Path, str, Snapshot]]:
+    for path in sorted(folder.rglob("*.bin")):
+        named = [role for role in roles if role in re.split("[^a-z]+", path.stem.lower())]
+        try:
+            if len(named) == 1:
+                yield path, named[0], parse_snapshot(path.read_bytes())
+        except (OSError, ProtocolError):
+            continue  # it is being written, or is in a format of the trainer's own
+
+
+def _not_the_network(saved: Snapshot, role: str, history: Sequence[Networks]) -> str | None:
+    """A file is compared with every set, since which one it holds is the trainer's choice."""
+    sent = history[0]
+    if difference := structure_difference(sent[role], saved):
+        others = [other for other in sent if not structure_difference(sent[other], saved)]
+        return f"holds the {others[0]}" if others else f"holds another network: {difference}"
+    if saved.compatibility_hash != sent[role].compatibility_hash:
+        return "has another compatibility hash than the network that the game sent"
+    for networks in history:
+        if not structure_difference(networks[role], saved) and (
+            how := misplaced_weights(saved, role, networks)
+        ):
+            return f"has {how}"
+    return None
+
+
+_LAG_BUFFERS = 16
+
+
+@catalog.case(
+    "learning.up-to-date",
+    "LEARN-UP-TO-DATE",
+    "buffers that each favour other values of the action, with one update for each",
+    replace(_SETUP, ppo={**_PPO_SETTINGS, "IterationsPerGather": 1}),
+)
+def up_to_date(probe: Probe) -> None:
+    """Each buffer has new signs, so a network's change shows which buffer it has been learnt from."""
+    history, tosses = [probe.by_role], list[Signs]()
+
+    def lean(role: str, lag: int) -> float:
+        """Of this network's changes alone, towards the signs of the buffers `lag` before them."""
+        changes = itertools.pairwise(history[lag:])
+        leans = [
+            own
+            for (before, after), signs in zip(changes, tosses, strict=False)
+            for own in _leans(before, {**before, role: after[role]}, signs).values()
+        ]
+        return _pooled(leans)
+
+    for _ in range(_LAG_BUFFERS):
+        tosses.append(_toss(probe.rng))
+        learn_from(probe, _rewarded(probe, tosses[-1]))
+        history.append(probe.by_role)
+        if not (behind := [role for role in ("policy", "decoder") if not lean(role, 0) > _SURELY_LEANS]):
+            return
+    for role, lag in itertools.product(behind, (1, 2, 3)):
+        if lean(role, lag) > 2 * _SURELY_LEANS:
+            got = f"what a buffer teaches the {role} shows only in the answer to a later buffer"
+            probe.judge.record(breach("LEARN-UP-TO-DATE", "networks that have learnt from the buffer", got))
+            return
+    if "policy" in behind:
+        raise Unsupported("the policy has not followed the reward, so its age cannot be told")
+
+
+_FEWEST_BUFFERS, _MOST_BUFFERS_TO_MOVE = 3, 30
 _ROUNDING = 1e-6
 
 
-def read_frozen(probe: Probe, key: str, roles: Collection[str]) -> None:
-    """Submits that these networks have not moved, with the rate `key` at 0."""
+def submit_frozen(probe: Probe, key: str, roles: Sequence[str]) -> None:
+    """Has the judge check that these networks have not moved, with the rate `key` at 0."""
     moved = [
-        Reading(f"the largest change in the {role}", movement(probe, role), "0", high=_ROUNDING)
-        for role in roles
+        Reading(f"the largest change in the {r}", _movement(probe, r), "0", high=_ROUNDING) for r in roles
     ]
     submit(probe, "LEARN-RATE", moved, f"with {key} at 0")
 
 
 def _await_movement(probe: Probe, requirement: str, role: str, when: str) -> None:
-    for sent in range(1, _MOST_BUFFERS + 1):
+    for sent in range(1, _MOST_BUFFERS_TO_MOVE + 1):
         learn_from(probe, probe.buffer())
-        moved = Reading(f"the largest change in the {role}", movement(probe, role), "above 0", low=_ROUNDING)
+        moved = Reading(f"the largest change in the {role}", _movement(probe, role), "above 0", low=_ROUNDING)
         if sent >= _FEWEST_BUFFERS and moved.is_right:
             break
     submit(probe, requirement, [moved], f"after {sent} buffers with {when}")
 
 
-# Both rates reach the encoder in the stock trainer, but a trainer may leave it to either.
+def _rate_at_zero(id: str, key: str, frozen: Sequence[str], moving: str) -> None:
+    """Both rates reach the encoder in the stock trainer, but a trainer may leave it to either."""
+    rates = {"LearningRatePolicy": 0.01, "LearningRateCritic": 0.01, key: 0}
+
+    @catalog.case(id, "LEARN-RATE", f"buffers with {key} at 0", Setup(ppo=rates))
+    def run(probe: Probe) -> None:
+        _await_movement(probe, "LEARN-RATE", moving, f"only {key} at 0")
+        submit_frozen(probe, key, frozen)
 
 
-@catalog.case(
-    "learning.policy-rate",
-    "LEARN-RATE",
-    "buffers with LearningRatePolicy at 0",
-    Setup(settings={Method.PPO: {"LearningRatePolicy": 0, "LearningRateCritic": 0.01}}),
-    methods=PPO,
-    learning=True,
-    seconds=1,
-)
-def policy_rate(probe: Probe) -> None:
-    _await_movement(probe, "LEARN-RATE", "critic", "only LearningRatePolicy at 0")
-    read_frozen(probe, "LearningRatePolicy", ("policy", "decoder"))
-
-
-@catalog.case(
-    "learning.critic-rate",
-    "LEARN-RATE",
-    "buffers with LearningRateCritic at 0",
-    Setup(settings={Method.PPO: {"LearningRatePolicy": 0.01, "LearningRateCritic": 0}}),
-    methods=PPO,
-    learning=True,
-    seconds=1,
-)
-def critic_rate(probe: Probe) -> None:
-    _await_movement(probe, "LEARN-RATE", "policy", "only LearningRateCritic at 0")
-    read_frozen(probe, "LearningRateCritic", ("critic",))
+_rate_at_zero("learning.policy-rate", "LearningRatePolicy", frozen=["policy", "decoder"], moving="critic")
+_rate_at_zero("learning.critic-rate", "LearningRateCritic", frozen=["critic"], moving="policy")
 
 
 @catalog.case(
@@ -82,12 +321,9 @@ def critic_rate(probe: Probe) -> None:
     "LEARN-DECODER",
     "an action with an Encoding, whose layers are in the decoder, and no weight decay",
     Setup(
-        lambda release: (states(3), actions.Encoding(actions.DiscreteExclusive(3), encoding_size=8)),
-        settings={Method.PPO: {"LearningRatePolicy": 0.01, "WeightDecay": 0}},
+        (tasks.states(3), actions.Encoding(actions.DiscreteExclusive(3), encoding_size=8)),
+        ppo={"LearningRatePolicy": 0.01, "WeightDecay": 0},
     ),
-    methods=PPO,
-    learning=True,
-    seconds=1,
 )
 def decoder(probe: Probe) -> None:
     _await_movement(probe, "LEARN-DECODER", "decoder", "LearningRatePolicy at 0.01")
@@ -113,16 +349,14 @@ _CLIPPED = {
     "LEARN-CLIP",
     f"one rewarded option of {_OPTIONS}, with {_UPDATES} updates for each buffer and EpsilonClip {_CLIP}",
     Setup(
-        lambda release: (states(2), actions.DiscreteExclusive(_OPTIONS)),
+        (tasks.states(2), actions.DiscreteExclusive(_OPTIONS)),
         memory=0,
         max_episodes=_STEPS,
         max_steps=2 * _STEPS,
-        settings={Method.PPO: _CLIPPED},
-        networks=NETWORKS,
-        adjust=with_plain_policy,
+        ppo=_CLIPPED,
+        networks=tasks.NETWORKS,
+        adjust=tasks.with_plain_policy,
     ),
-    methods=PPO,
-    learning=True,
     seconds=3,
 )
 def clip(probe: Probe) -> None:
@@ -131,7 +365,7 @@ def clip(probe: Probe) -> None:
     episode = Episode([1])
 
     def chance() -> float:
-        logits = unroll(probe, [episode])[0][0].astype(np.float64)
+        logits = tasks.distribution(probe.by_role, episode).astype(np.float64)
         return float(np.exp(logits[0] - np.logaddexp.reduce(logits)))
 
     for _ in range(_FEWEST_BUFFERS):

@@ -1,45 +1,75 @@
-"""What the critic learns: rewards, the discount, how episodes and buffers end, and trimming. γ is 0.5."""
+"""What the critic learns: rewards, the discount, how episodes and buffers end, trims and memory. γ is 0.5.
 
-from dataclasses import replace
-from functools import partial
+A lesson sends the same episodes until the critic knows what their states are worth. It is taught with its
+rewards as they are and then negated, since a value that is never learnt can be right once by chance.
+"""
 
-from lakit.codec import Method
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
 from lakit.codec.schemas import actions
-from lakit.conformance.cases.case import PPO, SHARED_MEMORY, Catalog, Setup, Turn
-from lakit.conformance.cases.catalog.learning.tasks import (
-    NETWORKS,
-    PADDING,
-    REST,
-    SETTINGS,
-    Episode,
-    Taught,
-    Worth,
-    drill,
-    lesson_case,
-    play,
-    practise,
-    states,
-    value,
-    with_plain_policy,
-)
+from lakit.conformance.cases.case import PPO, SHARED_MEMORY, Case, Catalog, Setup, Turn
+from lakit.conformance.cases.catalog.learning import tasks
+from lakit.conformance.cases.catalog.learning.policies import BLIND, LEFT, MEMORY, RIGHT
+from lakit.conformance.cases.catalog.learning.tasks import REST, Episode, play, practise, value
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.probe.base import Probe
 
-catalog = Catalog()
+catalog = Catalog(option="learning", judges_learning=True, methods=PPO, turn=Turn.ANY, seconds=1)
 
 A, B, C, D = range(1, 5)
 MAX_STEPS = 48
+PADDING = Episode([REST] * 6)
+"""Ends a buffer, so that a trainer that mishandles the last row fails only the case about that."""
 
 VALUES = Setup(
-    lambda release: (states(5), actions.And({"Choice": actions.DiscreteExclusive(2)})),
+    (tasks.states(5), actions.And({"Choice": actions.DiscreteExclusive(2)})),
     memory=0,
     max_episodes=MAX_STEPS,
     max_steps=MAX_STEPS,
-    settings={Method.PPO: {**SETTINGS, "IterationsPerGather": 6, "PolicyBatchSize": 8}},
-    networks=NETWORKS,
-    adjust=with_plain_policy,
+    ppo={**tasks.SETTINGS, "IterationsPerGather": 6, "PolicyBatchSize": 8},
+    networks=tasks.NETWORKS,
+    adjust=tasks.with_plain_policy,
 )
-lesson = partial(lesson_case, catalog, VALUES)
+
+
+@dataclass(frozen=True)
+class Worth:
+    """The value that the critic has to learn for a state."""
+
+    what: str
+    state: int
+    expected: float
+    memory: float = 0.0
+    tolerance: float = 0.75
+    """Half of the least by which the mistake that a lesson looks for is off."""
+
+    def read(self, probe: Probe) -> Reading:
+        found, expected = value(probe.by_role, self.state, self.memory), self.expected
+        low, high = expected - self.tolerance, expected + self.tolerance
+        return Reading(f"the value of {self.what}", found, f"{expected:g} ± {self.tolerance:g}", low, high)
+
+
+Taught = tuple[Sequence[Episode], Sequence[Worth]]
+Lesson = Callable[[int], Taught]
+"""Takes a sign for the rewards, and gives the episodes to send and the values that they imply."""
+
+
+def _drill(probe: Probe, requirement: str, episodes: Sequence[Episode], worths: Sequence[Worth]) -> bool:
+    """Sends these episodes until the critic knows these values. Returns whether it has learnt them."""
+    return practise(
+        probe, lambda: play(probe, episodes), lambda: {requirement: [worth.read(probe) for worth in worths]}
+    )
+
+
+def lesson(id: str, requirement: str, sends: str, setup: Setup = VALUES) -> Callable[[Lesson], Case]:
+    """Decorates a lesson as a case. Lessons with the same setup share a launch."""
+
+    def teach(probe: Probe, taught: Lesson) -> None:
+        if _drill(probe, requirement, *taught(1)):
+            _drill(probe, requirement, *taught(-1))
+
+    return lambda taught: catalog.case(id, requirement, sends, setup)(lambda probe: teach(probe, taught))
 
 
 def _three_steps(rewards: list[int], values: list[float]) -> Taught:
@@ -50,9 +80,8 @@ def _three_steps(rewards: list[int], values: list[float]) -> Taught:
 
 @lesson("learning.constant-reward", "LEARN-RETURN", "episodes of one step that all earn 3, and then −3")
 def constant_reward(sign: int) -> Taught:
-    return [*[Episode([A], 3 * sign)] * 12, PADDING], [
-        Worth(f"a last step that earns {3 * sign}", A, 3 * sign)
-    ]
+    what = f"a last step that earns {3 * sign}"
+    return [*[Episode([A], 3 * sign)] * 12, PADDING], [Worth(what, A, 3 * sign)]
 
 
 @lesson("learning.each-reward", "LEARN-RETURN", "episodes whose steps earn 4, −4 and 2")
@@ -79,10 +108,8 @@ def discount(sign: int) -> Taught:
 def terminated(sign: int) -> Taught:
     episodes = [Episode([A], -2 * sign, final=B), Episode([B], 4 * sign)] * 6
     what = f"a Terminated step that earns {-2 * sign}, with a final observation worth {4 * sign},"
-    return [*episodes, PADDING], [
-        Worth(what, A, -2 * sign),
-        Worth(f"a step that earns {4 * sign}", B, 4 * sign),
-    ]
+    worths = [Worth(what, A, -2 * sign), Worth(f"a step that earns {4 * sign}", B, 4 * sign)]
+    return [*episodes, PADDING], worths
 
 
 @lesson("learning.truncated", "LEARN-TRUNCATED", "Truncated episodes in a state that earns 2 for ever")
@@ -106,10 +133,8 @@ def final_observation(sign: int) -> Taught:
         Episode([C], 4 * sign),
     ] * 5
     what = "a Truncated step that earns 0, with a final observation worth {} and DiscountFactor 0.5,"
-    return [*episodes, PADDING], [
-        Worth(what.format(4 * sign), A, 2 * sign),
-        Worth(what.format(-4 * sign), B, -2 * sign),
-    ]
+    worths = [Worth(what.format(4 * sign), A, 2 * sign), Worth(what.format(-4 * sign), B, -2 * sign)]
+    return [*episodes, PADDING], worths
 
 
 @lesson("learning.neighbours", "LEARN-EPISODES", "episodes that earn nothing, each followed by a lucky one")
@@ -137,10 +162,6 @@ def last_row(sign: int) -> Taught:
     "LEARN-CUT",
     "full buffers whose last episode is cut long before a final observation worth 8",
     VALUES,
-    turn=Turn.ANY,
-    methods=PPO,
-    learning=True,
-    seconds=1,
 )
 def cut_episode(probe: Probe) -> None:
     """A trainer may learn nothing at all from the cut episode, so its states are first taught to be worth 0.
@@ -149,15 +170,16 @@ def cut_episode(probe: Probe) -> None:
     """
     prize, worth = [Episode([C], 8)] * 8, Worth("a last step that earns 8", C, 8)
     idle = [Worth("a step that earns 0", state, 0) for state in (A, B, D)]
-    if not drill(probe, "LEARN-CUT", [*prize, *[Episode([A, B, D])] * 4, PADDING], [worth, *idle]):
+    if not _drill(probe, "LEARN-CUT", [*prize, *[Episode([A, B, D])] * 4, PADDING], [worth, *idle]):
         return
     episodes = [*prize, Episode([D], -3), Episode([B]), Episode([A, B], truncated=True, final=C)]
     episodes.insert(0, Episode([REST] * (MAX_STEPS - sum(len(episode.states) for episode in episodes))))
     what = "the value of a cut episode that earns nothing, with a final observation worth 8,"
 
     def read() -> dict[str, list[Reading]]:
+        cut = Reading(what, value(probe.by_role, A), "0", high=1)
         pace = Worth("a last step that earns −3", D, -3).read(probe)
-        return {"LEARN-CUT": [pace, worth.read(probe), Reading(what, value(probe, A), "0", high=1)]}
+        return {"LEARN-CUT": [pace, worth.read(probe), cut]}
 
     practise(probe, lambda: play(probe, episodes), read)
 
@@ -167,28 +189,21 @@ def cut_episode(probe: Probe) -> None:
     "SHM-ROWS",
     "short buffers over the rows of a full one that earned the opposite",
     VALUES,
-    turn=Turn.ANY,
-    methods=PPO,
     transports=SHARED_MEMORY,
-    learning=True,
-    seconds=1,
 )
 def stale_rows(probe: Probe) -> None:
     # Every episode has one step, so the old starts and lengths still make sense after the new ones.
-    padding = [Episode([REST])] * 4
     for sign in (1, -1):
         probe.exchange(play(probe, [Episode([A], -3 * sign)] * MAX_STEPS))
         what = f"a step that earns {3 * sign}, and {-3 * sign} in the rows after the buffer,"
-        if not drill(
-            probe, "SHM-ROWS", [*[Episode([A], 3 * sign)] * 4, *padding], [Worth(what, A, 3 * sign)]
-        ):
+        episodes = [Episode([A], 3 * sign)] * 4 + [Episode([REST])] * 4
+        if not _drill(probe, "SHM-ROWS", episodes, [Worth(what, A, 3 * sign)]):
             return
 
 
 _TRIMS = {"TrimEpisodeStartStepNum": 1, "TrimEpisodeEndStepNum": 2}
 """The two counts differ, so that a mix-up shows."""
-TRIMMED = replace(VALUES, max_steps=80, settings={Method.PPO: {**VALUES.settings[Method.PPO], **_TRIMS}})
-trimming_lesson = partial(lesson_case, catalog, TRIMMED)
+TRIMMED = replace(VALUES, max_steps=80, ppo={**VALUES.ppo, **_TRIMS})
 
 
 def _kept(state: int, reward: float) -> Episode:
@@ -202,30 +217,31 @@ def _contradicted(sign: int, trimmed: list[Episode], where: str) -> Taught:
     return [*[_kept(A, 3 * sign)] * 3, *trimmed, PADDING, PADDING], [Worth(what, A, 3 * sign)]
 
 
-@trimming_lesson(
-    "learning.trim-start", "LEARN-TRIM", "misleading first steps, with TrimEpisodeStartStepNum 1"
+@lesson(
+    "learning.trim-start", "LEARN-TRIM", "misleading first steps, with TrimEpisodeStartStepNum 1", TRIMMED
 )
 def trim_start(sign: int) -> Taught:
     misleading = Episode([A, REST, REST, REST], [-3 * sign, 0, 0, 0])
     return _contradicted(sign, [misleading] * 8, "as the first step, which is trimmed")
 
 
-@trimming_lesson("learning.trim-end", "LEARN-TRIM", "misleading last steps, with TrimEpisodeEndStepNum 2")
+@lesson("learning.trim-end", "LEARN-TRIM", "misleading last steps, with TrimEpisodeEndStepNum 2", TRIMMED)
 def trim_end(sign: int) -> Taught:
     misleading = Episode([REST, B, A, REST], [0, 0, -3 * sign, 0])
     return _contradicted(sign, [misleading] * 8, "as the last step but one, which is trimmed")
 
 
-@trimming_lesson("learning.trim-short", "LEARN-TRIM", "misleading episodes that trimming leaves nothing of")
+@lesson("learning.trim-short", "LEARN-TRIM", "misleading episodes that trimming leaves nothing of", TRIMMED)
 def trim_short(sign: int) -> Taught:
     misleading = [Episode([A] * length, -3 * sign) for length in (1, 2, 3)]
     return _contradicted(sign, misleading * 6, "in episodes that are trimmed away")
 
 
-@trimming_lesson(
+@lesson(
     "learning.trim-successor",
     "LEARN-TRIM-SUCCESSOR",
     "episodes whose first trimmed step is worth 4, and whose final observation is worth 0",
+    TRIMMED,
 )
 def trim_successor(sign: int) -> Taught:
     # The trimmed rewards agree with C's value, so a trainer may also work out returns first and trim then.
@@ -240,3 +256,30 @@ def trim_successor(sign: int) -> Taught:
     )
     worths = [Worth(what.format("Terminated"), A, 2 * sign), Worth(what.format("Truncated"), B, 2 * sign)]
     return [*episodes * 4, PADDING, PADDING], worths
+
+
+def _told_apart(sign: int) -> list[Episode]:
+    return [Episode([BLIND], 4 * sign * memory, memory=memory) for memory in (1, -1)]
+
+
+@lesson(
+    "learning.critic-memory",
+    "LEARN-MEMORY",
+    "steps that earn 4 or −4, and differ only in their memory",
+    MEMORY,
+)
+def critic_memory(sign: int) -> Taught:
+    what = "a last step that earns {}, and differs from another only in its memory,"
+    worths = [Worth(what.format(4 * sign * memory), BLIND, 4 * sign * memory, memory) for memory in (1, -1)]
+    return [*_told_apart(sign) * 8, PADDING], worths
+
+
+@lesson(
+    "learning.final-memory", "LEARN-FINAL-MEMORY", "final states that differ only in their memory", MEMORY
+)
+def final_memory(sign: int) -> Taught:
+    what = "a Truncated step that earns 0, with a final memory worth {} and DiscountFactor 0.5,"
+    ends = ((LEFT, 1), (RIGHT, -1))
+    episodes = [Episode([state], truncated=True, final=BLIND, final_memory=memory) for state, memory in ends]
+    worths = [Worth(what.format(4 * sign * memory), state, 2 * sign * memory) for state, memory in ends]
+    return [*(_told_apart(sign) + episodes) * 6, PADDING], worths

@@ -1,7 +1,12 @@
-"""A trainer's verdicts and numbers from an earlier check, by which its present results are judged."""
+"""What a check is told to expect, which turns some findings into known failures and some passes into fails.
+
+A list of known failures is written by hand, and names cases. A baseline is written by an earlier check, and
+has each verdict and the numbers that the trainer computed. docs/authors/ci.md describes both.
+"""
 
 import base64
 import json
+import re
 import textwrap
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -14,19 +19,67 @@ from lakit import __version__
 from lakit.codec import Transport
 from lakit.codec.errors import InputError
 from lakit.codec.text import quoted
+from lakit.conformance.cases.case import Case
 from lakit.conformance.cases.catalog.plain import plain
-from lakit.conformance.judge.findings import Verdict, breach, verdict_on
+from lakit.conformance.judge.findings import Verdict, verdict_on
 from lakit.conformance.judge.numbers import Answer, Numbers, SavedFile, first_difference, repeated
 from lakit.conformance.reports.results import BaseCase, Result
-from lakit.files import read_file, write_file
+from lakit.files import read_file, text_encoding, write_file
 
-FORMAT = 1
+_LIST_FORMAT, _LARGEST_LIST = 1, 1 << 20
+_FORMAT = 1
 _KIND = "lakit baseline"
 _LARGEST = 32 << 20
 """For the file, and for its networks once they are unpacked."""
-_REQUIREMENT = "LEARN-BASELINE"
 _INTERMITTENT = ("END-DEATH", "END-NO-SPIN")
 """Whether a trainer notices its game's death can be a race, so what one case has seen is known for all."""
+
+
+@dataclass(frozen=True)
+class _Line:
+    pattern: str
+    transport: Transport | None
+    place: str
+
+    def covers(self, case: BaseCase, transport: Transport) -> bool:
+        return self.transport in (None, transport) and case.matches([self.pattern])
+
+
+@dataclass(frozen=True)
+class KnownFailures:
+    lines: tuple[_Line, ...] = ()
+
+    def check_against(self, cases: Iterable[Case]) -> None:
+        pairs = [(case, transport) for case in cases for transport in case.transports]
+        for line in self.lines:
+            if not any(line.covers(*pair) for pair in pairs):
+                on = f" on {line.transport}" if line.transport else ""
+                raise InputError(f"{line.place}: {quoted(line.pattern)} matches no case{on}")
+
+    def apply(self, result: Result) -> Result:
+        line = next((line for line in self.lines if line.covers(result.case, result.transport)), None)
+        if line and result.verdict in (Verdict.FAIL, Verdict.WARN):
+            return replace(result, verdict=Verdict.KNOWN_FAILURE)
+        if line and result.verdict is Verdict.PASS:
+            message = f"it passes on {result.transport}, but {line.place} lists it as a known failure"
+            return replace(result, verdict=Verdict.FAIL, message=message)
+        return result
+
+
+def read_known_failures(path: Path) -> KnownFailures:
+    """Raises InputError or FileError."""
+    data, lines = read_file(path, _LARGEST_LIST), []
+    text = data.decode(text_encoding(data), "replace")  # ids are ASCII, so only a comment can suffer
+    for number, line in enumerate(text.splitlines(), 1):
+        place = f"{path.name}, line {number}"
+        if (stated := re.fullmatch(r"\s*#\s*format:?\s*(\d+)\s*", line)) and stated[1] != str(_LIST_FORMAT):
+            raise InputError(f"{place}: this lakit reads format {_LIST_FORMAT}, not {stated[1]}")
+        words = line.partition("#")[0].split()
+        if len(words) > 2 or not set(words[1:]) <= set(Transport):
+            raise InputError(f"{place}: expected a case's id or a pattern, and perhaps socket or shm")
+        if words:
+            lines.append(_Line(words[0], Transport(words[1]) if words[1:] else None, place))
+    return KnownFailures(tuple(lines))
 
 
 @dataclass(frozen=True)
@@ -87,9 +140,8 @@ class EngineBaseline:
             return result
         result = replace(result, before=stored.verdict)
         if result.numbers and stored.numbers:
-            if not (difference := first_difference(stored.numbers, result.numbers)):
+            if not (finding := first_difference(stored.numbers, result.numbers)):
                 return result
-            finding = breach(_REQUIREMENT, "the numbers in the baseline", difference)
             return replace(result, verdict=Verdict.FAIL, finding=finding, message=str(finding))
         if result.finding:
             if result.requirement in (*stored.broken, *self._known_in_any_case(result.transport)):
@@ -144,7 +196,7 @@ def write_baseline(path: Path, baseline: Baseline) -> None:
     packed = base64.b64encode(zlib.compress(b"".join(places), 9)).decode()
     document = {
         "kind": _KIND,
-        "format": FORMAT,
+        "format": _FORMAT,
         "lakit": __version__,
         "method": baseline.method,
         "engines": engines,
@@ -161,8 +213,8 @@ def read_baseline(path: Path) -> Baseline:
         raise InputError(f"{path} is not a baseline, or is damaged: {error}") from None
     if not isinstance(document, dict) or document.get("kind") != _KIND:
         raise InputError(f"{path} is not a baseline; write one with --write-baseline")
-    if (format := document.get("format")) != FORMAT:
-        raise InputError(f"{path} is a baseline of format {quoted(format)}, and this lakit reads {FORMAT}")
+    if (format := document.get("format")) != _FORMAT:
+        raise InputError(f"{path} is a baseline of format {quoted(format)}, and this lakit reads {_FORMAT}")
     try:
         snapshots = _unpacked(**document["networks"])
         engines = {name: _engine(snapshots=snapshots, **own) for name, own in document["engines"].items()}
