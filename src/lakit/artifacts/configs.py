@@ -19,7 +19,7 @@ from lakit.codec import (
     parse_action_schema,
     parse_observation_schema,
 )
-from lakit.codec.config import standard_config
+from lakit.codec.config import NetworkEntry, standard_config
 from lakit.codec.config_json import REGIONS_KEY, TRAINER_KEY, parse_document, read_config
 from lakit.codec.keys import EMBED_KEY, member
 from lakit.codec.releases import UE_5_8, default_release
@@ -48,6 +48,12 @@ class ConfigFile(Artifact):
     def lacks_model(self) -> bool:
         """An export of 5.8 declares its networks in a file of their own."""
         return not self.config.networks and "Networks" not in self.config.document
+
+    @property
+    def complete_config(self) -> Config:
+        """With nameless networks in place of missing ones, so that the rest can be judged."""
+        blank = tuple(NetworkEntry(index, "", 0) for index in range(len(self.config.roles)))
+        return replace(self.config, networks=blank) if self.lacks_model else self.config
 
     def find_config(self) -> FoundConfig:
         if self.lacks_model:

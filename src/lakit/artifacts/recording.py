@@ -157,6 +157,14 @@ class Recording:
     """None: each game's config tells."""
     limits: Limits = DEFAULT_LIMITS
 
+    @property
+    def paths(self) -> list[Path]:
+        return [self.path, self.trainer_path] if self.trainer_path else [self.path]
+
+    @property
+    def kind(self) -> str:
+        return "streams" if self.raw else "recording"
+
     def records(self) -> Iterator[Record]:
         """Raises Damage after the last good one."""
         with self.path.open("rb") as file, contextlib.ExitStack() as stack:

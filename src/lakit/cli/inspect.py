@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
+from lakit.artifacts.recording import Conversation
 from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import limits_option, release_option
 from lakit.cli.terminal import say
 from lakit.codec import Limits, Release
 from lakit.conformance.recording.pcap import PCAP_MAGIC, write_pcap
 from lakit.files import replacing, write_file
+from lakit.inspection.comparison import Comparison
 from lakit.inspection.files import Inspection, inspect_files
-from lakit.inspection.page import runs_page
-from lakit.inspection.recordings import RecordingReport
 from lakit.inspection.runs import RunReport
 
 
@@ -65,13 +65,13 @@ def command(
 
 
 def _write_pcap(inspection: Inspection, path: Path) -> None:
-    reports = [report for report in inspection.reports if isinstance(report, RecordingReport)]
-    if len(reports) != 1:
-        raise BadInput(f"--pcap needs one recording or one pair of raw streams, and there are {len(reports)}")
+    found = [file.recording for file in inspection.artifacts if isinstance(file, Conversation)]
+    if len(found) != 1:
+        raise BadInput(f"--pcap needs one recording or one pair of raw streams, and there are {len(found)}")
     with replacing(path) as output:
         if _holds_other_than(PCAP_MAGIC, path):
             raise BadInput(f"{path} exists and is no pcap file, so --pcap does not replace it")
-        write_pcap(reports[0].recording, output)
+        write_pcap(found[0], output)
 
 
 def _write_page(inspection: Inspection, path: Path) -> None:
@@ -80,7 +80,7 @@ def _write_page(inspection: Inspection, path: Path) -> None:
         raise BadInput("--html draws runs; name the output folder of one or more")
     if path.suffix.lower() not in (".html", ".htm") and _holds_other_than(b"<!doctype", path):
         raise BadInput(f"{path} exists and is no page, so --html does not replace it")
-    write_file(path, runs_page(runs).encode())
+    write_file(path, Comparison(runs).page().encode())
 
 
 def _holds_other_than(opening: bytes, path: Path) -> bool:

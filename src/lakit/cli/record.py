@@ -23,9 +23,11 @@ from lakit.codec import Limits, Method, Release, Transport
 from lakit.codec.text import counted, printable
 from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT
 from lakit.conformance.recording.recorder import Recorder
+from lakit.conformance.recording.transcript import transcribe
 from lakit.conformance.target import Target
 from lakit.files import check_writable
-from lakit.inspection.recordings import recording_report, summary
+from lakit.inspection.recordings import failures, summary
+from lakit.spec import Level
 from lakit.transport.launch import parse_address
 from lakit.transport.sockets import exposure, game_switches, is_listening_at, listen
 
@@ -112,16 +114,17 @@ def _announce(listener: socket.socket, target: Target) -> None:
 
 def _judge(recording: Recording, strict: bool) -> ExitCode:
     try:
-        report = recording_report(recording)
+        transcript = transcribe(recording)
     except OSError as error:
         raise BadInput(f"cannot read {recording.path} back: {error.strerror}") from None
-    for conversation in report.transcript.conversations:
+    warnings, findings = list(transcript.problems(Level.SHOULD)), failures(transcript)
+    for conversation in transcript.conversations:
         click.echo(summary(conversation))
-    for word, lines in (("warning", report.warnings), ("FAIL", report.findings)):
+    for word, lines in (("warning", warnings), ("FAIL", findings)):
         for line in lines:
             click.echo(f"{word} {line}")
-    counts = f"{counted(len(report.findings), 'failure')} and {counted(len(report.warnings), 'warning')}"
-    if not any(conversation.seen.buffers for conversation in report.transcript.conversations):
+    counts = f"{counted(len(findings), 'failure')} and {counted(len(warnings), 'warning')}"
+    if not any(conversation.seen.buffers for conversation in transcript.conversations):
         counts += ", but no game sent a buffer, so there is nothing to replay"
     click.echo(printable(f"Recorded in {recording.path}, with {counts}."))
-    return ExitCode.FINDINGS if report.findings or (strict and report.warnings) else ExitCode.FINE
+    return ExitCode.FINDINGS if findings or (strict and warnings) else ExitCode.FINE

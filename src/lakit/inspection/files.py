@@ -1,8 +1,8 @@
 """Inspecting a list of files: a report on each, and whether the networks among them fit."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +20,15 @@ from lakit.codec.fit import config_misfits
 from lakit.codec.text import printable
 from lakit.inspection.comparison import Comparison
 from lakit.inspection.configs import config_report, part_report, project_report, schemas_report
-from lakit.inspection.demonstrations import demonstrations_report
 from lakit.inspection.logs import log_report
-from lakit.inspection.networks import Fit, fit_to_config, mutual_misfits, network_report
-from lakit.inspection.recordings import recording_report
-from lakit.inspection.report import ErrorReport, FileReport, table
-from lakit.inspection.runs import RunReport, metrics_report, run_report
+from lakit.inspection.networks import fit_to_config, fit_to_each_other, network_report
+from lakit.inspection.recordings import demonstrations_report, recording_report
+from lakit.inspection.report import Json, Report, section
+from lakit.inspection.runs import RunReport, run_report
 
 JSON_FORMAT = 1
 
-_REPORTS: Mapping[type[Artifact], Callable[[Any], FileReport]] = {
+_REPORTS: Mapping[type[Artifact], Callable[[Any], Report]] = {
     ConfigFile: config_report,
     ConfigPart: part_report,
     SchemaFile: schemas_report,
@@ -37,94 +36,62 @@ _REPORTS: Mapping[type[Artifact], Callable[[Any], FileReport]] = {
     NetworkFile: network_report,
     LogFile: log_report,
     RunFiles: run_report,
-    MetricsFile: lambda file: metrics_report(file.paths[0]),
+    MetricsFile: run_report,
     Conversation: lambda file: recording_report(file.recording),
-    Unreadable: lambda file: ErrorReport(file.paths, reason_for(file.error)),
+    Unreadable: lambda file: _error_report(file.paths, file.error),
 }
 """A kind that is not listed is described by the recorded play or the config that it holds."""
 
 
 @dataclass
 class Inspection:
-    reports: list[FileReport] = field(default_factory=list)
-    fit: Fit | None = None
-    set_misfits: list[str] | None = None
-    """What keeps the networks from working together, if there is no config and they are one set."""
-    fit_skipped: str | None = None
-    """Why the networks have not been compared with a config."""
-    notes: list[str] = field(default_factory=list)
+    artifacts: list[Artifact]
+    reports: list[Report]
+    fit: Report
+    """How the networks fit. It has details only if they were compared with a config."""
+    notes: list[str]
     """Which files were chosen from a folder."""
 
     @property
     def errors(self) -> list[str]:
-        return [printable(f"{_names(r)}: {r.error}") for r in self.reports if isinstance(r, ErrorReport)]
+        return [printable(r.named(r.details["error"])) for r in self.reports if r.kind == "unreadable"]
 
     @property
     def findings(self) -> list[str]:
-        found = [f"{_names(report)}: {finding}" for report in self.reports for finding in report.findings]
-        matches = self.fit.matches if self.fit else []
-        found += [f"{match.path}: {problem}" for match in matches for problem in match.problems]
-        return found + [
-            f"these networks do not belong together: {problem}" for problem in self.set_misfits or ()
-        ]
+        return [report.named(text) for report in (*self.reports, self.fit) for text in report.findings]
 
     @property
     def unchecked(self) -> list[str]:
-        parts = [f"{_names(report)}: {part}" for report in self.reports for part in report.unchecked]
-        if self.fit_skipped:
-            parts.append(f"whether the networks fit a game; {self.fit_skipped}")
-        elif self.fit and self.fit.fits:
-            parts.append("whether the networks were trained for this game; a fit compares only sizes")
-        return parts
+        return [report.named(text) for report in (*self.reports, self.fit) for text in report.unchecked]
 
     @property
     def comparison(self) -> Comparison | None:
         runs = [report for report in self.reports if isinstance(report, RunReport) and report.kind == "run"]
         return Comparison(runs) if len(runs) > 1 else None
 
-    def to_json(self) -> dict[str, Any]:
-        files = [
-            {"paths": list(map(str, r.paths)), "kind": r.kind, "findings": r.findings, **r.details()}
-            for r in self.reports
-        ]
-        fit = self.fit and {
-            "fits": self.fit.fits,
-            "networks": [
-                {"path": str(m.path), "role": m.role, "problems": m.problems} for m in self.fit.matches
-            ],
-            "missing_roles": self.fit.missing_roles,
-        }
-        outcome = {"fit": fit, "findings": self.findings, "not_checked": self.unchecked}
-        compared = self.comparison
+    def to_json(self) -> Json:
+        comparison = self.comparison
         return {
             "format": JSON_FORMAT,
-            "files": files,
-            "comparison": compared and compared.to_json(),
-            **outcome,
+            "files": [
+                {"paths": list(map(str, r.paths)), "kind": r.kind, "findings": r.findings, **r.details}
+                for r in self.reports
+            ],
+            "comparison": comparison and {"runs": comparison.scores, "settings": comparison.settings},
+            "fit": self.fit.details or None,
+            "findings": self.findings,
+            "not_checked": self.unchecked,
         }
 
     def to_text(self) -> str:
         """Everything but the errors and the notes."""
-        return "\n\n".join("\n".join(map(printable, section)) for section in self._sections())
-
-    def _sections(self) -> Iterator[list[str]]:
-        if comparison := self.comparison:
-            yield list(comparison.lines())
-        for report in self.reports:
-            if not (isinstance(report, ErrorReport) or (comparison and report.kind == "run")):
-                summary, *rest = report.lines()
-                yield [f"{_names(report)}: {summary}", *rest]
-        if self.fit:
-            rows: list[list[object]] = [
-                [m.role or "?", "does not fit" if m.problems else "fits", m.path] for m in self.fit.matches
-            ]
-            rows += [[role, "not given", ""] for role in self.fit.missing_roles]
-            yield [f"The networks {'fit' if self.fit.fits else 'do not fit'} the config", *table(rows, "<<<")]
-        elif self.set_misfits == []:
-            yield ["The networks fit each other."]
-        for title, lines in (("Not checked", self.unchecked), ("Findings", self.findings)):
-            if lines:
-                yield [title, *(f"  {line}" for line in lines)]
+        comparison = self.comparison
+        lines = ["", *comparison.lines()] if comparison else []
+        for report in (*self.reports, self.fit):
+            if report.lines and not (comparison and report.kind == "run"):
+                lines += ["", report.named(report.lines[0]), *report.lines[1:]]
+        lines += [*section("Not checked", self.unchecked), *section("Findings", self.findings)]
+        return "\n".join(map(printable, lines[1:]))
 
 
 def inspect_files(
@@ -134,27 +101,22 @@ def inspect_files(
 
     `release` is what conversations are read as, in place of the one that their configs show.
     """
-    inspection, files = Inspection(), []
+    files, reports, notes = [], [], list[str]()
     for path in paths:
         try:
-            files += files_for(path, limits, inspection.notes.append)
+            files += files_for(path, limits, notes.append)
         except (OSError, ProtocolError) as error:
-            inspection.reports.append(ErrorReport([path], reason_for(error).removeprefix(f"{path}: ")))
+            reports.append(_error_report([path], error))
     artifacts = read_files(files, limits, release)
     networks = [artifact for artifact in artifacts if isinstance(artifact, NetworkFile)]
     is_needed = networks or any(artifact.find_episodes(None) is not None for artifact in artifacts)
     config, lack = _only_config(artifacts) if is_needed else (None, "")
     if networks and config and config.networks:
-        inspection.fit = fit_to_config(networks, config)
-    elif networks:
-        inspection.fit_skipped = lack or "give model-config.json for that"
-        inspection.set_misfits = mutual_misfits(networks)
-    matches = inspection.fit.matches if inspection.fit else []
-    by_role = {
-        match.role: file.snapshot for match, file in zip(matches, networks, strict=False) if match.role
-    }
-    inspection.reports += [_report(artifact, config, by_role) for artifact in artifacts]
-    return inspection
+        fit, by_role = fit_to_config(networks, config)
+    else:
+        fit, by_role = fit_to_each_other(networks, lack or "give model-config.json for that"), {}
+    reports += [_report(artifact, config, by_role) for artifact in artifacts]
+    return Inspection(artifacts, reports, fit, notes)
 
 
 def _only_config(artifacts: Sequence[Artifact]) -> tuple[Config | None, str]:
@@ -166,12 +128,12 @@ def _only_config(artifacts: Sequence[Artifact]) -> tuple[Config | None, str]:
             configs += [found.config] if (found := artifact.find_config()) else []
     if len(configs) != 1:
         return None, "give only one config for that" if configs else "give its config for that"
-    if config_misfits(config_report(files[0]).complete_config if files else configs[0]):
+    if config_misfits(files[0].complete_config if files else configs[0]):
         return None, "the config contradicts itself"
     return configs[0], ""
 
 
-def _report(artifact: Artifact, config: Config | None, networks: Mapping[str, Snapshot]) -> FileReport:
+def _report(artifact: Artifact, config: Config | None, networks: Mapping[str, Snapshot]) -> Report:
     try:
         if describe := _REPORTS.get(type(artifact)):
             return describe(artifact)
@@ -179,10 +141,10 @@ def _report(artifact: Artifact, config: Config | None, networks: Mapping[str, Sn
             return demonstrations_report(artifact, config, networks)
         if found := artifact.find_config():
             return config_report(ConfigFile(artifact.paths, artifact.kind, found.config))
-        return FileReport(artifact.paths, artifact.kind)
+        return Report(artifact.paths, artifact.kind, lines=[artifact.kind])
     except (OSError, ProtocolError) as error:
-        return ErrorReport(artifact.paths, reason_for(error))
+        return _error_report(artifact.paths, error)
 
 
-def _names(report: FileReport) -> str:
-    return " + ".join(map(str, report.paths))
+def _error_report(paths: list[Path], error: OSError | ProtocolError) -> Report:
+    return Report(paths, "unreadable", {"error": reason_for(error).removeprefix(f"{paths[0]}: ")})

@@ -1,9 +1,7 @@
 """What `inspect` says about networks: their layers, and whether they fit a config or each other."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,83 +13,40 @@ from lakit.codec.snapshot.kinds import Size
 from lakit.codec.snapshot.layers import parameter_count, walk_arrays, walk_layers
 from lakit.codec.text import hash_text
 from lakit.inspection.configs import release_is_certain
-from lakit.inspection.report import FileReport, table
+from lakit.inspection.report import Json, Report, table
 
 _SHOWN_BY_THE_WIDTHS = {"Size", "InputSize", "OutputSize", "N"}
 
 
-@dataclass
-class NetworkReport(FileReport):
-    snapshot: Snapshot
-
-    @property
-    def _has_hash(self) -> bool:
-        return self.kind == "snapshot" or self.snapshot.compatibility_hash != 0
-
-    def details(self) -> dict[str, Any]:
-        return {
-            "input_size": self.snapshot.input_size,
-            "output_size": self.snapshot.output_size,
-            "compatibility_hash": self.snapshot.compatibility_hash if self._has_hash else None,
-            "snapshot_bytes": len(build_snapshot(self.snapshot)),
-            "parameters": parameter_count(self.snapshot),
-            "layers": _layers(self.snapshot),
-        }
-
-    def lines(self) -> Iterator[str]:
-        details = self.details()
-        yield (
-            f"{self.kind}, {details['input_size']} values in, {details['output_size']} out, "
-            f"{details['parameters']:,} parameters, {details['snapshot_bytes']:,} bytes on the wire"
-        )
-        if self._has_hash:
-            yield f"Compatibility hash {hash_text(self.snapshot.compatibility_hash)}"
-        yield ""
-        rows: list[list[object]] = [["Layer", "In", "Out", "Parameters", ""]]
-        for layer in details["layers"]:
-            label = layer["path"].rpartition(".")[2]
-            # A position in a plain list is clear from the order, but a child's role is not.
-            role = "" if label == "root" or label.startswith("Layers[") else f"{label}: "
-            notes = [f"{name} {n}" for name, n in layer["sizes"].items() if name not in _SHOWN_BY_THE_WIDTHS]
-            notes += [f"{name} {shape}" for name, shape in layer["arrays"].items() if shape]
-            name = "  " * layer["path"].count(".") + role + layer["kind"]
-            rows.append(
-                [name, layer["input_size"], layer["output_size"], layer["parameters"] or "", ", ".join(notes)]
-            )
-        yield from table(rows, "<>>><")
+def network_report(file: NetworkFile) -> Report:
+    snapshot, layers = file.snapshot, _layers(file.snapshot)
+    has_hash = file.kind == "snapshot" or snapshot.compatibility_hash != 0
+    details = {
+        "input_size": snapshot.input_size,
+        "output_size": snapshot.output_size,
+        "compatibility_hash": snapshot.compatibility_hash if has_hash else None,
+        "snapshot_bytes": len(build_snapshot(snapshot)),
+        "parameters": parameter_count(snapshot),
+        "layers": layers,
+    }
+    lines = [
+        f"{file.kind}, {snapshot.input_size} values in, {snapshot.output_size} out, "
+        f"{details['parameters']:,} parameters, {details['snapshot_bytes']:,} bytes on the wire"
+    ]
+    if has_hash:
+        lines.append(f"Compatibility hash {hash_text(snapshot.compatibility_hash)}")
+    lines += ["", *table([["Layer", "In", "Out", "Parameters", ""], *map(_layer_row, layers)], "<>>><")]
+    return Report(file.paths, file.kind, details, lines, list(_non_finite(snapshot)))
 
 
-@dataclass(frozen=True)
-class Match:
-    path: Path
-    role: str | None
-    problems: list[str]
-
-
-@dataclass(frozen=True)
-class Fit:
-    """How some networks fit one config."""
-
-    matches: list[Match]
-    missing_roles: list[str]
-
-    @property
-    def fits(self) -> bool:
-        return not any(match.problems for match in self.matches)
-
-
-def network_report(file: NetworkFile) -> NetworkReport:
-    return NetworkReport(file.paths, file.kind, file.snapshot, findings=list(_non_finite(file.snapshot)))
-
-
-def fit_to_config(files: Sequence[NetworkFile], config: Config) -> Fit:
-    """The files may be a part of a set, or come from several sets."""
+def fit_to_config(files: Sequence[NetworkFile], config: Config) -> tuple[Report, dict[str, Snapshot]]:
+    """The report, and the networks that have a role. The files may be a part of a set, or of several."""
     config = _with_memory_size(config, files)
     if orders := assign_roles(files, config):
         roles: Sequence[str | None] = orders[0]
     else:
         roles = [next((order[0] for order in assign_roles([file], config)), None) for file in files]
-    matches = []
+    report, by_role, matches, rows = Report([], "fit"), {}, [], []
     for file, role in zip(files, roles, strict=True):
         misfits = {own: network_misfits(config, id, file.snapshot) for id, own in enumerate(config.roles)}
         if role is None:
@@ -100,17 +55,32 @@ def fit_to_config(files: Sequence[NetworkFile], config: Config) -> Fit:
             reasons = "; ".join(found[0] for found in misfits.values() if found)
             role, problems = None, [f"it fits no role: {reasons}"]
         else:
-            problems = misfits[role]
-        matches.append(Match(file.paths[0], role, [*problems, *_newer_layers(file.snapshot, config)]))
-    return Fit(matches, [role for role in config.roles if role not in (match.role for match in matches)])
+            by_role[role], problems = file.snapshot, misfits[role]
+        problems += _newer_layers(file.snapshot, config)
+        matches.append({"path": file.name, "role": role, "problems": problems})
+        rows.append([role or "?", "does not fit" if problems else "fits", file.name])
+        report.findings += [f"{file.name}: {problem}" for problem in problems]
+    fits, missing = not report.findings, [role for role in config.roles if role not in by_role]
+    rows += [[role, "not given", ""] for role in missing]
+    report.details = {"fits": fits, "networks": matches, "missing_roles": missing}
+    report.lines = [f"The networks {'fit' if fits else 'do not fit'} the config", *table(rows, "<<<")]
+    if fits:
+        report.unchecked.append("whether the networks were trained for this game; a fit compares only sizes")
+    return report, by_role
 
 
-def mutual_misfits(files: Sequence[NetworkFile]) -> list[str] | None:
-    """Why the networks do not work together. None if neither their names nor their sizes make them a set."""
-    if not (orders := assign_roles(files)):
-        return None
-    problems = list(set_misfits({role: file.snapshot for role, file in zip(orders[0], files, strict=True)}))
-    return problems if not problems or all(role_in_name(file.paths[0]) for file in files) else None
+def fit_to_each_other(files: Sequence[NetworkFile], why_no_config: str) -> Report:
+    """There is a verdict only if the files' names or their sizes make them a set."""
+    report = Report([], "fit")
+    if files:
+        report.unchecked.append(f"whether the networks fit a game; {why_no_config}")
+    for order in assign_roles(files)[:1]:
+        problems = list(set_misfits({role: file.snapshot for role, file in zip(order, files, strict=True)}))
+        if not problems:
+            report.lines = ["The networks fit each other."]
+        elif all(role_in_name(file.paths[0]) for file in files):
+            report.findings = [f"these networks do not belong together: {problem}" for problem in problems]
+    return report
 
 
 def _with_memory_size(config: Config, files: Sequence[NetworkFile]) -> Config:
@@ -141,7 +111,7 @@ def _non_finite(snapshot: Snapshot) -> Iterator[str]:
             )
 
 
-def _layers(snapshot: Snapshot) -> list[dict[str, Any]]:
+def _layers(snapshot: Snapshot) -> list[Json]:
     layers = list(walk_layers(snapshot))
     totals: dict[str, int] = {}
     for path, layer in reversed(layers):
@@ -151,7 +121,7 @@ def _layers(snapshot: Snapshot) -> list[dict[str, Any]]:
     return [_layer(path, layer, totals[path]) for path, layer in layers]
 
 
-def _layer(path: str, layer: Layer, parameters: int) -> dict[str, Any]:
+def _layer(path: str, layer: Layer, parameters: int) -> Json:
     return {
         "path": path,
         "kind": layer.kind.name,
@@ -161,3 +131,13 @@ def _layer(path: str, layer: Layer, parameters: int) -> dict[str, Any]:
         "sizes": {entry.name: layer[entry.name] for entry in layer.schema.fields if isinstance(entry, Size)},
         "arrays": {tensor.name: list(layer[tensor.name].shape) for tensor in layer.schema.tensors},
     }
+
+
+def _layer_row(layer: Json) -> list[object]:
+    label = layer["path"].rpartition(".")[2]
+    # A position in a plain list is clear from the order, but a child's role is not.
+    role = "" if label == "root" or label.startswith("Layers[") else f"{label}: "
+    notes = [f"{name} {n}" for name, n in layer["sizes"].items() if name not in _SHOWN_BY_THE_WIDTHS]
+    notes += [f"{name} {shape}" for name, shape in layer["arrays"].items() if shape]
+    name = "  " * layer["path"].count(".") + role + layer["kind"]
+    return [name, layer["input_size"], layer["output_size"], layer["parameters"] or "", ", ".join(notes)]

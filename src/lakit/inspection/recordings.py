@@ -1,60 +1,64 @@
-"""A recording, or the raw streams of a socket."""
+"""What `inspect` says about recordings: of a conversation, and of play that can be imitated."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
 
+import numpy as np
+
+from lakit.artifacts.demonstrations import BufferFile, SchemaHashes
+from lakit.artifacts.diagnosis import Examiner
 from lakit.artifacts.recording import Recording
-from lakit.codec.text import counted
+from lakit.artifacts.source import Artifact
+from lakit.codec import Config, Experience, FitError, Snapshot
+from lakit.codec.stored import Record
+from lakit.codec.text import counted, hash_text
 from lakit.conformance.recording.transcript import Connection, Entry, Transcript, transcribe
-from lakit.inspection.report import FileReport, diagnosis_lines, table
+from lakit.inspection.report import Json, Report, diagnosis_lines, section, table
 from lakit.spec import Level
 
-_WORDS = {"network_id": "id", "buffer_id": "buffer", "episode_count": "episodes", "step_count": "steps"}
-_BARE = ("role", "method", "reason")
+_FIELD_NAMES = {"network_id": "id", "buffer_id": "buffer", "episode_count": "episodes", "step_count": "steps"}
+_UNNAMED_FIELDS = ("role", "method", "reason")
+_KIND_NAMES = {
+    "record": ".record file",
+    "recording-asset": "recording asset",
+    "replay-buffer": "exported replay buffer",
+}
+_SHAPE_KEYS = ("observation_width", "action_width", "observation_hash", "action_hash")
+_SHAPE_TITLES = ("Observations", "Actions", "Observation hash", "Action hash")
 
 
-@dataclass
-class RecordingReport(FileReport):
-    recording: Recording
-    transcript: Transcript
-
-    @property
-    def warnings(self) -> list[str]:
-        return list(self.transcript.problems(Level.SHOULD))
-
-    @property
-    def diagnoses(self) -> list[dict[str, Any]]:
-        """Those that several connections share are said once."""
-        found = {(d.code, d.element): d for c in self.transcript.conversations for d in c.diagnoses}
-        return list(map(asdict, found.values()))
-
-    def details(self) -> dict[str, Any]:
-        damage = self.transcript.damage
-        return {
-            "connections": list(map(_connection, self.transcript.conversations)),
-            "damage": damage and {"offset": damage.offset, "problem": damage.problem},
-            "warnings": self.warnings,
-            "diagnoses": self.diagnoses,
-        }
-
-    def lines(self) -> Iterator[str]:
-        conversations, timed = self.transcript.conversations, not self.recording.raw
-        if timed:
-            yield f"recording, {counted(len(conversations), 'connection')}"
-        elif self.recording.trainer_path:
-            yield "raw streams. They have no times, so each buffer is shown with the next set"
-        else:
-            yield "the raw stream of a game, without its trainer's"
-        for conversation in conversations:
-            yield from ("", summary(conversation))
+def recording_report(recording: Recording) -> Report:
+    transcript = transcribe(recording.with_its_fork())
+    connections, damage = transcript.conversations, transcript.damage
+    warnings = list(transcript.problems(Level.SHOULD))
+    # A diagnosis that several connections share is said once.
+    diagnoses = list({(d.code, d.element): asdict(d) for c in connections for d in c.diagnoses}.values())
+    details = {
+        "connections": list(map(_connection, connections)),
+        "damage": damage and {"offset": damage.offset, "problem": damage.problem},
+        "warnings": warnings,
+        "diagnoses": diagnoses,
+    }
+    if not recording.raw:
+        lines = [f"recording, {counted(len(connections), 'connection')}"]
+    elif recording.trainer_path:
+        lines = ["raw streams. They have no times, so each buffer is shown with the next set"]
+    else:
+        lines = ["the raw stream of a game, without its trainer's"]
+    first_column = 1 if recording.raw else 0
+    for connection in connections:
+        lines += ["", summary(connection)]
+        if connection.entries:
             rows: list[list[object]] = [["Seconds", "From", "Offset", "Bytes", "Message", ""]]
-            rows += map(_row, conversation.entries)
-            if conversation.entries:
-                yield from table([row[not timed :] for row in rows], "><>><<"[not timed :])
-        if warnings := self.warnings:
-            yield from ("", "Warnings", *(f"  {warning}" for warning in warnings))
-        yield from diagnosis_lines(self.diagnoses)
+            rows += map(_row, connection.entries)
+            lines += table([row[first_column:] for row in rows], "><>><<"[first_column:])
+    lines += [*section("Warnings", warnings), *diagnosis_lines(diagnoses)]
+    return Report(recording.paths, recording.kind, details, lines, failures(transcript))
+
+
+def failures(transcript: Transcript) -> list[str]:
+    return [*transcript.problems(Level.MUST), *([str(transcript.damage)] if transcript.damage else [])]
 
 
 def summary(conversation: Connection) -> str:
@@ -68,16 +72,7 @@ def summary(conversation: Connection) -> str:
     )
 
 
-def recording_report(recording: Recording) -> RecordingReport:
-    transcript = transcribe(recording.with_its_fork())
-    findings = [*transcript.problems(Level.MUST), *([str(transcript.damage)] if transcript.damage else [])]
-    paths = [path for path in (recording.path, recording.trainer_path) if path]
-    return RecordingReport(
-        paths, "streams" if recording.raw else "recording", recording, transcript, findings=findings
-    )
-
-
-def _connection(conversation: Connection) -> dict[str, Any]:
+def _connection(conversation: Connection) -> Json:
     config = conversation.config
     return {
         "number": conversation.number,
@@ -104,9 +99,83 @@ def _connection(conversation: Connection) -> dict[str, Any]:
 
 def _row(entry: Entry) -> list[object]:
     notes = (
-        str(value) if name in _BARE else f"{_WORDS.get(name, name)} {value}"
+        str(value) if name in _UNNAMED_FIELDS else f"{_FIELD_NAMES.get(name, name)} {value}"
         for name, value in entry.fields.items()
     )
     name = entry.message + (f" x{entry.count}" if entry.count > 1 else "")
     at = "" if entry.at is None else f"{entry.at:.3f}"
     return [at, entry.sender, entry.offset, entry.size or "", name, ", ".join(notes)]
+
+
+def demonstrations_report(file: Artifact, config: Config | None, networks: Mapping[str, Snapshot]) -> Report:
+    """Only with a config are the widths, the values and the hashes of `networks` checked."""
+    report, is_buffer = Report(file.paths, file.kind), isinstance(file, BufferFile)
+    lengths, shapes, spoilt = [], Counter[tuple[int, ...]](), 0
+    # A record shows its own widths, also where a config would narrow it. A buffer has no hashes.
+    for episode in file.find_episodes(config if is_buffer else None) or ():
+        seen, done = episode.observations, episode.actions
+        hashes = () if is_buffer else (episode.observation_hash, episode.action_hash)
+        lengths.append(len(seen))
+        shapes[seen.shape[1], done.shape[1], *hashes] += 1
+        spoilt += not np.isfinite([f(a, initial=0) for a in (seen, done) for f in (np.min, np.max)]).all()
+    steps, diagnoses = sum(lengths), []
+    if spoilt:
+        report.findings.append(f"{spoilt} of the episodes hold a NaN or an infinity")
+    if len(shapes) > 1:
+        report.findings.append(f"the records were made for {len(shapes)} different pairs of schemas")
+    if not steps:
+        report.findings.append("the recording is empty: it has no steps")
+    if config is None:
+        report.unchecked.append("its widths and values; give its config for that")
+    elif misfits := list(_misfits(file, config, SchemaHashes(networks))):
+        report.findings += misfits
+    else:
+        diagnoses = list(_diagnoses(file.find_episodes(config) or (), config, steps))
+
+    report.details = {
+        "episodes": len(lengths),
+        "steps": steps,
+        "lengths": lengths,
+        "diagnoses": diagnoses,
+        "schemas": [dict(zip(_SHAPE_KEYS, shape, strict=False), episodes=n) for shape, n in shapes.items()],
+    }
+    report.lines = [f"{_KIND_NAMES.get(file.kind, file.kind)}, {len(lengths):,} episodes and {steps:,} steps"]
+    if lengths:
+        titles = ["Episodes", *_SHAPE_TITLES[: 2 if is_buffer else 4]]
+        rows = [[n, *shape[:2], *map(hash_text, shape[2:])] for shape, n in shapes.items()]
+        report.lines += [f"The episodes have {min(lengths):,} to {max(lengths):,} steps.", ""]
+        report.lines += table([titles, *rows], ">" * len(titles))
+    report.lines += diagnosis_lines(diagnoses)
+    return report
+
+
+def _misfits(artifact: Artifact, config: Config, hashes: SchemaHashes) -> Iterator[str]:
+    wanted = config.observation_schema.vector_size, config.action_schema.vector_size
+    widths: Counter[tuple[int, int]] = Counter()
+    try:
+        for number, episode in enumerate(artifact.find_episodes(config) or (), 1):
+            widths[episode.observations.shape[1], episode.actions.shape[1]] += 1
+            hashes.check(episode, number, artifact.paths[0])
+    except FitError as error:
+        yield str(error)
+    for own, count in widths.items():
+        if own != wanted:
+            sentence = "{} records have {} observations and {} actions a step; the config has {} and {}"
+            yield sentence.format(count, *own, *wanted)
+
+
+def _diagnoses(episodes: Iterable[Record], config: Config, steps: int) -> Iterator[Json]:
+    """Judged once, at the end, as a trainer judges a recording. The config's own hazards are said with it."""
+    examiner = Examiner(config, least_steps=steps)
+    examiner.take_config()
+    for episode in episodes:
+        length = len(episode.observations)
+        experience = Experience(
+            step_count=length,
+            starts=np.zeros(1, np.int32),
+            lengths=np.array([length], np.int32),
+            observations=(episode.observations,),
+            actions=(episode.actions,),
+        )
+        yield from map(asdict, examiner.take(experience))
+    yield from map(asdict, examiner.conclude())

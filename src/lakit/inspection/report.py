@@ -9,40 +9,37 @@ from rich.cells import cell_len
 
 from lakit.codec.text import printable
 
+Json = dict[str, Any]
+
 _WIDEST_ALIGNED = 60
 
 
 @dataclass
-class FileReport:
+class Report:
     """What one file holds. A config that is spread over several files has one report for all of them."""
 
     paths: list[Path]
     kind: str
-    findings: list[str] = field(default_factory=list, kw_only=True)
-    unchecked: list[str] = field(default_factory=list, kw_only=True)
+    details: Json = field(default_factory=dict)
+    """This kind's own keys in the JSON."""
+    lines: list[str] = field(default_factory=list)
+    """The details for people, starting with a summary. Control characters are spelled out later."""
+    findings: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
     """What was not looked at, and why."""
 
-    def details(self) -> dict[str, Any]:
-        """Its own keys in the JSON."""
-        return {}
-
-    def lines(self) -> Iterable[str]:
-        """The same for people, starting with a summary. Control characters are spelled out later."""
-        return [self.kind]
+    def named(self, text: str) -> str:
+        return f"{' + '.join(map(str, self.paths))}: {text}" if self.paths else text
 
 
-@dataclass
-class ErrorReport(FileReport):
-    kind: str = field(default="unreadable", init=False)
-    error: str
-
-    def details(self) -> dict[str, Any]:
-        return {"error": self.error}
+def section(title: str, lines: Iterable[str]) -> list[str]:
+    """An empty line, the title and the indented lines, or nothing if there are no lines."""
+    indented = [f"  {line}" for line in lines]
+    return ["", title, *indented] if indented else []
 
 
 def diagnosis_lines(diagnoses: Iterable[Mapping[str, Any]], title: str = "Diagnoses") -> list[str]:
-    lines = [f"  {diagnosis['code']}: {diagnosis['message']}" for diagnosis in diagnoses]
-    return ["", title, *lines] if lines else []
+    return section(title, (f"{diagnosis['code']}: {diagnosis['message']}" for diagnosis in diagnoses))
 
 
 def table(rows: Sequence[Sequence[object]], align: str) -> Iterator[str]:

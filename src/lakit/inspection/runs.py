@@ -1,4 +1,4 @@
-"""A run's output folder, its metrics.jsonl, or one checkpoint."""
+"""What `inspect` says about a run's output folder, its metrics.jsonl, or one checkpoint."""
 
 import contextlib
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from lakit.artifacts.kinds import RunFiles
+from lakit.artifacts.kinds import MetricsFile, RunFiles
 from lakit.artifacts.runs import (
     AGAINST_NEWER,
     AGAINST_OLDER,
@@ -28,7 +28,7 @@ from lakit.artifacts.settings import GAME_TABLE, game_settings, read_settings, s
 from lakit.codec import Limits, ProtocolError
 from lakit.codec.text import counted
 from lakit.files import read_file
-from lakit.inspection.report import FileReport, diagnosis_lines, table
+from lakit.inspection.report import Json, Report, diagnosis_lines, table
 
 CURVES = {
     RETURN: "return",
@@ -49,16 +49,11 @@ _RECENT_BUFFERS = 10
 _MOST_GAMES = 256
 
 
-def _doubles() -> "array[float]":
-    return array("d")
-
-
-@dataclass
 class Curve:
-    updates: "array[float]" = field(default_factory=_doubles)
-    steps: "array[float]" = field(default_factory=_doubles)
-    seconds: "array[float]" = field(default_factory=_doubles)
-    values: "array[float]" = field(default_factory=_doubles)
+    """One metric's value at each gather, and how far the run had come by then."""
+
+    def __init__(self) -> None:
+        self.updates, self.steps, self.seconds, self.values = (array("d") for _ in range(4))
 
     def add(self, updates: float, steps: float, seconds: float, value: float) -> None:
         """A run that was killed, or resumed from an older checkpoint, goes over some updates again."""
@@ -86,7 +81,7 @@ class GameRecord:
 
 
 @dataclass
-class RunReport(FileReport):
+class RunReport(Report):
     method: str | None = None
     counters: dict[str, float] = field(default_factory=dict)
     saved_updates: int | None = None
@@ -101,29 +96,10 @@ class RunReport(FileReport):
     curves: defaultdict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
     games: dict[str, GameRecord] = field(default_factory=dict)
     """Those of the last start, by name."""
-    diagnoses: list[dict[str, Any]] = field(default_factory=list)
+    diagnoses: list[Json] = field(default_factory=list)
     """`current` is false for a diagnosis that the last start has not repeated."""
-    settings: dict[str, Any] = field(default_factory=dict)
-    ranges: list[dict[str, Any]] = field(default_factory=list)
-
-    def details(self) -> dict[str, Any]:
-        plain = ("method", "saved_updates", "starts", "seconds", "ending", "best", "diagnoses", "settings")
-        return {
-            **self.counters,
-            **{name: getattr(self, name) for name in plain},
-            **({"pool": self.pool} if self.pool else {}),
-            "metrics": {tag: curve.summary() for tag, curve in self.curves.items()},
-            "observations": self.ranges,
-            "games": [
-                {
-                    "name": name,
-                    "buffers": game.buffers,
-                    "unlearnt": game.unlearnt,
-                    "return": game.recent_return,
-                }
-                for name, game in self.games.items()
-            ],
-        }
+    settings: Json = field(default_factory=dict)
+    ranges: list[Json] = field(default_factory=list)
 
     @property
     def summary(self) -> str:
@@ -151,55 +127,63 @@ class RunReport(FileReport):
         rows = []
         for name, game in sorted(self.games.items(), key=lambda pair: (len(pair[0]), pair[0])):
             earned = "-" if game.recent_return is None else f"{game.recent_return:.4g}"
-            rows.append(
-                [name, f"{game.buffers:,}", f"{game.unlearnt:,}", earned, "stood out" if name in odd else ""]
-            )
+            remark = "stood out" if name in odd else ""
+            rows.append([name, f"{game.buffers:,}", f"{game.unlearnt:,}", earned, remark])
         return rows if len(rows) > 1 else []
-
-    def lines(self) -> Iterator[str]:
-        yield self.summary
-        yield from self.story()
-        if self.curves:
-            rows = [[CURVES[t], *(f"{v:.4g}" for v in c.summary().values())] for t, c in self.curves.items()]
-            yield from ("", *table([["", "First", "Lowest", "Highest", "Last"], *rows], "<>>>>"))
-        if rows := self.game_rows():
-            yield from ("", *table([GAME_COLUMNS, *rows], "<>>><"))
-        if self.ranges:
-            rows = [[r["element"] or "(all)", *(f"{r[key]:.4g}" for key in _RANGE_KEYS)] for r in self.ranges]
-            yield from (
-                "",
-                *table([["Observation", "Lowest", "Mean", "Highest", "Deviation"], *rows], "<>>>>"),
-            )
-        yield from diagnosis_lines(d for d in self.diagnoses if d["current"])
-        earlier = [d for d in self.diagnoses if not d["current"]]
-        yield from diagnosis_lines(earlier, "Diagnoses that the last start has not repeated")
-        if self.starts and not self.diagnoses:
-            yield from ("", "Nothing was diagnosed.")
 
 
 def duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 600 else f"{seconds / 60:,.0f} minutes"
 
 
-def run_report(files: RunFiles) -> RunReport:
-    if files.kind == "run":
-        return _folder_report(files.paths[0], files.limits)
-    report = RunReport(files.paths, files.kind)
-    _take_checkpoint(report, files.saved)
-    report.best = _best(files.saved)
+def run_report(file: RunFiles | MetricsFile) -> RunReport:
+    report = RunReport(file.paths, "checkpoint" if file.kind == "checkpoint" else "run")
+    if isinstance(file, MetricsFile):
+        _take_events(report, file.paths[0])
+        if not report.starts and not report.counters:
+            raise ProtocolError("this holds no line of a run's metrics")
+    elif file.kind == "checkpoint":
+        _take_checkpoint(report, file.saved)
+        report.best = _best(file.saved)
+    else:
+        _take_folder(report, file.paths[0], file.limits)
+    report.details, report.lines = _details(report), list(_lines(report))
     return report
 
 
-def metrics_report(path: Path) -> RunReport:
-    _take_events(report := RunReport([path], "run"), path)
-    if not report.starts and not report.counters:
-        raise ProtocolError("this holds no line of a run's metrics")
-    return report
+def _details(run: RunReport) -> Json:
+    plain = ("method", "saved_updates", "starts", "seconds", "ending", "best", "diagnoses", "settings")
+    return {
+        **run.counters,
+        **{name: getattr(run, name) for name in plain},
+        **({"pool": run.pool} if run.pool else {}),
+        "metrics": {tag: curve.summary() for tag, curve in run.curves.items()},
+        "observations": run.ranges,
+        "games": [
+            {"name": name, "buffers": game.buffers, "unlearnt": game.unlearnt, "return": game.recent_return}
+            for name, game in run.games.items()
+        ],
+    }
 
 
-def _folder_report(folder: Path, limits: Limits) -> RunReport:
+def _lines(run: RunReport) -> Iterator[str]:
+    yield run.summary
+    yield from run.story()
+    if rows := [[CURVES[t], *(f"{v:.4g}" for v in c.summary().values())] for t, c in run.curves.items()]:
+        yield from ("", *table([["", "First", "Lowest", "Highest", "Last"], *rows], "<>>>>"))
+    if rows := run.game_rows():
+        yield from ("", *table([GAME_COLUMNS, *rows], "<>>><"))
+    if rows := [[r["element"] or "(all)", *(f"{r[key]:.4g}" for key in _RANGE_KEYS)] for r in run.ranges]:
+        yield from ("", *table([["Observation", "Lowest", "Mean", "Highest", "Deviation"], *rows], "<>>>>"))
+    yield from diagnosis_lines(d for d in run.diagnoses if d["current"])
+    earlier = [d for d in run.diagnoses if not d["current"]]
+    yield from diagnosis_lines(earlier, "Diagnoses that the last start has not repeated")
+    if run.starts and not run.diagnoses:
+        yield from ("", "Nothing was diagnosed.")
+
+
+def _take_folder(report: RunReport, folder: Path, limits: Limits) -> None:
     """One damaged file is a finding, and the others are still read."""
-    report = RunReport([folder], "run")
 
     @contextlib.contextmanager
     def forgiving() -> Iterator[None]:
@@ -214,30 +198,20 @@ def _folder_report(folder: Path, limits: Limits) -> RunReport:
         if (folder / METRICS).exists():
             _take_events(report, folder / METRICS)
     # Metrics from an older lakit show an ordinary end even if the last save failed.
-    updates = report.counters.get("updates", 0)
-    if (
-        report.ending
-        and not report.failed
-        and report.saved_updates is not None
-        and report.saved_updates < updates
-    ):
-        report.findings.append(
-            f"update {updates:.0f} is not on the disk, which has update {report.saved_updates}"
-        )
+    updates, saved = report.counters.get("updates", 0), report.saved_updates
+    if report.ending and not report.failed and saved is not None and saved < updates:
+        report.findings.append(f"update {updates:.0f} is not on the disk, which has update {saved}")
     with forgiving():
         if (folder / BEST).exists():
             report.best = _best(read_saved_run(folder / BEST, limits))
     with forgiving():
         if path := saved_settings(folder):
-            options = read_settings(path)
+            options = json.loads(json.dumps(read_settings(path), default=str))  # TOML also has dates
             options.pop(GAME_TABLE, None)  # the checkpoint has those
-            report.settings |= {
-                f"--{name}": json.loads(json.dumps(v, default=str)) for name, v in options.items()
-            }
+            report.settings |= {f"--{name}": value for name, value in options.items()}
     with forgiving():
         if (folder / RANGES).exists():
             report.ranges = _ranges(folder / RANGES, limits)
-    return report
 
 
 def _take_checkpoint(report: RunReport, saved: SavedRun) -> None:
@@ -254,7 +228,7 @@ def _best(saved: SavedRun) -> dict[str, float] | None:
 
 
 def _take_events(report: RunReport, path: Path) -> None:
-    said: dict[str, dict[str, Any]] = {}
+    said: dict[str, Json] = {}
     before = None
     for event in read_events(path):
         kind, numbers = event["event"], figures(event)
@@ -268,10 +242,9 @@ def _take_events(report: RunReport, path: Path) -> None:
             report.method = str(event.get("method"))
             said = {key: diagnosis | {"current": False} for key, diagnosis in said.items()}
         elif kind == "gather":
+            progress = numbers.get("updates", 0), numbers.get("steps", 0), report.seconds
             for tag in (tag for tag in CURVES if tag in numbers):
-                report.curves[tag].add(
-                    numbers.get("updates", 0), numbers.get("steps", 0), report.seconds, numbers[tag]
-                )
+                report.curves[tag].add(*progress, numbers[tag])
             if isinstance(deliveries := event.get("deliveries"), list):
                 _take_deliveries(report.games, deliveries)
         elif kind == "diagnosis":
@@ -297,7 +270,7 @@ def _take_deliveries(games: dict[str, GameRecord], deliveries: list[Any]) -> Non
             del games[next(iter(games))]
 
 
-def _ranges(path: Path, limits: Limits) -> list[dict[str, Any]]:
+def _ranges(path: Path, limits: Limits) -> list[Json]:
     try:
         document = json.loads(read_file(path, limits.config_bytes))
         if document["format"] != 1:

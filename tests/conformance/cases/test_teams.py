@@ -102,9 +102,9 @@ def test_a_recording_of_teams_is_inspected_and_replayed(tmp_path, transport):
     results = check(team_trainer("ends-with-the-first"), *cases, transports=(transport,), record=tmp_path)
     recording = load_recording([Path(next(result.recording for result in results if result.recording))])
     report = recording_report(recording)
-    assert report.findings == [] and report.details()["connections"][0]["teams"] == 3
-    assert any("TEAM-COMPLETE" in warning for warning in report.warnings)
-    assert any("team 2, id 5" in line and "critic" in line for line in report.lines())
+    assert report.findings == [] and report.details["connections"][0]["teams"] == 3
+    assert any("TEAM-COMPLETE" in warning for warning in report.details["warnings"])
+    assert any("team 2, id 5" in line and "critic" in line for line in report.lines)
     recorded = RecordedGame(recording)
     replayed = Replay(recorded, recorded.config.release, transport).run(team_trainer("none"))
     assert replayed.passed(strict=True) and len(replayed.exchanges) == recorded.buffers

@@ -57,7 +57,7 @@ def test_raw_streams_are_followed(tmp_path, parties):
     for party in parties:
         (tmp_path / party).write_bytes(VECTOR.files[party])
     report = recording_report(load_recording([tmp_path / party for party in parties]))
-    (connection,) = report.details()["connections"]
+    (connection,) = report.details["connections"]
     assert (connection["teams"], connection["buffers"], connection["sets"]) == (2, 2, 2 * len(parties[1:]))
     assert [finding for finding in report.findings if "ENGINE-ACTIONS" not in finding] == []
 
