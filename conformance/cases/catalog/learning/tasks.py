@@ -81,7 +81,9 @@ def play(probe: Probe, episodes: Sequence[Episode], modifiers: Floats | None = N
         modifiers = np.zeros((len(seen), config.action_schema.modifier_size), np.float32)
     taken = sample_actions(config.action_schema, distributions, modifiers, probe.rng)
     starts = (np.cumsum(lengths) - lengths).astype(np.int32)
-    recording = Experience(len(seen), starts, lengths, observations=(seen,), actions=(taken,))
+    recording = Experience(
+        step_count=len(seen), starts=starts, lengths=lengths, observations=(seen,), actions=(taken,)
+    )
     if config.method is not Method.PPO:
         return recording
     for row, episode in zip(final_memory, episodes, strict=True):
