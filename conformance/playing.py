@@ -19,8 +19,9 @@ from lakit.conformance.judge.findings import Broken, Finding, breach
 from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Player, Probe
 from lakit.conformance.target import Target, default_target
-from lakit.engine.agents import Agents, Episode, Side
-from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.agents import Agents, Side
+from lakit.engine.buffers import Episode
+from lakit.engine.stand_in import EngineCrash
 from lakit.engine.stand_in.runs import RunState
 
 FORMAT = 1

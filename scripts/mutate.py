@@ -19,10 +19,8 @@ from random import Random
 ROOT = Path(__file__).resolve().parent.parent
 MUTATED = [
     "src/lakit/codec/*",
-    *(
-        f"src/lakit/engine/stand_in/{name}.py"
-        for name in ("end", "socket_end", "shm_end", "calls", "loading")
-    ),
+    "src/lakit/engine/stand_in/end.py",
+    "src/lakit/engine/stand_in/loading.py",
 ]
 QUICK_TESTS = [
     "tests/codec",
@@ -33,9 +31,7 @@ QUICK_TESTS = [
     "tests/codec/describe/test_dissector.py::test_a_fork_may_use_every_type_and_awkward_names",
     "tests/fuzz/test_survivors.py",
 ]
-SLOW_TESTS = [
-    "tests/engine/stand_in/test_socket_end.py::test_a_long_queue_drains_without_recursion_and_reports_the_depth"
-]
+SLOW_TESTS = ["tests/engine/stand_in/test_socket_end.py::test_a_long_queue_drains_without_recursion"]
 """Every survivor would have to sit through these."""
 BESIDES_TESTS = ["examples", "scripts", "spec", "docs"]
 GOAL = 0.9

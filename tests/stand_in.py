@@ -10,14 +10,13 @@ from typing import Any
 
 from lakit.codec import Config
 from lakit.conformance.launch import TrainerLaunch
-from lakit.engine.stand_in.end import EngineEnd
-from lakit.engine.stand_in.shm_end import SharedMemoryEnd
-from lakit.engine.stand_in.socket_end import SocketEnd
+from lakit.engine.stand_in.end import EngineEnd, SharedMemoryEnd, SocketEnd
 
 _LONGEST_WAIT_S = 0.02
 _SELECT_LIMIT = 1024
 # At the end of the stream a turn waits for nothing, and takes the engine about a microsecond.
 _SPIN_S, _SPIN_TURNS = 0.001, 1000
+_LONGEST_WRITE_S = 60
 
 
 class WallClock:
@@ -28,23 +27,37 @@ class WallClock:
         return 1
 
 
-class SocketWire:
-    """Takes a connection over and makes it non-blocking, so that no trainer can freeze us with the engine."""
+class _RealTrainer:
+    """Takes the place of a `ScriptedTrainer`."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        connection.setblocking(False)
-        self.connection = connection
-        self._read_ended = self._write_ended = False
+    clock = WallClock()
+    process = None
 
     @property
-    def ended(self) -> bool:
-        return self._read_ended or self._write_ended
+    def alive(self):
+        return self.process is None or self.process.alive
+
+
+class RealMemory(_RealTrainer):
+    def __init__(self, launch: TrainerLaunch) -> None:
+        self.launch, self.process = launch, launch.process
+        self.read, self.write = launch.controls.read, launch.controls.write
+        self.disconnect = launch.free_regions
+
+    def create_regions(self, config, **options):
+        self.regions, self.arrays = self.launch.create_regions(config, **options)
+
+
+class RealSocket(_RealTrainer):
+    """Takes a connection over and makes it non-blocking, so that no trainer can freeze us with the engine."""
+
+    def __init__(self, connection: socket.socket, process=None, write_s: float = _LONGEST_WRITE_S) -> None:
+        connection.setblocking(False)
+        self.connection, self.process, self._write_s = connection, process, write_s
+        self.is_closed = False
 
     def wait_to_read(self, poll_s: float, most: int) -> int:
-        return _spin(most) if self._read_ended else self._wait(poll_s, most, write=False)
-
-    def wait_to_write(self, poll_s: float, most: int) -> int:
-        return _spin(most) if self._write_ended else self._wait(poll_s, most, write=True)
+        return _spin(most) if self.is_closed else self._wait(poll_s, most)
 
     def read(self, most: int) -> bytes:
         return self._receive(min(most, 1 << 22), 0)
@@ -52,16 +65,16 @@ class SocketWire:
     def peek(self) -> int | None:
         return next(iter(self._receive(1, socket.MSG_PEEK)), None)
 
-    def write(self, data: memoryview) -> int:
+    def write(self, data: memoryview) -> bool:
         try:
-            return self.connection.send(data)
-        except BlockingIOError:
-            return 0
+            self.connection.settimeout(self._write_s)
+            self.connection.sendall(data)
+            self.connection.setblocking(False)
         except OSError:
-            self._write_ended = True
-            return 0
+            return False
+        return True
 
-    def close(self) -> None:
+    def disconnect(self) -> None:
         self.connection.close()
 
     def _receive(self, most: int, flags: int) -> bytes:
@@ -71,23 +84,20 @@ class SocketWire:
             return b""
         except OSError:
             data = b""
-        self._read_ended = not data
+        self.is_closed = not data
         return data
 
-    def _wait(self, poll_s: float, most: int, *, write: bool) -> int:
+    def _wait(self, poll_s: float, most: int) -> int:
         # Many turns in one call: the count is the same, and the trainer gets the CPU.
         turns = max(1, min(most, int(_LONGEST_WAIT_S / poll_s)))
         start = time.perf_counter()
         with contextlib.suppress(OSError, ValueError):  # closed by another thread
             if sys.platform != "win32" and self.connection.fileno() >= _SELECT_LIMIT:
                 poller = select.poll()
-                poller.register(self.connection, select.POLLOUT if write else select.POLLIN)
+                poller.register(self.connection, select.POLLIN)
                 ready = bool(poller.poll(turns * poll_s * 1000))
             else:
-                wanted = [self.connection]
-                ready = any(
-                    select.select([] if write else wanted, wanted if write else [], [], turns * poll_s)
-                )
+                ready = any(select.select([self.connection], [], [], turns * poll_s))
             if not ready:
                 return turns
         return min(turns, int((time.perf_counter() - start) / poll_s) + 1)
@@ -108,9 +118,7 @@ def open_end(
 ) -> EngineEnd:
     """Connects, over a socket, and may raise NoConnection. `options` are those of `EngineEnd`."""
     timeout_s = config.release.timing.default_timeout_s if timeout_s is None else timeout_s
-    options = {"clock": WallClock(), "process": launch.process, "timeout_s": timeout_s, **options}
     if launch.controls:
-        return SharedMemoryEnd(
-            launch.controls, launch.create_regions, launch.free_regions, config, snapshots, **options
-        )
-    return SocketEnd(SocketWire(launch.connect(timeout_s)), config, snapshots, **options)
+        return SharedMemoryEnd(RealMemory(launch), config, snapshots, timeout_s=timeout_s, **options)
+    trainer = RealSocket(launch.connect(timeout_s), launch.process, options.get("max_wait_s", timeout_s))
+    return SocketEnd(trainer, config, snapshots, timeout_s=timeout_s, **options)

@@ -9,20 +9,17 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from lakit.codec import CompletionMode, Config, Control, Experience, Party, Ping, ProtocolError, Stop
 from lakit.conformance.judge import events
 from lakit.conformance.judge.conversation import Conversation
 from lakit.conformance.judge.state import Team
 from lakit.conformance.judge.thresholds import PING_S
-from lakit.engine.stand_in.calls import EngineCrash, EngineFreeze
+from lakit.engine.buffers import build_experience
+from lakit.engine.stand_in import EngineCrash, EngineFreeze
+from lakit.engine.stand_in.end import SharedMemoryEnd, SocketEnd
 from lakit.engine.stand_in.loading import engine_load_check
-from lakit.engine.stand_in.replay_buffer import ReplayBuffer
 from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
 from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
-from lakit.engine.stand_in.shm_end import SharedMemoryEnd
-from lakit.engine.stand_in.socket_end import SocketEnd
 
 _MOST_BYTES, _MOST_SECONDS = 64 << 20, 3600.0
 _EVENT_BYTES = 500
@@ -152,18 +149,15 @@ class _Replay:
         self._rounds, self._clock = rounds, VirtualClock()
         self._trainer = trainer = (ScriptedSocket if c.on_socket else ScriptedMemory)(self._clock)
         self._longest = max(each.seconds for each in rounds)
-        options = {
-            "clock": self._clock,
-            "process": trainer if c.link.is_launched else None,
-            "max_wait_s": max(self._longest - _FROZEN_S, 0) + _FROZEN_S,
-            "load_check": engine_load_check(config.release, c.limits),
-        }
-        if isinstance(trainer, ScriptedSocket):
-            end: SocketEnd | SharedMemoryEnd = SocketEnd(trainer, config, snapshots, **options)
-        else:
-            end = SharedMemoryEnd(
-                trainer, trainer.create_regions, trainer.free_regions, config, snapshots, **options
-            )
+        end = (SocketEnd if c.on_socket else SharedMemoryEnd)(
+            trainer,
+            config,
+            snapshots,
+            is_launched=c.link.is_launched,
+            max_wait_s=max(self._longest, _FROZEN_S),
+            load_check=engine_load_check(config.release, c.limits),
+        )
+        if isinstance(trainer, ScriptedMemory):
             for each in rounds:
                 _script_memory(trainer, each)
         kind = PPORun if c.is_ppo else CloningRun
@@ -226,9 +220,7 @@ class _Replay:
         return f" after {seconds:.0f} s" if seconds >= 1 and isinstance(self._run, PPORun) else ""
 
     def _buffer(self) -> Experience:
-        buffer, zeros = ReplayBuffer(self._run.config.replay_buffers[0]), np.zeros((1, 1), np.float32)
-        buffer.add({"observations": zeros}, CompletionMode.Truncated, zeros[0], zeros[0])
-        return buffer.take()
+        return build_experience(self._run.config.replay_buffers[0], [1], [CompletionMode.Truncated], {})
 
     def _script(self, round: _Round) -> None:
         """A socket's trainer is scripted as each buffer goes, so that it cannot answer before that."""

@@ -1,13 +1,11 @@
 """Sets that queue up behind the one that the engine is waiting for."""
 
-import struct
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lakit.engine.stand_in.calls import Response
-from tests.engine.stand_in.scripts import script, socket_end, whole_set
+from lakit.engine.stand_in.end import Response
+from tests.engine.stand_in.scripts import loaded_versions, script, socket_end, whole_set
 from tests.fuzz.machines.timeouts import FIRST_SNAPSHOT, NaiveSocketEngine, assert_same_reception
 
 VERSIONS = st.lists(st.integers(-(2**31), 2**31 - 1), min_size=1, max_size=12, unique=True)
@@ -16,10 +14,6 @@ PLACES = st.integers(0, 60)
 
 def tokens_of(versions):
     return [f"network:{network_id}:{version}" for version in versions for network_id in range(4)]
-
-
-def loaded_versions(end):
-    return [struct.unpack("<4xi", snapshot)[0] for snapshot in end.loaded.snapshots]
 
 
 @given(VERSIONS, st.lists(st.tuples(PLACES, st.floats(0, 0.00099))), st.booleans())
@@ -32,7 +26,6 @@ def test_the_last_whole_set_wins_whatever_its_version(versions, pings, complete)
         trainer.trainer_writes(script(token), at)
     reception = end.receive_networks()
     assert reception.outcome is (Response.Completed if complete else Response.Success)
-    assert (reception.sets, reception.depth) == (len(versions), len(versions) + 1)
     assert end.version == versions[-1]
     assert loaded_versions(end) == [versions[-1]] * 4
     assert not end.loaded.mixed
@@ -46,7 +39,6 @@ def test_a_set_that_breaks_off_is_reported_as_mixed(versions, arrived, cause):
     trainer.trainer_writes(script(*last[cause]))
     reception = end.receive_networks()
     assert reception.responses.index(reception.outcome) == arrived
-    assert reception.sets == len(versions)
     assert loaded_versions(end) == [versions[-1]] * arrived + [[-100, *versions][-2]] * (4 - arrived)
     assert end.version == (7 if cause == "broken" else versions[-1])
     assert end.loaded.mixed
@@ -82,6 +74,5 @@ def test_any_queue_drains_as_in_the_naive_model(versions, broken, others):
 def test_5000_queued_sets_drain_without_the_stack():
     end, trainer = socket_end()
     trainer.trainer_writes(whole_set(1) * 4999 + whole_set(0))
-    reception = end.receive_networks()
-    assert (reception.outcome, reception.sets, reception.depth) == (Response.Success, 5000, 5001)
+    assert end.receive_networks().outcome is Response.Success
     assert loaded_versions(end) == [0] * 4

@@ -41,7 +41,6 @@ from lakit.codec.text import printable
 from lakit.codec.wire import Scope
 from lakit.spec.golden import vectors
 from tests.codec.samples import EXPERIENCE_BYTES, config, experience
-from tests.engine.stand_in.scripts import shm_end
 from tests.paths import ROOT
 
 EXPORTS = ROOT / "spec" / "exports"
@@ -156,13 +155,6 @@ def test_a_model_is_an_assets_only_if_a_length_fits_before_it_and_no_snapshot_he
 
 def test_only_what_cannot_be_printed_is_spelled_out():
     assert printable("é\\\x1b") == "é\\\\x1b"
-
-
-def test_terminate_marks_shared_memory_as_ended():
-    end, memory = shm_end()
-    assert not end.terminated
-    end.terminate()
-    assert (end.terminated, memory.regions) == (True, None)
 
 
 def test_a_json_schema_has_no_keyword_that_a_validator_would_ignore():

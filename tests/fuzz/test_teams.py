@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lakit.codec import ProtocolError, Transport
-from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in import EngineCrash
 from lakit.fuzz import search
 from lakit.fuzz.conversation import Buffer, Conversation, Team
 from lakit.fuzz.reproduction import build_reproduction, parse_reproduction
@@ -83,5 +83,5 @@ def test_queued_sets_are_drained_only_if_they_are_the_waiting_teams(turns):
             with pytest.raises(EngineCrash, match=f"expected network {4 * team} and got"):
                 end.receive_networks()
             return
-        assert (end.receive_networks().sets, end.version) == (1 + len(queued), version)
+        assert (end.receive_networks().reason, end.version) == ("", version)
         assert end.loaded.snapshots == [snapshot(each) for each in newest for _ in range(4)]

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import run_state_machine_as_test
 
-from lakit.engine.stand_in.calls import Response
+from lakit.engine.stand_in.end import Response
 from lakit.transport.hub import Hub
 from tests.engine.stand_in.scripts import script, socket_end, whole_set
 from tests.fuzz.machines.joined import JoinedEnds

@@ -15,8 +15,8 @@ from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, Catalog,
 from lakit.conformance.probe.base import EPISODES, Probe
 from lakit.conformance.probe.holdings import Holdings
 from lakit.conformance.probe.shm_probe import SharedMemoryProbe
+from lakit.engine.buffers import with_episodes
 from lakit.engine.game import QUICK_SETTINGS, OtherGameNeeded
-from lakit.engine.random_buffers import with_episodes
 
 catalog = Catalog()
 

@@ -12,8 +12,9 @@ import click
 from lakit.cli.exits import ExitCode, Failed
 from lakit.codec import CompletionMode, Method
 from lakit.codec.text import counted, printable
-from lakit.engine.agents import Agents, Episode
-from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.agents import Agents
+from lakit.engine.buffers import Episode
+from lakit.engine.stand_in import EngineCrash
 from lakit.files import write_file
 
 GIVEN_NETWORKS = "-"

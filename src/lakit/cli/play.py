@@ -45,7 +45,7 @@ from lakit.conformance.probe.base import MAX_WAIT_S
 from lakit.conformance.target import MINIMAL_TRAINER, Target
 from lakit.engine.agents import AGENTS, MEMORY, Agents, prepare
 from lakit.engine.environments.builtin import make_environment
-from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in import EngineCrash
 from lakit.files import check_writable, write_file
 from lakit.transport.link import OfflineJob
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from lakit.codec.keys import EMBED_KEY, PolicySettings
 from lakit.codec.releases import default_release
 from lakit.codec.schemas.elements import changed_schema, chunk_columns
 from lakit.codec.words import ROLES, MemoryCell
+from lakit.engine.buffers import MAX_EPISODE_STEPS, Episode, ReplayBuffer
 from lakit.engine.environments.base import Environment, RandomEnvironment, Rows
 from lakit.engine.environments.builtin import make_environment
 from lakit.engine.game import (
@@ -40,20 +40,10 @@ from lakit.engine.game import (
 from lakit.engine.networks.building import declaring, networks_for
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions, sample_flow
-from lakit.engine.stand_in.calls import EngineCrash
-from lakit.engine.stand_in.replay_buffer import MAX_EPISODE_STEPS, EpisodeRecorder, ReplayBuffer, Steps
+from lakit.engine.stand_in import EngineCrash
 
 AGENTS = 16
 MEMORY = 64
-
-
-class Episode(NamedTuple):
-    """As it was played, even if the buffer had room for only a part."""
-
-    total_reward: float
-    length: int
-    ending: CompletionMode = CompletionMode.Running
-    """Set only by `try_out`. Running means that lakit cut the episode off."""
 
 
 class Side:
@@ -88,31 +78,6 @@ class Side:
         distribution = run("decoder", output[:, : schema.encoded_size])
         masks = None if "ActionModifiers" in config.release.config.absent_keys else modifiers[self.rows]
         return sample_actions(schema, distribution, masks, environment.rng, noise)
-
-
-class _Gatherer:
-    """Fills one side's buffer."""
-
-    def __init__(self, side: Side, step_limit: int) -> None:
-        self._side = side
-        self.buffer = ReplayBuffer(side.game.config.replay_buffers[0])
-        self._recorder = EpisodeRecorder(len(side.memory), step_limit)
-        self._totals = np.zeros(len(side.memory))
-        self._episodes: list[Episode] = []
-
-    def add(self, tick: Steps, memory: Rows, modes: Rows) -> None:
-        """`tick` and `modes` have the rows of all sides. `memory` is this side's, from before it acted."""
-        side, own = self._side, {kind: rows[self._side.rows] for kind, rows in tick.items()}
-        self._recorder.record({**own, "memory_states": memory})
-        self._totals += own["rewards"][:, 0]
-        lengths, seen = self._recorder.lengths.tolist(), side.environment.observe()[side.rows]
-        ended = self._recorder.flush(self.buffer, modes[side.rows], seen, side.memory)
-        self._episodes += [Episode(float(self._totals[agent]), lengths[agent]) for agent in ended]
-        self._totals[ended] = 0
-
-    def take(self) -> tuple[Experience, list[Episode]]:
-        experience = self.buffer.take()
-        return experience, self._episodes[: experience.episode_count]
 
 
 class Agents:
@@ -152,24 +117,29 @@ class Agents:
 
     def gather_teams(self, teams: int) -> list[tuple[Experience, list[Episode]]]:
         """Reset all agents, as the engine does after an update, and fill the first `teams` sides' buffers."""
-        environment = self.environment
-        gatherers = [_Gatherer(side, self._step_limit) for side in self.sides[:teams]]
+        environment, sides = self.environment, self.sides[:teams]
+        entry = self.config.replay_buffers[0]
+        buffers = [ReplayBuffer(entry, len(side.memory), self._step_limit) for side in sides]
         self._reset(np.ones(environment.agents, bool))
-        while not all(gatherer.buffer.full for gatherer in gatherers):
+        while not all(buffer.full for buffer in buffers):
             observations, modifiers = environment.observe(), environment.modifiers()
-            memories = [side.memory for side in self.sides]
+            memories = [side.memory for side in sides]  # a step records the memory from before it
             actions = self._act(observations, modifiers, 1.0)
             rewards, modes = environment.step(actions)
-            tick = {
-                "observations": observations,
-                "action_modifiers": modifiers,
-                "actions": actions,
-                "rewards": rewards[:, None],
-            }
-            for gatherer, memory in zip(gatherers, memories, strict=False):
-                gatherer.add(tick, memory, modes)
+            after = environment.observe()
+            for side, buffer, memory in zip(sides, buffers, memories, strict=True):
+                own = side.rows
+                tick = {
+                    "observations": observations[own],
+                    "action_modifiers": modifiers[own],
+                    "actions": actions[own],
+                    "memory_states": memory,
+                    "rewards": rewards[own, None],
+                }
+                finals = {"final_observations": after[own], "final_memory_states": side.memory}
+                buffer.record(tick, modes[own], finals)
             self._reset(modes != CompletionMode.Running)
-        return [gatherer.take() for gatherer in gatherers]
+        return [(buffer.experience(), buffer.episodes) for buffer in buffers]
 
     def record_expert(self) -> tuple[Config, Experience]:
         """A recording, and the config that has its exact counts."""

@@ -33,8 +33,8 @@ from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas.nodes import USUAL_KEYS, Node, walk_nodes
 from lakit.codec.snapshot.layers import walk_layers
 from lakit.codec.words import ROLES
+from lakit.engine.buffers import random_buffer, with_episodes
 from lakit.engine.networks.building import declaring, networks_as_declared, networks_for
-from lakit.engine.random_buffers import random_buffer, with_episodes
 from lakit.engine.stand_in.loading import LoadResult, engine_load_check
 
 QUICK_SETTINGS: Mapping[Method, Mapping[str, object]] = {

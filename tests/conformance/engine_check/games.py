@@ -26,12 +26,11 @@ from lakit.conformance.engine_check.runner import EngineCheck
 from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.target import Target
 from lakit.engine.game import build_sample_game
-from lakit.engine.stand_in.calls import EngineCrash, Response
+from lakit.engine.stand_in import EngineCrash
+from lakit.engine.stand_in.end import Response, SharedMemoryEnd, SocketEnd
 from lakit.engine.stand_in.runs import CloningRun, PPORun
-from lakit.engine.stand_in.shm_end import SharedMemoryEnd
-from lakit.engine.stand_in.socket_end import SocketEnd
 from lakit.transport.launch import Launch
-from tests.stand_in import SocketWire, WallClock
+from tests.stand_in import RealMemory, RealSocket
 
 OBSERVATION = observations.And(
     {"Senses": observations.Continuous(3), "Held": observations.Set(2, observations.Continuous(1))}
@@ -98,24 +97,15 @@ def check_game(
         if transport is Transport.SOCKET:
             listener = socket.create_server(("127.0.0.1", 0))
             peer = SocketPeer(listener, how["options"])
-            wire = SocketWire(socket.create_connection(listener.getsockname()))
-            end = type("End", (fault.end, SocketEnd)[fault.end is object :], {})(
-                wire, *game, clock=WallClock(), max_wait_s=60
-            )
+            wire = RealSocket(socket.create_connection(listener.getsockname()))
+            end = type("End", (fault.end, SocketEnd)[fault.end is object :], {})(wire, *game, max_wait_s=60)
         else:
             peer = SharedMemoryPeer(Launch(transport, folder=folder, create_controls=True), how["options"])
             guid, configs = (switch.partition("=")[2] for switch in peer.game_switches[1:])
             target = Target(controls_guid=guid, config_path=Path(configs))
             launch = stack.enter_context(TrainerLaunch(target, sample.config.release, transport))
             kind = type("End", (fault.end, SharedMemoryEnd)[fault.end is object :], {})
-            end = kind(
-                launch.controls,
-                launch.create_regions,
-                launch.free_regions,
-                *game,
-                clock=WallClock(),
-                max_wait_s=60,
-            )
+            end = kind(RealMemory(launch), *game, max_wait_s=60)
         ending = []
         thread = threading.Thread(target=lambda: ending.append(play(end, experience, buffers)), daemon=True)
         thread.start()
@@ -137,8 +127,8 @@ class SendsHalfAConfig:
 
 class WritesNoFiles:
     def send_config(self):
-        self._memory = self._create(self.config, edit=dict.clear)
-        self.controls.write(Control.ConfigSignal, 1)
+        self.trainer.create_regions(self.config, edit=dict.clear)
+        self.trainer.write(Control.ConfigSignal, 1)
         self.timeout_s = 0.05
         return Response.Success
 
@@ -163,27 +153,27 @@ class RepeatsANetwork:
 
 class PadsEachBuffer:
     def send_experience(self, experience):
-        self.wire.connection.sendall(b"".join([*encode(experience, self.config), b"\0\0\0"]))
+        self.trainer.connection.sendall(b"".join([*encode(experience, self.config), b"\0\0\0"]))
         return Response.Success
 
 
 class FramesAs55:
     def send_experience(self, experience):
-        self.wire.connection.sendall(b"".join(encode(experience, self.config, RELEASES["5.5"])))
+        self.trainer.connection.sendall(b"".join(encode(experience, self.config, RELEASES["5.5"])))
         return Response.Success
 
 
 class DiesInABuffer:
     def send_experience(self, experience):
-        self.wire.connection.sendall(b"".join(encode(experience, self.config))[:-4])
+        self.trainer.connection.sendall(b"".join(encode(experience, self.config))[:-4])
         raise EngineCrash
 
 
 class OverstatesSteps:
     def send_experience(self, experience):
-        self.controls.write(Control.ReplayBufferId, 0)
-        self.controls.write(Control.ExperienceStepNum, self.config.replay_buffers[0].max_steps + 1)
-        self.controls.write(Control.ExperienceSignal, 1)
+        self.trainer.write(Control.ReplayBufferId, 0)
+        self.trainer.write(Control.ExperienceStepNum, self.config.replay_buffers[0].max_steps + 1)
+        self.trainer.write(Control.ExperienceSignal, 1)
         return Response.Success
 
 
@@ -195,7 +185,7 @@ class CountsSets:
 
 class SendsTwoBuffers:
     def send_experience(self, experience):
-        self.wire.connection.sendall(b"".join(encode(experience, self.config)) * 2)
+        self.trainer.connection.sendall(b"".join(encode(experience, self.config)) * 2)
         return Response.Success
 
 
@@ -232,7 +222,7 @@ class TrustsOneRead:
     def _read_network(self, network_id):
         size = 8 + self.config.networks[network_id].size
         try:
-            waiting = len(self.wire.connection.recv(size, socket.MSG_PEEK))
+            waiting = len(self.trainer.connection.recv(size, socket.MSG_PEEK))
         except BlockingIOError:
             waiting = 0
         if waiting < size:
@@ -259,7 +249,8 @@ class NeverDrains:
 
 class StopsAtComplete:
     def terminate(self):
-        if not self.terminated:
+        if not getattr(self, "has_stopped", False):
+            self.has_stopped = True
             self.send_stop()
         super().terminate()
 

@@ -6,13 +6,12 @@ from lakit.artifacts.loading import load_recording
 from lakit.codec import Decoder, Party, encode
 from lakit.conformance.judge import events
 from lakit.conformance.judge.judging import Judge
-from lakit.engine.stand_in.calls import EngineCrash
-from lakit.engine.stand_in.runs import PPORun, RunState
-from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
-from lakit.engine.stand_in.shm_end import SharedMemoryEnd
-from lakit.engine.stand_in.socket_end import SocketEnd
+from lakit.engine.stand_in.end import SocketEnd
+from lakit.engine.stand_in.runs import PPORun
+from lakit.engine.stand_in.scripted import VirtualClock
 from lakit.inspection.recordings import recording_report
 from lakit.spec import golden
+from tests.engine.stand_in.scripts import TappedSocket
 
 (VECTOR,) = (vector for vector in golden.vectors("5.7") if vector.kind == "teams")
 DECODER = Decoder(Party.ENGINE)
@@ -62,25 +61,12 @@ def test_raw_streams_are_followed(tmp_path, parties):
     assert [finding for finding in report.findings if "ENGINE-ACTIONS" not in finding] == []
 
 
-def test_the_stand_in_sends_the_vectors_bytes_and_ends_both_teams_at_once():
-    wire = ScriptedSocket(VirtualClock())
-    end = SocketEnd(wire, FIRST, SNAPSHOTS, clock=wire.clock)
+def test_the_stand_in_sends_the_vectors_bytes_for_two_teams():
+    wire = TappedSocket(VirtualClock())
+    end = SocketEnd(wire, FIRST, SNAPSHOTS)
     runs = PPORun(end), PPORun(end, end.add_team(SECOND.numbered_from(0, 0), SNAPSHOTS))
     for run, buffer, answer in zip(runs, BUFFERS, SETS, strict=True):
         wire.trainer_writes(answer)
         assert run.begin() and run.exchange(buffer)
     runs[1].stop()
     assert wire.sent == VECTOR.files["sent"]
-    assert (runs[0].exchange(BUFFERS[0]), runs[0].state) == (False, RunState.FAILED)
-
-
-def test_over_shared_memory_one_teams_end_crashes_the_owner_of_buffer_0():
-    memory = ScriptedMemory(VirtualClock())
-    end = SharedMemoryEnd(
-        memory, memory.create_regions, memory.free_regions, FIRST, SNAPSHOTS, clock=memory.clock
-    )
-    end.add_team(SECOND, SNAPSHOTS)
-    end.terminate()
-    assert end.send_experience(BUFFERS[1]).name == "Unexpected"
-    with pytest.raises(EngineCrash, match="buffer 0"):
-        end.send_experience(BUFFERS[0])

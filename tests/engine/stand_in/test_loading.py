@@ -9,10 +9,10 @@ from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import Layer, LayerKind
 from lakit.conformance.judge.streams import framing_hint, guess_framing
 from lakit.engine.networks.building import build_critic, build_policy
-from lakit.engine.stand_in.calls import EngineCrash, Response
+from lakit.engine.stand_in import EngineCrash
+from lakit.engine.stand_in.end import Response, SocketEnd
 from lakit.engine.stand_in.loading import LoadResult, engine_load_check
 from lakit.engine.stand_in.scripted import ScriptedSocket, VirtualClock
-from lakit.engine.stand_in.socket_end import SocketEnd
 
 GOOD = build_snapshot(build_critic(3, memory_size=0, hidden_size=20))
 check = engine_load_check(RELEASES["5.7"])
@@ -65,7 +65,7 @@ def receiving(*snapshots, release="5.7", header=b"\3" + bytes(8)):
     config = standard_config(*schemas, [len(GOOD)] * 4, release=RELEASES[release])
     trainer = ScriptedSocket(VirtualClock())
     trainer.trainer_writes(b"".join(header + data for data in snapshots))
-    return SocketEnd(trainer, config, [GOOD] * 4, clock=trainer.clock)
+    return SocketEnd(trainer, config, [GOOD] * 4)
 
 
 def test_after_a_wrong_model_magic_later_weights_are_not_picked_up():

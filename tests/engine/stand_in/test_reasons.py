@@ -9,9 +9,11 @@ import pytest
 from lakit.codec import RELEASES, Control, Count, Limits, TrainedNetwork, build_snapshot
 from lakit.codec.snapshot import LayerKind
 from lakit.engine.networks.building import build_critic, build_policy
-from lakit.engine.stand_in.calls import EngineCrash, EngineFreeze, Reception, Response
+from lakit.engine.stand_in import EngineCrash, EngineFreeze
+from lakit.engine.stand_in.end import Reception, Response
 from lakit.engine.stand_in.loading import Load, LoadResult, engine_load_check
 from tests.engine.stand_in.scripts import (
+    loaded_versions,
     one_step,
     script,
     shm_end,
@@ -58,8 +60,7 @@ def test_why_a_set_did_not_come_over_a_socket(tokens, then, reason):
     trainer.trainer_writes(script(*tokens))
     if then:
         getattr(trainer, f"trainer_{then}")()
-    reception = end.receive_in_turn()
-    assert (reception.reason, reception.sets, reception.depth) == (reason, 0, 1)
+    assert end.receive_in_turn().reason == reason
 
 
 def test_why_a_queued_set_did_not_come():
@@ -72,37 +73,30 @@ def test_a_whole_set_has_no_reason_and_its_pings_are_counted():
     end, trainer = socket_end()
     for at, data in enumerate((script("ping"), script("ping"), whole_set(1)), 1):
         trainer.trainer_writes(data, at=at * at)
-    assert end.receive_in_turn() == Reception((Response.Success,) * 4, "", 1, 1)
+    assert end.receive_in_turn() == Reception((Response.Success,) * 4, "")
     assert end.pings == 2
     trainer.trainer_writes(script("ping", "ping"))
     assert (end.is_waiting(), end.is_waiting(), end.pings) == (False, False, 4)
-    assert end.loaded.versions == [1] * 4
+    assert loaded_versions(end) == [1] * 4
 
 
 def test_why_a_write_failed():
     end, trainer = socket_end()
-    trainer.room = 0
+    trainer.trainer_closes()
     assert end.send_stop() is Response.Timeout
-    assert end.reason == "the trainer read nothing for 10 s while the game was sending Stop.signal"
-    end.terminate()
-    for call in (end.send_stop, lambda: end.receive_network(0)):
-        end.reason = ""
-        assert (call(), end.reason) == (Response.Unexpected, "the game has closed the socket")
+    assert end.reason == "the trainer closed the connection while the game was sending Stop.signal"
 
 
 def test_why_the_game_is_frozen():
-    frozen = "the game has been frozen for over 3 s: the trainer "
+    frozen = "the trainer has kept the game frozen for over 3 s"
     end, trainer = socket_end(max_wait_s=3)
     for second in range(9):
         trainer.trainer_writes(script("ping"), at=second)
-    assert raised(EngineFreeze, end.receive_networks) == frozen + "keeps it waiting"
-    trainer.room, began = 2, trainer.clock.now()
-    assert raised(EngineFreeze, end.send_network, 0) == frozen + "does not read what it is sent"
-    assert trainer.clock.now() - began == pytest.approx(3, abs=0.01)
+    assert raised(EngineFreeze, end.receive_networks) == frozen
     end, memory = shm_end(max_wait_s=3)
     for second in range(9):
         memory.trainer_writes(Control.PingSignal, 1, at=second)
-    assert raised(EngineFreeze, end.receive_networks) == frozen + "keeps it waiting"
+    assert raised(EngineFreeze, end.receive_networks) == frozen
 
 
 def test_why_the_game_crashed():
@@ -151,8 +145,6 @@ def test_why_a_handshake_failed(call, deed):
     assert (call(end), end.reason) == (Response.Timeout, f"the trainer neither pinged nor {deed} for 10 s")
     memory.trainer_exits()
     assert (call(end), end.reason) == (Response.Unexpected, f"the trainer exited before it {deed}")
-    end.terminate()
-    assert raised(ValueError, call, end) == "there are regions only between send_config and terminate"
 
 
 def test_pings_are_counted_in_shared_memory():

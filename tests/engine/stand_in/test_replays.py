@@ -7,10 +7,10 @@ import pytest
 
 from lakit.codec import RELEASES, Control, Method, build_snapshot
 from lakit.engine.networks.building import build_critic
-from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in import EngineCrash
+from lakit.engine.stand_in.end import SharedMemoryEnd
 from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
 from lakit.engine.stand_in.scripted import ScriptedMemory, VirtualClock
-from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from tests.engine.stand_in.scripts import one_step, socket_end, tiny_config, whole_set
 
 NETWORK = build_snapshot(build_critic(3, memory_size=0, hidden_size=4))
@@ -28,9 +28,8 @@ class Recorded:
         self.config = tiny_config(RELEASES["5.6"], method, size=len(NETWORK))
         self.count, self.at, self.serves_in = len(self.config.networks), 0.0, serves_in
         self.memory = memory = ScriptedMemory(VirtualClock())
-        regions = memory.create_regions, memory.free_regions
         first = [NETWORK] * self.count
-        end = SharedMemoryEnd(memory, *regions, self.config, first, clock=memory.clock, process=memory)
+        end = SharedMemoryEnd(memory, self.config, first)
         self.run = PPORun(end) if method is Method.PPO else CloningRun(end)
         self.game(Control.ConfigSignal, 1)
         for _ in first:

@@ -2,8 +2,9 @@ import pytest
 
 from lakit.codec import Control
 from lakit.codec.regions import read_experience
-from lakit.engine.stand_in.calls import EngineCrash, Response
-from tests.engine.stand_in.scripts import one_step, shm_end, snapshot
+from lakit.engine.stand_in import EngineCrash
+from lakit.engine.stand_in.end import Response
+from tests.engine.stand_in.scripts import loaded_versions, one_step, shm_end, snapshot
 
 OK, TIMEOUT = Response.Success, Response.Timeout
 
@@ -32,7 +33,7 @@ def test_a_set_is_taken_with_no_look_for_another():
     for i in range(4):
         memory.trainer_offers(i, snapshot(5), at=i + 1)
     reception = end.receive_networks()
-    assert (reception.responses, reception.depth, memory.clock.now()) == ((OK,) * 4, 1, 4)
+    assert (reception.responses, memory.clock.now()) == ((OK,) * 4, 4)
     assert end.loaded.snapshots == [snapshot(5)] * 4
     assert (memory.read(Control.NetworkId), memory.read(Control.NetworkSignal)) == (-1, 0)
 
@@ -85,11 +86,11 @@ def test_the_signal_is_lowered_even_if_loading_fails():
     end, memory = shm_end()
     memory.trainer_offers(0, b"N" * 8)
     assert (end.receive_network(0), end.is_waiting()) == (Response.Unexpected, False)
-    assert end.loaded.versions[0] is None
+    assert loaded_versions(end)[0] is None
 
 
 def test_stop_does_not_wait():
     end, memory = shm_end()
     assert end.send_stop() is OK
     end.terminate()
-    assert (memory.read(Control.StopSignal), memory.regions, memory.clock.now()) == (1, None, 0)
+    assert (memory.read(Control.StopSignal), list(memory.regions), memory.clock.now()) == (1, [], 0)

@@ -1,4 +1,4 @@
-"""What the vectors leave out: sending, polling, depth, mixed sets, 5.5 and forks."""
+"""What the vectors leave out: sending, polling, long queues, mixed sets, 5.5 and forks."""
 
 import struct
 
@@ -6,8 +6,18 @@ import numpy as np
 import pytest
 
 from lakit.codec import RELEASES, Party, Scalar, TrainedNetwork, decode
-from lakit.engine.stand_in.calls import FOREVER, EngineCrash, EngineFreeze, Response, turns_allowed
-from tests.engine.stand_in.scripts import one_step, script, snapshot, socket_end, tiny_config, whole_set
+from lakit.engine.stand_in import EngineCrash, EngineFreeze
+from lakit.engine.stand_in.end import Response, turns_allowed
+from lakit.engine.stand_in.scripted import FOREVER
+from tests.engine.stand_in.scripts import (
+    loaded_versions,
+    one_step,
+    script,
+    snapshot,
+    socket_end,
+    tiny_config,
+    whole_set,
+)
 
 OK = Response.Success
 
@@ -40,26 +50,19 @@ def test_a_field_that_trickles_in_uses_up_its_turns(timeout, response):
     assert end.receive_network(0) is response
 
 
-def test_a_long_queue_drains_without_recursion_and_reports_the_depth():
+def test_a_long_queue_drains_without_recursion():
     end, trainer = socket_end()
     trainer.trainer_writes(b"".join(map(whole_set, range(5000))))
-    reception = end.receive_networks()
-    assert (reception.outcome, reception.sets, reception.depth) == (OK, 5000, 5001)
-    assert (end.loaded.versions, end.loaded.mixed) == ([4999] * 4, False)
+    assert end.receive_networks().outcome is OK
+    assert (loaded_versions(end), end.loaded.mixed) == ([4999] * 4, False)
 
 
 def test_a_set_that_fails_part_way_is_mixed_even_under_one_version():
     end, trainer = socket_end()
     trainer.trainer_writes(whole_set(3) + whole_set(3, count=2))
     reception = end.receive_networks()
-    assert (reception.sets, reception.depth, end.loaded.mixed) == (1, 2, True)
+    assert end.loaded.mixed
     assert reception.reason == "a queued set paused before network 2"
-
-
-def test_networks_received_one_by_one_are_mixed_until_the_last():
-    end, trainer = socket_end()
-    trainer.trainer_writes(whole_set(1))
-    assert [(end.receive_network(i), end.loaded.mixed) for i in range(4)] == [(OK, True)] * 3 + [(OK, False)]
 
 
 def test_a_crash_names_the_failure_that_led_to_it():
@@ -113,23 +116,6 @@ def test_each_field_is_a_write_of_its_own():
     assert (bytes(trainer.sent), ends) == (b"\4" + struct.pack("<i", 2) + snapshot(-100), [1, 5, 13])
 
 
-def test_a_write_that_cannot_begin_times_out():
-    end, trainer = socket_end()
-    trainer.room = 5
-    assert end.send_network(0) is Response.Timeout
-    assert trainer.clock.now() == pytest.approx(10)
-    assert end.reason.endswith("InitialNetwork.snapshot")
-
-
-def test_a_write_that_has_begun_blocks_past_the_timeout():
-    end, trainer = socket_end()
-    trainer.room = 6
-    trainer.clock.call_at(500, lambda: setattr(trainer, "room", 13))
-    assert (end.send_network(0), trainer.clock.now()) == (OK, 500)
-    with pytest.raises(EngineFreeze):
-        end.send_network(1)
-
-
 @pytest.mark.parametrize(
     ("event", "response"), [("closes", Response.Timeout), ("exits", Response.Unexpected)]
 )
@@ -139,20 +125,12 @@ def test_writing_to_a_trainer_that_has_gone(event, response):
     assert (end.send_stop(), trainer.clock.now(), trainer.sent) == (response, 0, b"")
 
 
-def test_a_terminated_end_does_nothing():
-    end, trainer = socket_end()
-    trainer.trainer_writes(whole_set(0))
-    end.terminate()
-    assert (end.send_stop(), end.receive_network(0)) == (Response.Unexpected,) * 2
-    assert trainer.closed_by_engine and not end.is_waiting()
-
-
 def test_5_5_reads_no_version_and_leaves_the_queue():
     end, trainer = socket_end(tiny_config(RELEASES["5.5"]))
     one = b"".join(b"\3" + struct.pack("<i", i) + snapshot(7) for i in range(4))
     trainer.trainer_writes(one * 2)
     reception = end.receive_networks()
-    assert (reception.responses, reception.depth, end.version) == ((OK,) * 4, 1, -1)
+    assert (reception.responses, end.version) == ((OK,) * 4, -1)
     assert (end.loaded.snapshots, trainer.unread) == ([snapshot(7)] * 4, len(one))
 
 

@@ -1,15 +1,13 @@
 """The results of the engine's own receive code."""
 
 import json
-import struct
 
-import numpy as np
 import pytest
 
 from lakit.codec import CompletionMode, Control
-from lakit.engine.stand_in.calls import EngineCrash
-from lakit.engine.stand_in.replay_buffer import ReplayBuffer
-from tests.engine.stand_in.scripts import script, shm_end, snapshot, socket_end, tiny_config
+from lakit.engine.buffers import build_experience
+from lakit.engine.stand_in import EngineCrash
+from tests.engine.stand_in.scripts import loaded_versions, script, shm_end, snapshot, socket_end, tiny_config
 from tests.paths import VECTORS
 
 CASES = json.loads((VECTORS / "engine/receive-networks.json").read_text())
@@ -33,23 +31,17 @@ def test_receives_as_the_engine_does(case):
         responses = [response.name for response in end.receive_networks().responses]
     except EngineCrash:
         responses = "crash"
-    held = zip(end.loaded.snapshots, end.loaded.versions, strict=True)
     assert {
         "responses": responses,
         "version": end.version,
-        "loaded": [None if version is None else struct.unpack("<4xi", data)[0] for data, version in held],
+        "loaded": loaded_versions(end),
         "returns_at_ms": pytest.approx(trainer.clock.now() * 1000, abs=1e-3),
         "all_read": trainer.unread == 0,
     } == case["expect"]
 
 
 def two_episodes():
-    buffer = ReplayBuffer(tiny_config().replay_buffers[0])
-    for length in (2, 3):
-        buffer.add(
-            {"observations": np.ones((length, 1))}, CompletionMode.Terminated, np.zeros(1), np.zeros(0)
-        )
-    return buffer.take()
+    return build_experience(tiny_config().replay_buffers[0], [2, 3], [CompletionMode.Terminated] * 2, {})
 
 
 def make_call(end, call, network):
@@ -65,7 +57,7 @@ def make_call(end, call, network):
 
 @pytest.mark.parametrize("case", MEMORY["cases"], ids=lambda case: case["name"])
 def test_shares_memory_as_the_engine_does(case):
-    end, trainer = shm_end(timeout_s=case["timeout_s"], **({} if case["launched"] else {"process": None}))
+    end, trainer = shm_end(timeout_s=case["timeout_s"], is_launched=case["launched"])
     trainer.write(Control.ConfigSignal, 0)
     for step in case["script"]:
         at = step["at_ms"] / 1000
@@ -83,5 +75,5 @@ def test_shares_memory_as_the_engine_does(case):
         "responses": responses,
         "returns_at_ms": pytest.approx(trainer.clock.now() * 1000, abs=1e-3),
         "controls": [trainer.read(Control[name]) for name in MEMORY["controls"]],
-        "loaded": [version is not None for version in end.loaded.versions],
+        "loaded": [version is not None for version in loaded_versions(end)],
     } == {key: value for key, value in case["expect"].items() if key != "log"}

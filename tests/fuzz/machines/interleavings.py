@@ -26,10 +26,10 @@ from lakit.codec.keys import SETTINGS
 from lakit.codec.regions import Region, RegionMap, plan_regions
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.schemas import actions, observations
-from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in import EngineCrash
+from lakit.engine.stand_in.end import SharedMemoryEnd
 from lakit.engine.stand_in.loading import Load, LoadResult
 from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
-from lakit.engine.stand_in.shm_end import SharedMemoryEnd
 from lakit.transport import Cause, SessionOptions
 from lakit.transport.hub import Hub
 from lakit.transport.shared_memory import Attachment, SharedMemoryLink
@@ -243,6 +243,20 @@ class _Cells:
             raise _Stopping
 
 
+class _EngineCells(_Cells):
+    """Takes the place of the stand-in's `ScriptedMemory`."""
+
+    def __init__(self, port: Port, regions: RegionMap) -> None:
+        super().__init__(port)
+        self.regions, self.arrays, self.clock = regions, self, self
+
+    def create_regions(self, config: Config) -> None:
+        self.port.write(REGIONS, 1)
+
+    def disconnect(self) -> None:
+        self.port.write(REGIONS, 0)
+
+
 class _Array:
     """A region that is always copied whole, in two halves."""
 
@@ -298,20 +312,13 @@ class ShortRun:
         )
 
     def engine(self, port: Port) -> EngineResult:
-        cells, loaded = _Cells(port), []
-
-        def create(config: Config) -> tuple[RegionMap, Any]:
-            port.write(REGIONS, 1)
-            return self.regions, cells
+        cells, loaded = _EngineCells(port, self.regions), []
 
         def load(data: bytes, initial: bytes) -> Load:
             loaded.append(data)
             return Load(LoadResult.LOADED)
 
-        options: dict[str, Any] = {"process": cells, "clock": cells, "timeout_s": _LONG_S, "load_check": load}
-        end = SharedMemoryEnd(
-            cells, create, lambda: port.write(REGIONS, 0), self.config, self.snapshots(0), **options
-        )
+        end = SharedMemoryEnd(cells, self.config, self.snapshots(0), timeout_s=_LONG_S, load_check=load)
         run = PPORun(end) if self.method is Method.PPO else CloningRun(end)
         try:
             if isinstance(run, PPORun):

@@ -16,16 +16,15 @@ from lakit.codec import Config, Experience, Method, Release, Transport
 from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.codec.words import NO_VERSION
-from lakit.engine.stand_in.end import EngineEnd
+from lakit.engine.stand_in.end import EngineEnd, SharedMemoryEnd, SocketEnd
 from lakit.engine.stand_in.runs import CloningRun, PPORun, RunState
-from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
-from lakit.engine.stand_in.shm_end import SharedMemoryEnd
-from lakit.engine.stand_in.socket_end import SocketEnd
+from lakit.engine.stand_in.scripted import ScriptedMemory, VirtualClock
 from lakit.fuzz.strategies import messages, releases
 from lakit.transport import Cause, SessionOptions
 from lakit.transport.hub import Hub
 from lakit.transport.shared_memory import Attachment, SharedMemoryLink
 from lakit.transport.sockets import SocketLink
+from tests.engine.stand_in.scripts import TappedSocket
 from tests.fuzz.machines.timeouts import SNAPSHOT_SIZE, tiny_load, tiny_snapshot
 
 _FRAME_S = 1 / 30
@@ -63,9 +62,9 @@ class _Line:
 
 
 class _TrainerSocket:
-    """The trainer's side of a `ScriptedSocket`. No call moves more than `piece` bytes."""
+    """The trainer's side of a `TappedSocket`. No call moves more than `piece` bytes."""
 
-    def __init__(self, wire: ScriptedSocket, piece: int, longest_stall_s: float) -> None:
+    def __init__(self, wire: TappedSocket, piece: int, longest_stall_s: float) -> None:
         self._wire, self._piece, self._arrived = wire, piece, bytearray()
         self.inward = _Line(wire.clock, self._arrived.extend, longest_stall_s)
         self.outward = _Line(wire.clock, wire.trainer_writes, longest_stall_s)
@@ -168,9 +167,9 @@ class JoinedEnds(RuleBasedStateMachine):
 
     def _connect(self, transport: Transport, piece: int) -> None:
         config, first = self.config, self._snapshots(0)
-        self.process = (ScriptedSocket if transport is Transport.SOCKET else ScriptedMemory)(self.clock)
-        options: dict[str, Any] = {"clock": self.clock, "process": self.process, "load_check": tiny_load}
-        if isinstance(self.process, ScriptedSocket):
+        self.process = (TappedSocket if transport is Transport.SOCKET else ScriptedMemory)(self.clock)
+        options: dict[str, Any] = {"load_check": tiny_load}
+        if isinstance(self.process, TappedSocket):
             timing = config.release.timing
             limit_s = timing.default_timeout_s * timing.socket_poll_s / timing.turn_s
             # All the stalls of both directions can fall into one wait, and the first ping has to fit in too.
@@ -180,9 +179,7 @@ class JoinedEnds(RuleBasedStateMachine):
             self.hub.add(SocketLink(self.socket, release=config.release))
         else:
             memory = self.process
-            self.end = SharedMemoryEnd(
-                memory, memory.create_regions, memory.free_regions, config, first, **options
-            )
+            self.end = SharedMemoryEnd(memory, config, first, **options)
             self.hub.add(SharedMemoryLink(memory, lambda: _attachment(config, memory)))
 
     def _tick(self) -> None:
@@ -237,5 +234,5 @@ def _has_steps(experience: Any) -> bool:
 
 
 def _attachment(config: Config, memory: ScriptedMemory) -> Attachment:
-    assert memory.regions
+    assert memory.regions.networks
     return Attachment(config, memory.regions, memory.arrays)

@@ -9,7 +9,7 @@ time in microseconds.
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,12 +20,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from lakit.codec import RELEASES, Config, Control, Release
 from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
-from lakit.engine.stand_in.calls import EngineCrash
-from lakit.engine.stand_in.end import EngineEnd
+from lakit.engine.stand_in import EngineCrash
+from lakit.engine.stand_in.end import EngineEnd, SharedMemoryEnd, SocketEnd
 from lakit.engine.stand_in.loading import Load, LoadResult
 from lakit.engine.stand_in.scripted import ScriptedMemory, ScriptedSocket, VirtualClock
-from lakit.engine.stand_in.shm_end import SharedMemoryEnd
-from lakit.engine.stand_in.socket_end import SocketEnd
 from lakit.fuzz.strategies import releases
 
 NETWORKS = 4
@@ -59,7 +57,6 @@ class NaiveEngine:
     now: int = 0
     version: int = -1
     loaded: list[bytes | None] = field(default_factory=lambda: [None] * NETWORKS)
-    depth: int = 0
 
     def _load(self, network_id: int, snapshot: bytes) -> str:
         if not snapshot.startswith(b"Y"):
@@ -76,7 +73,6 @@ class NaiveSocketEngine(NaiveEngine):
     closes_at: int = _NEVER
 
     def receive_networks(self, depth: int = 1) -> list[str]:
-        self.depth = depth
         if self.is_old:
             responses = [self._receive(0, self.timeout_s)]
             while responses[-1] == "Success" and len(responses) < NETWORKS:
@@ -138,7 +134,7 @@ class NaiveMemoryEngine(NaiveEngine):
     raised: dict[str, tuple[int, bytes] | None] = field(default_factory=dict)
 
     def receive_networks(self) -> list[str]:
-        self.depth, responses = 1, []
+        responses = []
         for network_id in range(NETWORKS):
             responses.append(self._receive(network_id))
             if self.is_old and responses[-1] != "Success":
@@ -201,17 +197,17 @@ def assert_same_reception(end: EngineEnd, model: NaiveSocketEngine | NaiveMemory
     expected: Any
     got: Any
     try:
-        expected = model.receive_networks(), model.depth
+        expected = model.receive_networks()
     except Crash:
         expected = "a crash"
     try:
         reception = end.receive_networks()
-        got = [response.name for response in reception.responses], reception.depth
-        assert bool(reception.reason) == (set(got[0]) != {"Success"})
+        got = [response.name for response in reception.responses]
+        assert bool(reception.reason) == (set(got) != {"Success"})
     except EngineCrash:
         got = "a crash"
     assert got == expected
-    assert round(end.watch.clock.now() * 1e6) == model.now
+    assert round(end.trainer.clock.now() * 1e6) == model.now
     assert end.loaded.snapshots == [snapshot or FIRST_SNAPSHOT for snapshot in model.loaded]
     assert end.version == model.version
     return bool(got != "a crash")
@@ -235,7 +231,7 @@ class _Timeouts(RuleBasedStateMachine):
         return self._trainer_time
 
     def options(self, timeout_s: float) -> dict[str, Any]:
-        return {"clock": self.clock, "process": self.trainer, "timeout_s": timeout_s, "load_check": tiny_load}
+        return {"timeout_s": timeout_s, "load_check": tiny_load}
 
     def take_id(self) -> int:
         network_id, self.next_id = self.next_id, (self.next_id + 1) % NETWORKS
@@ -331,9 +327,8 @@ class SharedMemoryTimeouts(_Timeouts):
     def attach(self, release: Release, timeout_s: float) -> None:
         memory = self.trainer = ScriptedMemory(self.clock)
         self.model = NaiveMemoryEngine(timeout_s, release is RELEASES["5.5"])
-        regions: tuple[Any, Callable[[], None]] = memory.create_regions, memory.free_regions
         first = [FIRST_SNAPSHOT] * NETWORKS
-        self.end = SharedMemoryEnd(memory, *regions, tiny_config(release), first, **self.options(timeout_s))
+        self.end = SharedMemoryEnd(memory, tiny_config(release), first, **self.options(timeout_s))
         self.end.send_config()
 
     @rule(count=st.sampled_from((NETWORKS, 1)), gap=st.sampled_from((1000, 2500, 10)), odd=st.integers(0, 15))

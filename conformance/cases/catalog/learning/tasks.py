@@ -22,11 +22,11 @@ from lakit.codec.wire import Floats
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.judge.findings import Broken
 from lakit.conformance.probe.base import Probe
+from lakit.engine.buffers import unroll_policy
 from lakit.engine.game import Game
 from lakit.engine.networks import blocks
 from lakit.engine.networks.forward import evaluate
 from lakit.engine.networks.sampling import sample_actions
-from lakit.engine.random_buffers import unroll_policy
 
 Networks = Mapping[str, Snapshot]
 Readings = Mapping[str, Sequence[Reading]]

@@ -16,7 +16,7 @@ from lakit.codec.snapshot.files import (
     parse_model,
 )
 from lakit.codec.snapshot.layers import non_finite_weights, walk_layers
-from lakit.engine.stand_in.calls import EngineCrash
+from lakit.engine.stand_in import EngineCrash
 
 
 class LoadResult(Enum):
@@ -120,8 +120,6 @@ class LoadedNetworks:
     def __init__(self, snapshots: Sequence[bytes], check: LoadCheck) -> None:
         self.initial: list[bytes] = []
         self.snapshots: list[bytes] = []
-        self.versions: list[int | None] = []
-        """The version that came with the loaded snapshot. None while it is still the game's own."""
         self.loads: list[Load | None] = []
         """What became of the last snapshot that arrived, loaded or not."""
         self._check = check
@@ -134,7 +132,6 @@ class LoadedNetworks:
         """Takes a team's first networks, which get the next ids."""
         self.initial += snapshots
         self.snapshots += snapshots
-        self.versions += [None] * len(snapshots)
         self.loads += [None] * len(snapshots)
         self._sets += [0] * len(snapshots)
 
@@ -146,7 +143,7 @@ class LoadedNetworks:
     def begin_set(self, ids: Sequence[int]) -> None:
         self._set, self._ids = self._set + 1, ids
 
-    def load(self, network_id: int, data: bytes, version: int) -> Load:
+    def load(self, network_id: int, data: bytes) -> Load:
         last = self.loads[network_id]
         load = self._check(data, self.initial[network_id])
         if load.verdict is LoadResult.CRASH:
@@ -156,7 +153,6 @@ class LoadedNetworks:
         self.loads[network_id] = load
         if load.verdict not in (LoadResult.REFUSED, LoadResult.IGNORED):
             self.snapshots[network_id] = data
-            self.versions[network_id] = version
             self._sets[network_id] = self._set
         return load
 

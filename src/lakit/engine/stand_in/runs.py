@@ -3,9 +3,9 @@
 from enum import StrEnum
 
 from lakit.codec import Config, Experience
-from lakit.codec.order import ORDER, Event, State, completes_needed
-from lakit.engine.stand_in.calls import EngineCrash, Reception, Response
-from lakit.engine.stand_in.end import EngineEnd
+from lakit.codec.order import completes_needed
+from lakit.engine.stand_in import EngineCrash
+from lakit.engine.stand_in.end import EngineEnd, Reception, Response
 from lakit.engine.stand_in.loading import Load
 
 
@@ -25,10 +25,6 @@ class _Run:
         self.state = RunState.NEW
         self.reason = ""
         """Why the run failed."""
-        self.reception: Reception | None = None
-        """The last list of networks."""
-        self.position = State.CONNECTED
-        """Where the game stands in the order of messages, going by what it has sent and read."""
 
     @property
     def training(self) -> bool:
@@ -59,23 +55,11 @@ class _Run:
             self._finish(RunState.STOPPED, send_stop=True)
 
     def _introduce(self) -> bool:
-        self.state, self.position, self.end.config = RunState.TRAINING, State.CONNECTED, self.config
-        self._follow(Event.CONFIG)
+        self.state, self.end.config = RunState.TRAINING, self.config
         if not self._sent(self.end.send_config(), send_stop=False):
             return False
-        self._follow(Event.INITIAL_SET)
         networks = self.config.networks
         return all(self._sent(self.end.send_network(network.id), send_stop=False) for network in networks)
-
-    def _send_experience(self, experience: Experience, *, send_stop: bool) -> bool:
-        self._follow(Event.EXPERIENCE)
-        return self._sent(self.end.send_experience(experience), send_stop=send_stop)
-
-    def _follow(self, event: Event) -> None:
-        allowed = ORDER[self.config.method][self.position]
-        if event not in allowed:
-            raise ValueError(f"a {self.config.method} game that is {self.position} has no {event} next")
-        self.position = allowed[event]
 
     def _sent(self, response: Response, *, send_stop: bool) -> bool:
         if response is not Response.Success:
@@ -83,33 +67,21 @@ class _Run:
         return self.training
 
     def _received(self, reception: Reception, *, complete_anywhere: bool) -> bool:
-        self.reception = reception
         outcome = reception.outcome
         if outcome is Response.Completed and (complete_anywhere or reception.responses[0] is outcome):
-            self._follow(Event.COMPLETE)
             self._finish(RunState.COMPLETED, send_stop=False)
         elif outcome is Response.NetworkSignalTimeout:
             self.state, self.reason = RunState.FAILED, reception.reason
             raise EngineCrash(f"{reception.reason}, and the engine asserts when it reports that timeout")
         elif outcome is not Response.Success:
             self._finish(RunState.FAILED, reception.reason, send_stop=True)
-        else:
-            self._follow(Event.SET)
         return self.training
 
     def _finish(self, state: RunState, reason: str = "", *, send_stop: bool) -> None:
         self.state, self.reason = state, reason
-        try:
-            if send_stop:
-                self._follow(Event.STOP)
-                self.end.send_stop()
-        finally:
-            self.end.terminate()
-
-    def _take_turn(self) -> None:
-        if not self.training:
-            raise ValueError(f"the run is {self.state}")
-        self.end.config = self.config
+        if send_stop:
+            self.end.send_stop()
+        self.end.terminate()
 
 
 class PPORun(_Run):
@@ -120,25 +92,21 @@ class PPORun(_Run):
 
     def exchange(self, experience: Experience) -> bool:
         """Send a full buffer, and block until the networks are back."""
-        self._take_turn()
+        self.end.config = self.config
         # An engine that stops at the first failure looks for Complete only in the policy's place.
         anywhere = completes_needed(self.config) > 1
-        return self._send_experience(experience, send_stop=True) and self._received(
-            self.end.receive_networks(), complete_anywhere=anywhere
-        )
+        is_sent = self._sent(self.end.send_experience(experience), send_stop=True)
+        return is_sent and self._received(self.end.receive_networks(), complete_anywhere=anywhere)
 
 
 class CloningRun(_Run):
     """A run of cloning or flow matching: the game sends one recording, and then polls in each frame."""
 
     def begin(self, recording: Experience) -> bool:
-        """Returns whether training has begun. With no steps recorded it does not."""
-        if not recording.step_count:
-            self.reason = "the recording has no steps"
-            return False
-        return self._introduce() and self._send_experience(recording, send_stop=False)
+        """Returns whether training has begun."""
+        return self._introduce() and self._sent(self.end.send_experience(recording), send_stop=False)
 
     def poll(self) -> bool:
         """One frame. Returns whether a set of networks was loaded in it."""
-        self._take_turn()
+        self.end.config = self.config
         return self.end.is_waiting() and self._received(self.end.receive_in_turn(), complete_anywhere=False)

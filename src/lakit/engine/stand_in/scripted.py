@@ -3,6 +3,7 @@
 import functools
 import heapq
 import itertools
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,10 +14,13 @@ from numpy.typing import NDArray
 
 from lakit.codec import Config, Control
 from lakit.codec.regions import Arrays, Region, RegionMap, plan_regions
-from lakit.engine.stand_in.calls import FOREVER, EngineFreeze
+from lakit.engine.stand_in import EngineFreeze
 from lakit.transport.memory import reset_controls
 
 Action = Callable[[], object]
+
+FOREVER = 1 << 62
+"""The turns of a timeout so long that the engine's counter stops growing before it gets there."""
 
 
 def _ns(seconds: float) -> int:
@@ -48,6 +52,7 @@ class VirtualClock:
         self._advance(self._now + _ns(seconds))
 
     def sleep_turns(self, turn_s: float, most: int) -> int:
+        """Sleep for up to `most` turns, or until something happens. Returns how many, at least 1."""
         start = self._now
         return self.wait_turns(turn_s, most, lambda: False, lambda: self._now > start)
 
@@ -80,75 +85,61 @@ class VirtualClock:
         self._now = to
 
 
-class ScriptedSocket:
-    """A `Wire`, and the watched process too. The `trainer_` calls write the script; `at` is in seconds."""
+class ScriptedTrainer(ABC):
+    """A trainer as the engine meets it. The `trainer_` calls write its script, with `at` in seconds."""
 
     def __init__(self, clock: VirtualClock) -> None:
         self.clock = clock
         self.alive = True
-        self.closed_by_engine = False
-        self.sent = bytearray()
-        """What the engine has written."""
-        self.on_sent: Action | None = None
-        """Called after each of the engine's writes, for a script that answers."""
-        self.room: int | None = None
-        """How much more the trainer's side takes before the engine's writes block. None: anything."""
-        self.unread = 0
-        """How many scripted bytes the engine has not read, those still to come included."""
+
+    @abstractmethod
+    def disconnect(self) -> None:
+        """The engine closes the socket, or frees the regions."""
+
+
+class ScriptedSocket(ScriptedTrainer):
+    def __init__(self, clock: VirtualClock) -> None:
+        super().__init__(clock)
+        self.is_closed = False
         self._arrived = bytearray()
-        self._closed = False
 
     def trainer_writes(self, data: bytes, at: float | None = None) -> None:
-        self.unread += len(data)
-        self.clock.call_at(at, lambda: self._arrived.extend(b"" if self._closed else data))
+        self.clock.call_at(at, lambda: self._arrived.extend(b"" if self.is_closed else data))
 
     def trainer_closes(self, at: float | None = None) -> None:
-        self.clock.call_at(at, lambda: setattr(self, "_closed", True))
+        self.clock.call_at(at, lambda: setattr(self, "is_closed", True))
 
     def trainer_exits(self, at: float | None = None) -> None:
         """Leaves the connection open, as when a child of the trainer holds it."""
         self.clock.call_at(at, lambda: setattr(self, "alive", False))
 
-    @property
-    def ended(self) -> bool:
-        return self._closed
+    def disconnect(self) -> None:
+        self.is_closed = True
 
     def wait_to_read(self, poll_s: float, most: int) -> int:
-        return 1 if self._arrived else self._wait(poll_s, most, lambda: bool(self._arrived))
-
-    def wait_to_write(self, poll_s: float, most: int) -> int:
-        return self._wait(poll_s, most, lambda: self.room != 0)
-
-    def read(self, most: int) -> bytes:
-        data = bytes(self._arrived[:most])
-        del self._arrived[:most]
-        self.unread -= len(data)
-        return data
-
-    def peek(self) -> int | None:
-        return self._arrived[0] if self._arrived else None
-
-    def write(self, data: memoryview) -> int:
-        taken = data[: 0 if self._closed else self.room]
-        self.sent += taken
-        if self.room is not None:
-            self.room -= len(taken)
-        if taken and self.on_sent:
-            self.on_sent()
-        return len(taken)
-
-    def close(self) -> None:
-        self.closed_by_engine = True
-
-    def _wait(self, poll_s: float, most: int, ready: Callable[[], bool]) -> int:
-        if self._closed:
+        """Waits up to `most` turns of `poll_s` for bytes or an exit. Returns how many, at least 1."""
+        if self._arrived:
+            return 1
+        if self.is_closed:
             if most > FOREVER // 2:
                 raise EngineFreeze("the game spins for good on a closed connection")
             return most
         was_alive = self.alive
         return self.clock.wait_turns(
-            poll_s, most, lambda: self._closed or ready(), lambda: self.alive != was_alive
+            poll_s, most, lambda: self.is_closed or bool(self._arrived), lambda: self.alive != was_alive
         )
+
+    def read(self, most: int) -> bytes:
+        data = bytes(self._arrived[:most])
+        del self._arrived[:most]
+        return data
+
+    def peek(self) -> int | None:
+        return self._arrived[0] if self._arrived else None
+
+    def write(self, data: memoryview) -> bool:
+        """Whether the trainer takes the bytes. A script reads everything at once, until it has closed."""
+        return not self.is_closed
 
 
 # What a trainer waits for. It never waits for a ping to be taken, which the engine does only when blocked.
@@ -168,18 +159,16 @@ class _Step:
     awaits: tuple[Control, bool] | None = None
 
 
-class ScriptedMemory:
-    """`Controls`, regions in plain arrays, and the watched process. `at` is in seconds.
+class ScriptedMemory(ScriptedTrainer):
+    """The controls, and regions in plain arrays.
 
-    The `trainer_` calls write the script. To replay a conversation, make them in the order in which things
-    happened, with `game_wrote` for the game's part.
+    To replay a conversation, write the script in the order in which things happened, with `game_wrote` for
+    the game's part.
     """
 
     def __init__(self, clock: VirtualClock) -> None:
-        self.clock = clock
-        self.alive = True
-        self.regions: RegionMap | None = None
-        """None before the engine has made them, and after it has freed them."""
+        super().__init__(clock)
+        self.regions = RegionMap({}, {})
         self.arrays: Arrays = functools.cache(_zeros)
         self._words: dict[Control, int] = {}
         self._later: deque[_Step] = deque()
@@ -196,7 +185,7 @@ class ScriptedMemory:
         """Writes a network's region, if there is one."""
 
         def fill() -> None:
-            if self.regions and network_id in self.regions.networks:
+            if network_id in self.regions.networks:
                 self.arrays(self.regions.networks[network_id])[:] = np.frombuffer(snapshot, np.uint8)
 
         self._add(_Step(at, fill))
@@ -227,13 +216,11 @@ class ScriptedMemory:
         if self._blocked:
             self._go_on()
 
-    def create_regions(self, config: Config) -> tuple[RegionMap, Arrays]:
-        own = plan_regions(config)
-        self.regions = self.regions | own if self.regions else own
-        return self.regions, self.arrays
+    def create_regions(self, config: Config) -> None:
+        self.regions |= plan_regions(config)
 
-    def free_regions(self) -> None:
-        self.regions = None
+    def disconnect(self) -> None:
+        self.regions = RegionMap({}, {})
 
     def _add(self, step: _Step) -> None:
         if step.action and not self._later:
