@@ -164,7 +164,7 @@ class Peer(ABC):
         if seen.ending.game_left:
             raise Left(
                 seen.ending.game_left,
-                stopped=seen.order.state is State.STOPPED,
+                stopped=seen.state is State.STOPPED,
                 silent=events.Abandoned in seen.time.marks,
             )
 

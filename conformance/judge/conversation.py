@@ -1,6 +1,6 @@
 """Follows a conversation's events, keeps the states of `state.py` up to date, and judges nothing.
 
-It yields a `Step` for each thing that happens, and the rules for that step look at the states just then.
+It yields a step for each thing that happens (see `rules.py`), and the rules look at the states just then.
 
 A conversation is one communicator's. Its teams run on one thread, so it is always one team's turn: that of
 the team that the game last sent something for.
@@ -8,7 +8,6 @@ the team that the game last sent something for.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
 
 from lakit.codec import (
     Complete,
@@ -37,36 +36,12 @@ from lakit.codec.snapshot.layers import non_finite_weights
 from lakit.codec.words import NO_VERSION
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Timeline
-from lakit.conformance.judge.state import Ending, Link, Order, Reply, Team, Time, Traffic, Versions
-from lakit.conformance.judge.streams import Cause, GameStream, Loss, Piece, TrainerStream
+from lakit.conformance.judge.rules import Answered, Echo, OutOfOrder, Returned, Step
+from lakit.conformance.judge.state import Ending, Link, ReceivedSet, Reply, Team, Time, Traffic, Versions
+from lakit.conformance.judge.streams import GameStream, Loss, Piece, TrainerStream
 from lakit.conformance.judge.thresholds import Thresholds
 
-
-class Step(Enum):
-    EVENT = auto()
-    """Any event but bytes and Quiet, before it changes anything."""
-    QUIET = auto()
-    CONFIG = auto()
-    INITIAL_NETWORK = auto()
-    BUFFER = auto()
-    CONTENT = auto()
-    """A buffer's values can be judged. That waits for its answer, so that it delays nobody."""
-    ECHO = auto()
-    """The version that a buffer echoes has been matched with a set."""
-    OUT_OF_ORDER = auto()
-    GAME_LEFT = auto()
-    HEARD = auto()
-    """The trainer has ended a silence."""
-    PING = auto()
-    NETWORK = auto()
-    SET = auto()
-    COMPLETE = auto()
-    TRAINER_LEFT = auto()
-    LOST = auto()
-    """A party's bytes have stopped making sense."""
-    END = auto()
-
-
+_Steps = Iterator[object]
 _SIGNALS = {Control.PingSignal: Ping, Control.CompleteSignal: Complete, Control.StopSignal: Stop}
 
 
@@ -82,14 +57,13 @@ class Conversation:
     """Whether both parties' streams are understood, so that they can be compared."""
     on_message: Callable[[Party, Piece], object] = lambda party, piece: None
 
-    event: events.Event = field(default_factory=events.Quiet)
-    piece: Piece = Piece(0, 0, Ping())  # noqa: RUF009 (immutable)
-    """The last message."""
+    state: State = State.CONNECTED
+    """The place in the table of legal messages."""
+    last_message: Message | None = None
     losses: dict[Party, Loss] = field(default_factory=dict)
     """Where and why each party's stream stopped making sense."""
 
     time: Time = field(default_factory=Time)
-    order: Order = field(default_factory=Order)
     link: Link = field(default_factory=Link)
     teams: list[Team] = field(default_factory=lambda: [Team()])
     reply: Reply = field(default_factory=Reply)
@@ -105,6 +79,9 @@ class Conversation:
         """The team whose turn it is."""
         self.served = self.team
         """The team that the trainer's last network was for."""
+        self._unjudged: Answered | None = None
+        self._echoes: list[tuple[int, int]] = []
+        """The number and version of each buffer that has yet to be matched with a set."""
 
     @property
     def buffers(self) -> int:
@@ -129,7 +106,7 @@ class Conversation:
 
     @property
     def on_socket(self) -> bool:
-        return not (self.link.start and self.link.start.shared_memory)
+        return not self.link.is_shared_memory
 
     @property
     def drains(self) -> bool:
@@ -147,7 +124,7 @@ class Conversation:
 
     @property
     def is_waiting(self) -> bool:
-        return self.order.state is State.WAITING and (self.drains or self.sets < self.buffers)
+        return self.state is State.WAITING and (self.drains or self.sets < self.buffers)
 
     @property
     def is_playing(self) -> bool:
@@ -195,12 +172,11 @@ class Conversation:
         """How long an answer may take, however much the trainer pings."""
         return self.thresholds.answer_s * self.thresholds.scale
 
-    def take(self, at: float, event: events.Event) -> Iterator[Step]:
+    def take(self, at: float, event: events.Event) -> _Steps:
         passed, self.time.now = max(at - self.time.now, 0.0), max(at, self.time.now)
         if self.is_playing:
             self.traffic.flood.seconds += passed
         self.traffic.backlog.seconds += passed
-        self.event = event
         self.time.mark(type(event))
         if isinstance(event, events.Data):
             yield from self._take_bytes(event.party, event.data)
@@ -208,34 +184,39 @@ class Conversation:
             self.time.quiet_at = at
             self.traffic.flood.renew()
             self.traffic.backlog.renew()
-            yield Step.QUIET
+            yield event
         else:
-            yield Step.EVENT
+            yield event
             yield from self._take_other(event)
 
-    def finish(self) -> Iterator[Step]:
+    def finish(self) -> _Steps:
         """The last steps: those that needed the bytes after a loss, or the totals."""
         ended = not self.timed or self.ending.left_first is Party.ENGINE
         if self.game.lost_at is not None or (self.game.decoder.layout and ended):
-            yield from self._lose(Party.ENGINE, self.game.explain(self.ending.game_left or "the stream ends"))
+            yield from self._lose(self.game.explain(self.ending.game_left or "the stream ends"))
         # If the game's config was unreadable, it is not the trainer's fault that its bytes are too.
         if (self.config or Party.ENGINE not in self.losses) and (
             self.trainer.lost_at is not None or (self.trainer.decoder.layout and not self.timed)
         ):
-            yield from self._lose(Party.TRAINER, self.trainer.explain())
+            yield from self._lose(self.trainer.explain())
         yield from self._judge_content()
         yield from self._match_echoes()
         yield Step.END
 
-    def _judge_content(self) -> Iterator[Step]:
-        if self.team.unjudged:
-            yield Step.CONTENT
-        self.team.unjudged = None
+    def _judge_content(self) -> _Steps:
+        if self._unjudged:
+            yield self._unjudged
+        self._unjudged = None
 
-    def _take_other(self, event: events.Event) -> Iterator[Step]:
+    def _take_other(self, event: events.Event) -> _Steps:
         match event:
-            case events.Started():
-                self.link.start = event
+            case events.Started(shared_memory, launched, undisturbed):
+                link = self.link
+                link.is_shared_memory, link.is_launched, link.is_undisturbed = (
+                    shared_memory,
+                    launched,
+                    undisturbed,
+                )
                 self.time.restart_wait()
             case events.Connected():
                 self.link.ready = True
@@ -253,7 +234,7 @@ class Conversation:
                 self.timeline.add(None, "the trainer is asked to stop")
             case events.Offered() if self.link.offer and self.link.offer != event:
                 problem = "NetworkId or the region changed while NetworkSignal was raised"
-                yield from self._lose(Party.TRAINER, Loss(0, Cause.OFFER, problem))
+                yield from self._lose(Loss(0, "SHM-OFFER", problem))
             case events.Offered():
                 yield from self._hear()
                 self.link.offer = event
@@ -264,9 +245,7 @@ class Conversation:
             case events.Word(party, control, value):
                 yield from self._take_word(party, control, bool(value))
             case events.Unreadable(is_config, problem):
-                yield from self._lose(
-                    Party.ENGINE, Loss(0, Cause.CONFIG if is_config else Cause.SIZES, problem)
-                )
+                yield from self._lose(Loss(0, "ENGINE-CONFIG" if is_config else "ENGINE-SIZES", problem))
             case events.Closed(Party.TRAINER):
                 self.timeline.add(Party.TRAINER, "closes")
                 yield from self._trainer_leaves("the trainer closed the connection")
@@ -282,7 +261,7 @@ class Conversation:
             case events.Abandoned(how):
                 yield from self._game_leaves(how)
 
-    def _take_bytes(self, party: Party, data: bytes) -> Iterator[Step]:
+    def _take_bytes(self, party: Party, data: bytes) -> _Steps:
         stream = self.game if party is Party.ENGINE else self.trainer
         if party is Party.ENGINE:
             self.link.blocked = False
@@ -299,7 +278,7 @@ class Conversation:
         if stream.lost_at is not None:
             self.in_step, self.ending.reacted = False, self.ending.reacted or party is Party.TRAINER
 
-    def _take_word(self, party: Party, control: Control, raised: bool) -> Iterator[Step]:
+    def _take_word(self, party: Party, control: Control, raised: bool) -> _Steps:
         if control is Control.ExperienceSignal:
             self.link.experience_raised = raised
         elif control is Control.NetworkSignal and party is Party.TRAINER:
@@ -307,24 +286,32 @@ class Conversation:
             self.timeline.add(party, "asks for a network")
         elif control is Control.NetworkSignal and self.link.offer:
             offer, self.link.offer, self.time.heard_at = self.link.offer, None, self.time.fair
-            if offer.network_id != self.due and not self.ending.completes:
-                yield from self._lose(
-                    Party.TRAINER, Loss(0, *self.trainer.wrong_id(self.due, offer.network_id))
-                )
-            elif self._fits(offer) and Party.TRAINER not in self.losses:
-                network = TrainedNetwork(offer.network_id, offer.snapshot)
-                yield from self._take_message(Party.TRAINER, Piece(0, len(offer.snapshot), network))
+            yield from self._take_offer(offer)
         elif control is Control.StopSignal and not raised:
             self.ending.reacted = True
         elif raised and control in _SIGNALS and not (self.link.offer and control is Control.CompleteSignal):
             yield from self._take_message(party, Piece(0, 1, _SIGNALS[control]()))
 
-    def _take_message(self, party: Party, piece: Piece) -> Iterator[Step]:
-        self.piece = piece
+    def _take_offer(self, offer: events.Offered) -> _Steps:
+        entries, size = self.config.networks if self.config else (), len(offer.snapshot)
+        if offer.network_id != self.due and not self.ending.completes:
+            fault = self.trainer.wrong_id(self.due, offer.network_id)
+            if fault[0] == "REPLY-ORDER" and not self.team.buffers:
+                fault = "SHM-ASK", "NetworkSignal was raised again after the last initial network"
+            yield from self._lose(Loss(0, *fault))
+        elif Party.TRAINER not in self.losses and (offer.network_id, size) in [
+            (n.id, n.size) for n in entries
+        ]:
+            network = TrainedNetwork(offer.network_id, offer.snapshot)
+            yield from self._take_message(Party.TRAINER, Piece(0, size, network))
+
+    def _take_message(self, party: Party, piece: Piece) -> _Steps:
+        self.last_message = piece.message
         self.on_message(party, piece)
         match piece.message:
             case ConfigMessage() if self.game.decoder.config:
-                yield from self._take_config(self.game.decoder.config)
+                yield piece.message
+                yield from self._take_config(self.game.decoder.config, piece.size)
             case InitialNetwork() as network if self.config:
                 yield from self._take_initial_network(network)
             case Experience() as experience:
@@ -342,7 +329,7 @@ class Conversation:
                     yield from self._hear()
                 self.link.untaken_since = self.link.untaken_since and self.time.fair
                 self.traffic.add_pings(piece.size, while_playing=self.is_playing)
-                yield Step.PING
+                yield piece.message
             case Complete():
                 self.timeline.add(party, "Complete")
                 if not self.ending.completes:
@@ -350,62 +337,59 @@ class Conversation:
                     self.time.completed_at = self.time.quiet_at if self.is_playing else self.time.now
                     self.ending.reacted = True
                     self.time.restart_wait()
-                    yield Step.COMPLETE
+                    yield piece.message
                 self.ending.completes += 1
                 yield from self._follow(Event.COMPLETE)
             case message if self.engine.layout(type(message)).is_added:
                 self.timeline.add(party, type(message).__name__, piece.size)
                 self.traffic.fork_messages[type(message)] += 1
 
-    def _take_config(self, config: Config) -> Iterator[Step]:
-        self.timeline.add(Party.ENGINE, "config", self.piece.size)
+    def _take_config(self, config: Config, size: int = 0) -> _Steps:
+        self.timeline.add(Party.ENGINE, "config", size)
         self.time.restart_wait()
         try:
             self.trainer.decoder.teams = self.trainer.decoder.teams.adding(config)
         except RepeatedId as error:
-            yield from self._lose(Party.ENGINE, Loss(self.piece.offset, Cause.ORDER, error.problem))
+            yield from self._lose(Loss(0, "ENGINE-ORDER", error.problem))
             return
         self._assume_answered()
         yield from self._follow(Event.CONFIG)
         if self.config:
             self.teams.append(Team())
-        else:
-            self.order.table = ORDER[config.method]
         self.teams[-1].config = config
         yield from self._give_turn(self.teams[-1])
-        yield Step.CONFIG
+        yield config
 
     def _assume_answered(self) -> None:
         """Without the trainer's side, a game that sends something new must be taken to have had its set."""
-        if self.order.state is State.WAITING and not self.in_step:
-            self.order.follow(Event.SET)
+        if self.state is State.WAITING and not self.in_step:
+            self.state = State.PLAYING
 
-    def _give_turn(self, team: Team) -> Iterator[Step]:
+    def _give_turn(self, team: Team) -> _Steps:
         yield from self._judge_content()
         self.team, self.trainer.turn = team, team.config
 
     def _owner(self, message: Message) -> Team:
         return self.teams[self.trainer.decoder.teams.index_of(message)]
 
-    def _take_initial_network(self, network: InitialNetwork) -> Iterator[Step]:
+    def _take_initial_network(self, network: InitialNetwork) -> _Steps:
         self.timeline.add(Party.ENGINE, f"network {network.network_id}", len(network.snapshot))
         self.time.restart_wait()
         self.link.asked = False
         if self.has_begun:  # the game sends a network again
             self._assume_answered()
             yield from self._give_turn(self._owner(network))
-        self.reply.returned = self._parse(network.snapshot)
-        yield Step.INITIAL_NETWORK
+        yield network
         self.team.initial[network.network_id] = network.snapshot
         self.team.playable.pop(network.network_id, None)
-        if isinstance(self.reply.returned, Snapshot):
-            self.team.originals[network.network_id] = self.reply.returned
+        if isinstance(parsed := self.parse(network.snapshot), Snapshot):
+            self.team.originals[network.network_id] = parsed
         if self.has_begun:
             yield from self._follow(Event.INITIAL_SET)
             if self.ending.completes:
                 yield from self._follow(Event.COMPLETE)
 
-    def _take_buffer(self, experience: Experience) -> Iterator[Step]:
+    def _take_buffer(self, experience: Experience) -> _Steps:
         counts = f"{experience.episode_count} episodes, {experience.step_count} steps"
         team = self._owner(experience)
         whose = f" of team {self.teams.index(team) + 1}" if len(self.teams) > 1 else ""
@@ -414,97 +398,97 @@ class Conversation:
         self.time.restart_wait()
         self.team.add_buffer(experience)
         self.traffic.idle_pings, self.time.buffer_at = 0, self.time.fair
-        self.versions.echoes.append((self.buffers, experience.version))
-        yield Step.BUFFER
+        self._unjudged = Answered(team.buffers, experience)
+        self._echoes.append((self.buffers, experience.version))
+        yield experience
         if self.timed:
             yield from self._match_echoes()
-        if not (self.is_ppo and self.order.state is State.COMPLETED):
+        if not (self.is_ppo and self.state is State.COMPLETED):
             yield from self._follow(Event.EXPERIENCE)
         self.link.untaken_since = None if self.is_waiting or not self.is_ppo else self.time.fair
         self.reply.drained, self.reply.is_draining = 0, False
 
-    def _match_echoes(self) -> Iterator[Step]:
-        while self.versions.echoes and self.in_step:
-            self.versions.match_next()
-            yield Step.ECHO
-            self.versions.echoes.popleft()
-        self.versions.echoes.clear()
+    def _match_echoes(self) -> _Steps:
+        for number, version in self._echoes if self.in_step else ():
+            yield Echo(number, version, number > 1 and self.versions.match(version))
+        self._echoes.clear()
 
-    def _take_network(self, config: Config, network: TrainedNetwork) -> Iterator[Step]:
+    def _take_network(self, config: Config, network: TrainedNetwork) -> _Steps:
         version = f", version {network.version}" if network.version >= 0 else ""
         self.timeline.add(Party.TRAINER, f"network {network.network_id}{version}", len(network.snapshot))
-        self.reply.returned, self.reply.non_finite_weights = None, []
+        yield network
         if self.ending.completes:
-            yield Step.NETWORK
             return
         if not self.reply.partial:
             self.reply.queued = self.is_ppo and not (self.is_waiting and self.sets < self.buffers)
         self.reply.partial.append(network)
         self.served = self.team
         if network.network_id in self.team.originals:
-            header = self.team.initial[network.network_id][:SNAPSHOT_HEADER_SIZE]
-            self.reply.returned = self._parse(header + network.snapshot[SNAPSHOT_HEADER_SIZE:])
-        if isinstance(self.reply.returned, Snapshot):
-            self.reply.non_finite_weights = list(non_finite_weights(self.reply.returned))
-            if not self.reply.non_finite_weights:
-                self.team.playable[network.network_id] = self.reply.returned
-        yield Step.NETWORK
+            yield self._examine(config, network.network_id, network.snapshot)
         if len(self.reply.partial) == len(config.networks):
             yield from self._take_set()
 
-    def _take_set(self) -> Iterator[Step]:
+    def _examine(self, config: Config, network_id: int, snapshot: bytes) -> Returned:
+        name, non_finite = f"in set {self.sets + 1}, {config.name_of(network_id)}", ""
+        header = self.team.initial[network_id][:SNAPSHOT_HEADER_SIZE]
+        if isinstance(parsed := self.parse(header + snapshot[SNAPSHOT_HEADER_SIZE:]), Snapshot):
+            if path := next(iter(non_finite_weights(parsed)), None):
+                non_finite = f"{name} has a NaN or an infinity in {path}"
+            else:
+                self.team.playable[network_id] = parsed
+        return Returned(name, network_id, snapshot, parsed, non_finite)
+
+    def _take_set(self) -> _Steps:
         received = self.reply.finish()
         self.team.add_set(received)
         self.versions.add_set(received.versions[-1])
         self.time.set_at, self.ending.reacted = self.time.now, True
         self.traffic.backlog.count += 1
         self.time.moved_at = self.time.fair
-        self.time.mark(Step.SET)
+        self.time.mark(ReceivedSet)
         self.link.untaken_since = self.link.untaken_since or self.time.fair
         if self.reply.is_draining:
             self.reply.drained += 1
         else:
             self.reply.is_draining = self.drains and self.is_waiting and self.timed
             yield from self._follow(Event.SET)
-        yield Step.SET
+        yield received
         yield from self._judge_content()
 
-    def _follow(self, event: Event) -> Iterator[Step]:
-        if self.order.follow(event):
-            self.time.mark(self.order.state)
+    def _follow(self, event: Event) -> _Steps:
+        first = self.teams[0].config
+        allowed = ORDER[first.method if first else Method.PPO][self.state]
+        if event in allowed:
+            self.state = allowed[event]
+            self.time.mark(self.state)
         elif event.sender is Party.ENGINE:
-            yield Step.OUT_OF_ORDER
+            expected = " or ".join(other for other in allowed if other.sender is Party.ENGINE) or "nothing"
+            yield OutOfOrder(f"{event} came where only {expected} can come")
 
-    def _hear(self) -> Iterator[Step]:
+    def _hear(self) -> _Steps:
         self.time.end_silence()
         yield Step.HEARD
 
-    def _fits(self, offer: events.Offered) -> bool:
-        networks = self.config.networks if self.config else ()
-        return any(
-            (network.id, network.size) == (offer.network_id, len(offer.snapshot)) for network in networks
-        )
-
-    def _parse(self, snapshot: bytes) -> Snapshot | ProtocolError:
+    def parse(self, snapshot: bytes) -> Snapshot | ProtocolError:
         try:
             return parse_snapshot(snapshot, self.limits, self.engine.added_layer_kinds)
         except ProtocolError as error:
             return error
 
-    def _lose(self, party: Party, loss: Loss) -> Iterator[Step]:
-        if party not in self.losses:
-            self.losses[party], self.in_step = loss, False
-            self.ending.reacted |= party is Party.TRAINER
-            yield Step.LOST
+    def _lose(self, loss: Loss) -> _Steps:
+        if loss.party not in self.losses:
+            self.losses[loss.party], self.in_step = loss, False
+            self.ending.reacted |= loss.party is Party.TRAINER
+            yield loss
 
-    def _game_leaves(self, how: str) -> Iterator[Step]:
+    def _game_leaves(self, how: str) -> _Steps:
         self.ending.game_left = self.ending.game_left or how
         self.time.mark(Step.GAME_LEFT)
         if self.ending.left_first is None:
             self.ending.left_first = Party.ENGINE
             yield Step.GAME_LEFT
 
-    def _trainer_leaves(self, how: str) -> Iterator[Step]:
+    def _trainer_leaves(self, how: str) -> _Steps:
         self.ending.trainer_left, self.ending.reacted = self.ending.trainer_left or how, True
         if self.ending.left_first is None:
             self.ending.left_first = Party.TRAINER

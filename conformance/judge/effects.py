@@ -140,7 +140,7 @@ class Excerpt:
             return False
         before, last = self._pinged_at
         is_recent = self._ended_at - last < max(2 * (last - before), PING_S) and c.silence < c.timeout
-        return is_recent and isinstance(c.piece.message, Ping | Stop) and not c.ending.trainer_left
+        return is_recent and isinstance(c.last_message, Ping | Stop) and not c.ending.trainer_left
 
 
 class _Replay:

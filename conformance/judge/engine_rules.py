@@ -18,9 +18,8 @@ from lakit.codec.snapshot.files import SNAPSHOT_MAGIC
 from lakit.codec.snapshot.layers import non_finite_weights, walk_layers
 from lakit.codec.words import NO_VERSION
 from lakit.conformance.judge import events
-from lakit.conformance.judge.conversation import Conversation, Step
-from lakit.conformance.judge.rules import Got, Rules, lost
-from lakit.conformance.judge.streams import Cause
+from lakit.conformance.judge.conversation import Conversation
+from lakit.conformance.judge.rules import Answered, Echo, Got, OutOfOrder, Rules, Step
 from lakit.engine.networks.validity import action_problem, modifier_problem, observation_problem
 
 rule = Rules()
@@ -28,28 +27,23 @@ rule = Rules()
 _PACKED = "what the schema can pack"
 
 
-@rule("ENGINE-CONFIG", "a whole config, in UTF-8", Step.CONFIG, Step.LOST)
-def _config(c: Conversation, step: Step) -> Got:
-    if step is Step.LOST:
-        return lost(c, Cause.CONFIG)
-    if (
-        isinstance(c.piece.message, ConfigMessage)
-        and c.on_socket
-        and not _is_plain_utf8(c.piece.message.json)
-    ):
-        return "the config is not UTF-8 without a byte-order mark"
-    return "the config has no TrainerMethod" if c.config and not c.config.has_trainer_config else None
+@rule("ENGINE-CONFIG", "a whole config, in UTF-8", ConfigMessage, Config)
+def _config(c: Conversation, step: ConfigMessage | Config) -> Got:
+    if isinstance(step, Config):
+        return None if step.has_trainer_config else "the config has no TrainerMethod"
+    is_wrong = c.on_socket and not _is_plain_utf8(step.json)
+    return "the config is not UTF-8 without a byte-order mark" if is_wrong else None
 
 
-@rule("ENGINE-CONFIG-FIT", "sizes that agree", Step.CONFIG)
-def _fit(c: Conversation, step: Step) -> Got:
-    return next(iter(config_misfits(c.config)), None) if c.config else None
+@rule("ENGINE-CONFIG-FIT", "sizes that agree", Config)
+def _fit(c: Conversation, config: Config) -> Got:
+    return next(iter(config_misfits(config)), None)
 
 
-@rule("ENGINE-NETWORKS", "a network that fits its role", Step.INITIAL_NETWORK)
-def _networks(c: Conversation, step: Step) -> Got:
-    assert c.config and isinstance(c.piece.message, InitialNetwork)
-    network_id, snapshot = c.piece.message.network_id, c.reply.returned
+@rule("ENGINE-NETWORKS", "a network that fits its role", InitialNetwork)
+def _networks(c: Conversation, network: InitialNetwork) -> Got:
+    assert c.config
+    network_id, snapshot = network.network_id, c.parse(network.snapshot)
     if not isinstance(snapshot, Snapshot):
         return f"network {network_id} does not parse: {snapshot}"
     problems = []
@@ -66,45 +60,38 @@ def _networks(c: Conversation, step: Step) -> Got:
     return next(iter(problems), None)
 
 
-_ORDER = (Step.OUT_OF_ORDER, Step.INITIAL_NETWORK, Step.EVENT, Step.GAME_LEFT, Step.LOST)
+_ORDER = (OutOfOrder, InitialNetwork, events.Word, Step.GAME_LEFT)
 
 
 @rule("ENGINE-ORDER", "the config, the networks in id order, then buffers", *_ORDER, fatal=True)
-def _order(c: Conversation, step: Step) -> Got:
+def _order(c: Conversation, step: object) -> Got:
     due = f"where network {c.team.due} was due"
-    match step, c.piece.message, c.event:
-        case Step.OUT_OF_ORDER, _, _:
-            return c.order.problem
-        case Step.LOST, _, _:
-            return lost(c, Cause.ORDER)
-        case Step.INITIAL_NETWORK, InitialNetwork(network_id), _ if (
-            network_id != c.team.due and not c.has_begun
-        ):
+    match step:
+        case OutOfOrder(problem):
+            return problem
+        case InitialNetwork(network_id) if network_id != c.team.due and not c.has_begun:
             return f"network {network_id} came {due}"
-        case Step.EVENT, _, events.Word(Party.ENGINE, Control.NetworkId, found) if found != c.team.due:
+        case events.Word(Party.ENGINE, Control.NetworkId, found) if found != c.team.due:
             return f"NetworkId was {found} {due}"
-        case Step.EVENT, _, events.Word(Party.ENGINE, Control.ExperienceSignal) if not c.has_begun:
+        case events.Word(Party.ENGINE, Control.ExperienceSignal) if not c.has_begun:
             return f"ExperienceSignal was raised {due}"
-        case Step.GAME_LEFT, _, _ if c.config and c.order.state is State.CONFIGURED and c.in_step:
+        case Step.GAME_LEFT if c.config and c.state is State.CONFIGURED and c.in_step:
             return None if c.game.decoder.layout else f"{c.ending.game_left} {due}"
     return None
 
 
-@rule("ENGINE-SIZES", "the sizes that the config gives", Step.LOST)
-def _sizes(c: Conversation, step: Step) -> Got:
-    return lost(c, Cause.SIZES)
+rule.by_loss("ENGINE-SIZES", "the sizes that the config gives")
 
 
 def _content(requirement: str, expected: str) -> Callable[[Callable[[Config, Experience], Any]], object]:
     """Decorates a function that gives what is wrong in a buffer."""
 
     def add(problem_of: Callable[[Config, Experience], Any]) -> object:
-        def decide(c: Conversation, step: Step) -> Got:
-            assert c.config and c.team.unjudged
-            problem = problem_of(c.config, c.team.unjudged[1])
-            return f"in buffer {c.team.unjudged[0]}, {problem}" if problem else None
+        def decide(c: Conversation, buffer: Answered) -> Got:
+            problem = c.config and problem_of(c.config, buffer.experience)
+            return f"in buffer {buffer.number}, {problem}" if problem else None
 
-        return rule(requirement, expected, Step.CONTENT)(decide)
+        return rule(requirement, expected, Answered)(decide)
 
     return add
 
@@ -130,8 +117,8 @@ def _episode_problem(experience: Experience) -> str | None:
     return None
 
 
-@rule("ENGINE-FINITE", "finite numbers", Step.BUFFER)
-def _finite(c: Conversation, step: Step) -> Got:
+@rule("ENGINE-FINITE", "finite numbers", Experience)
+def _finite(c: Conversation, buffer: Experience) -> Got:
     return c.team.non_finite and f"there is {c.team.non_finite}"
 
 
@@ -164,68 +151,56 @@ def _actions(config: Config, experience: Experience) -> str | None:
     return None
 
 
-@rule("ENGINE-VERSION", "the version of the last network", Step.ECHO)
-def _version(c: Conversation, step: Step) -> Got:
-    number, echoed = c.versions.echoes[0]
-    if not c.on_socket or "version" not in c.engine.layout(Experience).fields or _is_unanswered(c):
+@rule("ENGINE-VERSION", "the version of the last network", Echo)
+def _version(c: Conversation, echo: Echo) -> Got:
+    if not c.on_socket or "version" not in c.engine.layout(Experience).fields or _is_early(c, echo):
         return None
-    if number == 1:
-        return f"buffer 1 echoes version {echoed} in place of {NO_VERSION}" if echoed != NO_VERSION else None
+    got = f"buffer {echo.buffer} echoes version {echo.version}"
+    if echo.buffer == 1:
+        return f"{got} in place of {NO_VERSION}" if echo.version != NO_VERSION else None
     last = f" in place of {c.version}" if c.timed and c.sets else ""
-    return (
-        f"buffer {number} echoes version {echoed}{last}" if c.is_ppo and not c.versions.is_matched else None
-    )
+    return got + last if c.is_ppo and not echo.is_matched else None
 
 
-@rule("ENGINE-WAITS", "a game that waits for a set", Step.ECHO, fatal=True)
-def _waits(c: Conversation, step: Step) -> Got:
-    number = c.versions.echoes[0][0]
-    return (
-        f"buffer {number} came before buffer {number - 1} was answered"
-        if _is_unanswered(c) and not c.ending.completes
-        else None
-    )
+@rule("ENGINE-WAITS", "a game that waits for a set", Echo, fatal=True)
+def _waits(c: Conversation, echo: Echo) -> Got:
+    if _is_early(c, echo) and not c.ending.completes:
+        return f"buffer {echo.buffer} came before buffer {echo.buffer - 1} was answered"
+    return None
 
 
-def _is_unanswered(c: Conversation) -> bool:
-    return c.is_ppo and c.sets < c.versions.echoes[0][0] - 1
+def _is_early(c: Conversation, echo: Echo) -> bool:
+    """Whether the buffer before this one has had no set."""
+    return c.is_ppo and c.sets < echo.buffer - 1
 
 
-@rule("ENGINE-QUEUE", "the version of the last set", Step.BUFFER)
-def _queue(c: Conversation, step: Step) -> Got:
-    if not (c.reply.drained and c.team.last_buffer):
-        return None
-    older, newer = c.versions.sent[-1 - c.reply.drained], c.version
-    got = f"after the sets {older} and {newer} in one piece, the game echoed version {older}"
-    return got if c.team.last_buffer.version == older < newer else None
+@rule("ENGINE-QUEUE", "the version of the last set", Experience)
+def _queue(c: Conversation, buffer: Experience) -> Got:
+    if c.reply.drained and buffer.version == (older := c.versions.sent[-1 - c.reply.drained]) < c.version:
+        return f"after the sets {older} and {c.version} in one piece, the game echoed version {older}"
+    return None
 
 
-@rule("ENGINE-COMPLETE", "a clean end", Step.ECHO, Step.GAME_LEFT, fatal=True)
-def _complete(c: Conversation, step: Step) -> Got:
+@rule("ENGINE-COMPLETE", "a clean end", Echo, Step.GAME_LEFT, fatal=True)
+def _complete(c: Conversation, step: object) -> Got:
     if not c.ending.completes:
         return None
-    if step is Step.ECHO:
-        late = _is_unanswered(c) or (c.timed and c.drains and c.order.state is State.COMPLETED)
-        return f"buffer {c.versions.echoes[0][0]} came after Complete" if late else None
+    if isinstance(step, Echo):
+        late = _is_early(c, step) or (c.timed and c.drains and c.state is State.COMPLETED)
+        return f"buffer {step.buffer} came after Complete" if late else None
     # A game that is not waiting plays on meanwhile, so its user can have stopped it.
-    was_answer = (
-        State.COMPLETED in c.time.marks
-        and c.is_ppo
-        and not c.reply.partial
-        and c.time.last_silence <= c.timeout
-    )
-    failed = c.order.state is State.STOPPED and was_answer and c.timed and c.in_step
-    return (
-        f"after Complete, {c.ending.game_left}" if failed or isinstance(c.event, events.Abandoned) else None
-    )
+    was_answer = State.COMPLETED in c.time.marks and c.is_ppo and not c.reply.partial
+    was_in_time = c.timed and c.time.last_silence <= c.timeout
+    failed = c.state is State.STOPPED and was_answer and was_in_time and c.in_step
+    return f"after Complete, {c.ending.game_left}" if failed or events.Abandoned in c.time.marks else None
 
 
-@rule("ENGINE-STOP", "Stop", Step.GAME_LEFT, Step.BUFFER)
-def _stop(c: Conversation, step: Step) -> Got:
+@rule("ENGINE-STOP", "Stop", Step.GAME_LEFT, Experience)
+def _stop(c: Conversation, step: object) -> Got:
     if not c.in_step or not c.timed:
         return None
     if step is Step.GAME_LEFT:
-        silently = c.has_begun and not c.ending.completes and c.order.state is not State.STOPPED
+        silently = c.has_begun and not c.ending.completes and c.state is not State.STOPPED
         return f"{c.ending.game_left} after buffer {c.buffers}, with no Stop" if silently else None
     magic = SNAPSHOT_MAGIC.to_bytes(4, "little")
     if c.team.sets and not c.team.sets[-1].queued and any(s[:4] != magic for s in c.team.sets[-1].snapshots):

@@ -1,16 +1,17 @@
 """The judge: it gives each step of a conversation to the rules, and keeps what they find."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from lakit.codec import Limits, Party, Release
+from lakit.codec import Limits, Party, Release, TrainedNetwork
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.conformance.judge import engine_rules, events, trainer_rules
-from lakit.conformance.judge.conversation import Conversation, Step
+from lakit.conformance.judge.conversation import Conversation
 from lakit.conformance.judge.effects import Excerpt
 from lakit.conformance.judge.findings import Finding, breach
-from lakit.conformance.judge.rules import Breach, Rule
-from lakit.conformance.judge.streams import Cause
+from lakit.conformance.judge.rules import Breach, Returned, Rule, Step
+from lakit.conformance.judge.streams import Loss
 from lakit.conformance.judge.thresholds import Thresholds
 from lakit.spec import requirements
 
@@ -34,10 +35,11 @@ class Judge:
         """The first finding for each requirement. Only `conclude` works out their effects."""
         self.fatal: Finding | None = None
         """Why the conversation cannot go on. A command that goes on all the same clears it."""
-        self._rules = {
-            step: [rule for party in parties for rule in RULES[party].values() if step in rule.steps]
-            for step in Step
-        }
+        self._rules = {name: rule for party in parties for name, rule in RULES[party].items()}
+        self._rules_at = defaultdict[type | Step, list[Rule]](list)
+        for rule in self._rules.values():
+            for kind in rule.steps:
+                self._rules_at[kind].append(rule)
         self._excerpt = Excerpt(self.conversation)
         self._replayed: set[str] = set()
         self._in_last_snapshot: set[str] = set()
@@ -67,33 +69,41 @@ class Judge:
         self.fatal = self.fatal and self.findings.get(self.fatal.requirement, self.fatal)
         return list(self.findings.values())
 
-    def _apply(self, steps: Iterable[Step]) -> None:
-        c = self.conversation
+    def _apply(self, steps: Iterable[object]) -> None:
         for step in steps:
-            loss = c.losses.get(Party.TRAINER) if step is Step.LOST else None
-            if loss and loss.cause in (Cause.LENGTH, Cause.PING_INSIDE):
-                for requirement in self._in_last_snapshot:  # that snapshot's bytes were shifted
-                    self.findings.pop(requirement, None)
-            known = set(self.findings) if step is Step.NETWORK else None
-            for rule in self._rules[step]:
-                if got := rule.decide(c, step):
+            if isinstance(step, Loss):
+                self._lose(step)
+            elif isinstance(step, TrainedNetwork):
+                self._in_last_snapshot.clear()
+            for rule in self._rules_at[step if isinstance(step, Step) else type(step)]:
+                if got := rule.decide(self.conversation, step):
                     self._find(rule, step, Breach(got) if isinstance(got, str) else got)
-            if known is not None:
-                self._in_last_snapshot = self.findings.keys() - known
 
-    def _find(self, rule: Rule, step: Step, found: Breach) -> None:
+    def _lose(self, loss: Loss) -> None:
+        if loss.requirement in ("REPLY-LENGTH", "SOCK-PING-BETWEEN"):
+            for requirement in self._in_last_snapshot:  # that snapshot's bytes were shifted
+                self.findings.pop(requirement, None)
+        if rule := self._rules.get(loss.requirement):
+            where = f"the {loss.party}'s stream lost its place at offset {loss.offset}: "
+            self._find(
+                rule, loss, Breach(where + loss.problem if self.conversation.on_socket else loss.problem)
+            )
+
+    def _find(self, rule: Rule, step: object, found: Breach) -> None:
         c, requirement = self.conversation, rule.requirement
-        fatal = rule.fatal or step is Step.LOST
+        fatal = rule.fatal or isinstance(step, Loss)
         if not fatal and c.engine.base not in requirements()[requirement].releases:
             return
-        timed = rule.timed or step is Step.QUIET
+        timed = rule.timed or isinstance(step, events.Quiet)
         finding = breach(requirement, found.expected or rule.expected, found.got, timed=timed)
         if found.effect:
             finding = replace(finding, consequence=found.effect)
         # After malformed input a trainer only must not hang, but any fatal finding ends the conversation.
         if not c.ending.malformed or requirement == "SEC-BOUNDS" or requirement.startswith("ENGINE"):
-            if step is Step.LOST:
+            if isinstance(step, Loss):
                 self.findings.pop(requirement, None)
+            elif isinstance(step, TrainedNetwork | Returned) and requirement not in self.findings:
+                self._in_last_snapshot.add(requirement)
             if rule.replayed and not self._excerpt.is_cut:
                 self._replayed.add(requirement)
             self.record(finding)

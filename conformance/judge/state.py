@@ -5,23 +5,12 @@ teams on one connection share its version, its waits and its ending.
 """
 
 import bisect
-from collections import Counter, deque
-from collections.abc import Mapping
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from lakit.codec import (
-    Config,
-    Experience,
-    Method,
-    Party,
-    PPOSettings,
-    ProtocolError,
-    Snapshot,
-    TrainedNetwork,
-)
-from lakit.codec.order import ORDER, Event, State
+from lakit.codec import Config, Experience, Party, PPOSettings, Snapshot, TrainedNetwork
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import FLOOD_WINDOW_S, FRAMES_WINDOW_S
 
@@ -75,30 +64,13 @@ class Time:
 
 
 @dataclass
-class Order:
-    """The place in the table of legal messages."""
-
-    table: Mapping[State, Mapping[Event, State]] = field(default_factory=lambda: ORDER[Method.PPO])
-    state: State = State.CONNECTED
-    problem: str = ""
-    """The game's last message that was out of order."""
-
-    def follow(self, event: Event) -> bool:
-        """Moves on, if the table allows this event here."""
-        allowed = self.table[self.state]
-        if event in allowed:
-            self.state = allowed[event]
-        elif event.sender is Party.ENGINE:
-            expected = " or ".join(other for other in allowed if other.sender is Party.ENGINE) or "nothing"
-            self.problem = f"{event} came where only {expected} can come"
-        return event in allowed
-
-
-@dataclass
 class Link:
     """The socket, or the handshakes in shared memory."""
 
-    start: events.Started | None = None
+    is_shared_memory: bool = False
+    is_launched: bool = False
+    is_undisturbed: bool = False
+    """It is known that nobody but the game will ask the trainer to stop."""
     ready: bool = False
     """The trainer has taken the connection, pinged, or asked for a network."""
     blocked: bool = False
@@ -110,15 +82,6 @@ class Link:
     experience_raised: bool = False
     untaken_since: float | None = None
     """Since when, by the fair clock, only a raised ExperienceSignal can hold up the game's next buffer."""
-
-    @property
-    def is_launched(self) -> bool:
-        return bool(self.start and self.start.launched)
-
-    @property
-    def is_undisturbed(self) -> bool:
-        """Whether it is known that nobody but the game will ask the trainer to stop."""
-        return bool(self.start and self.start.undisturbed)
 
 
 @dataclass(frozen=True)
@@ -148,9 +111,6 @@ class Team:
     buffers: int = 0
     unusable: int = 0
     """How many buffers a trainer may answer without learning from them."""
-    last_buffer: Experience | None = None
-    unjudged: tuple[int, Experience] | None = None
-    """A buffer, with its number, whose content is judged once it has been answered."""
     non_finite: str = ""
     """Describes the last NaN or infinity in a buffer."""
 
@@ -166,7 +126,6 @@ class Team:
 
     def add_buffer(self, experience: Experience) -> None:
         self.buffers += 1
-        self.last_buffer, self.unjudged = experience, (self.buffers, experience)
         non_finite = _non_finite(experience, self.buffers)
         self.non_finite = non_finite or self.non_finite
         self.unusable += bool(non_finite) or _is_short(experience, self.config)
@@ -182,10 +141,6 @@ class Reply:
     """The set of networks that is arriving."""
 
     partial: list[TrainedNetwork] = field(default_factory=list)
-    returned: Snapshot | ProtocolError | None = None
-    """The last network, parsed under the game's header so that a wrong header hides no fault in the model."""
-    non_finite_weights: list[str] = field(default_factory=list)
-    """The paths of the last network's weights that hold a NaN or an infinity."""
     queued: bool = False
     pause: float = 0.0
     is_draining: bool = False
@@ -206,25 +161,21 @@ class Versions:
 
     sent: list[int] = field(default_factory=list)
     """The last version of each set, whichever team it was for."""
-    echoes: deque[tuple[int, int]] = field(default_factory=deque)
-    """The number and version of each buffer that has yet to be matched."""
     sets_with: dict[int, list[int]] = field(default_factory=dict)
     """For each version, the numbers of the sets that ended with it."""
     echoed_set: int = 0
-    is_matched: bool = False
 
     def add_set(self, version: int) -> None:
         self.sent.append(version)
         self.sets_with.setdefault(version, []).append(len(self.sent))
 
-    def match_next(self) -> None:
+    def match(self, version: int) -> bool:
         """Each buffer uses up at least one set, so it echoes a later set than the buffer before it."""
-        number, version = self.echoes[0]
-        candidates = self.sets_with.get(version, []) if number > 1 else []
+        candidates = self.sets_with.get(version, [])
         index = bisect.bisect_right(candidates, self.echoed_set)
-        self.is_matched = index < len(candidates)
-        if self.is_matched:
+        if is_matched := index < len(candidates):
             self.echoed_set = candidates[index]
+        return is_matched
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from enum import Enum, auto
 from typing import NamedTuple
 
 from lakit.codec import (
@@ -34,19 +33,8 @@ _MAGIC = SNAPSHOT_MAGIC.to_bytes(4, "little")
 _HEAD = 1 << 16
 _SLACK = 64
 """How far from its place a snapshot is looked for."""
-
-
-class Cause(Enum):
-    CONFIG = auto()
-    ORDER = auto()
-    SIZES = auto()
-    NETWORK_ID = auto()
-    OTHER_TEAM = auto()
-    STRAY_BYTE = auto()
-    PING_INSIDE = auto()
-    HEADER = auto()
-    LENGTH = auto()
-    OFFER = auto()
+_Fault = tuple[str, str]
+"""A broken requirement, and what came."""
 
 
 class Piece(NamedTuple):
@@ -58,10 +46,17 @@ class Piece(NamedTuple):
 
 
 class Loss(NamedTuple):
+    """A party's bytes have stopped making sense, so the conversation cannot go on."""
+
     offset: int
     """Where the first message that cannot be read begins."""
-    cause: Cause
+    requirement: str
+    """The one that is broken."""
     problem: str
+
+    @property
+    def party(self) -> Party:
+        return Party.ENGINE if self.requirement.startswith("ENGINE") else Party.TRAINER
 
 
 class _Stream:
@@ -110,18 +105,21 @@ class GameStream(_Stream):
         """Why the stream lost its place or, if it did not, that `ending` came inside a message."""
         config, layout, error = self.decoder.config, self.decoder.layout, self._error
         if error is None:
-            cause, problem = Cause.SIZES, f"{ending} {self.place}"
+            requirement, problem = "ENGINE-SIZES", f"{ending} {self.place}"
         elif layout and layout.message is ConfigMessage and not isinstance(error, RepeatedId):
-            cause, problem = Cause.CONFIG, str(error)
+            requirement, problem = "ENGINE-CONFIG", str(error)
         elif config is None or isinstance(error, RepeatedId):
-            cause, problem = Cause.ORDER, error.problem
+            requirement, problem = "ENGINE-ORDER", error.problem
         else:
-            cause, problem = Cause.SIZES, f"in {error.path}, {error.problem}" if layout else error.problem
+            requirement, problem = (
+                "ENGINE-SIZES",
+                f"in {error.path}, {error.problem}" if layout else error.problem,
+            )
             if self._last and self._last.size > 1 and (layout is None or layout.message is InitialNetwork):
                 problem += f"; the {type(self._last.message).__name__} before it may have the wrong length"
         if config and (other := _guess_experience_framing(self._head, config)):
-            problem += f"; this looks like {other.name} framing; try {option} {other.name}"
-        return Loss(self.decoder.message_offset, cause, problem)
+            problem += f"; {_advice(other, option)}"
+        return Loss(self.decoder.message_offset, requirement, problem)
 
 
 def _guess_experience_framing(head: bytes, config: Config) -> Release | None:
@@ -171,14 +169,11 @@ class TrainerStream(_Stream):
         """The id of the next network."""
         return self._config.first_network_id + self._position
 
-    def wrong_id(self, due: int, found: int) -> tuple[Cause, str]:
+    def wrong_id(self, due: int, found: int) -> _Fault:
         for number, config in enumerate(self.decoder.teams, 1):
             if found in config.network_ids and due not in config.network_ids:
-                return (
-                    Cause.OTHER_TEAM,
-                    f"network {found}, which is team {number}'s, came in the place of {due}",
-                )
-        return Cause.NETWORK_ID, f"network {found} came in the place of {due}"
+                return "TEAM-IDS", f"network {found}, which is team {number}'s, came in the place of {due}"
+        return "REPLY-ORDER", f"network {found} came in the place of {due}"
 
     def feed(self, data: bytes) -> Iterator[Piece]:
         decoder, end = self.decoder, self._recent_offset + len(self._recent)
@@ -222,11 +217,11 @@ class TrainerStream(_Stream):
         if self._found_id is not None:
             return Loss(start, *self.wrong_id(self.due, self._found_id))
         if self._error is None:
-            return Loss(start, Cause.LENGTH, f"the stream ends {self.place}, {self.missing} before its end")
+            return Loss(start, "REPLY-LENGTH", f"the stream ends {self.place}, {self.missing} before its end")
         if self.decoder.layout:
-            return Loss(start, Cause.NETWORK_ID, f"in {self._error.path}, {self._error.problem}")
+            return Loss(start, "REPLY-ORDER", f"in {self._error.path}, {self._error.problem}")
         problem = f"the byte {first} came between two messages" if config else self._error.problem
-        return Loss(start, Cause.STRAY_BYTE, problem)
+        return Loss(start, "SOCK-SIGNALS", problem)
 
     @property
     def missing(self) -> int:
@@ -259,32 +254,35 @@ class TrainerStream(_Stream):
             self.lost_at = start
         return self.lost_at is None
 
-    def _shifted_header(self, start: int, network_id: int) -> tuple[Cause, str] | None:
+    def _shifted_header(self, start: int, network_id: int) -> _Fault | None:
         header = self._sizes(network_id)[1]
         data = self._bytes(start, header + _SLACK)
         found = data.find(_MAGIC, 1)
         if found in (-1, header):
             return None
         if 0 < found - header <= data[1:found].count(self._ping):
-            return Cause.PING_INSIDE, f"a Ping came inside the header of network {network_id}"
+            return "SOCK-PING-BETWEEN", f"a Ping came inside the header of network {network_id}"
         problem = f"the snapshot of network {network_id} starts {found} bytes into its message, not {header}"
         hint = framing_hint(data, self._config.release)
-        return Cause.HEADER, f"{problem}: {hint}" if hint else problem
+        return "REPLY-HEADER", f"{problem}: {hint}" if hint else problem
 
-    def _wrong_length(self, start: int, network_id: int, lost_at: int) -> tuple[Cause, str] | None:
+    def _wrong_length(self, start: int, network_id: int, lost_at: int) -> _Fault | None:
         """The message at `start` seemed fine, but the one at `lost_at` made no sense."""
         (size, header), data = self._sizes(network_id), self._bytes(start)
         for at in (arrival - start for arrival in self._arrivals):
             if 0 < at < size and data[at : at + 1] == self._ping:
-                return Cause.PING_INSIDE, f"a Ping came {at} bytes into the message of network {network_id}"
+                return "SOCK-PING-BETWEEN", f"a Ping came {at} bytes into the message of network {network_id}"
         following = data.find(_MAGIC, header + len(_MAGIC)) - header
         snapshot = f"the snapshot of network {network_id}"
         if 0 < following < size:
-            return Cause.LENGTH, f"{snapshot} is about {size - following} bytes short"
+            return "REPLY-LENGTH", f"{snapshot} is about {size - following} bytes short"
         if lost_at == start + size and lost_at not in self._arrivals and following != size:
             if _was_shifted(data[header:size]) and self._ping in data:
-                return Cause.PING_INSIDE, f"{snapshot} is shifted from some point on, as by a Ping inside it"
-            return Cause.LENGTH, f"more bytes follow {snapshot}: it is too long, or has a Ping inside"
+                return (
+                    "SOCK-PING-BETWEEN",
+                    f"{snapshot} is shifted from some point on, as by a Ping inside it",
+                )
+            return "REPLY-LENGTH", f"more bytes follow {snapshot}: it is too long, or has a Ping inside"
         return None
 
     def _forget(self, before: int) -> None:
@@ -293,22 +291,14 @@ class TrainerStream(_Stream):
         self._arrivals = [arrival for arrival in self._arrivals if arrival >= before]
 
 
-def guess_framing(data: bytes, release: Release) -> Release | None:
-    """The stock release whose first network message these bytes begin, if they do not begin `release`'s.
-
-    `data` is the start of what the trainer has sent; the first few dozen bytes after any pings are enough.
-    """
-    if _begins_network(data, release):
-        return None
-    return next(
-        (other for other in (DEFAULT_RELEASE, *RELEASES.values()) if _begins_network(data, other)), None
-    )
-
-
 def framing_hint(data: bytes, release: Release) -> str:
-    """Advice to try the release that `guess_framing` finds, or ""."""
-    other = guess_framing(data, release)
-    return f"this looks like {other.name} framing; try --engine {other.name}" if other else ""
+    """Advice to try another stock release, if a trainer's first bytes fit that one and not `release`."""
+    fitting = [each for each in (DEFAULT_RELEASE, *RELEASES.values()) if _begins_network(data, each)]
+    return _advice(fitting[0], "--engine") if fitting and not _begins_network(data, release) else ""
+
+
+def _advice(release: Release, option: str) -> str:
+    return f"this looks like {release.name} framing; try {option} {release.name}"
 
 
 def _begins_network(data: bytes, release: Release) -> bool:

@@ -367,9 +367,7 @@ class Probe(Player, ABC):
         if seen.ending.completes:
             while self.now() < seen.time.completed_at + linger_s and not seen.has_exited:
                 self._pump(0.001)
-            self._await_verdict(
-                lambda: seen.is_released or seen.order.state is not State.COMPLETED, RELEASE_S
-            )
+            self._await_verdict(lambda: seen.is_released or seen.state is not State.COMPLETED, RELEASE_S)
             self.terminate()
         else:
             self.send_stop()

@@ -168,7 +168,9 @@ def transcribe(recording: Recording) -> Transcript:
                 if last.connection not in connections:
                     connections[last.connection] = Connection(last.connection, recording, begin)
                 connection = connections[last.connection]
-                if started and connection.config and connection.seen.link.start is None:  # it is no stranger
+                if (
+                    started and connection.config and events.Started not in connection.seen.time.marks
+                ):  # it is no stranger
                     connection.take(replace(started, at=connection.seen.time.now))
                 connection.take(last)
     except Damage as error:

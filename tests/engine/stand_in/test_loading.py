@@ -7,7 +7,7 @@ from lakit.codec import RELEASES, Snapshot, build_snapshot
 from lakit.codec.config import standard_config
 from lakit.codec.schemas import actions, observations
 from lakit.codec.snapshot import Layer, LayerKind
-from lakit.conformance.judge.streams import framing_hint, guess_framing
+from lakit.conformance.judge.streams import framing_hint
 from lakit.engine.networks.building import build_critic, build_policy
 from lakit.engine.stand_in import EngineCrash
 from lakit.engine.stand_in.end import Response, SocketEnd
@@ -97,7 +97,7 @@ def test_another_releases_framing_is_recognised(ours, header, theirs):
     "data", [b"", b"\7\7", b"\5", b"HTTP/1.1 400", b"\3" + bytes(60), b"\3" + bytes(8) + GOOD]
 )
 def test_no_guess_without_evidence(data):
-    assert guess_framing(data, RELEASES["5.6"]) is None
+    assert framing_hint(data, RELEASES["5.6"]) == ""
 
 
 @pytest.mark.parametrize(
