@@ -1,47 +1,32 @@
-"""Time, as the protocol logic of both ends sees it. Tests put a virtual clock in its place."""
+"""Telling the time and waiting, on machines that sleep and on Windows."""
 
 import selectors
 import sys
 import time
-from typing import Protocol
 
 SELECT_TICK_S = 0.016 if sys.platform == "win32" else 0.0
 """Windows ends a `select` only on a timer tick, every 15.6 ms. `time.sleep` has a precise timer there."""
 _NAP_S = 0.001
 
 
-class Clock(Protocol):
-    def now(self) -> float:
-        """Seconds since some fixed moment."""
-
-    def sleep(self, seconds: float) -> None: ...
-
-
-class SystemClock:
-    def now(self) -> float:
-        return time.perf_counter()  # monotonic() ticks only every 16 ms on Windows
-
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-
-class AwakeClock(SystemClock):
+class AwakeClock:
     """A clock that stops while the process is suspended, as when a laptop sleeps.
 
     Otherwise every timeout would expire on waking. Its owner has to call `tick` at least every `TICK_S`.
+    It reads `perf_counter`, since `monotonic` ticks only every 16 ms on Windows.
     """
 
     TICK_S = 0.5
 
     def __init__(self) -> None:
-        self._last = (super().now(), 0.0)  # one value, since other threads read it
+        self._last = (time.perf_counter(), 0.0)  # one value, since other threads read it
 
     def now(self) -> float:
         ticked_at, awake = self._last
-        return awake + min(super().now() - ticked_at, 2 * self.TICK_S)
+        return awake + min(time.perf_counter() - ticked_at, 2 * self.TICK_S)
 
     def tick(self) -> None:
-        self._last = (super().now(), self.now())
+        self._last = (time.perf_counter(), self.now())
 
 
 def select(selector: selectors.BaseSelector, seconds: float) -> list[tuple[selectors.SelectorKey, int]]:

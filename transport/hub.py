@@ -17,23 +17,26 @@ The hub keeps these rules:
 - Each PPO buffer gets exactly one answer, its own team's whole set or Complete, and nothing is sent unasked.
 - A game is pinged only while it waits for that answer, and only while the learner shows progress.
 - Complete ends every team of a communicator, so it is held back until all of them are complete.
-- However the trainer parts from a game, the game gets Complete: see `Farewells`.
+- However the trainer parts from a game, the game gets Complete, and its link stays open until it has taken
+  that. Closing sooner can crash an editor that waits on a socket, from 5.6, and freezes any other.
 - Every buffer that arrives is handed to the learner or counted in the `Tally`.
 """
 
 import logging
+import math
 import selectors
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from lakit.codec import Config, Experience, InitialNetwork, Method, ProtocolError
+from lakit.codec import Experience, InitialNetwork, ProtocolError
 from lakit.codec.fit import check_episodes
-from lakit.codec.order import Event, State, completes_needed, next_state
+from lakit.codec.order import Event, State
 from lakit.codec.text import printable
-from lakit.transport.clock import Clock
+from lakit.transport.clock import AwakeClock
+from lakit.transport.launch import Launch
 from lakit.transport.link import TRAINING_COMPLETE, Cause, Ending, Link, LinkEvent, OfflineLink, Run
 from lakit.transport.options import SessionOptions
-from lakit.transport.roster import Roster
+from lakit.transport.roster import Roster, name_number
 from lakit.transport.teams import Delivery, Game, Seat, Tally, Team
 
 log = logging.getLogger("lakit.transport")
@@ -43,21 +46,23 @@ BRIEF_S = 1.0
 
 
 class Hub:
-    def __init__(self, clock: Clock, options: SessionOptions | None = None) -> None:
-        self.options = options or SessionOptions()
+    def __init__(self, clock: AwakeClock, options: SessionOptions) -> None:
+        self.options = options
         self.roster = Roster(self.options)
         self.ending: Ending | None = None
         self.learner_idle = False
         """Set while the learner is blocked, waiting for the games. That is no stall."""
-        self.farewells = Farewells(clock)
-        """The games that have yet to take Complete. After the end, call `step` until there are none."""
-        self._clock = clock
+        self.leaving: dict[Link, tuple[float, float]] = {}
+        """The links that were sent Complete: when, and how long an ended run stays for their games."""
+        self.is_hurried = False
+        """Set it to stay only `BRIEF_S` for any of them."""
+        self.clock = clock
         self._games: list[Game] = []
         self._tally = Tally()
         self._gathered: Team | None = None
         self._is_all_complete = False
         self._stall: Ending | None = None
-        self._progress_at = clock.now()
+        self._progress_at = self._ended_at = clock.now()
 
     @property
     def run(self) -> Run | None:
@@ -83,27 +88,30 @@ class Hub:
     def has_timers(self) -> bool:
         """Whether a ping or a deadline is pending, so that `step` must be called even if no bytes come."""
         waiting = any(game.is_in(State.WAITING, State.COMPLETED) for game in self._games)
-        return waiting or bool(self.farewells) or self._completed_at() is not None
+        return waiting or bool(self.leaving) or self._completed_at() is not None
 
     def add(self, link: Link, idle_limit: float | None = None) -> None:
-        self._games.append(Game(link, idle_limit, self._clock.now()))
+        self._games.append(Game(link, idle_limit, self.clock.now()))
 
     def has_joined(self, link: Link) -> bool:
         return any(game.link is link and game.seats for game in self._games)
 
-    def drop(self, link: Link, ending: Ending) -> None:
+    def drop(self, link: Link, reason: str) -> None:
+        """Refuse a link, and close it at once."""
         for game in [game for game in self._games if game.link is link]:
-            self._leave(game, ending)
-        self.farewells.drop(link)
+            self._leave(game, Ending(Cause.REFUSED, reason))
+        self.leaving.pop(link, None)
+        link.close()
 
     def end(self, ending: Ending) -> None:
-        self.ending = self.ending or self._stall or ending
+        """After this, call `see_off` until no link is `leaving`."""
+        if not self.ending:
+            self.ending, self._ended_at = self._stall or ending, self.clock.now()
         while self._games:
             self._let_go(self._games.pop())
-        self.farewells.end()
 
     def step(self) -> None:
-        self.farewells.step(self.options.stall_limit)
+        self.see_off()
         for game in list(self._games):
             while game in self._games:
                 event = game.link.poll(take_experience=not game.is_in(State.WAITING, State.COMPLETED))
@@ -112,12 +120,25 @@ class Hub:
                 elif not self._serve(game):
                     break
         if (since := self._completed_at()) is not None:
-            overdue = self._clock.now() - since > self.options.stall_limit
+            overdue = self.clock.now() - since > self.options.stall_limit
             if overdue or not self.game_count:
                 self.end(TRAINING_COMPLETE)
 
+    def see_off(self) -> None:
+        """Close each `leaving` link whose game has taken Complete, or has had its time."""
+        for link, (since, wait_s) in list(self.leaving.items()):
+            if self.ending:
+                deadline = self._ended_at + (min(wait_s, BRIEF_S) if self.is_hurried else wait_s)
+            else:  # there is time for the game to finish its buffer and find Complete
+                deadline = since + self.options.stall_limit
+            event = link.poll(take_experience=True)
+            is_gone = isinstance(event, Ending) and event.cause is not Cause.REFUSED
+            if is_gone or self.clock.now() > deadline:
+                del self.leaving[link]
+                link.close()
+
     def progress(self) -> None:
-        self._progress_at = self._clock.now()
+        self._progress_at = self.clock.now()
 
     def gather(self, teams: Sequence[Team] | None = None) -> list[Delivery]:
         """The buffers of one team's next gather, or none if no gather of `teams` is due yet."""
@@ -125,9 +146,9 @@ class Hub:
         teams = list(self.roster.teams if teams is None else teams)
         turn = teams.index(self._gathered) + 1 if self._gathered in teams else 0
         for team in teams[turn:] + teams[:turn]:
-            if self.ending or any(self._is_held(seat) for seat in team.seats):
+            if self.ending or any(map(self.roster.is_held, team.seats)):
                 continue
-            if deliveries := team.gather(self._clock.now(), self.options, self._waiting()):
+            if deliveries := team.gather(self.clock.now(), self.options, self._waiting()):
                 self._gathered = team
                 self.progress()
                 return deliveries
@@ -137,7 +158,7 @@ class Hub:
         """Make these the team's networks. They answer its buffers that were gathered so far."""
         if not self.roster.teams:
             raise ValueError("no game has joined yet, so there are no networks to replace")
-        (team or self._gathered or self.roster.teams[0]).publish(snapshots, version, self._clock.now())
+        (team or self._gathered or self.roster.teams[0]).publish(snapshots, version, self.clock.now())
         self.progress()
         self._decide_teams()  # a learner of recordings may never gather again
 
@@ -145,7 +166,7 @@ class Hub:
         """Answer the games of this team, or of all, with Complete, once they have had the last networks."""
         self._is_all_complete |= team is None
         for each in [team] if team else self.roster.teams:
-            each.complete(self._clock.now())
+            each.complete(self.clock.now())
         if team is None and not self.roster.playing:
             self.end(TRAINING_COMPLETE)
 
@@ -168,21 +189,18 @@ class Hub:
     def _waiting(self) -> list[Seat]:
         return [seat for game in self._games for seat in game.seats if seat.state is State.WAITING]
 
-    def _is_held(self, seat: Seat) -> bool:
-        return seat.state is State.WAITING and self.roster.is_held(seat)
-
     def _decide_teams(self) -> None:
         """The learner asks for this, so that the time in which it loads counts towards the evidence."""
-        for seat in list(self.roster.undecided):
+        for seat in sorted(self.roster.undecided, key=lambda seat: name_number(seat.run.config)):
             try:
-                if seat.game in self._games:
-                    self.roster.decide(seat, self._clock.now())
+                if seat in self.roster.undecided:
+                    self.roster.decide(seat, self.clock.now())
             except ProtocolError as error:
                 self._leave(seat.game, Ending(Cause.REFUSED, str(error)))
-        self.roster.join_copies(self._clock.now())
+        self.roster.join_copies(self.clock.now())
 
     def _receive(self, game: Game, event: LinkEvent) -> None:
-        game.heard_at, game.idle = self._clock.now(), False
+        game.heard_at, game.idle = self.clock.now(), False
         if not isinstance(event, Ending):
             self.options.watch(game.link, event)
         try:
@@ -190,7 +208,7 @@ class Hub:
                 self._join(game, event)
             elif isinstance(event, InitialNetwork):
                 seat = next(seat for seat in game.seats if event.network_id in seat.declared.network_ids)
-                _advance(seat, Event.INITIAL_SET)
+                seat.advance(Event.INITIAL_SET)
                 seat.take_network(event.network_id, event.snapshot)
             elif isinstance(event, Experience):
                 self._deliver(next(s for s in game.seats if event.buffer_id in s.declared.buffer_ids), event)
@@ -200,19 +218,19 @@ class Hub:
             self._leave(game, Ending(Cause.REFUSED, str(error)))
 
     def _join(self, game: Game, sent: Run) -> None:
-        game.seats.append(seat := Seat.of(game, sent))
+        game.seats.append(seat := Seat(game, sent))
         config = sent.config
         if not config.has_trainer_config:
             raise ProtocolError("the config has no TrainerMethod or settings")
         self.options.admit(seat.run, self.options.limits)
         if self.run is None:
             self.progress()
-        self.roster.enter(seat, self._clock.now())
+        self.roster.enter(seat, self.clock.now())
         if self._is_all_complete:
             self.complete()
         self._tally.joined += len(game.seats) == 1
         log.info("%s joined (engine %s, %s)", game.link.name, config.release.name, config.method)
-        if len(game.seats) > 1 and any(seat.declared.method is not Method.PPO for seat in game.seats):
+        if len(game.seats) > 1 and not all(seat.is_ppo for seat in game.seats):
             log.warning(
                 "a team that learns from a recording gets no networks while it shares a communicator, "
                 "as another team could read them and crash; load them from its snapshots"
@@ -222,7 +240,7 @@ class Hub:
         check_episodes(experience)
         if seat.is_resent:
             self.options.admit(replace(seat.run, snapshots=seat.holds.snapshots), self.options.limits)
-        _advance(seat, Event.EXPERIENCE)
+        seat.advance(Event.EXPERIENCE)
         game = seat.game
         game.pinged_at = game.heard_at
         for other in self._waiting() if seat.state is State.WAITING else ():
@@ -236,10 +254,10 @@ class Hub:
 
     def _serve(self, game: Game) -> bool:
         """Answer, ping or give up on one game. Returns whether an answer was sent."""
-        now, options = self._clock.now(), self.options
+        now, options = self.clock.now(), self.options
         if game.is_in(State.COMPLETED):
             # A cloning game polls once a frame, and may be paused.
-            polls = any(seat.declared.method is not Method.PPO for seat in game.seats)
+            polls = not all(seat.is_ppo for seat in game.seats)
             if now - game.heard_at > (options.stall_limit if polls else options.linger):
                 self._leave(game, TRAINING_COMPLETE)
         elif not game.link.sending and any(map(self._answer, game.seats)):
@@ -261,12 +279,12 @@ class Hub:
         if seat.state not in (State.WAITING, State.POLLING):
             return False
         if all(map(self._is_done, game.seats)):
-            _advance(seat, Event.COMPLETE)
-            game.link.send_complete(_completes_needed(game))
+            seat.advance(Event.COMPLETE)
+            game.link.send_complete(game.completes_needed)
             return True
         if team is None or not self._is_set_due(seat, team):
             return False
-        _advance(seat, Event.SET)
+        seat.advance(Event.SET)
         seat.holds_since = team.published
         seat.send(team.networks)
         return True
@@ -276,16 +294,16 @@ class Hub:
             return len(seat.game.seats) == 1 and seat.holds_since < team.published
         if team.completed_at is not None:
             return True
-        if self._is_held(seat):
+        if self.roster.is_held(seat):
             return False
         may_play_on = seat.unlearnt <= self.options.lead
-        return may_play_on or team.is_stuck(self._clock.now(), self.options, self._waiting())
+        return may_play_on or team.is_stuck(self.clock.now(), self.options, self._waiting())
 
     def _is_done(self, seat: Seat) -> bool:
         """Whether the seat's team is complete, and the seat has had the last networks that it can get."""
         if seat.team is None or seat.team.completed_at is None:
             return self._is_all_complete
-        gets_no_sets = seat.declared.method is not Method.PPO and len(seat.game.seats) > 1
+        gets_no_sets = not seat.is_ppo and len(seat.game.seats) > 1
         return gets_no_sets or seat.holds_since == seat.team.published
 
     def _keep_waiting(self, game: Game, now: float) -> None:
@@ -306,12 +324,12 @@ class Hub:
             game.link.close()
             return
         # Over shared memory only one Complete can wait, and a game that attached never sees the exit.
-        needs_us = game.idle_limit is not None and _completes_needed(game) > 1
+        needs_us = game.idle_limit is not None and game.completes_needed > 1
         is_reading = game.is_in(State.WAITING, State.POLLING) or game.link.sending
         wait_s = self.options.linger if is_reading else self.options.farewell_limit if needs_us else BRIEF_S
         if not game.is_in(State.COMPLETED):
-            game.link.send_complete(_completes_needed(game))
-        self.farewells.add(game.link, BRIEF_S if game.idle else wait_s)
+            game.link.send_complete(game.completes_needed)
+        self.leaving[game.link] = self.clock.now(), BRIEF_S if game.idle else wait_s
 
     def _leave(self, game: Game, ending: Ending) -> None:
         self._games.remove(game)
@@ -343,79 +361,24 @@ class Hub:
             self.end(ending)
 
 
-def _advance(seat: Seat, event: Event) -> None:
-    seat.state = next_state(seat.declared.method, seat.state, event)
+class Listener:
+    """Where games come in. This base class lets none in, as for a job from files.
 
-
-def _completes_needed(game: Game) -> int:
-    configs: list[Config | None] = [seat.declared for seat in game.seats]
-    return max(map(completes_needed, configs or [None]))
-
-
-@dataclass(eq=False)
-class _Farewell:
-    link: Link
-    wait_s: float
-    since: float
-
-
-class Farewells:
-    """The links that have been sent Complete, and stay open until their games have taken it.
-
-    Closing one sooner can crash an editor that waits on a socket, from 5.6, and freezes any other.
+    `Session` describes the attributes.
     """
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._pending: list[_Farewell] = []
-        self._ended_at: float | None = None
-
-    def __len__(self) -> int:
-        return len(self._pending)
-
-    def add(self, link: Link, wait_s: float) -> None:
-        """Once the run has ended, the trainer stays at most `wait_s` for this link."""
-        self._pending.append(_Farewell(link, wait_s, self._clock.now()))
-
-    def end(self) -> None:
-        if self._ended_at is None:
-            self._ended_at = self._clock.now()
-
-    def hurry(self) -> None:
-        for farewell in self._pending:
-            farewell.wait_s = min(farewell.wait_s, BRIEF_S)
-
-    def drop(self, link: Link) -> None:
-        self._pending = [farewell for farewell in self._pending if farewell.link is not link]
-        link.close()
-
-    def step(self, limit_s: float) -> None:
-        """While the trainer runs on, a game has `limit_s` to finish its buffer and find Complete."""
-        now = self._clock.now()
-        for farewell in list(self._pending):
-            event = farewell.link.poll(take_experience=True)
-            gone = isinstance(event, Ending) and event.cause is not Cause.REFUSED
-            deadline = (
-                farewell.since + limit_s if self._ended_at is None else self._ended_at + farewell.wait_s
-            )
-            if gone or now > deadline:
-                self.drop(farewell.link)
-
-
-class Listener:
-    """Where games come in. This base class lets none in, as for a job from files."""
-
     place = OfflineLink.name
-    """The address or folder, for a ready line."""
-    game_switches: list[list[str]] = []  # noqa: RUF012 (never changed)
-    """What to put on a game's command line: one list for all games, or one for each slot."""
     is_remote = False
-    """Whether peers from other machines can come in."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.folder = launch.folder
+        self.game_switches: list[list[str]] = []
 
     def admit(self, hub: Hub) -> None:
         """Hand new links to the hub."""
 
-    def watch(self, selector: selectors.BaseSelector) -> float | None:
+    def watch(self, hub: Hub, selector: selectors.BaseSelector) -> float:
         """Register what can be waited for. Returns how soon to look again in any case."""
+        return math.inf
 
     def close(self) -> None: ...

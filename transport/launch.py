@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +28,8 @@ _VALUED = {"-p", "-m", "-g", "-n", "--nne-cpu-path", "--min-batch-size", "--max-
 ENGINE_OPTIONS = frozenset({*_ALIASES, *_SWITCHES, *_VALUED})
 _GUID = re.compile(r"\{?[0-9A-Fa-f-]{36}\}?|[\w-]{22}")
 _FORMS = "TASK Socket HOST:PORT FOLDER, or TASK SharedMemory FOLDER -g GUID"
+_LOOK_S = 0.4
+"""The time between two looks at the launchers."""
 
 
 class LaunchError(InputError):
@@ -146,28 +149,38 @@ def _number(options: dict[str, str], name: str) -> int | None:
 
 
 class Launchers:
-    """Watches the game that launched the trainer, since shared memory gives no sign of its death.
+    """Watches the game that launched the trainer, if one did, since shared memory gives no sign of its death.
 
-    A wrapper (a Windows virtual environment's python.exe, a script, the drop-in module) passes the
-    engine's arguments on, so it has `marker` in its command line. The first ancestor without is the game.
+    Make it before listening: a game that has connected may die at once, and we then get a new parent.
     """
 
-    def __init__(self, marker: str) -> None:
+    def __init__(self, launch: Launch) -> None:
         self._processes: list[psutil.Process] = []
-        self._orphan = False
-        with contextlib.suppress(psutil.Error, OSError):
-            child = psutil.Process()
-            while True:
-                parent = child.parent()
-                self._orphan = _is_orphan(child, parent)
-                if parent is None or self._orphan:
-                    break
-                self._processes.append(child := parent)
-                if not any(marker in word for word in parent.cmdline()):
-                    break
+        self._is_gone = False
+        self._looked_at = time.monotonic()
+        if launch.by_engine:
+            with contextlib.suppress(psutil.Error, OSError):
+                self._find(f":{launch.port}" if launch.transport is Transport.SOCKET else launch.guids[0])
 
     def gone(self) -> bool:
-        return self._orphan or not all(map(_alive, self._processes))
+        if not self._is_gone and time.monotonic() - self._looked_at >= _LOOK_S:
+            self._looked_at, self._is_gone = time.monotonic(), not all(map(_alive, self._processes))
+        return self._is_gone
+
+    def _find(self, marker: str) -> None:
+        """The game is the first ancestor without `marker`, one of the engine's arguments, in its own.
+
+        The others are wrappers: a Windows virtual environment's python.exe, a script, the drop-in module.
+        """
+        child = psutil.Process()
+        while True:
+            parent = child.parent()
+            self._is_gone = _is_orphan(child, parent)
+            if parent is None or self._is_gone:
+                return
+            self._processes.append(child := parent)
+            if not any(marker in word for word in parent.cmdline()):
+                return
 
 
 def _is_orphan(child: psutil.Process, parent: psutil.Process | None) -> bool:

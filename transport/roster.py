@@ -26,49 +26,46 @@ log = logging.getLogger("lakit.transport")
 
 PATIENCE_S = 2.0
 """It is short, since it is spent once and a mistake is mended: see `Roster.join_copies`."""
+_GENERATED = re.compile(r"([A-Za-z]*Network_)([0-9]{1,9})")
+"""The engine's name for a network that has no asset."""
 
 
 class Roster:
     def __init__(self, options: SessionOptions) -> None:
         self.teams: list[Team] = []
         """Every team that has joined, in that order."""
-        self.undecided: list[Seat] = []
+        self.playing: list[Team] = []
+        """The teams, without those that have turned out to be copies, or were refused."""
+        self.undecided: dict[Seat, list[Seat]] = {}
+        """The seats without a team, each with the look-alikes that its own process had when it joined."""
         self._options = options
         self._assumed: dict[Seat, tuple[Team, list[Game]]] = {}
         """For a seat that became a team by its timing alone: its look-alike, and that one's games."""
-        self._dissolved: set[Team] = set()
-
-    @property
-    def playing(self) -> list[Team]:
-        """The teams, without those that have turned out to be copies, or were refused."""
-        return [team for team in self.teams if team not in self._dissolved]
 
     def enter(self, seat: Seat, now: float) -> None:
         """Raises ProtocolError to refuse the game."""
-        same = (team for team in self._open_to(seat) if names(team.run.config) == names(seat.run.config))
+        same = (team for team in self._open_to(seat) if _names(team.run.config) == _names(seat.run.config))
         if team := next((team for team in same if _is_like(seat, team)), None):
             self._add_copy(seat, team, "its networks have the same names", now)
         elif teams := self._look_alikes(seat):
             members = (other for team in teams for other in team.seats)
-            seat.neighbours = [s for s in members if seat.game.link.peer.is_same_process(s.game.link.peer)]
-            self.undecided.append(seat)
-            self.undecided.sort(key=lambda seat: name_number(seat.run.config))
+            self.undecided[seat] = [other for other in members if seat.game.is_same_process(other.game)]
         else:
             self._add_team(seat, now)
 
     def leave(self, seat: Seat) -> None:
         self._assumed.pop(seat, None)
+        self.undecided.pop(seat, None)
         if seat.team:
             seat.team.remove(seat)
-        elif seat in self.undecided:
-            self.undecided.remove(seat)
 
     def dissolve(self, team: Team) -> None:
-        self._dissolved.add(team)
+        self.playing = [other for other in self.playing if other is not team]
 
     def is_held(self, seat: Seat) -> bool:
         """Whether the seat's first answer has to wait, so that a copy can show itself by waiting too."""
-        return not seat.is_answered and any(seat.team in self._look_alikes(each) for each in self.undecided)
+        is_first_wait = seat.state is State.WAITING and not seat.is_answered
+        return is_first_wait and any(seat.team in self._look_alikes(each) for each in self.undecided)
 
     def decide(self, seat: Seat, now: float) -> None:
         """Give an undecided seat its team, if it is time. Raises ProtocolError to refuse the game."""
@@ -77,9 +74,7 @@ class Roster:
         with_first_buffer = [s for s in seats if not s.is_answered and s.state is not State.PLAYING]
         if teams and not with_first_buffer:  # until one comes, more teams may be about to begin
             return
-        others = [
-            other for other in {*seats, *seat.neighbours} if other.team and _may_share_a_thread(seat, other)
-        ]
+        others = [s for s in {*seats, *self.undecided[seat]} if s.team and _may_share_a_thread(seat, s)]
         near = {team: [other.game for other in others if other.team is team] for team in teams}
         if copied := next((team for team in teams if not near[team]), None):
             why = "it runs on another thread" if copied.seats else "the earlier game has left"
@@ -117,26 +112,22 @@ class Roster:
 
     def _look_alikes(self, seat: Seat) -> list[Team]:
         """The teams that the seat could be a copy of, although its networks have other names."""
+        teams = self._open_to(seat)
         was_renamed = len(self.playing) == 1 and not self.playing[0].seats
-        teams = (
-            team
-            for team in self._open_to(seat)
-            if self._options.one_policy
-            or was_renamed
-            or asset_names(team.run.config) == asset_names(seat.run.config)
-        )
-        return sorted(
-            (team for team in teams if _is_like(seat, team)), key=lambda team: name_number(team.run.config)
-        )
+        if not (self._options.one_policy or was_renamed):
+            teams = [team for team in teams if asset_names(team.run.config) == asset_names(seat.run.config)]
+        alike = [team for team in teams if _is_like(seat, team)]
+        return sorted(alike, key=lambda team: name_number(team.run.config))
 
     def _add_copy(self, seat: Seat, team: Team, why: str, now: float) -> None:
-        game, name = seat.game.link.name, quoted(names(seat.run.config)[0])
+        game, name = seat.game.link.name, quoted(_names(seat.run.config)[0])
         log.info(
             "%s (%s) is taken for a copy of %s, and shares its policy: %s", game, name, quoted(team.name), why
         )
         if not team.seats:
             team.run = seat.run
-        self._seat(seat, team, now)
+        self.undecided.pop(seat, None)
+        team.add(seat, now)
 
     def _add_team(self, seat: Seat, now: float) -> None:
         team = Team(seat.run, seat.declared.first_network_id)
@@ -148,13 +139,8 @@ class Roster:
             log.info(
                 "%s has %s, which is taken for a new team: %s", seat.game.link.name, quoted(team.name), why
             )
-        self.teams = [*self.teams, team]
-        self._seat(seat, team, now)
-
-    def _seat(self, seat: Seat, team: Team, now: float) -> None:
-        if seat in self.undecided:
-            self.undecided.remove(seat)
-            seat.neighbours = []
+        self.teams, self.playing = [*self.teams, team], [*self.playing, team]
+        self.undecided.pop(seat, None)
         team.add(seat, now)
 
     def _why_a_new_team(self, seat: Seat) -> str:
@@ -162,7 +148,7 @@ class Roster:
         run, others = seat.run, self._open_to(seat)
         is_alone = not any(team.seats for team in self.playing)
         for team in others:
-            is_same = names(team.run.config) == names(run.config) and not proves_two_policies(team.run, run)
+            is_same = _names(team.run.config) == _names(run.config) and not proves_two_policies(team.run, run)
             if (found := difference(team.run, run)) and (is_same or is_alone or self._options.one_policy):
                 raise ProtocolError(f"its config differs from that of the run: {found}")
         if len(seat.game.seats) > 1:
@@ -182,12 +168,8 @@ def _is_like(seat: Seat, team: Team) -> bool:
 
 def _may_share_a_thread(seat: Seat, other: Seat) -> bool:
     if seat.state is State.POLLING or other.state is State.POLLING:  # neither waits, so timing tells nothing
-        return seat.game.link.peer.is_same_process(other.game.link.peer) is True
+        return seat.game.is_same_process(other.game) is True
     return not seat.game.is_apart_from(other.game)
-
-
-_GENERATED = re.compile(r"([A-Za-z]*Network_)([0-9]{1,9})")
-"""The engine's name for a network that has no asset."""
 
 
 def difference(first: Run, other: Run) -> str | None:
@@ -211,18 +193,18 @@ def subject(config: Config) -> object:
     return [config.method.value, _comparable(config)["Schemas"]]
 
 
-def names(config: Config) -> tuple[str, ...]:
+def _names(config: Config) -> tuple[str, ...]:
     return tuple(network.name for network in config.networks)
 
 
 def asset_names(config: Config) -> tuple[str, ...]:
     """The networks' names, without the number of a generated one, which can change from Play to Play."""
-    return tuple(match[1] if (match := _GENERATED.fullmatch(name)) else name for name in names(config))
+    return tuple(match[1] if (match := _GENERATED.fullmatch(name)) else name for name in _names(config))
 
 
 def name_number(config: Config) -> int:
     """The number in the first generated name, or 0. A game numbers its teams in the order it makes them."""
-    return next((int(match[2]) for match in map(_GENERATED.fullmatch, names(config)) if match), 0)
+    return next((int(match[2]) for match in map(_GENERATED.fullmatch, _names(config)) if match), 0)
 
 
 def _comparable(config: Config) -> dict[str, Any]:

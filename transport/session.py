@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Self, TypeVar
 
 from lakit.codec import Transport
@@ -30,7 +29,6 @@ log = logging.getLogger("lakit.transport")
 T = TypeVar("T")
 
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-_PARENT_CHECK_S = 0.4
 _FAREWELL_POLL_S = 0.002
 # Ctrl-C cannot break a wait on Windows, and elsewhere a signal that comes just before one goes unseen.
 _LEARNER_WAKE_S = 0.25
@@ -59,49 +57,32 @@ class Session:
         self.options = _with_batch_sizes(options or SessionOptions(), launch)
         self._clock = AwakeClock()
         self._hub = Hub(self._clock, self.options)
-        over_socket = launch.transport is Transport.SOCKET
-        # Find the launchers first: a game that has connected may die at once, and we get a new parent.
-        self._launchers: Launchers | None = None
-        if launch.by_engine and not self.options.keep_waiting:
-            self._launchers = Launchers(f":{launch.port}" if over_socket else launch.guids[0])
-        listen = SocketListener if over_socket else SharedMemoryListener
-        self._listener = Listener() if offline else listen(launch, self.options, self._clock)
+        self._launchers = Launchers(launch)
         if offline:
+            self._listener = Listener(launch)
             self._hub.add(OfflineLink(offline))
-        self._parent_checked_at = self._clock.now()
+        elif launch.transport is Transport.SOCKET:
+            self._listener = SocketListener(launch, self.options)
+        else:
+            self._listener = SharedMemoryListener(launch, self.options)
+        self.place = self._listener.place
+        """The address that the session listens on, or the task folder."""
+        self.folder = self._listener.folder
+        """The task folder for shared memory, and the temp folder, if one was given, for a socket."""
+        self.game_switches = self._listener.game_switches
+        """The switches that attach a game: one list for a socket, one for each slot of shared memory."""
+        self.is_remote = self._listener.is_remote
+        """Whether games on other machines can connect."""
         self._changed = threading.Condition()
         self._wake_in, self._wake_out = socket.socketpair()
         self._wake_out.setblocking(False)
         self._interruption: Ending | None = None
         self._fault: BaseException | None = None
         self._thread = threading.Thread(target=self._serve, name="lakit-transport", daemon=True)
-        self._hurried = False
         self._thread.start()
         self._undo = contextlib.ExitStack()
         self._undo.enter_context(handling(self._exit_on, only_fatal=True))
         atexit.register(self.close)
-
-    @property
-    def place(self) -> str:
-        """The address that the session listens on, or the task folder."""
-        return self._listener.place
-
-    @property
-    def folder(self) -> Path | None:
-        """The task folder for shared memory, and the temp folder, if one was given, for a socket."""
-        return (
-            self._listener.folder if isinstance(self._listener, SharedMemoryListener) else self.launch.folder
-        )
-
-    @property
-    def game_switches(self) -> list[list[str]]:
-        """The switches that attach a game: one list for a socket, one for each slot of shared memory."""
-        return self._listener.game_switches
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether games on other machines can connect."""
-        return self._listener.is_remote
 
     @property
     def ending(self) -> Ending | None:
@@ -203,7 +184,7 @@ class Session:
                 while self._thread.is_alive():
                     self._thread.join(_LEARNER_WAKE_S)
             finally:
-                self._hurried = True
+                self._hub.is_hurried = True
 
     def __enter__(self) -> Self:
         return self
@@ -217,7 +198,7 @@ class Session:
 
     def _stop_on(self, number: signal.Signals) -> None:
         if self._interruption and number == signal.SIGINT:
-            self._hurried = True
+            self._hub.is_hurried = True
             raise KeyboardInterrupt
         reason = "Ctrl-C" if number == signal.SIGINT else number.name
         self.end(Ending(Cause.INTERRUPTED, reason, number))
@@ -264,12 +245,11 @@ class Session:
 
     def _see_games_off(self) -> None:
         hub, notice_at = self._hub, self._clock.now() + 2 * BRIEF_S
-        while hub.farewells:
-            self._clock.sleep(_FAREWELL_POLL_S)
+        while hub.leaving:
+            time.sleep(_FAREWELL_POLL_S)
             self._clock.tick()
-            if self._hurried or self._orphaned():
-                hub.farewells.hurry()
-            hub.farewells.step(0)
+            self._watch_launchers()
+            hub.see_off()
             if self._clock.now() > notice_at:
                 notice_at = math.inf
                 log.info("waiting for the games to take Complete; Ctrl-C leaves now, which can freeze them")
@@ -280,27 +260,19 @@ class Session:
         with self._changed:
             self._listener.admit(self._hub)
             self._hub.step()
-            if orphaned := self._orphaned():
-                self._hurried = True
-            if ending := self._interruption or orphaned:
-                self._hub.end(ending)
+            self._watch_launchers()
+            if self._interruption:
+                self._hub.end(self._interruption)
             self._changed.notify_all()
-            waits = [
-                self._listener.watch(selector),
-                self.options.ping_interval / 2 if self._hub.has_timers else None,
-                AwakeClock.TICK_S,
-            ]
-        return min(wait for wait in waits if wait is not None)
+            timer = self.options.ping_interval / 2 if self._hub.has_timers else math.inf
+            return min(timer, self._listener.watch(self._hub, selector), AwakeClock.TICK_S)
 
-    def _orphaned(self) -> Ending | None:
-        if not self._launchers or self._clock.now() - self._parent_checked_at < _PARENT_CHECK_S:
-            return None
-        self._parent_checked_at = self._clock.now()
-        if self.launch.transport is Transport.SOCKET and self._hub.run:
-            self._launchers = None  # from here on the connection tells
-        elif self._launchers.gone():
-            return Ending(Cause.LOST, "the process that launched the trainer has ended")
-        return None
+    def _watch_launchers(self) -> None:
+        connection_tells = self.launch.transport is Transport.SOCKET and self._hub.run
+        if not (connection_tells or self.options.keep_waiting) and self._launchers.gone():
+            self._hub.is_hurried = True
+            lost = Ending(Cause.LOST, "the process that launched the trainer has ended")
+            self._hub.end(self._interruption or lost)
 
 
 def _with_batch_sizes(options: SessionOptions, launch: Launch) -> SessionOptions:

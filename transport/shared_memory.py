@@ -1,7 +1,9 @@
 """The trainer's end over shared memory: a slot for each set of controls, and a link for the game in it."""
 
+import functools
 import itertools
 import selectors
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,17 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
-from lakit.codec import Config, Control, Experience, LimitError, ProtocolError
+from lakit.codec import Config, Control, LimitError, ProtocolError
 from lakit.codec.config_json import parse_config_files
 from lakit.codec.regions import Arrays, RegionMap, new_region_name, read_experience, read_regions
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.words import NO_ID
-from lakit.transport.clock import Clock
 from lakit.transport.hub import Hub, Listener
 from lakit.transport.launch import EXTERNAL, Launch, LaunchError
-from lakit.transport.link import Cause, Ending, Peer, Run
+from lakit.transport.link import Cause, Ending, LinkEvent, Peer, Run
 from lakit.transport.memory import Controls, SharedArrays, SharedControls
 from lakit.transport.options import SessionOptions
+
+_REWRITING_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,6 @@ class SharedMemoryLink:
         controls: Controls,
         attach: Callable[[], Attachment | None],
         name: str = "game",
-        *,
         reusable: bool = False,
     ) -> None:
         self.name = name
@@ -67,7 +69,7 @@ class SharedMemoryLink:
     def sending(self) -> bool:
         return bool(self._unsent) or self._network_offered or bool(self._completes_left)
 
-    def poll(self, take_experience: bool) -> Run | Experience | Ending | None:
+    def poll(self, take_experience: bool) -> LinkEvent | None:
         try:
             return self._stopped() or self._step(take_experience)
         except ProtocolError as error:
@@ -96,11 +98,10 @@ class SharedMemoryLink:
             for signal in (Control.NetworkSignal, Control.ExperienceSignal, Control.CompleteSignal):
                 self._controls.write(signal, 0)
         self._controls.write(Control.StopSignal, 0)
-        return Ending(
-            Cause.STOPPED if self._completes_left is None else Cause.COMPLETED, "the game sent Stop"
-        )
+        cause = Cause.STOPPED if self._completes_left is None else Cause.COMPLETED
+        return Ending(cause, "the game sent Stop")
 
-    def _step(self, take_experience: bool) -> Run | Experience | Ending | None:
+    def _step(self, take_experience: bool) -> LinkEvent | None:
         controls = self._controls
         if self._completes_left is not None and not self._teams:
             return Ending(Cause.LOST, "a game looks for Complete only once it has sent its networks")
@@ -138,10 +139,8 @@ class SharedMemoryLink:
         elif team := self._attach():
             if set(team.config.network_ids) & {i for other in known for i in other.config.network_ids}:
                 if self._reusable:
-                    return Ending(
-                        Cause.LOST,
-                        "another game has taken its place, or a team that needs controls of its own",
-                    )
+                    reason = "another game has taken its place, or a team that needs controls of its own"
+                    return Ending(Cause.LOST, reason)
                 self._controls.write(Control.ConfigSignal, 0)
                 raise ProtocolError(
                     "a second communicator uses the same controls, which cannot tell whose turn it is; "
@@ -189,87 +188,74 @@ class SharedMemoryLink:
 class SharedMemoryListener(Listener):
     """A slot for each set of controls. There is nothing to wait on, so they are polled."""
 
-    is_remote = False
-
-    def __init__(self, launch: Launch, options: SessionOptions, clock: Clock) -> None:
+    def __init__(self, launch: Launch, options: SessionOptions) -> None:
         assert launch.folder is not None
-        self._launch, self._options, self._clock = launch, options, clock
+        self._launch, self._options = launch, options
+        self._release = options.release or DEFAULT_RELEASE
         self._reusable = options.keep_waiting or not launch.by_engine
-        self._slots: dict[SharedControls, SharedMemoryLink | None] = {}
+        self.slots: list[SharedControls] = []
+        self._links: dict[int, SharedMemoryLink] = {}
         self._failing_since: dict[str, float] = {}
-        self._busy_at = clock.now()
-        self._seen: object = None
+        self._activity: object = None
+        """It changes whenever a handshake moves on, which last happened at `_busy_at`."""
+        self._busy_at = time.perf_counter()
         try:
             for name in launch.guids or [new_region_name() for _ in range(launch.games)]:
-                self._slots[
-                    SharedControls(name, options.release or DEFAULT_RELEASE, create=launch.create_controls)
-                ] = None
-            self.folder = (
-                new_task_folder(launch.folder, launch.task) if launch.make_task_folder else launch.folder
-            )
+                self.slots.append(SharedControls(name, self._release, create=launch.create_controls))
+            folder = new_task_folder(launch.folder, launch.task) if launch.make_task_folder else launch.folder
+            self._configs = folder / "Configs"
             if launch.create_controls:
-                (self.folder / "Configs").mkdir(parents=True, exist_ok=True)
+                self._configs.mkdir(parents=True, exist_ok=True)
         except (OSError, ProtocolError) as error:
             self.close()
             raise LaunchError(str(error)) from None
-        self.place = str(self.folder)
-        path = f"-LearningAgentsConfigPath={(self.folder / 'Configs').absolute()}"
-        self.game_switches = [[EXTERNAL, f"-LearningAgentsControlsGuid={c.name}", path] for c in self._slots]
+        self.folder, self.place = folder, str(folder)
+        path = f"-LearningAgentsConfigPath={self._configs.absolute()}"
+        self.game_switches = [[EXTERNAL, f"-LearningAgentsControlsGuid={c.name}", path] for c in self.slots]
 
     def admit(self, hub: Hub) -> None:
-        for index, (controls, link) in enumerate(self._slots.items()):
-            if link is None or (link.closed and self._reusable):
-                self._slots[controls] = link = self._new_link(controls, f"slot {index}")
-                hub.add(link, None if self._launch.by_engine else self._options.idle_limit)
-        seen = (hub.tally.received, [link and (link.is_game, link.sending) for link in self._slots.values()])
-        if seen != self._seen:
-            self._seen, self._busy_at = seen, self._clock.now()
+        for index, controls in enumerate(self.slots):
+            if index not in self._links or (self._links[index].closed and self._reusable):
+                attach = functools.partial(self._attach, controls.name)
+                self._links[index] = SharedMemoryLink(controls, attach, f"slot {index}", self._reusable)
+                hub.add(self._links[index], None if self._launch.by_engine else self._options.idle_limit)
 
-    def watch(self, selector: selectors.BaseSelector) -> float | None:
-        # Quick while a handshake is under way, and next to no CPU while the game plays.
-        if any(link and link.sending for link in self._slots.values()):
-            return min(
-                max((self._clock.now() - self._busy_at) / 200, 0.0005),
-                0.001 if self._launch.by_engine else 0.02,
-            )
-        return min(max((self._clock.now() - self._busy_at) / 20, 0.0005), 0.02)
+    def watch(self, hub: Hub, selector: selectors.BaseSelector) -> float:
+        """Quick while a handshake is under way, and next to no CPU while the game plays."""
+        now, links = time.perf_counter(), self._links.values()
+        activity = (hub.tally.received, [(link.is_game, link.sending) for link in links])
+        if activity != self._activity:
+            self._activity, self._busy_at = activity, now
+        if any(link.sending for link in links):
+            return min(max((now - self._busy_at) / 200, 0.0005), 0.001 if self._launch.by_engine else 0.02)
+        return min(max((now - self._busy_at) / 20, 0.0005), 0.02)
 
     def close(self) -> None:
-        for controls in self._slots:
+        for controls in self.slots:
             controls.close()
 
-    def _new_link(self, controls: SharedControls, name: str) -> SharedMemoryLink:
-        return SharedMemoryLink(controls, lambda: self._attach(controls.name), name, reusable=self._reusable)
+    def read_config(self, guid: str) -> Config:
+        """The config of the game in the slot with this name. Raises ProtocolError."""
+        paths = [self._configs / name.replace("{guid}", guid) for name in self._release.config.files.values()]
+        files = map(self._read, [self._launch.config_file] if self._launch.config_file else paths)
+        return parse_config_files(list(files), self._options.limits, self._options.release)
 
     def _attach(self, guid: str) -> Attachment | None:
+        since = self._failing_since.pop(guid, time.perf_counter())
         try:
-            config = parse_config_files(
-                list(map(self._read, self._files(guid))), self._options.limits, self._options.release
-            )
-            regions = read_regions(config)
-            attachment = Attachment(config, regions, SharedArrays(regions))
+            regions = read_regions(config := self.read_config(guid))
+            return Attachment(config, regions, SharedArrays(regions))
         except ProtocolError:
             # Games that attach share two of the files, so another may be rewriting them just now.
-            since = self._failing_since.setdefault(guid, self._clock.now())
-            if self._reusable and self._clock.now() - since < 2.0:
-                return None
-            del self._failing_since[guid]
-            raise
-        self._failing_since.pop(guid, None)
-        return attachment
-
-    def _files(self, guid: str) -> list[Path]:
-        if self._launch.config_file:
-            return [self._launch.config_file]
-        names = (self._options.release or DEFAULT_RELEASE).config.files.values()
-        return [self.folder / "Configs" / name.replace("{guid}", guid) for name in names]
+            if not self._reusable or time.perf_counter() - since >= _REWRITING_S:
+                raise
+        self._failing_since[guid] = since
+        return None
 
     def _read(self, path: Path) -> bytes:
         try:
-            if (size := path.stat().st_size) > self._options.limits.config_bytes:
-                raise LimitError(
-                    f"{path} has {size} bytes, above the limit of {self._options.limits.config_bytes}"
-                )
+            if (size := path.stat().st_size) > (limit := self._options.limits.config_bytes):
+                raise LimitError(f"{path} has {size} bytes, above the limit of {limit}")
             return path.read_bytes()
         except OSError as error:
             raise ProtocolError(f"cannot read the config file {path}: {error.strerror}") from None

@@ -4,25 +4,23 @@ import contextlib
 import errno
 import ipaddress
 import logging
+import math
 import selectors
 import socket
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import replace
 
 import numpy as np
 
 from lakit.codec import (
     Complete,
     Config,
-    ConfigMessage,
     Decoder,
     Experience,
     InitialNetwork,
     Limits,
     Message,
-    Method,
     Party,
     Ping,
     ProtocolError,
@@ -37,7 +35,6 @@ from lakit.codec.order import Event, State, next_state
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import quoted
 from lakit.codec.words import Signal
-from lakit.transport.clock import Clock
 from lakit.transport.hub import Hub, Listener
 from lakit.transport.launch import EXTERNAL, Launch, LaunchError
 from lakit.transport.link import Cause, Ending, LinkEvent, Peer, Run
@@ -52,37 +49,23 @@ _READS_PER_POLL = 256
 """Reads are limited so that one game's large buffer does not hold up another's pings."""
 
 
-class ByteStream(Protocol):
-    """The part of a non-blocking socket that a link uses. Both transfers may raise BlockingIOError."""
-
-    def recv_into(self, buffer: memoryview, /) -> int: ...
-
-    def send(self, data: memoryview, /) -> int: ...
-
-    def shutdown(self, how: int, /) -> None: ...
-
-    def close(self) -> None: ...
-
-
 class SocketLink:
     def __init__(
         self,
-        stream: ByteStream,
+        stream: BackedSocket,
         name: str = "game",
-        *,
         peer: Peer | None = None,
         release: Release | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         self.name, self.peer = name, peer or Peer()
-        self.is_game = False
-        self.closed = False
+        self.is_game = self.closed = False
         self.reading = True
         """False while a buffer that came early is left in the socket."""
-        self._stream = stream
+        self.stream = stream
         self._decoder = Decoder(Party.ENGINE, release=release, limits=limits)
-        self._state = State.CONNECTED
-        self._initial: list[bytes] = []
+        self._initial: list[bytes] | None = None
+        """The networks so far of a team that is beginning. None between teams."""
         self._release = release or DEFAULT_RELEASE
         self._added: dict[str, Message] = {}
         """The messages of a fork's own that have come since the last run or buffer was handed on."""
@@ -108,14 +91,14 @@ class SocketLink:
         try:
             for _ in range(_READS_PER_POLL):
                 if self._discarded is not None:
-                    if not self._stream.recv_into(self._discarded):
+                    if not self.stream.recv_into(self._discarded):
                         return self._disconnected()
                     continue
                 layout = self._decoder.layout
                 self.reading = take_experience or layout is None or layout.message is not Experience
                 if not self.reading:
                     break
-                count = self._stream.recv_into(self._decoder.window())
+                count = self.stream.recv_into(self._decoder.window())
                 if count == 0:
                     return self._disconnected()
                 message = self._decoder.advance(count)
@@ -144,7 +127,7 @@ class SocketLink:
 
     def close(self) -> None:
         self.closed = True
-        self._stream.close()
+        self.stream.close()
 
     def _send(self, messages: list[Message]) -> None:
         release = self.config.release if self.config else self._release
@@ -159,9 +142,9 @@ class SocketLink:
             return
         try:
             while self._unsent:
-                self._unsent = self._unsent[self._stream.send(self._unsent) :]
+                self._unsent = self._unsent[self.stream.send(self._unsent) :]
             if self._completed:
-                self._stream.shutdown(socket.SHUT_WR)
+                self.stream.shutdown(socket.SHUT_WR)
         except BlockingIOError:
             pass
         except OSError:
@@ -178,28 +161,23 @@ class SocketLink:
             self._send([fork_message(layout, self._release, config, rng) for layout in answers])
             return None
         assert config is not None
-        if isinstance(message, Experience):
-            self._advance(Event.EXPERIENCE)
-            return replace(message, extras={**message.extras, **self._take_added()})
-        if isinstance(message, ConfigMessage):
-            self.is_game = True
-            self._advance(Event.CONFIG)
-        elif isinstance(message, InitialNetwork):
-            if self._state is State.PLAYING:
+        if isinstance(message, InitialNetwork):
+            if self._initial is None:
                 return message
             if message.network_id != (due := config.network_ids[len(self._initial)]):
                 raise ProtocolError(f"network {message.network_id} came where network {due} was due")
             self._initial.append(message.snapshot)
-        if self._state is not State.CONFIGURED or len(self._initial) < len(config.networks):
+        elif self._initial is not None:  # this raises; the hub follows the order once a team has begun
+            event = Event.EXPERIENCE if isinstance(message, Experience) else Event.CONFIG
+            next_state(config.method, State.CONFIGURED, event)
+        elif isinstance(message, Experience):
+            return replace(message, extras={**message.extras, **self._take_added()})
+        else:
+            self.is_game, self._initial = True, []
+        if len(self._initial) < len(config.networks):
             return None
-        self._advance(Event.INITIAL_SET)
-        snapshots, self._initial = tuple(self._initial), []
+        snapshots, self._initial = tuple(self._initial), None
         return Run(config, snapshots, self._take_added())
-
-    def _advance(self, event: Event) -> None:
-        """Follow each team's opening, which is alike in every method. The hub follows what comes after."""
-        state = next_state(Method.PPO, self._state, event)
-        self._state = State.PLAYING if state is State.WAITING else state
 
     def _take_added(self) -> dict[str, Message]:
         added, self._added = self._added, {}
@@ -207,7 +185,7 @@ class SocketLink:
 
     def _more_follows(self) -> bool:
         with contextlib.suppress(OSError):
-            return self._stream.recv_into(memoryview(bytearray(1))) > 0
+            return self.stream.recv_into(memoryview(bytearray(1))) > 0
         return False
 
     def _disconnected(self) -> Ending:
@@ -215,21 +193,23 @@ class SocketLink:
             return Ending(Cause.COMPLETED, "the game took Complete")
         if self._decoder.layout is None:
             return Ending(Cause.LOST, "the game disconnected")
-        return Ending(
-            Cause.LOST,
-            f"the game disconnected inside {self._decoder.position}, at offset {self._decoder.offset}",
-        )
+        where = f"inside {self._decoder.position}, at offset {self.received}"
+        return Ending(Cause.LOST, f"the game disconnected {where}")
 
 
-@dataclass
-class _Connection:
-    link: SocketLink
-    socket: socket.socket
-    stream: BackedSocket
-    since: float
-    spoke: bool = False
-    joined: bool = False
-    acknowledged: int = 0
+class _Connection(SocketLink):
+    """A link that a listener has accepted."""
+
+    def __init__(self, connection: socket.socket, host: str, port: int, hub: Hub) -> None:
+        peer = Peer((host, port), ipaddress.ip_address(host).is_loopback)
+        stream = BackedSocket(connection, bytes([Signal.RecvPing]))
+        super().__init__(stream, f"{host}:{port}", peer, hub.options.release, hub.options.limits)
+        self.socket = connection
+        self.since = hub.clock.now()
+        """When it connected, and later when it first spoke."""
+        self.acknowledged = 0
+        self.has_joined = False
+        """Until the hub has admitted its game, it counts as a stranger."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -270,16 +250,16 @@ def exposure(listener: socket.socket) -> str | None:
 
 
 class SocketListener(Listener):
-    def __init__(self, launch: Launch, options: SessionOptions, clock: Clock) -> None:
+    def __init__(self, launch: Launch, options: SessionOptions) -> None:
+        super().__init__(launch)
         self._listener = listen(launch.host, launch.port)
         self._listener.setblocking(False)
-        self._options, self._clock = options, clock
+        self._options = options
         self._connections: list[_Connection] = []
-        host, self.port = self._listener.getsockname()
-        self.place = f"{host}:{self.port}"
-        self.is_remote = not ipaddress.ip_address(host).is_loopback
+        self.place = "{}:{}".format(*self._listener.getsockname())
         self.game_switches = [game_switches(self._listener)]
         if warning := exposure(self._listener):
+            self.is_remote = True
             who = ", ".join(map(str, options.allow)) or "anyone who can reach this machine"
             log.warning("%s: %s can feed this trainer", warning, who)
 
@@ -294,72 +274,59 @@ class SocketListener(Listener):
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             except OSError:
                 return
-            if not self._options.allows(host):
+            if self._options.allows(host):
+                self._connections.append(link := _Connection(connection, host, port, hub))
+                hub.add(link)
+            else:
                 log.warning("refused a connection from %s, which is not on the allow-list", host)
                 connection.close()
-                continue
-            stream = BackedSocket(connection, bytes([Signal.RecvPing]))
-            peer = Peer((host, port), ipaddress.ip_address(host).is_loopback)
-            release, limits = self._options.release, self._options.limits
-            link = SocketLink(stream, f"{host}:{port}", peer=peer, release=release, limits=limits)
-            self._connections.append(_Connection(link, connection, stream, self._clock.now()))
-            hub.add(link)
 
-    def watch(self, selector: selectors.BaseSelector) -> float | None:
+    def watch(self, hub: Hub, selector: selectors.BaseSelector) -> float:
         selector.register(self._listener, selectors.EVENT_READ)
-        open_ones = [c for c in self._connections if not c.link.closed]
-        for c in open_ones:
-            if c.acknowledged != c.link.received:
-                c.acknowledged = c.link.received
-                acknowledge_promptly(c.socket)
-            if events := selectors.EVENT_READ * c.link.reading | selectors.EVENT_WRITE * c.link.sending:
-                selector.register(c.socket, events)
-            self._back_up_pings(c)
-        if any(c.stream.started for c in open_ones):
+        links = self._connections = [link for link in self._connections if not link.closed]
+        for link in links:
+            if link.acknowledged != link.received:
+                link.since = link.since if link.acknowledged else hub.clock.now()
+                link.acknowledged = link.received
+                _acknowledge_promptly(link.socket)
+            if events := selectors.EVENT_READ * link.reading | selectors.EVENT_WRITE * link.sending:
+                selector.register(link.socket, events)
+            self._back_up_pings(link)
+        if any(link.stream.started for link in links):
             return self._options.ping_interval / 2
-        return None if all(c.joined for c in open_ones) else min(1.0, self._options.handshake_limit / 4)
+        return math.inf if all(link.has_joined for link in links) else self._options.handshake_limit / 4
 
     def close(self) -> None:
         self._listener.close()
 
-    def _back_up_pings(self, c: _Connection) -> None:
+    def _back_up_pings(self, link: _Connection) -> None:
         """Start a pinging process for an engine, such as 5.5, that gives up sooner than its timeout says."""
-        timing = c.link.config.release.timing if c.link.config else None
-        if timing and timing.socket_poll_s < timing.turn_s and not c.stream.started:
+        timing = link.config.release.timing if link.config else None
+        if timing and timing.socket_poll_s < timing.turn_s and not link.stream.started:
             try:
-                c.stream.start(2 * self._options.ping_interval, self._options.stall_limit)
+                link.stream.start(2 * self._options.ping_interval, self._options.stall_limit)
             except OSError as error:
                 log.warning("pings may pause during a slow import, as no process could be started: %s", error)
-        if not c.link.sending:
-            c.stream.beat()
+        if not link.sending:
+            link.stream.beat()
 
     def _drop_strangers(self, hub: Hub) -> None:
-        now, options = self._clock.now(), self._options
-        self._connections = [c for c in self._connections if not c.link.closed]
-        for c in self._connections:
-            c.joined = c.joined or hub.has_joined(c.link)
-            if c.link.received and not c.spoke:
-                c.spoke, c.since = True, now
+        links, options = [link for link in self._connections if not link.closed], self._options
+        for link in links:
+            link.has_joined = link.has_joined or hub.has_joined(link)
+        strangers = [link for link in links if not link.has_joined]
         # Local connections and those that have sent a config are the last to go.
-        strangers = sorted(
-            (c for c in self._connections if not c.joined),
-            key=lambda c: (c.link.is_game, c.link.peer.is_local),
-        )
-        for index, c in enumerate(strangers):
-            limit = options.handshake_limit if c.spoke else options.silence_limit
-            exempt = c.link.peer.is_local and not c.spoke and len(self._connections) == 1
+        strangers.sort(key=lambda link: (link.is_game, link.peer.is_local))
+        for index, link in enumerate(strangers):
+            limit = options.handshake_limit if link.received else options.silence_limit
+            exempt = link.peer.is_local and not link.received and len(links) == 1
             if index < len(strangers) - options.max_strangers:
-                hub.drop(
-                    c.link,
-                    Ending(
-                        Cause.REFUSED, f"more than {options.max_strangers} connections are in their handshake"
-                    ),
-                )
-            elif now - c.since > limit and not exempt:
-                hub.drop(c.link, Ending(Cause.REFUSED, f"it did not finish the handshake in {limit:g} s"))
+                hub.drop(link, f"more than {options.max_strangers} connections are in their handshake")
+            elif hub.clock.now() - link.since > limit and not exempt:
+                hub.drop(link, f"it did not finish the handshake in {limit:g} s")
 
 
-def acknowledge_promptly(connection: socket.socket) -> None:
+def _acknowledge_promptly(connection: socket.socket) -> None:
     """Turn delayed acknowledgements off. Call it after each read, since Linux soon turns them on again.
 
     The engine writes a message field by field with Nagle's algorithm on, so the second field waits until the

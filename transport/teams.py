@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from weakref import WeakSet
 
-from lakit.codec import Config, Experience
-from lakit.codec.order import State
+from lakit.codec import Experience, Method
+from lakit.codec.order import Event, State, completes_needed, next_state
 from lakit.codec.words import NO_VERSION
 from lakit.transport.link import Link, NetworkSet, Run
 from lakit.transport.options import SessionOptions
@@ -66,11 +66,16 @@ class Game:
     def is_in(self, *states: State) -> bool:
         return any(seat.state in states for seat in self.seats)
 
+    @property
+    def completes_needed(self) -> int:
+        return max((completes_needed(seat.declared) for seat in self.seats), default=completes_needed(None))
+
     def is_apart_from(self, other: "Game") -> bool:
         """Whether the two are known to run on different threads."""
-        if other is self or other in self.waited_with:
-            return other is not self
-        return self.link.peer.is_same_process(other.link.peer) is False
+        return other is not self and (other in self.waited_with or self.is_same_process(other) is False)
+
+    def is_same_process(self, other: "Game") -> bool | None:
+        return self.link.peer.is_same_process(other.link.peer)
 
     def takes_turns_with(self, other: "Game") -> bool:
         """Whether the two have behaved as if on one thread, where neither can send while the other waits."""
@@ -78,46 +83,43 @@ class Game:
             return True
         if other in self.waited_with or not (other in self.missed or self in other.missed):
             return False
-        same_process = self.link.peer.is_same_process(other.link.peer)
+        same_process = self.is_same_process(other)
         return other in self.missed and self in other.missed if same_process is None else same_process
 
 
-@dataclass(eq=False)
 class Seat:
-    game: Game
-    declared: Config
-    """The config as the game sent it, with the communicator's ids."""
-    run: Run
-    """The config and networks as a learner sees them: with ids from 0, and without extra networks."""
-    extra: list[bytes]
-    holds: NetworkSet
-    """The networks that the game plays with."""
-    team: "Team | None" = None
-    """None while it is open whether the game is a copy of another, or a new team."""
-    state: State = State.PLAYING
-    first_buffer: Experience | None = None
-    """It is kept here until the seat has a team."""
-    neighbours: list["Seat"] = field(default_factory=list)
-    """Until it has a team, the look-alikes that its own process had when it joined. They may have left."""
-    holds_since: int = 0
-    """How many sets had been published when the game got `holds`."""
-    is_resent: bool = False
-    is_answered: bool = False
-    unlearnt: int = 0
-    """How many of its buffers have not yet led to new networks."""
-    late: bool = False
-    """It missed the last gather, so the next one does not wait for it."""
-    is_like: dict["Team", bool] = field(default_factory=dict)
-    """Whether only names set it apart from each team. Configs can be large, so the answers are kept."""
+    """A game's place in a team."""
 
-    @classmethod
-    def of(cls, game: Game, sent: Run) -> "Seat":
+    def __init__(self, game: Game, sent: Run) -> None:
+        self.game = game
+        self.declared = sent.config
+        """The config as the game sent it, with the communicator's ids."""
         count = len(sent.config.roles)
         config = replace(sent.config, networks=sent.config.networks[:count]).numbered_from(0, 0)
-        run = replace(sent, config=config, snapshots=sent.snapshots[:count])
-        return cls(
-            game, sent.config, run, list(sent.snapshots[count:]), NetworkSet(run.snapshots, NO_VERSION)
-        )
+        self.run = replace(sent, config=config, snapshots=sent.snapshots[:count])
+        """The config and networks as a learner sees them: with ids from 0, and without extra networks."""
+        self.extra = list(sent.snapshots[count:])
+        self.is_ppo = config.method is Method.PPO
+        self.state = State.PLAYING
+        self.holds = NetworkSet(self.run.snapshots, NO_VERSION)
+        """The networks that the game plays with."""
+        self.holds_since = 0
+        """How many sets had been published when the game got `holds`."""
+        self.is_resent = self.is_answered = False
+        self.unlearnt = 0
+        """How many of its buffers have not yet led to new networks."""
+        self.late = False
+        """It missed the last gather, so the next one does not wait for it."""
+        self.team: Team | None = None
+        """None while it is open whether the game is a copy of another, or a new team."""
+        self.first_buffer: Experience | None = None
+        """It is kept here until the seat has a team."""
+        self.is_like: dict[Team, bool] = {}
+        """Whether only names set it apart from each team. Configs can be large, so the answers are kept."""
+
+    def advance(self, event: Event) -> None:
+        """Raises ProtocolError if the event is out of order."""
+        self.state = next_state(self.declared.method, self.state, event)
 
     def take_network(self, network_id: int, snapshot: bytes) -> None:
         """The game has sent one of its networks again."""
@@ -139,15 +141,6 @@ class Seat:
         return not self.game.is_apart_from(waiting.game)
 
 
-@dataclass(frozen=True)
-class _Arrival:
-    seat: Seat
-    delivery: Delivery
-    since: int
-    """The seat's `holds_since` on arrival."""
-    at: float
-
-
 class Team:
     """A policy that is trained. A learner reads `run`, `name`, `networks`, `tally` and `game_count`."""
 
@@ -162,9 +155,11 @@ class Team:
         self.seats: list[Seat] = []
         self.published = 0
         self.completed_at: float | None = None
-        self._inbox: list[_Arrival] = []
-        self._learning: list[_Arrival] = []
-        self._published_at = 0.0
+        self._inbox: list[tuple[Seat, Delivery]] = []
+        self._learning: list[Seat] = []
+        """The sender of each buffer that has been gathered since the last networks were published."""
+        self._due_since = 0.0
+        """When the wait for the next gather began."""
 
     @property
     def name(self) -> str:
@@ -197,8 +192,10 @@ class Team:
         elif experience.step_count == 0 and seat.state is State.WAITING:
             self.tally.empty += 1
         else:
-            delivery = Delivery(seat.game.link.name, experience, seat.holds, 0, self, seat.is_resent)
-            self._inbox.append(_Arrival(seat, delivery, seat.holds_since, now))
+            if not self._inbox:
+                self._due_since = now
+            name, age = seat.game.link.name, self.published - seat.holds_since
+            self._inbox.append((seat, Delivery(name, experience, seat.holds, age, self, seat.is_resent)))
             seat.unlearnt, seat.is_resent = seat.unlearnt + 1, False
 
     def gather(self, now: float, options: SessionOptions, waiting: Sequence[Seat]) -> list[Delivery]:
@@ -206,18 +203,18 @@ class Team:
         count = len(self._inbox)
         if count < options.min_batch:
             return []
-        if not (options.lead or count >= options.max_batch or self._waited_enough(now, options, waiting)):
-            return []
         if not options.lead and count < options.max_batch:
-            for absent in self._expected(waiting):
-                for arrival in self._inbox:
-                    arrival.seat.game.missed.add(absent.game)
+            if not self._waited_enough(now, options, waiting):
+                return []
+            absent = [seat.game for seat in self._expected(waiting)]
+            for seat, _ in self._inbox:
+                seat.game.missed.update(absent)
         taken, self._inbox = self._inbox[: options.max_batch], self._inbox[options.max_batch :]
         for seat in self.seats:
             seat.late = not seat.unlearnt
-        self._learning += taken
+        self._learning += [seat for seat, _ in taken]
         self.tally.gathered += len(taken)
-        return [replace(arrival.delivery, age=self.published - arrival.since) for arrival in taken]
+        return [delivery for _, delivery in taken]
 
     def is_stuck(self, now: float, options: SessionOptions, waiting: Sequence[Seat]) -> bool:
         """Whether a gather lacks buffers that can come only if the waiting games play again."""
@@ -229,9 +226,10 @@ class Team:
         if sizes != wanted:
             raise ValueError(f"the snapshots have {sizes} bytes; the game's networks have {wanted}")
         self.networks = NetworkSet(tuple(map(bytes, snapshots)), version % 2**31)
-        self.published, self._published_at = self.published + 1, now
-        for arrival in self._learning:
-            arrival.seat.unlearnt -= arrival.seat.team is self
+        self.published, self._due_since = self.published + 1, now
+        self._inbox = [(seat, replace(delivery, age=delivery.age + 1)) for seat, delivery in self._inbox]
+        for seat in self._learning:
+            seat.unlearnt -= seat.team is self
         self._learning.clear()
 
     def complete(self, now: float) -> None:
@@ -241,10 +239,10 @@ class Team:
         self._inbox.clear()
 
     def _waited_enough(self, now: float, options: SessionOptions, waiting: Sequence[Seat]) -> bool:
-        began = max(self._inbox[0].at, self._published_at)
-        return now - began >= options.gather_deadline or not self._expected(waiting)
+        return now - self._due_since >= options.gather_deadline or not self._expected(waiting)
 
     def _expected(self, waiting: Sequence[Seat]) -> list[Seat]:
+        """The seats that the next gather still waits for."""
         playing = (seat for seat in self.seats if not (seat.unlearnt or seat.late or seat.game.idle))
         return [
             seat

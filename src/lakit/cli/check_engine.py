@@ -137,8 +137,7 @@ def _launch(arguments: tuple[str, ...], address: str | None, transport: str | No
 
 def _open(launch: Launch, options: Options, stack: contextlib.ExitStack) -> Peer:
     over_socket = launch.transport is Transport.SOCKET
-    launchers = Launchers(f":{launch.port}" if over_socket else launch.guids[0]) if launch.by_engine else None
-    abandoned = launchers.gone if launchers else lambda: False
+    abandoned = Launchers(launch).gone
     peer: Peer
     if over_socket:
         listener = stack.enter_context(listen(launch.host, launch.port))
