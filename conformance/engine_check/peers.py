@@ -12,7 +12,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
@@ -32,23 +31,28 @@ from lakit.codec import (
     TrainedNetwork,
     encode,
 )
-from lakit.codec.config_json import parse_config_files
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.forks import fork_message
 from lakit.codec.order import State, completes_needed
-from lakit.codec.regions import RegionMap, new_region_name, read_experience, read_regions
+from lakit.codec.regions import RegionMap, read_experience, read_regions
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken
 from lakit.conformance.judge.judging import Judge
-from lakit.transport import LaunchError, clock
-from lakit.transport.launch import EXTERNAL, Launch
-from lakit.transport.memory import SharedArrays, SharedControls, region_exists
-from lakit.transport.shared_memory import new_task_folder
-from lakit.transport.sockets import game_switches
+from lakit.transport import LaunchError, SessionOptions, clock
+from lakit.transport.launch import Launch, Launchers
+from lakit.transport.memory import SharedArrays, region_exists
+from lakit.transport.shared_memory import SharedMemoryListener
+from lakit.transport.sockets import game_switches, listen
 
-PING_INTERVAL_S = 0.1
-"""Short, because 5.5 can use up its timeout in about a second."""
+_READ_SIZE = 1 << 20
+_MOST_STRANGERS = 32
+_GAP_S = 0.01
+"""A pause inside a set that is split."""
+_STALL_PING_S = 0.5
+_TURN_S = 0.002
+"""Between two looks at shared memory."""
+_SOCKET_FAREWELL_S, _SHM_FAREWELL_S = 2.0, 5.0
 
 
 @dataclass(frozen=True)
@@ -79,8 +83,9 @@ class Peer(ABC):
     """The address or the folder."""
     game_switches: list[str]
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, launch: Launch, options: Options) -> None:
+        self.transport, self.options = launch.transport, options
+        self._launchers = Launchers(launch)
         self.judge = Judge([Party.ENGINE], options.release, options.limits)
         self.seen = self.judge.conversation
         self.is_answered = False
@@ -139,7 +144,7 @@ class Peer(ABC):
             now = time.monotonic()
             if pinging and now >= ping_at:
                 self.ping()
-                ping_at = now + PING_INTERVAL_S
+                ping_at = now + SessionOptions.ping_interval
             self._poll(0.02)
             if now >= end:
                 return
@@ -169,23 +174,12 @@ class Peer(ABC):
             )
 
 
-_READ_SIZE = 1 << 20
-_MOST_STRANGERS = 32
-_GAP_S = 0.01
-_STALL_PING_S = 0.5
-_FAREWELL_S = 2.0
-
-
 class SocketPeer(Peer):
-    """Takes the listener over. `abandoned` says whether the game that launched us has died."""
-
-    def __init__(
-        self, listener: socket.socket, options: Options, abandoned: Callable[[], bool] = lambda: False
-    ) -> None:
-        super().__init__(options)
-        self.place = "{}:{}".format(*listener.getsockname())
-        self.game_switches = game_switches(listener)
-        self._listener, self._abandoned = listener, abandoned
+    def __init__(self, launch: Launch, options: Options) -> None:
+        super().__init__(launch, options)
+        self.listener = listen(launch.host, launch.port)
+        self.place = "{}:{}".format(*self.listener.getsockname())
+        self.game_switches = game_switches(self.listener)
         self._connection: socket.socket | None = None
         self._selector = selectors.SelectSelector()
         self._unsent = memoryview(b"")
@@ -193,15 +187,15 @@ class SocketPeer(Peer):
 
     def meet(self) -> None:
         self._connection = self._accept()
-        self._listener.close()
+        self.listener.close()
         self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._selector.register(self._connection, selectors.EVENT_READ)
         self.observe(events.Connected())
         self._heard_at = time.monotonic()
         while not self.seen.has_begun:
             self._poll(0.05)
-            if not self.seen.has_begun and time.monotonic() - self._heard_at > self.options.reaction_s:
-                self.give_up(f"nothing came for {self.options.reaction_s:g} s")
+            if not self.seen.has_begun:
+                self._give_up_if_silent()
 
     def ping(self, *, until_taken: bool = False) -> None:
         self._write(self._encode([Ping()]))
@@ -236,28 +230,27 @@ class SocketPeer(Peer):
         self.give_up(f"the connection was still open {self.options.reaction_s:g} s later")
 
     def close(self) -> None:
-        self._listener.close()
+        self.listener.close()
         if (connection := self._connection) is None:
             return
         with connection, contextlib.suppress(OSError):
-            connection.settimeout(_FAREWELL_S)
-            connection.sendall(
-                bytes(self._unsent) + (b"" if self.seen.ending.completes else self._completes())
-            )
+            connection.settimeout(_SOCKET_FAREWELL_S)
+            completes = b"" if self.seen.ending.completes else self._completes()
+            connection.sendall(bytes(self._unsent) + completes)
             # Closing with unread bytes would reset the connection, and Complete could be lost.
-            deadline = time.monotonic() + _FAREWELL_S
+            deadline = time.monotonic() + _SOCKET_FAREWELL_S
             while time.monotonic() < deadline and connection.recv(_READ_SIZE):
                 pass
 
     def _accept(self) -> socket.socket:
         """The first connection that speaks. Port probes come and go before it."""
-        self._listener.setblocking(False)
+        self.listener.setblocking(False)
         silent: list[socket.socket] = []
         deadline = time.monotonic() + self.options.wait_s
         try:
-            while time.monotonic() < deadline and not self._abandoned():
-                for ready in select.select([self._listener, *silent], [], [], 0.1)[0]:
-                    if ready is self._listener:
+            while time.monotonic() < deadline and not self._launchers.gone():
+                for ready in select.select([self.listener, *silent], [], [], 0.1)[0]:
+                    if ready is self.listener:
                         with contextlib.suppress(OSError):
                             silent.append(ready.accept()[0])
                         continue
@@ -329,60 +322,39 @@ class SocketPeer(Peer):
                 answer = fork_message(layout, release, self.seen.config, np.random.default_rng(0))
                 self._write(self._encode([answer]))
 
+    def _give_up_if_silent(self) -> None:
+        if time.monotonic() - self._heard_at > self.options.reaction_s:
+            self.give_up(f"nothing came for {self.options.reaction_s:g} s")
+
     def _watch_stall(self, connection: socket.socket) -> None:
         """A game whose message is too short thinks that it is waiting for us."""
+        self._give_up_if_silent()
         now = time.monotonic()
-        if now - self._heard_at > self.options.reaction_s:
-            self.give_up(f"nothing came for {self.options.reaction_s:g} s")
-        if now - max(self._heard_at, self._pinged_at) > _STALL_PING_S and not (
-            self._unsent or self.seen.ending.completes
-        ):
+        may_ping = not (self._unsent or self.seen.ending.completes)
+        if may_ping and now - max(self._heard_at, self._pinged_at) > _STALL_PING_S:
             self._pinged_at = now
             with contextlib.suppress(OSError):
                 connection.send(self._encode([Ping()]))
 
 
-_TURN_S = 0.002
-_SHM_FAREWELL_S = 5.0
-
-
 class SharedMemoryPeer(Peer):
-    """`abandoned` says whether the game that launched us has died, of which the memory shows nothing."""
-
-    def __init__(
-        self, launch: Launch, options: Options, abandoned: Callable[[], bool] = lambda: False
-    ) -> None:
-        super().__init__(options)
-        assert launch.folder
+    def __init__(self, launch: Launch, options: Options) -> None:
+        super().__init__(launch, options)
+        release = options.release or DEFAULT_RELEASE
         if launch.games > 1:
             raise LaunchError("one game is checked at a time")
-        release, name = (
-            options.release or DEFAULT_RELEASE,
-            next(iter(launch.guids), None) or new_region_name(),
-        )
         if "regions" not in release.config.files and not launch.config_file:
             raise LaunchError(
                 f"engine {release.name} cannot attach over shared memory; let it launch this check"
             )
-        try:
-            folder = new_task_folder(launch.folder, launch.task) if launch.make_task_folder else launch.folder
-            configs = (folder / "Configs").absolute()
-            if launch.create_controls:
-                configs.mkdir(parents=True, exist_ok=True)
-            self._controls = SharedControls(name, release, create=launch.create_controls)
-        except (OSError, ProtocolError) as error:
-            raise LaunchError(str(error)) from None
-        names = [file.replace("{guid}", name) for file in release.config.files.values()]
-        self._files = [launch.config_file] if launch.config_file else [configs / file for file in names]
-        self.place = str(folder)
-        self.game_switches = [
-            EXTERNAL,
-            f"-LearningAgentsControlsGuid={name}",
-            f"-LearningAgentsConfigPath={configs}",
-        ]
-        self._abandoned = abandoned
+        self._listener = SharedMemoryListener(
+            launch, SessionOptions(release=options.release, limits=options.limits)
+        )
+        self.place, (self.game_switches,) = self._listener.place, self._listener.game_switches
+        (self._controls,) = self._listener.slots
         self._regions, self._arrays = RegionMap({}, {}), SharedArrays(())
         self._unsent: list[tuple[int, bytes]] = []
+        self._completes_sent = 0
         self.observe(events.Started(shared_memory=True, launched=False, undisturbed=True))
 
     def meet(self) -> None:
@@ -391,18 +363,17 @@ class SharedMemoryPeer(Peer):
         self._open()
         for network_id, region in self._regions.networks.items():
             controls.write(Control.NetworkSignal, 1)
-            self._await(lambda: not controls.read(Control.NetworkSignal), f"send network {network_id}")
+            self._await_lowered(Control.NetworkSignal, f"send network {network_id}")
             self.observe(events.Word(Party.ENGINE, Control.NetworkId, controls.read(Control.NetworkId)))
             self._check()
-            self.observe(
-                events.Written(Party.ENGINE, InitialNetwork(network_id, self._arrays(region).tobytes()))
-            )
+            network = InitialNetwork(network_id, self._arrays(region).tobytes())
+            self.observe(events.Written(Party.ENGINE, network))
 
     def ping(self, *, until_taken: bool = False) -> None:
         self.observe(events.Written(Party.TRAINER, Ping()))
         self._controls.write(Control.PingSignal, 1)
         if until_taken:
-            self._await(lambda: not self._controls.read(Control.PingSignal), "lower PingSignal")
+            self._await_lowered(Control.PingSignal, "lower PingSignal")
 
     def send_set(self, snapshots: Sequence[bytes], version: int, *, pings_between: bool = False) -> None:
         self._unsent = list(enumerate(snapshots))
@@ -410,51 +381,44 @@ class SharedMemoryPeer(Peer):
             if pings_between:
                 self.ping(until_taken=True)
             network_id = self._offer()
-            self._await(lambda: not self._controls.read(Control.NetworkSignal), f"take network {network_id}")
+            self._await_lowered(Control.NetworkSignal, f"take network {network_id}")
 
     def complete(self) -> None:
         self.observe(events.Written(Party.TRAINER, Complete()))
-        self._controls.write(Control.CompleteSignal, 1)
-        self._await(lambda: not self._controls.read(Control.CompleteSignal), "lower CompleteSignal")
-        self._await(
-            self._release_game(completes_needed(self.config) - 1),
-            "free its regions",
-        )
+        self._raise_complete()
+        self._await_lowered(Control.CompleteSignal, "lower CompleteSignal")
+        self._await(self._release_game, "free its regions")
         self._poll(0)
         raise Left("the game freed its regions")
 
     def close(self) -> None:
-        controls, deadline = self._controls, time.monotonic() + _SHM_FAREWELL_S
+        deadline = time.monotonic() + _SHM_FAREWELL_S
         has_left = self.seen.ending.game_left and events.Abandoned not in self.seen.time.marks
         if self.seen.has_begun and not (has_left or self.seen.ending.completes):
             while self._unsent and time.monotonic() < deadline:
-                if not controls.read(Control.NetworkSignal):
+                if not self._controls.read(Control.NetworkSignal):
                     self._offer()
                 time.sleep(_TURN_S)
-            controls.write(Control.ExperienceSignal, 0)
-            is_done = self._release_game(completes_needed(self.config))
-            while time.monotonic() < deadline and not is_done():
+            self._controls.write(Control.ExperienceSignal, 0)
+            while time.monotonic() < deadline and not self._release_game():
                 time.sleep(_TURN_S)
         self._arrays.close()
-        controls.close()
+        self._listener.close()
 
-    def _release_game(self, completes: int) -> Callable[[], bool]:
-        """Gives a step that raises Complete while any are left, and says whether the regions are gone."""
+    def _release_game(self) -> bool:
+        """Raises Complete if the game is ready for one more. Returns whether it has freed its regions."""
         self._arrays.close()  # on Windows our own view would keep them
         name = next((region.name for region in self._regions if region.name), None)
+        if name is None or not region_exists(name):
+            return True
+        is_ready = not any(map(self._controls.read, (Control.CompleteSignal, Control.NetworkSignal)))
+        if is_ready and self._completes_sent < completes_needed(self.config):
+            self._raise_complete()
+        return False
 
-        def step() -> bool:
-            nonlocal completes
-            if name is None or not region_exists(name):
-                return True
-            if completes and not any(
-                map(self._controls.read, (Control.CompleteSignal, Control.NetworkSignal))
-            ):
-                self._controls.write(Control.CompleteSignal, 1)
-                completes -= 1
-            return False
-
-        return step
+    def _raise_complete(self) -> None:
+        self._controls.write(Control.CompleteSignal, 1)
+        self._completes_sent += 1
 
     def _offer(self) -> int:
         network_id, snapshot = self._unsent.pop(0)
@@ -466,12 +430,7 @@ class SharedMemoryPeer(Peer):
 
     def _open(self) -> None:
         try:
-            files = list(map(self._read, self._files))
-            self.observe(
-                events.Written(
-                    Party.ENGINE, parse_config_files(files, self.options.limits, self.options.release)
-                )
-            )
+            self.observe(events.Written(Party.ENGINE, self._listener.read_config(self._controls.name)))
             self._regions = read_regions(self.config)
             self._arrays = SharedArrays(self._regions)
         except ProtocolError as error:
@@ -480,12 +439,8 @@ class SharedMemoryPeer(Peer):
             self.observe(events.Unreadable(self.seen.config is None, str(error)))
             self._check()
 
-    def _read(self, path: Path) -> bytes:
-        try:
-            with path.open("rb") as file:
-                return file.read(min(path.stat().st_size, self.options.limits.config_bytes + 1))
-        except OSError as error:
-            raise ProtocolError(f"cannot read {path}: {error.strerror}") from None
+    def _await_lowered(self, signal: Control, deed: str) -> None:
+        self._await(lambda: not self._controls.read(signal), deed)
 
     def _await(self, condition: Callable[[], object], deed: str, limit: float | None = None) -> None:
         limit = limit or self.options.reaction_s
@@ -496,14 +451,14 @@ class SharedMemoryPeer(Peer):
             late = time.monotonic() > deadline
             if condition():
                 return
-            if acted or (self._abandoned() and not condition()):
+            if acted or (self._launchers.gone() and not condition()):
                 self._poll(0)
             if late:
                 self.give_up(f"the game did not {deed} within {limit:g} s")
             time.sleep(_TURN_S)
 
     def _receive(self, wait: float) -> None:
-        controls, gone = self._controls, self._abandoned()
+        controls, gone = self._controls, self._launchers.gone()
         if controls.read(Control.ExperienceSignal) and self.seen.has_begun:
             self._take_buffer()
         elif controls.read(Control.StopSignal):
@@ -519,9 +474,8 @@ class SharedMemoryPeer(Peer):
     def _take_buffer(self) -> None:
         if self.seen.ending.completes:  # the regions are closed, and only that a buffer came matters
             nothing = np.zeros(0, np.int32)
-            self.observe(
-                events.Written(Party.ENGINE, Experience(step_count=0, starts=nothing, lengths=nothing))
-            )
+            empty = Experience(step_count=0, starts=nothing, lengths=nothing)
+            self.observe(events.Written(Party.ENGINE, empty))
             return
         try:
             experience = read_experience(self.config, self._regions, self._arrays, self._controls.read)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from lakit.codec import Transport
 from lakit.codec.text import printable
 from lakit.conformance.cases.check import left_out
 from lakit.conformance.engine_check.cases import EngineCase, select_cases
@@ -18,7 +17,6 @@ _NEVER_TRIED = "more than a few buffers, and whether the game plays with the net
 @dataclass
 class EngineCheck:
     peer: Peer
-    transport: Transport
     cases: list[EngineCase]
     risky: bool = False
     strict: bool = False
@@ -57,7 +55,7 @@ class EngineCheck:
             return config is None or case.applies(config)
 
         cases = [case for case in self.cases if holds(case) or case.requirement in findings]
-        usual = list(filter(holds, select_cases(self.transport)))
+        usual = list(filter(holds, select_cases(self.peer.transport)))
         return Report(
             "lakit check-engine",
             f"the game at {self.peer.place}",
@@ -77,7 +75,7 @@ class EngineCheck:
         verdict, message = self._verdict(case, finding)
         return Result(
             case if case.step else BaseCase(case.id, case.requirement, sends=""),  # the others only watch
-            self.transport,
+            self.peer.transport,
             verdict,
             printable(message),
             self._seconds.get(case, 0.0),

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import replace
 from ipaddress import IPv4Network
 
@@ -114,6 +115,21 @@ def test_strangers_are_limited_in_number():
         assert is_dropped(strangers[0])
         with game(session) as probe:
             assert probe.exchange()
+
+
+def test_a_refused_game_that_stays_connected_counts_as_a_stranger():
+    def refuse(run, limits):
+        raise ProtocolError("not this one")
+
+    with (
+        echoing(LISTEN, admit=refuse, keep_waiting=True, handshake_limit=0.5) as (session, _),
+        game(session) as probe,
+    ):
+        probe.begin()
+        deadline = time.monotonic() + LONG_ENOUGH
+        while not session.tally.refusal or session._hub.leaving:
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
 
 
 def test_a_handshake_is_limited_in_time():

@@ -25,8 +25,8 @@ from lakit.conformance.engine_check.cases import select_cases
 from lakit.conformance.engine_check.peers import Options, Peer, SharedMemoryPeer, SocketPeer
 from lakit.conformance.engine_check.runner import EngineCheck
 from lakit.conformance.launch import ScratchFolder
-from lakit.transport.launch import Launch, Launchers, parse_address, parse_launch
-from lakit.transport.sockets import exposure, listen
+from lakit.transport.launch import Launch, parse_address, parse_launch
+from lakit.transport.sockets import exposure
 
 
 @click.command(
@@ -103,7 +103,6 @@ def command(
     with contextlib.ExitStack() as stack:
         report = EngineCheck(
             _open(launch, options, stack),
-            launch.transport,
             cases,
             risky,
             strict,
@@ -136,17 +135,14 @@ def _launch(arguments: tuple[str, ...], address: str | None, transport: str | No
 
 
 def _open(launch: Launch, options: Options, stack: contextlib.ExitStack) -> Peer:
-    over_socket = launch.transport is Transport.SOCKET
-    abandoned = Launchers(launch).gone
     peer: Peer
-    if over_socket:
-        listener = stack.enter_context(listen(launch.host, launch.port))
-        if warning := exposure(listener):
+    if launch.transport is Transport.SOCKET:
+        peer = SocketPeer(launch, options)
+        if warning := exposure(peer.listener):
             say(f"warning: {warning}")
-        peer = SocketPeer(listener, options, abandoned)
     else:
         folder = launch.folder or stack.enter_context(ScratchFolder()).path
-        peer = SharedMemoryPeer(replace(launch, folder=folder), options, abandoned)
+        peer = SharedMemoryPeer(replace(launch, folder=folder), options)
     say(f"listening on {peer.place}")
     if not launch.by_engine:
         say(f"start the game with {subprocess.list2cmdline(peer.game_switches)}")

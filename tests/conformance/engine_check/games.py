@@ -95,9 +95,8 @@ def check_game(
     game = (sample.config, sample.snapshots)
     with contextlib.ExitStack() as stack:
         if transport is Transport.SOCKET:
-            listener = socket.create_server(("127.0.0.1", 0))
-            peer = SocketPeer(listener, how["options"])
-            wire = RealSocket(socket.create_connection(listener.getsockname()))
+            peer = SocketPeer(Launch(port=0), how["options"])
+            wire = RealSocket(socket.create_connection(peer.listener.getsockname()))
             end = type("End", (fault.end, SocketEnd)[fault.end is object :], {})(wire, *game, max_wait_s=60)
         else:
             peer = SharedMemoryPeer(Launch(transport, folder=folder, create_controls=True), how["options"])
@@ -109,7 +108,7 @@ def check_game(
         ending = []
         thread = threading.Thread(target=lambda: ending.append(play(end, experience, buffers)), daemon=True)
         thread.start()
-        check = EngineCheck(peer, transport, select_cases(transport, (), how["skip"]), how["risky"])
+        check = EngineCheck(peer, select_cases(transport, (), how["skip"]), how["risky"])
         results = {result.case.id: result for result in check.run().results}
         thread.join(60)
     return check, results, ending[0]

@@ -14,6 +14,7 @@ from lakit.conformance.engine_check.cases import select_cases
 from lakit.conformance.engine_check.peers import SocketPeer
 from lakit.conformance.engine_check.runner import EngineCheck
 from lakit.conformance.launch import ReservedPort
+from lakit.transport.launch import Launch
 from tests.conformance.engine_check.games import QUICK
 
 CHECK = [sys.executable, "-m", "lakit", "check-engine", "--timeout", "0.2"]
@@ -45,8 +46,8 @@ def test_lakit_play_connects_after_a_port_probe_and_passes(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
 def test_lakit_play_passes_as_every_release(release):
-    peer = SocketPeer(socket.create_server(("127.0.0.1", 0)), QUICK)
-    check = EngineCheck(peer, Transport.SOCKET, select_cases(Transport.SOCKET, skip=["end.stop"]), risky=True)
+    peer = SocketPeer(Launch(port=0), QUICK)
+    check = EngineCheck(peer, select_cases(Transport.SOCKET, skip=["end.stop"]), risky=True)
     with ThreadPoolExecutor(1) as pool:
         report = pool.submit(check.run)
         assert run([*PLAY, "--engine", release, "--connect", peer.place]) == 0
