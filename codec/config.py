@@ -19,6 +19,7 @@ from lakit.codec.keys import (
     Settings,
     key,
     keys_of,
+    value_of,
 )
 from lakit.codec.releases import DEFAULT_RELEASE, Release
 from lakit.codec.schemas.actions import ActionSchema
@@ -28,6 +29,7 @@ from lakit.codec.wire import Count, Experience, InitialNetwork, Message, Scope, 
 from lakit.codec.words import ROLES, MemoryCell, Method
 
 S = TypeVar("S")
+_Network = InitialNetwork | TrainedNetwork
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ class Config:
         return f"the {role}" if (role := self.role_of(network_id)) else f"network {network_id}"
 
     def numbered_from(self, network_id: int, buffer_id: int) -> Self:
-        """This config with ids that count up from these."""
+        """This config with its networks and replay buffers renumbered, from the given first ids."""
         return replace(
             self,
             networks=tuple(replace(n, id=i) for i, n in enumerate(self.networks, network_id)),
@@ -160,22 +162,15 @@ class Config:
     @property
     def observation_schema(self) -> ObservationSchema:
         """The schema of the first observation stream, which is the one that is trained on."""
-        return _schema_of(
-            self.replay_buffers[0].observations if self.replay_buffers else (),
-            self.observation_schemas,
-            "Observations",
-        )
+        return self._schema("Observations", self.observation_schemas)
 
     @property
     def action_schema(self) -> ActionSchema:
-        return _schema_of(
-            self.replay_buffers[0].actions if self.replay_buffers else (), self.action_schemas, "Actions"
-        )
+        return self._schema("Actions", self.action_schemas)
 
     @property
     def memory_size(self) -> int:
-        streams = self.replay_buffers[0].memory_states if self.replay_buffers else ()
-        if streams:
+        if streams := self._streams("MemoryStates"):
             return streams[0].width
         if self.memory_state_num is None and isinstance(self.model, PolicySettings):
             return 0 if self.model.memory_cell == MemoryCell.NONE else self.model.memory_state_size
@@ -213,6 +208,18 @@ class Config:
                 value = _typed(value)
             parts[part] = replace(parts[part], **{k.attribute: k.read(value, name)})
         return replace(self, **parts)
+
+    def _streams(self, kind: str) -> Sequence[Stream]:
+        return value_of(self.replay_buffers[0], kind) if self.replay_buffers else ()
+
+    def _schema(self, kind: str, schemas: Sequence[SchemaEntry[S]]) -> S:
+        if not (streams := self._streams(kind)):
+            raise ProtocolError(f"the config declares no {kind} stream")
+        wanted = streams[0].schema_id or 0
+        for entry in schemas:
+            if entry.id == wanted:
+                return entry.schema
+        raise ProtocolError(f"the {kind} stream names schema {wanted}, which Schemas.{kind} does not have")
 
 
 def standard_config(
@@ -275,16 +282,6 @@ def standard_config(
     return config.with_settings(release.config.cloning_defaults if method is Method.CLONING else {})
 
 
-def _schema_of(streams: Sequence[Stream], schemas: Sequence[SchemaEntry[S]], kind: str) -> S:
-    if not streams:
-        raise ProtocolError(f"the config declares no {kind} stream")
-    wanted = streams[0].schema_id or 0
-    for entry in schemas:
-        if entry.id == wanted:
-            return entry.schema
-    raise ProtocolError(f"the {kind} stream names schema {wanted}, which Schemas.{kind} does not have")
-
-
 def _typed(text: str) -> object:
     try:
         return float(text)
@@ -307,7 +304,7 @@ def message_size(config: Config, message: type[Message], **values: int) -> int:
 
 
 def experience_size(config: Config, episodes: int, steps: int, buffer_id: int | None = None) -> int:
-    """The bytes of such a buffer. The default id is that of the config's first replay buffer."""
+    """The bytes of one buffer on a socket. The default id is that of the config's first replay buffer."""
     ids = {} if buffer_id is None else {"buffer_id": buffer_id}
     return message_size(config, Experience, **ids, episode_count=episodes, step_count=steps)
 
@@ -359,10 +356,7 @@ class Teams:
         for index, config in enumerate(self):
             if isinstance(message, Experience) and message.buffer_id in config.buffer_ids:
                 return index
-            if (
-                isinstance(message, InitialNetwork | TrainedNetwork)
-                and message.network_id in config.network_ids
-            ):
+            if isinstance(message, _Network) and message.network_id in config.network_ids:
                 return index
         return len(self) - 1
 

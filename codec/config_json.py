@@ -1,9 +1,10 @@
 """Converts between a `Config` and the JSON of each release."""
 
 import codecs
+import functools
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -20,9 +21,12 @@ from lakit.codec.keys import (
     RunOptions,
     Settings,
     expect,
+    key_path,
     keys_of,
+    load_json,
     member,
     read_object,
+    walk_json,
     write_object,
 )
 from lakit.codec.releases import UE_5_5, UE_5_6, UE_5_7, UE_5_8, Release
@@ -74,21 +78,8 @@ def parse_config_files(
 def parse_document(data: Source, limits: Limits = DEFAULT_LIMITS) -> Document:
     if len(data) > limits.config_bytes:
         raise LimitError(f"the config has {len(data)} bytes, above the limit of {limits.config_bytes}")
-    try:
-        # Given bytes, json works out UTF-8, UTF-16 and byte-order marks by itself.
-        document = json.loads(
-            data.removeprefix("\ufeff") if isinstance(data, str) else bytes(data), strict=False
-        )
-    except UnicodeDecodeError as error:
-        raise ProtocolError("the config is neither UTF-8 nor UTF-16 text", offset=error.start) from None
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise ProtocolError(f"the config is not JSON: {error.msg}", path=place) from None
-    except RecursionError:
-        raise LimitError("the config's JSON is nested too deeply") from None
-    except ValueError:
-        raise ProtocolError("the config holds a number with thousands of digits") from None
-    return expect(document, dict, "the top of the config")
+    text = data.removeprefix("\ufeff") if isinstance(data, str) else bytes(data)
+    return expect(load_json(text, "the config", strict=False), dict, "the top of the config")
 
 
 def read_config(
@@ -101,7 +92,7 @@ def read_config(
     schemas = member(document, "Schemas", dict)
 
     def optional(name: str, kind: type[S]) -> S | None:
-        return expect(trainer[name], kind, path + name) if name in trainer else None
+        return member(trainer, name, kind, path) if name in trainer else None
 
     config = Config(
         networks=_entries(document, "Networks", NetworkEntry),
@@ -130,12 +121,12 @@ def read_settings(trainer: Document, method: Method, path: str = "") -> tuple[Se
     """
     key, kind = SETTINGS[method]
     if is_flat(trainer):
-        node, place = trainer, path.rstrip(".")
+        node, place = trainer, path
     elif key in trainer or "TrainerMethod" in trainer:
-        node, place = member(trainer, key, dict, path.rstrip(".")), path + key
+        node, place = member(trainer, key, dict, path), key_path(path, key)
     else:
         node, place = {}, ""
-    return read_object(kind, node, place), read_object(RunOptions, node | trainer, path.rstrip("."))
+    return read_object(kind, node, place), read_object(RunOptions, node | trainer, path)
 
 
 def is_flat(trainer: Mapping[str, Any]) -> bool:
@@ -168,30 +159,30 @@ def detect_release(document: Mapping[str, Any]) -> Release:
         raise _unknown("it has no Networks")
     trainer, path = _trainer_config(document, TRAINER_KEY)
     buffers = member(document, "ReplayBuffers", list)
-    if not ("ActionModifiers" in expect(buffers[0], dict, "ReplayBuffers[0]") if buffers else path):
+    # 5.5 has no masks. With no buffer to show that, the place of the trainer config tells.
+    is_5_5 = "ActionModifiers" not in expect(buffers[0], dict, "ReplayBuffers[0]") if buffers else not path
+    if is_5_5:
         if path or "TrainerMethod" not in document:
             raise _unknown("its replay buffer has no ActionModifiers, yet TrainerMethod is not at the top")
         return UE_5_5
+    method = _method(document, trainer, path)
     if path or "TrainerMethod" in trainer:
-        member(trainer, "TrainerMethod", str, path.rstrip("."))
-        settings = trainer.get(SETTINGS[_method(document, trainer, path)][0])
+        member(trainer, "TrainerMethod", str, path)
+        settings = trainer.get(SETTINGS[method][0])
         if isinstance(settings, dict) and "Device" in settings:
             return UE_5_6
         if "Device" not in trainer:
             raise _unknown("it has no Device, either in the trainer config or in its settings")
-    if (
-        EMBED_KEY in trainer
-        or _method(document, trainer, path) is Method.FLOW
-        or "PolicySettings" in document
-    ):
+    if EMBED_KEY in trainer or method is Method.FLOW or "PolicySettings" in document:
         return UE_5_8
-    newer = UE_5_8.schema_types - UE_5_7.schema_types
-    for node in _objects(document.get("Schemas")):
-        if isinstance(node.get("Type"), str) and (
-            node["Type"] in newer or node.keys() & {"Normalization", "EncodingDepth"}
-        ):
-            return UE_5_8
-    return UE_5_7
+    return UE_5_8 if any(_is_node_of_5_8(node) for node, _ in walk_json(document.get("Schemas"))) else UE_5_7
+
+
+def _is_node_of_5_8(node: object) -> bool:
+    if not isinstance(node, dict) or not isinstance(node.get("Type"), str):
+        return False
+    is_new_type = node["Type"] in UE_5_8.schema_types - UE_5_7.schema_types
+    return is_new_type or "Normalization" in node or "EncodingDepth" in node
 
 
 def _unknown(reason: str) -> ReleaseError:
@@ -199,8 +190,8 @@ def _unknown(reason: str) -> ReleaseError:
 
 
 def _trainer_config(document: Mapping[str, Any], key: str) -> tuple[Document, str]:
-    """The trainer config, and the prefix of its keys' paths."""
-    return (member(document, key, dict), f"{key}.") if key in document else (dict(document), "")
+    """The trainer config, and its path, which is empty if its keys stand at the top."""
+    return (member(document, key, dict), key) if key in document else (dict(document), "")
 
 
 def _model(document: Document, method: Method) -> Model | None:
@@ -212,25 +203,12 @@ def _model(document: Document, method: Method) -> Model | None:
 
 def _method(document: Mapping[str, Any], trainer: Document, path: str) -> Method:
     """The value of TrainerMethod. Without a trainer config, the model config tells the method."""
-    likely = next((method for method, (key, _) in MODELS.items() if key in document), Method.PPO)
-    name = expect(trainer.get("TrainerMethod", likely.value), str, path + "TrainerMethod")
-    try:
-        return Method(name)
-    except ValueError:
-        raise ProtocolError(
-            f"{quoted(name)} is not {' or '.join(Method)}", path=path + "TrainerMethod"
-        ) from None
-
-
-def _objects(root: object) -> Iterator[Document]:
-    pending = [root]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, dict):
-            yield node
-            pending.extend(node.values())
-        elif isinstance(node, list):
-            pending.extend(node)
+    if "TrainerMethod" not in trainer:
+        return next((method for method, (key, _) in MODELS.items() if key in document), Method.PPO)
+    if (name := member(trainer, "TrainerMethod", str, path)) not in list(Method):
+        problem = f"{quoted(name)} is not {' or '.join(Method)}"
+        raise ProtocolError(problem, path=key_path(path, "TrainerMethod"))
+    return Method(name)
 
 
 def _entries(document: Document, name: str, kind: type[Entry]) -> tuple[Entry, ...]:
@@ -274,26 +252,20 @@ def build_config(config: Config, newline: str = "\n") -> bytes:
 
 def config_document(config: Config) -> Document:
     """The object that the socket's config message holds."""
-    key, trainer = config.release.config.trainer_key, _trainer_document(config)
-    return {
-        **config.release.config.constants,
-        **_data_document(config),
-        **({key: trainer} if key else trainer),
-    }
+    shape, trainer = config.release.config, _trainer_document(config)
+    placed = {shape.trainer_key: trainer} if shape.trainer_key else trainer
+    return {**shape.constants, **_data_document(config), **placed}
 
 
 def config_file_documents(config: Config, regions: Document, temp_directory: str) -> dict[str, Document]:
     """The object in each shared-memory config file, under the keys of `release.config.files`."""
     shape = config.release.config
-    trainer = {
-        **_trainer_document(config),
-        shape.directory_key: temp_directory,
-        **shape.shared_memory_constants,
-    }
+    data = {**shape.constants, **_data_document(config)}
+    trainer = _trainer_document(config) | {shape.directory_key: temp_directory}
+    trainer |= shape.shared_memory_constants
     if "whole" in shape.files:
-        whole = {**shape.constants, **_data_document(config), **trainer}
-        return {"whole": {**whole, REGIONS_KEY: {"ProcessNum": 1, **regions}}}
-    return {"data": {**shape.constants, **_data_document(config)}, "trainer": trainer, "regions": regions}
+        return {"whole": {**data, **trainer, REGIONS_KEY: {"ProcessNum": 1, **regions}}}
+    return {"data": data, "trainer": trainer, "regions": regions}
 
 
 def export_documents(config: Config, temp_directory: str) -> dict[str, Document]:
@@ -329,24 +301,12 @@ def format_document(node: object, newline: str = "\n") -> str:
 
 def _data_document(config: Config) -> Document:
     """The keys of the data config, followed by those of the model config if there is one."""
-    absent = config.absent_keys
+    absent, extra_keys = config.absent_keys, config.release.extra_node_keys.items()
 
     def schemas(side: str, entries: Sequence[SchemaEntry[Any]]) -> list[Document]:
-        sizes = "ModifierSize" not in absent
-        later = {
-            name
-            for (owner, _), keys in config.release.extra_node_keys.items()
-            if owner == side
-            for name in keys
-        }
-        return [
-            {
-                "Id": e.id,
-                "Name": e.name,
-                "Schema": schema_to_json(e.schema, modifier_sizes=sizes, later=later),
-            }
-            for e in entries
-        ]
+        later = {key for (owner, _), keys in extra_keys if owner == side for key in keys}
+        write = functools.partial(schema_to_json, modifier_sizes="ModifierSize" not in absent, later=later)
+        return [{"Id": entry.id, "Name": entry.name, "Schema": write(entry.schema)} for entry in entries]
 
     networks = {"Networks": [write_object(network, absent) for network in config.networks]}
     data = {

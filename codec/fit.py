@@ -1,4 +1,4 @@
-"""Whether a config, its networks and its experience belong together. Each message names both sides."""
+"""Whether a config, its networks and its experience belong together. A problem names both values."""
 
 from collections.abc import Iterator, Sequence
 

@@ -22,7 +22,6 @@ from lakit.codec.wire import (
     InitialNetwork,
     Layout,
     Message,
-    Same,
     Scalar,
     Scope,
     Stop,
@@ -104,8 +103,6 @@ def _filled(
 
 def _made_up(name: str, field: Field, scope: Scope, rng: np.random.Generator) -> Any:
     """A value that varies and is not zero, so that a trainer which mixes two fields up gets wrong numbers."""
-    if isinstance(field, Same):
-        return field.value if isinstance(field.value, int) else scope[field.value]
     if isinstance(field, Id):
         return scope[field.among][rng.integers(len(scope[field.among]))].id
     if isinstance(field, Count):

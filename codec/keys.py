@@ -1,21 +1,23 @@
-"""The config's JSON objects, as dataclasses whose fields each state a key with its default and bounds.
+"""JSON as typed values: checked reading of keys, and the trainer's settings with the engine's defaults.
 
-The reader, the writer, the exports and the spec's tables all come from these. A field's docstring is its
-meaning in the spec. In the name of a setting, an iteration is one update.
+An object of the config is a dataclass whose fields each state a key with its default and bounds. The reader,
+the writer, the exports and the spec's tables all come from those, and a field's docstring is its meaning in
+the spec. In the name of a setting, an iteration is one update.
 """
 
 import dataclasses
 import functools
+import json
 import math
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass
 from types import NoneType, UnionType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from lakit.codec.errors import ProtocolError
+from lakit.codec.errors import LimitError, ProtocolError
 from lakit.codec.text import quoted
 from lakit.codec.words import MemoryCell, Method
 
@@ -23,7 +25,7 @@ T = TypeVar("T")
 
 _I32 = np.iinfo(np.int32)
 _F32_MAX = float(np.finfo(np.float32).max)
-_WORDS = {
+JSON_WORDS = {
     bool: "true or false",
     int: "a whole number",
     float: "a number",
@@ -89,6 +91,36 @@ def value_of(record: Any, name: str) -> Any:
     return getattr(record, keys_of(record.__class__)[name].attribute)
 
 
+def load_json(data: bytes | str, subject: str, **options: Any) -> Any:
+    """`json.loads`, which tells UTF-8 from UTF-16 by itself, with errors that name `subject`."""
+    try:
+        return json.loads(data, **options)
+    except UnicodeDecodeError as error:
+        raise ProtocolError(f"{subject} is neither UTF-8 nor UTF-16 text", offset=error.start) from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ProtocolError(f"{subject} is not JSON: {error.msg}", path=place) from None
+    except RecursionError:
+        raise LimitError(f"{subject}'s JSON is nested too deeply") from None
+    except ValueError:
+        raise ProtocolError(f"{subject} holds a number with thousands of digits") from None
+
+
+def walk_json(root: object) -> Iterator[tuple[Any, int]]:
+    """Every object and list in a JSON value, with its depth."""
+    pending: list[tuple[Iterable[Any], int]] = [([root], 0)]
+    while pending:
+        values, depth = pending.pop()
+        for node in values:
+            if isinstance(node, dict | list):
+                yield node, depth
+                pending.append((node.values() if isinstance(node, dict) else node, depth + 1))
+
+
+def key_path(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
 def expect(value: Any, kind: type[T], path: str) -> T:
     """`value` as a `kind`. The engine prints every number as a double, so 1.0 and 1 are the same."""
     is_number = type(value) in (int, float)
@@ -98,7 +130,7 @@ def expect(value: Any, kind: type[T], path: str) -> T:
         value = float(value)
     elif is_number or not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
         size = " that fits in 32 bits" if is_number and kind in (int, float) else ""
-        raise ProtocolError(f"expected {_WORDS[kind]}{size}, found {quoted(value)}", path=path)
+        raise ProtocolError(f"expected {JSON_WORDS[kind]}{size}, found {quoted(value)}", path=path)
     return typing.cast(T, value)
 
 
@@ -106,7 +138,7 @@ def member(node: Mapping[str, Any], name: str, kind: type[T], path: str = "") ->
     """A required key of an object."""
     if name not in node:
         raise ProtocolError(f"the key {name} is missing", path=path or None)
-    return expect(node[name], kind, f"{path}.{name}" if path else name)
+    return expect(node[name], kind, key_path(path, name))
 
 
 def read_object(cls: type[T], node: object, path: str) -> T:
@@ -115,7 +147,7 @@ def read_object(cls: type[T], node: object, path: str) -> T:
     values = {}
     for k in keys_of(typing.cast(type, cls)).values():
         if k.name in members:
-            values[k.attribute] = k.read(members[k.name], f"{path}.{k.name}" if path else k.name)
+            values[k.attribute] = k.read(members[k.name], key_path(path, k.name))
         elif k.default is MISSING:
             raise ProtocolError(f"the key {k.name} is missing", path=path)
     return cls(**values)

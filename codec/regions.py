@@ -138,14 +138,9 @@ def read_regions(config: Config) -> RegionMap:
 
 
 def read_experience(
-    config: Config | Teams,
-    regions: RegionMap,
-    arrays: Arrays,
-    control: Callable[[Control], int],
-    *,
-    copy: bool = True,
+    config: Config | Teams, regions: RegionMap, arrays: Arrays, control: Callable[[Control], int]
 ) -> Experience:
-    """The buffer that the controls announce. Views last only until ExperienceSignal is lowered."""
+    """The buffer that the controls announce, copied: the game reuses its regions."""
     layout = config.release.layout(Experience)
     values: dict[str, Any] = {}
     scope = Scope(config, values)
@@ -158,7 +153,7 @@ def read_experience(
                 raise
         elif isinstance(field, Tensor) and field.region:
             views = [arrays(r)[: field.rows(scope)] for r in regions.buffers[values["buffer_id"]][name]]
-            values[name] = field.join([view.copy() if copy else view for view in views], scope)
+            values[name] = field.join([view.copy() for view in views], scope)
     experience = layout.pack(values)
     assert isinstance(experience, Experience)
     return experience

@@ -58,7 +58,7 @@ class Timing:
     drains_queue: bool = True
     """Whether the engine looks for newer sets after it has received one."""
     reads_on_after_failure: bool = True
-    """Whether it goes on to the remaining ids of a list after a failure or Complete."""
+    """Whether the engine goes on to the remaining ids of a list after a failure or Complete."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ class Release:
     methods: tuple[Method, ...] = (Method.PPO, Method.CLONING)
     memory_cells: tuple[MemoryCell, ...] = (MemoryCell.OWN,)
     misdraws_unions: bool = False
-    """Whether its sampler takes a union's chosen child from another child's parameters."""
+    """Whether the engine's sampler takes a union's chosen child from another child's parameters."""
     added_layer_kinds: tuple[LayerKind, ...] = ()
     values: Mapping[str, object] = field(default_factory=dict)
     """What lakit sends in the fields that a fork adds. See `with_values`."""
@@ -130,7 +130,7 @@ class Release:
 
     def with_layer_kind(self, name: str, number: int, *fields: Field | Child, takes: str, gives: str) -> Self:
         """This release with a new kind of layer. `takes` and `gives` are formulas for its row widths."""
-        kind = fork_layer_kind(name, number, LayerSchema(*fields, takes=takes, gives=gives, confirmed=False))
+        kind = fork_layer_kind(name, number, LayerSchema(*fields, takes=takes, gives=gives))
         return replace(self, added_layer_kinds=(*self.added_layer_kinds, kind))
 
     def with_case(self, id: str, requirement: str, sends: str, run: Callable[[Any], object]) -> Self:
@@ -195,6 +195,7 @@ _KEYS_FROM_57 = frozenset(
         "BatchCountPerEvaluation",
     }
 )
+_KEYS_FROM_56 = frozenset({"ActionModifiers", "ModifierSize", "UseMLflow", "MLflowTrackingUri"})
 
 UE_5_7 = Release(
     name="5.7",
@@ -243,52 +244,36 @@ UE_5_6 = replace(
     schema_types=_TYPES_56,
 )
 
-UE_5_5 = (
-    Release(
-        name="5.5",
-        layouts=wire.LAYOUTS,
-        controls=tuple(Control),
-        config=ConfigShape(
-            trainer_key=None,
-            options_in_settings=True,
-            absent_keys=UE_5_6.config.absent_keys
-            | {"ActionModifiers", "ModifierSize", "UseMLflow", "MLflowTrackingUri"},
-            constants={"TaskName": "Training"},
-            shared_memory_constants={"LoggingEnabled": True},
-            directory_key="IntermediatePath",
-            has_flat_form=False,
-            files={"whole": "{task}_{module}_SharedMemory_{time}.json"},
-        ),
-        command_lines={
-            Transport.SOCKET: (
-                "{module_dir}",
-                "{module}",
-                "Socket",
-                "{address}",
-                "{temp_dir}",
-                "{log_digit}",
-            ),
-            Transport.SHARED_MEMORY: (
-                "{module_dir}",
-                "{module}",
-                "SharedMemory",
-                "{guid}",
-                "1",
-                "{config_file}",
-            ),
-        },
-        timing=Timing(
-            socket_poll_s=0.0001, signal_timeout_s=None, drains_queue=False, reads_on_after_failure=False
-        ),
-        highest_layer_kind=22,
-        schema_types=_TYPES_55,
-        hook_arguments=2,
-        misdraws_unions=True,
-        absent_action_types=frozenset({"NamedDiscreteExclusive", "NamedDiscreteInclusive"}),
-    )
-    .with_layout(wire.EXPERIENCE.without("version", "action_modifiers"))
-    .with_layout(wire.TRAINED_NETWORK.without("version"))
+_MODULE_55 = ("{module_dir}", "{module}")
+UE_5_5 = replace(
+    UE_5_6,
+    name="5.5",
+    base="",
+    config=ConfigShape(
+        trainer_key=None,
+        options_in_settings=True,
+        absent_keys=UE_5_6.config.absent_keys | _KEYS_FROM_56,
+        constants={"TaskName": "Training"},
+        shared_memory_constants={"LoggingEnabled": True},
+        directory_key="IntermediatePath",
+        has_flat_form=False,
+        files={"whole": "{task}_{module}_SharedMemory_{time}.json"},
+    ),
+    command_lines={
+        Transport.SOCKET: (*_MODULE_55, "Socket", "{address}", "{temp_dir}", "{log_digit}"),
+        Transport.SHARED_MEMORY: (*_MODULE_55, "SharedMemory", "{guid}", "1", "{config_file}"),
+    },
+    timing=Timing(
+        socket_poll_s=0.0001, signal_timeout_s=None, drains_queue=False, reads_on_after_failure=False
+    ),
+    highest_layer_kind=22,
+    schema_types=_TYPES_55,
+    hook_arguments=2,
+    misdraws_unions=True,
+    absent_action_types=frozenset({"NamedDiscreteExclusive", "NamedDiscreteInclusive"}),
 )
+UE_5_5 = UE_5_5.with_layout(wire.EXPERIENCE.without("version", "action_modifiers"))
+UE_5_5 = UE_5_5.with_layout(wire.TRAINED_NETWORK.without("version"))
 
 RELEASES: Mapping[str, Release] = {release.name: release for release in (UE_5_5, UE_5_6, UE_5_7, UE_5_8)}
 DEFAULT_RELEASE = UE_5_7

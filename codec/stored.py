@@ -3,8 +3,8 @@
 Arrays are views of the bytes that are given, so those can be a memory map of any size.
 """
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from construct import Int32sl, Struct
@@ -12,13 +12,39 @@ from construct import Int32sl, Struct
 from lakit.codec import wire
 from lakit.codec.config import Config
 from lakit.codec.errors import ProtocolError
-from lakit.codec.wire import Count, Experience, Field, Floats, Matrix, Same, Scalar, Scope
+from lakit.codec.wire import DTYPES, Count, Experience, Floats, Scalar, Scope, Slot, Tensor
+
+
+class Matrix(Tensor):
+    """`length` rows of `width` numbers, where both are earlier fields."""
+
+    def __init__(self, type: str, length: str, width: str) -> None:
+        super().__init__(type, length)
+        self.width = width
+
+    def slots(self, name: str, scope: Scope) -> list[Slot]:
+        return [Slot(name, DTYPES[self.type], (self.rows(scope) or 0, scope[self.width]))]
+
+
+class Same(Scalar):
+    """A number that has to be this constant, or the same as this earlier field."""
+
+    def __init__(self, value: int | str) -> None:
+        super().__init__("i32")
+        self.value = value
+
+    def wanted(self, values: Mapping[str, Any]) -> int:
+        return self.value if isinstance(self.value, int) else int(values[self.value])
+
+    def check(self, value: int, scope: Scope) -> None:
+        if value != (wanted := self.wanted(scope.values)):
+            raise ProtocolError(f"found {value} where {wanted} belongs")
+
 
 RECORD_MAGIC = 0x06B5FB26
 RECORD_START = Int32sl.build(RECORD_MAGIC)
 
-_STORED = ("buffer_id", "episode_count", "step_count", "starts", "lengths", "observations", "actions")
-REPLAY_FILE = wire.EXPERIENCE.without(*(set(wire.EXPERIENCE.fields) - set(_STORED))).body
+REPLAY_FILE = wire.EXPERIENCE.keeping("buffer_id", *wire.PLAY_FIELDS).body
 
 _COUNT = Count(limit="buffer_bytes")
 RECORD_FILE = Struct("magic" / Same(RECORD_MAGIC), "version" / Same(1), "record_count" / _COUNT)
@@ -39,7 +65,7 @@ RECORD = Struct(
 )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Record:
     """One episode of a `.record` file, with the compatibility hashes of the schemas that it was made for."""
 
@@ -58,7 +84,7 @@ def parse_replay_file(data: bytes | memoryview, config: Config) -> Experience:
 
 
 def build_replay_file(experience: Experience, config: Config) -> Iterator[memoryview]:
-    """The file as a series of buffers."""
+    """The file's bytes, in pieces."""
     return _pieces(REPLAY_FILE, wire.EXPERIENCE.unpack(experience), config)
 
 
@@ -70,24 +96,17 @@ def parse_records(data: bytes | memoryview) -> Iterator[Record]:
     count = reader.read(RECORD_FILE)["record_count"]
     for index in range(count):
         values = reader.read(RECORD, f"record {index + 1} of {count}: ")
-        yield Record(
-            values["observations"], values["actions"], values["observation_hash"], values["action_hash"]
-        )
+        yield Record(*(values[field.name] for field in dataclasses.fields(Record)))
     reader.finish(f"its header counts {count} records")
 
 
 def build_records(records: Sequence[Record]) -> Iterator[memoryview]:
-    """The file as a series of buffers."""
+    """The file's bytes, in pieces."""
     yield from _pieces(RECORD_FILE, {"record_count": len(records)}, None)
     for record in records:
         (steps, seen), (_, done) = record.observations.shape, record.actions.shape
         sizes = {"step_count": steps, "observation_width": seen, "action_width": done}
         yield from _pieces(RECORD, vars(record) | sizes, None)
-
-
-def fields_of(layout: Struct) -> dict[str, Field]:
-    members: list[Any] = layout.subcons
-    return {member.name: member.subcon for member in members}
 
 
 class _Reader:
@@ -97,15 +116,13 @@ class _Reader:
     def read(self, layout: Struct, place: str = "") -> dict[str, Any]:
         values: dict[str, Any] = {}
         scope = Scope(self._config, values)
-        for name, field in fields_of(layout).items():
+        for name, field in wire.fields_of(layout).items():
             start, arrays = self._offset, []
             try:
                 for slot in field.slots(name, scope):
-                    if slot.nbytes > (left := len(self._data) - self._offset):
+                    if (due := slot.nbytes) > (left := len(self._data) - self._offset):
                         cause = "is cut short" + (", or was made for another config" if self._config else "")
-                        raise ProtocolError(
-                            f"the file {cause}: {slot.nbytes} bytes are due and {left} are left"
-                        )
+                        raise ProtocolError(f"the file {cause}: {due} bytes are due and {left} are left")
                     arrays.append(slot.view(self._data, self._offset))
                     self._offset += slot.nbytes
                 values[name] = field.join(arrays, scope)
@@ -119,11 +136,7 @@ class _Reader:
             raise ProtocolError(f"{left} bytes of the file are left over: {reason}", offset=self._offset)
 
 
-def _pieces(layout: Struct, values: Mapping[str, Any], config: Config | None) -> Iterator[memoryview]:
-    scope = Scope(config, values)
-    for name, field in fields_of(layout).items():
-        if isinstance(field, Same):
-            value = field.value if isinstance(field.value, int) else values[field.value]
-        else:
-            value = values[name]
-        yield from (array.reshape(-1).data for slot, array in field.split(name, value, scope) if slot.nbytes)
+def _pieces(layout: Struct, values: dict[str, Any], config: Config | None) -> Iterator[memoryview]:
+    fields = wire.fields_of(layout)
+    values |= {name: f.wanted(values) for name, f in fields.items() if isinstance(f, Same)}
+    return (piece for _, piece in wire.field_bytes(fields, Scope(config, values)))

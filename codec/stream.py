@@ -15,7 +15,18 @@ from lakit.codec.config import Config, Teams
 from lakit.codec.config_json import parse_config
 from lakit.codec.errors import DEFAULT_LIMITS, Limits, ProtocolError
 from lakit.codec.releases import DEFAULT_RELEASE, Release
-from lakit.codec.wire import DTYPES, ConfigMessage, Experience, Layout, Message, Scope, ShortExperience, Slot
+from lakit.codec.wire import (
+    DTYPES,
+    ConfigMessage,
+    Experience,
+    Layout,
+    Message,
+    Scope,
+    ShortExperience,
+    Slot,
+    bytes_of,
+    field_bytes,
+)
 from lakit.codec.words import Party
 
 _SIGNAL = Slot("signal", DTYPES["u8"], ())
@@ -26,14 +37,8 @@ def encode_fields(
 ) -> list[tuple[str, memoryview]]:
     """The name and bytes of each field, the signal first. Arrays are not copied; empty ones are left out."""
     layout = (release or (config.release if config else DEFAULT_RELEASE)).layout(type(message))
-    values = layout.unpack(message)
-    scope = Scope(config, values)
-    pieces = [(_SIGNAL.name, memoryview(bytes([layout.signal])))]
-    for name, field in layout.fields.items():
-        pieces += [
-            (slot.name, _bytes_of(a)) for slot, a in field.split(name, values[name], scope) if slot.nbytes
-        ]
-    return pieces
+    pieces = field_bytes(layout.fields, Scope(config, layout.unpack(message)))
+    return [(_SIGNAL.name, memoryview(bytes([layout.signal]))), *pieces]
 
 
 def encode(
@@ -87,10 +92,6 @@ class Decoder:
         """The latest config."""
         return self.teams.configs[-1] if self.teams else None
 
-    @config.setter
-    def config(self, config: Config | None) -> None:
-        self.teams = Teams((config,) if config else ())
-
     @property
     def position(self) -> str:
         """The field that the next byte belongs to."""
@@ -102,7 +103,7 @@ class Decoder:
             raise self._error
         if self._array is None:
             self._array = np.empty(self._slot.shape, self._slot.dtype)
-        return _bytes_of(self._array)[self._filled :]
+        return bytes_of(self._array)[self._filled :]
 
     def advance(self, count: int) -> Message | None:
         """Take `count` bytes of the window. Returns the message that they finish, if any."""
@@ -131,7 +132,7 @@ class Decoder:
                 yield message
 
     def finish(self) -> None:
-        """Call it when the stream ends. It raises ProtocolError if that is inside a message."""
+        """Tell the decoder that the stream has ended. Raises ProtocolError if that is inside a message."""
         if self._error:
             raise self._error
         if self.layout:
@@ -176,11 +177,8 @@ class Decoder:
         own = [o for o in release.layouts if o.sender is self.sender and o.message is not self._unused_form]
         for layout in own:
             if layout.signal == signal:
-                if (
-                    not self.teams
-                    and layout.fields
-                    and not (layout.message is ConfigMessage or layout.is_added)
-                ):
+                needs_config = layout.fields and layout.message is not ConfigMessage and not layout.is_added
+                if needs_config and not self.teams:
                     raise ProtocolError(f"{layout.name} came before the config, which alone gives its size")
                 return layout
         known = ", ".join(f"{int(layout.signal)} ({layout.name})" for layout in own)
@@ -195,7 +193,3 @@ def decode(
     messages = list(decoder.feed(data))
     decoder.finish()
     return messages
-
-
-def _bytes_of(array: NDArray[Any]) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data

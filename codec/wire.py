@@ -6,10 +6,9 @@ incremental decoder, the encoder, the shared-memory regions, and construct's own
 (pass `config=` to those). No array is converted element by element.
 """
 
-import dataclasses
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
@@ -22,10 +21,12 @@ from lakit.codec.errors import DEFAULT_LIMITS, LimitError, Limits, ProtocolError
 from lakit.codec.keys import value_of
 from lakit.codec.words import NO_VERSION, Control, Party, Signal
 
-if TYPE_CHECKING:
-    _Construct = construct.Construct[Any, Any]
+if TYPE_CHECKING:  # only its type stubs make the class generic
+    Construct = construct.Construct[Any, Any]
 else:
-    _Construct = construct.Construct
+    Construct = construct.Construct
+
+Floats = NDArray[np.float32]
 
 DTYPES: Mapping[str, np.dtype[Any]] = {
     name: np.dtype(f"<{name[0]}{int(name[1:]) // 8}")
@@ -49,19 +50,14 @@ class Slot:
         return np.frombuffer(data, self.dtype, math.prod(self.shape), offset).reshape(self.shape)
 
 
-class Entry(Protocol):
-    @property
-    def id(self) -> int: ...
-
-
 class Declarations(Protocol):
     """The part of a `Config`, or of `Teams`, that gives messages their sizes."""
 
     @property
-    def networks(self) -> Sequence[Entry]: ...
+    def networks(self) -> Sequence[Any]: ...
 
     @property
-    def replay_buffers(self) -> Sequence[Entry]: ...
+    def replay_buffers(self) -> Sequence[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -86,19 +82,18 @@ class Scope:
         buffer_id = self.values.get("buffer_id", self.config.replay_buffers[0].id)
         return value_of(self.entry("ReplayBuffers", buffer_id), name)
 
-    def entry(self, among: str, wanted: int) -> Entry:
+    def entry(self, among: str, wanted: int) -> Any:
         """The entry with this id in the config's list `among`."""
-        entries: Sequence[Entry] = self[among]
+        entries = self[among]
         for entry in entries:
             if entry.id == wanted:
                 return entry
         first = f", from id {entries[0].id}" if entries and entries[0].id else ""
-        raise ProtocolError(
-            f"there is no id {wanted}: the config's {among} has {len(entries)} entries{first}"
-        )
+        problem = f"there is no id {wanted}: the config's {among} has {len(entries)} entries{first}"
+        raise ProtocolError(problem)
 
 
-class Field(_Construct):
+class Field(Construct):
     """A run of numbers of one type."""
 
     def __init__(self, type: str) -> None:
@@ -218,29 +213,6 @@ class Tensor(Field):
         return arrays[0] if arrays else None
 
 
-class Matrix(Tensor):
-    """`length` rows of `width` numbers, where both are earlier fields."""
-
-    def __init__(self, type: str, length: str, width: str) -> None:
-        super().__init__(type, length)
-        self.width = width
-
-    def slots(self, name: str, scope: Scope) -> list[Slot]:
-        return [Slot(name, DTYPES[self.type], (self.rows(scope) or 0, scope[self.width]))]
-
-
-class Same(Scalar):
-    """A number that has to be this constant, or the same as this earlier field."""
-
-    def __init__(self, value: int | str) -> None:
-        super().__init__("i32")
-        self.value = value
-
-    def check(self, value: int, scope: Scope) -> None:
-        if value != (wanted := self.value if isinstance(self.value, int) else scope[self.value]):
-            raise ProtocolError(f"found {value} where {wanted} belongs")
-
-
 class Blob(Tensor):
     """Bytes that have a format of their own: the config's JSON, or a snapshot."""
 
@@ -276,11 +248,27 @@ class Streams(Tensor):
         return list(value)
 
 
+def fields_of(body: Struct, owner: str = "a layout") -> dict[str, Field]:
+    members: list[Any] = body.subcons
+    if not all(member.name and isinstance(getattr(member, "subcon", None), Field) for member in members):
+        raise ValueError(f"each member of {owner} must be `'name' / field`, with a field of lakit.codec")
+    return {member.name: member.subcon for member in members}
+
+
+def field_bytes(fields: Mapping[str, Field], scope: Scope) -> Iterator[tuple[str, memoryview]]:
+    """The name and bytes of each slot that is not empty, from the scope's values. No array is copied."""
+    for name, part in fields.items():
+        for slot, array in part.split(name, scope.values[name], scope):
+            if slot.nbytes:
+                yield slot.name, bytes_of(array)
+
+
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
 def _scope_of(context: Any) -> Scope:
     return Scope(context._params.get("config"), context, context._params.get("limits", DEFAULT_LIMITS))
-
-
-Floats = NDArray[np.float32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -347,19 +335,16 @@ class ShortExperience(Experience):
     """Experience without version, buffer id, completions, memory or rewards. No stock game sends it."""
 
 
-@dataclass(frozen=True, eq=False)
 class Complete(Message):
-    pass
+    """The trainer has finished training."""
 
 
-@dataclass(frozen=True, eq=False)
 class Stop(Message):
-    pass
+    """The game asks the trainer to end."""
 
 
-@dataclass(frozen=True, eq=False)
 class Ping(Message):
-    pass
+    """The trainer is still at work."""
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -397,28 +382,23 @@ class Layout:
 
     @cached_property
     def fields(self) -> Mapping[str, Field]:
-        found: dict[str, Field] = {}
-        for member in self.body.subcons:
-            inner = getattr(member, "subcon", None)
-            if not member.name or not isinstance(inner, Field):
-                raise ValueError(
-                    f"each member of {self.name} must be `'name' / field`, with a field of lakit.codec"
-                )
-            found[member.name] = inner
-        return found
+        return fields_of(self.body, self.name)
 
     def without(self, *names: str) -> Self:
-        return dataclasses.replace(self, body=Struct(*(m for m in self.body.subcons if m.name not in names)))
+        return replace(self, body=Struct(*(m for m in self.body.subcons if m.name not in names)))
+
+    def keeping(self, *names: str) -> Self:
+        return self.without(*(self.fields.keys() - names))
 
     def adding(self, member: Any, *, after: str | None = None) -> Self:
         """This layout with `'name' / field` after the field `after`, or at the end."""
         members = list(self.body.subcons)
         members.insert(list(self.fields).index(after) + 1 if after else len(members), member)
-        return dataclasses.replace(self, body=Struct(*members))
+        return replace(self, body=Struct(*members))
 
     def pack(self, values: Mapping[str, Any]) -> Message:
         """The message that these field values make."""
-        own = {f.name for f in dataclasses.fields(self.message)}
+        own = {f.name for f in fields(self.message)}
         extras = {k: v for k, v in values.items() if k not in own and not hasattr(self.message, k)}
         return self.message(**{k: v for k, v in values.items() if k in own}, extras=extras)
 
@@ -494,12 +474,16 @@ EXPERIENCE = Layout(
     ),
 )
 
-SHORT_EXPERIENCE = dataclasses.replace(EXPERIENCE, message=ShortExperience).without(
-    *(set(EXPERIENCE.fields) - {_EPISODES, _STEPS, "starts", "lengths", "observations", "actions"})
+PLAY_FIELDS = (_EPISODES, _STEPS, "starts", "lengths", "observations", "actions")
+"""What is left of experience without its version, id, completions, masks, memory and rewards."""
+
+LAYOUTS = (
+    CONFIG,
+    INITIAL_NETWORK,
+    EXPERIENCE,
+    replace(EXPERIENCE.keeping(*PLAY_FIELDS), message=ShortExperience),
+    Layout(Stop, Party.ENGINE, Signal.SendStop, Struct()),
+    TRAINED_NETWORK,
+    Layout(Complete, Party.TRAINER, Signal.RecvComplete, Struct()),
+    Layout(Ping, Party.TRAINER, Signal.RecvPing, Struct()),
 )
-
-COMPLETE = Layout(Complete, Party.TRAINER, Signal.RecvComplete, Struct())
-STOP = Layout(Stop, Party.ENGINE, Signal.SendStop, Struct())
-PING = Layout(Ping, Party.TRAINER, Signal.RecvPing, Struct())
-
-LAYOUTS = (CONFIG, INITIAL_NETWORK, EXPERIENCE, SHORT_EXPERIENCE, STOP, TRAINED_NETWORK, COMPLETE, PING)

@@ -59,7 +59,4 @@ def _document(folder: str, path: str) -> dict[str, Any]:
 
 
 def _read(folder: str, path: str) -> bytes:
-    file = resources.files("lakit.spec") / folder
-    for step in path.split("/"):
-        file /= step
-    return file.read_bytes()
+    return resources.files("lakit.spec").joinpath(folder, *path.split("/")).read_bytes()

@@ -1,14 +1,15 @@
 """Compares two exports, and says what each difference breaks.
 
-The walk covers all of both trees, including parts that it has never heard of, so no edit passes unnoticed.
-An edit gets the verdict of the first of `RULES` that matches it.
+The walk covers all of both trees, including parts that it has never heard of, so no change passes unnoticed.
+A change gets the verdict of the first of `RULES` that matches it.
 """
 
 import difflib
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from lakit.codec.describe.export import Export
@@ -26,18 +27,34 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Edit:
-    """One difference between two exports.
+class Change:
+    """One difference between two exports, at the keys `steps`.
 
     For a moved field, `before` and `after` are its positions.
     For an added field, `follows` names the one before it.
     """
 
     kind: Kind
-    path: Path
+    steps: Path
     before: Any = None
     after: Any = None
     follows: str | None = None
+
+    @cached_property
+    def rule(self) -> "Rule":
+        return next(rule for rule in RULES if rule.matches(self))
+
+    @property
+    def breaks(self) -> bool:
+        return self.rule.verdict is not Compatibility.COMPATIBLE
+
+    @property
+    def path(self) -> str:
+        return printable(".".join(self.steps))
+
+    @property
+    def message(self) -> str:
+        return printable(_message(self))
 
 
 class Compatibility(StrEnum):
@@ -49,6 +66,10 @@ class Compatibility(StrEnum):
     COMPATIBLE = "compatible"
 
 
+TRAINERS, ENGINES, BOTH, FINE = Compatibility
+ADDED, REMOVED, MOVED, CHANGED = Kind
+
+
 @dataclass(frozen=True)
 class Rule:
     id: str
@@ -57,13 +78,13 @@ class Rule:
     where: str
     """Paths in an export, parted by spaces. `*` is any one step, `a|b` either, and a last `...` any rest."""
     kind: Kind | None = None
-    only_if: Callable[[Edit], bool] = lambda _: True
+    only_if: Callable[[Change], bool] = lambda _: True
 
-    def matches(self, edit: Edit) -> bool:
+    def matches(self, change: Change) -> bool:
         return (
-            self.kind in (None, edit.kind)
-            and any(_fits(pattern.split("/"), edit.path) for pattern in self.where.split())
-            and self.only_if(edit)
+            self.kind in (None, change.kind)
+            and any(_fits(pattern.split("/"), change.steps) for pattern in self.where.split())
+            and self.only_if(change)
         )
 
 
@@ -76,35 +97,33 @@ def _fits(pattern: list[str], path: tuple[str, ...]) -> bool:
     )
 
 
-def _from_engine(edit: Edit) -> bool:
-    return bool((edit.after or edit.before)["sender"] == "engine")
+def _from_engine(change: Change) -> bool:
+    return bool((change.after or change.before)["sender"] == "engine")
 
 
-def _can_be_absent(edit: Edit) -> bool:
-    return "default" in edit.after or bool(edit.after.get("optional"))
+def _can_be_absent(change: Change) -> bool:
+    return "default" in change.after or bool(change.after.get("optional"))
 
 
-def _only_gains(edit: Edit) -> bool:
+def _only_gains(change: Change) -> bool:
     """Whether the new list holds all of the old one, in order."""
-    rest = iter(edit.after)
-    return all(item in rest for item in edit.before)
+    rest = iter(change.after)
+    return all(item in rest for item in change.before)
 
 
-def _widens(edit: Edit) -> bool:
-    if edit.kind is not Kind.CHANGED:
-        return edit.kind is Kind.REMOVED
-    if edit.path[-1] == "choices":
-        return any(choice not in edit.before for choice in edit.after)
-    return bool(edit.after < edit.before if edit.path[-1] == "least" else edit.after > edit.before)
+def _widens(change: Change) -> bool:
+    if change.kind is not CHANGED:
+        return change.kind is REMOVED
+    if change.steps[-1] == "choices":
+        return any(choice not in change.before for choice in change.after)
+    return bool(change.after < change.before if change.steps[-1] == "least" else change.after > change.before)
 
 
-def _sooner(edit: Edit) -> bool:
+def _sooner(change: Change) -> bool:
     # The engine counts turns, so a turn that counts for more brings the limit nearer.
-    return bool(edit.after > edit.before if edit.path[-1] == "turn_s" else edit.after < edit.before)
+    before, after = change.before, change.after
+    return bool(after > before if change.steps[-1] == "turn_s" else after < before)
 
-
-TRAINERS, ENGINES, BOTH, FINE = Compatibility
-ADDED, REMOVED, MOVED, CHANGED = Kind
 
 _FIELD = "messages/*/fields/*"
 _KEY = "config_keys/*"
@@ -127,7 +146,7 @@ RULES: tuple[Rule, ...] = (
     Rule("engine-message-added", TRAINERS, "An old trainer cannot skip a message of unknown length.",
          "messages/*", ADDED, _from_engine),
     Rule("answer-added", BOTH, "The new engine waits for it, and an old engine does not know its signal.",
-         "messages/*", ADDED, lambda edit: "answers" in edit.after),
+         "messages/*", ADDED, lambda change: "answers" in change.after),
     Rule("trainer-message-added", ENGINES, "An old engine fails on a signal that it does not know.",
          "messages/*", ADDED),
     Rule("engine-message-removed", ENGINES, "An old engine still sends it.",
@@ -230,9 +249,9 @@ RULES: tuple[Rule, ...] = (
     Rule("work-folder-changed", FINE, "The engine tells the trainer the path.", "launch/work_folder"),
 
     Rule("timeout-fixed", TRAINERS, "A slow trainer can no longer be given more time by a setting.",
-         _TIMEOUT, CHANGED, lambda edit: edit.before is None),
+         _TIMEOUT, CHANGED, lambda change: change.before is None),
     Rule("timeout-freed", FINE, "The wait now follows the game's setting.",
-         _TIMEOUT, CHANGED, lambda edit: edit.after is None),
+         _TIMEOUT, CHANGED, lambda change: change.after is None),
     Rule("timeout-shortened", TRAINERS, "A trainer that was in time can now be late.",
          _TIMEOUT, CHANGED, _sooner),
     Rule("timeout-lengthened", FINE, "Whatever was in time still is.", _TIMEOUT, CHANGED),
@@ -247,55 +266,36 @@ RULES: tuple[Rule, ...] = (
 _WIDTH = 120
 
 
-@dataclass(frozen=True)
-class Change:
-    """An edit, with the rule that says what it breaks."""
-
-    rule: Rule
-    edit: Edit
-
-    @property
-    def breaks(self) -> bool:
-        return self.rule.verdict is not Compatibility.COMPATIBLE
-
-    @property
-    def path(self) -> str:
-        return printable(".".join(self.edit.path))
-
-    @property
-    def message(self) -> str:
-        edit = self.edit
-        if edit.kind is Kind.ADDED:
-            return printable(
-                f"added{_gist(edit.after)}" + (f", after {edit.follows}" if edit.follows else "")
-            )
-        if edit.kind is Kind.REMOVED:
-            return printable(f"removed{_gist(edit.before)}")
-        if edit.kind is Kind.MOVED:
-            return f"moved from position {edit.before} to {edit.after}"
-        if self.rule.id == "key-moved" and edit.kind is Kind.CHANGED:
-            return printable(_move(edit.before, edit.after))
-        if edit.path[:-1] == ("launch", "command_lines"):
-            return printable(f"`{' '.join(edit.before)}` -> `{' '.join(edit.after)}`")
-        return f"{_short(edit.before)} -> {_short(edit.after)}"
-
-
 def compare(old: Export, new: Export) -> list[Change]:
     """Every change from `old` to `new`, which come from `describe` or `parse_export`."""
     lone = set(old.get("networks", ())) ^ set(new.get("networks", ()))
-    found = (edit for edit in _objects((), old, new) if not _belongs_to_method(edit, lone))
-    return [Change(next(rule for rule in RULES if rule.matches(edit)), edit) for edit in found]
+    return [change for change in _objects((), old, new) if not _belongs_to_method(change, lone)]
 
 
-def _belongs_to_method(edit: Edit, methods: set[str]) -> bool:
-    """Whether the edit is part of adding or removing one of `methods`, which counts as one change."""
-    if edit.path == ("config_keys", "TrainerMethod", "choices") and edit.kind is Kind.CHANGED:
-        return bool(methods) and set(map(str, edit.before)) ^ set(map(str, edit.after)) == methods
-    if len(edit.path) != 2 or edit.kind not in (Kind.ADDED, Kind.REMOVED):
+def _belongs_to_method(change: Change, methods: set[str]) -> bool:
+    """Whether the change is part of adding or removing one of `methods`, which counts as one change."""
+    if change.steps == ("config_keys", "TrainerMethod", "choices") and change.kind is CHANGED:
+        return bool(methods) and set(map(str, change.before)) ^ set(map(str, change.after)) == methods
+    if len(change.steps) != 2 or change.kind not in (ADDED, REMOVED):
         return False
-    if edit.path[0] == "config_keys":
-        return str((edit.before or edit.after).get("method")) in methods
-    return edit.path[0] == "order" and edit.path[1] in methods
+    if change.steps[0] == "config_keys":
+        return str((change.before or change.after).get("method")) in methods
+    return change.steps[0] == "order" and change.steps[1] in methods
+
+
+def _message(change: Change) -> str:
+    before, after = change.before, change.after
+    if change.kind is ADDED:
+        return f"added{_gist(after)}" + (f", after {change.follows}" if change.follows else "")
+    if change.kind is REMOVED:
+        return f"removed{_gist(before)}"
+    if change.kind is MOVED:
+        return f"moved from position {before} to {after}"
+    if change.rule.id == "key-moved":
+        return _move(before, after)
+    if change.steps[:-1] == ("launch", "command_lines"):
+        return f"`{' '.join(before)}` -> `{' '.join(after)}`"
+    return f"{_short(before)} -> {_short(after)}"
 
 
 def _gist(node: Any) -> str:
@@ -320,48 +320,45 @@ def _short(node: Any) -> str:
     return text if len(text) <= _WIDTH or isinstance(node, list) else text[: _WIDTH - 3] + "..."
 
 
-def _values(path: Path, old: Any, new: Any) -> Iterator[Edit]:
+def _values(path: Path, old: Any, new: Any) -> Iterator[Change]:
+    is_one_value = path[0] == "config_keys" and path[2:] == ("places",)  # a key moves as a whole
     if _are_fields(old) and _are_fields(new) and (old or new):
         yield from _fields(path, old, new)
-    elif isinstance(old, dict) and isinstance(new, dict):
+    elif isinstance(old, dict) and isinstance(new, dict) and not is_one_value:
         if path[0] == "config_keys" and path[2:] == ("keys",):
             # A key inside another is named by both, so that one rule serves every depth.
             old, new = ({f"{path[1]}.{name}": key for name, key in keys.items()} for keys in (old, new))
-            yield from _objects(path[:1], old, new)
-        elif path[0] == "config_keys" and path[2:] == ("places",):
-            if not _same(old, new):
-                yield Edit(Kind.CHANGED, path, old, new)
-        else:
-            yield from _objects(path, old, new)
+            path = path[:1]
+        yield from _objects(path, old, new)
     elif not _same(old, new):
-        yield Edit(Kind.CHANGED, path, old, new)
+        yield Change(CHANGED, path, old, new)
 
 
-def _objects(path: Path, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Edit]:
+def _objects(path: Path, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Change]:
     for name, value in old.items():
         if name in new:
             yield from _values((*path, name), value, new[name])
         else:
-            yield Edit(Kind.REMOVED, (*path, name), before=value)
+            yield Change(REMOVED, (*path, name), before=value)
     for name, value in new.items():
         if name not in old:
-            yield Edit(Kind.ADDED, (*path, name), after=value)
+            yield Change(ADDED, (*path, name), after=value)
 
 
-def _fields(path: Path, old_list: list[Any], new_list: list[Any]) -> Iterator[Edit]:
+def _fields(path: Path, old_list: list[Any], new_list: list[Any]) -> Iterator[Change]:
     """Fields are paired by name. One that is only pushed along by another has not moved."""
     old, new = ({field["name"]: field for field in fields} for fields in (old_list, new_list))
     was, now = ({name: i for i, name in enumerate(fields)} for fields in (old, new))
-    for edit in _objects(path, old, new):
-        if edit.kind is Kind.ADDED and edit.path[:-1] == path and (position := now[edit.path[-1]]):
-            edit = Edit(edit.kind, edit.path, after=edit.after, follows=new_list[position - 1]["name"])
-        yield edit
+    for change in _objects(path, old, new):
+        if change.kind is ADDED and change.steps[:-1] == path and (position := now[change.steps[-1]]):
+            change = replace(change, follows=new_list[position - 1]["name"])
+        yield change
     before, after = [name for name in old if name in new], [name for name in new if name in old]
     blocks = difflib.SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
     in_place = {name for block in blocks for name in before[block.a : block.a + block.size]}
     for name in after:
         if name not in in_place:
-            yield Edit(Kind.MOVED, (*path, name), was[name], now[name])
+            yield Change(MOVED, (*path, name), was[name], now[name])
 
 
 def _are_fields(node: Any) -> bool:

@@ -1,11 +1,10 @@
 """Turns a release's layouts and tables into an export: plain JSON data that describes its protocol."""
 
-import dataclasses
 import json
 import typing
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import MISSING, replace
+from dataclasses import MISSING, asdict, replace
 from typing import Any
 
 from lakit.codec import stored, wire
@@ -27,16 +26,37 @@ from lakit.codec.snapshot.files import (
     SNAPSHOT_MAGIC,
 )
 from lakit.codec.snapshot.kinds import schema_of
-from lakit.codec.wire import Blob, Count, Experience, Field, Id, Matrix, Same, Scalar, Streams, Tensor
+from lakit.codec.wire import Blob, Count, Experience, Field, Id, Scalar, Streams, Tensor
 from lakit.codec.words import DEFAULT_HOST, DEFAULT_PORT, ROLES, CompletionMode, Method, Signal
 
 FORMAT = 1
 REVISION = 3
 """Counts the corrections of what lakit says about the stock releases. `spec diff` leaves those out."""
 Export = dict[str, Any]
+SOCKET_DOCUMENT = "socket"
+"""The config message, among the documents. The others are the keys of `ConfigShape.files`."""
 
 _STREAM_WIDTH = "VectorDimensionNum"
 _LINE_WIDTH = 110
+_JSON_TYPES: Mapping[type, str] = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    dict: "object",
+    list: "array",
+    type(None): "null",
+}
+_NODE_CHOICES: Mapping[str, dict[str, Any]] = {
+    "Normalization": {"choices": tuple(Normalization)},
+    "ActivationFunction": {"choices": ACTIVATIONS},
+}
+_RECORDS: Mapping[str, type] = {
+    "Networks": NetworkEntry,
+    "ReplayBuffers": ReplayBufferEntry,
+    **dict(SETTINGS.values()),
+    **dict(MODELS.values()),
+}
 
 
 def describe(release: Release) -> Export:
@@ -57,9 +77,9 @@ def describe(release: Release) -> Export:
         "controls": {word.name: index for index, word in enumerate(release.controls_layout.subcons)},
         "regions": _regions(release),
         "config_files": dict(release.config.files),
-        "config_keys": describe_keys(release),
+        "config_keys": _config_keys(release),
         "config_forms": {"flat": FLAT_KEYS} if release.config.has_flat_form else {},
-        "schema_nodes": describe_nodes(release),
+        "schema_nodes": _schema_nodes(release),
         "export_files": dict(release.config.export_files),
         "stored": _stored(release),
         "snapshot": _snapshot(),
@@ -73,7 +93,7 @@ def describe(release: Release) -> Export:
             "hook_arguments": release.hook_arguments,
             "work_folder": release.work_folder,
         },
-        "timing": dataclasses.asdict(release.timing),
+        "timing": asdict(release.timing),
     }
     plain: Export = json.loads(json.dumps(export))  # enums and tuples become what a reader of the file sees
     return plain
@@ -127,9 +147,9 @@ def _field(name: str, field: Field) -> dict[str, Any]:
     if isinstance(field, Streams):
         shape.append(_STREAM_WIDTH)
         details["each"] = field.of
-    elif isinstance(field, Matrix):
+    elif isinstance(field, stored.Matrix):
         shape.append(field.width)
-    elif isinstance(field, Same):
+    elif isinstance(field, stored.Same):
         details["value"] = field.value
     elif isinstance(field, Id):
         details["selects"] = field.among
@@ -161,7 +181,7 @@ def _stored(release: Release) -> dict[str, Any]:
     return {
         name: [
             {key: value for key, value in _field(*entry).items() if key not in ("control", "region")}
-            for entry in stored.fields_of(layout).items()
+            for entry in wire.fields_of(layout).items()
         ]
         for name, layout in layouts.items()
     }
@@ -210,31 +230,15 @@ def _type_of(field: kinds.Field) -> str:
     return f"{field.dtype.kind}{8 * field.dtype.itemsize}"
 
 
-SOCKET_DOCUMENT = "socket"
-"""The config message, among the documents. The others are the keys of `ConfigShape.files`."""
+def _config_keys(release: Release) -> dict[str, Any]:
+    """Each key of the config, as data.
 
-_JSON_TYPES: Mapping[type, str] = {
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    dict: "object",
-    list: "array",
-    type(None): "null",
-}
-_NODE_CHOICES: Mapping[str, dict[str, Any]] = {
-    "Normalization": {"choices": tuple(Normalization)},
-    "ActivationFunction": {"choices": ACTIVATIONS},
-}
-_RECORDS: Mapping[str, type] = {
-    "Networks": NetworkEntry,
-    "ReplayBuffers": ReplayBufferEntry,
-    **dict(SETTINGS.values()),
-    **dict(MODELS.values()),
-}
+    The config writer alone knows where a release puts a key. So this has it write every document for every
+    method, and notes what comes out. The dataclasses add each key's type, default and bounds.
 
-
-def describe_keys(release: Release) -> dict[str, Any]:
+    A top-level key of the result keeps its name from release to release, and `places` gives its paths in each
+    document. The keys inside it are under `keys`, and move with it.
+    """
     values: dict[str, list[Any]] = defaultdict(list)
     methods: dict[str, set[Method]] = defaultdict(set)
     places: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -264,7 +268,7 @@ def describe_keys(release: Release) -> dict[str, Any]:
     return keys
 
 
-def describe_nodes(release: Release) -> dict[str, Any]:
+def _schema_nodes(release: Release) -> dict[str, Any]:
     """For each list of `Schemas`: the keys that all its nodes have, and the further keys of each `Type`."""
 
     def family(name: str, base: type[Node], types: Mapping[str, type[Node] | None]) -> dict[str, Any]:
@@ -308,15 +312,8 @@ def _node_keys(kind: type[Node]) -> dict[str, Any]:
 
 
 def _documents(release: Release, method: Method) -> dict[str, Document]:
-    sizes = [1] * len(ROLES[method])
-    config = standard_config(
-        observations.Continuous(1),
-        actions.Continuous(1),
-        sizes,
-        memory_size=1,
-        method=method,
-        release=release,
-    )
+    seen, done, sizes = observations.Continuous(1), actions.Continuous(1), [1] * len(ROLES[method])
+    config = standard_config(seen, done, sizes, memory_size=1, method=method, release=release)
     regions = regions_document(config, plan_regions(config, lambda: "name"))
     return {SOCKET_DOCUMENT: config_document(config), **config_file_documents(config, regions, "")}
 

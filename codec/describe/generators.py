@@ -29,6 +29,8 @@ def config_json_schema(export: Export, document: str = SOCKET_DOCUMENT) -> Schem
         "title": f"Learning Agents {export['release']['name']}: the {document} config",
         **_object({}),
     }
+    # A document that does not name the method cannot be asked for a method's keys.
+    method_paths = [p.split(".") for p in export["config_keys"][_METHOD_KEY]["places"].get(document, ())]
     placed = [
         (path.split("."), key)
         for key in export["config_keys"].values()
@@ -43,18 +45,14 @@ def config_json_schema(export: Export, document: str = SOCKET_DOCUMENT) -> Schem
             parent = parent["properties"][step]
         parent["properties"][name] = _value(key, name)
         if methods := key.get("methods", [key["method"]] if "method" in key else []):
-            # A document that does not name the method cannot be asked for a method's keys.
-            for path in export["config_keys"][_METHOD_KEY]["places"].get(document, ()):
-                rule = {
-                    "if": _having(path.split("."), {"enum": methods}),
-                    "then": _having([*parents, name], {}),
-                }
+            for path in method_paths:
+                rule = {"if": _having(path, {"enum": methods}), "then": _having([*parents, name], {})}
                 root.setdefault("allOf", []).append(rule)
         else:
             parent["required"].append(name)
     if "flat" in export["config_forms"]:
-        for path in export["config_keys"][_METHOD_KEY]["places"].get(document, ()):
-            _allow_flat_form(root, path.split(".")[:-1], export)
+        for path in method_paths:
+            _allow_flat_form(root, path[:-1], export)
     if "Schemas" in root["properties"]:
         root["$defs"] = {family: _node(family, nodes) for family, nodes in export["schema_nodes"].items()}
     return root
@@ -72,21 +70,15 @@ def _allow_flat_form(root: Schema, path: list[str], export: Export) -> None:
     trainer["required"] = [name for name in trainer["required"] if name not in options]
     root["if"] = _having(path, {"required": ["IterationNum"], "not": {"required": ["PPOSettings"]}})
     root["then"] = _having(path, flat)
-    root["else"] = {"allOf": [*root.pop("allOf"), *(_where_present(path, name) for name in options)]}
+    usual = [_having(path, {"required": [name]}, required=False) for name in options]
+    root["else"] = {"allOf": root.pop("allOf") + usual}
 
 
-def _where_present(path: list[str], name: str) -> Schema:
-    """Requires the key `name` in the object at `path`, if there is such an object."""
-    schema: Schema = {"required": [name]}
-    for step in reversed(path):
-        schema = {"properties": {step: schema}}
-    return schema
-
-
-def _having(path: list[str], value: Schema) -> Schema:
+def _having(path: list[str], schema: Schema, *, required: bool = True) -> Schema:
+    """Holds the value at `path` to `schema`. Unless it is `required`, there need be no such value."""
     for name in reversed(path):
-        value = {"properties": {name: value}, "required": [name]}
-    return value
+        schema = {"properties": {name: schema}} | ({"required": [name]} if required else {})
+    return schema
 
 
 def _object(keys: dict[str, Any], owner: str = "") -> Schema:

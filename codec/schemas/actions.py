@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, cast
 
-from lakit.codec.errors import DEFAULT_LIMITS, Limits
-from lakit.codec.schemas.nodes import ACTIVATIONS, OFF_WIRE, Node, SchemaReader
+from lakit.codec.errors import DEFAULT_LIMITS, Limits, ProtocolError
+from lakit.codec.schemas.nodes import ACTIVATIONS, OFF_WIRE, Node, parse_schema
+from lakit.codec.text import quoted
 
 _DEEPEST_ENCODING = 100
 
@@ -211,4 +212,10 @@ def parts(schema: ActionSchema) -> Iterator[Part]:
 
 def parse_action_schema(node: object, limits: Limits = DEFAULT_LIMITS, path: str = "Schema") -> ActionSchema:
     """Read an action schema and check its sizes. An unknown type is refused: it could not be trained."""
-    return cast(ActionSchema, SchemaReader(TYPES, limits, path).read(node))
+    return cast(ActionSchema, parse_schema(node, _kind_of, limits, path))
+
+
+def _kind_of(name: str, node: dict[str, Any], path: str) -> tuple[type[ActionSchema], dict[str, Any]]:
+    if name not in TYPES:
+        raise ProtocolError(f"{quoted(name)} is not a type of action", path=f"{path}.Type")
+    return TYPES[name], {}

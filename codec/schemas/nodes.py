@@ -1,17 +1,19 @@
-"""What observation and action nodes have in common.
+"""What observation and action nodes have in common, and how their JSON is read and written.
 
 A node's dataclass fields are its JSON keys, in the engine's order: `max_num` is `MaxNum`. The reader and
 the writer both walk them, so a new type is one class and one entry in its module's `TYPES`.
 """
 
 import dataclasses
+import functools
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
 
 from lakit.codec.errors import LimitError, Limits, ProtocolError
+from lakit.codec.keys import expect, key_path, member
 from lakit.codec.text import printable, quoted
 
 _LARGEST_SIZE = 2**31 - 1
@@ -89,7 +91,7 @@ def children_of(node: Node) -> Iterator[tuple[str | None, Node]]:
 
 
 def child_path(path: str, name: str | None) -> str:
-    return path if name is None else f"{path}.{name}" if path else name
+    return path if name is None else key_path(path, name)
 
 
 def walk_nodes(schema: Node, path: str = "") -> Iterator[tuple[str, Node]]:
@@ -110,17 +112,15 @@ def schema_to_json(
 
     `later` says which of the `later_keys` the release has. Without it, a node has those that it was given.
     """
+    write = functools.partial(schema_to_json, modifier_sizes=modifier_sizes, later=later)
     sizes = [name for name in schema.SIZES if modifier_sizes or name != "modifier_size"]
     node = {json_key(name): getattr(schema, name) for name in sizes} | {"Type": schema.type_name}
     for name in schema.wire_fields():
         value = getattr(schema, name)
         if name == "element":
-            value = schema_to_json(value, modifier_sizes=modifier_sizes, later=later)
+            value = write(value)
         elif name == "elements":
-            value = {
-                key: schema_to_json(child, modifier_sizes=modifier_sizes, later=later) | {"Index": index}
-                for index, (key, child) in enumerate(value.items())
-            }
+            value = {key: write(child) | {"Index": index} for index, (key, child) in enumerate(value.items())}
         elif name == "element_names":
             value = list(value)
         node[json_key(name)] = value
@@ -134,131 +134,75 @@ def _canonical(node: Node) -> str:
     """A node's JSON without 5.8's new keys at their defaults, so that an upgrade changes no schema."""
 
     def plain(members: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: value for key, value in members.items() if key not in USUAL_KEYS or value != USUAL_KEYS[key]
-        }
+        return {key: value for key, value in members.items() if (key, value) not in USUAL_KEYS.items()}
 
     return json.dumps(json.loads(json.dumps(schema_to_json(node)), object_hook=plain), sort_keys=True)
 
 
-class SchemaReader:
-    def __init__(
-        self, types: Mapping[str, type[Node]], limits: Limits, root: str, unknown: type[Node] | None = None
-    ) -> None:
-        self._unknown = unknown
-        self._types = types
-        self._nesting = limits.nesting
-        self._root = root
+KindOf = Callable[[str, dict[str, Any], str], tuple[type[Node], dict[str, Any]]]
+"""Given a node's `Type`, JSON and path: its class, and the values of any fields that are off the wire."""
 
-    def read(self, node: object) -> Node:
-        try:
-            return self._node(node, self._root, 0)
-        except RecursionError:
-            raise LimitError(
-                "the schema is nested more deeply than Python can follow", path=self._root
-            ) from None
 
-    def _node(self, node: object, path: str, depth: int) -> Node:
-        if depth > self._nesting:
-            raise LimitError(
-                f"the schema is nested more than {self._nesting} deep, which is the limit", path=self._root
-            )
-        node = _object(node, path)
-        kind = self._kind(node, path)
-        names = kind.wire_fields()
-        known = {"Type", "Index", *map(json_key, (*kind.SIZES, *names))}
-        values: dict[str, Any] = {"extra": {key: value for key, value in node.items() if key not in known}}
-        for name in names:
-            values[name] = self._value(node, json_key(name), path, depth)
-        if hasattr(kind, "declared_sizes"):
-            values["declared_sizes"] = (_size(node, "VectorSize", path), _size(node, "EncodedSize", path))
-        if kind is self._unknown:
-            values["name"] = node["Type"]
-        schema = kind(**values)
+def parse_schema(root: object, kind_of: KindOf, limits: Limits, root_path: str) -> Any:
+    """The typed tree of a schema's JSON. Each node's declared sizes have to be those of its contents."""
+
+    def read(value: object, path: str, depth: int) -> Node:
+        if depth > limits.nesting:
+            problem = f"the schema is nested more than {limits.nesting} deep, which is the limit"
+            raise LimitError(problem, path=root_path)
+        node = expect(value, dict, path)
+        kind, values = kind_of(member(node, "Type", str, path), node, path)
+        for name in kind.wire_fields():
+            key = json_key(name)
+            if key == "Element":
+                values[name] = read(member(node, key, dict, path), f"{path}.{key}", depth + 1)
+            elif key == "Elements":
+                children = _in_index_order(member(node, key, dict, path), f"{path}.{key}")
+                values[name] = {label: read(child, place, depth + 1) for label, child, place in children}
+            elif key == "ElementNames":
+                values[name] = tuple(expect(n, str, f"{path}.{key}") for n in member(node, key, list, path))
+            elif key == "PaddingMode" and isinstance(node[key], str):
+                values[name] = node[key]
+            else:
+                values[name] = read_size(node, key, path)
+        known = {"Type", "Index", *map(json_key, (*kind.SIZES, *kind.wire_fields()))}
+        schema = kind(**values, extra={key: value for key, value in node.items() if key not in known})
         _check_sizes(schema, node, path)
         return schema
 
-    def _kind(self, node: Mapping[str, Any], path: str) -> type[Node]:
-        name = _member(node, "Type", path)
-        if not isinstance(name, str):
-            raise ProtocolError(f"Type is {quoted(name)}, not a string", path=path)
-        kind = self._types.get(name)
-        if kind is None and self._unknown is None:
-            raise ProtocolError(f"{quoted(name)} is not a type of action", path=f"{path}.Type")
-        # No file with these types has been seen, so one with other keys is no fault of the game's.
-        if kind is None or (
-            hasattr(kind, "declared_sizes") and any(json_key(key) not in node for key in kind.wire_fields())
-        ):
-            assert self._unknown
-            return self._unknown
-        return kind
-
-    def _value(self, node: Mapping[str, Any], key: str, path: str, depth: int) -> Any:
-        value = _member(node, key, path)
-        if key == "Element":
-            return self._node(value, f"{path}.Element", depth + 1)
-        if key == "Elements":
-            ordered = {}
-            for name, child, place in _in_index_order(value, f"{path}.Elements"):
-                ordered[name] = self._node(child, place, depth + 1)
-            return ordered
-        if key == "ElementNames":
-            if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
-                raise ProtocolError(f"{key} is {quoted(value)}, not a list of strings", path=path)
-            return tuple(value)
-        if key == "PaddingMode" and isinstance(value, str):
-            return value
-        return _size(node, key, path)
+    try:
+        return read(root, root_path, 0)
+    except RecursionError:
+        raise LimitError("the schema is nested more deeply than Python can follow", path=root_path) from None
 
 
-def _in_index_order(value: object, path: str) -> list[tuple[str, object, str]]:
-    elements = _object(value, path)
+def read_size(node: dict[str, Any], key: str, path: str) -> int:
+    if (size := member(node, key, int, path)) < 0:
+        raise ProtocolError(f"{key} is {size}, but must be at least 0", path=f"{path}.{key}")
+    return size
+
+
+def _in_index_order(elements: dict[str, Any], path: str) -> list[tuple[str, object, str]]:
+    """The name, JSON and path of each child."""
     found: dict[int, tuple[str, object, str]] = {}
     for name, child in elements.items():
         place = f"{path}.{printable(name[:_LONGEST_NAME_SHOWN])}"
-        index = _size(_object(child, place), "Index", place)
+        index = read_size(expect(child, dict, place), "Index", place)
         if index >= len(elements):
             raise ProtocolError(f"Index is {index}, but there are only {len(elements)} elements", path=place)
         if index in found:
-            raise ProtocolError(
-                f"Index is {index}, the same as that of {quoted(found[index][0])}", path=place
-            )
+            other = quoted(found[index][0])
+            raise ProtocolError(f"Index is {index}, the same as that of {other}", path=place)
         found[index] = (name, child, place)
     return [found[index] for index in range(len(found))]
 
 
-def _check_sizes(schema: Node, node: Mapping[str, Any], path: str) -> None:
+def _check_sizes(schema: Node, node: dict[str, Any], path: str) -> None:
+    this = f"this {schema.type_name}"
     for name in schema.SIZES:
         key, derived = json_key(name), getattr(schema, name)
         if key == "ModifierSize" and key not in node:  # 5.5 has no modifiers
             if derived > _LARGEST_SIZE:
-                raise ProtocolError(
-                    f"this {schema.type_name} has more parts than the engine can hold", path=path
-                )
-        elif (declared := _size(node, key, path)) != derived:
-            raise ProtocolError(
-                f"{key} is {declared}, but the contents of this {schema.type_name} make it {derived}",
-                path=path,
-            )
-
-
-def _object(value: object, path: str) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise ProtocolError(f"expected a JSON object, not {quoted(value)}", path=path)
-    return value
-
-
-def _member(node: Mapping[str, Any], key: str, path: str) -> Any:
-    if key not in node:
-        raise ProtocolError(f"the key {key} is missing", path=path)
-    return node[key]
-
-
-def _size(node: Mapping[str, Any], key: str, path: str) -> int:
-    value = _member(node, key, path)
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not is_number or not 0 <= value <= _LARGEST_SIZE or value != int(value):
-        raise ProtocolError(
-            f"{key} is {quoted(value)}, not a whole number from 0 to {_LARGEST_SIZE}", path=path
-        )
-    return int(value)
+                raise ProtocolError(f"{this} has more parts than the engine can hold", path=path)
+        elif (size := read_size(node, key, path)) != derived:
+            raise ProtocolError(f"{key} is {size}, but the contents of {this} make it {derived}", path=path)

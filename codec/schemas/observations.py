@@ -5,10 +5,10 @@ And({"Position": Continuous(3), "Enemies": Set(8, Continuous(2))})
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 from lakit.codec.errors import DEFAULT_LIMITS, Limits
-from lakit.codec.schemas.nodes import OFF_WIRE, Node, SchemaReader
+from lakit.codec.schemas.nodes import OFF_WIRE, Node, json_key, parse_schema, read_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,4 +246,15 @@ def parse_observation_schema(
     node: object, limits: Limits = DEFAULT_LIMITS, path: str = "Schema"
 ) -> ObservationSchema:
     """Read an observation schema and check its sizes. A node of an unknown type becomes `Unknown`."""
-    return cast(ObservationSchema, SchemaReader(TYPES, limits, path, Unknown).read(node))
+    return cast(ObservationSchema, parse_schema(node, _kind_of, limits, path))
+
+
+def _kind_of(name: str, node: dict[str, Any], path: str) -> tuple[type[ObservationSchema], dict[str, Any]]:
+    kind = TYPES.get(name, Unknown)
+    if not issubclass(kind, Unconfirmed):
+        return kind, {}
+    sizes = read_size(node, "VectorSize", path), read_size(node, "EncodedSize", path)
+    # No file with these types has been seen, so one with other keys is no fault of the game's.
+    if kind is Unknown or any(json_key(key) not in node for key in kind.wire_fields()):
+        return Unknown, {"declared_sizes": sizes, "name": name}
+    return kind, {"declared_sizes": sizes}

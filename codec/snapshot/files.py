@@ -2,8 +2,8 @@
 
 import io
 import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, Literal, cast
 
 from construct import Int32sl, Int32ul, Struct
 
@@ -15,8 +15,9 @@ from lakit.codec.errors import (
     TrailingBytes,
     UnreadableModel,
 )
-from lakit.codec.snapshot.kinds import Child, Construct, LayerKind, Size, ViewStream, schema_of
+from lakit.codec.snapshot.kinds import Child, Field, LayerKind, Size, ViewStream, schema_of
 from lakit.codec.snapshot.layers import ROOT, Layer, Snapshot
+from lakit.codec.text import hash_text
 
 Bytes = bytes | bytearray | memoryview
 NetworkForm = Literal["snapshot", "model", "uasset"]
@@ -59,11 +60,8 @@ def parse_snapshot(data: Bytes, limits: Limits = DEFAULT_LIMITS, added: Sequence
     header = _parse_header(SNAPSHOT_HEADER, view, "snapshot", SNAPSHOT_MAGIC, base=0)
     model = view[SNAPSHOT_HEADER_SIZE:]
     if header.model_length < len(model):
-        raise ProtocolError(
-            f"the header gives a model of {header.model_length} bytes, but {len(model)} follow it",
-            path="model length",
-            offset=20,
-        )
+        problem = f"the header gives a model of {header.model_length} bytes, but {len(model)} follow it"
+        raise ProtocolError(problem, path="model length", offset=20)
     # Reading the layers first lets the error for a short file name the layer in which it ends.
     root = _parse_root(model, limits, added, base=SNAPSHOT_HEADER_SIZE)
     for name, offset, declared, actual in (
@@ -72,9 +70,8 @@ def parse_snapshot(data: Bytes, limits: Limits = DEFAULT_LIMITS, added: Sequence
         ("output size", 12, header.output_size, root.output_size),
     ):
         if declared != actual:
-            raise ProtocolError(
-                f"the header's {name} is {declared}, but the model's is {actual}", path=name, offset=offset
-            )
+            problem = f"the header's {name} is {declared}, but the model's is {actual}"
+            raise ProtocolError(problem, path=name, offset=offset)
     return Snapshot.of(root, header.compatibility_hash)
 
 
@@ -89,18 +86,9 @@ def build_snapshot(snapshot: Snapshot) -> bytes:
     """The snapshot's bytes. The header's sizes are written as they are given."""
     stream = io.BytesIO()
     MODEL_HEADER.build_stream({"magic": MODEL_MAGIC, "version": FORMAT_VERSION}, stream)
-    LayerTree(DEFAULT_LIMITS.nesting).build_stream(snapshot.root, stream)
-    header = SNAPSHOT_HEADER.build(
-        {
-            "magic": SNAPSHOT_MAGIC,
-            "version": FORMAT_VERSION,
-            "input_size": snapshot.input_size,
-            "output_size": snapshot.output_size,
-            "compatibility_hash": snapshot.compatibility_hash,
-            "model_length": stream.tell(),
-        }
-    )
-    return header + stream.getbuffer()
+    _write_tree(snapshot.root, stream)
+    rest = {"magic": SNAPSHOT_MAGIC, "version": FORMAT_VERSION, "model_length": stream.tell()}
+    return SNAPSHOT_HEADER.build(vars(snapshot) | rest) + stream.getbuffer()
 
 
 def network_form(data: Bytes) -> NetworkForm | None:
@@ -139,11 +127,8 @@ def _parse_asset(data: Bytes, limits: Limits, added: Sequence[LayerKind]) -> Sna
     length = Int32sl.parse(view[start - 4 : start])
     _check_length(length, "model", limits)
     if not 0 <= length <= len(view) - start:
-        raise ProtocolError(
-            f"the .uasset gives a model of {length} bytes, but {len(view) - start} follow",
-            path="model length",
-            offset=start - 4,
-        )
+        problem = f"the .uasset gives a model of {length} bytes, but {len(view) - start} follow"
+        raise ProtocolError(problem, path="model length", offset=start - 4)
     # Copied, because an asset puts the model at any offset and numpy is slow on unaligned floats.
     root = _parse_root(memoryview(bytes(view[start : start + length])), limits, added, base=start)
     return Snapshot.of(root, _asset_hash(bytes(view[max(start - _ASSET_HEAD_SIZE, 0) : start])))
@@ -175,39 +160,27 @@ def _asset_hash(head: bytes) -> int:
 
 def _parse_root(model: memoryview, limits: Limits, added: Sequence[LayerKind], base: int) -> Layer:
     _parse_header(MODEL_HEADER, model, "model", MODEL_MAGIC, base)
-    stream: Any = ViewStream(model, base)
+    stream = ViewStream(model, base)
     stream.read(MODEL_HEADER.sizeof())
-    root: Layer = LayerTree(limits.nesting, added).parse_stream(stream)
-    if stream.remaining:
-        raise TrailingBytes(
-            f"{stream.remaining} bytes are left over after the last layer",
-            path=ROOT,
-            offset=base + stream.tell(),
-        )
+    root = _read_tree(stream, _STOCK_KINDS | {kind.value: kind for kind in added}, limits.nesting)
+    if left := stream.remaining:
+        problem = f"{left} bytes are left over after the last layer"
+        raise TrailingBytes(problem, path=ROOT, offset=base + stream.tell())
     return root
 
 
 def _parse_header(layout: Any, view: memoryview, what: str, magic: int, base: int) -> Any:
-    size = layout.sizeof()
-    if len(view) < size:
-        raise ProtocolError(
-            f"the {what} is cut short: its header needs {size} bytes and there are {len(view)}",
-            path=f"{what} header",
-            offset=base + len(view),
-        )
+    def refusal(problem: str, offset: int) -> ProtocolError:
+        return ProtocolError(problem, path=f"{what} header", offset=base + offset)
+
+    if len(view) < (size := layout.sizeof()):
+        problem = f"the {what} is cut short: its header needs {size} bytes and there are {len(view)}"
+        raise refusal(problem, len(view))
     header = layout.parse(view[:size])
     if header.magic != magic:
-        raise ProtocolError(
-            f"the {what}'s magic number is 0x{header.magic:08X}, not 0x{magic:08X}",
-            path=f"{what} header",
-            offset=base,
-        )
+        raise refusal(f"the {what}'s magic number is {hash_text(header.magic)}, not {hash_text(magic)}", 0)
     if header.version != FORMAT_VERSION:
-        raise ProtocolError(
-            f"the {what}'s format version is {header.version}, not {FORMAT_VERSION}",
-            path=f"{what} header",
-            offset=base + 4,
-        )
+        raise refusal(f"the {what}'s format version is {header.version}, not {FORMAT_VERSION}", 4)
     return header
 
 
@@ -226,51 +199,25 @@ def _bytes_of(data: Bytes) -> memoryview:
     return view.cast("B") if view.nbytes else memoryview(b"")
 
 
-class LayerTree(Construct):
-    """A layer with everything inside it, parsed from a `ViewStream`, at most `nesting` layers deep.
-
-    construct's own containers would spend five Python frames on each level. This one has a stack of its own.
-    """
-
-    def __init__(self, nesting: int, added: Sequence[LayerKind] = ()) -> None:
-        super().__init__()
-        self.nesting = nesting
-        self.kinds = _STOCK_KINDS | {kind.value: kind for kind in added}
-
-    def _parse(self, stream: Any, context: Any, path: str) -> Layer:
-        labels = [ROOT]
-        readers = [_read_layer(stream, self.kinds)]
-        finished: Any = None
-        while readers:
-            try:
-                labels.append(readers[-1].send(finished))
-            except StopIteration as stop:
-                finished = stop.value
-                labels.pop()
-                readers.pop()
-                continue
-            except ProtocolError as error:
-                error.path = ".".join(labels)
-                raise
-            if len(readers) > self.nesting:
-                raise LimitError(
-                    f"the layers are nested more than {self.nesting} deep, which is the limit",
-                    path=".".join(labels[:3]) + "...",
-                    offset=stream.base + stream.tell(),
-                )
-            readers.append(_read_layer(stream, self.kinds))
+def _read_tree(stream: ViewStream, kinds: Mapping[int, LayerKind], nesting: int) -> Layer:
+    """A layer with all that is inside it. The stack is explicit, so that only `nesting` bounds the depth."""
+    labels, readers = [ROOT], [_read_layer(stream, kinds)]
+    finished: Any = None
+    while readers:
+        if len(readers) - 1 > nesting:
+            problem = f"the layers are nested more than {nesting} deep, which is the limit"
+            raise LimitError(problem, path=".".join(labels[:3]) + "...", offset=stream.base + stream.tell())
+        try:
+            labels.append(readers[-1].send(finished))
+            readers.append(_read_layer(stream, kinds))
             finished = None
-        root: Layer = finished
-        return root
-
-    def _build(self, obj: Any, stream: Any, context: Any, path: str) -> Any:
-        writers = [_write_layer(obj, stream)]
-        while writers:
-            if (child := next(writers[-1], None)) is None:
-                writers.pop()
-            else:
-                writers.append(_write_layer(child, stream))
-        return obj
+        except StopIteration as stop:
+            finished = stop.value
+            del labels[-1], readers[-1]
+        except ProtocolError as error:
+            error.path = ".".join(labels)
+            raise
+    return cast(Layer, finished)
 
 
 def _read_layer(stream: ViewStream, kinds: Mapping[int, LayerKind]) -> Generator[str, Layer, Layer]:
@@ -307,13 +254,14 @@ def _read_layer(stream: ViewStream, kinds: Mapping[int, LayerKind]) -> Generator
         raise ProtocolError(str(error), offset=stream.base + place) from None
 
 
-def _write_layer(layer: Layer, stream: Any) -> Iterator[Layer]:
-    """Yields each child at the moment when it has to be written."""
-    KIND._build(layer.kind.value, stream, None, "")
-    for entry in layer.schema.fields:
-        if not isinstance(entry, Child):
-            entry._build(layer[entry.name], stream, None, "")
-        elif entry.count:
-            yield from layer[entry.name]
-        else:
-            yield layer[entry.name]
+def _write_tree(root: Layer, stream: Any) -> None:
+    pending: list[tuple[Field | Child, Any]] = [(Child(ROOT), root)]
+    while pending:
+        entry, value = pending.pop()
+        if isinstance(entry, Field):
+            entry._build(value, stream, None, "")
+            continue
+        KIND._build(value.kind.value, stream, None, "")
+        for inner in reversed(value.schema.fields):
+            items = inner.layers_in(value.fields) if isinstance(inner, Child) else [value[inner.name]]
+            pending += [(inner, item) for item in reversed(items)]

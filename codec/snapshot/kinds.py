@@ -1,5 +1,7 @@
 """Every kind of layer: its fields in stored order, its row widths and its rules.
 
+Each field is a construct. Alignment counts from the start of the model, so a stream must start there.
+
 A new kind needs a number and an entry here, and one function each in
 `lakit.engine.networks.forward` and `lakit.reference_trainer.networks.forward`.
 """
@@ -7,13 +9,13 @@ A new kind needs a number and an entry here, and one function each in
 import math
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-import construct
 import numpy as np
 from numpy.typing import NDArray
 
 from lakit.codec.errors import UnreadableModel
+from lakit.codec.wire import Construct
 
 _FUNCTIONS = {"__builtins__": {}, "sum": sum, "max": max}
 
@@ -37,14 +39,6 @@ class Formula:
     def __str__(self) -> str:
         return self.text
 
-    def __repr__(self) -> str:
-        return f"Formula({self.text!r})"
-
-
-if TYPE_CHECKING:
-    Construct = construct.Construct[Any, Any]
-else:
-    Construct = construct.Construct
 
 LARGEST_SIZE = 2**31 - 1
 """The engine holds sizes in signed 32-bit integers."""
@@ -77,14 +71,11 @@ class Field(Construct):
     """Numbers of one type, stored after padding up to `alignment`."""
 
     name: str
-    dtype: np.dtype[Any]
-    alignment: int
-    shape: tuple[Formula, ...]
 
     def __init__(self, name: str, dtype: str, alignment: int, shape: tuple[str, ...] = ()) -> None:
         super().__init__()
         self.name = name
-        self.dtype = np.dtype(dtype)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.alignment = alignment
         self.shape = tuple(Formula(side) for side in shape)
 
@@ -180,6 +171,9 @@ class Child:
         self.count = Formula(count) if count else None
         self.chained = chained
 
+    def layers_in(self, fields: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(fields[self.name]) if self.count else (fields[self.name],)
+
     def label(self, index: int) -> str:
         return f"{self.name}[{index}]" if self.count else self.name
 
@@ -223,22 +217,14 @@ class LayerKind(IntEnum):
 class LayerSchema:
     """What follows a kind's number. `takes` and `gives` are the widths of a row going in and coming out.
 
-    Each of `rules` has to be true. A kind is `confirmed` if its results were compared with the engine's.
+    Each of `rules` has to be true.
     """
 
-    def __init__(
-        self,
-        *fields: Field | Child,
-        takes: str,
-        gives: str,
-        rules: tuple[str, ...] = (),
-        confirmed: bool = True,
-    ) -> None:
+    def __init__(self, *fields: Field | Child, takes: str, gives: str, rules: tuple[str, ...] = ()) -> None:
         self.fields = fields
         self.takes = Formula(takes)
         self.gives = Formula(gives)
         self.rules = tuple(Formula(rule) for rule in rules)
-        self.confirmed = confirmed
         self.tensors = tuple(field for field in fields if isinstance(field, Tensor))
         self.children = tuple(field for field in fields if isinstance(field, Child))
         sides = [side for field in fields if isinstance(field, Field) for side in field.shape]
@@ -259,8 +245,8 @@ def schema_of(kind: LayerKind) -> LayerSchema:
     return vars(kind).get("fork_schema") or LAYER_SCHEMAS[kind]
 
 
-def _same_width(*fields: Field | Child, confirmed: bool = True) -> LayerSchema:
-    return LayerSchema(Size("Size"), *fields, takes="Size", gives="Size", confirmed=confirmed)
+def _same_width(*fields: Field | Child) -> LayerSchema:
+    return LayerSchema(Size("Size"), *fields, takes="Size", gives="Size")
 
 
 _LINEAR = LayerSchema(
@@ -433,7 +419,6 @@ LAYER_SCHEMAS: Mapping[LayerKind, LayerSchema] = {
         Child("ActivationLayer", "InputSize + MemorySize", "MemorySize"),
         takes="InputSize + MemorySize",
         gives="2 * MemorySize",
-        confirmed=False,
     ),
     LayerKind.Conv1d: LayerSchema(
         Size("InputLength", least=1),
@@ -448,7 +433,6 @@ LAYER_SCHEMAS: Mapping[LayerKind, LayerSchema] = {
         takes="SubLayer.input_size",
         gives="OutChannels * (InputLength + 2 * Padding - KernelSize + 1)",
         rules=("KernelSize <= InputLength + 2 * Padding",),
-        confirmed=False,
     ),
     LayerKind.Conv2d: LayerSchema(
         Size("InputHeight", least=1),
@@ -466,7 +450,6 @@ LAYER_SCHEMAS: Mapping[LayerKind, LayerSchema] = {
         gives="OutChannels * ((InputHeight + 2 * Padding - KernelSize) // Stride + 1)"
         " * ((InputWidth + 2 * Padding - KernelSize) // Stride + 1)",
         rules=("KernelSize <= InputHeight + 2 * Padding", "KernelSize <= InputWidth + 2 * Padding"),
-        confirmed=False,
     ),
-    LayerKind.Softmax: _same_width(confirmed=False),
+    LayerKind.Softmax: _same_width(),
 }

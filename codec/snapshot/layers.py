@@ -14,7 +14,6 @@ from lakit.codec.snapshot.kinds import (
     LayerSchema,
     Size,
     SizeTable,
-    Tensor,
     schema_of,
 )
 from lakit.codec.text import quoted
@@ -38,9 +37,9 @@ class Layer:
     output_size: int = field(init=False)
 
     def __post_init__(self) -> None:
-        schema = self.schema
+        schema, kind = self.schema, self.kind.name
         if set(self.fields) != (names := {entry.name for entry in schema.fields}):
-            raise ValueError(f"{self.kind.name} has the fields {sorted(names)}, not {sorted(self.fields)}")
+            raise ValueError(f"{kind} has the fields {sorted(names)}, not {sorted(self.fields)}")
         fields: dict[str, Any] = {}
         for entry in schema.fields:
             value = self.fields[entry.name]
@@ -51,15 +50,13 @@ class Layer:
         for rule in schema.rules:
             if not rule(fields):
                 values = ", ".join(f"{name} is {fields[name]}" for name in rule.names)
-                raise ValueError(f"{self.kind.name} needs {rule}, but {values}")
+                raise ValueError(f"{kind} needs {rule}, but {values}")
         for child in schema.children:
             _check_children(self.kind, child, fields)
         object.__setattr__(self, "fields", fields)
         for name, width in (("input_size", schema.takes(fields)), ("output_size", schema.gives(fields))):
             if width > LARGEST_SIZE:
-                raise ValueError(
-                    f"{self.kind.name} has rows of {width} values, more than the engine can hold"
-                )
+                raise ValueError(f"{kind} has rows of {width} values, more than the engine can hold")
             object.__setattr__(self, name, width)
 
     @property
@@ -74,8 +71,7 @@ class Layer:
     def children(self) -> Iterator[tuple[str, "Layer"]]:
         """Each child in stored order, with a label such as `Layers[2]`."""
         for child in self.schema.children:
-            layers = self[child.name] if child.count else (self[child.name],)
-            for index, layer in enumerate(layers):
+            for index, layer in enumerate(child.layers_in(self.fields)):
                 yield child.label(index), layer
 
     def __getitem__(self, name: str) -> Any:
@@ -84,13 +80,8 @@ class Layer:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Layer):
             return NotImplemented
-        pending = [(self, other)]
-        while pending:
-            left, right = pending.pop()
-            if left.kind != right.kind or _own_values(left) != _own_values(right):
-                return False
-            pending += [(a, b) for (_, a), (_, b) in zip(left.children(), right.children(), strict=True)]
-        return True
+        pairs = zip(walk_layers(self), walk_layers(other), strict=True)
+        return all(_own_values(left) == _own_values(right) for (_, left), (_, right) in pairs)
 
     def __hash__(self) -> int:
         return hash((self.kind, self.input_size, self.output_size))
@@ -117,15 +108,13 @@ class Snapshot:
 
 
 def _own_values(layer: Layer) -> list[Any]:
-    return [
-        layer[entry.name].tobytes() if isinstance(entry, Tensor) else layer[entry.name]
-        for entry in layer.schema.fields
-        if not isinstance(entry, Child)
-    ]
+    """What a layer stores besides its children. That settles how many children it has."""
+    own = (layer[entry.name] for entry in layer.schema.fields if not isinstance(entry, Child))
+    return [layer.kind, *(value.tobytes() if isinstance(value, np.ndarray) else value for value in own)]
 
 
 def _check_children(kind: LayerKind, child: Child, fields: Mapping[str, Any]) -> None:
-    layers = fields[child.name] if child.count else (fields[child.name],)
+    layers = child.layers_in(fields)
     if child.count and len(layers) != child.count(fields):
         raise ValueError(f"{kind.name} has {len(layers)} {child.name}, but {child.count} says otherwise")
     scope = dict(fields)
@@ -206,9 +195,8 @@ def replace_fields(snapshot: Snapshot, change: Callable[[str, Layer], Mapping[st
     built: list[Layer] = []
     for layer, changed in reversed(changes):
         fields = dict(layer.fields)
-        for entry in layer.schema.fields:
-            if isinstance(entry, Child):
-                fields[entry.name] = [built.pop() for _ in layer[entry.name]] if entry.count else built.pop()
+        for child in layer.schema.children:
+            fields[child.name] = [built.pop() for _ in layer[child.name]] if child.count else built.pop()
         built.append(Layer(layer.kind, {**fields, **changed}))
     return replace(snapshot, root=built.pop())
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lakit import codec
-from lakit.codec import Config, Control, Method, Release, stored
+from lakit.codec import Config, Control, Method, Release, stored, wire
 from lakit.codec.config import Teams
 from lakit.codec.config_json import build_config, build_config_file, config_document, config_file_documents
 from lakit.codec.describe.export import format_json
@@ -291,7 +291,7 @@ def _stored(release: Release) -> Iterator[Entry]:
     if release.config.export_files:
         data = b"".join(stored.build_replay_file(batch, config))
         files = {"config": build_config(config), "buffer": data}
-        meaning = {name: _plain(getattr(batch, name)) for name in stored.fields_of(stored.REPLAY_FILE)}
+        meaning = {name: _plain(getattr(batch, name)) for name in wire.fields_of(stored.REPLAY_FILE)}
         yield _entry("replay-file", "replay-file", "An export's replay buffer.", files, meaning=meaning)
         files["buffer"] = data[:-1]
         yield _entry("replay-file", "bad-replay-file", "The last action is cut.", files, error="actions")

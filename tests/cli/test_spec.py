@@ -6,7 +6,7 @@ import pytest
 
 from lakit.cli import run
 from lakit.codec import RELEASES
-from lakit.codec.describe.diff import RULES, Change, Edit, Kind
+from lakit.codec.describe.diff import RULES, Change, Kind
 from lakit.spec import golden, requirements
 from tests.paths import ROOT
 
@@ -144,6 +144,5 @@ def test_show_lists_the_requirements_and_prints_one(spec):
 
 def test_a_key_that_moved_shows_every_place():
     before, after = {"socket": ["A.Key"], "data": ["Key"]}, {"socket": ["B.Key"], "trainer": ["Key"]}
-    rule = next(rule for rule in RULES if rule.id == "key-moved")
-    message = Change(rule, Edit(Kind.CHANGED, ("config_keys", "Key", "places"), before, after)).message
+    message = Change(Kind.CHANGED, ("config_keys", "Key", "places"), before, after).message
     assert message == "A.Key (socket), Key (data) -> B.Key (socket), Key (trainer)"

@@ -33,14 +33,12 @@ SCHEMAS = [
 @pytest.mark.parametrize(("parse", "node"), SCHEMAS)
 def test_a_value_of_the_wrong_type_is_shown_with_its_node(parse, node):
     for steps in (steps for steps in places(node) if "ElementNames" not in steps[:-1]):
-        key, owner = steps[-1], spelled(("Schema", *steps[:-1]))
-        if key in ("Element", "Elements") or steps[-2:-1] == ("Elements",):
-            expected = f"expected a JSON object, not {STRANGE} (at {owner}.{key})"
+        if steps[-1] in ("Element", "Elements") or steps[-2:-1] == ("Elements",):
+            wanted = "an object"
         else:
-            wanted = {"Type": "a string", "ElementNames": "a list of strings"}.get(
-                key, "a whole number from 0 to 2147483647"
-            )
-            expected = f"{key} is {STRANGE}, not {wanted} (at {owner})"
+            others = {"Type": "a string", "ElementNames": "a list"}
+            wanted = others.get(steps[-1], "a whole number that fits in 32 bits")
+        expected = f"expected {wanted}, found {STRANGE} (at {spelled(('Schema', *steps))})"
         assert refusal(parse, changed(node, steps, STRANGE)) == expected
 
 

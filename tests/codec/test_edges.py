@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from lakit.codec import RELEASES, Control, Experience, Limits, Party, decode, parse_config
 from lakit.codec.config_json import build_config, format_document
@@ -40,14 +39,13 @@ def test_each_replay_buffer_has_its_own_size_and_regions():
     ]
 
 
-@pytest.mark.parametrize("copy", [True, False])
-def test_experience_in_regions_is_copied_unless_views_are_asked_for(copy):
+def test_experience_in_regions_is_copied():
     regions = plan_regions(config())
     arrays = {region: np.zeros(region.slot.shape, region.slot.dtype) for region in regions}
     controls = write_experience(config(), regions, arrays.get, experience())
     assert controls[Control.ExperienceStepNum] == 2
-    read = read_experience(config(), regions, arrays.get, controls.get, copy=copy)
-    assert np.shares_memory(read.rewards[0], arrays[regions.buffers[0]["rewards"][0]]) != copy
+    read = read_experience(config(), regions, arrays.get, controls.get)
+    assert not np.shares_memory(read.rewards[0], arrays[regions.buffers[0]["rewards"][0]])
 
 
 def test_what_is_odd_but_legal_is_accepted():

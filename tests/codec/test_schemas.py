@@ -113,14 +113,15 @@ def test_later_releases_nodes_are_typed_and_their_declared_sizes_believed(schema
         ("EncodedSize", 2, "EncodedSize is 2"),
         ("ModifierSize", 2, "ModifierSize is 2"),
         *[
-            ("Num", bad, "not a whole number")
-            for bad in (-1, 1.5, True, "2", None, float("nan"), 1e300, 2**31)
+            ("Num", bad, "expected a whole number")
+            for bad in (1.5, True, "2", None, float("nan"), 1e300, 2**31)
         ],
+        ("Num", -1, "must be at least 0"),
         ("Num", ..., "the key Num is missing"),
         ("Index", ..., "the key Index is missing"),
         ("Index", 3, "only 3 elements"),
         ("Type", "Set", "'Set' is not a type of action"),
-        ("Type", [], "not a string"),
+        ("Type", [], "expected a string"),
     ],
 )
 def test_a_bad_node_is_named(key, value, text):
@@ -137,7 +138,7 @@ def test_bad_containers_are_refused():
     node = schema_to_json(ACTION)
     node["Elements"]["Use"]["Index"] = 0
     named = schema_to_json(act.NamedDiscreteExclusive(["A"])) | {"ElementNames": [1]}
-    for bad, text in [(node, "same as that of 'Aim'"), ([], "JSON object"), (named, "list of strings")]:
+    for bad, text in [(node, "same as that of 'Aim'"), ([], "an object"), (named, "a string, found 1")]:
         with pytest.raises(ProtocolError, match=text):
             parse_action_schema(bad)
 

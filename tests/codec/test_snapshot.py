@@ -44,7 +44,7 @@ def asset(bare):
 
 def test_the_vectors_and_the_formula_tests_cover_every_kind():
     seen = {kind for case in NETWORK_CASES for kind in case["kinds"]}
-    assert seen == {kind.name for kind, schema in LAYER_SCHEMAS.items() if schema.confirmed}
+    assert seen == {kind.name for kind in LAYER_SCHEMAS} - {"GRUCell", "Conv1d", "Conv2d", "Softmax"}
     assert seen | {layer.kind.name for layer in unconfirmed_layers()} == set(LayerKind.__members__)
 
 

@@ -115,7 +115,7 @@ def test_layer_fields_have_the_engines_types_and_alignments():
     assert described == [("<u4", 64, (3,)), ("<f4", 64, (3, 3)), ("<f4", 4, ())]
     schema = _same_width(Tensor("Alpha", "Size"))
     assert [field.name for field in schema.fields] == ["Size", "Alpha"]
-    assert (schema.takes({"Size": 5}), schema.gives({"Size": 5}), schema.confirmed) == (5, 5, True)
+    assert (schema.takes({"Size": 5}), schema.gives({"Size": 5})) == (5, 5)
 
 
 def test_a_command_line_has_its_options_before_the_transport():
@@ -202,10 +202,9 @@ def test_a_layer_kind_is_what_its_declaration_says():
         "count": None,
         "chained": False,
     }
-    assert (schema.tensors, schema.children, schema.confirmed) == ((weights,), (child,), True)
+    assert (schema.tensors, schema.children) == ((weights,), (child,))
     assert (schema.takes(values), schema.gives(values), schema.gives.names) == (3, 9, ("N",))
     assert [(str(rule), rule(values)) for rule in schema.rules] == [("N < 4", 1)]
-    assert not _same_width(confirmed=False).confirmed
 
 
 def test_a_message_field_is_what_its_declaration_says():

@@ -15,11 +15,11 @@ from lakit.cli.exits import BadInput, ExitCode
 from lakit.cli.options import ReleaseType
 from lakit.cli.report_files import STDOUT, check_outputs, write_output
 from lakit.cli.terminal import say, show_columns
-from lakit.codec import RELEASES, Config, Release
+from lakit.codec import RELEASES, Config, ProtocolError, Release
 from lakit.codec.describe.diff import RULES
 from lakit.codec.describe.export import Export, describe, format_json
 from lakit.codec.describe.generators import config_json_schema, wireshark_dissector
-from lakit.codec.describe.reading import LARGEST_EXPORT, ExportError, parse_export
+from lakit.codec.describe.reading import LARGEST_EXPORT, parse_export
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.text import quoted
@@ -167,7 +167,7 @@ def _load(name: str) -> Export | Config:
         return load_config(path, say)
     try:
         return parse_export(read_file(path, LARGEST_EXPORT))
-    except ExportError as error:
+    except ProtocolError as error:
         raise BadInput(f"{name} is not a usable export: {error}") from None
 
 

@@ -37,15 +37,15 @@ class Difference:
     entry: dict[str, Any]
     """The change in the JSON report."""
     test: JUnitCase
-    """It is a failure if the change breaks something and has not been accepted."""
-    accepted: bool = False
+    """A failure if the change breaks something, and skipped once that has been accepted."""
 
     @property
     def breaks(self) -> bool:
         return self.test.outcome == "failure"
 
-    def accept(self) -> Self:
-        return replace(self, accepted=True, test=replace(self.test, outcome="skipped"))
+    @property
+    def accepted(self) -> bool:
+        return self.test.outcome == "skipped"
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,12 @@ class Comparison:
         """The comparison in which breaks that an earlier JSON report lists no longer count."""
         listed = [entry for entry in entries if isinstance(entry, dict)]
 
-        def is_listed(difference: Difference) -> bool:
-            return difference.breaks and any(difference.entry.items() <= e.items() for e in listed)
+        def judged(difference: Difference) -> Difference:
+            if difference.breaks and any(difference.entry.items() <= e.items() for e in listed):
+                return replace(difference, test=replace(difference.test, outcome="skipped"))
+            return difference
 
-        return replace(self, differences=[d.accept() if is_listed(d) else d for d in self.differences])
+        return replace(self, differences=[judged(difference) for difference in self.differences])
 
     def text(self) -> str:
         lines = []
@@ -115,14 +117,14 @@ class _GameComparison(Comparison):
 def compare_protocols(old_name: str, new_name: str, old: Export, new: Export) -> Comparison:
     differences = []
     for change in compare(old, new):
-        rule, edit, heading = change.rule, change.edit, _VERDICTS[change.rule.verdict]
+        rule, heading = change.rule, _VERDICTS[change.rule.verdict]
         entry = {
             "rule": rule.id,
             "verdict": rule.verdict,
             "path": change.path,
-            "kind": edit.kind,
-            "before": edit.before,
-            "after": edit.after,
+            "kind": change.kind,
+            "before": change.before,
+            "after": change.after,
             "message": change.message,
         }
         test = JUnitCase(rule.id, change.path)

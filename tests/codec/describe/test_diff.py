@@ -11,7 +11,7 @@ from lakit import codec
 from lakit.codec import RELEASES, Experience, Scalar
 from lakit.codec.describe.diff import RULES, Compatibility, compare
 from lakit.codec.describe.export import describe, format_json
-from lakit.codec.describe.reading import ExportError, parse_export
+from lakit.codec.describe.reading import parse_export
 from lakit.inspection.changes import compare_protocols
 from lakit.spec import golden
 from tests.codec.describe.forks import STUDIO
@@ -214,7 +214,7 @@ def test_any_edit_is_refused_or_reported(edits):
         after = edited(BEFORE, path, value)
         try:
             after = reread(after)
-        except ExportError:
+        except codec.ProtocolError:
             continue
         for old, new in ((BEFORE, after), (after, BEFORE)):
             changes = compare_protocols("old", "new", old, new)
@@ -355,7 +355,7 @@ def test_an_export_reads_however_it_was_saved(encoding):
     ("data", "words"),
     [
         (b"", "not JSON"),
-        (b"\xff\x00\xfe", "not JSON"),
+        (b"\xff\x00\xfe", "neither UTF-8 nor UTF-16"),
         (b"[]", "no `format`"),
         (b"[" * 100_000, "nested too deeply"),
         (b" " * (5 << 20), "larger than"),
@@ -371,5 +371,5 @@ def test_an_export_reads_however_it_was_saved(encoding):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_damaged_export_is_refused_with_the_cause(data, words):
-    with pytest.raises(ExportError, match=words):
+    with pytest.raises(codec.ProtocolError, match=words):
         parse_export(data if isinstance(data, bytes) else json.dumps(data).encode())

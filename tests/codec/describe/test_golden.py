@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lakit import codec
-from lakit.codec import RELEASES, Control, Party, ProtocolError, stored
+from lakit.codec import RELEASES, Control, Party, ProtocolError, stored, wire
 from lakit.codec.config_json import parse_config_files
 from lakit.codec.regions import read_experience, read_regions
 from lakit.spec import golden
@@ -101,7 +101,7 @@ def read_record(vector):
 
 def read_replay_file(vector):
     buffer = stored.parse_replay_file(vector.files["buffer"], codec.parse_config(vector.files["config"]))
-    return {name: plain(getattr(buffer, name)) for name in stored.fields_of(stored.REPLAY_FILE)}
+    return {name: plain(getattr(buffer, name)) for name in wire.fields_of(stored.REPLAY_FILE)}
 
 
 def read_teams(vector):
