@@ -1,16 +1,19 @@
-"""The command line. Each subcommand is the `command` of the module named after it."""
+"""The command line. Each subcommand is the `command` of the module named after it.
+
+A command returns an `ExitCode`, or raises `Failed`, `BadInput` or an `InputError`.
+"""
 
 import importlib
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NoReturn
 
 import click
 
 from lakit import __version__
-from lakit.cli.exits import ExitCode
 from lakit.cli.terminal import guard_stream, say
 from lakit.codec.errors import InputError
 from lakit.files import FileError
@@ -20,6 +23,26 @@ COMMANDS = {
     "Train agents": ("install", "doctor", "train", "inspect", "export"),
     "Work on the protocol": ("spec", "check-engine", "record", "replay"),
 }
+
+
+class ExitCode(IntEnum):
+    FINE = 0
+    FINDINGS = 1
+    BAD_INPUT = 2
+    FAULT = 3
+    INTERRUPTED = 130
+
+
+class Failed(click.ClickException):
+    """The peer misbehaved, or training failed."""
+
+    exit_code = ExitCode.FINDINGS
+
+
+class BadInput(click.ClickException):
+    """An argument or a file cannot be used."""
+
+    exit_code = ExitCode.BAD_INPUT
 
 
 class LazyGroup(click.Group):

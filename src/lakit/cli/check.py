@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli import BadInput, ExitCode
 from lakit.cli.options import (
     ReleaseType,
     config_option,

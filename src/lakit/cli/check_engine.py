@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import click
 
-from lakit.cli.exits import BadInput, ExitCode, Failed
+from lakit.cli import BadInput, ExitCode, Failed
 from lakit.cli.options import (
     GroupedCommand,
     detected_engine_option,

@@ -11,7 +11,7 @@ import click
 from lakit.artifacts.editor_log import EditorLog
 from lakit.artifacts.folders import logs_in, project_problem
 from lakit.artifacts.source import open_source, reason_for
-from lakit.cli.exits import ExitCode
+from lakit.cli import ExitCode
 from lakit.cli.install import game_method_option, options_problem
 from lakit.cli.options import release_option, seconds_option
 from lakit.codec import Method, ProtocolError, Release

@@ -9,7 +9,7 @@ from statistics import NormalDist, fmean, pstdev, stdev
 
 import click
 
-from lakit.cli.exits import ExitCode, Failed
+from lakit.cli import ExitCode, Failed
 from lakit.codec import CompletionMode, Method
 from lakit.codec.text import counted, printable
 from lakit.engine.agents import Agents

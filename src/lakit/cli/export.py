@@ -7,7 +7,7 @@ import click
 
 from lakit.artifacts.loading import load_networks
 from lakit.artifacts.runs import BEST_SNAPSHOTS, CheckpointError, read_saved_run
-from lakit.cli.exits import BadInput, ExitCode, Failed
+from lakit.cli import BadInput, ExitCode, Failed
 from lakit.cli.options import limits_option
 from lakit.cli.terminal import say
 from lakit.codec import Limits

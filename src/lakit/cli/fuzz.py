@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from lakit.artifacts.loading import load_game
-from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli import BadInput, ExitCode
 from lakit.cli.options import (
     ReleaseType,
     config_option,

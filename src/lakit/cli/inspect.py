@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from lakit.artifacts.recording import Conversation
-from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli import BadInput, ExitCode
 from lakit.cli.options import limits_option, release_option
 from lakit.cli.terminal import say
 from lakit.codec import Limits, Release

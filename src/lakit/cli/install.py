@@ -13,8 +13,7 @@ import click
 
 from lakit.artifacts.folders import project_problem
 from lakit.artifacts.settings import MLFLOW_KEY, without_secrets
-from lakit.cli import train
-from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli import BadInput, ExitCode, train
 from lakit.cli.terminal import say
 from lakit.codec import Method, ProtocolError
 from lakit.codec.errors import InputError

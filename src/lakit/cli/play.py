@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 
 from lakit.artifacts.loading import load_parts
 from lakit.artifacts.offline import write_export
+from lakit.cli import BadInput, ExitCode, Failed
 from lakit.cli.evaluate import GIVEN_NETWORKS, evaluate
-from lakit.cli.exits import BadInput, ExitCode, Failed
 from lakit.cli.options import (
     GroupedCommand,
     config_option,

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from lakit.artifacts.recording import Recording
-from lakit.cli.exits import BadInput, ExitCode, Failed
+from lakit.cli import BadInput, ExitCode, Failed
 from lakit.cli.options import (
     GroupedCommand,
     detected_engine_option,

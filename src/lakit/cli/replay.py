@@ -10,7 +10,7 @@ import click
 
 from lakit.artifacts.loading import load_recording
 from lakit.artifacts.source import naming
-from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli import BadInput, ExitCode
 from lakit.cli.options import (
     GroupedCommand,
     heading,

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli import BadInput, ExitCode
 from lakit.cli.terminal import say
 from lakit.codec.text import printable
 from lakit.conformance.judge.findings import Verdict

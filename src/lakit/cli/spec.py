@@ -11,7 +11,7 @@ import click
 from lakit.artifacts.configs import is_whole_config
 from lakit.artifacts.kinds import identify
 from lakit.artifacts.loading import load_config
-from lakit.cli.exits import BadInput, ExitCode
+from lakit.cli import BadInput, ExitCode
 from lakit.cli.options import ReleaseType
 from lakit.cli.report_files import STDOUT, check_outputs, write_output
 from lakit.cli.terminal import say, show_columns

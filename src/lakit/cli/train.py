@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
-from lakit.cli.exits import BadInput, ExitCode, Failed
+from lakit.cli import BadInput, ExitCode, Failed
 from lakit.cli.options import (
     GroupedCommand,
     ReleaseType,

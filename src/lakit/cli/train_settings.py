@@ -14,7 +14,7 @@ import click
 
 from lakit.artifacts.runs import team_folders
 from lakit.artifacts.settings import GAME_TABLE, WINDOWS_PATH_ADVICE, read_settings, saved_settings
-from lakit.cli.exits import BadInput
+from lakit.cli import BadInput
 from lakit.cli.terminal import say
 from lakit.codec.text import quoted
 
