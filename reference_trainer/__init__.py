@@ -2,7 +2,7 @@
 
 `Trainer` is the process: it holds the session with the games. Each team that joins gets a `PolicyRun`
 (run.py), which is one policy's state and output. places.py finds the run's folder and its `Origin`
-(admission.py), which is what it starts from. loops.py takes each team's buffers from the session to a learner
+(origin.py), which is what it starts from. loops.py takes each team's buffers from the session to a learner
 from `algorithms`, and the learner's networks back.
 
 The names that need torch are imported when first used: a launched trainer has to listen before it loads that.

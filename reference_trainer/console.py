@@ -9,14 +9,14 @@ import logging
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from lakit.artifacts.runs import LOG
 from lakit.codec.text import counted, printable
+from lakit.reference_trainer.folder import OutputFolder
 
 if TYPE_CHECKING:  # rich is imported only for a terminal, since a launched trainer has to listen at once
     from rich.console import RenderableType
@@ -48,18 +48,8 @@ _HEADLINES = {
 }
 
 
-class Speaker(Protocol):
-    """A team's run."""
-
-    @property
-    def folder(self) -> Path: ...
-
-    @property
-    def label(self) -> str: ...
-
-
-SPEAKER: ContextVar[Speaker | None] = ContextVar("speaker", default=None)
-"""The run that messages are about just now. With none, they are about the whole trainer."""
+SPEAKER: ContextVar[OutputFolder | None] = ContextVar("speaker", default=None)
+"""The folder of the run that messages are about just now. With none, they are about the whole trainer."""
 
 
 @dataclass(frozen=True)
@@ -125,15 +115,15 @@ class _LineFormatter(logging.Formatter):
 class LogFile(logging.Handler):
     """Opens the file for each line, so that it follows a folder that was deleted and made again."""
 
-    def __init__(self, run: Speaker) -> None:
+    def __init__(self, output: OutputFolder) -> None:
         super().__init__()
-        self._run = run
-        self.addFilter(lambda record: SPEAKER.get() in (None, run))
+        self._output = output
+        self.addFilter(lambda record: SPEAKER.get() in (None, output))
         self.setFormatter(_LineFormatter("%(asctime)s %(message)s"))
 
     def emit(self, record: logging.LogRecord) -> None:
         # A full disk is reported once, by the checkpoint.
-        with contextlib.suppress(OSError), (self._run.folder / LOG).open("ab") as file:
+        with contextlib.suppress(OSError), (self._output.path / LOG).open("ab") as file:
             file.write(self.format(record).encode(errors="backslashreplace") + b"\n")
 
     def write_failure(self, reason: str) -> None:
@@ -150,7 +140,7 @@ class Console(logging.Handler):
         self._out, self._err = _reopened(sys.stdout), _reopened(sys.stderr)
         self._lines: deque[tuple[TextIO | None, str]] = deque(maxlen=_MOST_LINES)
         self._dropped = 0
-        self._statuses: dict[Speaker, Status] = {}
+        self._statuses: dict[OutputFolder, Status] = {}
         self._news = threading.Event()
         self._closing = threading.Event()
         self._is_terminal = self._out is not None and self._out.isatty()
@@ -166,7 +156,7 @@ class Console(logging.Handler):
         self._lines.append((stream, f"lakit: {label}{self.format(record)}"))
         self._news.set()
 
-    def show(self, run: Speaker, status: Status) -> None:
+    def show(self, run: OutputFolder, status: Status) -> None:
         if self._is_terminal and status != self._statuses.get(run):
             self._statuses = {**self._statuses, run: status}
             self._news.set()
@@ -193,7 +183,8 @@ class Console(logging.Handler):
             if self._statuses and self._out:
                 with _reader_may_have_gone():
                     live = live or _start_display(self._out)
-                    live.update(_render(self._statuses, live.console.options.ascii_only), refresh=True)
+                    display = _render(self._statuses.values(), live.console.options.ascii_only)
+                    live.update(display, refresh=True)
                     if last:
                         live.stop()
                 self._closing.wait(_REFRESH_S)
@@ -222,38 +213,28 @@ def _start_display(stream: TextIO) -> "Live":
     return live
 
 
-def _render(statuses: Mapping[Speaker, Status], ascii_only: bool) -> "RenderableType":
-    from rich.console import Group
-
-    return Group(*(_render_team(status, ascii_only) for status in statuses.values()))
-
-
-def _render_team(status: Status, ascii_only: bool) -> "RenderableType":
+def _render(statuses: Iterable[Status], ascii_only: bool) -> "RenderableType":
     from rich.columns import Columns
     from rich.console import Group
     from rich.progress_bar import ProgressBar
     from rich.table import Table
     from rich.text import Text
 
-    top = Table.grid(padding=(0, 2))
-    top.add_row(
-        ProgressBar(total=max(status.goal, 1), completed=status.updates, width=24),
-        Text(f"update {status.updates:,} of {status.goal:,}"),
-        Text(f"{status.label}: {status.activity}" if status.label else status.activity, "bold"),
-    )
-    metrics = [Text.assemble((f"{name} ", "dim"), value) for name, value in status.metrics.items()]
-    return Group(
-        top,
-        Text(f"{counted(status.games, 'game')}, {status.buffers}"),
-        Columns(metrics, padding=(0, 3)),
-        *map(Text, filter(None, [status.returns_in_words()])),
-        Text(
-            _sparkline(status.trend, _ASCII_BARS if ascii_only else _BARS),
-            "cyan",
-            no_wrap=True,
-            overflow="crop",
-        ),
-    )
+    rows: list[RenderableType] = []
+    for status in statuses:
+        top = Table.grid(padding=(0, 2))
+        top.add_row(
+            ProgressBar(total=max(status.goal, 1), completed=status.updates, width=24),
+            Text(f"update {status.updates:,} of {status.goal:,}"),
+            Text(f"{status.label}: {status.activity}" if status.label else status.activity, "bold"),
+        )
+        metrics = [Text.assemble((f"{name} ", "dim"), value) for name, value in status.metrics.items()]
+        rows += [top, Text(f"{counted(status.games, 'game')}, {status.buffers}"), Columns(metrics, (0, 3))]
+        if returns := status.returns_in_words():
+            rows.append(Text(returns))
+        trend = _sparkline(status.trend, _ASCII_BARS if ascii_only else _BARS)
+        rows.append(Text(trend, "cyan", no_wrap=True, overflow="crop"))
+    return Group(*rows)
 
 
 def _sparkline(values: tuple[float, ...], bars: str) -> str:

@@ -5,6 +5,7 @@ import errno
 import itertools
 import json
 import logging
+import math
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 from lakit.artifacts import settings
 from lakit.artifacts.runs import (
@@ -134,6 +136,11 @@ class OutputFolder:
             self._earlier = [*self._find_earlier_run(), *team_folders(self.path)]
             undo.pop_all()
 
+    @property
+    def label(self) -> str:
+        """What the run is called beside other teams' runs. Empty for a sole team."""
+        return self.path.name if re.fullmatch("team-[0-9]+", self.path.name) else ""
+
     def begin(
         self, checkpoint: Checkpoint, options: Mapping[str, object], source: Path | None, *, continues: bool
     ) -> None:
@@ -182,6 +189,15 @@ class OutputFolder:
     def save_snapshots(self, checkpoint: Checkpoint, label: int | str) -> list[Path]:
         files = self._snapshots(checkpoint, label)
         return list(files) if self._write(files) else []
+
+    def write_event(self, event: str, fields: Mapping[str, object]) -> None:
+        """Add a line to metrics.jsonl."""
+        record = {"format": 1, "event": event, "time": round(time.time(), 3), **fields}
+        # JSON has no NaN, and a callback may give one.
+        record = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
+        with self._warning_once(self.path / METRICS), (self.path / METRICS).open("a+b") as file:
+            _drop_torn_line(file)
+            file.write(json.dumps(record).encode() + b"\n")
 
     def has(self, checkpoint: Checkpoint) -> bool:
         """Whether what `save` wrote is still there. The editor deletes Intermediate, and so do people."""
@@ -239,19 +255,23 @@ class OutputFolder:
         return {folder / f"{role}_{label}.bin": data for role, data in pairs}
 
     def _write(self, files: Mapping[Path, bytes]) -> bool:
-        first = next(iter(files))  # each kind of file warns once, until it can be written again
+        with self._warning_once(next(iter(files))), self._writing:
+            self._locks[-1].hold()
+            write_files(files)
+            return True
+        return False
+
+    @contextlib.contextmanager
+    def _warning_once(self, path: Path) -> Iterator[None]:
+        """An OSError ends the block. Each kind of file warns once, until it can be written again."""
         try:
-            with self._writing:
-                self._locks[-1].hold()
-                write_files(files)
+            yield
+            self._failing.discard(path.suffix)
         except OSError as error:
             self.write_error = error.strerror or str(error)
-            if first.suffix not in self._failing:
-                log.warning("cannot write %s: %s; the last good one stays", first, self.write_error)
-            self._failing.add(first.suffix)
-            return False
-        self._failing.discard(first.suffix)
-        return True
+            if path.suffix not in self._failing:
+                log.warning("cannot write %s: %s; the last good one stays", path, self.write_error)
+            self._failing.add(path.suffix)
 
     def _find_earlier_run(self) -> list[Path]:
         """The files of the run that is already in the folder. Mends what a kill has left half done."""
@@ -285,9 +305,8 @@ class OutputFolder:
 
     def _mend_latest(self, checkpoint: Checkpoint) -> None:
         files = self._snapshots(checkpoint, "latest")
-        if any(path.exists() and not _holds(path, data) for path, data in files.items()) and self._write(
-            files
-        ):
+        are_mixed = any(path.exists() and not _holds(path, data) for path, data in files.items())
+        if are_mixed and self._write(files):
             log.warning("the latest snapshots were not all of update %d; they are now", checkpoint.updates)
 
     def _set_aside(self) -> None:
@@ -325,6 +344,14 @@ def _is_kept(file: Path) -> bool:
     with contextlib.suppress(CheckpointError), opened(file) as archive:
         return archive.comment == _kept_mark(file)
     return False
+
+
+def _drop_torn_line(file: BinaryIO) -> None:
+    """A kill or a full disk can leave half a line, which would spoil the next one too."""
+    file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+    if file.read(1) not in (b"", b"\n"):
+        file.seek(0)
+        file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 
 
 def _begins_with(path: Path, data: bytes) -> bool:

@@ -46,11 +46,6 @@ class Rank:
             )
         return replace(launch, port=launch.port and launch.port + self.local)
 
-    def folder(self, chosen: Path) -> Path:
-        """Rank 0 writes to the chosen output folder, and each of the others to one inside it."""
-        run = chosen.parent if re.fullmatch("rank-[0-9]+", chosen.name) else chosen
-        return run / f"rank-{self.index}" if self.index else run
-
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -125,3 +120,10 @@ class Options:
             raise ValueError(f"keep must be at least 0, not {self.keep}")
         if self.max_staleness < 0:
             raise ValueError(f"max_staleness must be at least 0, not {self.max_staleness}")
+
+    def own_folder(self, chosen: Path) -> Path:
+        """Rank 0 writes to the chosen output folder, and each of the other ranks to one inside it."""
+        if not self.rank:
+            return chosen
+        run = chosen.parent if re.fullmatch("rank-[0-9]+", chosen.name) else chosen
+        return run / f"rank-{self.rank.index}" if self.rank.index else run

@@ -2,12 +2,13 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lakit.artifacts.runs import FILE_NAME, checkpoint_file
+from lakit.artifacts.runs import FILE_NAME, checkpoint_file, team_folders
 from lakit.artifacts.settings import (
     GAME_TABLE,
     MLFLOW_KEY,
@@ -33,9 +34,6 @@ from lakit.reference_trainer.transfer import carry_over, carry_over_snapshots
 from lakit.transport import Run
 from lakit.transport.roster import asset_names
 
-if TYPE_CHECKING:
-    from lakit.artifacts.loading import Networks
-
 log = logging.getLogger("lakit.train")
 
 _LARGEST_BATCH = 1 << 24
@@ -51,55 +49,33 @@ class Origin:
     """
 
     def __init__(self, options: Options, resume: Path | None = None) -> None:
-        self._options, self._limits = options, options.session.limits
-        self._snapshots = None if resume else _snapshots_at(options.init_from, self._limits)
-        path = resume or (None if self._snapshots else options.init_from)
-        self.file = checkpoint_file(path) if path else None
+        self.options, self._limits = options, options.session.limits
+        self.file: Path | None = None
         """The checkpoint that the run starts from."""
-        checkpoint = read_checkpoint(self.file, self._limits) if self.file else None
-        self.resumed: Checkpoint | None = checkpoint if resume else None
-        self.source: Checkpoint | None = None if resume else checkpoint
-        """The run whose weights a new one takes."""
-
-        output = options.output or (self.file.parent if self.file and resume else None)
-
-        self._saved: dict[str, Any] = {}
-        self._overrides = dict(self.resumed.overrides) if self.resumed else {}
-        if self.resumed and self.file and output and self.is_in(self._own_folder(Path(output))):
-            self._take_edits(self.file.parent, self.resumed)
+        self.resumed: Checkpoint | None = None
+        self.notes: list[str] = []
+        """What to tell the user at the start."""
+        self.demonstrations = [Path(path).resolve() for path in options.demonstrations]
+        self._carry_over: Callable[[Checkpoint], tuple[Checkpoint, list[str]]] | None = None
+        self._overrides: dict[str, object] = {}
+        self._earlier: dict[str, Any] = {"preset": DEFAULT_PRESET, "normalize": False, "self-play": False}
+        """The options that hold unless they are given now, by their names in settings.toml."""
+        if resume:
+            self._resume(resume)
+        elif options.init_from:
+            self._take_weights(Path(options.init_from))
         self._overrides |= options.settings
         _check_overrides(self._overrides)
         _check_learner(options, self.resumed)
-        self.demonstrations = [Path(path).resolve() for path in options.demonstrations]
-        if self.resumed and self.file and not self.demonstrations:
-            self.demonstrations = _saved_demonstrations(self.file.parent)
-
-    @property
-    def is_trained(self) -> bool:
-        return bool(self.source or self._snapshots or (self.resumed and self.resumed.updates))
-
-    @property
-    def self_play(self) -> bool:
-        return self._options.self_play or self._saved.get(
-            "self-play", bool(self.resumed and self.resumed.self_play)
-        )
+        self.self_play: bool = options.self_play or self._earlier["self-play"]
+        self.is_trained = bool(self.resumed.updates if self.resumed else self._carry_over)
 
     def is_in(self, folder: Path) -> bool:
         """Whether the run continues the one in `folder` from its latest checkpoint."""
         if not (self.resumed and self.file):
             return False
-        return (self._own_folder(self.file.parent) / self.file.name).resolve() == (
-            folder / FILE_NAME
-        ).resolve()
-
-    def describe(self) -> Iterator[str]:
-        if not (self.resumed and self.file):
-            return
-        options = self._options
-        yield f"resuming from update {self.resumed.updates} of {self.file}"
-        for flag, path in (("--init-from", options.init_from), ("--resume", options.resume)):
-            if path and Path(path).resolve() not in (self.file.resolve(), *self.file.resolve().parents[:2]):
-                yield f"the run in {self.file.parent} goes on, so {flag} {path} is not used"
+        own = self.options.own_folder(self.file.parent) / self.file.name
+        return own.resolve() == (folder / FILE_NAME).resolve()
 
     def check_game(self, game: Run) -> None:
         """Raises ProtocolError to refuse the game. Its config and networks are known to fit each other."""
@@ -114,7 +90,8 @@ class Origin:
         state = Checkpoint(game.config, game.snapshots, limits=self._limits)
         if self.resumed:
             _check_resumable(state, self.resumed)
-        self._with_first_weights(state)
+        elif self._carry_over:
+            self._carry_over(state)
 
     def mlflow_address(self, config: Config, *, trust_game: bool) -> str:
         """The MLflowTrackingUri to use, with its password. Empty for MLflow's default."""
@@ -124,7 +101,7 @@ class Origin:
             # A stored address has lost its password, which the game or the environment may still have.
             others = (os.environ.get("MLFLOW_TRACKING_URI", ""), games)
             return next((other for other in others if other != without_secrets(other) == chosen), chosen)
-        if trust_game or self._options.allow_remote_mlflow:
+        if trust_game or self.options.allow_remote_mlflow:
             return games
         if games and config.with_settings(self._overrides).options.use_mlflow:
             log.warning(
@@ -135,7 +112,7 @@ class Origin:
 
     def first_state(self, game: Run, mlflow_address: str) -> tuple[Checkpoint, list[str]]:
         """The state to train from, which holds no password, and notes on it for the log."""
-        options, address = self._options, without_secrets(mlflow_address)
+        options, address = self.options, without_secrets(mlflow_address)
         overrides = {key: address if key == MLFLOW_KEY else value for key, value in self._overrides.items()}
         config = game.config.with_settings(overrides | {MLFLOW_KEY: address})
         # Narrowed to the engine's 32 bits, as they are stored, so that settings.toml repeats a run exactly.
@@ -145,58 +122,76 @@ class Origin:
             state,
             config=config,
             overrides=overrides,
-            preset=self._preset(),
-            normalize=options.normalize or self._saved.get("normalize", state.normalize),
+            preset=options.preset or self._earlier["preset"],
+            normalize=options.normalize or self._earlier["normalize"],
             learner=options.learner or "",
             self_play=self.self_play and config.method is Method.PPO,
         )
-        return (
-            (state, list(_changes(self.resumed, state))) if self.resumed else self._with_first_weights(state)
-        )
-
-    def _with_first_weights(self, state: Checkpoint) -> tuple[Checkpoint, list[str]]:
-        """Applies `--init-from`. Raises FitError."""
-        notes: list[str] = []
-        if self._snapshots:
-            state, notes = carry_over_snapshots(self._snapshots.by_role, self._snapshots.config, state)
-        elif self.source:
-            state, notes = carry_over(self.source, state)
-        return state, [f"from {self._options.init_from}, {note}" for note in notes]
+        if self._carry_over:
+            state, notes = self._carry_over(state)
+            return state, [f"from {options.init_from}, {note}" for note in notes]
+        return state, list(_changes(self.resumed, state)) if self.resumed else []
 
     def recorded_options(self, state: Checkpoint) -> dict[str, object]:
         """The options for settings.toml, as they really apply."""
-        recorded = {**self._options.recorded, "normalize": state.normalize, "self-play": state.self_play}
+        recorded = {**self.options.recorded, "normalize": state.normalize, "self-play": state.self_play}
         recorded["demonstrations"] = list(map(str, self.demonstrations)) or None
         if not state.learner:
             recorded["preset"] = state.preset
         if self.resumed:  # the run's first weights came from wherever its first start took them
-            recorded["init-from"] = self._saved.get("init-from")
+            recorded["init-from"] = self._earlier.get("init-from")
         return {name: value for name, value in recorded.items() if value is not None}
 
-    def _preset(self) -> str:
-        if self._options.preset:
-            return self._options.preset
-        if self.resumed:
-            return str(self._saved.get("preset", self.resumed.preset))
-        # No preset had any part in a run of cloning, or of a user's learner.
-        if self.source and self.source.config.method is Method.PPO and not self.source.learner:
-            return self.source.preset
-        return DEFAULT_PRESET
+    def _take_weights(self, path: Path) -> None:
+        """`path` is that of `--init-from`. A checkpoint has more to give than its networks."""
+        from lakit.artifacts.kinds import identify  # only now, since every launch would pay for the import
+        from lakit.artifacts.loading import load_networks
 
-    def _own_folder(self, folder: Path) -> Path:
-        return self._options.rank.folder(folder) if self._options.rank else folder
-
-    def _take_edits(self, folder: Path, resumed: Checkpoint) -> None:
-        """A setting in the run's settings.toml that differs from its checkpoint's has been edited."""
-        if not (path := saved_settings(folder)):
+        paths = [path] if os.path.lexists(path) else list(map(Path, str(path).split(os.pathsep)))
+        with blamed("read", paths[0]):
+            is_run = len(paths) == 1 and identify(path, self._limits) in ("run", "checkpoint")
+        if not is_run:
+            found = load_networks(paths, self._limits, log.info)
+            self._carry_over = partial(carry_over_snapshots, found.by_role, found.config)
             return
-        self._saved = saved = read_settings(path)
-        if saved.get("preset", DEFAULT_PRESET) not in PRESETS:
+        self.file = checkpoint_file(path)
+        source = read_checkpoint(self.file, self._limits)
+        self._carry_over = partial(carry_over, source)
+        # No preset had any part in a run of cloning, or of a user's learner.
+        if source.config.method is Method.PPO and not source.learner:
+            self._earlier["preset"] = source.preset
+
+    def _resume(self, run: Path) -> None:
+        options = self.options
+        self.file = file = checkpoint_file(run)
+        self.resumed = resumed = read_checkpoint(file, self._limits)
+        self._overrides |= resumed.overrides
+        self._earlier = {
+            "preset": resumed.preset,
+            "normalize": resumed.normalize,
+            "self-play": resumed.self_play,
+        }
+        if path := saved_settings(file.parent):
+            output = options.output
+            if not output or run in team_folders(output):
+                output = file.parent
+            if self.is_in(options.own_folder(Path(output))):
+                self._take_edits(path, resumed)
+            self.demonstrations = self.demonstrations or _saved_demonstrations(path)
+        self.notes.append(f"resuming from update {resumed.updates} of {file}")
+        for flag, given in (("--init-from", options.init_from), ("--resume", options.resume)):
+            if given and Path(given).resolve() not in (file.resolve(), *file.resolve().parents[:2]):
+                self.notes.append(f"the run in {file.parent} goes on, so {flag} {given} is not used")
+
+    def _take_edits(self, path: Path, resumed: Checkpoint) -> None:
+        """A setting in the run's settings.toml that differs from its checkpoint's has been edited."""
+        saved = self._earlier = self._earlier | read_settings(path)
+        if saved["preset"] not in PRESETS:
             raise SetupError(
                 f"{path}: preset is {quoted(saved['preset'])}, but must be {' or '.join(PRESETS)}"
             )
         for flag in ("normalize", "self-play"):
-            if not isinstance(saved.get(flag, False), bool):
+            if not isinstance(saved[flag], bool):
                 raise SetupError(f"{path}: {flag} is {quoted(saved[flag])}, but must be true or false")
         if not isinstance(table := saved.get(GAME_TABLE, {}), dict):
             raise SetupError(f"{path}: {GAME_TABLE} must be a table of the game's settings")
@@ -245,30 +240,16 @@ def _check_learner(options: Options, resumed: Checkpoint | None) -> None:
         )
 
 
-def _saved_demonstrations(folder: Path) -> list[Path]:
-    path = saved_settings(folder)
-    saved = read_settings(path).get("demonstrations", []) if path else []
-    paths = [folder / str(entry) for entry in (saved if isinstance(saved, list) else [saved])]
+def _saved_demonstrations(path: Path) -> list[Path]:
+    """The recordings that the settings file at `path` names."""
+    saved = read_settings(path).get("demonstrations", [])
+    paths = [path.parent / str(entry) for entry in (saved if isinstance(saved, list) else [saved])]
     if missing := next((entry for entry in paths if not os.path.lexists(entry)), None):
         raise SetupError(
             f"the run's recording {printable(str(missing))} is gone; "
             f"name its new place with --demonstrations, or remove it from {path}"
         )
     return paths
-
-
-def _snapshots_at(path: Path | None, limits: Limits) -> "Networks | None":
-    """The networks that `--init-from` names, unless they are in a checkpoint, which has more to give."""
-    if path is None:
-        return None
-    from lakit.artifacts.kinds import identify  # only now, since every launch would pay for the import
-    from lakit.artifacts.loading import load_networks
-
-    paths = [Path(path)] if os.path.lexists(path) else list(map(Path, str(path).split(os.pathsep)))
-    with blamed("read", paths[0]):
-        if len(paths) == 1 and identify(paths[0], limits) in ("run", "checkpoint"):
-            return None
-    return load_networks(paths, limits, log.info)
 
 
 def _changes(resumed: Checkpoint, state: Checkpoint) -> Iterator[str]:

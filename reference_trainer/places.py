@@ -81,9 +81,10 @@ def _by_order(
     paths = sorted((path for path in runs if fits(runs[path])), key=lambda path: runs[path].number)
     if len(rivals) != len(paths):  # the order alone cannot tell which is missing, so equal numbers go first
         both = {rival.number for rival in rivals} & {runs[path].number for path in paths}
-        wanted = {team.number} if team.number in both else None
-        rivals = [r for r in rivals if (r.number in wanted if wanted else r.number not in both)]
-        paths = [p for p in paths if (runs[p].number in wanted if wanted else runs[p].number not in both)]
+        numbers = {each.number for each in (*rivals, *runs.values())}
+        wanted = {team.number} if team.number in both else numbers - both
+        rivals = [rival for rival in rivals if rival.number in wanted]
+        paths = [path for path in paths if runs[path].number in wanted]
     return dict(zip(rivals, paths, strict=False)).get(team)
 
 
@@ -113,15 +114,15 @@ class Places:
         self._turn: Lock | None = None
         resumed = next(filter(None, self._resumable()), [])
         sources: Sequence[Path | None] = team_folders(options.init_from)
-        self.origins = [self._origin(run, None) for run in resumed] or [
-            self._origin(None, source) for source in sources or [options.init_from]
+        self.origins = [Origin(options, run) for run in resumed] or [
+            Origin(replace(options, init_from=source)) for source in sources or [options.init_from]
         ]
 
     def open(self, base: Path | None, task: str) -> None:
         """Without `--output` or `--resume`, a new folder is made under `base`. Raises SetupError."""
         options = self._options
         chosen = options.output or (options.resume and _output_of(Path(options.resume)))
-        chosen = chosen and (options.rank.folder(Path(chosen)) if options.rank else Path(chosen))
+        chosen = chosen and options.own_folder(Path(chosen))
         if not (chosen and self._is_shared):
             self._root = OutputFolder(chosen, base, task, options.session.limits, options.keep)
             self.path = self._root.path
@@ -174,7 +175,7 @@ class Places:
         source, sources = options.init_from, team_folders(options.init_from)
         if sources and not run:
             source = self._match(team, sources, is_settled)
-        origin = self._origin(run, source)
+        origin = Origin(options, run) if run else Origin(replace(options, init_from=source))
         origin.check_game(team.run)
         if not run and not source and (options.resume or sources or (self._turn and _runs_at(self.path))):
             log.info("no earlier run is that of %s, so it starts with its own networks", quoted(team.name))
@@ -193,6 +194,9 @@ class Places:
         is_at_root = self._folders[team].path == self.path
         has_company = len(self._folders) > 1 or (self._is_shared and team_folders(self.path))
         return self._free_folder(1) if is_at_root and has_company else None
+
+    def has_other_trainers(self) -> bool:
+        return self._is_shared and bool(self._claim_files())
 
     def close(self) -> None:
         for folder in {*self._folders.values(), *filter(None, [self._root])}:
@@ -220,13 +224,6 @@ class Places:
             else:  # a run that is missing at the start is an error, which reading it will give
                 yield _runs_at(named) or ([] if self._folders else [named])
 
-    def _origin(self, run: Path | None, source: Path | None) -> Origin:
-        options = self._options
-        if run is None:
-            return Origin(replace(options, resume=None, init_from=source), None)
-        is_in_place = options.output is None or run in team_folders(options.output)
-        return Origin(replace(options, output=None) if is_in_place else options, run)
-
     def _match(self, team: Team, paths: Sequence[Path], is_settled: bool) -> Path | None:
         own = self._claims[team][0]
         others = self._other_claims()
@@ -253,10 +250,14 @@ class Places:
 
     def _other_claims(self) -> list[Identity]:
         """The teams that other trainers are serving in this folder."""
+        return [claim for path, claim in self._claim_files().items() if Lock(path).is_taken()]
+
+    def _claim_files(self) -> dict[Path, Identity]:
+        """The other trainers' lock files, which a killed trainer may have left."""
         ours = [identity for identity, lock in self._claims.values() if lock]
         found = ((path, _CLAIM.fullmatch(path.name)) for path in self.path.glob(".lakit-*-*"))
         claims = {path: Identity(m[1], m[2], int(m[3]), int(m[4])) for path, m in found if m}
-        return [claim for path, claim in claims.items() if claim not in ours and Lock(path).is_taken()]
+        return {path: claim for path, claim in claims.items() if claim not in ours}
 
     def _is_in_place(self, run: Path) -> bool:
         folder = checkpoint_file(run).parent.absolute()

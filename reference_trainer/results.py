@@ -65,10 +65,6 @@ class GatherReport:
     team: Team | None = None
     """Whose gather it was. Callbacks always find it set."""
 
-    @property
-    def first_update(self) -> int:
-        return self.checkpoint.updates - max(map(len, self.per_update.values()), default=0)
-
 
 Callback = Callable[[GatherReport], object]
 

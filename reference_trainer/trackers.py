@@ -1,17 +1,15 @@
-"""Where metrics go: a JSON-lines file, TensorBoard and MLflow. None of them can end or hold up a run."""
+"""TensorBoard and MLflow. Neither can end or hold up a run."""
 
 import contextlib
 import importlib
-import json
 import logging
-import math
 import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from lakit.artifacts.runs import TENSORBOARD
 from lakit.artifacts.settings import without_secrets
@@ -43,54 +41,15 @@ def open_trackers(config: Config, folder: Path, task: str, mlflow_address: str) 
 
 
 def scalars(report: GatherReport) -> Iterator[Scalar]:
-    first = report.first_update
+    first = report.checkpoint.updates - max(map(len, report.per_update.values()), default=0)
     for tag, value in report.metrics.items():
         for offset, each in enumerate(report.per_update.get(tag, [value])):
             yield tag, each, first + offset
 
 
-class JsonLines:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._failing = False
-
-    def write(self, event: str, fields: Mapping[str, Any]) -> None:
-        record = {"format": 1, "event": event, "time": round(time.time(), 3), **fields}
-        # JSON has no NaN, and a callback may give one.
-        record = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
-        try:
-            with self._path.open("a+b") as file:
-                _drop_torn_line(file)
-                file.write(json.dumps(record).encode() + b"\n")
-            self._failing = False
-        except OSError as error:
-            if not self._failing:
-                log.warning("cannot write %s: %s", self._path, error.strerror)
-            self._failing = True
-
-
-def _drop_torn_line(file: Any) -> None:
-    """A kill or a full disk can leave half a line, which would spoil the next one too."""
-    end = size = file.seek(0, os.SEEK_END)
-    while end:
-        begin = file.seek(max(end - 512, 0))
-        if (found := file.read(end - begin).rfind(b"\n")) >= 0:
-            end = begin + found + 1
-            break
-        end = begin
-    if end != size:
-        file.truncate(end)
-
-
 def _load(module: str) -> Any:
     with _LOADING:  # both trackers import protobuf, and two threads inside one package's imports can fail
         return importlib.import_module(module)
-
-
-class Tracker(Protocol):
-    def write(self, values: Sequence[Scalar], files: Sequence[Path]) -> None: ...
-
-    def close(self, failed: bool) -> None: ...
 
 
 class TensorBoard:
@@ -152,6 +111,9 @@ class MLflow:
         self._client.set_terminated(self._run, "FAILED" if failed else "FINISHED")
 
 
+Tracker = TensorBoard | MLflow
+
+
 class Background:
     """Opens and feeds a tracker from a thread of its own: its import is slow, and its server may be down."""
 
@@ -183,12 +145,8 @@ class Background:
         try:
             tracker = open_tracker()
         except ImportError as error:
-            log.warning(
-                '%s is off: %s; in a clone of lakit, run: pip install ".[%s]"',
-                self._name,
-                error,
-                self._name.lower(),
-            )
+            command = f'pip install ".[{self._name.lower()}]"'
+            log.warning("%s is off: %s; in a clone of lakit, run: %s", self._name, error, command)
             return
         except Exception as error:
             log.warning("%s is off, since it could not be opened: %s", self._name, self._describe(error))

@@ -1,6 +1,6 @@
-"""The trainer as a process: it listens, waits for a game, loads torch, and ends with its session.
+"""The trainer as a process: it listens, gives each team that joins a `PolicyRun`, and ends with its session.
 
-Everything that belongs to one team's policy is in a `PolicyRun`.
+One thread learns for every team, since a game's teams wait together. A sole team is no special case.
 """
 
 import contextlib
@@ -10,19 +10,21 @@ import importlib.util
 import logging
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from lakit.artifacts.runs import SNAPSHOTS
-from lakit.codec import Limits, Transport
+from lakit.artifacts.runs import SNAPSHOTS, CheckpointError
+from lakit.codec import Limits, Method, ProtocolError, Transport
+from lakit.codec.text import quoted
 from lakit.reference_trainer.console import Console, logging_to
 from lakit.reference_trainer.games import GameCopies
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.origin import check_weights
-from lakit.reference_trainer.places import Places
+from lakit.reference_trainer.places import Places, UndecidedError
 from lakit.reference_trainer.results import (
     FAILED_CAUSES,
     Callback,
@@ -31,17 +33,22 @@ from lakit.reference_trainer.results import (
     TrainingError,
     TrainingResult,
 )
-from lakit.reference_trainer.teams import TeamRuns
-from lakit.transport import Cause, Ending, Run, Session
+from lakit.reference_trainer.run import PolicyRun
+from lakit.reference_trainer.self_play import can_stand_in
+from lakit.transport import Cause, Ending, Run, Session, Team
 from lakit.transport.launch import Launch, parse_launch
 
 if TYPE_CHECKING:
     from lakit.artifacts.offline import Recordings
+    from lakit.reference_trainer.loops import Loop
 
 log = logging.getLogger("lakit.train")
 
 MOST_TEAMS = 64
-_POLL_S = 0.05
+SETTLING_S = 1.0
+"""Teams mostly begin in one tick, so all have joined their trainers this long after any has sent a buffer.
+Three times as long after a team joins, its buffer is no longer waited for."""
+_POLL_S = 0.1
 _INSTALL = 'in a clone of lakit, run: pip install -c constraints.txt ".[train]"'
 
 
@@ -62,6 +69,12 @@ class Trainer:
     ) -> None:
         self._options = options = options or Options()
         self._callbacks = callbacks
+        self._seen: set[Team] = set()
+        self._waiting: dict[Team, float] = {}
+        """The teams that have no run yet, and when the wait for other teams ends."""
+        self._runs: dict[Team, PolicyRun] = {}
+        self._opponents: dict[Team, PolicyRun] = {}
+        """The teams that do not learn, and the run whose earlier policies each plays with."""
         if importlib.util.find_spec("torch") is None:
             raise SetupError(f"the reference trainer needs torch; {_INSTALL}")
         self._places = Places(options)
@@ -123,7 +136,7 @@ class Trainer:
         if options.rank:
             log.info("rank %d of %d", options.rank.index, options.rank.size)
         log.info("output folder: %s", self.folder)
-        for line in (line for origin in self._places.origins for line in origin.describe()):
+        for line in (line for origin in self._places.origins for line in origin.notes):
             log.info("%s", line)
         if options.offline:
             steps = options.offline.recording.step_count
@@ -137,54 +150,149 @@ class Trainer:
                 log.info("or, in the communicator's settings: %s", _communicator_settings(switches))
 
     def _train(self) -> TrainingResult:
-        session, options = self.session, self._options
-        runs = TeamRuns(session, self._places, options, self._callbacks, self._console)
+        session = self.session
         try:
-            runs.update()
-            self._load_torch(runs)
-            while not (runs or session.ending):
-                session.poll([], _POLL_S)
-                runs.update()
+            self._load_torch()
             if not session.ending:
-                from lakit.reference_trainer import loops
-
-                loops.train(session, runs, options, self._recordings)
-            runs.update()
+                self._serve()
+            self._take_in_teams()
         except BaseException as error:
             reason = str(error) or type(error).__name__
             session.interrupt(reason)
-            runs.close(Ending(Cause.INTERRUPTED, reason), failed=True)
+            self._close_runs(Ending(Cause.INTERRUPTED, reason), failed=True)
             raise
-        ending = session.ending
+        ending, runs = session.ending, self._runs.values()
         assert ending
-        if options.rank and ending.signal is signal.SIGTERM:
+        if self._options.rank and ending.signal is signal.SIGTERM:
             log.warning("torchrun sends SIGTERM when it is stopped, and when another rank was lost")
-        session_failed = ending.cause in FAILED_CAUSES  # the result's cause tells the caller so
-        failure = runs.close(ending, failed=session_failed)
-        if not runs and not session_failed:
+        if ending.cause in FAILED_CAUSES:  # the result's cause tells the caller so
+            self._close_runs(ending, failed=True)
+        elif failure := self._close_runs(ending, failed=False):
+            raise TrainingError(failure)
+        elif not runs:
             if refusal := session.tally.refusal:
                 raise TrainingError(f"nothing was learnt: every game was refused: {refusal}")
             log.info("ended before any training: %s", ending.reason)
-        if failure and not session_failed:
-            raise TrainingError(failure)
-        teams = {run.folder: run.checkpoint for run in runs}
+        teams = {run.output.path: run.checkpoint for run in runs}
         buffers = {fate: sum(run.buffers()[fate] for run in runs) for fate in Fate} if runs else {}
         first = next(iter(teams.values()), None)
         return TrainingResult(ending.cause, ending.reason, self.folder, first, buffers, ending.signal, teams)
 
-    def _load_torch(self, runs: TeamRuns) -> None:
+    def _load_torch(self) -> None:
         """Returns early if the session ends. The import takes seconds, in which games may come and go."""
+        self._take_in_teams()
         if self.session.ending:
             return
         pool = ThreadPoolExecutor(1, "lakit-import")
         loading = pool.submit(_import_torch)
         pool.shutdown(wait=False)
         while not self.session.ending and not wait([loading], 0.02).done:
-            runs.update()
-            for run in runs:
-                run.show("loading torch", run.checkpoint.updates)
+            self._take_in_teams()
+            for run in self._runs.values():
+                run.show("loading torch")
         if loading.done() and (error := loading.exception()):
             raise SetupError(f"torch cannot be loaded ({error}); {_INSTALL}") from error
+
+    def _serve(self) -> None:
+        """Answer every team's buffers, until the session ends."""
+        from lakit.reference_trainer.loops import learning, make_loop
+
+        session = self.session
+        loops: dict[Team, Loop] = {}
+        with learning(session, self._options) as group:
+            while not session.ending:
+                self._take_in_teams()
+                served = self._runs | self._opponents
+                for team, run in served.items():
+                    if team is run.team and team not in loops:
+                        with run.speaking():
+                            loops[team] = make_loop(run, group, self._recordings)
+                    # So that the last team's next buffer ends them all.
+                    if run.is_complete and (len(self._runs) > 1 or team in self._opponents):
+                        session.complete(team)
+                busy = [team for team, loop in loops.items() if loop.is_busy]
+                deliveries = session.poll(list(served), 0 if busy else _POLL_S)
+                all_begun = not self._waiting and len(self._seen) == len(session.teams)
+                if self._recordings and deliveries and all_begun:
+                    self._recordings.check_all_used()
+                for team in [deliveries[0].team] if deliveries else busy:
+                    run = served[team]
+                    with run.speaking():
+                        if team in self._opponents:
+                            assert run.self_play
+                            session.publish(run.self_play.hand_out(), run.checkpoint.version, team)
+                        else:
+                            self._look_for_other_learners(run)
+                            loops[team].step(deliveries)
+
+    def _look_for_other_learners(self, run: PolicyRun) -> None:
+        if run.others_learn or run.checkpoint.config.method is not Method.PPO:
+            return
+        others = [other for other in self._runs.values() if other is not run]
+        if any(other.policy_learning_rate for other in others) or self._places.has_other_trainers():
+            run.others_learn = True
+            log.info("the return also depends on other teams' learning, so no best networks are kept")
+
+    def _take_in_teams(self) -> None:
+        """Begin the run of each team that has joined, as soon as it is known which stored run is its own."""
+        for team in list(self.session.teams):
+            if team not in self._seen and self._give_role(team):
+                self._seen.add(team)
+        for team in list(self._waiting):
+            if team.tally.received:
+                self._waiting[team] = min(self._waiting[team], time.perf_counter() + SETTLING_S)
+            has_waited = time.perf_counter() >= self._waiting[team] and not self.session.is_undecided
+            with contextlib.suppress(UndecidedError), self._places.turn():
+                self._begin_run(team, is_settled=has_waited or self.session.ending is not None)
+                del self._waiting[team]
+        for team, run in self._runs.items():
+            if self._places.better_place(team):
+                with self._places.turn(), run.speaking():
+                    run.move_to(self._places.better_place(team) or run.output.path)
+
+    def _give_role(self, team: Team) -> bool:
+        """Makes the team an opponent, or has it wait for a run. False while another team decides that."""
+        for run in self._runs.values():
+            if run.self_play and can_stand_in(run.team.run, team.run):
+                self._opponents[team] = run
+                with run.speaking():
+                    names = quoted(team.name), quoted(run.team.name)
+                    log.info("%s does not learn: it is sent the opponents of %s", *names)
+                return True
+        if any(origin.self_play for origin in self._places.origins):
+            if any(can_stand_in(other.run, team.run) for other in self._waiting):
+                return False
+            if self._runs or self._waiting:
+                log.warning(
+                    "%s cannot be an opponent for --self-play, as its schemas or networks differ; it learns",
+                    quoted(team.name),
+                )
+        self._places.claim(team)
+        self._waiting[team] = time.perf_counter() + 3 * SETTLING_S
+        return True
+
+    def _begin_run(self, team: Team, *, is_settled: bool) -> None:
+        """Refuses a team that does not fit its run. Raises UndecidedError as `Places.choose` does."""
+        try:
+            origin, output = self._places.choose(team, is_settled=is_settled)
+        except CheckpointError:
+            raise
+        except ProtocolError as error:
+            self._places.give_up(team)
+            self.session.refuse(team, str(error))
+            return
+        self._runs[team] = PolicyRun(origin, team, output, self.session, self._callbacks, self._console)
+        if output.path != self.folder:
+            log.info("%s has its run in %s", quoted(team.name), output.path)
+
+    def _close_runs(self, ending: Ending, *, failed: bool) -> str:
+        """Save every run. Returns why any has failed."""
+        failures = []
+        for run in self._runs.values():
+            with run.speaking():
+                if failure := run.close(ending, failed=failed):
+                    failures.append(f"{run.output.label}: {failure}" if run.output.label else failure)
+        return "; ".join(failures)
 
 
 def check_inputs(options: Options) -> None:

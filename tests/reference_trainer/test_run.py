@@ -65,6 +65,15 @@ def test_the_best_networks_are_those_that_played_the_best_gather_of_any_start(tm
     assert read_checkpoint(tmp_path).gathers == 4
 
 
+@pytest.mark.parametrize("how", ["resume", "init_from"])
+def test_a_game_that_begins_with_its_own_networks_is_no_cause_for_a_warning(tmp_path, caplog, how):
+    play_through(tmp_path / "old", start(), [0])
+    caplog.clear()
+    result = play_through(tmp_path / "new", start(), [0, 1], **{how: tmp_path / "old"})[1]
+    assert (result.buffers[Fate.OUTDATED], result.buffers[Fate.LEARNT]) == (1, 1)
+    assert [r.levelname for r in caplog.records if "networks" in r.getMessage()] == ["INFO"]
+
+
 def test_keep_leaves_the_last_checkpoints_and_a_new_run_moves_them_aside(tmp_path):
     play_rewards(tmp_path, [1] * 6, keep=2)
     play_rewards(tmp_path, [])

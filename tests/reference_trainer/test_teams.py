@@ -9,8 +9,10 @@ from unittest import mock
 
 import pytest
 
+from lakit.artifacts.diagnosis.learning import LearningWatch
 from lakit.cli import run
 from lakit.codec import Method
+from lakit.codec.hazards import Diagnosis
 from lakit.reference_trainer import SetupError, TrainingError, read_checkpoint
 from lakit.transport import Cause, SessionOptions
 from tests.reference_trainer.support import Running, lines, start, until
@@ -25,7 +27,7 @@ PATIENT = SessionOptions(gather_deadline=1000)
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr("lakit.transport.roster.PATIENCE_S", 0.1)
-    monkeypatch.setattr("lakit.reference_trainer.teams.SETTLING_S", 1000)
+    monkeypatch.setattr("lakit.reference_trainer.trainer.SETTLING_S", 1000)
 
 
 @contextlib.contextmanager
@@ -55,7 +57,7 @@ def playing(how, output, teams, session=PATIENT, **options):
             team.end = ends[index % len(ends)]
             team.end.begin(team)
         until(lambda: any(not running._thread.is_alive() for running in trainers) or have_begun(trainers))
-        with mock.patch("lakit.reference_trainer.teams.SETTLING_S", 0):
+        with mock.patch("lakit.reference_trainer.trainer.SETTLING_S", 0):
             yield results
         for end in ends:
             with contextlib.suppress(OSError):
@@ -119,7 +121,7 @@ def test_teams_go_on_after_a_kill(tmp_path):
 def stored(tmp_path_factory):
     """Two teams' output, and the teams."""
     output, teams = tmp_path_factory.mktemp("teams") / "out", [Team("Red", 2), Team("Blue", -2, Seed=5)]
-    with playing("socket", output, teams) as results:
+    with playing("socket", output, teams, keep=2, checkpoint_interval=0) as results:
         take_turns([*teams, teams[1]], 1)
     assert list(results[0].teams) == [output / "team-1", output / "team-2"]
     assert results[0].buffers["learnt"] == 3
@@ -159,17 +161,29 @@ def test_an_edit_to_one_teams_settings_is_that_teams_alone(tmp_path, stored):
     assert [read_checkpoint(output / name).updates for name in ("team-1", "team-2")] == [16, 17]
 
 
-def test_one_teams_best_checkpoint_is_resumed_beside_the_others_latest(tmp_path, stored):
+def test_one_teams_earlier_checkpoint_is_resumed_beside_the_others_latest(tmp_path, stored):
     shutil.copytree(stored[0], output := tmp_path / "out")
-    best = read_checkpoint(output / "team-2/checkpoint_best.zip")
     again = [Team("Red", 2), Team("Blue", -2)]
-    with playing("socket", None, again, resume=output / "team-2/checkpoint_best.zip"):
+    with playing("socket", None, again, resume=output / "team-2/checkpoint_8.zip"):
         take_turns(again, 1)
     assert again[0].networks == stored[1][0].networks
-    assert (
-        read_checkpoint(output / "team-2").updates in (best.updates, best.updates + 8) and best.updates < 16
-    )
+    assert tuple(again[1].networks) == read_checkpoint(output / "team-2/checkpoint_8.zip").snapshots
+    assert read_checkpoint(output / "team-2").updates == 8
     assert (output / "team-2/earlier").is_dir() and not (output / "team-1/earlier").exists()
+
+
+@pytest.mark.parametrize(
+    ("how", "blue", "judged"),
+    [("socket", {}, False), ("own trainers, socket", {}, False), ("socket", {"LearningRatePolicy": 0}, True)],
+)
+def test_the_return_is_judged_only_if_no_other_team_learns(tmp_path, monkeypatch, how, blue, judged):
+    monkeypatch.setattr(LearningWatch, "_returns", lambda watch: [Diagnosis("return-drop", None, "it fell")])
+    teams = [Team("Red", 2), Team("Blue", -2, **blue)]
+    with playing(how, tmp_path, teams, continue_run=True):
+        take_turns(teams, 2)
+    red = runs_in(tmp_path)["RedPolicy"]
+    assert (red / "checkpoint_best.zip").exists() == judged
+    assert ("return-drop" in [line["code"] for line in lines(red, "diagnosis")]) == judged
 
 
 def test_a_new_run_sets_the_earlier_teams_aside(tmp_path, stored):
