@@ -124,18 +124,15 @@ def build_checkpoint(checkpoint: Checkpoint, comment: bytes = b"") -> bytes:
     state["overrides"] = dict(checkpoint.overrides)
     if checkpoint.preset != PRESETS[0]:
         state["preset"] = checkpoint.preset
-    if checkpoint.normalize:
-        state["normalize"] = True
-    if checkpoint.learner:
-        state["learner"] = checkpoint.learner
-    if checkpoint.arrived_trained:
-        state["arrived_trained"] = True
-    if checkpoint.fading:
-        state["fading"] = asdict(checkpoint.fading)
-    if checkpoint.self_play:
-        state["self_play"] = True
-    if checkpoint.pool:
-        state["pool"] = sorted(checkpoint.pool)
+    where_they_apply = {
+        "normalize": checkpoint.normalize,
+        "learner": checkpoint.learner,
+        "arrived_trained": checkpoint.arrived_trained,
+        "fading": checkpoint.fading and asdict(checkpoint.fading),
+        "self_play": checkpoint.self_play,
+        "pool": sorted(checkpoint.pool),
+    }
+    state |= {name: value for name, value in where_they_apply.items() if value}
     state |= {"optimizer_steps": dict(checkpoint.optimizer_steps), "random_state": checkpoint.random_state}
     if checkpoint.score is not None:
         state["score"] = checkpoint.score
@@ -219,9 +216,8 @@ def _read_pool(archive: zipfile.ZipFile, saved: SavedRun, limits: Limits) -> Poo
 
     def read(name: str, own: bytes, network: Snapshot) -> bytes:
         earlier = parse_snapshot(data := member(archive, name, len(own)), limits)
-        if data[:SNAPSHOT_HEADER_SIZE] != own[:SNAPSHOT_HEADER_SIZE] or structure_difference(
-            network, earlier
-        ):
+        same_header = data[:SNAPSHOT_HEADER_SIZE] == own[:SNAPSHOT_HEADER_SIZE]
+        if not same_header or structure_difference(network, earlier):
             raise ProtocolError(f"its {name} is not built like the run's networks")
         if non_finite_weights(earlier):
             raise ProtocolError(f"its {name} is not finite")

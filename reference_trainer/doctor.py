@@ -10,23 +10,28 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import psutil
 
 from lakit import __version__
-from lakit.codec import RELEASES, Release
+from lakit.artifacts.editor_log import EditorLog
+from lakit.artifacts.folders import logs_in
+from lakit.artifacts.source import open_source, reason_for
+from lakit.codec import RELEASES, ProtocolError, Release, Transport
+from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.regions import new_region_name
 from lakit.codec.releases import DEFAULT_RELEASE
 from lakit.codec.words import DEFAULT_HOST
 from lakit.files import FileError
+from lakit.processes.child import ChildProcess
 from lakit.reference_trainer import gpu
-from lakit.reference_trainer.install import Installation, InstallError, read_installation
 from lakit.reference_trainer.lakit_trainer import trainer_environment
-from lakit.reference_trainer.launch import IMPORTS, LONGEST_START_S, Engine, find_engine, try_launch
+from lakit.reference_trainer.project import MODULE, Engine, InstallError, read_installation
 from lakit.transport import LaunchError
 from lakit.transport.memory import SharedControls
 
@@ -36,10 +41,29 @@ SLOW_START_ADVICE = (
     "`lakit train` by hand and attach the game with bUseExternalTrainingProcess or "
     "-LearningAgentsUseExternalTrainingProcess"
 )
+_LONGEST_START_S, _LEAVING_S = 180, 10
+_LIKELY_RELEASE = RELEASES["5.6"]
+"""For a project that does not show its release. Later releases need all that this one needs."""
 _PACKAGES_ADVICE = (
     "start the editor once with -ForcePipInstallOnInit, which installs the engine's Python packages "
     "even where bRunPipInstallOnStartup is False"
 )
+
+_IMPORTS = {
+    "5.5": (),
+    "5.6": ("numpy", "torch"),
+    "5.7": ("numpy", "torch", "smart_open"),
+    "5.8": ("numpy", "torch", "smart_open"),
+}
+"""What each release's train.py imports before the project's module."""
+_STAND_IN = """
+import importlib, sys
+for name in {imports!r}:
+    importlib.import_module(name)
+sys.path.append({folder!r})
+importlib.import_module({module!r})
+sys.exit("the module did not take over")
+"""
 
 # These run in the trainer's Python, which may have another release of lakit than ours, or none.
 _FIND_MISSING = """
@@ -74,37 +98,31 @@ class Checkup:
     advice: str = ""
 
 
-def examine(
-    module: Path | None,
-    port: int,
-    options_problem: Callable[[Sequence[str]], str | None],
-    *,
-    release: Release | None = None,
-    script: Path | None = None,
-    timeout_s: float = GAME_TIMEOUT_S,
+def check_project(
+    module: Path, options_problem: Callable[[Sequence[str]], str | None], engine: Engine, timeout_s: float
 ) -> Iterator[Checkup]:
-    """Check a project's `module` and this machine. If `module` is None, this Python stands for the trainer's.
-
-    `release` and `script`, the engine's train.py, replace what the project shows. `timeout_s` is the game's.
-    """
-    installation: Installation | None = Installation(sys.executable)
-    if module:
-        checkup, installation = _module(module)
-        yield checkup
-        if installation and (problem := options_problem(installation.options)):
-            yield Checkup("options", "problem", problem, f"correct OPTIONS in {module.name}")
-        engine = find_engine(module.parents[2])
-        engine = replace(engine, release=release or engine.release, script=script or engine.script)
-        if not engine.python:
-            found = "there is none in Intermediate/PipInstall yet, so it was not tried"
-            advice = "enable the Learning Agents plugin and open the project once: the editor installs it"
-            yield Checkup("engine's Python", "note", found, advice)
-        if installation:
-            yield from _launch(engine, module, timeout_s)
+    """Check the project's module, its launch and the trainer's Python. `timeout_s` is the game's."""
+    installation = None
+    try:
+        if installation := read_installation(module):
+            yield Checkup("module", "ok", str(module))
+        else:
+            found = f"{module} is not lakit's module" if module.exists() else f"there is no {module}"
+            yield Checkup("module", "problem", found, "run `lakit install` on the project")
+    except (InstallError, FileError) as error:
+        yield Checkup("module", "problem", str(error), "correct it, or delete it and run `lakit install`")
+    if installation and (problem := options_problem(installation.options)):
+        yield Checkup("options", "problem", problem, f"correct OPTIONS in {module.name}")
+    if not engine.python:
+        found = "there is none in Intermediate/PipInstall yet, so it was not tried"
+        advice = "enable the Learning Agents plugin and open the project once: the editor installs it"
+        yield Checkup("engine's Python", "note", found, advice)
     if installation:
-        yield from _trainer_python(os.environ.get("LAKIT_PYTHON") or installation.python)
-    yield _port(port)
-    yield _shared_memory()
+        if engine.python and not engine.release:
+            found = f"the project does not show it, so {_LIKELY_RELEASE.name} is tried"
+            yield Checkup("release", "note", found, "name it with --engine")
+        yield check_launch(engine, module, timeout_s)
+        yield from check_python(installation.python)
 
 
 def missing_packages(python: str, names: Sequence[str]) -> list[str]:
@@ -122,7 +140,7 @@ def _ask(python: str, program: str, *arguments: str) -> dict[str, Any]:
                 env=trainer_environment(),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=LONGEST_START_S,
+                timeout=_LONGEST_START_S,
             )
         return dict(json.loads(result.stdout.splitlines()[-1]))
     except OSError as error:
@@ -131,60 +149,77 @@ def _ask(python: str, program: str, *arguments: str) -> dict[str, Any]:
         raise InstallError(f"cannot run {python}: it does not answer like a Python") from None
 
 
-def _module(path: Path) -> tuple[Checkup, Installation | None]:
-    try:
-        installation = read_installation(path)
-    except (InstallError, FileError) as error:
-        return Checkup(
-            "module", "problem", str(error), "correct it, or delete it and run `lakit install`"
-        ), None
-    if not installation:
-        found = f"{path} is not lakit's module" if path.exists() else f"there is no {path}"
-        return Checkup("module", "problem", found, "run `lakit install` on the project"), None
-    return Checkup("module", "ok", str(path)), installation
-
-
-def _launch(engine: Engine, module: Path, timeout_s: float) -> Iterator[Checkup]:
+def check_launch(engine: Engine, module: Path, timeout_s: float) -> Checkup:
+    """Launch the engine's script or, if that is not known, a stand-in that makes the same imports."""
     if engine.python:
-        release = engine.release or RELEASES["5.6"]  # later releases need all that it needs
-        python, script = engine.python, engine.script
+        python, script, release = engine.python, engine.script, engine.release or _LIKELY_RELEASE
         how = f"{python} ran {script or f'the imports of engine {release.name}, and the module'}"
     else:
         python, script, release = Path(sys.executable), None, RELEASES["5.5"]  # which imports nothing
         how = "this Python ran the module"
-    if engine.python and not engine.release:
-        found = f"the project does not show it, so {release.name} is tried"
-        yield Checkup("release", "note", found, "name it with --engine")
+    stand_in = _STAND_IN.format(imports=_IMPORTS[release.base], folder=str(module.parent), module=MODULE)
+    program = [str(script.absolute())] if script else ["-c", stand_in]
     try:
-        launch = try_launch(python, script, release, module)
+        seconds, exit_code, last_line = _launch([str(python), *program], release, module)
     except LaunchError as error:
         advice = "delete Intermediate/PipInstall, and open the project: the editor makes it again"
-        yield Checkup("launch", "problem", str(error), advice)
-        return
-    if launch.listened:
-        found = (
-            f"{how}; the trainer listened after {launch.seconds:.1f} s, and the game waits {timeout_s:g} s"
-        )
-        if launch.seconds < timeout_s / 2:  # a start beside a busy editor, or the day's first, is slower
-            yield Checkup("launch", "ok", found)
-        else:
-            state: Literal["note", "problem"] = "note" if launch.seconds < timeout_s else "problem"
-            yield Checkup("launch", state, found, SLOW_START_ADVICE)
-    elif launch.exit_code is None:
-        found = f"{how}, and nothing listened within {LONGEST_START_S} s: {launch.last_line}"
-        yield Checkup("launch", "problem", found.removesuffix(": "), SLOW_START_ADVICE)
+        return Checkup("launch", "problem", str(error), advice)
+    if seconds is not None:
+        found = f"{how}; the trainer listened after {seconds:.1f} s, and the game waits {timeout_s:g} s"
+        if seconds < timeout_s / 2:  # a start beside a busy editor, or the day's first, is slower
+            return Checkup("launch", "ok", found)
+        return Checkup("launch", "note" if seconds < timeout_s else "problem", found, SLOW_START_ADVICE)
+    if exit_code is None:
+        found = f"{how}, and nothing listened within {_LONGEST_START_S} s: {last_line}"
+        return Checkup("launch", "problem", found.removesuffix(": "), SLOW_START_ADVICE)
+    missing = re.match(r"ModuleNotFoundError: No module named '(\w+)", last_line)
+    if missing and (script or missing[1] in _IMPORTS[release.base]):
+        advice = _PACKAGES_ADVICE
     else:
-        missing = re.match(r"ModuleNotFoundError: No module named '(\w+)", launch.last_line)
-        if missing and (script or missing[1] in IMPORTS[release.base]):
-            advice = _PACKAGES_ADVICE
-        else:
-            advice = f"mend that; if it is about lakit, correct OPTIONS or PYTHON in {module.name}"
-        found = f"{how}, which exited with code {launch.exit_code}: {launch.last_line}"
-        yield Checkup("launch", "problem", found, advice)
+        advice = f"mend that; if it is about lakit, correct OPTIONS or PYTHON in {module.name}"
+    return Checkup("launch", "problem", f"{how}, which exited with code {exit_code}: {last_line}", advice)
 
 
-def _trainer_python(python: str) -> Iterator[Checkup]:
-    subject = "trainer's Python"
+def _launch(command: Sequence[str], release: Release, module: Path) -> tuple[float | None, int | None, str]:
+    """Returns after how many seconds the trainer listened, if it did, its exit code and its last line."""
+    with socket.create_server((DEFAULT_HOST, 0)) as spare:
+        address = spare.getsockname()
+    with tempfile.TemporaryDirectory(prefix="lakit-", ignore_cleanup_errors=True) as folder:
+        arguments = release.arguments(
+            Transport.SOCKET,
+            task="Doctor",
+            module=MODULE,
+            module_dir=str(module.parent),
+            nne_dir=folder,
+            temp_dir=folder,
+            log_flag="-l",
+            log_digit="1",
+            address="{}:{}".format(*address),
+        )
+        began, listened = time.monotonic(), False
+        # The editor has another working folder than the user, so a relative path has to fail here too.
+        with ChildProcess([*command, *arguments], cwd=Path(folder)) as process:
+            while not listened and not process.wait(0.02) and time.monotonic() - began < _LONGEST_START_S:
+                with contextlib.suppress(OSError), socket.create_connection(address, 0.2) as connection:
+                    listened = connection.getsockname() != address  # a socket can connect to itself
+            result = time.monotonic() - began if listened else None, process.exit_code, process.output_tail(1)
+            if process.alive:
+                _ask_to_end(process.pid)
+    return result
+
+
+def _ask_to_end(pid: int) -> None:
+    """Leave the trainer time to remove its unused output folder, which it could not do if killed."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        family = [process, *process.children(recursive=True)]
+        process.terminate()
+        psutil.wait_procs(family, _LEAVING_S)
+
+
+def check_python(python: str) -> Iterator[Checkup]:
+    """Check the trainer's Python and its device."""
+    subject, python = "trainer's Python", os.environ.get("LAKIT_PYTHON") or python
     try:
         found = _ask(python, inspect.getsource(gpu) + _SURVEY)
     except InstallError as error:
@@ -210,7 +245,7 @@ def _trainer_python(python: str) -> Iterator[Checkup]:
         yield Checkup("device", "ok", "the CPU; there is no GPU that torch can use")
 
 
-def _port(port: int) -> Checkup:
+def check_port(port: int) -> Checkup:
     try:
         socket.create_server((DEFAULT_HOST, port)).close()
     except OSError as error:
@@ -231,7 +266,7 @@ def _port_holder(port: int) -> str | None:
     return None
 
 
-def _shared_memory() -> Checkup:
+def check_shared_memory() -> Checkup:
     try:
         SharedControls(new_region_name(), create=True).close()
     except OSError as error:
@@ -239,3 +274,23 @@ def _shared_memory() -> Checkup:
             "shared memory", "problem", f"cannot create a region: {error.strerror}", "use the socket"
         )
     return Checkup("shared memory", "ok", "a region can be created")
+
+
+def check_newest_log(project: Path) -> Iterator[Checkup]:
+    """An error in the log is only a note, since its cause may have been mended after that Play."""
+    for path in logs_in(project)[:1]:
+        try:
+            with open_source(path, DEFAULT_LIMITS) as source:
+                log = EditorLog(source.chunks(), DEFAULT_LIMITS)
+        except (OSError, ProtocolError) as error:
+            yield Checkup("log", "note", f"cannot read {path}: {reason_for(error)}")
+            return
+        if not (play := log.last_with_error):
+            yield Checkup("log", "ok", f"{path} has no error from Learning Agents")
+            return
+        first, known = play.errors[0], play.errors[0].explanation
+        place = f"{path}, line {first.line:,}, in Play {play.number} of {log.plays[-1].number}"
+        advice = (
+            f"{known.cure}. Likely cause: {known.cause}" if known else "`lakit inspect` on the log says more"
+        )
+        yield Checkup("log", "note", f"{place}: {first.text}", advice)

@@ -6,7 +6,7 @@ gets zero rows for the new ones, so that they start with no influence. No torch.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -39,6 +39,34 @@ class _Part(NamedTuple):
     node: Node
     layer: Layer
 
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    @property
+    def is_struct(self) -> bool:
+        return self.node.type_name == "And" and self.layer.kind is LayerKind.Concat
+
+    def children(self, layers: Sequence[Layer]) -> list["_Part"]:
+        children = enumerate(children_of(self.node))
+        return [_Part(element_path(self.node, self.path, n), node, layers[i]) for i, (n, node) in children]
+
+    def members(self) -> list["_Part"]:
+        """The elements of a struct and of the structs in it."""
+        if not self.is_struct:
+            return [self]
+        return [member for child in self.children(self.layer["Layers"]) for member in child.members()]
+
+    def with_members(self, layers: Iterator[Layer]) -> Layer:
+        """The layer, with these in place of those of `members`."""
+        if not self.is_struct:
+            return next(layers)
+        return _with(self.layer, Layers=[c.with_members(layers) for c in self.children(self.layer["Layers"])])
+
+    def fresh(self) -> tuple[Layer, Sources]:
+        """The result for an element that gets nothing from the old networks."""
+        return self.layer, np.full(self.node.encoded_size, -1)
+
 
 @dataclass
 class _Coder:
@@ -49,64 +77,65 @@ class _Coder:
 
     def carry(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
         """The new element's layer with the old weights that fit, and each encoded value's old index."""
-        node, layer, fresh = new.node, new.layer, _fresh(new)
-        if _is_struct(old) or _is_struct(new):
+        node, layer = new.node, new.layer
+        if old.is_struct or new.is_struct:
             return self._struct(old, new)
         if type(node) is not type(old.node) or layer.kind is not old.layer.kind:
-            return fresh
+            return new.fresh()
         if layer.kind is LayerKind.Denormalize:
             return self._leaf(old, new)
         if layer.kind is LayerKind.Array:
-            child, sources = self.carry(*(_inner(p, p.layer["SubLayer"]) for p in (old, new)))
-            copies = [
-                _shifted(sources, i * _inner(old, layer).node.encoded_size) if i < old.layer["ElementNum"]
-                else np.full(len(sources), -1)
-                for i in range(layer["ElementNum"])
-            ]  # fmt: skip
-            return _with(layer, SubLayer=child), _joined(copies)
+            return self._array(old, new)
         if isinstance(node, actions.Union):
             return self._choice(old, new)
         if isinstance(node, observations.OrExclusive | observations.OrInclusive):
-            return self._union(old, new) if _same_attention_sizes(old.layer, layer) else fresh
+            return self._union(old, new) if _same_attention_sizes(old.layer, layer) else new.fresh()
         if layer.kind is LayerKind.AggregateSet and _same_attention_sizes(old.layer, layer):
-            child, sources = self.carry(*(_inner(p, p.layer["SubLayer"]) for p in (old, new)))
-            heads = {
-                n: _adapted(old.layer[n], layer[n], sources) for n in ("QueryLayer", "KeyLayer", "ValueLayer")
-            }
+            child, sources = self.carry(*(p.children([p.layer["SubLayer"]])[0] for p in (old, new)))
+            names = ("QueryLayer", "KeyLayer", "ValueLayer")
+            heads = {name: _adapted(old.layer[name], layer[name], sources) for name in names}
             return _with(layer, SubLayer=child, **heads), np.arange(node.encoded_size)
         if node.type_name == "Encoding" and layer.kind is LayerKind.Sequence:
-            return self._encoding(old, new) if node.encoded_size == old.node.encoded_size else fresh
+            return self._encoding(old, new) if node.encoded_size == old.node.encoded_size else new.fresh()
         if node == old.node and not structure_difference(Snapshot.of(old.layer), Snapshot.of(layer)):
             for leaf in leaves_of(node):  # any other layer, such as a convolution, is kept whole
-                tail = f".{leaf.path}" if leaf.path else ""
-                self.kept[(new.path + tail).lstrip(".")] = (
-                    (old.path + tail).lstrip("."),
-                    np.arange(leaf.columns.shape[1]),
-                )
+                was, path = (".".join(filter(None, [part.path, leaf.path])) for part in (old, new))
+                self.kept[path] = was, np.arange(leaf.columns.shape[1])
             return old.layer, np.arange(node.encoded_size)
-        return fresh
+        return new.fresh()
 
     def _struct(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
         """Structs have no weights, so an element that moved to another struct is found by a unique name."""
-        olds, news = list(_members(old)), list(_members(new))
-        offsets = np.cumsum([0, *(part.node.encoded_size for part in olds)])
+        olds, news = old.members(), new.members()
         by_path = {part.path.removeprefix(old.path): i for i, part in enumerate(olds)}
-        found = [by_path.pop(part.path.removeprefix(new.path), None) for part in news]
-        unmatched = (
-            [_name(olds[i]) for i in by_path.values()],
-            [_name(p) for p, i in zip(news, found, strict=True) if i is None],
-        )
-        unique = {
-            name for name, count in Counter(unmatched[0]).items() if count == 1 == unmatched[1].count(name)
-        }
-        by_name = {_name(olds[i]): i for i in by_path.values() if _name(olds[i]) in unique}
+        found = [by_path.pop(part.path.removeprefix(new.path), -1) for part in news]
+        gone = Counter(olds[i].name for i in by_path.values())
+        come = Counter(part.name for part, i in zip(news, found, strict=True) if i < 0)
+        moved = {olds[i].name: i for i in by_path.values() if gone[olds[i].name] == come[olds[i].name] == 1}
+        found = [moved.get(part.name, -1) if i < 0 else i for part, i in zip(news, found, strict=True)]
+        layers, sources = self._side_by_side(olds, news, found)
+        return new.with_members(iter(layers)), sources
+
+    def _side_by_side(
+        self, olds: Sequence[_Part], news: Sequence[_Part], found: Iterable[int]
+    ) -> tuple[list[Layer], Sources]:
+        """Elements whose encoded values follow each other. `found` has each new one's old index, or -1."""
+        offsets = np.cumsum([0, *(part.node.encoded_size for part in olds)])
         layers, sources = [], []
         for part, index in zip(news, found, strict=True):
-            index = by_name.get(_name(part)) if index is None else index
-            layer, own = _fresh(part) if index is None else self.carry(olds[index], part)
+            layer, own = self.carry(olds[index], part) if index >= 0 else part.fresh()
             layers.append(layer)
-            sources.append(_shifted(own, offsets[index or 0]))
-        return _restructured(new, iter(layers)), _joined(sources)
+            sources.append(_shifted(own, offsets[index]))
+        return layers, _joined(sources)
+
+    def _array(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
+        old_item, new_item = (part.children([part.layer["SubLayer"]])[0] for part in (old, new))
+        child, sources = self.carry(old_item, new_item)
+        size, count, nothing = old_item.node.encoded_size, old.layer["ElementNum"], np.full(len(sources), -1)
+        copies = [
+            _shifted(sources, i * size) if i < count else nothing for i in range(new.layer["ElementNum"])
+        ]
+        return _with(new.layer, SubLayer=child), _joined(copies)
 
     def _leaf(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
         sources = _options(old.node, new.node)
@@ -122,18 +151,14 @@ class _Coder:
 
     def _choice(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
         """A union of actions: its children side by side, and then its own logits."""
-        olds, news = (_children(part, part.layer["Layers"]) for part in (old, new))
-        offsets = np.cumsum([0, *(part.node.encoded_size for part in olds)])
-        carried = []
-        for part, index in zip(news, _options(old.node, new.node), strict=True):
-            layer, own = self.carry(olds[index], part) if index >= 0 else _fresh(part)
-            carried.append((layer, _shifted(own, offsets[index])))
+        olds, news = (part.children(part.layer["Layers"]) for part in (old, new))
+        layers, sources = self._side_by_side(olds, news, _options(old.node, new.node))
         logits, own = self._leaf(*(part._replace(layer=part.layer["Layers"][-1]) for part in (old, new)))
-        layers, sources = zip(*carried, (logits, _shifted(own, offsets[-1])), strict=True)
-        return _with(new.layer, Layers=layers), _joined(sources)
+        own = _shifted(own, sum(part.node.encoded_size for part in olds))
+        return _with(new.layer, Layers=[*layers, logits]), _joined([sources, own])
 
     def _union(self, old: _Part, new: _Part) -> tuple[Layer, Sources]:
-        olds, news = (_children(part, part.layer["SubLayers"]) for part in (old, new))
+        olds, news = (part.children(part.layer["SubLayers"]) for part in (old, new))
         lists = {child.name: list(new.layer[child.name]) for child in new.layer.schema.children}
         options = _options(old.node, new.node)
         for place, index in enumerate(options):
@@ -148,7 +173,7 @@ class _Coder:
         """The child comes before a small network in an encoder, and after one in a decoder."""
         is_action = isinstance(new.node, actions.Encoding)
         place, layers = -1 if is_action else 0, list(new.layer["Layers"])
-        layers[place], sources = self.carry(*(_inner(p, p.layer["Layers"][place]) for p in (old, new)))
+        layers[place], sources = self.carry(*(p.children([p.layer["Layers"][place]])[0] for p in (old, new)))
         ends = (None, sources) if is_action else (sources, None)
         layers[1] = _adapted(old.layer["Layers"][1], layers[1], *ends)
         return _with(new.layer, Layers=layers), np.arange(new.node.encoded_size)
@@ -166,9 +191,7 @@ def carry_over(source: Checkpoint, game: Checkpoint) -> tuple[Checkpoint, list[s
     if is_flow and old_chunks != new_chunks:
         raise FitError("flow matching can start from a run only if its actions and chunks are the same")
     roots = {"decoder": olds["decoder"].root} if is_flow else {}
-    for role, side in (("encoder", "observations"), ("decoder", "actions")):
-        if role in roots:
-            continue
+    for role in ["encoder"] if is_flow else coders:
         old, new = _schema(source.config, role), _schema(game.config, role)
         try:
             roots[role], sources[role] = coders[role].carry(
@@ -176,7 +199,7 @@ def carry_over(source: Checkpoint, game: Checkpoint) -> tuple[Checkpoint, list[s
             )
         except (KeyError, IndexError, ValueError):
             raise FitError(f"the {role} is not built as the engine builds one from its schema") from None
-        notes += _describe(side, old, new, coders[role].kept)
+        notes += _describe("observations" if role == "encoder" else "actions", old, new, coders[role].kept)
     if not coders["encoder"].kept:
         raise FitError("none of the game's observations has the name and type of one in that run")
     for role in [role for role in networks if role not in coders]:
@@ -228,9 +251,9 @@ def carry_over_snapshots(
             "folder, the weights are carried over by element name"
         )
     method = method_of(networks)
-    assumed = (
-        game.config if method is game.config.method else replace(game.config, settings=SETTINGS[method][1]())
-    )
+    assumed = game.config
+    if method is not assumed.method:
+        assumed = replace(assumed, settings=SETTINGS[method][1]())
     state, notes = carry_over(Checkpoint(assumed, snapshots, limits=game.limits), game)
     return state, ["the elements are taken to be the game's, in its order", *notes]
 
@@ -247,10 +270,8 @@ def _scales(
     for index, leaf in enumerate(leaves_of(_schema(config, role))):
         if leaf.path in kept and (scale := source.scales[role].get(places[kept[leaf.path][0]])):
             sources = kept[leaf.path][1]
-            mean, std = (
-                np.where(sources < 0, new, old[sources]) for old, new in ((scale.mean, 0), (scale.std, 1))
-            )
-            yield index, Scale(mean, std)
+            mean, std = scale.mean[sources], scale.std[sources]
+            yield index, Scale(np.where(sources < 0, 0, mean), np.where(sources < 0, 1, std))
 
 
 def _describe(side: str, old: Node, new: Node, kept: Mapping[str, tuple[str, Sources]]) -> Iterator[str]:
@@ -297,9 +318,8 @@ def _adapted(
             raise FitError(
                 f"its hidden layers or its memory have other sizes: {layer!r} where there was {was!r}"
             )
-        changes[path] = (
-            _linear(was, layer, rows, columns) if is_linear else _affine(was, layer, columns)
-        ).fields
+        carried = _linear(was, layer, rows, columns) if is_linear else _affine(was, layer, columns)
+        changes[path] = carried.fields
     return replace_fields(Snapshot.of(new), lambda path, _: changes.get(path, {})).root
 
 
@@ -323,51 +343,11 @@ def _affine(old: Layer, new: Layer, sources: Sources) -> Layer:
 def _options(old: Node, new: Node) -> Sources:
     """The old index of each option or value, matched by name if they have names, and else by place."""
     before, after = (
-        list(
-            getattr(node, "element_names", None) or getattr(node, "elements", None) or range(node.vector_size)
-        )
+        getattr(node, "element_names", None) or getattr(node, "elements", None) or range(node.vector_size)
         for node in (old, new)
     )
     places = {name: place for place, name in enumerate(before)}
     return np.array([places.get(name, -1) for name in after], np.intp)
-
-
-def _fresh(part: _Part) -> tuple[Layer, Sources]:
-    """An element that gets nothing from the old networks."""
-    return part.layer, np.full(part.node.encoded_size, -1)
-
-
-def _is_struct(part: _Part) -> bool:
-    return part.node.type_name == "And" and part.layer.kind is LayerKind.Concat
-
-
-def _members(part: _Part) -> Iterator[_Part]:
-    if _is_struct(part):
-        for child in _children(part, part.layer["Layers"]):
-            yield from _members(child)
-    else:
-        yield part
-
-
-def _restructured(part: _Part, members: Iterator[Layer]) -> Layer:
-    if not _is_struct(part):
-        return next(members)
-    return _with(
-        part.layer, Layers=[_restructured(c, members) for c in _children(part, part.layer["Layers"])]
-    )
-
-
-def _children(part: _Part, layers: Sequence[Layer]) -> list[_Part]:
-    children = enumerate(children_of(part.node))
-    return [_Part(element_path(part.node, part.path, name), node, layers[i]) for i, (name, node) in children]
-
-
-def _inner(part: _Part, layer: Layer) -> _Part:
-    return _children(part, [layer])[0]
-
-
-def _name(part: _Part) -> str:
-    return part.path.rpartition(".")[2]
 
 
 def _same_attention_sizes(old: Layer, new: Layer) -> bool:

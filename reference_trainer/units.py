@@ -202,14 +202,11 @@ class Units:
     def layers(self, role: str, network: Snapshot) -> Iterator[tuple[str, Layer, Scale]]:
         """The path, layer and scale of each scaled leaf. Raises FitError if the network lacks a layer."""
         layers = leaf_layers(network)
-        copies = (
-            1 if role == "encoder" else self.config.chunk_size if self.config.method is Method.FLOW else 2
-        )
+        outputs = self.config.chunk_size if self.config.method is Method.FLOW else 2
+        copies = 1 if role == "encoder" else outputs
         for index, scale in self.scales[role].items():
-            leaf = self.leaves[role][index]
-            if len(layers) != len(self.leaves[role]) or layers[index][1].input_size != copies * len(
-                scale.mean
-            ):
+            leaf, width = self.leaves[role][index], copies * len(scale.mean)
+            if len(layers) != len(self.leaves[role]) or layers[index][1].input_size != width:
                 raise FitError(
                     f"the {role} has no Denormalize layer for {printable(leaf.path) or 'its root'}, "
                     "so the statistics cannot be put into it"

@@ -4,9 +4,9 @@ import pytest
 
 from lakit import cli
 from lakit.artifacts.settings import build_settings, game_settings
-from lakit.cli import install, train
+from lakit.cli import train
 from lakit.cli.train_settings import resolved_options
-from lakit.codec import Method
+from lakit.reference_trainer.project import module_path, read_installation
 from tests.paths import VECTORS
 from tests.reference_trainer.support import start
 
@@ -123,8 +123,9 @@ def test_demonstrations_in_a_file_or_a_module_do_not_depend_on_the_working_folde
     monkeypatch.chdir(tmp_path)
     for path in paths:
         shutil.copy(VECTORS / "ue58/two-episodes.record", path)
-    options = install.with_absolute_paths(["--demonstrations", "a", "b"])
-    assert install.options_problem(options, Method.PPO) is None
+    (tmp_path / "Game.uproject").write_text("{}")
+    assert cli.run(["install", ".", "--", "--demonstrations", "a", "b"]) == 0
+    options = read_installation(module_path(tmp_path)).options
     assert parse(*options, "Task", "Socket").params["demonstrations"] == paths
 
 

@@ -1,12 +1,11 @@
 """`lakit install`: put the reference trainer into an Unreal project."""
 
-import itertools
 import os
 import re
 import subprocess
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
 import click
@@ -15,6 +14,7 @@ from lakit.artifacts.folders import project_problem
 from lakit.artifacts.settings import MLFLOW_KEY, without_secrets
 from lakit.cli import BadInput, ExitCode, train
 from lakit.cli.terminal import say
+from lakit.cli.train_settings import PATH, Given, options_of, split_options
 from lakit.codec import Method, ProtocolError
 from lakit.codec.errors import InputError
 from lakit.codec.text import printable, quoted
@@ -23,7 +23,8 @@ from lakit.files import FileError
 from lakit.processes.command import find_program
 from lakit.reference_trainer import SetupError
 from lakit.reference_trainer.doctor import GAME_TIMEOUT_S, SLOW_START_ADVICE, missing_packages
-from lakit.reference_trainer.install import (
+from lakit.reference_trainer.origin import blank_config
+from lakit.reference_trainer.project import (
     MODULE,
     Installation,
     InstallError,
@@ -31,7 +32,6 @@ from lakit.reference_trainer.install import (
     module_path,
     read_installation,
 )
-from lakit.reference_trainer.origin import blank_config
 from lakit.reference_trainer.trainer import check_inputs
 from lakit.transport import LaunchError
 
@@ -78,22 +78,31 @@ game_method_option = click.option(
     metavar="PATH",
     help="The Python that has lakit and torch.  [default: that of the last install, or this one]",
 )
+@click.option("--reset", is_flag=True, help="Drop the TRAIN OPTIONS of earlier installs.")
 @game_method_option
 @click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[-- TRAIN OPTIONS]")
-def command(project: Path, python: str | None, method: Method, options: tuple[str, ...]) -> ExitCode:
+def command(
+    project: Path, python: str | None, reset: bool, method: Method, options: tuple[str, ...]
+) -> ExitCode:
     """Put the reference trainer into an Unreal project.
 
     PROJECT is a .uproject file or its folder. TRAIN OPTIONS are passed to `lakit train` on every launch.
-    Without any, those of an earlier install stay.
+    They join those of earlier installs, and an option that is given again gets its new value.
     """
     path = module_path(project)
     if problem := project_problem(path.parents[2]):
         raise BadInput(problem)
-    python = python and _find_program(python)
-    if not (python and options) and (earlier := _earlier_installation(path)):
-        python, options = python or earlier.python, options or earlier.options
-    installation = Installation(python or sys.executable, with_absolute_paths(options))
+    earlier = _earlier_installation(path) or Installation(sys.executable)
+    old, new = (list(map(_with_absolute_paths, _split(words))) for words in (earlier.options, options))
+    kept = [] if reset else [option for option in old if _subject(option) not in map(_subject, new)]
+    still_there = [(option.name, option.values) for option in (*kept, *new)]
+    lost = dict.fromkeys(
+        _subject(option) for option in old if (option.name, option.values) not in still_there
+    )
+    installation = Installation(_find_program(python) if python else earlier.python, _words([*kept, *new]))
     if problem := options_problem(installation.options, method):
+        if kept and not options_problem(_words(new), method):
+            problem += ". This includes the options that were installed before, which --reset drops"
         raise BadInput(problem)
     backup = install(path, installation)
     instructions = _INSTRUCTIONS.format(
@@ -108,38 +117,23 @@ def command(project: Path, python: str | None, method: Method, options: tuple[st
     other = "" if installation.python == sys.executable else "  (not this Python; --python changes it)"
     click.echo(printable(f"  PYTHON   {installation.python}{other}"))
     click.echo(printable(f"  OPTIONS  {subprocess.list2cmdline(installation.options) or 'none'}"))
+    if lost:
+        click.echo(printable(f"  {'DROPPED ' if reset else 'REPLACED'} {', '.join(lost)}"))
     click.echo(instructions, nl=False)
     if problem := _python_problem(installation):
         say(f"the game cannot train yet: {problem}")
     return ExitCode.FINE
 
 
-def with_absolute_paths(options: Sequence[str]) -> tuple[str, ...]:
-    """Options of `lakit train`, with absolute paths: the editor has another working folder than the user."""
-    known = {name: p for p in train.command.params if isinstance(p, click.Option) for name in p.opts}
-    result, words = [], iter(train.with_a_flag_for_each_recording(options))
-    for word in words:
-        name, equals, value = word.partition("=")
-        option = known.get(name)
-        if not option or option.is_flag:
-            result.append(word)
-            continue
-        is_path = isinstance(option.type, click.Path) or option.metavar in ("FILE", "DIR", "PATH")
-        convert = _absolute if is_path else str
-        result.append(f"{name}={convert(value)}" if equals else name)
-        result += map(convert, itertools.islice(words, option.nargs - len(equals)))
-    return tuple(result)
-
-
 def options_problem(options: Sequence[str], method: Method) -> str | None:
     """Why `lakit train` would fail with these options when a game of this method launches it, or None."""
-    options = train.with_a_flag_for_each_recording(options)
-    for stored, absolute in zip(options, with_absolute_paths(options), strict=True):
-        key, _, address = stored.removeprefix("--set=").partition("=")
-        if key.strip() == MLFLOW_KEY and address != without_secrets(address):
-            return _SECRET_PROBLEM
-        if stored != absolute:
-            return f"{quoted(stored)} depends on the editor's working folder; give an absolute path"
+    for option in _split(options):
+        for stored, absolute in zip(option.values, _with_absolute_paths(option).values, strict=True):
+            key, _, address = stored.partition("=")
+            if key.strip() == MLFLOW_KEY and address != without_secrets(address):
+                return _SECRET_PROBLEM
+            if stored != absolute:
+                return f"{quoted(stored)} depends on the editor's working folder; give an absolute path"
     try:
         with train.command.make_context("lakit train", list(options), help_option_names=[]) as context:
             given = context.params
@@ -160,6 +154,31 @@ def options_problem(options: Sequence[str], method: Method) -> str | None:
     return None
 
 
+def _split(words: Sequence[str]) -> list[Given]:
+    """Words that are no options stay, as one last entry, for `options_problem` to name."""
+    given, rest = split_options(click.Context(train.command), words)
+    return [*given, Given(rest[0], tuple(rest[1:]))] if rest else given
+
+
+def _words(options: Iterable[Given]) -> tuple[str, ...]:
+    return tuple(word for option in options for word in option.words())
+
+
+def _subject(option: Given) -> str:
+    """What an option sets, such as `--keep` or `--set Seed`."""
+    if option.name in ("--set", "--limit") and option.values:
+        return f"{option.name} {option.values[0].partition('=')[0].strip()}"
+    return option.name.partition("=")[0]
+
+
+def _with_absolute_paths(option: Given) -> Given:
+    """The editor has another working folder than the user."""
+    known = options_of(click.Context(train.command)).get(option.name)
+    if known and known.type is PATH:
+        return option._replace(values=tuple(map(_absolute, option.values)))
+    return option
+
+
 def _settings_problem(settings: Mapping[str, str], method: Method) -> str | None:
     config = blank_config(method)
     try:
@@ -170,7 +189,8 @@ def _settings_problem(settings: Mapping[str, str], method: Method) -> str | None
 
 
 def _absolute(text: str) -> str:
-    if PureWindowsPath(text).is_absolute():  # also on another system, since a team shares the module
+    # A Windows path stays on other systems too, since a team shares the module. `-` stands for no critic.
+    if PureWindowsPath(text).is_absolute() or text == "-":
         return text
     path = os.path.expanduser(text)  # noqa: PTH111  # Path would raise for an unknown user
     return path if Path(path).is_absolute() else os.path.abspath(path)  # noqa: PTH100

@@ -1,15 +1,15 @@
 """`lakit train`: the reference trainer."""
 
 import contextlib
+import dataclasses
 import difflib
 import ipaddress
-import itertools
 import logging
 import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -20,18 +20,16 @@ from lakit.cli.options import (
     GroupedCommand,
     ReleaseType,
     config_option,
-    count_network_words,
     heading,
     limits_option,
     look_in_working_folder,
     networks_option,
     number_option,
     set_option,
-    with_four_networks,
 )
 from lakit.cli.terminal import say
-from lakit.cli.train_settings import PATH, resolved_options, with_settings
-from lakit.codec import Limits, ProtocolError, Release
+from lakit.cli.train_settings import PATH, options_of, resolved_options, split_options, with_settings
+from lakit.codec import ProtocolError
 from lakit.reference_trainer import Options, SetupError, Trainer, TrainingError
 from lakit.reference_trainer.checkpoint import PRESETS
 from lakit.reference_trainer.console import Console
@@ -41,56 +39,18 @@ from lakit.transport.launch import ENGINE_OPTIONS
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _with_one_init_from(words: list[str]) -> list[str]:
-    """Joins the networks' files after `--init-from` into one search path, which a settings file can hold."""
-    if "--init-from" not in words[:-1]:
-        return words
-    start = words.index("--init-from") + 1
-    files = words[start : start + count_network_words(words[start:])]
-    if len(files) < 3:
-        return words
-    joined = os.pathsep.join(str(Path(file).absolute()) for file in files if file != "-")
-    return [*words[:start], joined, *words[start + len(files) :]]
-
-
-def with_a_flag_for_each_recording(words: Sequence[str]) -> list[str]:
-    """Turns `--demonstrations A B` into two options, since a click option takes a fixed number of words.
-
-    Where the engine's arguments follow directly, the paths end at the first word that is no file or folder.
-    """
-    flag = "--demonstrations"
-    if flag not in words[:-1]:
-        return list(words)
-    start = words.index(flag) + 1
-    more = list(itertools.takewhile(lambda word: not word.startswith("-"), words[start + 1 :]))
-    following = words[start + 1 + len(more) :][:1]
-    if {"Socket", "SharedMemory", *ENGINE_OPTIONS} & {*more, *following}:
-        more = list(itertools.takewhile(lambda word: os.path.lexists(word) or Path(word).suffix, more))
-    paths = [f"{flag}={path}" for path in (words[start], *more)]
-    return [*words[: start - 1], *paths, *with_a_flag_for_each_recording(words[start + len(paths) :])]
-
-
 class _EngineArguments(GroupedCommand):
     """Everything from the first word that is not one of ours belongs to the engine, and stays untouched."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        args = with_four_networks(_with_one_init_from(with_a_flag_for_each_recording(args)))
-        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
-        widths = {
-            name: 1 if option.is_flag else 1 + option.nargs for option in options for name in option.opts
-        }
-        count = 0
-        while count < len(args) and (name := args[count].partition("=")[0]) in widths:
-            if name == "--offline":  # there is no engine, and the other words are paths
-                words = (w.split("=", 1) if w.startswith("--offline=") else [w] for w in args)
-                return super().parse_args(ctx, with_settings(ctx, list(itertools.chain(*words))))
-            count += widths[name] if name == args[count] else 1
-        rest = args[count:]
-        if rest and re.fullmatch("--[a-z-]+", name) and name not in ENGINE_OPTIONS:
-            raise click.NoSuchOption(name, possibilities=difflib.get_close_matches(name, widths, 1), ctx=ctx)
+        given, rest = split_options(ctx, args)
         if rest and rest[0] != "--":
+            name = rest[0].partition("=")[0]
+            if re.fullmatch("--[a-z-]+", name) and name not in ENGINE_OPTIONS:
+                near = difflib.get_close_matches(name, options_of(ctx), 1)
+                raise click.NoSuchOption(name, possibilities=near, ctx=ctx)
             rest = ["--", *rest]
-        return super().parse_args(ctx, [*with_settings(ctx, args[:count]), *rest])
+        return super().parse_args(ctx, [*with_settings(ctx, given), *rest])
 
 
 def _address_ranges(
@@ -120,6 +80,7 @@ def _seconds(name: str, default: float, text: str, *, allow_zero: bool = False) 
 @click.option(
     "--settings",
     "settings_file",
+    type=PATH,
     metavar="FILE",
     expose_value=False,
     help="Read options and settings from a TOML file.",
@@ -260,51 +221,35 @@ def read_options(
     offline: bool,
     config_files: tuple[Path, ...],
     network_files: tuple[Path, ...] | None,
-    games: int | None,
-    keep_waiting: bool,
-    one_policy: bool,
     asynchronous: bool,
-    gather_deadline: float,
-    stall_limit: float,
-    idle_limit: float,
-    allow: tuple[ipaddress.IPv4Network, ...],
-    limits: Limits,
-    release: Release | None,
     **choices: Any,
 ) -> Options:
-    """From the values of the command's options. `lakit install` calls this too, to refuse the same."""
+    """From the values of the command's options. `lakit install` calls this too, to refuse the same.
+
+    `choices` are named as the fields of `Options` and of `SessionOptions`.
+    """
     if asynchronous and not choices["max_staleness"]:
         raise BadInput("--async needs a --max-staleness of at least 1")
-    if games and choices["game"] is None:
+    if choices["games"] and choices["game"] is None:
         raise BadInput("--games needs --game, the command that starts one")
-    choices["games"] = games or 1
-    session_options = SessionOptions(
-        keep_waiting=keep_waiting,
-        one_policy=one_policy,
-        lead=choices["max_staleness"] if asynchronous else 0,
-        gather_deadline=gather_deadline,
-        stall_limit=stall_limit,
-        idle_limit=idle_limit,
-        allow=allow,
-        limits=limits,
-        release=release,
-    )
+    choices["games"] = choices["games"] or 1
+    names = {field.name for field in dataclasses.fields(SessionOptions)} & choices.keys()
+    lead = choices["max_staleness"] if asynchronous else 0
+    session = SessionOptions(lead=lead, **{name: choices.pop(name) for name in names})
     if offline:
-        if not arguments or keep_waiting:
+        if not arguments or session.keep_waiting:
             raise BadInput("--offline needs an export's folder or recordings, and waits for no game")
         from lakit.artifacts.offline import load_job
 
         paths = list(map(Path, arguments))
         choices["offline"] = load_job(
-            paths, config_files, network_files or (), limits=limits, release=release, tell=say
+            paths, config_files, network_files or (), limits=session.limits, release=session.release, tell=say
         )
     elif config_files or network_files:
         raise BadInput("--config and --networks go with --offline; a running game sends its own")
     look_in_working_folder(choices["learner"] or "")
     try:
-        return Options(
-            session=session_options, recorded=resolved_options(click.get_current_context()), **choices
-        )
+        return Options(session=session, recorded=resolved_options(click.get_current_context()), **choices)
     except (SetupError, ValueError) as error:
         raise BadInput(str(error)) from None
 

@@ -1,41 +1,32 @@
-"""`--settings`, and the options that `--continue` takes from its run.
+"""The options of `lakit train`: those on its command line, in `--settings`, and of the run that is continued.
 
-Both become words of the command line, by the command's own list of options. A new option needs nothing here.
+All become one list of `Given`, by the command's own list of options. A new option needs nothing here.
 """
 
 import difflib
+import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from lakit.artifacts.runs import team_folders
 from lakit.artifacts.settings import GAME_TABLE, WINDOWS_PATH_ADVICE, read_settings, saved_settings
 from lakit.cli import BadInput
+from lakit.cli.options import count_network_words
 from lakit.cli.terminal import say
 from lakit.codec.text import quoted
+from lakit.transport.launch import ENGINE_OPTIONS
 
-_NOT_IN_A_FILE = {"settings", "help", "offline", "config", "networks"}
+_NOT_IN_A_FILE = {"settings", "help", "h", "offline", "config", "networks"}
 _NOT_SAVED = {"output", "resume", "continue", GAME_TABLE}
 """Left out of a run's settings.toml, so that the file repeats the run in a new folder."""
-_NOT_CONTINUED = {
-    GAME_TABLE,
-    "preset",
-    "normalize",
-    "self-play",
-    "init-from",
-    "demonstrations",
-    "learner",
-    "engine",
-    "game",
-    "games",
-    "allow",
-    "allow-remote-mlflow",
-}
-"""The trainer itself reads the first five. A folder may come from anyone, so it chooses no code or peers."""
+_READ_BY_THE_TRAINER = {GAME_TABLE, "preset", "normalize", "self-play", "init-from", "demonstrations"}
+_NOT_FROM_A_FOLDER = {"learner", "engine", "game", "games", "allow", "allow-remote-mlflow"}
+"""A run's folder may come from anyone, so it chooses no code and no peers."""
 
 
 class _UserPath(click.Path):
@@ -48,64 +39,127 @@ class _UserPath(click.Path):
 PATH = _UserPath(readable=False, path_type=Path)
 
 
-def with_settings(context: click.Context, words: list[str]) -> list[str]:
-    """Put the options from `--settings`, and before those the continued run's, in front of `words`.
+class Given(NamedTuple):
+    """One option, as it was typed."""
 
-    Where an option is given twice, the later one counts.
+    name: str
+    values: tuple[str, ...] = ()
+    has_equals: bool = False
+
+    def words(self) -> list[str]:
+        if self.has_equals:
+            return [f"{self.name}={self.values[0]}", *self.values[1:]]
+        return [self.name, *self.values]
+
+
+def options_of(context: click.Context) -> dict[str, click.Option]:
+    options = (param for param in context.command.get_params(context) if isinstance(param, click.Option))
+    return {name: option for option in options for name in option.opts}
+
+
+def split_options(context: click.Context, words: Sequence[str]) -> tuple[list[Given], list[str]]:
+    """lakit's options, and all from the first word that is none of them. That rest belongs to the engine."""
+    options, rest = options_of(context), list(words)
+    given: list[Given] = []
+    while rest:
+        name, equals, value = rest[0].partition("=")
+        if name in options:
+            rest[:1] = [value] if equals else []
+        elif not name.startswith("-") and any(each.name == "--offline" for each in given):
+            name = "--offline"  # there is no engine, so the other words are paths
+        else:
+            break
+        count = _count_values(name, rest, has_equals=bool(equals), is_flag=options[name].is_flag)
+        values, rest = tuple(rest[:count]), rest[count:]
+        if name == "--demonstrations" and values:  # a click option takes a fixed number of words
+            given += [Given(name, (path,), has_equals=True) for path in values]
+        else:
+            given.append(Given(name, values, bool(equals) and name != "--offline"))
+    return given, rest
+
+
+def _count_values(name: str, words: Sequence[str], *, has_equals: bool, is_flag: bool) -> int:
+    """How many of the words after an option are its values."""
+    if name == "--offline":
+        return len(_until_an_option(words))
+    if name == "--networks" or (name == "--init-from" and count_network_words(words) > 2):
+        return count_network_words(words)
+    if name == "--demonstrations" and not has_equals:
+        more = _until_an_option(words[1:])
+        # Where the engine's arguments follow directly, the paths end at a word that is no file or folder.
+        if {"Socket", "SharedMemory", *ENGINE_OPTIONS} & set(words[1 : len(more) + 2]):
+            more = list(itertools.takewhile(lambda word: os.path.lexists(word) or Path(word).suffix, more))
+        return 1 + len(more)
+    return 0 if is_flag and not has_equals else 1
+
+
+def _until_an_option(words: Sequence[str]) -> list[str]:
+    return list(itertools.takewhile(lambda word: not word.startswith("-"), words))
+
+
+def with_settings(context: click.Context, given: list[Given]) -> list[str]:
+    """The words for click: the continued run's options, those of `--settings`, and then the `given` ones.
+
+    Where an option comes twice, the later one counts.
     """
-    given, chosen = _parsed(context, words), {}
-    if path := given.get("settings"):
-        path = Path(os.path.expanduser(path))  # noqa: PTH111
-        chosen = _read(path)
-        words = [*_words(context, path, chosen), *words]
-        given = _parsed(context, words)
-    if given.get("continue") and given.get("output"):
-        folder = PATH.convert(given["output"], None, context)
+    chosen = {}
+    if files := _values(given, "--settings"):
+        chosen = _read(path := PATH.convert(files[-1], None, context))
+        given = [*_from_file(context, path, chosen), *given]
+    if Given("--continue") in given and (outputs := _values(given, "--output")):
+        folder = PATH.convert(outputs[-1], None, context)
         if path := next(filter(None, map(saved_settings, [folder, *team_folders(folder)])), None):
-            # A flag that is false makes no word, so it has to remove the run's here.
-            skipped = _NOT_CONTINUED | {name for name, value in chosen.items() if value is False}
-            saved = {name: value for name, value in _read(path).items() if name not in skipped}
-            words = [*_words(context, path, saved), *words]
-            if "game" in _read(path) and "game" not in given:
+            saved = _read(path)
+            if "game" in saved and not _values(given, "--game"):
                 say("the run's games are not started, since a folder runs no command; give --game again")
-    context.meta[__name__] = _parsed(context, words)
-    return words
+            # A flag that is false makes no word, so it has to remove the run's here.
+            turned_off = {name for name, value in chosen.items() if value is False}
+            skipped = _READ_BY_THE_TRAINER | _NOT_FROM_A_FOLDER | turned_off
+            given = [*_from_file(context, path, {k: v for k, v in saved.items() if k not in skipped}), *given]
+    context.meta[__name__] = given
+    return [word for option in map(_with_one_init_from, given) for word in option.words()]
 
 
 def resolved_options(context: click.Context) -> dict[str, object]:
     """Every option that has a value, as a settings file holds it."""
     resolved: dict[str, object] = {}
-    for name, option in _options(context).items():
-        value, typed = context.params.get(str(option.name)), context.meta[__name__].get(name)
-        if name in _NOT_IN_A_FILE | _NOT_SAVED:
+    for name, option in _file_options(context).items():
+        if name in _NOT_SAVED:
             continue
+        value = context.params[str(option.name)]
         if isinstance(value, bool | int | float):
             resolved[name] = value
         elif isinstance(value, Path):
             resolved[name] = os.path.abspath(value)  # noqa: PTH100
-        elif typed:
-            resolved[name] = typed
+        elif typed := _values(context.meta[__name__], f"--{name}"):
+            resolved[name] = typed if option.multiple else typed[-1]
     return resolved
 
 
-def _options(context: click.Context) -> dict[str, click.Option]:
-    options = (param for param in context.command.get_params(context) if isinstance(param, click.Option))
-    return {max(option.opts, key=len).removeprefix("--"): option for option in options}
+def _values(given: Sequence[Given], name: str) -> list[str]:
+    return [value for option in given if option.name == name for value in option.values]
 
 
-def _parsed(context: click.Context, words: list[str]) -> dict[str, Any]:
-    """The value of each option that is among `words`, as it was typed."""
-    values = context.command.make_parser(context).parse_args(list(words))[0]
-    found = {name: values.get(str(option.name)) for name, option in _options(context).items()}
-    return {name: value for name, value in found.items() if isinstance(value, str | list | bool)}
+def _with_one_init_from(option: Given) -> Given:
+    """Joins the networks' files after `--init-from` into one search path, which a settings file can hold."""
+    if option.name != "--init-from" or len(option.values) < 2:
+        return option
+    files = (str(Path(file).absolute()) for file in option.values if file != "-")
+    return option._replace(values=(os.pathsep.join(files),))
+
+
+def _file_options(context: click.Context) -> dict[str, click.Option]:
+    """By their keys in a settings file."""
+    options = {name.lstrip("-"): option for name, option in options_of(context).items()}
+    return {key: option for key, option in options.items() if key not in _NOT_IN_A_FILE}
 
 
 def _read(path: Path) -> dict[str, Any]:
     return {key.replace("_", "-"): value for key, value in read_settings(path).items()}
 
 
-def _words(context: click.Context, path: Path, document: Mapping[str, Any]) -> Iterator[str]:
-    options = {name: option for name, option in _options(context).items() if name not in _NOT_IN_A_FILE}
+def _from_file(context: click.Context, path: Path, document: Mapping[str, Any]) -> Iterator[Given]:
+    options = _file_options(context)
     for name, value in document.items():
         if not (option := options.get(name)):
             raise BadInput(f"{path}: there is no option {quoted(name)}; {_hint(name, list(options))}")
@@ -113,14 +167,14 @@ def _words(context: click.Context, path: Path, document: Mapping[str, Any]) -> I
             if not isinstance(value, bool):
                 raise BadInput(f"{path}: {name} is {quoted(value)}, but must be true or false")
             if value:
-                yield f"--{name}"
+                yield Given(f"--{name}")
             continue
         for text in _texts(path, name, option, value):
             try:
                 option.type.convert(text, option, context)
             except click.BadParameter as error:
                 raise BadInput(f"{path}: {name}: {error.message}") from None
-            yield f"--{name}={text}"
+            yield Given(f"--{name}", (text,), has_equals=True)
 
 
 def _hint(name: str, known: list[str]) -> str:

@@ -14,7 +14,7 @@ from lakit.cli import run
 from lakit.conformance.launch import ReservedPort
 from lakit.reference_trainer import doctor
 from lakit.reference_trainer.gpu import CUDA_INSTALL_COMMAND
-from lakit.reference_trainer.install import Installation, install, read_installation
+from lakit.reference_trainer.project import Installation, install, read_installation
 from tests.inspection.logs import plugin, write_log
 from tests.paths import ROOT
 
@@ -56,6 +56,36 @@ def test_installing_again_keeps_the_options_and_any_edits(project, module):
     run(["install", str(project)])
     assert module.with_suffix(".py.old1").read_bytes() == edited
     assert read_installation(module).options == ("--async",)
+
+
+@pytest.mark.parametrize(
+    ("again", "now", "said"),
+    [
+        ("-- --plain", "--async --keep=2 --set Seed=1 --set GaeLambda=0.5 --plain", []),
+        ("-- --keep 2", "--async --set Seed=1 --set GaeLambda=0.5 --keep 2", []),
+        (
+            "-- --set Seed=7 --keep 3",
+            "--async --set GaeLambda=0.5 --set Seed=7 --keep 3",
+            ["--keep, --set Seed"],
+        ),
+        ("--reset -- --async", "--async", ["--keep, --set Seed, --set GaeLambda"]),
+    ],
+)
+def test_new_options_join_the_installed_ones_and_any_loss_is_named(
+    project, module, capsys, monkeypatch, again, now, said
+):
+    monkeypatch.setattr("lakit.cli.install.missing_packages", lambda python, names: [])
+    before = ("--async", "--keep=2", "--set", "Seed=1", "--set", "GaeLambda=0.5")
+    install(module, Installation(sys.executable, before))
+    assert run(["install", str(project), *again.split()]) == 0
+    assert read_installation(module).options == tuple(now.split())
+    assert re.findall("(?:REPLACED|DROPPED) +(.*)", capsys.readouterr().out) == said
+
+
+def test_a_clash_with_an_installed_option_changes_nothing_and_names_the_way_out(project, module, capsys):
+    install(module, before := Installation(sys.executable, ("--learner", "a:B")))
+    assert run(["install", str(project), "--", "--preset", "standard"]) == 2
+    assert "--reset" in capsys.readouterr().err and read_installation(module) == before
 
 
 @pytest.mark.parametrize(
@@ -254,7 +284,7 @@ def test_doctor_says_what_to_do(project, module, port, capsys):
 
 
 def test_doctor_explains_the_error_in_the_newest_log(project, port, capsys, monkeypatch):
-    monkeypatch.setattr("lakit.cli.doctor.examine", lambda *arguments, **options: ())
+    monkeypatch.setattr(doctor, "check_project", lambda *arguments: ())
     os.utime(write_log(project / "Saved" / "Logs" / "Old.log", plugin("Got invalid reward", "Error")), (0, 0))
     write_log(project / "Saved" / "Logs" / "Game.log", plugin("No agents added to Manager", "Error"))
     assert run(["doctor", str(project), "--port", port]) == 0

@@ -4,15 +4,15 @@ import json
 import sys
 import sysconfig
 import venv
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from lakit.reference_trainer import lakit_trainer
-from lakit.reference_trainer.doctor import examine
-from lakit.reference_trainer.install import Installation, install, module_path
-from lakit.reference_trainer.launch import find_engine
+from lakit.reference_trainer.doctor import check_launch
+from lakit.reference_trainer.project import Installation, find_engine, install, module_path
 
 LISTENS = """
 import socket, sys, time
@@ -41,8 +41,8 @@ class Project:
         for name, source in sources.items():
             (packages / f"{name}.py").write_text(source)
 
-    def launch(self, **options):
-        return next(d for d in examine(self.module, 0, lambda _: None, **options) if d.subject == "launch")
+    def launch(self, timeout_s=10, **known):
+        return check_launch(replace(find_engine(self.folder), **known), self.module, timeout_s)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.target import Target
 from lakit.reference_trainer import read_checkpoint
-from lakit.reference_trainer.install import MODULE, Installation, install
+from lakit.reference_trainer.project import MODULE, Installation, install
 
 SCRIPT = """
 import importlib, os, sys

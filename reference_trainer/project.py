@@ -1,8 +1,9 @@
-"""Writing lakit's module into an Unreal project, and reading back the values that users may edit."""
+"""An Unreal project: finding its engine, writing lakit's module into it, and reading that back."""
 
 import ast
 import contextlib
 import itertools
+import json
 import re
 import warnings
 from dataclasses import dataclass
@@ -10,13 +11,14 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from lakit.codec import RELEASES, Release
 from lakit.codec.errors import InputError
 from lakit.codec.text import quoted
 from lakit.files import read_file, write_files
 from lakit.reference_trainer.lakit_trainer import FORMAT
 
 MODULE = "lakit_trainer"
-_LARGEST_MODULE = 1 << 20
+_LARGEST_FILE = 1 << 20
 _VALUES = ("FORMAT", "PYTHON", "OPTIONS")
 _EXAMPLES = {"PYTHON": '"C:/Envs/lakit/Scripts/python.exe"', "OPTIONS": '["--keep", "3"]'}
 _PATH_ADVICE = "write a Windows path with forward slashes"
@@ -32,6 +34,15 @@ class Installation:
 
     python: str
     options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Engine:
+    """The engine's Python, release and train.py. Each is None if the project does not reveal it."""
+
+    python: Path | None
+    release: Release | None
+    script: Path | None
 
 
 def module_path(project: Path) -> Path:
@@ -52,7 +63,7 @@ def install(path: Path, installation: Installation) -> Path | None:
     if not path.exists():
         write_files({path: text.encode()})
         return None
-    earlier = read_file(path, _LARGEST_MODULE)
+    earlier = read_file(path, _LARGEST_FILE)
     if earlier.splitlines() == text.encode().splitlines():  # source control may have changed the line ends
         return None
     backup = next(p for n in itertools.count(1) if not (p := path.with_suffix(f".py.old{n}")).exists())
@@ -65,7 +76,7 @@ def read_installation(path: Path) -> Installation | None:
 
     Raises InstallError, naming the line, wherever running the module could give other values.
     """
-    source = read_file(path, _LARGEST_MODULE) if path.exists() else b""
+    source = read_file(path, _LARGEST_FILE) if path.exists() else b""
     if b"\0" in source:
         raise InstallError(f"{path} is not in UTF-8, so Python cannot import it")
     if not re.search(b"PYTHON|OPTIONS", source):
@@ -114,3 +125,28 @@ def _plain_value(name: str, statement: ast.stmt) -> Any:
         if re.search(r"[\x00-\x1f]", text):  # as in "C:\runs\test"
             raise InstallError(f"a backslash in {quoted(text)} made a control character; {_PATH_ADVICE}")
     return value
+
+
+def find_engine(project: Path) -> Engine:
+    """The engine's Python is a virtual environment, whose `home` lies inside the engine's folder."""
+    venv = project / "Intermediate" / "PipInstall"
+    python = next((p for p in (venv / "Scripts/python.exe", venv / "bin/python3") if p.exists()), None)
+    names = [_json_object(file).get("EngineAssociation") for file in project.glob("*.uproject")]
+    scripts: list[Path] = []
+    with contextlib.suppress(OSError):
+        text = read_file(venv / "pyvenv.cfg", _LARGEST_FILE).decode(errors="replace")
+        home = re.search(r"^home\s*=\s*(.*\S)", text, re.MULTILINE)
+        for folder in Path(home[1]).parents if home else ():
+            if folder.name == "Engine":
+                build = _json_object(folder / "Build" / "Build.version")
+                names.insert(0, f"{build.get('MajorVersion')}.{build.get('MinorVersion')}")
+                for plugin in ("LearningCore", "LearningAgents"):
+                    scripts += folder.glob(f"Plugins/*/{plugin}/Content/Python/train.py")
+    release = next((RELEASES[name] for name in map(str, names) if name in RELEASES), None)
+    return Engine(python, release, next(iter(scripts), None))
+
+
+def _json_object(path: Path) -> dict[str, object]:
+    with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
+        return dict(json.loads(read_file(path, _LARGEST_FILE)))
+    return {}
