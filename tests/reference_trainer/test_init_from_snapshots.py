@@ -50,7 +50,7 @@ def test_the_files_can_be_named_one_by_one(tmp_path, monkeypatch):
     trained, found = build_sample_game(SEEN, MOVE, seed=1), []
     files = [file.rename(tmp_path / f"{n}.bin") for n, file in enumerate(saved(tmp_path, trained, 0))]
 
-    def stop(self, options, resume):
+    def stop(self, options):
         found.append(options.init_from)
         raise FitError("far enough")
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from dataclasses import replace
@@ -156,3 +157,13 @@ def test_every_project_in_which_the_engines_files_fit_on_windows_can_be_trained(
         assert folder.parent == task / "lakit-runs"
         assert folder.name.startswith("Training_" if length <= 120 else "run")
         assert (folder / "BestSnapshots/encoder_best.bin").exists() and list(folder.glob("TensorBoard/*"))
+
+
+@pytest.mark.parametrize("before", ["", '{"whole": 1}\n'])
+def test_a_torn_line_is_dropped_and_every_line_is_strict_json(tmp_path, before):
+    path = tmp_path / "metrics.jsonl"
+    output = OutputFolder(tmp_path, None, "", DEFAULT_LIMITS)
+    path.write_text(before + '{"torn": "' + "x" * 2000)
+    output.write_event("gather", {"mine": float("nan")})
+    output.close()
+    assert json.loads(path.read_text().removeprefix(before))["mine"] is None

@@ -1,4 +1,3 @@
-import json
 import sys
 import threading
 from urllib.parse import quote
@@ -131,11 +130,3 @@ def test_a_tracker_that_hangs_and_then_fails_holds_nothing_up(tmp_path, monkeypa
         game.stop()
         assert running.outcome().checkpoint.updates == 6
     assert (len(tries), caplog.text.count("the server is down")) == (3, 1)
-
-
-@pytest.mark.parametrize("before", ["", '{"whole": 1}\n'])
-def test_a_torn_line_is_dropped_and_every_line_is_strict_json(tmp_path, before):
-    path = tmp_path / "metrics.jsonl"
-    path.write_text(before + '{"torn": "' + "x" * 2000)
-    trackers.JsonLines(path).write("gather", {"mine": float("nan")})
-    assert json.loads(path.read_text().removeprefix(before))["mine"] is None
