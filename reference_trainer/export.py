@@ -94,15 +94,11 @@ def export_onnx(
 
 
 def _metadata(config: Config | None) -> dict[str, str]:
-    schemas = (
-        {"observation_schema": config.observation_schema, "action_schema": config.action_schema}
-        if config
-        else {}
-    )
-    return {
-        "lakit_format": str(FORMAT),
-        **{name: json.dumps(schema_to_json(s)) for name, s in schemas.items()},
-    }
+    metadata = {"lakit_format": str(FORMAT)}
+    if config:
+        metadata["observation_schema"] = json.dumps(schema_to_json(config.observation_schema))
+        metadata["action_schema"] = json.dumps(schema_to_json(config.action_schema))
+    return metadata
 
 
 def _sample_inputs(step: _Step | _FlowStep, count: int) -> tuple[Tensor, Tensor]:

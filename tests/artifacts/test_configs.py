@@ -9,6 +9,7 @@ from lakit.codec.config import standard_config
 from lakit.codec.config_json import build_config, build_config_file, export_documents
 from lakit.codec.schemas import actions, observations
 from lakit.codec.words import Method
+from lakit.inspection.files import inspect_files
 from tests.inspection.logs import play, write_log
 
 TESTS = Path(__file__).parents[1]
@@ -68,6 +69,13 @@ def test_a_project_with_no_config_of_its_own_has_that_of_its_log(project):
     write_log(project.parent / "Saved" / "Logs" / "Game.log", *play(game(2)), *play(game(8)), *play())
     width, (told,) = found(project)
     assert width == 8 and "newest of 2" in told and "Game.log, Play 2" in told
+
+
+def test_the_files_that_macos_adds_are_no_project_and_no_log(project):
+    write_log(project.parent / "Saved/Logs/Game.log", *play(game(2)))
+    for name in ("._Game.uproject", "Saved/Logs/._Game.log"):
+        write(project.parent / name, b"\0\5\26\7", age=-2e9)
+    assert found(project)[0] == 2 and not inspect_files([project]).errors
 
 
 def test_a_folder_with_no_config_says_where_one_comes_from(project):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lakit.artifacts.diagnosis.games import GameWatch
+from lakit.artifacts.diagnosis.learning import GameWatch
 
 
 def odd_games(returns):

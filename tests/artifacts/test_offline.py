@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lakit.artifacts.demonstrations import RecordFile
-from lakit.artifacts.offline import load_job, write_export
+from lakit.artifacts.offline import Recordings, load_job, write_export
 from lakit.codec import RELEASES, Limits, Method, ProtocolError, build_snapshot, parse_snapshot
 from lakit.codec.stored import Record, build_records
 from lakit.files import FileError
@@ -26,7 +26,7 @@ def export(tmp_path):
 
 
 def read_records(path):
-    return RecordFile([path], "record").find_episodes(None)
+    return RecordFile([path], "record").episodes(None)
 
 
 def hashes_of_the_export():
@@ -160,6 +160,16 @@ def test_a_missing_part_is_named(export, name):
     (export / name).unlink()
     with pytest.raises((FileError, ProtocolError), match=name.split("/")[-1]):
         load_job([export])
+
+
+def test_an_empty_buffer_is_refused_alone_and_passed_over_among_others(export):
+    (export / BUFFER).write_bytes(bytes(12))
+    for read in (load_job, Recordings):
+        with pytest.raises(ProtocolError, match=r"replaybuffer_0\.bin: the recording is empty"):
+            read([export])
+    told = []
+    assert load_job([export, EXPORT], tell=told.append).recording.step_count == 200
+    assert told == [f"{export / BUFFER} is empty"]
 
 
 def test_a_buffer_of_other_schemas_is_refused(export):

@@ -8,7 +8,6 @@ and the separate blobs, follows the engine's declarations and has not been seen 
 import re
 import struct
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -53,11 +52,6 @@ class _Cursor:
         return data.decode("utf-16-le" if length < 0 else "latin-1", "replace").rstrip("\0")
 
 
-class _Tag(NamedTuple):
-    name: str
-    value: memoryview
-
-
 class RecordingAsset:
     """Its arrays are views of `data`. Every method raises ProtocolError for a damaged asset."""
 
@@ -90,7 +84,7 @@ class RecordingAsset:
                 "the recording asset is cut short, damaged or cooked: its records are not in it"
             )
         cursor = _Cursor(array)
-        structs = [self._struct(cursor) for _ in range(cursor.number())]
+        structs = [dict(iter(lambda: self._property(cursor), None)) for _ in range(cursor.number())]
         if cursor.offset != len(array):
             raise ProtocolError("the recording asset is damaged: its records do not fill their array")
         self._add_blobs(structs)
@@ -103,13 +97,11 @@ class RecordingAsset:
                 _integer(members, "ActionCompatibilityHash") % 2**32,
             )
 
-    def schema_texts(self) -> tuple[str, str] | None:
-        """The JSON of the observation and the action schema, if the asset has just one pair."""
-        seen, done = (
-            {_Cursor(value).text() for value in self._search(f"{side}SchemaJson", "StrProperty")}
-            for side in ("Observation", "Action")
-        )
-        return (seen.pop(), done.pop()) if len(seen) == len(done) == 1 else None
+    def schema_texts(self) -> dict[str, str]:
+        """The JSON of the observation and the action schema. Empty unless the asset has just one pair."""
+        keys = "ObservationSchema", "ActionSchema"
+        found = {key: {_Cursor(v).text() for v in self._search(f"{key}Json", "StrProperty")} for key in keys}
+        return {key: found[key].pop() for key in keys} if all(len(t) == 1 for t in found.values()) else {}
 
     def _add_blobs(self, structs: list[dict[str, memoryview]]) -> None:
         """5.8 keeps each record's arrays in an object of its own. Those lie in the order of their numbers."""
@@ -130,20 +122,16 @@ class RecordingAsset:
             cursor = _Cursor(self._data, max(self._body, 0))
             while match := start.search(self._data, cursor.offset):
                 cursor.offset = match.start()
-                yield self._tag(cursor).value
+                if found := self._property(cursor):
+                    yield found[1]
 
-    def _struct(self, cursor: _Cursor) -> dict[str, memoryview]:
-        members = {}
-        while (tag := self._tag(cursor)).name != "None":
-            members[tag.name] = tag.value
-        return members
-
-    def _tag(self, cursor: _Cursor) -> _Tag:
+    def _property(self, cursor: _Cursor) -> tuple[str, memoryview] | None:
+        """The next property's name and value, or None at the end of a struct."""
         index, _ = cursor.number(), cursor.number()
         if not 0 <= index < len(self._names):
             raise ProtocolError("the recording asset is damaged: a property has no name")
         if self._names[index] == "None":
-            return _Tag("None", cursor.take(0))
+            return None
         types = 1
         while types > 0:  # each type is a name and a count of further types
             cursor.take(8)
@@ -153,7 +141,7 @@ class RecordingAsset:
             raise ProtocolError("a property of this asset has extensions, which lakit does not read")
         cursor.take(4 if flags & _HAS_INDEX else 0)
         cursor.take(16 if flags & _HAS_GUID else 0)
-        return _Tag(self._names[index], cursor.take(size))
+        return self._names[index], cursor.take(size)
 
 
 def _integer(members: Mapping[str, memoryview], name: str) -> int:
@@ -162,10 +150,8 @@ def _integer(members: Mapping[str, memoryview], name: str) -> int:
 
 
 def _rows(members: Mapping[str, memoryview], side: str, steps: int) -> Floats:
-    width, cursor = (
-        _integer(members, f"{side}DimNum"),
-        _Cursor(members.get(f"{side}Data", memoryview(bytes(4)))),
-    )
+    width = _integer(members, f"{side}DimNum")
+    cursor = _Cursor(members.get(f"{side}Data", memoryview(bytes(4))))
     if min(steps, width) < 0 or (count := cursor.number()) != steps * width:
         raise ProtocolError(f"a record's {side}Data does not hold its {steps} steps of {width} values")
     return np.frombuffer(cursor.take(4 * count), "<f4").reshape(steps, width)

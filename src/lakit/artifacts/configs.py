@@ -91,9 +91,8 @@ class SchemaFile(Artifact):
         )
         if is_of_5_8 and method is not Method.PPO:  # or it would learn from values in the game's units
             config = config.with_settings({EMBED_KEY: True})
-        networks = (
-            networks if networks and set(networks) == set(config.roles) else networks_for(config, limits)
-        )
+        if not networks or set(networks) != set(config.roles):
+            networks = networks_for(config, limits)
         return replace(declaring(config, [networks[role] for role in config.roles]), has_trainer_config=False)
 
 
@@ -113,9 +112,7 @@ def read_config_file(source: Source) -> Artifact:
     paths, limits = [source.path], source.limits
     document = parse_document(source.read(limits.config_bytes), limits)
     if "ObservationSchema" in document and "ActionSchema" in document:
-        seen = parse_observation_schema(document["ObservationSchema"], limits, "ObservationSchema")
-        done = parse_action_schema(document["ActionSchema"], limits, "ActionSchema")
-        return SchemaFile(paths, "schemas", seen, done)
+        return schema_file(source, document)
     if "NetworkGuids" in document:
         for key in ("NetworkGuids", "ReplayBuffers"):
             member(document, key, list)
@@ -126,6 +123,12 @@ def read_config_file(source: Source) -> Artifact:
         member(document, "Networks", list)
         return ConfigPart(paths, "model-config", document)
     return _config_file(paths, document, limits, source.release)
+
+
+def schema_file(source: Source, document: Mapping[str, Any]) -> SchemaFile:
+    seen = parse_observation_schema(document["ObservationSchema"], source.limits, "ObservationSchema")
+    done = parse_action_schema(document["ActionSchema"], source.limits, "ActionSchema")
+    return SchemaFile([source.path], "schemas", seen, done)
 
 
 def join_parts(artifacts: list[Artifact], limits: Limits, release: Release | None) -> list[Artifact]:
@@ -145,7 +148,7 @@ def join_parts(artifacts: list[Artifact], limits: Limits, release: Release | Non
             try:
                 artifact = _config_file(paths, document, limits, release)
             except ProtocolError as error:
-                artifact = Unreadable(paths, "unreadable", error)
+                artifact = Unreadable(paths, error)
         joined.append(artifact)
     return [artifact for artifact in joined if not isinstance(artifact, ConfigPart) or artifact in parts]
 

@@ -3,13 +3,14 @@
 The files are read through memory maps, whose pages are given back along the way.
 """
 
+import abc
 import contextlib
 import mmap
 import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -18,18 +19,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakit.artifacts.assets import RECORDING_CLASS, RecordingAsset, asset_class
-from lakit.artifacts.configs import ConfigFile, SchemaFile, job_folder
+from lakit.artifacts.configs import ConfigFile, SchemaFile, job_folder, schema_file
 from lakit.artifacts.source import Artifact, Source
 from lakit.codec import (
     Config,
     Experience,
     FitError,
-    Limits,
     Method,
     ProtocolError,
     Snapshot,
-    parse_action_schema,
-    parse_observation_schema,
 )
 from lakit.codec.config import standard_config
 from lakit.codec.config_json import parse_document
@@ -39,8 +37,11 @@ from lakit.codec.schemas.elements import changed_schema
 from lakit.codec.schemas.nodes import Node, child_path, children_of
 from lakit.codec.stored import RECORD_START, Record, parse_records, parse_replay_file
 from lakit.codec.text import hash_text, printable
+from lakit.codec.wire import Floats
 from lakit.engine.game import with_room
 from lakit.files import blamed
+
+EMPTY = "the recording is empty: it has no steps"
 
 Columns = NDArray[np.intp]
 _CODERS = ("encoder", "decoder")
@@ -48,13 +49,23 @@ _RELEASE_AFTER_BYTES = 16 << 20
 
 
 @dataclass
-class RecordFile(Artifact):
-    """A `.record` file or a recording asset."""
+class Demonstrations(Artifact, abc.ABC):
+    """A file of recorded play, which can be imitated."""
 
     schemas: SchemaFile | None = None
-    """The schemas that it was recorded with, if an asset has them, or a schema-config.json came with it."""
+    """The schemas that it was recorded with, if it has them, or a schema-config.json came with it."""
 
-    def find_episodes(self, config: Config | None) -> Iterator[Record]:
+    @abc.abstractmethod
+    def episodes(self, config: Config | None) -> Iterator[Record]: ...
+
+    def has_steps(self) -> bool:
+        return any(len(episode.actions) for episode in self.episodes(None))
+
+
+class RecordFile(Demonstrations):
+    """A `.record` file or a recording asset."""
+
+    def episodes(self, config: Config | None) -> Iterator[Record]:
         """With a config, each record has the game's columns, as far as `schemas` tell where they are."""
         data, held = _map(self.paths[0]), 0
         view = memoryview(data)
@@ -68,11 +79,15 @@ class RecordFile(Artifact):
 
 
 @dataclass
-class BufferFile(Artifact):
+class BufferFile(Demonstrations):
     """An export's replay buffer. Only a config tells where its columns are."""
 
     exported_with: Config | None = None
     """The data config of its export, if that was read too."""
+
+    def has_steps(self) -> bool:
+        """The count of steps is the file's third number, which needs no config to be read."""
+        return _map(self.paths[0])[8:12] != bytes(4)
 
     def check_schemas(self, config: Config) -> None:
         """Raises FitError if the buffer is known to have other schemas than `config`."""
@@ -80,7 +95,7 @@ class BufferFile(Artifact):
             side, how = changed
             raise FitError(f"it was recorded with other {side}; in the game, {how}")
 
-    def find_episodes(self, config: Config | None) -> Iterator[Record]:
+    def episodes(self, config: Config | None) -> Iterator[Record]:
         if config is None:
             raise ProtocolError("only its config sizes a replay buffer; name the export's folder")
         if config.method is Method.PPO:  # whose own buffers have more streams than a recording
@@ -141,9 +156,21 @@ def is_recording_asset(source: Source) -> bool:
 
 
 def read_recording_asset(source: Source) -> RecordFile:
-    paths = [source.plain_path()]
-    texts = RecordingAsset(memoryview(_map(source.path))).schema_texts()
-    return RecordFile(paths, "recording-asset", texts and _schemas(paths, *texts, source.limits))
+    texts = RecordingAsset(memoryview(_map(source.plain_path()))).schema_texts()
+    documents = {key: parse_document(text, source.limits) for key, text in texts.items()}
+    return RecordFile([source.path], "recording-asset", schema_file(source, documents) if texts else None)
+
+
+def other_widths(widths: tuple[int, int], wanted: tuple[int, int]) -> str:
+    return "{} observations and {} actions a step; the config has {} and {}".format(*widths, *wanted)
+
+
+def as_experience(lengths: Sequence[int], seen: Floats, done: Floats) -> Experience:
+    """The observations and actions of episodes that lie end to end, as a cloning game would send them."""
+    ends = np.cumsum([0, *lengths], dtype=np.int32)
+    return Experience(
+        step_count=len(done), starts=ends[:-1], lengths=np.diff(ends), observations=(seen,), actions=(done,)
+    )
 
 
 def give_schemas(artifacts: list[Artifact]) -> None:
@@ -159,12 +186,6 @@ def give_schemas(artifacts: list[Artifact]) -> None:
         if isinstance(recording, RecordFile) and not recording.schemas:
             beside = [file for file in files if file.paths[0].parent == recording.paths[0].parent]
             recording.schemas = next(iter(beside), files[0] if len(files) == 1 else None)
-
-
-def _schemas(paths: list[Path], observations: str, actions: str, limits: Limits) -> SchemaFile:
-    seen = parse_observation_schema(parse_document(observations, limits), limits, "ObservationSchemaJson")
-    done = parse_action_schema(parse_document(actions, limits), limits, "ActionSchemaJson")
-    return SchemaFile(paths, "schemas", seen, done)
 
 
 class _Narrowing:
@@ -233,12 +254,10 @@ def _kept_members(recorded: Node, game: Node, path: str) -> Columns:
         if any((columns != widest[: len(columns)]).any() for columns in inner.values()):
             raise FitError(f"the options of {printable(path) or 'the root'} would each need other columns")
         return np.concatenate([widest, flags]).astype(np.intp)
-    starts = dict(
-        zip(theirs, np.cumsum([0, *(child.vector_size for child in theirs.values())]), strict=False)
-    )
-    return np.concatenate([*(starts[name] + columns for name, columns in inner.items()), flags]).astype(
-        np.intp
-    )
+    sizes = [child.vector_size for child in theirs.values()]
+    starts = dict(zip(theirs, np.cumsum(sizes) - sizes, strict=True))
+    members = [starts[name] + columns for name, columns in inner.items()]
+    return np.concatenate([*members, flags]).astype(np.intp)
 
 
 def _parse_buffer(data: mmap.mmap | bytes, config: Config) -> Experience:

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from lakit.artifacts import log_messages
-from lakit.artifacts.log_messages import CRASH, Explanation, explain
+from lakit.artifacts.log_messages import CRASH, TRAINER_FAILED, Explanation, explain
 from lakit.artifacts.source import Artifact, FoundConfig, Source, fork_of
 from lakit.codec import Config, Limits, ProtocolError, Release, parse_config
 from lakit.files import text_encoding
@@ -54,8 +54,11 @@ class Problem:
     text: str
     """That of the first."""
     is_error: bool
-    explanation: Explanation | None
+    explanation: Explanation | None = None
     count: int = 1
+
+    def __post_init__(self) -> None:
+        self.text = self.text[:_LONGEST_QUOTE]
 
 
 @dataclass
@@ -165,15 +168,18 @@ class EditorLog:
         if "Pushing Experience" in text:
             play.pushed_at = time
         if level in ("Fatal", "Error", "Warning"):
-            self._note(play, line, text, time, is_error=level != "Warning")
+            self._note(play, Problem(line, text, is_error=level != "Warning"), time)
 
     def _take_output(self, play: Play, line: int, text: str) -> None:
+        problem = None
+        if _TRAINER_ERROR.match(text):
+            problem = Problem(line, text, True, TRAINER_FAILED)
+        elif text.startswith(_TRAINER_WARNING):
+            problem = Problem(line, text, False)
         if text.startswith("lakit: "):
             is_routine = bool(_LAKIT_AT_WORK.match(text))
             play.lakit_has_started |= is_routine
-            is_noted = text.startswith(_TRAINER_WARNING) or _TRAINER_ERROR.match(text)
-            last_words = Problem(line, text[:_LONGEST_QUOTE], True, log_messages.TRAINER_FAILED)
-            play.last_words = None if is_routine or is_noted else last_words
+            play.last_words = None if is_routine or problem else Problem(line, text, True, TRAINER_FAILED)
         if text.removeprefix("INFO: ") == "{":
             self._json, self._json_size = ["{"], 0
         elif self._json and text.startswith((" ", "\t", "}")):
@@ -182,10 +188,8 @@ class EditorLog:
             play.reward_sums.append(float(match[1]))
         elif match := _TRAINING_TIME.search(text):
             play.training_seconds.append(int(match[1]) / 1000)
-        elif _TRAINER_ERROR.match(text):
-            self._note(play, line, text, is_error=True, from_trainer=True)
-        elif text.startswith(_TRAINER_WARNING):
-            self._note(play, line, text, is_error=False, from_trainer=True)
+        elif problem:
+            self._note(play, problem, None)
 
     def _take_json(self, play: Play, text: str) -> None:
         self._json.append(text.strip())
@@ -203,31 +207,20 @@ class EditorLog:
             known = explain(text) if log_messages.ASSERTIONS.search(text) else None
             if known or not earlier:
                 explanation = self._particular(known, play, text, None) if known else CRASH
-                play.problems[CRASH] = Problem(line, text[:_LONGEST_QUOTE], True, explanation)
+                play.problems[CRASH] = Problem(line, text, True, explanation)
         self.last_with_error = play
 
-    def _note(
-        self,
-        play: Play,
-        line: int,
-        text: str,
-        time: str | None = None,
-        *,
-        is_error: bool,
-        from_trainer: bool = False,
-    ) -> None:
-        text = text[:_LONGEST_QUOTE]
-        known = explain(text) or (log_messages.TRAINER_FAILED if from_trainer and is_error else None)
+    def _note(self, play: Play, problem: Problem, time: str | None) -> None:
+        known = explain(problem.text) or problem.explanation
         if known and known.is_error is not None:
-            is_error = known.is_error
-        key = is_error, known or re.sub(r"\d+", "", text)
+            problem.is_error = known.is_error
+        key = problem.is_error, known or re.sub(r"\d+", "", problem.text)
         if key in play.problems:
             play.problems[key].count += 1
-        elif sum(p.is_error == is_error for p in play.problems.values()) < _MOST_PROBLEMS:
-            play.problems[key] = Problem(
-                line, text, is_error, known and self._particular(known, play, text, time)
-            )
-        if is_error:
+        elif sum(other.is_error == problem.is_error for other in play.problems.values()) < _MOST_PROBLEMS:
+            problem.explanation = known and self._particular(known, play, problem.text, time)
+            play.problems[key] = problem
+        if problem.is_error:
             self.last_with_error = play
 
     def _particular(self, known: Explanation, play: Play, text: str, time: str | None) -> Explanation:
@@ -253,9 +246,8 @@ class LogFile(Artifact):
     def find_config(self) -> FoundConfig | None:
         play = self.log.last_with_config
         if play and (config := play.config(self.log.limits, self.fork)):
-            return FoundConfig(
-                config, f"{self.name}, Play {play.number} at line {play.line}", self.log.config_count
-            )
+            place = f"{self.name}, Play {play.number} at line {play.line}"
+            return FoundConfig(config, place, self.log.config_count)
         return None
 
 

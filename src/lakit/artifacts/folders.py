@@ -9,20 +9,23 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from lakit.artifacts.assets import RECORDING_CLASS, asset_class
 from lakit.artifacts.configs import EXPORT_FILES, SCHEMA_FILE, is_whole_config, job_folder
 from lakit.artifacts.networks import EXPORTED_NETWORK, is_network, role_in_name
-from lakit.artifacts.runs import FILE_NAME
-from lakit.artifacts.source import Artifact, Source, open_source
+from lakit.artifacts.runs import FILE_NAME, is_run
+from lakit.artifacts.source import Artifact, Source, naming, open_source
 from lakit.codec import RELEASES, LimitError, Limits, ProtocolError
 from lakit.codec.errors import DEFAULT_LIMITS
 
 Group = list[Path]
 """Files that make one thing, such as a config's parts or a set of networks."""
+
+Tell = Callable[[str], object]
+"""Is given a sentence for each choice that was made for the user, such as the newest of several configs."""
 
 _MOST_FILES = 50_000
 """So that a wrong folder, such as a whole disk, is soon refused."""
@@ -45,15 +48,38 @@ class Folder:
     """`.record` files, recording assets and their schema-config.json, by name."""
     logs: list[Path]
 
+    def newest_files(self, tell: Tell) -> list[Path]:
+        """The newest config, networks and replay buffer, and every recording."""
+        return [
+            *newest(self.configs, "configs", tell),
+            *newest(self.networks, "sets of networks", tell),
+            *newest(self.buffers, "replay buffers", tell),
+            *self.recordings,
+        ]
+
+
+def newest(groups: Sequence[Group], what: str, tell: Tell) -> Group:
+    if len(groups) > 1:
+        tell(f"using the newest of {len(groups)} {what}: {groups[0][0]}")
+    return groups[0] if groups else []
+
+
+def folder_at(path: Path, limits: Limits) -> Folder | None:
+    """None for a file or a run. A `.uproject` stands for its project."""
+    with naming([path]):
+        if path.suffix.lower() == ".uproject" and path.is_file():
+            return search_folder(path.parent, limits)
+        return search_folder(path, limits) if path.is_dir() and not is_run(path) else None
+
 
 def project_files(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.iterdir() if file.suffix.lower() == ".uproject")
+    return sorted(file for file in _real_files(folder.iterdir()) if file.suffix.lower() == ".uproject")
 
 
 def logs_in(folder: Path) -> list[Path]:
     """The newest first."""
     logs = (folder / "Saved" / "Logs" if project_files(folder) else folder).glob("*.log")
-    return sorted(filter(Path.is_file, logs), key=_written, reverse=True)
+    return sorted(_real_files(logs), key=_written, reverse=True)
 
 
 def search_folder(folder: Path, limits: Limits) -> Folder:
@@ -62,9 +88,7 @@ def search_folder(folder: Path, limits: Limits) -> Folder:
     runs = [[file] for file in files if file.name == FILE_NAME]
     assets = {file for file in files if file.suffix.lower() == ".uasset" and _is_recording(file, limits)}
     records = [file for file in files if file.suffix.lower() == ".record" or file.name == SCHEMA_FILE]
-    sets = network_sets([file for file in files if file not in assets]) or _unnamed_set(
-        folder, assets, limits
-    )
+    sets = _network_sets(file for file in files if file not in assets) or _unnamed_set(folder, assets, limits)
     return Folder(
         configs=_newest_first([*runs, *_configs(files, limits)], folder),
         networks=_newest_first([*runs, *sets], folder),
@@ -74,7 +98,7 @@ def search_folder(folder: Path, limits: Limits) -> Folder:
     )
 
 
-def network_sets(files: Iterable[Path]) -> list[Group]:
+def _network_sets(files: Iterable[Path]) -> list[Group]:
     """The sets among these files, going by names that differ only in the role.
 
     Of a series such as `policy_0.bin`, `policy_1000.bin` and `policy_latest.bin`, the last whole set counts.
@@ -101,7 +125,7 @@ def network_sets(files: Iterable[Path]) -> list[Group]:
 def set_beside(file: Path) -> Group:
     """The files whose names differ from this one's only in the role."""
     if EXPORTED_NETWORK.fullmatch(file.name):
-        return network_sets(file.parent.glob("network_?.bin"))[0]
+        return _network_sets(file.parent.glob("network_?.bin"))[0]
     others = (other for other in file.parent.iterdir() if role_in_name(file) and role_in_name(other))
     return sorted(other for other in others if _without_role(other) == _without_role(file)) or [file]
 
@@ -137,8 +161,12 @@ def _walk(roots: Sequence[Path]) -> Iterator[Path]:
             raise LimitError(
                 f"this folder holds over {_MOST_FILES:,} files; name one that is nearer to yours"
             )
-        # macOS leaves a file that starts with ._ beside each one on another system's disk.
-        yield from filter(Path.is_file, (Path(place, name) for name in names if not name.startswith("._")))
+        yield from _real_files(Path(place, name) for name in names)
+
+
+def _real_files(paths: Iterable[Path]) -> Iterator[Path]:
+    """macOS leaves a file that starts with ._ beside each one on another system's disk."""
+    return (path for path in paths if not path.name.startswith("._") and path.is_file())
 
 
 def _configs(files: Sequence[Path], limits: Limits) -> Iterator[Group]:
@@ -164,9 +192,8 @@ def _newest_first(groups: list[Group], folder: Path) -> list[Group]:
 
 def _written(file: Path) -> tuple[float, str]:
     """Among files of one time, as after unpacking, Training10 is newer than Training9."""
-    return (file if file.exists() else file.parent).stat().st_mtime, re.sub(
-        r"\d+", lambda digits: digits[0].zfill(20), str(file)
-    )
+    padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file))
+    return (file if file.exists() else file.parent).stat().st_mtime, padded
 
 
 @dataclass

@@ -1,19 +1,15 @@
 """The kinds of file that lakit reads, and the one function that reads any of them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lakit.artifacts import configs, demonstrations, editor_log, folders, networks, recording
-from lakit.artifacts.runs import METRICS_START, SavedRun, is_run, read_saved_run
-from lakit.artifacts.source import Artifact, FoundConfig, Source, Unreadable, open_source
-from lakit.codec import Limits, ProtocolError, Release, Snapshot
+from lakit.artifacts import configs, demonstrations, editor_log, folders, networks, recording, runs
+from lakit.artifacts.source import Artifact, Source, Unreadable, open_source
+from lakit.codec import Limits, ProtocolError, Release
 from lakit.codec.errors import DEFAULT_LIMITS
 
 _LFS_POINTER = b"version https://git-lfs"
-_ZIP_MAGIC = b"PK\x03\x04"
 
 
 class FileKind(NamedTuple):
@@ -23,50 +19,18 @@ class FileKind(NamedTuple):
     """Raises ProtocolError for a broken file."""
 
 
-@dataclass
-class RunFiles(Artifact):
-    """A run's output folder, or one checkpoint."""
-
-    limits: Limits
-
-    @cached_property
-    def saved(self) -> SavedRun:
-        return read_saved_run(self.paths[0], self.limits)
-
-    def find_config(self) -> FoundConfig:
-        return FoundConfig(self.saved.config, str(self.paths[0]))
-
-    def find_networks(self) -> Mapping[str, Snapshot]:
-        return self.saved.networks
-
-
-class MetricsFile(Artifact):
-    """A run's metrics.jsonl, which `runs.read_events` reads."""
+def _in_place(name: str, matches: Callable[[Source], bool], make: type[Artifact]) -> FileKind:
+    """A kind that may be huge, and so is read from its path only when it is needed."""
+    return FileKind(name, matches, lambda source: make([source.plain_path()], name))
 
 
 KINDS = (
-    FileKind(
-        "replay-buffer",
-        demonstrations.is_buffer,
-        lambda source: demonstrations.BufferFile([source.plain_path()], "replay-buffer"),
-    ),
-    FileKind(
-        "record",
-        demonstrations.is_record_file,
-        lambda source: demonstrations.RecordFile([source.plain_path()], "record"),
-    ),
+    _in_place("replay-buffer", demonstrations.is_buffer, demonstrations.BufferFile),
+    _in_place("record", demonstrations.is_record_file, demonstrations.RecordFile),
     FileKind("recording-asset", demonstrations.is_recording_asset, demonstrations.read_recording_asset),
     FileKind("conversation", recording.is_conversation, recording.read_conversation_file),
-    FileKind(
-        "checkpoint",
-        lambda source: source.head.startswith(_ZIP_MAGIC),
-        lambda source: RunFiles([source.plain_path()], "checkpoint", source.limits),
-    ),
-    FileKind(
-        "metrics",
-        lambda source: source.head.startswith(METRICS_START) or source.suffix == ".jsonl",
-        lambda source: MetricsFile([source.plain_path()], "metrics"),
-    ),
+    FileKind("checkpoint", runs.is_checkpoint, runs.read_checkpoint_file),
+    _in_place("metrics", runs.is_metrics, runs.MetricsFile),
     FileKind("network", networks.is_network, networks.read_network_file),
     FileKind("log", editor_log.is_log, editor_log.read_log_file),
     FileKind("project", lambda source: source.suffix == ".uproject", folders.read_project_file),
@@ -79,7 +43,7 @@ KINDS = (
 def identify(path: Path, limits: Limits = DEFAULT_LIMITS) -> str | None:
     """The name of a file's kind, `run` or `folder`, or None for a file that lakit does not know."""
     if path.is_dir():
-        return "run" if is_run(path) else "folder"
+        return "run" if runs.is_run(path) else "folder"
     with open_source(path, limits) as source:
         return next((kind.name for kind in KINDS if kind.matches(source)), None)
 
@@ -96,8 +60,8 @@ def read_files(paths: Sequence[Path], limits: Limits, release: Release | None = 
 
 def _read(path: Path, limits: Limits, release: Release | None) -> Artifact:
     try:
-        if is_run(path):
-            return RunFiles([path], "run", limits)
+        if runs.is_run(path):
+            return runs.RunFiles([path], "run", limits)
         if path.is_dir():  # which Windows would report as a lack of permission
             raise ProtocolError(
                 "this is a folder with no config, run, recording, log or set of networks in it"
@@ -114,4 +78,4 @@ def _read(path: Path, limits: Limits, release: Release | None) -> Artifact:
             "this is not a config, a recording, a log, a run, a snapshot, a model or a .uasset with one"
         )
     except (OSError, ProtocolError) as error:
-        return Unreadable([path], "unreadable", error)
+        return Unreadable([path], error)

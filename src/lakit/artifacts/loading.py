@@ -1,16 +1,16 @@
 """A game, a config, networks or a conversation, from the paths that a command is given.
 
-Each function raises FileError or ProtocolError, naming the file. `tell` is given a sentence for each choice
-that was made for the user, such as which of several configs is the newest.
+Each function raises FileError or ProtocolError, naming the file.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from lakit.artifacts.configs import SCHEMA_FILE, SchemaFile
-from lakit.artifacts.folders import Folder, Group, project_files, search_folder, set_beside
+from lakit.artifacts.folders import Folder, Tell, folder_at, newest, project_files, search_folder, set_beside
 from lakit.artifacts.kinds import read_files
 from lakit.artifacts.networks import NetworkFile, whole_set
 from lakit.artifacts.recording import Conversation, Recording
@@ -23,8 +23,6 @@ from lakit.codec.fit import misfits
 from lakit.codec.text import quoted
 from lakit.codec.words import method_of
 from lakit.engine.game import Game, GameError, build_game
-
-Tell = Callable[[str], object]
 
 
 class Networks(NamedTuple):
@@ -74,9 +72,8 @@ def load_parts(
     """
     found = _find_config(paths, limits, release, tell) if paths else None
     config = found if isinstance(found, Config) else None
-    if not network_paths:
-        networks = None
-    else:
+    networks = None
+    if network_paths:
         networks, own = load_networks(network_paths, limits, tell, config)
         config = config or own
     if isinstance(found, SchemaFile):
@@ -112,12 +109,9 @@ def load_networks(
     if len(artifacts) == 1 and isinstance(artifacts[0], NetworkFile):
         artifacts = read_all(set_beside(files[0]), limits)
     networks = networks_in(artifacts, config)
-    if isinstance(artifacts[0], NetworkFile):
-        return Networks(
-            networks, _fitting_config(folder, files[0].parent, networks, limits) if folder else None
-        )
-    found = artifacts[0].find_config()
-    return Networks(networks, found.config if found else None)
+    if found := artifacts[0].find_config():
+        return Networks(networks, found.config)
+    return Networks(networks, _fitting_config(folder, files[0].parent, networks, limits) if folder else None)
 
 
 def load_recording(
@@ -153,29 +147,9 @@ def files_for(path: Path, limits: Limits, tell: Tell) -> list[Path]:
         return [path, *teams] if is_run(path) else teams
     if not (folder := folder_at(path, limits)):
         return [path]
-    files = [
-        *project_files(path if path.is_dir() else path.parent),
-        *newest(folder.configs, "configs", tell),
-        *newest(folder.networks, "sets of networks", tell),
-        *newest(folder.buffers, "replay buffers", tell),
-        *folder.recordings,
-    ]
+    files = project_files(path if path.is_dir() else path.parent) + folder.newest_files(tell)
     files = [file.parent if file.name == FILE_NAME else file for file in files]  # the whole run
     return list(dict.fromkeys(files)) or folder.logs[:1] or [path]
-
-
-def folder_at(path: Path, limits: Limits) -> Folder | None:
-    """None for a file or a run. A `.uproject` stands for its project."""
-    with naming([path]):
-        if path.suffix.lower() == ".uproject" and path.is_file():
-            return search_folder(path.parent, limits)
-        return search_folder(path, limits) if path.is_dir() and not is_run(path) else None
-
-
-def newest(groups: Sequence[Group], what: str, tell: Tell) -> Group:
-    if len(groups) > 1:
-        tell(f"using the newest of {len(groups)} {what}: {groups[0][0]}")
-    return groups[0] if groups else []
 
 
 def read_all(paths: Sequence[Path], limits: Limits, release: Release | None = None) -> list[Artifact]:
@@ -195,18 +169,14 @@ def config_in(artifact: Artifact) -> FoundConfig | None:
 
 def networks_in(artifacts: Sequence[Artifact], config: Config | None) -> Mapping[str, Snapshot]:
     """The set that these files make, or that the only one of them holds."""
-    files = []
-    for artifact in artifacts:
-        with naming(artifact.paths):
-            if isinstance(artifact, NetworkFile):
-                files.append(artifact)
-            elif not (networks := artifact.find_networks()):
-                raise ProtocolError(f"this is a {artifact.kind} file, which holds no network")
-            elif len(artifacts) > 1:
+    for other in (artifact for artifact in artifacts if not isinstance(artifact, NetworkFile)):
+        with naming(other.paths):
+            if not (networks := other.find_networks()):
+                raise ProtocolError(f"this is a {other.kind} file, which holds no network")
+            if len(artifacts) > 1:
                 raise FitError("this holds a whole set of networks, so give it alone")
-            else:
-                return networks
-    return whole_set(files, config)
+            return networks
+    return whole_set([file for file in artifacts if isinstance(file, NetworkFile)], config)
 
 
 def _find_config(
@@ -248,10 +218,8 @@ def _fitting_config(
         above = place.parent if is_run(place.parent) else place.with_name("Configs")
         groups = search_folder(above, limits).configs if above.is_dir() else []
     for group in groups:
-        try:
+        with contextlib.suppress(OSError, ProtocolError):
             found = read_all(group, limits)[0].find_config()
-        except (OSError, ProtocolError):
-            continue
-        if found and not misfits(found.config, list(networks.values())):
-            return found.config
+            if found and not misfits(found.config, list(networks.values())):
+                return found.config
     return None

@@ -81,10 +81,8 @@ def whole_set(files: Sequence[NetworkFile], config: Config | None = None) -> dic
     orders = assign_roles(files, config if config and len(config.roles) == len(files) else None)
     if not orders:
         named = ", ".join(role_in_name(file.paths[0]) or "no role" for file in files)
-        roles = ", ".join(
-            config.roles if config else ROLES[Method.PPO if len(files) == 4 else Method.CLONING]
-        )
-        raise FitError(f"these files are named for {named}, but a set is {roles}")
+        roles = config.roles if config else ROLES[Method.PPO if len(files) == 4 else Method.CLONING]
+        raise FitError(f"these files are named for {named}, but a set is {', '.join(roles)}")
     networks = {role: file.snapshot for role, file in zip(orders[0], files, strict=True)}
     networks = {role: networks[role] for role in ALL_ROLES if role in networks}
     if problems := list(set_misfits(networks)):
@@ -121,10 +119,9 @@ def set_misfits(networks: Mapping[str, Snapshot]) -> Iterator[str]:
 
 
 def _named_role(path: Path, roles: Sequence[str]) -> str | None:
-    if (numbered := EXPORTED_NETWORK.fullmatch(path.name)) and int(numbered[1]) < len(
-        roles
-    ):  # as in an export
-        return roles[int(numbered[1])]
+    exported = EXPORTED_NETWORK.fullmatch(path.name)
+    if exported and int(exported[1]) < len(roles):
+        return roles[int(exported[1])]
     return role_in_name(path)
 
 

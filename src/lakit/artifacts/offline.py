@@ -6,10 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from lakit.artifacts.configs import EXPORT_FILES, SCHEMA_FILE, ConfigFile, ConfigPart, SchemaFile
-from lakit.artifacts.demonstrations import BufferFile, SchemaHashes
-from lakit.artifacts.loading import Tell, config_in, folder_at, load_parts, networks_in, newest, read_all
-from lakit.artifacts.networks import NetworkFile
+from lakit.artifacts.configs import EXPORT_FILES, SCHEMA_FILE, ConfigFile, ConfigPart
+from lakit.artifacts.demonstrations import (
+    EMPTY,
+    BufferFile,
+    Demonstrations,
+    SchemaHashes,
+    as_experience,
+    other_widths,
+)
+from lakit.artifacts.folders import Tell, folder_at
+from lakit.artifacts.loading import config_in, load_parts, networks_in, read_all
+from lakit.artifacts.networks import EXPORTED_NETWORK, NetworkFile
 from lakit.artifacts.source import Artifact, naming
 from lakit.codec import (
     Config,
@@ -31,8 +39,6 @@ from lakit.engine.game import in_id_order, with_room
 from lakit.engine.networks.building import declaring, networks_for, policy_hash
 from lakit.files import replacing, write_file
 from lakit.transport.link import OfflineJob
-
-_EMPTY = "the recording is empty: it has no steps"
 
 
 def load_job(
@@ -62,20 +68,16 @@ def load_job(
     if networks:
         check_fit(config, in_id_order(networks, config))
 
-    recordings = _recordings_among(artifacts)
-    hashes = SchemaHashes(networks)
+    recordings, hashes = _recordings_among(artifacts, tell), SchemaHashes(networks)
     if len(recordings) == 1 and isinstance(recordings[0], BufferFile):
         with naming(recordings[0].paths):
             recordings[0].check_schemas(config)
             recording = recordings[0].experience(config)
     else:
-        recording = _joined(recordings, config, hashes, limits, tell)
+        recording = _joined(recordings, config, hashes, limits)
         first, *others = config.replay_buffers
         first = replace(first, observations=first.observations[:1], actions=first.actions[:1])
         config = replace(config, replay_buffers=(first, *others))
-    if not recording.step_count:
-        with naming([path for artifact in recordings for path in artifact.paths]):
-            raise FitError(_EMPTY)
     if not networks:
         networks = _new_networks(config, hashes, limits, tell)
         config = declaring(config, list(networks.values()))
@@ -97,36 +99,22 @@ class Recordings:
         tell: Tell = str,
     ) -> None:
         self._limits = limits
-        self._files: list[Artifact] = []
+        self._files = _recordings_among(_read(paths, False, limits, release, tell)[1], tell)
         self._misfits: dict[str, ProtocolError] = {}
         self._used: set[str] = set()
-        found = _recordings_among(_read(paths, False, limits, release, tell)[1])
-        for file in found:
-            with naming(file.paths):
-                if isinstance(file, BufferFile) or any(
-                    len(x.actions) for x in file.find_episodes(None) or ()
-                ):
-                    self._files.append(file)
-                elif len(found) > 1:
-                    tell(f"{file.name} is empty")
-        if not self._files:
-            with naming([path for file in found for path in file.paths]):
-                raise FitError(_EMPTY)
 
     def for_game(self, config: Config, networks: Mapping[str, Snapshot]) -> Experience | None:
         """All the recordings that have this game's schemas, joined, or None if there is none."""
         fitting = []
         for file in self._files:
             try:
-                steps = sum(len(x.actions) for x in _episodes(file, config, SchemaHashes(networks)))
-                with naming(file.paths):
-                    if not steps:
-                        raise FitError(_EMPTY)
+                for _ in _episodes(file, config, SchemaHashes(networks)):
+                    pass
                 fitting.append(file)
             except ProtocolError as error:
                 self._misfits.setdefault(file.name, error)
         self._used.update(file.name for file in fitting)
-        return _joined(fitting, config, SchemaHashes(networks), self._limits, str) if fitting else None
+        return _joined(fitting, config, SchemaHashes(networks), self._limits) if fitting else None
 
     def check_all_used(self) -> None:
         """Raises ProtocolError for a recording that fits none of the games given to `for_game`."""
@@ -158,10 +146,20 @@ def _read(
     return given, read_all(list(dict.fromkeys(files)), limits, release)
 
 
-def _recordings_among(artifacts: Sequence[Artifact]) -> list[Artifact]:
-    if recordings := [artifact for artifact in artifacts if artifact.find_episodes(None) is not None]:
-        return recordings
-    raise _missing("buffer", artifacts, "export the replay buffers too, or add a recording")
+def _recordings_among(artifacts: Sequence[Artifact], tell: Tell) -> list[Demonstrations]:
+    """The recordings that have steps. Raises ProtocolError if there is none."""
+    found, kept = [file for file in artifacts if isinstance(file, Demonstrations)], []
+    if not found:
+        raise _missing("buffer", artifacts, "export the replay buffers too, or add a recording")
+    for file in found:
+        with naming(file.paths):
+            if file.has_steps():
+                kept.append(file)
+            elif len(found) > 1:
+                tell(f"{file.name} is empty")
+    if not kept:
+        raise FitError(f"{' + '.join(file.name for file in found)}: {EMPTY}")
+    return kept
 
 
 def _job_files(path: Path, has_config: bool, limits: Limits, tell: Tell) -> list[Path]:
@@ -171,16 +169,8 @@ def _job_files(path: Path, has_config: bool, limits: Limits, tell: Tell) -> list
     configs = [group for group in folder.configs if group[0].name == EXPORT_FILES["data"].name]
     if not configs and not has_config:
         configs = [group for group in folder.configs if group[0].suffix == ".json"]
-    networks = [
-        group for group in folder.networks if group[0].name == EXPORT_FILES["network"].name.format(id=0)
-    ]
-    files = [
-        *newest(configs, "configs", tell),
-        *newest(networks, "sets of networks", tell),
-        *newest(folder.buffers, "replay buffers", tell),
-        *folder.recordings,
-    ]
-    if not files:
+    networks = [group for group in folder.networks if EXPORTED_NETWORK.fullmatch(group[0].name)]
+    if not (files := replace(folder, configs=configs, networks=networks).newest_files(tell)):
         raise ProtocolError(f"{path} holds no export and no recording")
     return files
 
@@ -194,7 +184,7 @@ def _own_config(
         if not isinstance(artifact, ConfigPart) and (found := config_in(artifact)):
             return found.config
     for recording in reversed(artifacts):
-        if isinstance(schemas := getattr(recording, "schemas", None), SchemaFile):
+        if isinstance(recording, Demonstrations) and (schemas := recording.schemas):
             tell(f"there is no config, so the schemas in {schemas.name} get the engine's default settings")
             return schemas.config_for(Method.CLONING, networks, limits)
     raise _missing("data", artifacts, "add the folder of an export that has it, or give a config")
@@ -232,46 +222,35 @@ def _new_networks(config: Config, hashes: SchemaHashes, limits: Limits, tell: Te
 
 
 def _joined(
-    recordings: Sequence[Artifact], config: Config, hashes: SchemaHashes, limits: Limits, tell: Tell
+    files: Sequence[Demonstrations], config: Config, hashes: SchemaHashes, limits: Limits
 ) -> Experience:
     """Two passes, so that the result is all that is ever held."""
-    counts: list[int] = []
-    for recording in recordings:
-        own = [len(episode.actions) for episode in _episodes(recording, config, hashes)]
-        if not own and len(recordings) > 1:
-            tell(f"{recording.name} is empty")
-        counts += own
+    counts = [len(episode.actions) for file in files for episode in _episodes(file, config, hashes)]
     widths, steps = (config.observation_schema.vector_size, config.action_schema.vector_size), sum(counts)
     if (size := 4 * steps * max(1, sum(widths))) > limits.buffer_bytes or steps >= 2**31:
         raise LimitError(f"the {steps} recorded steps have {size} bytes; the limit is {limits.buffer_bytes}")
     seen, done = (np.empty((steps, width), np.float32) for width in widths)
     start = 0
-    for episode in (episode for recording in recordings for episode in _episodes(recording, config, hashes)):
+    for episode in (episode for file in files for episode in _episodes(file, config, hashes)):
         rows = slice(start, start := start + len(episode.actions))
         seen[rows], done[rows] = episode.observations, episode.actions
-    lengths = np.array(counts, np.int32)
-    starts = (np.cumsum(lengths) - lengths).astype(np.int32)
-    return Experience(step_count=steps, starts=starts, lengths=lengths, observations=(seen,), actions=(done,))
+    return as_experience(counts, seen, done)
 
 
-def _episodes(recording: Artifact, config: Config, hashes: SchemaHashes) -> Iterator[Record]:
+def _episodes(recording: Demonstrations, config: Config, hashes: SchemaHashes) -> Iterator[Record]:
     """Those that have steps. Raises FitError for one that was recorded in another game."""
     wanted = config.observation_schema.vector_size, config.action_schema.vector_size
     with naming(recording.paths):
         if isinstance(recording, BufferFile):
             recording.check_schemas(config)
-        for number, record in enumerate(recording.find_episodes(config) or (), 1):
+        for number, record in enumerate(recording.episodes(config), 1):
             if not len(record.actions):
                 continue
             if (widths := (record.observations.shape[1], record.actions.shape[1])) != wanted:
-                sizes = "{} observations and {} actions a step; the config has {} and {}".format(
-                    *widths, *wanted
-                )
-                if all(width >= needed for width, needed in zip(widths, wanted, strict=True)):
-                    sizes += (
-                        f". With the {SCHEMA_FILE} that it was recorded with, lakit keeps the game's columns"
-                    )
-                raise FitError(f"record {number} has {sizes}")
+                is_wider = all(width >= needed for width, needed in zip(widths, wanted, strict=True))
+                cure = f". With the {SCHEMA_FILE} that it was recorded with, lakit keeps the game's columns"
+                problem = f"record {number} has {other_widths(widths, wanted)}"
+                raise FitError(problem + cure if is_wider else problem)
             hashes.check(record, number, recording.paths[0])
             yield record
 

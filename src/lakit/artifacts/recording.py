@@ -6,18 +6,7 @@ Each record has its own checksum and nothing is rewritten, so any prefix of a re
 Numbers are little-endian. A file begins with `89 "LAKIT-REC" 0D 0A 1A 0A` and the format, 2, as a u16.
 Records follow. A record has a u8 kind, a u8 party (0 the game, 1 the trainer), a u32 connection from 1, u64
 nanoseconds since the beginning, a u32 length up to 4 MiB, a u32 CRC-32 (zlib's) of those 18 bytes and the
-data, and then the data. Format 1 lacks the last two of these kinds:
-
-1. The recording begins. The data is JSON with `lakit`, `began` (Unix time) and `engine`. `lakit check` adds
-   `timeout_scale` and `answer_s`.
-2. A game connects. The data is its address.
-3. The party has sent these bytes. Shared memory's messages are stored as the socket's.
-4. The party closes.
-5. The party resets.
-6. The trainer is unreachable. The data is the reason.
-7. The recording ends.
-8. Another event, as JSON: see conformance/judge/events.py. Connection 0 means the trainer as a whole.
-9. A part of a snapshot that the trainer offers in shared memory. The next event says which network it is.
+data, and then the data. `Kind` says what the data is. Format 1 is the same, without EVENT and REGION.
 """
 
 import contextlib
@@ -51,7 +40,6 @@ from lakit.codec.words import Signal
 
 MAGIC = b"\x89LAKIT-REC\r\n\x1a\n"
 FORMAT = 2
-"""Format 1 is the same, without the kinds EVENT and REGION."""
 OPENING = MAGIC + struct.pack("<H", FORMAT)
 LARGEST_RECORD = 4 << 20
 
@@ -63,10 +51,11 @@ _CHUNK = 1 << 20
 
 class Kind(IntEnum):
     BEGIN = 1
-    """JSON about the recording."""
+    """JSON with `lakit`, `began` (Unix time) and `engine`. A check adds `timeout_scale` and `answer_s`."""
     OPEN = 2
-    """A game has connected."""
+    """A game has connected. The data is its address."""
     DATA = 3
+    """The party has sent these bytes. Shared memory's messages are stored as the socket's."""
     CLOSE = 4
     """The party has finished sending. It may still be reading."""
     RESET = 5
@@ -74,9 +63,9 @@ class Kind(IntEnum):
     """The trainer took no connection for this game. The data says why."""
     END = 7
     EVENT = 8
-    """Any other event of the judge's, as JSON. With connection 0 it is about the trainer as a whole."""
+    """Any other event in conformance/judge/events.py, as JSON. Connection 0 means the trainer as a whole."""
     REGION = 9
-    """A part of the snapshot of the offer that follows."""
+    """A part of a snapshot that the trainer offers in shared memory. The next event names the network."""
 
 
 @dataclass(frozen=True)
@@ -250,30 +239,29 @@ class Conversation(Artifact):
         return found[-1]._replace(among=len(found)) if found else None
 
 
-@dataclass
-class TrainerStream(Artifact):
-    """A trainer's raw stream, until it has been paired with its game's."""
+class _LoneTrainerStream(ProtocolError):
+    """A trainer's raw stream cannot be read until it has been paired with its game's."""
 
 
 def is_conversation(source: Source) -> bool:
     return is_recording(source.head) or stream_sender(source.head) is not None
 
 
-def read_conversation_file(source: Source) -> Artifact:
+def read_conversation_file(source: Source) -> Conversation:
     path, sender = source.plain_path(), stream_sender(source.head)
     if sender is Party.TRAINER:
-        return TrainerStream([path], "streams")
+        raise _LoneTrainerStream("this is a trainer's raw stream; give the game's too, which sizes it")
     recording = Recording(path, bool(sender), None, source.release, source.limits)
-    return Conversation([path], "streams" if sender else "recording", recording)
+    return Conversation([path], recording.kind, recording)
 
 
 def pair_streams(artifacts: list[Artifact]) -> list[Artifact]:
     """Give each game's stream its trainer's: any that was named if it is alone, else the one beside it."""
     games = [each for each in artifacts if isinstance(each, Conversation) and each.recording.raw]
-    trainers: list[Artifact] = [each for each in artifacts if isinstance(each, TrainerStream)]
-    if len(artifacts) == 2 and len(games) == 1 and not trainers:
+    others = [each for each in artifacts if isinstance(each, Unreadable) and each.paths[0].is_file()]
+    trainers = [each for each in others if isinstance(each.error, _LoneTrainerStream)]
+    if len(artifacts) == 2 and not trainers:
         # A trainer's stream that is empty, or wrong from its first byte, looks like nothing.
-        others = [each for each in artifacts if isinstance(each, Unreadable) and each.paths[0].is_file()]
         trainers = [each for each in others if "trainer" in each.paths[0].name.lower()]
     for game in games:
         beside = (t for t in trainers if len(games) == 1 or t.paths[0].parent == game.paths[0].parent)
@@ -282,10 +270,7 @@ def pair_streams(artifacts: list[Artifact]) -> list[Artifact]:
             game.recording = replace(game.recording, trainer_path=trainer.paths[0])
             trainers.remove(trainer)
             artifacts = [each for each in artifacts if each is not trainer]
-    alone = ProtocolError("this is a trainer's raw stream; give the game's too, which sizes it")
-    return [
-        Unreadable(a.paths, "unreadable", alone) if isinstance(a, TrainerStream) else a for a in artifacts
-    ]
+    return artifacts
 
 
 class _RawStream:

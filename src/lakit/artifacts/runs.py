@@ -12,9 +12,11 @@ import stat
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lakit.artifacts.source import Artifact, FoundConfig, Source
 from lakit.codec import Config, LimitError, Limits, ProtocolError, Snapshot, parse_config, parse_snapshot
 from lakit.codec.fit import check_fit
 from lakit.codec.snapshot.layers import non_finite_weights
@@ -53,6 +55,39 @@ class SavedRun:
     """state.json, of which the format and the counters have been checked."""
 
 
+@dataclass
+class RunFiles(Artifact):
+    """A run's output folder, or one checkpoint."""
+
+    limits: Limits
+
+    @cached_property
+    def saved(self) -> SavedRun:
+        return read_saved_run(self.paths[0], self.limits)
+
+    def find_config(self) -> FoundConfig:
+        return FoundConfig(self.saved.config, self.name)
+
+    def find_networks(self) -> dict[str, Snapshot]:
+        return self.saved.networks
+
+
+class MetricsFile(Artifact):
+    """A metrics.jsonl that was named by itself."""
+
+
+def is_checkpoint(source: Source) -> bool:
+    return source.head.startswith(b"PK\x03\x04")  # as every zip archive does
+
+
+def read_checkpoint_file(source: Source) -> RunFiles:
+    return RunFiles([source.plain_path()], "checkpoint", source.limits)
+
+
+def is_metrics(source: Source) -> bool:
+    return source.head.startswith(METRICS_START) or source.suffix == ".jsonl"
+
+
 def is_run(folder: Path) -> bool:
     return any(os.path.isfile(folder / name) for name in (FILE_NAME, METRICS))  # noqa: PTH113 (never raises)
 
@@ -70,10 +105,9 @@ def team_folders(output: Path | None) -> list[Path]:
     """The runs of the teams that share an output folder, in the order of their numbers."""
     if output is None or not os.path.isdir(output):  # noqa: PTH112 (never raises)
         return []
-    found = (
-        re.fullmatch("team-([1-9][0-9]*)", file.parent.name) for file in Path(output).glob(f"*/{FILE_NAME}")
-    )
-    return [team_folder(Path(output), n) for n in sorted(int(match[1]) for match in found if match)]
+    names = (file.parent.name for file in Path(output).glob(f"team-*/{FILE_NAME}"))
+    numbers = (int(match[1]) for name in names if (match := re.fullmatch("team-([1-9][0-9]*)", name)))
+    return [team_folder(Path(output), number) for number in sorted(numbers)]
 
 
 def read_saved_run(path: Path, limits: Limits) -> SavedRun:

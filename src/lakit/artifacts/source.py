@@ -6,12 +6,11 @@ import gzip
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from lakit.codec import Config, LimitError, Limits, ProtocolError, Release, Snapshot
-from lakit.codec.stored import Record
 from lakit.files import FileError, read_rest
 
 _HEAD_BYTES = 4096
@@ -95,13 +94,10 @@ class Artifact:
         """A whole set, by role."""
         return None
 
-    def find_episodes(self, config: Config | None) -> Iterator[Record] | None:
-        """Recorded play, which can be imitated."""
-        return None
-
 
 @dataclass
 class Unreadable(Artifact):
+    kind: str = field(default="unreadable", init=False)
     error: OSError | ProtocolError
 
 

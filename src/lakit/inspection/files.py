@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from lakit.artifacts.configs import ConfigFile, ConfigPart, SchemaFile
+from lakit.artifacts.demonstrations import Demonstrations
 from lakit.artifacts.editor_log import LogFile
 from lakit.artifacts.folders import Project
-from lakit.artifacts.kinds import MetricsFile, RunFiles, read_files
+from lakit.artifacts.kinds import read_files
 from lakit.artifacts.loading import files_for
 from lakit.artifacts.networks import NetworkFile
 from lakit.artifacts.recording import Conversation
+from lakit.artifacts.runs import MetricsFile, RunFiles
 from lakit.artifacts.source import Artifact, Unreadable, reason_for
 from lakit.codec import Config, Limits, ProtocolError, Release, Snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
@@ -109,7 +111,7 @@ def inspect_files(
             reports.append(_error_report([path], error))
     artifacts = read_files(files, limits, release)
     networks = [artifact for artifact in artifacts if isinstance(artifact, NetworkFile)]
-    is_needed = networks or any(artifact.find_episodes(None) is not None for artifact in artifacts)
+    is_needed = any(isinstance(artifact, NetworkFile | Demonstrations) for artifact in artifacts)
     config, lack = _only_config(artifacts) if is_needed else (None, "")
     if networks and config and config.networks:
         fit, by_role = fit_to_config(networks, config)
@@ -137,7 +139,7 @@ def _report(artifact: Artifact, config: Config | None, networks: Mapping[str, Sn
     try:
         if describe := _REPORTS.get(type(artifact)):
             return describe(artifact)
-        if artifact.find_episodes(config) is not None:
+        if isinstance(artifact, Demonstrations):
             return demonstrations_report(artifact, config, networks)
         if found := artifact.find_config():
             return config_report(ConfigFile(artifact.paths, artifact.kind, found.config))

@@ -6,11 +6,17 @@ from dataclasses import asdict
 
 import numpy as np
 
-from lakit.artifacts.demonstrations import BufferFile, SchemaHashes
+from lakit.artifacts.demonstrations import (
+    EMPTY,
+    BufferFile,
+    Demonstrations,
+    SchemaHashes,
+    as_experience,
+    other_widths,
+)
 from lakit.artifacts.diagnosis import Examiner
 from lakit.artifacts.recording import Recording
-from lakit.artifacts.source import Artifact
-from lakit.codec import Config, Experience, FitError, Snapshot
+from lakit.codec import Config, FitError, Snapshot
 from lakit.codec.stored import Record
 from lakit.codec.text import counted, hash_text
 from lakit.conformance.recording.transcript import Connection, Entry, Transcript, transcribe
@@ -107,12 +113,14 @@ def _row(entry: Entry) -> list[object]:
     return [at, entry.sender, entry.offset, entry.size or "", name, ", ".join(notes)]
 
 
-def demonstrations_report(file: Artifact, config: Config | None, networks: Mapping[str, Snapshot]) -> Report:
+def demonstrations_report(
+    file: Demonstrations, config: Config | None, networks: Mapping[str, Snapshot]
+) -> Report:
     """Only with a config are the widths, the values and the hashes of `networks` checked."""
     report, is_buffer = Report(file.paths, file.kind), isinstance(file, BufferFile)
     lengths, shapes, spoilt = [], Counter[tuple[int, ...]](), 0
     # A record shows its own widths, also where a config would narrow it. A buffer has no hashes.
-    for episode in file.find_episodes(config if is_buffer else None) or ():
+    for episode in file.episodes(config if is_buffer else None):
         seen, done = episode.observations, episode.actions
         hashes = () if is_buffer else (episode.observation_hash, episode.action_hash)
         lengths.append(len(seen))
@@ -124,13 +132,13 @@ def demonstrations_report(file: Artifact, config: Config | None, networks: Mappi
     if len(shapes) > 1:
         report.findings.append(f"the records were made for {len(shapes)} different pairs of schemas")
     if not steps:
-        report.findings.append("the recording is empty: it has no steps")
+        report.findings.append(EMPTY)
     if config is None:
         report.unchecked.append("its widths and values; give its config for that")
     elif misfits := list(_misfits(file, config, SchemaHashes(networks))):
         report.findings += misfits
     else:
-        diagnoses = list(_diagnoses(file.find_episodes(config) or (), config, steps))
+        diagnoses = list(_diagnoses(file.episodes(config), config, steps))
 
     report.details = {
         "episodes": len(lengths),
@@ -149,19 +157,18 @@ def demonstrations_report(file: Artifact, config: Config | None, networks: Mappi
     return report
 
 
-def _misfits(artifact: Artifact, config: Config, hashes: SchemaHashes) -> Iterator[str]:
+def _misfits(file: Demonstrations, config: Config, hashes: SchemaHashes) -> Iterator[str]:
     wanted = config.observation_schema.vector_size, config.action_schema.vector_size
     widths: Counter[tuple[int, int]] = Counter()
     try:
-        for number, episode in enumerate(artifact.find_episodes(config) or (), 1):
+        for number, episode in enumerate(file.episodes(config), 1):
             widths[episode.observations.shape[1], episode.actions.shape[1]] += 1
-            hashes.check(episode, number, artifact.paths[0])
+            hashes.check(episode, number, file.paths[0])
     except FitError as error:
         yield str(error)
     for own, count in widths.items():
         if own != wanted:
-            sentence = "{} records have {} observations and {} actions a step; the config has {} and {}"
-            yield sentence.format(count, *own, *wanted)
+            yield f"{count} records have {other_widths(own, wanted)}"
 
 
 def _diagnoses(episodes: Iterable[Record], config: Config, steps: int) -> Iterator[Json]:
@@ -169,13 +176,6 @@ def _diagnoses(episodes: Iterable[Record], config: Config, steps: int) -> Iterat
     examiner = Examiner(config, least_steps=steps)
     examiner.take_config()
     for episode in episodes:
-        length = len(episode.observations)
-        experience = Experience(
-            step_count=length,
-            starts=np.zeros(1, np.int32),
-            lengths=np.array([length], np.int32),
-            observations=(episode.observations,),
-            actions=(episode.actions,),
-        )
+        experience = as_experience([len(episode.actions)], episode.observations, episode.actions)
         yield from map(asdict, examiner.take(experience))
     yield from map(asdict, examiner.conclude())

@@ -10,7 +10,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from lakit.artifacts.kinds import MetricsFile, RunFiles
 from lakit.artifacts.runs import (
     AGAINST_NEWER,
     AGAINST_OLDER,
@@ -19,6 +18,8 @@ from lakit.artifacts.runs import (
     METRICS,
     RANGES,
     RETURN,
+    MetricsFile,
+    RunFiles,
     SavedRun,
     figures,
     read_events,

@@ -8,16 +8,15 @@ from collections.abc import Iterable, Mapping
 
 from lakit.artifacts.diagnosis.actions import ActionWatch
 from lakit.artifacts.diagnosis.episodes import EpisodeWatch
-from lakit.artifacts.diagnosis.games import GameWatch
-from lakit.artifacts.diagnosis.learning import LearningWatch
+from lakit.artifacts.diagnosis.learning import GameWatch, LearningWatch
 from lakit.artifacts.diagnosis.observations import ObservationWatch
 from lakit.codec import Config, Experience, Method
 from lakit.codec.hazards import Diagnosis, find_hazards
 
 _LEAST_STEPS, _LEAST_EPISODES, _PLENTY_OF_STEPS = 500, 3, 5000
 """Buffers are judged together until they hold this much, since a goal may stay put for a whole episode."""
-
 _FEWEST_STEPS = 100
+"""A recording that ends before that is still judged if it has this many steps."""
 
 _UNSCALED = {"observation-scale", "auto-unscaled"}
 _HOPELESS = _UNSCALED | {"reward-zero", "reward-scale", "episode-one-step", "episode-endless"}
@@ -42,12 +41,7 @@ _EXPLAINED_BY = {
 
 class Examiner:
     def __init__(
-        self,
-        config: Config,
-        *,
-        normalized: bool = False,
-        trained: bool = False,
-        least_steps: int = 0,
+        self, config: Config, *, normalized: bool = False, trained: bool = False, least_steps: int = 0
     ) -> None:
         """`normalized` says that the trainer standardises observations and returns.
 

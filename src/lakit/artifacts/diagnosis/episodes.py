@@ -46,7 +46,8 @@ class EpisodeWatch:
             yield Diagnosis("reward-scale", None, text)
         self._has_ended |= bool(np.any(experience.completion_modes == CompletionMode.Terminated))
         # The last episode of a full buffer is cut to fit.
-        whole = experience.lengths[: -1 if experience.step_count == self._buffer_steps else None]
+        is_full = experience.step_count == self._config.replay_buffers[0].max_steps
+        whole = experience.lengths[:-1] if is_full else experience.lengths
         self._is_cut_by_engine &= bool((whole == _ENGINE_LIMIT).all())
 
     def judge(self) -> Iterator[Diagnosis]:
@@ -68,10 +69,6 @@ class EpisodeWatch:
         else:
             return
         yield Diagnosis("episode-endless", None, f"{text}; return Termination when the agent fails or wins")
-
-    @property
-    def _buffer_steps(self) -> int:
-        return self._config.replay_buffers[0].max_steps
 
     def _judge_rewards(self, rewards: Rows) -> Iterator[Diagnosis]:
         paid = rewards[rewards != 0]

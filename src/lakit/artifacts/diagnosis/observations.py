@@ -57,10 +57,8 @@ class _Element:
             low, high = values.min(1, initial=np.inf), values.max(1, initial=-np.inf)
         if not (count := values.shape[1]):
             return bad
-        sums, squares = (
-            values.sum(1, dtype=np.float64),
-            np.einsum("ij,ij->i", values, values, dtype=np.float64),
-        )
+        sums = values.sum(1, dtype=np.float64)
+        squares = np.einsum("ij,ij->i", values, values, dtype=np.float64)
         for tally in (self.ever, self.lately):
             tally.add(count, low, high, sums, squares)
         self.checksum = zlib.crc32(sums.tobytes() + values[:, :_SAMPLE].tobytes(), self.checksum)

@@ -30,9 +30,8 @@ def columns_of(leaf: Leaf, rows: Rows) -> Rows:
 
 
 def about(code: str, side: str, leaf: Leaf, text: str) -> Diagnosis:
-    return Diagnosis(
-        code, leaf.path or None, " ".join(filter(None, ["the", side, printable(leaf.path), text]))
-    )
+    element = f"{side} {printable(leaf.path)}" if leaf.path else side
+    return Diagnosis(code, leaf.path or None, f"the {element} {text}")
 
 
 def which_value(leaf: Leaf, column: int) -> str:
