@@ -1,8 +1,10 @@
-"""The game's side of one recorded conversation, and the answers that it got."""
+"""The game's side of one recorded conversation, and the answers that it got. It is read as it is played."""
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from lakit.artifacts.recording import Damage, Kind, Recording
 from lakit.codec import (
@@ -15,7 +17,11 @@ from lakit.codec import (
     Method,
     Party,
     ProtocolError,
+    Release,
+    Scalar,
+    Tensor,
     TrainedNetwork,
+    Transport,
     parse_snapshot,
 )
 from lakit.codec.config import Teams
@@ -90,6 +96,31 @@ class RecordedGame:
 
     def exchanges(self, *, with_answers: bool = True) -> Iterator[RecordedBuffer]:
         return itertools.islice(self._exchanges(with_answers), self.buffers)
+
+    def losses(self, release: Release, transport: Transport) -> list[str]:
+        """What this release and transport cannot carry, by name. A version is made anew, so it is no loss."""
+        lost = [*self._buffer_losses(release, transport)]
+        lost += dict.fromkeys(loss for game in self.games for loss in game.losses(release))
+        if self.sends_networks_again and transport is not Transport.SOCKET:
+            lost.append("the networks that the game sent again")
+        return lost
+
+    def _buffer_losses(self, release: Release, transport: Transport) -> Iterator[str]:
+        carried = {
+            name
+            for name, field in release.layout(Experience).fields.items()
+            if transport is Transport.SOCKET
+            or (isinstance(field, Scalar) and field.control is not None)
+            or (isinstance(field, Tensor) and field.region)
+        }
+        layout = self.config.release.layout(Experience)
+        dropped = [name for name in layout.fields if name not in carried and name != "version"]
+        for number, buffer in enumerate(self.exchanges(with_answers=False) if dropped else (), 1):
+            values = layout.unpack(buffer.experience)
+            for name in list(dropped):
+                if any(map(np.any, values[name] if isinstance(values[name], tuple) else [values[name]])):
+                    dropped.remove(name)
+                    yield f"the {name.replace('_', ' ')} (first in buffer {number})"
 
     def _exchanges(self, with_answers: bool) -> Iterator[RecordedBuffer]:
         buffer: RecordedBuffer | None = None

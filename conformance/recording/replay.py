@@ -1,21 +1,26 @@
 """Plays a recorded game to a trainer, and compares its networks with the recorded ones."""
 
+import contextlib
+import functools
+import operator
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from lakit.codec import Config, InitialNetwork, Method, ProtocolError, Release, Transport, parse_snapshot
+from lakit.codec.config_json import config_document
+from lakit.codec.keys import RunOptions, keys_of
 from lakit.codec.snapshot.layers import structure_difference, walk_arrays
 from lakit.conformance.converse import converse
 from lakit.conformance.judge.state import ReceivedSet
 from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Player, Probe
 from lakit.conformance.probe.socket_probe import SocketProbe
 from lakit.conformance.recording.recorded_game import RecordedBuffer, RecordedGame
-from lakit.conformance.recording.translation import losses, restore_keys, translate_experience
 from lakit.conformance.target import Target
+from lakit.engine.game import experience_as_release
 
 FORMAT = 1
 
@@ -45,16 +50,6 @@ class Exchange:
 
 
 @dataclass
-class ReplayResult:
-    exchanges: list[Exchange] = field(default_factory=list)
-    differences: list[str] = field(default_factory=list)
-    outcome: Outcome = field(default_factory=Outcome)
-
-    def passed(self, strict: bool = False) -> bool:
-        return not (self.outcome.failures(strict) or self.outcome.trainer_failure or self.differences)
-
-
-@dataclass(frozen=True)
 class Replay:
     """Making one raises an InputError if the release or the transport would lose something."""
 
@@ -67,11 +62,14 @@ class Replay:
     """How long to wait for a silent trainer. None means as long as the engine would."""
     max_wait_s: float = MAX_WAIT_S
     """How long an answer may take, pings or not."""
+    exchanges: list[Exchange] = field(default_factory=list, init=False)
+    differences: list[str] = field(default_factory=list, init=False)
+    outcome: Outcome = field(default_factory=Outcome, init=False)
 
     def __post_init__(self) -> None:
         for game in self.recorded.games:
             game.as_release(self.release)  # which refuses a release that cannot run the game
-        if lost := losses(self.recorded, self.release, self.transport):
+        if lost := self.recorded.losses(self.release, self.transport):
             raise ProtocolError(
                 f"engine {self.release.name} over {self.transport} cannot carry this recording: "
                 f"it would lose {', '.join(lost)}"
@@ -81,9 +79,9 @@ class Replay:
             needed = "cloning that ran to Complete" if cloning else "an answer of the trainer"
             raise ProtocolError(f"there is nothing to compare with: the recording does not hold {needed}")
 
-    def run(self, target: Target, on_exchange: Callable[[Exchange], object] = lambda e: None) -> ReplayResult:
-        """Raises LaunchError for a trainer that cannot be started at all."""
-        recorded, result = self.recorded, ReplayResult()
+    def run(self, target: Target, on_exchange: Callable[[Exchange], object] = lambda e: None) -> None:
+        """Fills the last three fields. Raises LaunchError for a trainer that cannot be started at all."""
+        recorded = self.recorded
 
         def script(probe: Probe) -> None:
             probe.set_patience(self.timeout_s, self.max_wait_s)
@@ -93,28 +91,29 @@ class Replay:
                     for sent in buffer.before:
                         self._send(probe, sent)
                     player = probe.players[recorded.teams.index_of(buffer.experience)]
-                    result.exchanges.append(self._exchange(player, buffer, result.differences))
-                    on_exchange(result.exchanges[-1])
+                    self.exchanges.append(self._exchange(player, buffer))
+                    on_exchange(self.exchanges[-1])
                     if probe.seen.ending.completes or not probe.seen.is_ppo:
                         break
 
-        result.outcome = converse(
-            target, recorded.games[0].as_release(self.release), script, transport=self.transport
-        )
-        return result
+        game = recorded.games[0].as_release(self.release)
+        self.outcome = converse(target, game, script, transport=self.transport)
 
-    def to_json(self, result: ReplayResult, strict: bool) -> dict[str, Any]:
+    def passed(self, strict: bool = False) -> bool:
+        return not (self.outcome.failures(strict) or self.outcome.trainer_failure or self.differences)
+
+    def to_json(self, strict: bool) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            "passed": result.passed(strict),
+            "passed": self.passed(strict),
             "release": self.release.name,
             "transport": self.transport,
             "tolerance": self.tolerance,
             "cut": self.recorded.cut,
-            "exchanges": [exchange.to_json() for exchange in result.exchanges],
-            "findings": [finding.to_json() for finding in result.outcome.findings.values()],
-            "differences": result.differences,
-            "trainer_failure": result.outcome.trainer_failure,
+            "exchanges": [exchange.to_json() for exchange in self.exchanges],
+            "findings": [finding.to_json() for finding in self.outcome.findings.values()],
+            "differences": self.differences,
+            "trainer_failure": self.outcome.trainer_failure,
         }
 
     def _is_comparable(self, buffer: RecordedBuffer) -> bool:
@@ -134,8 +133,8 @@ class Replay:
             probe.join(self.recorded.games[len(probe.players)].as_release(self.release), shared=True)
         probe.players[-1].begin()
 
-    def _exchange(self, player: Player, buffer: RecordedBuffer, differences: list[str]) -> Exchange:
-        experience, sets = translate_experience(buffer.experience, player.config), player.team.sets
+    def _exchange(self, player: Player, buffer: RecordedBuffer) -> Exchange:
+        experience, sets = experience_as_release(buffer.experience, player.config), player.team.sets
         player.send_experience(experience)
         began = time.perf_counter()
         answer = player.await_answer()
@@ -149,8 +148,41 @@ class Replay:
             return exchange
         found = _compare(player.config, buffer, answer)
         if found.value > self.tolerance:
-            differences.append(f"buffer {player.probe.seen.buffers}: {found.place}")
+            self.differences.append(f"buffer {player.probe.seen.buffers}: {found.place}")
         return replace(exchange, distance=found)
+
+
+def restore_keys(document: dict[str, Any], recorded: Config, release: Release) -> None:
+    """Gives a config object that lakit has written the recorded keys that lakit does not know.
+
+    In shared memory it is called for each config file, and a key goes into the file that has its neighbours.
+    """
+    old_key, new_key = recorded.release.config.trainer_key, release.config.trainer_key
+    trainer = document.get(new_key, document) if new_key else document
+    for path, value in _unknown_keys(recorded.document, config_document(recorded)):
+        if path[0] == old_key if old_key else "Settings" in path[0]:
+            root, path, neighbour = trainer, path[1:] if old_key else path, "TrainerMethod"
+        else:
+            root, neighbour = document, "Networks"
+        has_moved = release is not recorded.release and len(path) <= 2 and path[-1] in keys_of(RunOptions)
+        if neighbour in root and not has_moved:
+            with contextlib.suppress(LookupError):  # this release lacks the object that held the key
+                functools.reduce(operator.getitem, path[:-1], root).setdefault(path[-1], value)
+
+
+def _unknown_keys(
+    theirs: Any, ours: Any, path: tuple[Any, ...] = ()
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The path and value of each key in the JSON `theirs` that `ours` lacks."""
+    if isinstance(theirs, list) and isinstance(ours, list):
+        for index, (their, our) in enumerate(zip(theirs, ours, strict=False)):
+            yield from _unknown_keys(their, our, (*path, index))
+    elif isinstance(theirs, dict) and isinstance(ours, dict):
+        for key, value in theirs.items():
+            if key in ours:
+                yield from _unknown_keys(value, ours[key], (*path, key))
+            else:
+                yield (*path, key), value
 
 
 def _compare(config: Config, buffer: RecordedBuffer, answer: ReceivedSet | None) -> Distance:

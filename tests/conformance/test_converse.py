@@ -71,9 +71,10 @@ def test_a_longer_timeout_does_not_excuse_a_silence_in_a_replay():
     recorded = RecordedGame(Recording(SAMPLE))
     stock = recorded.config.release
     hasty = replace(stock.fork("hasty"), timing=replace(stock.timing, signal_timeout_s=1e-9))
-    result = Replay(recorded, hasty, timeout_s=120).run(Target(faulty("pauses")))
-    assert (len(result.exchanges), result.passed()) == (recorded.buffers, False)
-    assert list(result.outcome.findings) == ["TIME-SILENCE"]
+    replay = Replay(recorded, hasty, timeout_s=120)
+    replay.run(Target(faulty("pauses")))
+    assert (len(replay.exchanges), replay.passed()) == (recorded.buffers, False)
+    assert list(replay.outcome.findings) == ["TIME-SILENCE"]
 
 
 def test_an_attached_trainer_gets_stop_when_the_conversation_breaks_off():

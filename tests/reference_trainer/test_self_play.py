@@ -14,7 +14,7 @@ from lakit.codec import build_snapshot
 from lakit.conformance.playing import Arrangement, play
 from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
-from lakit.engine.environments.sumo import Sumo
+from lakit.engine.environments.builtin import Sumo
 from lakit.engine.networks.building import build_networks
 from lakit.reference_trainer import self_play
 from lakit.reference_trainer.checkpoint import MOST_IN_POOL, build_checkpoint, read_checkpoint

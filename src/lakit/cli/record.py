@@ -89,18 +89,16 @@ def command(
     with listen(*parse_address(address)) as listener:
         if target.connect and is_listening_at(listener, *target.connect):
             raise BadInput(f"--connect and --listen are both {target}; give the trainer another port")
-        recorder = Recorder(recording, target, release, method, keep_waiting, timeout)
-        result = recorder.run(listener, lambda: _announce(listener, target), say)
-    show_trainer_output(result.trainer_output)
-    if result.trainer_folder:
-        say(f"the trainer's files are in {result.trainer_folder}")
-    if result.problem:
-        raise Failed(f"nothing was recorded: {result.trainer_failure or result.problem}")
-    if result.write_problem:
-        raise BadInput(result.write_problem)
+        recorder = Recorder(recording, target, release, method, keep_waiting, timeout, say)
+        recorder.run(listener, lambda: _announce(listener, target))
+    show_trainer_output(recorder.trainer_output)
+    if recorder.problem:
+        raise Failed(f"nothing was recorded: {recorder.trainer_failure or recorder.problem}")
+    if recorder.write_problem:
+        raise BadInput(recorder.write_problem)
     code = _judge(Recording(recording, release=release, limits=limits), strict)
-    if result.trainer_failure:
-        raise Failed(result.trainer_failure)
+    if recorder.trainer_failure:
+        raise Failed(recorder.trainer_failure)
     return code
 
 

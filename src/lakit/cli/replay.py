@@ -26,7 +26,7 @@ from lakit.codec import Limits, ProtocolError, Release, Transport
 from lakit.codec.text import counted, printable
 from lakit.conformance.probe.base import MAX_WAIT_S
 from lakit.conformance.recording.recorded_game import RecordedGame
-from lakit.conformance.recording.replay import Exchange, Replay, ReplayResult
+from lakit.conformance.recording.replay import Exchange, Replay
 from lakit.conformance.target import Target
 from lakit.files import blamed
 
@@ -115,14 +115,14 @@ def command(
     columns = "buffer", "episodes", "steps", "answer", "turnaround", "" if tolerance is None else "distance"
     show(_ROW.format(*columns).rstrip())
     numbers = itertools.count(1)
-    result = replay.run(target, lambda exchange: show(_row(next(numbers), exchange)))
-    show_outcome(result.outcome, replay.transport, strict, err=json_file == STDOUT)
-    for difference in result.differences:
+    replay.run(target, lambda exchange: show(_row(next(numbers), exchange)))
+    show_outcome(replay.outcome, replay.transport, strict, err=json_file == STDOUT)
+    for difference in replay.differences:
         show(printable(f"DIFFERS {difference}"))
-    show(_last_line(replay, result, strict))
+    show(_last_line(replay, strict))
     if json_file is not None:
-        write_output(json_file, json.dumps(replay.to_json(result, strict), indent=2) + "\n")
-    return ExitCode.FINE if result.passed(strict) else ExitCode.FINDINGS
+        write_output(json_file, json.dumps(replay.to_json(strict), indent=2) + "\n")
+    return ExitCode.FINE if replay.passed(strict) else ExitCode.FINDINGS
 
 
 def _paths(*names: str) -> list[Path]:
@@ -140,13 +140,13 @@ def _row(number: int, exchange: Exchange) -> str:
     return _ROW.format(number, *figures).rstrip()
 
 
-def _last_line(replay: Replay, result: ReplayResult, strict: bool) -> str:
+def _last_line(replay: Replay, strict: bool) -> str:
     """The verdict, with whatever the replay did not look at."""
-    parts = [f"{len(result.exchanges)} of {replay.recorded.buffers} answered"]
+    parts = [f"{len(replay.exchanges)} of {replay.recorded.buffers} answered"]
     if replay.recorded.cut:
         parts.append("the rest of the recording could not be played")
-    if result.outcome.trainer_failure:
-        parts.append(result.outcome.trainer_failure)
-    elif replay.tolerance is None and result.passed(strict):
+    if replay.outcome.trainer_failure:
+        parts.append(replay.outcome.trainer_failure)
+    elif replay.tolerance is None and replay.passed(strict):
         parts.append("without --compare, the weights were not compared")
-    return f"{'Passed' if result.passed(strict) else 'Failed'}: {'; '.join(parts)}."
+    return f"{'Passed' if replay.passed(strict) else 'Failed'}: {'; '.join(parts)}."

@@ -304,6 +304,15 @@ def config_as_release(config: Config, release: Release) -> Config:
     return replace(config, release=release, replay_buffers=tuple(buffers))
 
 
+def experience_as_release(experience: Experience, config: Config) -> Experience:
+    """The buffer with the action modifiers that `config_as_release` has declared. Zeros modify nothing."""
+    streams = config.replay_buffer(experience.buffer_id).action_modifiers
+    if len(streams) == len(experience.action_modifiers):
+        return experience
+    zeros = tuple(np.zeros((experience.step_count, stream.width), np.float32) for stream in streams)
+    return replace(experience, action_modifiers=zeros)
+
+
 def check_schema_types(config: Config, release: Release) -> None:
     """Raises GameError if `release` lacks a type that the config's schemas use."""
     lacking = {

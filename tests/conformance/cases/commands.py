@@ -29,8 +29,9 @@ def by_replay(catch, transport, path):
         script = RecordedGame(Recording(path))
     except ProtocolError:  # the conversation broke off before its first buffer
         return []
-    result = Replay(script, script.config.release, transport, **_WAITS).run(faulty(catch.fault))
-    return list(result.outcome.findings.values())
+    replay = Replay(script, script.config.release, transport, **_WAITS)
+    replay.run(faulty(catch.fault))
+    return list(replay.outcome.findings.values())
 
 
 def _play(catch, target, transport, **waits):

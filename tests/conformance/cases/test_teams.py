@@ -106,5 +106,6 @@ def test_a_recording_of_teams_is_inspected_and_replayed(tmp_path, transport):
     assert any("TEAM-COMPLETE" in warning for warning in report.details["warnings"])
     assert any("team 2, id 5" in line and "critic" in line for line in report.lines)
     recorded = RecordedGame(recording)
-    replayed = Replay(recorded, recorded.config.release, transport).run(team_trainer("none"))
+    replayed = Replay(recorded, recorded.config.release, transport)
+    replayed.run(team_trainer("none"))
     assert replayed.passed(strict=True) and len(replayed.exchanges) == recorded.buffers

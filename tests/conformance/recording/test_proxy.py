@@ -16,7 +16,7 @@ import pytest
 
 from lakit.artifacts.recording import Kind, Recording, read_records
 from lakit.cli import run
-from lakit.conformance.recording.proxy import Proxy
+from lakit.conformance.recording.recorder import Proxy
 from lakit.conformance.recording.transcript import transcribe
 from lakit.conformance.recording.writing import Writer
 from tests.conformance.recording.support import ENGINE, TRAINER, streams
@@ -53,8 +53,10 @@ def proxied(disk):
     """Gives the game's end and the trainer's."""
     with listener() as front, listener() as back:
         writer = disk.writer = Writer(disk)
-        proxy = Proxy(front, lambda: socket.create_connection(back.getsockname()), writer)
-        thread = threading.Thread(target=proxy.serve, daemon=True)
+        proxy = Proxy(
+            front, lambda: socket.create_connection(back.getsockname()), writer, {ENGINE: b"", TRAINER: b""}
+        )
+        thread = threading.Thread(target=proxy.serve, args=(False, None, print), daemon=True)
         thread.start()
         try:
             with socket.create_connection(front.getsockname()) as game, back.accept()[0] as trainer:
@@ -90,7 +92,7 @@ def test_a_half_close_is_passed_on_and_leaves_the_other_direction_open():
 
 
 def test_a_trainer_that_never_closes_does_not_keep_the_proxy(monkeypatch):
-    monkeypatch.setattr("lakit.conformance.recording.proxy.LINGER_S", 0.1)
+    monkeypatch.setattr("lakit.conformance.recording.recorder.LINGER_S", 0.1)
     with proxied(Disk()) as (game, trainer):
         game.sendall(b"\6")
         game.shutdown(socket.SHUT_WR)

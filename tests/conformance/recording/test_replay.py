@@ -24,8 +24,7 @@ from lakit.codec import (
 from lakit.codec.config_json import config_document, read_config
 from lakit.codec.schemas import actions, observations
 from lakit.conformance.recording.recorded_game import RecordedGame
-from lakit.conformance.recording.replay import Replay
-from lakit.conformance.recording.translation import losses, restore_keys
+from lakit.conformance.recording.replay import Replay, restore_keys
 from lakit.conformance.target import Target
 from lakit.engine.game import GameError, build_sample_game, config_as_release
 from lakit.transport import Session
@@ -67,9 +66,10 @@ def received_by_a_trainer(script, release):
         thread = threading.Thread(target=train, daemon=True)
         thread.start()
         host, port = session.place.split(":")
-        result = Replay(script, RELEASES[release], timeout_s=120).run(Target(connect=(host, int(port))))
+        replay = Replay(script, RELEASES[release], timeout_s=120)
+        replay.run(Target(connect=(host, int(port))))
         thread.join(120)
-        assert not result.outcome.findings
+        assert not replay.outcome.findings
         return session.start(), buffers
 
 
@@ -117,9 +117,9 @@ def test_what_a_release_would_lose_is_named(tmp_path):
     action = actions.NamedDiscreteExclusive(["Left", "Right"])
     game = build_sample_game(observation, action, settings={"IterationsPerSnapshot": 5})
     script = RecordedGame(Recording(recorded(tmp_path / "r", game)))
-    assert losses(script, RELEASES["5.8"], SHM) == []
-    assert losses(script, RELEASES["5.6"], SOCKET) == ["the setting IterationsPerSnapshot"]
-    assert losses(script, RELEASES["5.5"], SOCKET) == [
+    assert script.losses(RELEASES["5.8"], SHM) == []
+    assert script.losses(RELEASES["5.6"], SOCKET) == ["the setting IterationsPerSnapshot"]
+    assert script.losses(RELEASES["5.5"], SOCKET) == [
         "the action modifiers (first in buffer 1)",
         "the setting IterationsPerSnapshot",
     ]
@@ -136,8 +136,8 @@ def test_a_fork_s_field_is_lost_where_it_does_not_travel(tmp_path):
     game = build_sample_game(OBSERVATION, ACTION, release=fork)
     path = recorded(tmp_path / "r", game, experience=replace(buffer_of(game), extras={"level": 3}))
     script = RecordedGame(Recording(path, release=fork))
-    assert losses(script, fork, SOCKET) == []
-    assert losses(script, fork, SHM) == losses(script, stock, SOCKET) == ["the level (first in buffer 1)"]
+    assert script.losses(fork, SOCKET) == []
+    assert script.losses(fork, SHM) == script.losses(stock, SOCKET) == ["the level (first in buffer 1)"]
 
 
 @pytest.mark.parametrize(("tolerance", "code"), [("0.02", 0), ("0.005", 1)])
@@ -230,7 +230,7 @@ def test_flow_matching_is_replayed_only_as_5_8(tmp_path, capsys, transport):
 
 def test_cloning_moves_between_releases_with_its_memory(tmp_path):
     script = RecordedGame(Recording(recorded(tmp_path / "r", of_5_8(Method.CLONING))))
-    assert losses(script, RELEASES["5.6"], SOCKET) == []
+    assert script.losses(RELEASES["5.6"], SOCKET) == []
     assert (
         config_document(config_as_release(script.config, RELEASES["5.6"]))["TrainerSettings"][
             "MemoryStateNum"
