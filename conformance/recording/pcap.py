@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from lakit.artifacts.recording import Damage, Kind, Record, Recording, about
+from lakit.artifacts.recording import Damage, Kind, Record, Recording
 from lakit.codec import Party
 from lakit.codec.words import DEFAULT_PORT
 from lakit.conformance.recording.writing import without_passwords
@@ -23,12 +23,10 @@ def write_pcap(recording: Recording, file: BinaryIO) -> None:
     """Writes all records before any damage. The trainer gets its default port, where the dissector looks."""
     file.write(PCAP_MAGIC + struct.pack("<HHiIII", 2, 4, 0, 0, 1 << 16, _RAW_IP))
     connections: dict[int, _Connection] = {}
-    began = 0.0
+    stated = recording.about.get("began")
+    began = stated if isinstance(stated, float) and 0 < stated < 2**32 else 0.0
     try:
         for record in without_passwords(recording.records()):
-            if record.kind is Kind.BEGIN:
-                stated = about(record).get("began")
-                began = stated if isinstance(stated, float) and 0 < stated < 2**32 else 0.0
             seconds, microseconds = divmod(round((began + (record.at or 0)) * 1e6), 10**6)
             connection = connections.setdefault(record.connection, _Connection(record.connection))
             for packet in connection.packets(record):

@@ -150,13 +150,11 @@ class RecordedGame:
             yield buffer
 
     def _messages(self, *, with_trainer: bool) -> Iterator[Message]:
-        recording, release = self.recording, self.recording.release
+        recording, release = self.recording, self.recording.read_as
         games: dict[int, GameStream] = {}
         trainer = TrainerStream(release, recording.limits, timed=False)
         try:
             for record in recording.records():
-                if record.kind is Kind.BEGIN:
-                    release = recording.release_given(record)
                 if record.kind is not Kind.DATA or self.connection not in (None, record.connection):
                     continue
                 if record.party is Party.TRAINER:

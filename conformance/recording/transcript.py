@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lakit.artifacts.diagnosis import Examiner
-from lakit.artifacts.recording import Damage, Kind, Record, Recording, about
+from lakit.artifacts.recording import Damage, Kind, Record, Recording
 from lakit.codec import (
     CompletionMode,
     Config,
@@ -54,20 +54,20 @@ class Entry:
 class Connection:
     """Memory holds the entries and a few messages, however long the conversation was."""
 
-    def __init__(self, number: int, recording: Recording, begin: Record) -> None:
+    def __init__(self, number: int, recording: Recording) -> None:
         self.number = number
         self.entries: list[Entry] = []
         self.diagnoses: list[Diagnosis] = []
         self._examiners: dict[int, Examiner] = {}
         """By the team's index."""
-        scale, answer_s = (about(begin).get(key) for key in ("timeout_scale", "answer_s"))
+        scale, answer_s = (recording.about.get(key) for key in ("timeout_scale", "answer_s"))
         self.from_probe = (
             isinstance(scale, int | float) and isinstance(answer_s, int | float) and 0 < scale < 1e9
         )
         """A probe notes when the trainer was quiet. A proxy is always reading, so each record says so."""
         thresholds = Thresholds(scale, answer_s) if self.from_probe else Thresholds(answer_s=math.inf)  # type: ignore[arg-type]
         thresholds.may_end_early = not self.from_probe
-        release = recording.release_given(begin)
+        release = recording.read_as
         self.judge = Judge(list(Party), release, recording.limits, thresholds, timed=not recording.raw)
         self.seen = self.judge.conversation
         self.seen.in_step = not recording.raw or recording.trainer_path is not None
@@ -151,12 +151,12 @@ class Transcript:
 def transcribe(recording: Recording) -> Transcript:
     """Damage ends the transcript. ProtocolError is raised only for a file that is no recording."""
     connections: dict[int, Connection] = {}
-    begin, started, damage, last = Record(Kind.BEGIN), None, None, Record(Kind.END)
+    started, damage, last = None, None, Record(Kind.END)
     try:
         for last in recording.records():
             if last.kind is Kind.BEGIN:
-                begin = last
-            elif (
+                continue
+            if (
                 last.kind is Kind.EVENT
                 and last.connection == 0
                 and isinstance(_event_of(last), events.Started)
@@ -166,7 +166,7 @@ def transcribe(recording: Recording) -> Transcript:
                 _tell_games(connections.values(), last)
             else:
                 if last.connection not in connections:
-                    connections[last.connection] = Connection(last.connection, recording, begin)
+                    connections[last.connection] = Connection(last.connection, recording)
                 connection = connections[last.connection]
                 if (
                     started and connection.config and events.Started not in connection.seen.time.marks

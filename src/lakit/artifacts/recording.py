@@ -16,12 +16,14 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from lakit.artifacts.source import Artifact, FoundConfig, Source, Unreadable
 from lakit.codec import (
     RELEASES,
+    Config,
     Decoder,
     Experience,
     Limits,
@@ -94,13 +96,11 @@ def read_records(file: BinaryIO) -> Iterator[Record]:
     """One at a time, up to END. Raises Damage, or ProtocolError for a file that is no recording of ours."""
     _check_opening(file.read(len(OPENING)))
     offset = len(OPENING)
-    while True:
+    kind = None
+    while kind is not Kind.END:
         record = _read_record(file, offset)
-        offset += _HEAD.size + _CHECKSUM.size + len(record.data)
-        if record.kind is Kind.END:
-            break
+        kind, offset = record.kind, offset + _HEAD.size + _CHECKSUM.size + len(record.data)
         yield record
-    yield record
     if file.read(1):
         raise Damage("more bytes follow the recording's end mark", offset=offset)
 
@@ -163,35 +163,32 @@ class Recording:
             else:
                 yield from read_records(file)
 
+    @cached_property
+    def about(self) -> dict[str, Any]:
+        """The JSON of the BEGIN record. It is empty for raw streams, or if that record is damaged."""
+        with contextlib.suppress(Damage, ValueError, RecursionError):
+            first = next(self.records())
+            if first.kind is Kind.BEGIN and isinstance(document := json.loads(first.data), dict):
+                return document
+        return {}
+
+    @property
+    def read_as(self) -> Release | None:
+        """`release`, or the stock release that it was recorded as. A file never makes us import a fork."""
+        return self.release or RELEASES.get(str(self.about.get("engine")))
+
     def with_its_fork(self, engine: Release | None = None) -> "Recording":
         """The recording, read as `engine` if it was made with that fork.
 
         Raises ProtocolError if it was made with a fork that nobody has named, since it would be misread.
         """
-        if self.release or self.raw:
+        if self.read_as or not isinstance(name := self.about.get("engine"), str):
             return self
-        with contextlib.suppress(Damage), self.path.open("rb") as file:
-            first = next(read_records(file), None)
-            name = about(first).get("engine") if first and first.kind is Kind.BEGIN else None
-            if engine and engine.name == name:
-                return replace(self, release=engine)
-            if isinstance(name, str) and name not in RELEASES:
-                raise ProtocolError(
-                    f"it was recorded with the fork {quoted(name)}; name that fork with --engine module:NAME"
-                )
-        return self
-
-    def release_given(self, begin: Record) -> Release | None:
-        """Ours, or the stock release that it was recorded as. A file never makes us import a fork."""
-        name = about(begin).get("engine")
-        return self.release or (RELEASES.get(name) if isinstance(name, str) else None)
-
-
-def about(begin: Record) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(document := json.loads(begin.data), dict):
-            return document
-    return {}
+        if engine and engine.name == name:
+            return replace(self, release=engine)
+        raise ProtocolError(
+            f"it was recorded with the fork {quoted(name)}; name that fork with --engine module:NAME"
+        )
 
 
 def is_recording(head: bytes) -> bool:
@@ -216,26 +213,21 @@ class Conversation(Artifact):
     def find_config(self) -> FoundConfig | None:
         """That of the last connection that has one. Damage ends the search."""
         recording = self.recording.with_its_fork()
-        release = recording.release
-        decoders: dict[int, Decoder | None] = {}
-        found = []
+        release = recording.read_as
+        decoders: dict[int, Decoder] = {}
+        finished: dict[int, Config | None] = {}
         with contextlib.suppress(Damage):
             for record in recording.records():
                 number = record.connection
-                if record.kind is Kind.BEGIN:
-                    release = recording.release_given(record)
-                elif record.kind is Kind.DATA and record.party is Party.ENGINE:
-                    if number not in decoders:
-                        decoders[number] = Decoder(Party.ENGINE, release=release, limits=recording.limits)
-                    if decoder := decoders[number]:
-                        with contextlib.suppress(ProtocolError):  # a stranger's connection
-                            if next(decoder.feed(record.data), None) is None:
-                                continue
-                        decoders[number] = None
-                        if decoder.config:
-                            found.append(
-                                FoundConfig(decoder.config, f"{recording.path}, connection {number}")
-                            )
+                if record.kind is not Kind.DATA or record.party is not Party.ENGINE or number in finished:
+                    continue
+                if number not in decoders:
+                    decoders[number] = Decoder(Party.ENGINE, release=release, limits=recording.limits)
+                with contextlib.suppress(ProtocolError):  # a stranger's connection
+                    if next(decoders[number].feed(record.data), None) is None:
+                        continue
+                finished[number] = decoders.pop(number).config
+        found = [FoundConfig(c, f"{recording.path}, connection {n}") for n, c in finished.items() if c]
         return found[-1]._replace(among=len(found)) if found else None
 
 
