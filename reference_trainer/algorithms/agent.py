@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,8 +18,19 @@ from lakit.reference_trainer.networks.network import Network
 Heartbeat = Callable[[], None]
 """Called between pieces of work. It shows that the learner is alive, and raises when it should give up."""
 Metrics = dict[str, Tensor]
-Work = Callable[["Agent", Sequence[Block]], Metrics]
-"""Adds the gradients for some blocks of a batch to an agent's own, and returns the sums of their metrics."""
+"""A value for each row, under each tag."""
+Scalars = dict[str, Tensor | float]
+
+
+class Sums(NamedTuple):
+    """Each tag's weighted sum over the rows of a batch, followed by the sum of the weights."""
+
+    tags: Sequence[str]
+    values: Tensor
+
+
+Work = Callable[["Agent", Sequence[Block]], Sums]
+"""Adds the gradients for some blocks of a batch to an agent's own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,33 +80,33 @@ class Agent:
         modifiers = steps.modifiers[rows] if steps.modifiers.shape[1] else None
         return ActionDistribution(self.schema, parameters, modifiers)
 
-    def share_out(self, work: Work, blocks: Sequence[Block]) -> Metrics:
+    def share_out(self, work: Work, blocks: Sequence[Block]) -> Sums:
         """Do `work` on all the blocks. The fast path shares them among threads."""
         return work(self, blocks)
+
+    def numbers(self, vector: Tensor) -> Sequence[Tensor | float]:
+        """The vector's elements. Here they stay on the device, so that a GPU is not waited for."""
+        return vector.unbind()
 
     def evaluated_rows(self) -> int:
         """How many rows are evaluated at once when no gradient is wanted."""
         return BLOCK_ROWS
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def all_values(self, observations: Tensor, memories: Tensor, heartbeat: Heartbeat) -> Tensor:
         blocks = self._blocks(range(len(observations)), heartbeat)
-        return torch.cat(
-            [
-                self.value(observations.index_select(0, rows), memories.index_select(0, rows))
-                for rows in blocks
-            ]
-        )
+        return torch.cat([self.value(observations[rows], memories[rows]) for rows in blocks])
 
     @torch.no_grad()
     def all_log_probs(self, steps: Steps, span: range, heartbeat: Heartbeat) -> Tensor:
         """The log-probability of each recorded action in `span`, from its recorded memory."""
-        return torch.cat(
-            [
-                self.act(steps, rows, [len(rows)], steps.memories[rows]).log_prob(steps.actions[rows])
-                for rows in self._blocks(span, heartbeat)
-            ]
-        )
+        log_probs = []
+        for part in self._blocks(span, heartbeat):
+            rows = torch.arange(part.start, part.stop, device=self.device)
+            log_probs.append(
+                self.act(steps, rows, [len(rows)], steps.memories[part]).log_prob(steps.actions[part])
+            )
+        return torch.cat(log_probs)
 
     @torch.no_grad()
     def has_finite_outputs(self, steps: Steps) -> bool:
@@ -108,11 +119,11 @@ class Agent:
             outputs = outputs + self.value(steps.observations[rows], memory)
         return bool(outputs.isfinite().all())
 
-    def _blocks(self, span: range, heartbeat: Heartbeat) -> Iterator[Tensor]:
+    def _blocks(self, span: range, heartbeat: Heartbeat) -> Iterator[slice]:
         size = self.evaluated_rows()
         for begin in span[::size]:
             heartbeat()
-            yield torch.arange(begin, min(begin + size, span.stop), device=self.device)
+            yield slice(begin, min(begin + size, span.stop))
 
 
 Loss = Callable[[Agent, Tensor, list[int]], Metrics]
@@ -120,7 +131,6 @@ Loss = Callable[[Agent, Tensor, list[int]], Metrics]
 
 The tags that begin with `loss/` are the terms to minimise. The others are only watched.
 """
-POSITIONS = "positions"
 
 
 def is_term(tag: str) -> bool:
@@ -129,18 +139,22 @@ def is_term(tag: str) -> bool:
 
 def accumulate(
     loss: Loss, divisor: float, heartbeat: Heartbeat, agent: Agent, blocks: Sequence[Block]
-) -> Metrics:
-    """Add to each parameter's `grad`, unless gradients are off. Returns sums, so that shares can be added."""
+) -> Sums:
+    """Add to each parameter's `grad`, unless gradients are off. A row weighs its count over the `divisor`."""
     sums = []
     for block in blocks:
         heartbeat()
-        counts = to_device(block.counts.astype(np.float32), agent.device)
+        weights = to_device((block.counts / divisor).astype(np.float32), agent.device)
         values = loss(agent, to_device(block.rows, agent.device), block.live)
-        terms = {tag: value for tag, value in values.items() if is_term(tag)}
-        watched = {tag: value.detach() for tag, value in values.items() if tag not in terms}
-        watched[POSITIONS] = torch.ones_like(counts)
-        shares = torch.stack(list(terms.values())) @ (counts / divisor)
-        if shares.requires_grad:  # it does not if the networks have no weights that bear on it
-            torch.autograd.backward(shares.sum())
-        sums.append(torch.cat([shares.detach(), torch.stack(list(watched.values())) @ counts]))
-    return dict(zip([*terms, *watched], torch.stack(sums).sum(0), strict=True))
+        # No term has a gradient if the networks have no weights that bear on it.
+        if terms := [value for tag, value in values.items() if is_term(tag) and value.requires_grad]:
+            torch.autograd.backward(sum(terms[1:], terms[0]) @ weights)
+        with torch.no_grad():
+            sums.append(
+                Sums(list(values), torch.stack([*values.values(), torch.ones_like(weights)]) @ weights)
+            )
+    return total(sums)
+
+
+def total(parts: Sequence[Sums]) -> Sums:
+    return Sums(parts[0].tags, sum((part.values for part in parts[1:]), parts[0].values))

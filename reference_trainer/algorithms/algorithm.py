@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lakit.codec import PPOSettings
 from lakit.codec.wire import Floats
-from lakit.reference_trainer.algorithms.agent import Metrics
+from lakit.reference_trainer.algorithms.agent import Scalars
 from lakit.reference_trainer.algorithms.buffer import Buffer
 from lakit.reference_trainer.algorithms.demonstrations import Demonstrations, keeping_the_reward
 from lakit.reference_trainer.algorithms.devices import to_device
@@ -71,7 +71,7 @@ class Algorithm(Learner):
     def begin(self, rollout: Rollout) -> None:
         """Called for each gather, before its updates."""
 
-    def update(self, rollout: Rollout) -> Metrics:
+    def update(self, rollout: Rollout) -> Scalars:
         """Called IterationsPerGather times for each gather. Returns a scalar under each tag."""
         raise NotImplementedError(f"{type(self).__name__} has no update method")
 
@@ -128,17 +128,18 @@ class Algorithm(Learner):
         output = networks["policy"](torch.cat([networks["encoder"](observations), memories], 1))
         return ActionDistribution(schema, networks["decoder"](output[:, : schema.encoded_size]), modifiers)
 
-    def _make_updates(self, rollout: Rollout) -> list[Metrics]:
+    def _make_updates(self, rollout: Rollout) -> list[Scalars]:
         updates = []
         for _ in range(self.settings.iterations_per_gather):
             self.heartbeat()
-            updates.append({tag: torch.as_tensor(x).detach() for tag, x in self.update(rollout).items()})
+            scalars = self.update(rollout).items()
+            updates.append({tag: x.detach() if isinstance(x, Tensor) else x for tag, x in scalars})
             self.updates += 1
         return updates
 
     def _learn_and_imitate(
         self, rollout: Rollout, demonstrations: Demonstrations
-    ) -> tuple[dict[str, float], list[Metrics]]:
+    ) -> tuple[dict[str, float], list[Scalars]]:
         is_new = not (self.updates or self.arrived_trained)
         fading = self._fading if self._fading and self._fading.checksum == demonstrations.checksum else None
         returns = self.group.all_gather(episode_returns(rollout.buffer, self.settings.discount_factor))

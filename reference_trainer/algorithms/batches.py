@@ -128,14 +128,18 @@ class Epochs(Windows):
         # Ranks have different rows to shuffle, yet the learner's generator must stay the same on all.
         self._random = np.random.default_rng([int(random.integers(2**63)), among[0]])
         self._waiting = np.zeros((2, 0), np.int64)
+        self._reach = np.zeros(1, np.int64)
+        """How many rows come before each waiting window and after the last, counted from the last shuffle."""
 
     def draw(self, count: int, random: np.random.Generator) -> list[Block]:
         """The next windows, with this rank's share of `count` rows in all."""
-        rows = count * self._share
-        while self._waiting[1, : math.ceil(rows)].sum() < rows:
+        rows = math.ceil(count * self._share)
+        while self._reach[-1] - self._reach[0] < rows:
             self._waiting = np.hstack([self._waiting, cut(self._episode_lengths, self._cut, self._random)])
-        taken = int(np.searchsorted(np.cumsum(self._waiting[1, : math.ceil(rows)]), rows)) + 1
-        (starts, lengths), self._waiting = self._waiting[:, :taken], self._waiting[:, taken:]
+            self._reach = np.r_[0, np.cumsum(self._waiting[1])]
+        taken = int(self._reach.searchsorted(self._reach[0] + rows))
+        starts, lengths = self._waiting[0, :taken], self._waiting[1, :taken]
+        self._waiting, self._reach = self._waiting[:, taken:], self._reach[taken:]
         if self._cut == 1 and 0 < taken <= self._block_rows:  # the usual case, with nothing to lay out
             return [Block(starts, lengths, [taken])]
         return self._blocks(starts, lengths, np.ones_like(starts))

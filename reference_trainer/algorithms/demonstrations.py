@@ -8,6 +8,7 @@ import contextlib
 import math
 import zlib
 from collections.abc import Iterator
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -107,7 +108,7 @@ class Demonstrations:
                 learner.optimize("policy", _loss, steps, blocks, divisor=ROWS, rate=rate, optimizer=optimizer)
             )
         tags = ("imitation/loss", "imitation/error")
-        means = {tag: float(torch.stack([step[tag] for step in made[count // 2 :]]).mean()) for tag in tags}
+        means = {tag: fmean(float(step[tag]) for step in made[count // 2 :]) for tag in tags}
         if not all(map(math.isfinite, means.values())):
             raise NotFiniteError("the imitation loss")
         return means

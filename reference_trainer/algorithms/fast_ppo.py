@@ -6,7 +6,9 @@ but each update is a run of small steps. docs/training/algorithms.md lists the d
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,9 +17,18 @@ from torch import Tensor
 from lakit.codec import PPOSettings
 from lakit.codec.keys import write_object
 from lakit.codec.schemas import actions
-from lakit.reference_trainer.algorithms.agent import Agent, Metrics
-from lakit.reference_trainer.algorithms.batches import Epochs
-from lakit.reference_trainer.algorithms.ppo import PPO, clip, joined_metrics, kl_divergence, policy_metrics
+from lakit.reference_trainer.algorithms.agent import Agent, Metrics, Scalars
+from lakit.reference_trainer.algorithms.batches import Block, Epochs
+from lakit.reference_trainer.algorithms.fast_path.losses import Losses
+from lakit.reference_trainer.algorithms.ppo import (
+    DISTANCE,
+    LARGEST_LOG_RATIO,
+    PPO,
+    clip,
+    joined_metrics,
+    kl_divergence,
+    policy_metrics,
+)
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.checkpoint import Checkpoint
 from lakit.reference_trainer.networks.distributions import ActionDistribution
@@ -43,15 +54,12 @@ HALVING_GATHERS, LEAST_SLOWING = 100, 0.1
 SETTLING_GATHERS = 12
 """A policy that arrives trained has much to lose, so its rate and its BRAKING_KL rise over these gathers."""
 LARGEST_NORM = 0.5
-LARGEST_LOG_RATIO = 3.0
 ENCODER_SHARE = 0.1
 """The encoder's share of the critic's rate. Whatever the critic does to it also moves the policy."""
 FIRST_LOG_STD = -0.6
 FIRST_STD_SHARE, STD_SHARE_GATHERS = 0.25, 50
 """The action noise's share of the policy's rate, which doubles in so many gathers. Noise that fades early
 leaves a policy with the first trick that it found."""
-_DISTANCE = "distance"
-"""The tag of the KL from the policy that played. Unlike `policy/kl`, it includes a restart."""
 
 
 class FastPPO(PPO):
@@ -78,6 +86,7 @@ class FastPPO(PPO):
             self._policy_optimizer.forget()
             self._critic_optimizer.forget()
 
+        self._by_hand = type(self) is FastPPO and Losses.apply_to(self.agent, rollout)
         rollout.take_old_log_probs(settings)  # before new statistics and the warm-up change the encoder
         self._follow_statistics(rollout)
         self.begin(rollout)
@@ -156,12 +165,12 @@ class FastPPO(PPO):
         rollout.set_targets(np.clip(advantages, settings.advantage_min, settings.advantage_max), returns)
         return metrics
 
-    def update(self, rollout: Rollout) -> Metrics:
+    def update(self, rollout: Rollout) -> Scalars:
         """A run of small steps. Returns the means of their metrics."""
         steps = [self._step(rollout) for _ in range(self._steps_per_update)]
-        return {tag: torch.stack([step[tag] for step in steps]).mean() for tag in steps[0]}
+        return {tag: sum(step[tag] for step in steps) / len(steps) for tag in steps[0]}
 
-    def _step(self, rollout: Rollout) -> Metrics:
+    def _step(self, rollout: Rollout) -> Scalars:
         made, rows = self._steps_made, self._rows
         if made and made % math.ceil(self._steps / ESTIMATES) == 0:
             self._estimate(rollout)
@@ -175,15 +184,25 @@ class FastPPO(PPO):
             encoder_share *= self._settled * brake if self._policy_rate else 0
         self._critic_optimizer.rate_factors["encoder"] = encoder_share
         blocks, rate = self._singles.draw(rows, self.random), self._critic_rate * left
-        critic = self.optimize("critic", self.critic_loss, rollout, blocks, divisor=rows, rate=rate)
+        critic = self._optimize("critic", rollout, blocks, rows, rate)
 
         blocks = self._windows.draw(rows, self.random)
         rollout.need_old_log_probs(blocks)
         rate = self._policy_rate * min(left, (made + 1) / RISING_STEPS) * brake
-        policy = self.optimize("policy", self.policy_loss, rollout, blocks, divisor=rows, rate=rate)
+        policy = self._optimize("policy", rollout, blocks, rows, rate)
 
-        self._steps_made, self._kl = made + 1, float(policy.pop(_DISTANCE))
+        self._steps_made, self._kl = made + 1, float(policy.pop(DISTANCE))
         return joined_metrics(critic, policy)
+
+    def _optimize(
+        self, name: str, rollout: Rollout, blocks: Sequence[Block], divisor: int, rate: float
+    ) -> Scalars:
+        """The fast path has its own copy of the two losses below. Change that too, or train with --plain."""
+        if not self._by_hand:
+            return super()._optimize(name, rollout, blocks, divisor, rate)
+        mean, std = self.units.returns
+        losses = Losses(rollout, self.settings, -mean / std, self.heartbeat)
+        return self.descend(name, partial(losses.accumulate, name, divisor), blocks, rate)
 
     def critic_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
         values = rollout.values(agent, rows)
@@ -210,7 +229,7 @@ class FastPPO(PPO):
             "loss/policy_ent": -settings.action_entropy_weight * entropy,
             "loss/policy_reg": settings.action_regularization_weight * distribution.regularization(),
             **watched,
-            _DISTANCE: watched["policy/kl"] if learnt is log_ratio else kl_divergence(log_ratio),
+            DISTANCE: watched["policy/kl"] if learnt is log_ratio else kl_divergence(log_ratio),
         }
 
 

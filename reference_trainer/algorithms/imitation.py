@@ -4,6 +4,7 @@ The recording stays where it lies, which may be a file. Only a batch is standard
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from lakit.codec import CloningSettings, FlowMatchingTrainingSettings
 from lakit.codec.schemas import actions, observations
 from lakit.codec.schemas.elements import chunk_columns
 from lakit.codec.wire import Floats
-from lakit.reference_trainer.algorithms.agent import Agent, Metrics, Steps, accumulate
+from lakit.reference_trainer.algorithms.agent import Agent, Metrics, Scalars, Steps, accumulate
 from lakit.reference_trainer.algorithms.batches import BLOCK_ROWS, Block, Part, Windows, renumbered, split
 from lakit.reference_trainer.algorithms.buffer import Buffer, Indices
 from lakit.reference_trainer.algorithms.devices import to_device
@@ -67,7 +68,7 @@ class Imitation(Learner):
 
     def learn(self, enough: Callable[[], bool]) -> dict[str, list[float]]:
         """Make updates until `enough()`, and at least one. Returns the metrics of each."""
-        updates: list[Metrics] = []
+        updates: list[Scalars] = []
         while not (updates and enough()):
             updates.append(self._update())
             self.updates += 1
@@ -85,7 +86,7 @@ class Imitation(Learner):
         noise = self.settings.observation_noise_scale if noisy else 0
         return recorded_steps(self, self.recording, rows, noise)
 
-    def _update(self) -> Metrics:
+    def _update(self) -> Scalars:
         raise NotImplementedError
 
 
@@ -126,14 +127,16 @@ class Cloning(Imitation):
     def evaluate(self) -> dict[str, float]:
         """The held-out losses, always on the same batches, so that they change only by what was learnt."""
         random, count = np.random.default_rng(0), self.settings.batch_count_per_evaluation
-        means = dict.fromkeys(("dist", "ent", "reg"), 0.0)
+        means: Counter[str] = Counter()
         for _ in range(count):
             steps, blocks = self._draw(self._held_out, random, noisy=False)
-            sums = accumulate(partial(self.loss, steps), self._divisor, self.heartbeat, self.agent, blocks)
-            means = {term: mean + float(sums[f"loss/{term}"]) / count for term, mean in means.items()}
-        return {"eval/dist": means["dist"], "eval/loss": sum(means.values())}
+            sums = accumulate(
+                partial(self.loss, steps), self._divisor * count, self.heartbeat, self.agent, blocks
+            )
+            means.update(dict(zip(sums.tags, sums.values[:-1].tolist(), strict=True)))
+        return {"eval/dist": means["loss/dist"], "eval/loss": means.total()}
 
-    def _update(self) -> Metrics:
+    def _update(self) -> Scalars:
         steps, blocks = self._draw(self._training, self.random, noisy=True)
         rate = self.decayed(self.settings.learning_rate)
         metrics = self.optimize("policy", self.loss, steps, blocks, divisor=self._divisor, rate=rate)
@@ -188,7 +191,7 @@ class FlowMatching(Imitation):
                 self._velocity(steps.observations, self._latents(steps.actions), time).isfinite().all()
             )
 
-    def _update(self) -> Metrics:
+    def _update(self) -> Scalars:
         size = self.settings.batch_size
         steps = self.batch(self.random.integers(len(self.recording), size=size))
         pieces = np.split(np.arange(size), range(BLOCK_ROWS, size, BLOCK_ROWS))

@@ -13,11 +13,12 @@ from lakit.codec import CloningSettings, FlowMatchingTrainingSettings, PPOSettin
 from lakit.codec.snapshot.layers import non_finite_weights
 from lakit.codec.wire import Floats
 from lakit.reference_trainer.algorithms.agent import (
-    POSITIONS,
     Agent,
     Heartbeat,
     Metrics,
+    Scalars,
     Steps,
+    Work,
     accumulate,
     is_term,
 )
@@ -98,21 +99,23 @@ class Learner:
         divisor: float,
         rate: float,
         optimizer: AdamW | None = None,
-    ) -> Metrics:
-        """One step of `optimizer`, or else of the one called `name`. Threads and ranks share the batch out.
+    ) -> Scalars:
+        """`descend` on a loss by autograd. It is an `agent.Loss` that first takes `data`."""
+        work = partial(accumulate, partial(loss, data), divisor, self.heartbeat)
+        return self.descend(name, work, blocks, rate, optimizer)
 
-        `loss` is an `agent.Loss` that first takes `data`. The sum of its terms is divided by `divisor`.
-        """
+    def descend(
+        self, name: str, work: Work, blocks: Sequence[Block], rate: float, optimizer: AdamW | None = None
+    ) -> Scalars:
+        """One step of `optimizer`, or else of the one called `name`. Threads and ranks share the work."""
         optimizer = optimizer or self.optimizers[f"{name}_optimizer"]
         optimizer.zero_gradients()
-        sums = self.agent.share_out(partial(accumulate, partial(loss, data), divisor, self.heartbeat), blocks)
-        self.group.all_reduce([*(weights.gradient for weights in optimizer.weights.values()), *sums.values()])
-        positions = sums.pop(POSITIONS)
-        return {
-            **{tag: value if is_term(tag) else value / positions for tag, value in sums.items()},
-            f"loss/{name}": torch.stack([value for tag, value in sums.items() if is_term(tag)]).sum(),
-            **{f"grads/{role}": norm for role, norm in optimizer.step(rate).items()},
-        }
+        tags, vector = self.agent.share_out(work, blocks)
+        self.group.all_reduce([*(weights.gradient for weights in optimizer.weights.values()), vector])
+        *sums, weight = self.agent.numbers(vector)
+        metrics = {tag: x if is_term(tag) else x / weight for tag, x in zip(tags, sums, strict=True)}
+        metrics[f"loss/{name}"] = sum(value for tag, value in metrics.items() if is_term(tag))
+        return metrics | {f"grads/{role}": norm for role, norm in optimizer.step(rate).items()}
 
     def decayed(self, rate: float) -> float:
         """The learning rate after LearningRateDecay, at the present update."""
@@ -158,9 +161,9 @@ class Learner:
         self.updates, self.units = checkpoint.updates, self._good_units
         return replace(checkpoint, random_state=dict(self.random.bit_generator.state))
 
-    def conclude(self, updates: Sequence[Mapping[str, Tensor]], steps: Steps) -> dict[str, list[float]]:
+    def conclude(self, updates: Sequence[Scalars], steps: Steps) -> dict[str, list[float]]:
         """Fetch the updates' metrics from the device. Raises NotFiniteError if they show a failure."""
-        metrics = {tag: torch.stack([update[tag] for update in updates]).tolist() for tag in updates[0]}
+        metrics = {tag: _fetched([update[tag] for update in updates]) for tag in updates[0]}
         for tag, values in metrics.items():
             if not np.isfinite(values).all():
                 raise NotFiniteError(tag)
@@ -182,3 +185,9 @@ class Learner:
 
     def _arrays(self) -> dict[str, Floats]:
         return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self._tensors().items()}
+
+
+def _fetched(values: Sequence[Tensor | float]) -> list[float]:
+    if isinstance(values[0], Tensor):  # one transfer for all
+        return torch.stack([torch.as_tensor(value) for value in values]).tolist()
+    return [float(value) for value in values]

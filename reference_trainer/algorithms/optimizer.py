@@ -4,6 +4,7 @@ It calls the kernel of `torch.optim.AdamW(fused=True)`. That class's first use i
 which costs a launched trainer seconds.
 """
 
+import math
 from collections.abc import Mapping
 
 import torch
@@ -54,7 +55,7 @@ class AdamW:
         for weights in self.weights.values():
             weights.gradient.zero_()
 
-    def step(self, rate: float) -> dict[str, Tensor]:
+    def step(self, rate: float) -> dict[str, Tensor | float]:
         """Returns the norm of each network's gradient, after it was scaled down to `largest_norm`.
 
         At a rate of 0 the moments stay as they are too, so that learning later starts with sound ones.
@@ -65,18 +66,17 @@ class AdamW:
         self.steps += 1
         for role, weights in self.weights.items():
             values, factor = weights.values, self.rate_factors.get(role, 1)
-            values.mul_(1 - rate * self._weight_decay)
             if isinstance(factor, Tensor):
-                values.addcmul_(factor, self._descend(role, torch.zeros_like(values), rate))
+                values.lerp_(self._descend(role, values.clone(), rate), factor)
             else:
                 self._descend(role, values, rate * factor)
         return norms
 
     def _descend(self, role: str, values: Tensor, rate: float) -> Tensor:
-        """Update the role's moments, and add Adam's step to `values`."""
+        """Update the role's moments, and take a step with `values`."""
         mean, square, largest_square = self.moments[role]
         if values.numel():
-            torch._fused_adam_(
+            torch._fused_adamw_(
                 [values],
                 [self.weights[role].gradient],
                 [mean],
@@ -86,17 +86,23 @@ class AdamW:
                 lr=rate,
                 beta1=_BETA_1,
                 beta2=_BETA_2,
-                weight_decay=0,
+                weight_decay=self._weight_decay,
                 eps=_EPSILON,
                 amsgrad=self.amsgrad,
                 maximize=False,
             )
         return values
 
-    def _clip(self, gradient: Tensor) -> Tensor:
+    def _clip(self, gradient: Tensor) -> Tensor | float:
         norm: Tensor = torch.linalg.vector_norm(gradient)
-        if self.largest_norm is None or (norm.is_cpu and float(norm) <= self.largest_norm):
-            return norm  # a GPU is not asked, as it would have to be waited for
+        if norm.is_cpu:  # arithmetic on floats is quicker, but a GPU would have to be waited for
+            size = float(norm)
+            if self.largest_norm is None or not self.largest_norm < size < math.inf:
+                return size
+            gradient.mul_(self.largest_norm / (size + 1e-6))
+            return self.largest_norm
+        if self.largest_norm is None:
+            return norm
         scale = (self.largest_norm / (norm + 1e-6)).clamp(max=1)
         gradient.mul_(scale)
         return norm * scale

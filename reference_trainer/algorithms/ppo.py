@@ -4,19 +4,27 @@ The settings are the fields of `lakit.codec.PPOSettings`. An update reads nothin
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lakit.reference_trainer.algorithms.agent import Agent, Metrics
+from lakit.reference_trainer.algorithms.agent import Agent, Metrics, Scalars
 from lakit.reference_trainer.algorithms.algorithm import Algorithm
+from lakit.reference_trainer.algorithms.batches import Block
 from lakit.reference_trainer.algorithms.devices import threads_for
 from lakit.reference_trainer.algorithms.rollout import Rollout
 from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.units import are_untrained
 
 STEPS_PER_WARMUP = 25
+LARGEST_KL_LOG_RATIO = 20.0
+"""The largest log-ratio that counts towards the KL, which must not overflow."""
+LARGEST_LOG_RATIO = 3.0
+"""The largest log-ratio that the fast preset's surrogate rewards."""
+DISTANCE = "distance"
+"""The fast preset's tag for the KL from the policy that played. Unlike `policy/kl`, it includes a restart."""
 
 
 class PPO(Algorithm):
@@ -70,14 +78,20 @@ class PPO(Algorithm):
         rollout.set_targets(np.clip(advantages, settings.advantage_min, settings.advantage_max), returns)
         return metrics
 
-    def update(self, rollout: Rollout) -> Metrics:
+    def update(self, rollout: Rollout) -> Scalars:
         """One step of the critic, and one of the policy."""
         critic = self._critic_step(rollout, self.settings.critic_batch_size)
         return joined_metrics(critic, self._policy_step(rollout))
 
-    def _critic_step(self, rollout: Rollout, size: int) -> Metrics:
+    def _critic_step(self, rollout: Rollout, size: int) -> Scalars:
         blocks, rate = rollout.rows.draw(size, self.random), self._critic_rate
-        return self.optimize("critic", self.critic_loss, rollout, blocks, divisor=size, rate=rate)
+        return self._optimize("critic", rollout, blocks, size, rate)
+
+    def _optimize(
+        self, name: str, rollout: Rollout, blocks: Sequence[Block], divisor: int, rate: float
+    ) -> Scalars:
+        loss = self.critic_loss if name == "critic" else self.policy_loss
+        return self.optimize(name, loss, rollout, blocks, divisor=divisor, rate=rate)
 
     def critic_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
         """The terms of the critic's loss, for each row."""
@@ -88,13 +102,13 @@ class PPO(Algorithm):
             "loss/critic_reg": self.settings.return_regularization_weight * (values + mean / std).abs(),
         }
 
-    def _policy_step(self, rollout: Rollout) -> Metrics:
+    def _policy_step(self, rollout: Rollout) -> Scalars:
         settings, rate = self.settings, self._policy_rate
         blocks = self._windows.draw(settings.policy_batch_size, self.random)
         rollout.need_old_log_probs(blocks)
         # Dead positions count too, as does the size of an action: the three weights were tuned that way.
         divisor = settings.policy_batch_size * settings.policy_window * max(self.agent.schema.action_count, 1)
-        return self.optimize("policy", self.policy_loss, rollout, blocks, divisor=divisor, rate=rate)
+        return self._optimize("policy", rollout, blocks, divisor, rate)
 
     def policy_loss(self, rollout: Rollout, agent: Agent, rows: Tensor, live: list[int]) -> Metrics:
         steps = rollout.steps
@@ -117,14 +131,18 @@ class PPO(Algorithm):
         }
 
 
+def clip_range(epsilon: float) -> tuple[float, float]:
+    """The log-ratios at which the ratio is 1 - epsilon and 1 + epsilon."""
+    return math.log1p(-epsilon) if epsilon < 1 else -math.inf, math.log1p(epsilon)
+
+
 def clip(log_ratio: Tensor, epsilon: float) -> Tensor:
-    """Keep the ratio between 1 - epsilon and 1 + epsilon."""
-    return log_ratio.clamp(math.log1p(-epsilon) if epsilon < 1 else -math.inf, math.log1p(epsilon))
+    return log_ratio.clamp(*clip_range(epsilon))
 
 
 def kl_divergence(log_ratio: Tensor) -> Tensor:
     """An estimate for each row, without a gradient."""
-    bounded = log_ratio.detach().clamp(-20, 20)  # it must not overflow
+    bounded = log_ratio.detach().clamp(-LARGEST_KL_LOG_RATIO, LARGEST_KL_LOG_RATIO)
     return bounded.expm1() - bounded
 
 
@@ -137,6 +155,6 @@ def policy_metrics(log_ratio: Tensor, epsilon: float, entropy: Tensor) -> Metric
     }
 
 
-def joined_metrics(critic: Metrics, policy: Metrics) -> Metrics:
+def joined_metrics(critic: Scalars, policy: Scalars) -> Scalars:
     """The metrics of a critic step and a policy step, which both have a gradient for the encoder."""
     return {**critic, **policy, "grads/encoder": (critic["grads/encoder"] + policy["grads/encoder"]) / 2}

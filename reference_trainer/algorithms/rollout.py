@@ -44,9 +44,9 @@ class Rollout:
         self.rows = Windows(buffer.lengths, 1, recurrent=False, among=self.among)
         self._learner = learner
         self._deferred: _DeferredLogProbs | None = None
-        self._ignored = to_device(buffer.glitched, learner.device) if buffer.glitched.any() else None
+        self.ignored = to_device(buffer.glitched, learner.device) if buffer.glitched.any() else None
         """The rows that do not train the policy, if there are any."""
-        self._restart: Tensor | None = None
+        self.restart: Tensor | None = None
         """After `restart_policy`, each row's log-ratio before the first update."""
         self.standardize()
 
@@ -107,9 +107,9 @@ class Rollout:
         present = learner.agent.all_log_probs(self.steps, range(len(rows)), learner.heartbeat)
         log_ratios = present - self.old_log_probs
         is_plausible = present > _LEAST_LOG_PROB * learner.config.action_schema.vector_size
-        self._ignored = self.steps.glitched | ~is_plausible
-        self._restart = torch.where(self._ignored, 0, log_ratios)
-        ratios = torch.where(self._ignored, 0, log_ratios.exp().clamp(max=_LARGEST_RATIO))
+        self.ignored = self.steps.glitched | ~is_plausible
+        self.restart = torch.where(self.ignored, 0, log_ratios)
+        ratios = torch.where(self.ignored, 0, log_ratios.exp().clamp(max=_LARGEST_RATIO))
         coverage = learner.group.all_gather(ratios.cpu().numpy().astype(np.float64)).mean()
         return bool(coverage > _LEAST_COVERAGE)
 
@@ -150,11 +150,11 @@ class Rollout:
         """Each action's new log-probability less its old one, and 0 in a row that does not count."""
         taken, old = self.steps.actions.index_select(0, rows), self.old_log_probs.index_select(0, rows)
         log_ratios = distribution.log_prob(taken) - old
-        return log_ratios if self._ignored is None else torch.where(self._ignored[rows], 0, log_ratios)
+        return log_ratios if self.ignored is None else torch.where(self.ignored[rows], 0, log_ratios)
 
     def learnt_part(self, rows: Tensor, log_ratios: Tensor) -> Tensor:
         """The part of `log_ratios` that the updates have made, and not a restart of the policy."""
-        return log_ratios if self._restart is None else log_ratios - self._restart[rows]
+        return log_ratios if self.restart is None else log_ratios - self.restart[rows]
 
     def _game_values(self, observations: Tensor, memories: Tensor) -> Doubles:
         learner = self._learner

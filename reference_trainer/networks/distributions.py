@@ -16,15 +16,15 @@ from torch.nn.functional import logsigmoid, pad
 from lakit.codec import ActionSchema
 from lakit.codec.schemas import actions
 
-_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _SQRT_2 = math.sqrt(2)
-_LARGEST_LOG_STD = 10.0  # the engine's own cap
+LARGEST_LOG_STD = 10.0  # the engine's own cap
 # These keep float32 finite. They act only on actions that are far too unlikely ever to be drawn, or on
 # a deviation below 1e-35.
-_SMALLEST_LOG_STD = -80.0
-_LARGEST_DISTANCE = 1e15
-_LARGEST_GRADIENT = 1e36
-_SMALLEST_LOG_PROB = -1e30
+SMALLEST_LOG_STD = -80.0
+LARGEST_DISTANCE = 1e15
+LARGEST_GRADIENT = 1e36
+SMALLEST_LOG_PROB = -1e30
 
 
 class ActionDistribution:
@@ -154,18 +154,18 @@ class _Normal:
 
     def _log_stds(self) -> Tensor:
         """Not cached, so that a caller can differentiate `log_prob` and `entropy` separately."""
-        return _only(self._allowed, self._raw_log_stds).clamp(max=_LARGEST_LOG_STD)
+        return _only(self._allowed, self._raw_log_stds).clamp(max=LARGEST_LOG_STD)
 
     def log_prob(self, taken: Tensor) -> Tensor:
         log_stds = self._log_stds()
-        precision = (-log_stds.clamp(min=_SMALLEST_LOG_STD)).exp()
+        precision = (-log_stds.clamp(min=SMALLEST_LOG_STD)).exp()
         with torch.no_grad():  # the gradient for a mean is distance × precision
-            reach = (_LARGEST_GRADIENT / precision).clamp(max=_LARGEST_DISTANCE) / precision
+            reach = (LARGEST_GRADIENT / precision).clamp(max=LARGEST_DISTANCE) / precision
         distance = _only(self._allowed, taken - self._means).clamp(-reach, reach) * precision
-        return _only(self._allowed, -0.5 * distance.square() - log_stds - _HALF_LOG_TAU).sum(1)
+        return _only(self._allowed, -0.5 * distance.square() - log_stds - HALF_LOG_TAU).sum(1)
 
     def entropy(self, exact: bool) -> Tensor:
-        return _only(self._allowed, self._log_stds() + (0.5 + _HALF_LOG_TAU)).sum(1)
+        return _only(self._allowed, self._log_stds() + (0.5 + HALF_LOG_TAU)).sum(1)
 
     def draw(self, noise: _Noise) -> Tensor:
         values = self._means
@@ -189,10 +189,10 @@ class _Choice:
         logits = self._logits
         if self.allowed is not None:
             logits = torch.where(self.allowed, logits, torch.finfo(logits.dtype).min)
-        return _only(self.allowed, logits.log_softmax(1).clamp(min=_SMALLEST_LOG_PROB))
+        return _only(self.allowed, logits.log_softmax(1).clamp(min=SMALLEST_LOG_PROB))
 
     def _log_sigmoid(self, logits: Tensor) -> Tensor:
-        return _only(self.allowed, logsigmoid(_only(self.allowed, logits)).clamp(min=_SMALLEST_LOG_PROB))
+        return _only(self.allowed, logsigmoid(_only(self.allowed, logits)).clamp(min=SMALLEST_LOG_PROB))
 
     def log_prob(self, taken: Tensor) -> Tensor:
         if self._exclusive:

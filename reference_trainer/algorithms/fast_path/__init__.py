@@ -1,7 +1,7 @@
-"""The fast path: the gradients of the plain `Agent`, with less work. Nothing about the loss is here.
+"""The fast path: the gradients of the plain `Agent`, with less work.
 
 - What does not depend on the memory is worked out once for each distinct row, not once for each window.
-- The backward passes of linear layers and cells are written out, which spares autograd most of its work.
+- The backward passes of the usual layers are written out, and so are those of the fast preset's losses.
 - Only the gates that write the memory are in the time loop.
 - Large matrix products go to oneDNN where it is the faster.
 - ELU and tanh are made from `exp2` and `sigmoid`, which torch computes several times as fast.

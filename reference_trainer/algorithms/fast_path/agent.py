@@ -1,4 +1,4 @@
-"""An `Agent` whose policy and critic run on the written-out operations. Encoder and decoder stay plain."""
+"""An `Agent` whose networks run on the written-out operations."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,10 +11,19 @@ from torch import Tensor
 
 from lakit.codec import ActionSchema, Snapshot
 from lakit.codec.snapshot import LayerKind
-from lakit.reference_trainer.algorithms.agent import Agent, Steps, Work
+from lakit.reference_trainer.algorithms.agent import Agent, Steps, Sums, Work, total
 from lakit.reference_trainer.algorithms.batches import Block
+from lakit.reference_trainer.algorithms.buffer import Indices
 from lakit.reference_trainer.algorithms.fast_path.cells import CELLS
-from lakit.reference_trainer.algorithms.fast_path.layers import Stack, flattened, padded, run, stack_of
+from lakit.reference_trainer.algorithms.fast_path.layers import (
+    Stack,
+    beside,
+    flattened,
+    padded,
+    run,
+    stack_of,
+    unpadded,
+)
 from lakit.reference_trainer.networks.distributions import ActionDistribution
 from lakit.reference_trainer.networks.network import BoundLayer
 from lakit.reference_trainer.units import LINEAR
@@ -29,7 +38,7 @@ class FastAgent(Agent):
     def __init__(self, snapshots: Mapping[str, Snapshot], schema: ActionSchema, device: torch.device) -> None:
         super().__init__(snapshots, schema, device)
         self._policy = _Policy.of(self.networks["policy"].root, schema)
-        self._critic = stack_of(self.networks["critic"].root) if "critic" in self.networks else None
+        self._stacks = {role: stack_of(network.root) for role, network in self.networks.items()}
         self.threads = torch.get_num_threads()
         # Once glibc has freed so large an array, it reuses smaller ones instead of paging in new ones.
         torch.empty(31 << 20, dtype=torch.uint8)
@@ -46,7 +55,7 @@ class FastAgent(Agent):
     def evaluated_rows(self) -> int:
         return 1024 if torch.get_num_threads() == 1 else super().evaluated_rows()  # to fit one core's cache
 
-    def share_out(self, work: Work, blocks: Sequence[Block]) -> dict[str, Tensor]:
+    def share_out(self, work: Work, blocks: Sequence[Block]) -> Sums:
         if min(self.threads, len(blocks)) < 2:
             return work(self, blocks)
         if self._workers is None:
@@ -57,27 +66,47 @@ class FastAgent(Agent):
             )
         return self._workers.share_out(work, blocks)
 
+    def numbers(self, vector: Tensor) -> Sequence[Tensor | float]:
+        return vector.tolist()
+
     def value(self, observations: Tensor, memories: Tensor) -> Tensor:
-        assert self._critic is not None
-        inputs = self.networks["encoder"](padded(observations))
-        if memories.shape[1]:
-            inputs = torch.cat([inputs, padded(memories)], 1)
-        return run(self._critic, inputs)[: observations.shape[0], 0]
+        return run(*self.critic_on(observations, memories, np.arange(len(observations))))[:, 0]
 
     def act(self, steps: Steps, rows: Tensor, live: list[int], memory: Tensor) -> ActionDistribution:
-        if (policy := self._policy) is None:
+        if not self.has_fast_policy:
             return super().act(steps, rows, live, memory)
-        distinct, row_of, middle = rows, None, []
-        if cell := policy.cell:
-            if len(live) > 1 and np.diff(np.sort(rows.numpy())).min() == 0:  # the windows overlap
-                distinct, row_of = torch.unique(rows, return_inverse=True)
-            positions = None if row_of is None else padded(row_of)
-            middle = [partial(CELLS[cell.kind], cell, positions, live, memory)]
-        encoded = self.networks["encoder"](steps.observations.index_select(0, padded(distinct)))
-        outputs = run([*policy.front, *middle, *policy.back], encoded)[: rows.shape[0]]
-        modifiers = steps.modifiers.index_select(0, rows)
+        parameters = run(*self.policy_on(steps.observations, rows.numpy(), live, memory))
+        modifiers = rows_of(steps.modifiers, rows.numpy())
         restrictions = modifiers if modifiers.numpy().any() else None  # most games set no modifier
-        return ActionDistribution(self.schema, self.networks["decoder"](outputs), restrictions)
+        return ActionDistribution(self.schema, parameters, restrictions)
+
+    def critic_on(self, observations: Tensor, memories: Tensor, rows: Indices) -> tuple[Stack, Tensor]:
+        """The stages from observations to the values of these rows, and their input."""
+        stacks, more = self._stacks, padded(rows)
+        joining = [partial(beside, rows_of(memories, more))] if memories.shape[1] else []
+        stack = [*stacks["encoder"], *joining, *stacks["critic"], partial(unpadded, len(rows))]
+        return stack, rows_of(observations, more)
+
+    def policy_on(
+        self, observations: Tensor, rows: Indices, live: list[int], memory: Tensor
+    ) -> tuple[Stack, Tensor]:
+        """The stages from observations to the decoder's output for a `Block`'s rows, and their input."""
+        assert self._policy
+        front, cell, back = self._policy
+        distinct, row_of, middle = rows, None, []
+        if cell:
+            if len(live) > 1 and np.diff(np.sort(rows)).min() == 0:  # the windows overlap
+                distinct, places = np.unique(rows, return_inverse=True)
+                row_of = torch.from_numpy(padded(places))
+            middle = [partial(CELLS[cell.kind], cell, row_of, live, memory)]
+        encoder, decoder = self._stacks["encoder"], self._stacks["decoder"]
+        stack = [*encoder, *front, *middle, *back, partial(unpadded, len(rows)), *decoder]
+        return stack, rows_of(observations, padded(distinct))
+
+
+def rows_of(values: Tensor, rows: Indices) -> Tensor:
+    """`values[rows]`. For narrow rows, numpy is several times as fast as torch."""
+    return torch.from_numpy(values.numpy().take(rows, 0))
 
 
 class _Policy(NamedTuple):
@@ -135,7 +164,7 @@ class GradientWorkers:
             thread.submit(torch.set_num_threads, 1).result()
         torch.set_num_threads(count)  # which is also the count for threads yet to be made
 
-    def share_out(self, work: Work, blocks: Sequence[Block]) -> dict[str, Tensor]:
+    def share_out(self, work: Work, blocks: Sequence[Block]) -> Sums:
         shares = [blocks[first :: len(self._agents)] for first in range(min(len(self._agents), len(blocks)))]
         for _, copied in self._pairs:
             copied.grad = None
@@ -146,4 +175,4 @@ class GradientWorkers:
         for own, copied in self._pairs:
             if copied.grad is not None:
                 own.grad = copied.grad if own.grad is None else own.grad.add_(copied.grad)
-        return {tag: torch.stack([sums[tag] for sums in results]).sum(0) for tag in results[0]}
+        return total(results)

@@ -1,5 +1,6 @@
 """The fast path against the plain one."""
 
+import itertools
 import subprocess
 import sys
 from dataclasses import replace
@@ -16,16 +17,19 @@ from lakit.codec import Method, parse_snapshot
 from lakit.codec.schemas import actions
 from lakit.codec.words import MemoryCell
 from lakit.engine.networks.building import build_networks
+from lakit.engine.networks.sampling import sample_actions
 from lakit.reference_trainer.algorithms import devices
 from lakit.reference_trainer.algorithms.agent import Agent, Steps, accumulate
 from lakit.reference_trainer.algorithms.batches import Windows
 from lakit.reference_trainer.algorithms.buffer import prepare
 from lakit.reference_trainer.algorithms.fast_path import layers
 from lakit.reference_trainer.algorithms.fast_path.agent import FastAgent, make_agent
+from lakit.reference_trainer.algorithms.fast_path.losses import Losses, _scores
 from lakit.reference_trainer.algorithms.fast_ppo import FastPPO
 from lakit.reference_trainer.algorithms.imitation import Cloning
 from lakit.reference_trainer.algorithms.ppo import PPO
 from lakit.reference_trainer.algorithms.rollout import Rollout
+from lakit.reference_trainer.networks.distributions import ActionDistribution
 from tests.paths import ROOT
 from tests.reference_trainer.support import ACTION, OBSERVATION, experience, start
 
@@ -50,6 +54,11 @@ def assert_close(fast, plain):
     floor = 1e-6 * max(float(value.abs().max()) for value in plain.values())
     for name, expected in plain.items():
         assert float((fast[name] - expected).norm()) <= 1e-4 * float(expected.norm()) + floor, name
+
+
+def means(sums):
+    *values, weight = sums.values
+    return {tag: x if "loss" in tag else x / weight for tag, x in zip(sums.tags, values, strict=True)}
 
 
 def without_the_plain_path(agent):
@@ -117,16 +126,116 @@ def compare_gradients(cell, shape, lengths, window, batch, block_rows, seed):
         windows = Windows(buffer.lengths, window, recurrent=memory > 0, block_rows=size)
         for draw in range(2):  # the second finds the arrays of the first
             blocks = windows.draw(batch, np.random.default_rng(draw))
-            metrics = accumulate(
-                partial(learner.policy_loss, rollout), 4 * batch * window, nothing, agent, blocks
-            )
-            positions = metrics.pop("positions")
-            metrics |= {tag: value / positions for tag, value in metrics.items() if "loss" not in tag}
+            loss = partial(learner.policy_loss, rollout)
+            metrics = means(accumulate(loss, 4 * batch * window, nothing, agent, blocks))
         values = agent.value(steps.observations, steps.memories)
         (values @ advantages / len(values)).backward()
         results.append((gradients(agent), metrics | {"values": values.detach()}))
     for found, expected in zip(*results, strict=True):
         assert_close(found, expected)
+
+
+FLAT_ACTIONS = st.recursive(
+    st.builds(actions.Continuous, st.integers(1, 3))
+    | st.builds(actions.DiscreteExclusive, st.integers(1, 4))
+    | st.builds(actions.DiscreteInclusive, st.integers(1, 3)),
+    lambda child: (
+        st.builds(actions.Array, st.integers(1, 3), child)
+        | st.builds(actions.Encoding, child, encoding_size=st.just(4))
+        | st.builds(lambda a, b: actions.And({"A": a, "Nothing": actions.Null(), "B": b}), child, child)
+    ),
+    max_leaves=4,
+)
+
+
+@pytest.mark.slow
+@given(
+    action=FLAT_ACTIONS,
+    cell=st.sampled_from(MemoryCell),
+    activation=st.sampled_from(["ELU", "ReLU", "TanH", "GELU"]),
+    entropy_weight=st.sampled_from([0, 0.3]),
+    is_restarted=st.booleans(),
+    seed=st.integers(0, 99),
+)
+def test_the_written_out_losses_equal_the_plain_ones(
+    action, cell, activation, entropy_weight, is_restarted, seed
+):
+    memory, rng = memory_for(cell, 2), np.random.default_rng(seed)
+    shape = {"memory_size": memory, "hidden_size": 5, "cell": cell, "activation": activation}
+    networks = build_networks(OBSERVATION, action, seed=seed, perturbation=0.15, **shape)
+    weights = {
+        "ActionRegularizationWeight": 0.2,
+        "ReturnRegularizationWeight": 0.3,
+        "ActionSurrogateWeight": 2,
+    }
+    state = start(
+        memory=memory, action=action, networks=networks, ActionEntropyWeight=entropy_weight, **weights
+    )
+    buffer = unrestricted_buffer(state, [20, 1, 19], seed)
+    learner = FastPPO(state, CPU)
+    rollout = Rollout(learner, buffer)
+    rollout.advantages, rollout.returns, shifts, restart = torch.tensor(rng.normal(size=(4, 40))).float()
+    rollout.old_log_probs = learner.agent.all_log_probs(rollout.steps, range(40), nothing) + 2 * shifts
+    if is_restarted:
+        rollout.ignored, rollout.restart = restart > 1, restart
+    assert Losses.apply_to(learner.agent, rollout)
+
+    losses = Losses(rollout, learner.settings, 0, nothing)
+    for name, window in (("critic", 1), ("policy", 3)):
+        blocks = Windows(buffer.lengths, window, recurrent=memory > 0, block_rows=30).draw(50, rng)
+        fast, plain = (kind(state.networks, action, CPU) for kind in (FastAgent, Agent))
+        found = means(losses.accumulate(name, 50, without_the_plain_path(fast), blocks))
+        expected = means(
+            accumulate(partial(getattr(learner, f"{name}_loss"), rollout), 50, nothing, plain, blocks)
+        )
+        assert_close(found, expected)
+        assert_close(gradients(fast), gradients(plain))
+
+
+@pytest.mark.parametrize(
+    "action", [actions.Continuous(1), actions.DiscreteExclusive(2), actions.DiscreteInclusive(2)]
+)
+def test_so_do_their_distributions_at_extreme_values(action):
+    extremes = [-1e20, -90, -50, 0.5, 11, 1e20]
+    parameters = torch.tensor(list(itertools.product(extremes, repeat=2)), requires_grad=True)
+    taken = torch.tensor([[1.0, 0][: action.vector_size]] * len(parameters))
+    distribution = ActionDistribution(action, parameters)
+    values = [distribution.log_prob(taken), distribution.entropy()]
+    slopes = [torch.autograd.grad(value.sum(), parameters)[0].T for value in values]
+    with np.errstate(all="ignore"):
+        found = _scores(action, parameters.detach().numpy().T, taken.numpy().T)
+    torch.testing.assert_close(list(map(torch.from_numpy, found)), [*values, *slopes], rtol=1e-4, atol=1e-5)
+
+
+def unrestricted_buffer(state, lengths, seed=0):
+    buffer = prepare(experience(state.config, lengths, seed=seed), state.config).buffer
+    parameters = np.zeros((len(buffer), state.config.action_schema.distribution_size), np.float32)
+    taken = sample_actions(state.config.action_schema, parameters, None, np.random.default_rng(seed))
+    return replace(buffer, actions=taken, modifiers=np.zeros_like(buffer.modifiers))
+
+
+@pytest.mark.parametrize("cell", MemoryCell)
+def test_the_fast_preset_reaches_the_same_weights_without_autograd(monkeypatch, cell):
+    memory = memory_for(cell, 2)
+    networks = build_networks(OBSERVATION, ACTION, memory_size=memory, hidden_size=8, cell=cell)
+    state = start(memory=memory, networks=networks, CriticWarmupIterations=1, ReturnRegularizationWeight=0.5)
+    buffer = unrestricted_buffer(state, [30, 1, 40])
+    buffer = replace(buffer, rewards=buffer.rewards + 1)
+    fast, plain = FastPPO(state, CPU), FastPPO(state, CPU, plain=True)
+    _, expected = plain.learn(Rollout(plain, buffer))
+    monkeypatch.setattr(torch.autograd, "backward", None)
+    _, found = fast.learn(Rollout(fast, buffer))
+    assert found == {tag: pytest.approx(values, rel=1e-3, abs=1e-5) for tag, values in expected.items()}
+    assert_close(*({role: w.values for role, w in learner.weights.items()} for learner in (fast, plain)))
+
+
+def test_a_loss_that_a_subclass_adds_counts_on_the_fast_path_too():
+    class Decisive(FastPPO):
+        def policy_terms(self, rollout, rows, distribution):
+            return super().policy_terms(rollout, rows, distribution) | {"loss/doubt": distribution.entropy()}
+
+    learner = Decisive(state := start(), CPU)
+    assert "loss/doubt" in learner.learn(Rollout(learner, unrestricted_buffer(state, [9])))[1]
 
 
 @pytest.mark.parametrize("name", ["policy_default", "policy_no_memory_perturbed", "policy_rich_perturbed"])
@@ -141,6 +250,7 @@ def test_it_applies_to_the_engines_own_policies(name):
         agent = kind({"policy": policy}, schema, CPU)
         assert kind is Agent or agent.has_fast_policy
         agent.networks |= {"encoder": torch.nn.Identity(), "decoder": torch.nn.Identity()}
+        agent._stacks = {"encoder": [], "decoder": []}
         loss = agent.act(steps, torch.tensor([0, 1, 1, 2, 2]), [2, 2, 1], steps.memories[:2]).entropy()
         loss.sum().backward()
         results.append(gradients(agent) | {"loss": loss.detach()})
