@@ -73,10 +73,11 @@ class Setup:
     """Settings by their keys in the config, as are `cloning` and `flow`."""
     cloning: Mapping[str, object] = field(default_factory=dict)
     flow: Mapping[str, object] = field(default_factory=dict)
-    """Flow matching also takes those of `cloning` that it has a key for."""
+    """Flow matching also takes each setting of `cloning` that it has too."""
     networks: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `build_networks`."""
     adjust: Callable[[Game], Game] | None = None
+    """Changes the made-up game in a way that no other field can."""
     edit: Callable[[dict[str, Any]], object] | None = None
     """Changes each JSON object of the config before it is written."""
     newline: str = "\n"
@@ -139,6 +140,7 @@ class Setup:
 
 
 def _either(first: Any, second: Any, usual: Any) -> Any:
+    """The one of two values that is not the usual one. Mappings are joined key by key."""
     if first == usual or second in (usual, first):
         return second if first == usual else first
     if not isinstance(first, Mapping):
@@ -146,16 +148,14 @@ def _either(first: Any, second: Any, usual: Any) -> Any:
     return {key: _either(first.get(key), second.get(key), None) for key in {**first, **second}}
 
 
-def _known_to(release: Release, observation: ObservationSchema, action: ActionSchema) -> Schemas:
-    if isinstance(observation, observations.And):
-        seen = observation.elements.items()
-        observation = observations.And(
-            {k: node for k, node in seen if node.type_name in release.schema_types}
-        )
-    if isinstance(action, actions.And):
-        done, absent = action.elements.items(), release.absent_action_types
-        action = actions.And({k: node for k, node in done if node.type_name not in absent})
-    return observation, action
+def _known_to(release: Release, seen: ObservationSchema, done: ActionSchema) -> Schemas:
+    if isinstance(seen, observations.And):
+        known = release.schema_types
+        seen = observations.And({name: n for name, n in seen.elements.items() if n.type_name in known})
+    if isinstance(done, actions.And):
+        absent = release.absent_action_types
+        done = actions.And({name: n for name, n in done.elements.items() if n.type_name not in absent})
+    return seen, done
 
 
 def _continuous(node: ActionSchema) -> ActionSchema:
@@ -187,7 +187,7 @@ class Script:
     transports: tuple[Transport, ...] = tuple(Transport)
     methods: tuple[Method, ...] = tuple(Method)
     needs_process: bool = False
-    """`transports`, `methods` and this are the defaults for the script's cases."""
+    """The script's cases get its `transports`, `methods` and `needs_process`, unless they name their own."""
     option: Literal["", "learning", "soak", "baseline"] = ""
     """The option that adds this script to a check, or "" if it runs by default."""
     one_transport: bool = False
@@ -211,6 +211,7 @@ class Script:
     cases: list["Case"] = field(default_factory=list, repr=False)
 
     def method(self, checked: Method) -> Method:
+        """The method of this script's game, in a check of the method `checked`."""
         return Method.CLONING if self.contrast and checked is Method.PPO else checked
 
     def misfit(self, game: Game | None) -> str:
@@ -235,8 +236,8 @@ class Script:
 
     def case(self, id: str, requirement: str, sends: str, **limits: Any) -> "Case":
         """Add a case. `limits` are its `transports`, `methods` and `needs_process`."""
-        usual = {"transports": self.transports, "methods": self.methods, "needs_process": self.needs_process}
-        self.cases.append(Case(id, requirement, sends, self, **usual | limits))
+        case = Case(id, requirement, sends, self, self.transports, self.methods, self.needs_process)
+        self.cases.append(replace(case, **limits))
         return self.cases[-1]
 
 
@@ -289,7 +290,8 @@ def complete_ordinary_conversation(probe: Probe) -> None:
     """As much of an ordinary conversation as other scripts have not held on this launch."""
     while not _has_conversed(probe):
         probe.exchange()
-        probe.listen(MOMENT_S * _has_conversed(probe))
+        if _has_conversed(probe):
+            probe.listen(MOMENT_S)
 
 
 def _has_conversed(probe: Probe) -> bool:

@@ -6,7 +6,7 @@ tells what it has misread.
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 
@@ -34,7 +34,7 @@ def find_misreading(failed: Probe, group: Group) -> str:
         if experience.buffer_id not in failed.config.buffer_ids:
             continue  # it is a later team's
         experience = replace(experience, version=NO_VERSION)
-        *ends, size = accumulate(map(len, encode(experience, failed.config)))
+        *ends, size = (field.end for field in _fields(failed.config, experience))
         if size > _LARGEST:
             continue
         lengths = sorted(misreadings(failed.config, experience))
@@ -99,9 +99,8 @@ def _measure(failed: Probe, group: Group, experience: Experience, lengths: Itera
 def misreadings(config: Config, experience: Experience) -> dict[int, list[str]]:
     """For each length that a trainer may take the message to have, its likeliest mistakes."""
     found: dict[int, list[str]] = {}
-    fields = _fields(config, experience)
-    size = sum(length for _, _, length in fields)
-    for difference, mistake in _mistakes(config, experience, fields):
+    size = _fields(config, experience)[-1].end
+    for difference, mistake in _mistakes(config, experience):
         if difference and size + difference > 0:
             found.setdefault(size + difference, []).append(mistake)
     return found
@@ -109,58 +108,52 @@ def misreadings(config: Config, experience: Experience) -> dict[int, list[str]]:
 
 def explain_misreading(config: Config, experience: Experience, taken: int, answered: bool) -> str:
     """The trainer answered, or else left, once it had been sent `taken` bytes of the buffer."""
-    fields = _fields(config, experience)
-    size = sum(length for _, _, length in fields)
-    buffer = (
-        f"the Experience message of {experience.episode_count} episodes and {experience.step_count} steps"
-    )
+    fields, episodes, steps = _fields(config, experience), experience.episode_count, experience.step_count
+    buffer = f"the Experience message of {episodes} episodes and {steps} steps"
     if not answered:
-        inside = next((name for name, start, length in fields if taken <= start + length), "its padding")
+        inside = next((field.name for field in fields if taken <= field.end), "its padding")
         return f"given {buffer} piece by piece, it left at offset {taken}, in {inside}"
     guesses = " or ".join(misreadings(config, experience).get(taken, [])[:2])
-    measured = f"it takes {buffer} to have {taken} bytes, not {size}"
+    measured = f"it takes {buffer} to have {taken} bytes, not {fields[-1].end}"
     return f"{measured}: most likely it {guesses}" if guesses else measured
 
 
-def _fields(config: Config, experience: Experience) -> list[tuple[str, int, int]]:
-    fields, offset = [], 0
-    for name, data in encode_fields(experience, config):
-        fields.append((name, offset, len(data)))
-        offset += len(data)
-    return fields
+@dataclass(frozen=True)
+class _Field:
+    name: str
+    size: int
+    end: int
+
+    def __str__(self) -> str:
+        return f"{self.name} (offset {self.end - self.size})"
 
 
-def _mistakes(
-    config: Config, experience: Experience, fields: list[tuple[str, int, int]]
-) -> Iterator[tuple[int, str]]:
-    episodes, steps = experience.episode_count, experience.step_count
-    arrays = [(f"{name} (offset {start})", length) for name, start, length in fields if "[" in name]
-    for name, start, length in fields:
-        if name == "completion_modes":
-            for unit in (4, 8):
-                yield -length % unit, f"pads {name} (offset {start}) to a multiple of {unit} bytes"
-                yield (
-                    -(start + length) % unit,
-                    f"aligns the floats after {name} (offset {start}) to {unit} bytes",
-                )
-            yield 3 * length, f"reads {name} (offset {start}) as 4 bytes each"
-            yield -length, f"skips {name} (offset {start})"
-    for name, length in arrays:
-        yield -length, f"skips {name}"
-    yield -sum(length for name, length in arrays if name.startswith("final")), "skips the final arrays"
-    yield (
-        -sum(length for name, length in arrays if "[0]" not in name),
-        "reads only the first stream of each list",
-    )
+def _fields(config: Config, experience: Experience) -> list[_Field]:
+    sizes = {name: len(data) for name, data in encode_fields(experience, config)}
+    return list(map(_Field, sizes, sizes.values(), accumulate(sizes.values())))
+
+
+def _mistakes(config: Config, experience: Experience) -> Iterator[tuple[int, str]]:
+    """Each mistake, the likeliest first, with the bytes that it adds to the message."""
+    fields, episodes, steps = _fields(config, experience), experience.episode_count, experience.step_count
+    arrays = [field for field in fields if "[" in field.name]
+    finals = [array for array in arrays if array.name.startswith("final")]
+    for modes in (field for field in fields if field.name == "completion_modes"):
+        for unit in (4, 8):
+            yield -modes.size % unit, f"pads {modes} to a multiple of {unit} bytes"
+            yield -modes.end % unit, f"aligns the floats after {modes} to {unit} bytes"
+        yield 3 * modes.size, f"reads {modes} as 4 bytes each"
+        yield -modes.size, f"skips {modes}"
+    for array in arrays:
+        yield -array.size, f"skips {array}"
+    yield -sum(array.size for array in finals), "skips the final arrays"
+    yield -sum(a.size for a in arrays if "[0]" not in a.name), "reads only the first stream of each list"
     if not experience.action_modifiers:
-        yield (
-            4 * steps * config.action_schema.modifier_size,
-            "expects action modifiers, which are not declared",
-        )
-    for name, _ in arrays:
-        rows = episodes if name.startswith("final") else steps
-        yield -4 * rows, f"takes {name} to be one column narrower"
-        yield 4 * rows, f"takes {name} to be one column wider"
-    for name, length in arrays:
-        if name.startswith("final"):
-            yield length // episodes * (steps - episodes), f"gives {name} a row for each step"
+        modifiers = 4 * steps * config.action_schema.modifier_size
+        yield modifiers, "expects action modifiers, which are not declared"
+    for array in arrays:
+        rows = episodes if array in finals else steps
+        yield -4 * rows, f"takes {array} to be one column narrower"
+        yield 4 * rows, f"takes {array} to be one column wider"
+    for array in finals:
+        yield array.size // episodes * (steps - episodes), f"gives {array} a row for each step"

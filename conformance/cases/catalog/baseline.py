@@ -125,7 +125,7 @@ class _Buffer:
 
 def _collect(probe: Probe, buffers: Sequence[_Buffer]) -> None:
     """Other cases judge the protocol. Here, a conversation that breaks off only has fewer numbers."""
-    config, answers, saved, broke_off = probe.config, [], [], ""
+    config, answers, broke_off = probe.config, [], ""
     try:
         for number, buffer in enumerate(buffers if config.method is Method.PPO else buffers[:1], 1):
             probe.send_experience(buffer.played(probe.game, number))
@@ -143,8 +143,7 @@ def _collect(probe: Probe, buffers: Sequence[_Buffer]) -> None:
         broke_off = broken.finding.got
     probe.judge.findings.clear()
     probe.judge.fatal = None
-    for path, role, network in saved_snapshots(probe.launch.temp_dir, config.roles):
-        saved.append(SavedFile(path.name, role, build_snapshot(network)))
+    saved = [SavedFile(name, role, build_snapshot(network)) for name, role, network in saved_snapshots(probe)]
     probe.numbers = Numbers(answers, saved, broke_off, hides_files=not probe.launch.process)
     if not answers:
         raise Unsupported(f"the trainer gave no answer: {broke_off}")

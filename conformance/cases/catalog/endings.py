@@ -1,14 +1,13 @@
 """Complete, Stop, a game that dies, and bytes that make no sense."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 import psutil
 
-from lakit.codec import Control, Party, encode
+from lakit.codec import Control, Message, Party, encode
 from lakit.codec.stream import encode_fields
-from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, SOCKET, Catalog, Setup, Turn
+from lakit.conformance.cases.case import IMITATION, PPO, SHARED_MEMORY, SOCKET, Catalog, Play, Setup, Turn
 from lakit.conformance.cases.catalog.timing import await_start, usage
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Unsupported
@@ -67,7 +66,7 @@ def _before_config(probe: Probe) -> None:
 
 
 def _inside_config(probe: SocketProbe) -> None:
-    _send_half(probe, "config", b"".join(encode(probe.config_message(), probe.config)))
+    _send_half(probe, "config", probe.config_message())
 
 
 def _among_networks(probe: Probe) -> None:
@@ -78,7 +77,7 @@ def _among_networks(probe: Probe) -> None:
 
 def _inside_experience(probe: SocketProbe) -> None:
     probe.begin()
-    _send_half(probe, "buffer", b"".join(encode(probe.buffer(), probe.config)))
+    _send_half(probe, "buffer", probe.buffer())
 
 
 def _playing(probe: Probe) -> None:
@@ -103,12 +102,13 @@ def _polling(probe: Probe) -> None:
     probe.wait_until(lambda: probe.seen.team.sets, probe.seen.timeout / 2)
 
 
-def _send_half(probe: SocketProbe, what: str, data: bytes) -> None:
+def _send_half(probe: SocketProbe, what: str, message: Message) -> None:
+    data = b"".join(encode(message, probe.config))
     probe.write([data[: len(data) // 2 | 1]])
     probe.seen.timeline.add(Party.ENGINE, f"half of a {what}")
 
 
-def _stop(point: str, when: str, reach: Callable[[Any], None], **options: Any) -> None:
+def _stop(point: str, when: str, reach: Play, **options: Any) -> None:
     def run(probe: Probe) -> None:
         reach(probe)
         probe.send_stop()
@@ -117,9 +117,7 @@ def _stop(point: str, when: str, reach: Callable[[Any], None], **options: Any) -
     catalog.case(f"stop.{point}", "END-STOP", f"Stop {when}", _ENDLESS, needs_process=True, **options)(run)
 
 
-def _death(
-    point: str, when: str, reach: Callable[[Any], None], *, spin: bool = False, **options: Any
-) -> None:
+def _death(point: str, when: str, reach: Play, *, spin: bool = False, **options: Any) -> None:
     def run(probe: Probe) -> None:
         reach(probe)
         probe.die()

@@ -12,7 +12,6 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +50,7 @@ _LEANS, _SURELY_LEANS = 3.5, 5.0
 _RUNAWAY = 5
 """How many times its first error a critic must be off by, after it has got worse with every buffer."""
 
+_UNCHANGED = "every network is unchanged"
 _DISCLAIMER = "learns nothing by design"
 """A skeleton that only speaks the protocol prints this, so that its unchanged networks are no finding."""
 
@@ -119,6 +119,7 @@ def _critic_error(networks: Networks) -> float:
 
 
 def _answers(probe: Probe, signs: Signs) -> Iterator[Networks]:
+    """The networks of each set that comes: one for each buffer in PPO, and several for a recording."""
     if probe.config.method is Method.PPO:
         for _ in range(_MOST_BUFFERS):
             learn_from(probe, _rewarded(probe, signs))
@@ -132,21 +133,23 @@ def _answers(probe: Probe, signs: Signs) -> Iterator[Networks]:
 
 @catalog.script(_SETUP, turn=Turn.ANY, methods=PPO + CLONING, option="")
 def first_steps(probe: Probe) -> None:
+    unit, praise = ("buffer", "rewarded") if probe.config.method is Method.PPO else ("set", "recorded")
     signs = _toss(probe.rng)
     history: list[Networks] = [probe.by_role]
-    for networks in _answers(probe, signs):
+    for count, networks in enumerate(_answers(probe, signs), 1):
         history.append(networks)
-        if wrong_way := _wrong_way(probe, history, signs):
-            raise Broken(breach("LEARN-DIRECTION", "steps towards the reward", wrong_way))
+        when, leans = f"after {counted(count, unit)}", _leans(history[0], networks, signs)
+        if wrong_way := _wrong_way(history, leans, praise):
+            raise Broken(breach("LEARN-DIRECTION", "steps towards the reward", f"{when}, {wrong_way}"))
         # A trainer may save only after it has answered, so it gets a second buffer in any case.
-        if not (idle := _lack_of_progress(probe, history, signs)) and len(history) > 2:
+        if not (idle := _lack_of_progress(probe, leans, praise)) and count > 1:
             break
     probe.confirmed.add("LEARN-DIRECTION")
     _judge_saved_snapshots(probe, [probe.game.networks, *history])
     if idle:
-        if not _moved(probe) and _has_said(probe, _DISCLAIMER):
+        if idle == _UNCHANGED and _has_said(probe, _DISCLAIMER):
             raise Unsupported(f'the trainer says that it "{_DISCLAIMER}"')
-        probe.judge.record(breach("LEARN-PROGRESS", "networks that all learn", idle))
+        probe.judge.record(breach("LEARN-PROGRESS", "networks that all learn", f"{when}, {idle}"))
     probe.confirmed.add("LEARN-PROGRESS")
     if probe.launch.process and "LEARN-SNAPSHOTS" not in probe.confirmed:
         raise Unsupported("the trainer has saved no snapshot that is named after a role in its folder")
@@ -158,29 +161,27 @@ first_steps.case("learning.progress", "LEARN-PROGRESS", _COINS)
 first_steps.case("learning.snapshots", "LEARN-SNAPSHOTS", "SaveSnapshots turned on", needs_process=True)
 
 
-def _wrong_way(probe: Probe, history: Sequence[Networks], signs: Signs) -> str | None:
-    when, leans = _when(probe, history), _leans(history[0], history[-1], signs)
+def _wrong_way(history: Sequence[Networks], leans: Mapping[str, float], praise: str) -> str | None:
     if opposed := [name for name, lean in leans.items() if lean < -_SURELY_LEANS]:
-        return f"{when}, the {_praise(probe)} actions have become less likely ({', '.join(opposed)})"
+        return f"the {praise} actions have become less likely ({', '.join(opposed)})"
     if _pooled(list(leans.values())) < -_SURELY_LEANS:
-        return f"{when}, the {_praise(probe)} actions have become less likely"
+        return f"the {praise} actions have become less likely"
     if "critic" in history[0] and len(history) > _MOST_BUFFERS // 2:
         errors = [_critic_error(networks) for networks in history]
         if all(a < b for a, b in itertools.pairwise(errors)) and errors[-1] > _RUNAWAY * _MEAN_REWARD:
-            return f"{when}, the critic is {errors[-1]:.3g} from a return of about 2, and further each time"
+            return f"the critic is {errors[-1]:.3g} from a return of about 2, and further each time"
     return None
 
 
-def _lack_of_progress(probe: Probe, history: Sequence[Networks], signs: Signs) -> str | None:
-    when, moved = _when(probe, history), _moved(probe)
-    if not moved:
-        return f"{when}, every network is unchanged"
-    if still := [role for role in probe.config.roles if role not in moved]:
-        return f"{when}, the {' and the '.join(still)} {'is' if len(still) == 1 else 'are'} unchanged"
-    if flat := [name for name, lean in _leans(history[0], history[-1], signs).items() if not lean > _LEANS]:
-        return f"{when}, the {_praise(probe)} actions have become no likelier ({', '.join(flat)})"
-    if "critic" in moved and not (error := _critic_error(history[-1])) < _MEAN_REWARD / 2:
-        return f"{when}, the critic is still {error:.3g} from a return of about 2"
+def _lack_of_progress(probe: Probe, leans: Mapping[str, float], praise: str) -> str | None:
+    roles = probe.config.roles
+    if still := [role for role in roles if not _movement(probe, role)]:
+        some = f"the {' and the '.join(still)} {'is' if len(still) == 1 else 'are'} unchanged"
+        return _UNCHANGED if len(still) == len(roles) else some
+    if flat := [name for name, lean in leans.items() if not lean > _LEANS]:
+        return f"the {praise} actions have become no likelier ({', '.join(flat)})"
+    if "critic" in roles and not (error := _critic_error(probe.by_role)) < _MEAN_REWARD / 2:
+        return f"the critic is still {error:.3g} from a return of about 2"
     return None
 
 
@@ -198,31 +199,20 @@ def _movement(probe: Probe, role: str) -> float:
     return float(np.abs(after - before).max()) if before.shape == after.shape else np.inf
 
 
-def _moved(probe: Probe) -> list[str]:
-    return [role for role in probe.config.roles if _movement(probe, role)]
-
-
-def _when(probe: Probe, history: Sequence[Networks]) -> str:
-    return "after " + counted(len(history) - 1, "buffer" if probe.config.method is Method.PPO else "set")
-
-
-def _praise(probe: Probe) -> str:
-    return "rewarded" if probe.config.method is Method.PPO else "recorded"
-
-
 def _judge_saved_snapshots(probe: Probe, history: Sequence[Networks]) -> None:
-    for path, role, network in saved_snapshots(probe.launch.temp_dir, probe.config.roles):
+    for name, role, network in saved_snapshots(probe):
         probe.confirmed.add("LEARN-SNAPSHOTS")
         if problem := _not_the_network(network, role, history):
-            probe.judge.record(breach("LEARN-SNAPSHOTS", f"the {role}", f"{path.name} {problem}"))
+            probe.judge.record(breach("LEARN-SNAPSHOTS", f"the {role}", f"{name} {problem}"))
 
 
-def saved_snapshots(folder: Path, roles: Sequence[str]) -> Iterator[tuple[Path, str, Snapshot]]:
-    for path in sorted(folder.rglob("*.bin")):
-        named = [role for role in roles if role in re.split("[^a-z]+", path.stem.lower())]
+def saved_snapshots(probe: Probe) -> Iterator[tuple[str, str, Snapshot]]:
+    """The name, the role and the network of each snapshot in the trainer's folder that names one role."""
+    for path in sorted(probe.launch.temp_dir.rglob("*.bin")):
+        named = [role for role in probe.config.roles if role in re.split("[^a-z]+", path.stem.lower())]
         try:
             if len(named) == 1:
-                yield path, named[0], parse_snapshot(path.read_bytes())
+                yield path.name, named[0], parse_snapshot(path.read_bytes())
         except (OSError, ProtocolError):
             continue  # it is being written, or is in a format of the trainer's own
 
@@ -235,12 +225,8 @@ def _not_the_network(saved: Snapshot, role: str, history: Sequence[Networks]) ->
         return f"holds the {others[0]}" if others else f"holds another network: {difference}"
     if saved.compatibility_hash != sent[role].compatibility_hash:
         return "has another compatibility hash than the network that the game sent"
-    for networks in history:
-        if not structure_difference(networks[role], saved) and (
-            how := misplaced_weights(saved, role, networks)
-        ):
-            return f"has {how}"
-    return None
+    alike = (networks for networks in history if not structure_difference(networks[role], saved))
+    return next((f"has {how}" for each in alike if (how := misplaced_weights(saved, role, each))), None)
 
 
 _LAG_BUFFERS = 16
