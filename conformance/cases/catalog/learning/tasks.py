@@ -15,14 +15,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lakit.codec import CompletionMode, Experience, Method, ObservationSchema, Snapshot, build_snapshot
+from lakit.codec import CompletionMode, Experience, ObservationSchema, Snapshot, build_snapshot
 from lakit.codec.schemas import observations
 from lakit.codec.snapshot import Layer
 from lakit.codec.wire import Floats
 from lakit.conformance.judge.events import Reading
 from lakit.conformance.judge.findings import Broken
 from lakit.conformance.probe.base import Probe
-from lakit.engine.buffers import unroll_policy
+from lakit.engine.buffers import build_experience, unroll_policy
 from lakit.engine.game import Game
 from lakit.engine.networks import blocks
 from lakit.engine.networks.forward import evaluate
@@ -79,27 +79,20 @@ def play(probe: Probe, episodes: Sequence[Episode], modifiers: Floats | None = N
     distributions, memory, final_memory = unroll_policy(networks, seen, lengths, first_memory)
     if modifiers is None:
         modifiers = np.zeros((len(seen), config.action_schema.modifier_size), np.float32)
-    taken = sample_actions(config.action_schema, distributions, modifiers, probe.rng)
-    starts = (np.cumsum(lengths) - lengths).astype(np.int32)
-    recording = Experience(
-        step_count=len(seen), starts=starts, lengths=lengths, observations=(seen,), actions=(taken,)
-    )
-    if config.method is not Method.PPO:
-        return recording
     for row, episode in zip(final_memory, episodes, strict=True):
         if episode.final_memory is not None:
             row[:] = episode.final_memory
     modes = [CompletionMode.Truncated if e.truncated else CompletionMode.Terminated for e in episodes]
-    rewards = np.concatenate([np.full(len(e.states), e.rewards, np.float32) for e in episodes])
-    return replace(
-        recording,
-        completion_modes=np.array(modes, np.uint8),
-        final_observations=(_one_hots(networks, [episode.final for episode in episodes]),),
-        final_memory_states=(final_memory,),
-        action_modifiers=(modifiers,) if config.replay_buffers[0].action_modifiers else (),
-        memory_states=(memory,),
-        rewards=(rewards[:, None],),
-    )
+    rows = {
+        "observations": seen,
+        "actions": sample_actions(config.action_schema, distributions, modifiers, probe.rng),
+        "action_modifiers": modifiers,
+        "memory_states": memory,
+        "rewards": np.concatenate([np.full(len(e.states), e.rewards, np.float32) for e in episodes])[:, None],
+        "final_observations": _one_hots(networks, [episode.final for episode in episodes]),
+        "final_memory_states": final_memory,
+    }
+    return build_experience(config.replay_buffers[0], lengths, modes, rows)
 
 
 def distribution(networks: Networks, episode: Episode, step: int = 0) -> Floats:
