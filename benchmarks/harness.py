@@ -65,7 +65,7 @@ class Match:
         return self.probe.seen.time.set_at - began
 
     def adopt_networks(self) -> None:
-        self.agents.networks = self.probe.by_role
+        self.agents.sides[0].networks = self.probe.by_role
 
     def peak_megabytes(self) -> float:
         root = psutil.Process(self.process.pid)

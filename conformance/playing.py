@@ -9,20 +9,23 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from lakit.codec import Method, Transport
+from lakit.artifacts.loading import load_parts
+from lakit.artifacts.source import fork_of
+from lakit.codec import Limits, Method, Release, Transport
 from lakit.codec.errors import InputError
+from lakit.codec.words import method_of
 from lakit.conformance.converse import open_conversation
-from lakit.conformance.judge.findings import Broken, Finding, breach
+from lakit.conformance.judge.findings import Broken, breach
 from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.probe.base import MAX_WAIT_S, Outcome, Player, Probe
-from lakit.conformance.target import Target, default_target
-from lakit.engine.agents import Agents, Side
+from lakit.conformance.target import Target
+from lakit.engine.agents import Agents, Side, prepare
 from lakit.engine.buffers import Episode
 from lakit.engine.stand_in import EngineCrash
-from lakit.engine.stand_in.runs import RunState
 
 FORMAT = 1
 START_S = 60.0
@@ -67,14 +70,6 @@ class PlayResult:
     """Whether some team got Complete before any networks."""
 
     @property
-    def findings(self) -> list[Finding]:
-        return list(self.outcome.findings.values())
-
-    @property
-    def trainer_output(self) -> str:
-        return self.outcome.output
-
-    @property
     def problem(self) -> str:
         """Why the run failed, in one sentence, or "" if it did not."""
         outcome = self.outcome
@@ -85,33 +80,56 @@ class PlayResult:
             return f"the trainer ended training without sending any networks{whom}"
         return outcome.trainer_failure
 
-    @property
-    def failed(self) -> bool:
-        return bool(self.problem)
-
-    @property
-    def ending(self) -> RunState:
-        if self.failed:
-            return RunState.FAILED
-        return RunState.COMPLETED if self.outcome.completed else RunState.STOPPED
-
     def to_json(self) -> dict[str, Any]:
+        outcome, findings = self.outcome, self.outcome.findings.values()
         return {
             "format": FORMAT,
             "iterations": [{k: v for k, v in asdict(each).items() if v != {}} for each in self.iterations],
-            "ending": self.ending,
+            "ending": "failed" if self.problem else "completed" if outcome.completed else "stopped",
             "problem": self.problem,
-            "trainer_failure": self.outcome.trainer_failure,
-            "trainer_output": self.trainer_output,
-            "warnings": [f"{f.requirement}: {f}" for f in self.findings if f != self.outcome.fatal],
-            "findings": [finding.to_json() for finding in self.findings],
+            "trainer_failure": outcome.trainer_failure,
+            "trainer_output": outcome.output,
+            "warnings": [f"{f.requirement}: {f}" for f in findings if f != outcome.fatal],
+            "findings": [finding.to_json() for finding in findings],
             "trainer_warnings": self.trainer_warnings,
         }
 
 
+def load_agents(
+    env: str,
+    config_paths: Sequence[Path],
+    network_paths: Sequence[Path],
+    tell: Callable[[str], None],
+    *,
+    release: Release | None,
+    limits: Limits,
+    is_scored: bool,
+    method: Method | None = None,
+    **choices: Any,
+) -> tuple[Agents, bool]:
+    """Agents for `env` with a user's files, and whether a config was among those. `choices` go to `prepare`.
+
+    Networks that are only scored play by their own method, whatever `method` is.
+    """
+    config, networks = load_parts(config_paths, network_paths, limits, fork_of(release), method, tell)
+    # A config that came with the networks is for `random` to play. Any other game must only agree with it.
+    trained, config = (None, config) if config_paths or env == "random" else (config, None)
+    agents = prepare(
+        env,
+        release=release or (trained.release if trained else None),
+        method=method_of(networks) if networks and is_scored else method,
+        config=config,
+        networks=networks,
+        trained=trained,
+        limits=limits,
+        **choices,
+    )
+    return agents, bool(trained or config)
+
+
 def play(
     agents: Agents,
-    target: Target | None = None,
+    target: Target,
     transport: Transport | None = None,
     *,
     arrangement: Arrangement | None = None,
@@ -128,7 +146,7 @@ def play(
     `timeout_s` and `max_wait_s` are for `Probe.set_patience`. A trainer's failure is in the result, but one
     that cannot be launched raises LaunchError. `on_end` gets each launch before its folder is removed.
     """
-    target, result = target or default_target(), PlayResult()
+    result = PlayResult()
     sides = agents.sides if arrangement else agents.sides[:1]
     if arrangement is Arrangement.OWN_TRAINERS and not target.command:
         raise InputError("arrangement C starts a trainer for each team, so it needs a command")

@@ -45,7 +45,7 @@ def scores(output, kind, most, **options):
         game = running.join(Checkpoint(config, tuple(map(build_snapshot, networks))))
         for _ in range(most):
             answer = game.play(agents.gather()[0])
-            agents.networks = dict(zip(config.roles, map(parse_snapshot, answer), strict=True))
+            agents.sides[0].networks = dict(zip(config.roles, map(parse_snapshot, answer), strict=True))
             yield fmean(episode.total_reward for episode in agents.try_out())
 
 

@@ -141,7 +141,7 @@ def sumo(folder, arrangement, buffers, steps, settings, **options):
     with Running(folder, **options) as running:
         target = Target(connect=parse_address(running.trainer.session.place))
         result = play(agents, target, arrangement=arrangement, iterations=buffers, timeout_s=PATIENCE)
-        assert not result.failed, result.problem
+        assert not result.problem
         return agents, result, running.outcome()
 
 
@@ -150,7 +150,7 @@ def test_a_second_team_is_sent_the_opponent_and_completes_with_the_learner(tmp_p
     settings = {"IterationsPerGather": 1, "CriticWarmupIterations": 0, "IterationNum": 4}
     settings |= {"PolicyBatchSize": 8, "CriticBatchSize": 8}
     agents, result, outcome = sumo(tmp_path, arrangement, 9, 200, settings, **OPTIONS)
-    assert result.ending == "completed" and len(result.iterations) == 5
+    assert result.to_json()["ending"] == "completed" and len(result.iterations) == 5
     assert list(outcome.teams) == [tmp_path]
     assert tuple(map(build_snapshot, agents.sides[1].networks.values())) in outcome.checkpoint.pool.values()
     assert tuple(map(build_snapshot, agents.sides[0].networks.values())) == outcome.checkpoint.snapshots

@@ -9,12 +9,10 @@ from statistics import NormalDist, fmean, pstdev, stdev
 
 import click
 
-from lakit.cli import ExitCode, Failed
 from lakit.codec import CompletionMode, Method
 from lakit.codec.text import counted, printable
 from lakit.engine.agents import Agents
 from lakit.engine.buffers import Episode
-from lakit.engine.stand_in import EngineCrash
 from lakit.files import write_file
 
 GIVEN_NETWORKS = "-"
@@ -29,12 +27,9 @@ _T_OF_FEW = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
 """The 97.5th percentile of Student's t, by degrees of freedom, where the series for it is too coarse."""
 
 
-def evaluate(env: str, agents: Agents, rounds: int, json_file: Path | None, *, has_config: bool) -> ExitCode:
+def evaluate(env: str, agents: Agents, rounds: int, json_file: Path | None, *, has_config: bool) -> None:
     """`has_config` says whether a config has shown that the networks were made for these schemas."""
-    try:
-        played = [agents.try_out() for _ in range(rounds)]
-    except EngineCrash as error:
-        raise Failed(str(error)) from None
+    played = [agents.try_out() for _ in range(rounds)]
     episodes = [episode for own in played for episode in own]
     score, endings = _score(episodes), Counter(_ENDINGS[episode.ending] for episode in episodes)
     noise = "from flow matching's noise" if agents.config.method is Method.FLOW else "without noise"
@@ -72,7 +67,6 @@ def evaluate(env: str, agents: Agents, rounds: int, json_file: Path | None, *, h
             "endings": endings,
         }
         write_file(json_file, json.dumps(document, indent=2).encode() + b"\n")
-    return ExitCode.FINE
 
 
 def _interval(returns: Sequence[float]) -> tuple[float, float] | None:

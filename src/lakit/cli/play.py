@@ -3,12 +3,10 @@
 import contextlib
 import functools
 import json
-import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import click
@@ -16,9 +14,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from threadpoolctl import threadpool_limits
 
-from lakit.artifacts.loading import load_parts
 from lakit.artifacts.offline import write_export
-from lakit.cli import BadInput, ExitCode, Failed
+from lakit.cli import BadInput, Failed
 from lakit.cli.evaluate import GIVEN_NETWORKS, evaluate
 from lakit.cli.options import (
     GroupedCommand,
@@ -36,22 +33,20 @@ from lakit.cli.options import (
 )
 from lakit.cli.terminal import say
 from lakit.cli.trainer_options import TRAINER_NAMING, show_outcome, trainer_options
-from lakit.codec import Limits, Method, Release, Snapshot, Transport
+from lakit.codec import Limits, Method, Release, Transport
 from lakit.codec.text import counted, printable
-from lakit.codec.words import MemoryCell, method_of
+from lakit.codec.words import MemoryCell
 from lakit.conformance.launch import TrainerLaunch
-from lakit.conformance.playing import START_S, Arrangement, Iteration, PlayResult, play
+from lakit.conformance.playing import START_S, Arrangement, Iteration, PlayResult, load_agents, play
 from lakit.conformance.probe.base import MAX_WAIT_S
 from lakit.conformance.target import MINIMAL_TRAINER, Target
-from lakit.engine.agents import AGENTS, MEMORY, Agents, prepare
-from lakit.engine.environments.builtin import make_environment
+from lakit.engine.agents import AGENTS, MEMORY, Agents
 from lakit.engine.stand_in import EngineCrash
 from lakit.files import check_writable, write_file
 from lakit.transport.link import OfflineJob
 
 _KEPT = Path("lakit-output/play")
 _SCRIPTED = "scripted"
-_TRIAL_AGENTS = 256
 
 
 @click.command(cls=GroupedCommand, short_help="Be the game: play against a trainer and show the return.")
@@ -156,7 +151,7 @@ def command(
     evaluated: str | None,
     limits: Limits,
     **choices: Any,
-) -> ExitCode:
+) -> None:
     """Be the game: play ENV against a trainer, and show the return.
 
     ENV is cartpole, pendulum, memory, skirmish, courier, slalom, random, the two-sided sumo, or a Gymnasium
@@ -174,36 +169,43 @@ def command(
         raise BadInput(f"{alone} starts no trainer, so name none")
     if evaluated is not None and (evaluated == GIVEN_NETWORKS) == (network_files is None):
         raise BadInput("--evaluate needs either a run, a checkpoint or a folder of snapshots, or --networks")
-    agents_with = functools.partial(_agents, env, release=release, limits=limits)
-    agents, has_config = agents_with(
-        network_files or ([] if evaluated is None else [Path(evaluated)]),
+    load = functools.partial(load_agents, env, tell=say, release=if_given("release", release), limits=limits)
+    agents, has_config = load(
         config_files,
+        network_files or ([] if evaluated is None else [Path(evaluated)]),
         method=if_given("method", method),
         is_scored=evaluated is not None,
         **choices,
     )
+    rival = None if opponent is None or opponent == _SCRIPTED else Path(opponent)
 
-    def face_opponent() -> None:
-        """The files may be missing until the first answer, as a trainer needs a game to write them."""
-        if opponent not in (None, _SCRIPTED) and (alone or so_far.iterations or os.path.lexists(opponent)):
-            agents.face(agents_with([Path(opponent)], is_scored=True)[0].game)
+    def face_rival() -> None:
+        if rival:
+            agents.face(load([], [rival], is_scored=True)[0].game)
 
-    so_far = result = PlayResult()
     # The networks are tiny, and idle BLAS threads would spin on the trainer's cores.
-    with contextlib.closing(agents.environment), threadpool_limits(1):
+    with contextlib.closing(agents.environment), threadpool_limits(1), _failing_on_a_crash():
         arrangement = _arrange(env, agents, arrangement, opponent, alone)
-        face_opponent()
+        # A rival's files may be missing until the first answer, as a trainer needs a game to write them.
+        if alone or (rival and os.path.lexists(rival)):
+            face_rival()
         if evaluated is not None:
-            if len(agents.sides) > 1:
-                env += f" against {'the script' if opponent in (None, _SCRIPTED) else opponent}"
+            against = f" against {opponent if rival else 'the script'}" if len(agents.sides) > 1 else ""
             rounds = if_given("iterations", iterations) or 1
-            return evaluate(env, agents, rounds, json_file, has_config=has_config)
+            evaluate(env + against, agents, rounds, json_file, has_config=has_config)
+            return
         if export_folder:
-            return _export(agents, export_folder)
+            _export(agents, export_folder)
+            return
         title = f"{env}, {agents.config.method}, engine {agents.config.release.name}, {transports[0]}"
         title += f", arrangement {arrangement}" if arrangement else ""
+        click.echo(printable(f"{title}: {target}"))
+        if target == MINIMAL_TRAINER:
+            click.echo("The minimal trainer learns nothing; the reference trainer needs torch.")
+        table = _Table(agents, iterations, face_rival)
+        result = PlayResult(table.rows)  # which is what Ctrl-C leaves
         try:
-            with _display(title, agents, target, iterations, so_far, face_opponent) as callbacks:
+            with table.progress if table.console.is_terminal else contextlib.nullcontext():
                 result = play(
                     agents,
                     target,
@@ -212,48 +214,27 @@ def command(
                     iterations=iterations,
                     timeout_s=timeout,
                     max_wait_s=max_wait,
+                    on_iteration=table.add_row,
+                    on_activity=table.show_activity,
                     on_end=_keep_files,
-                    **callbacks,
                 )
         finally:
-            # Also after Ctrl-C, with the results so far.
-            if json_file and (result.iterations or result.failed):
+            if json_file and (result.iterations or result.problem):
                 write_file(json_file, json.dumps(result.to_json(), indent=2).encode() + b"\n")
         shares_trainer = arrangement not in (None, Arrangement.OWN_TRAINERS)
-        if shares_trainer and result.failed and len(result.iterations) <= 1:
+        if shares_trainer and result.problem and len(result.iterations) <= 1:
             say("a trainer that serves only one team needs --arrangement C")
         _check_result(result, transports[0], strict)
-        click.echo(_summary(env, agents, result))
-    return ExitCode.FINE
+        click.echo(_summary(agents, result))
 
 
-def _agents(
-    env: str,
-    network_paths: Sequence[Path],
-    config_files: Sequence[Path] = (),
-    *,
-    release: Release,
-    limits: Limits,
-    is_scored: bool,
-    method: Method | None = None,
-    **choices: Any,
-) -> tuple[Agents, bool]:
-    """The agents that these files make, and whether a config was among the files."""
-    chosen_release = if_given("release", release)
-    config, networks = load_parts(config_files, network_paths, limits, release, method, say)
-    # A config that came with the networks is for `random` to play. Any other game must only agree with it.
-    trained, config = (None, config) if config_files or env == "random" else (config, None)
-    agents = prepare(
-        env,
-        release=chosen_release or (trained.release if trained else None),
-        method=method_of(networks) if networks and is_scored else method,
-        config=config,
-        networks=networks,
-        trained=trained,
-        limits=limits,
-        **choices,
-    )
-    return agents, bool(trained or config)
+@contextlib.contextmanager
+def _failing_on_a_crash() -> Iterator[None]:
+    """Networks that are scored may give values that are not finite."""
+    try:
+        yield
+    except EngineCrash as error:
+        raise Failed(str(error)) from None
 
 
 def _arrange(
@@ -284,7 +265,7 @@ def _keep_files(launch: TrainerLaunch) -> None:
         say(f"warning: cannot keep the trainer's files in {_KEPT}: {error.strerror}")
 
 
-def _export(agents: Agents, folder: Path) -> ExitCode:
+def _export(agents: Agents, folder: Path) -> None:
     if agents.config.method is Method.PPO or not agents.config.release.config.export_files:
         raise BadInput("--export needs --method cloning or flow, and engine 5.7 or later")
     if any(folder.glob("*")):
@@ -292,59 +273,46 @@ def _export(agents: Agents, folder: Path) -> ExitCode:
     config, recording = agents.record_expert()
     write_export(folder, OfflineJob(config, agents.game.snapshots, recording))
     click.echo(printable(f"Wrote a recording of {recording.step_count:,} steps to {folder}"))
-    return ExitCode.FINE
 
 
-@contextlib.contextmanager
-def _display(
-    title: str,
-    agents: Agents,
-    target: Target,
-    iterations: int,
-    so_far: PlayResult,
-    after_each: Callable[[], object],
-) -> Iterator[dict[str, Any]]:
-    """A row for each buffer or set, above a progress bar if this is a terminal. Gives `play`'s callbacks."""
-    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-    console.print(printable(f"{title}: {target}"))
-    if target == MINIMAL_TRAINER:
-        console.print("The minimal trainer learns nothing; the reference trainer needs torch.")
-    columns = (
-        SpinnerColumn("line"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        "{task.description}",
-    )
-    progress = Progress(*columns, console=console, transient=True, refresh_per_second=4)
-    task = progress.add_task("", total=iterations)
-    began = time.perf_counter()
+class _Table:
+    """A row for each buffer or set, above a progress bar."""
 
-    def show(it: Iteration) -> None:
-        so_far.iterations.append(it)
-        returns = it.team_returns or {"mean": it.mean_return}
+    def __init__(self, agents: Agents, length: int, after_each: Callable[[], object]) -> None:
+        self.rows: list[Iteration] = []
+        self.console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+        columns = SpinnerColumn("line"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+        self.progress = Progress(
+            *columns, "{task.description}", console=self.console, transient=True, refresh_per_second=4
+        )
+        self._task = self.progress.add_task("", total=length)
+        self._unit, self._mark = _unit(agents), agents.environment.solved_at
+        self._after_each, self._began = after_each, time.perf_counter()
+
+    def show_activity(self, activity: str) -> None:
+        self.progress.update(self._task, description=activity)
+
+    def add_row(self, row: Iteration) -> None:
+        self.rows.append(row)
+        returns = row.team_returns or {"mean": row.mean_return}
         cells = {
-            f"{_unit(agents):>9}": len(so_far.iterations),
+            f"{self._unit:>9}": len(self.rows),
             **{f"{name} return": f"{value:.2f}" for name, value in returns.items()},
-            "mean length": f"{it.mean_length:.1f}",
-            "episodes": it.episodes,
-            "  steps": it.steps,
-            "turnaround": f"{it.turnaround_s:.2f} s",
+            "mean length": f"{row.mean_length:.1f}",
+            "episodes": row.episodes,
+            "  steps": row.steps,
+            "turnaround": f"{row.turnaround_s:.2f} s",
         }
-        if len(so_far.iterations) == 1:
-            console.print("  ".join(cells), style="bold")
-        console.print("  ".join(f"{value:>{len(name)}}" for name, value in cells.items()))
-        after_each()
-        progress.advance(task)
-        mark, earlier = agents.environment.solved_at, [each.mean_return for each in so_far.iterations[:-1]]
-        if mark is not None and max(earlier, default=-math.inf) < mark <= it.mean_return:
-            seconds = time.perf_counter() - began
-            console.print(
-                f"Solved after {seconds:.0f} s: the mean return has reached {mark:g}.", style="bold"
-            )
-
-    with progress if console.is_terminal else contextlib.nullcontext():
-        yield {"on_iteration": show, "on_activity": lambda text: progress.update(task, description=text)}
+        if len(self.rows) == 1:
+            self.console.print("  ".join(cells), style="bold")
+        self.console.print("  ".join(f"{value:>{len(name)}}" for name, value in cells.items()))
+        self._after_each()
+        self.progress.advance(self._task)
+        if self._mark is not None and row.mean_return >= self._mark:
+            seconds = time.perf_counter() - self._began
+            solved = f"Solved after {seconds:.0f} s: the mean return has reached {self._mark:g}."
+            self.console.print(solved, style="bold")
+            self._mark = None  # it is said only once
 
 
 def _check_result(result: PlayResult, transport: Transport, strict: bool) -> None:
@@ -353,13 +321,13 @@ def _check_result(result: PlayResult, transport: Transport, strict: bool) -> Non
     for warning in dict.fromkeys(result.trainer_warnings):
         say(f"the trainer warns: {warning}")
     show_outcome(outcome, transport, strict, err=True)
-    if result.failed:
+    if result.problem:
         raise Failed(outcome.trainer_failure or result.problem)
     if broken := [finding.requirement for finding in outcome.failures(strict)]:
         raise Failed(f"the trainer has broken {' and '.join(broken)}")
 
 
-def _summary(env: str, agents: Agents, result: PlayResult) -> str:
+def _summary(agents: Agents, result: PlayResult) -> str:
     played = result.iterations
     who = "The trainer has completed its" if result.outcome.completed else "The game has ended"
     ending = f"{who} training after {counted(len(played), _unit(agents))}."
@@ -368,21 +336,10 @@ def _summary(env: str, agents: Agents, result: PlayResult) -> str:
         change = f"went from {first:.2f} to {last:.2f}" if len(played) > 1 else f"was {last:.2f}"
         return f"{ending} The mean return {change}."
     # Sides that improve together stay level, so only a fixed opponent shows progress.
-    trial = Agents(make_environment(env, _TRIAL_AGENTS, agents.environment.rng), agents.game)
-    trial.face(None)
-
-    def score(networks: Mapping[str, Snapshot] | None) -> str:
-        trial.sides[0].networks = networks
-        try:
-            return f"{fmean(episode.total_reward for episode in trial.try_out()):.2f}"
-        except EngineCrash as error:
-            raise Failed(str(error)) from None
-
     trained = agents.sides if played[0].team_returns else agents.sides[:1]
-    scores = " and ".join(f"{score(side.networks)} for {side.name}" for side in trained)
-    return (
-        f"{ending} Against the script, the mean return went from {score(agents.game.networks)} to {scores}."
-    )
+    scores = " and ".join(f"{agents.against_script(side.networks):.2f} for {side.name}" for side in trained)
+    first = agents.against_script(agents.game.networks)
+    return f"{ending} Against the script, the mean return went from {first:.2f} to {scores}."
 
 
 def _unit(agents: Agents) -> str:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
@@ -31,7 +32,7 @@ from lakit.engine.environments.builtin import make_environment
 from lakit.engine.game import (
     Game,
     GameError,
-    check_buffer_size,
+    check_config,
     check_schema_types,
     config_as_release,
     in_id_order,
@@ -44,6 +45,7 @@ from lakit.engine.stand_in import EngineCrash
 
 AGENTS = 16
 MEMORY = 64
+_TRIAL_AGENTS = 256
 
 
 class Side:
@@ -91,32 +93,18 @@ class Agents:
         longest = max(MAX_EPISODE_STEPS, self.config.replay_buffers[0].max_steps)
         self._step_limit = min(self.environment.step_limit or MAX_EPISODE_STEPS, longest)
 
-    @property
-    def networks(self) -> Mapping[str, Snapshot] | None:
-        """Those of the first side."""
-        return self.sides[0].networks
-
-    @networks.setter
-    def networks(self, networks: Mapping[str, Snapshot]) -> None:
-        self.sides[0].networks = networks
-
     def face(self, opponent: Game | None) -> None:
         """Gives the second side to another game's networks, or with None to the expert."""
         self.sides[1] = Side(self.environment, opponent or self.game, 1)
-        if opponent is None:
-            self.sides[1].networks = None
+        self.sides[1].networks = opponent.networks if opponent else None
 
     def gather(self, *, expert: bool = False) -> tuple[Experience, list[Episode]]:
         """The first side's buffer, and its episodes. With `expert`, the expert plays every side."""
-        agents = self
-        if expert:
-            agents = Agents(self.environment, self.game)
-            for side in agents.sides:
-                side.networks = None
+        agents = self._scripted(self.environment) if expert else self
         return agents.gather_teams(1)[0]
 
     def gather_teams(self, teams: int) -> list[tuple[Experience, list[Episode]]]:
-        """Reset all agents, as the engine does after an update, and fill the first `teams` sides' buffers."""
+        """Reset all agents, as the engine does after a gather, and fill the first `teams` sides' buffers."""
         environment, sides = self.environment, self.sides[:teams]
         entry = self.config.replay_buffers[0]
         buffers = [ReplayBuffer(entry, len(side.memory), self._step_limit) for side in sides]
@@ -160,6 +148,18 @@ class Agents:
             self._reset(modes != CompletionMode.Running)
         episodes = map(Episode, totals.tolist(), lengths.tolist(), map(CompletionMode, endings.tolist()))
         return list(episodes)[self.sides[0].rows]
+
+    def against_script(self, networks: Mapping[str, Snapshot] | None) -> float:
+        """The mean return of these networks against the expert, in a game with two sides."""
+        trial = self._scripted(type(self.environment)(_TRIAL_AGENTS, self.environment.rng))
+        trial.sides[0].networks = networks
+        return fmean(episode.total_reward for episode in trial.try_out())
+
+    def _scripted(self, environment: Environment) -> "Agents":
+        agents = Agents(environment, self.game)
+        for side in agents.sides:
+            side.networks = None
+        return agents
 
     def _reset(self, has_ended: Rows) -> None:
         if has_ended.any():
@@ -209,9 +209,8 @@ def prepare(
 
     Raises GameError or ProtocolError if the parts do not fit together.
     """
-    method = method or (
-        config.method if config else Method.FLOW if "denoiser" in (networks or ()) else Method.PPO
-    )
+    if method is None:
+        method = config.method if config else Method.FLOW if "denoiser" in (networks or ()) else Method.PPO
     release = release or (config.release if config else default_release(method))
     rng = np.random.default_rng(seed)
     if config is None:
@@ -239,9 +238,7 @@ def prepare(
     declared = _declare(environment, release, method, memory, config)
     room = declared.replay_buffers[0]
     declared = with_room(declared, room.max_episodes, steps or room.max_steps).with_settings(settings)
-    check_buffer_size(declared, limits)
-    if problems := config_misfits(declared):
-        raise FitError("; ".join(problems))
+    check_config(declared, limits)
     if name != "random" and any(hazard.code == "flow-discrete" for hazard in find_hazards(declared)):
         raise GameError(f"flow matching can play only continuous actions, and {name} has others; try slalom")
     snapshots = in_id_order(networks or _default_networks(declared, memory_cell, seed, limits), declared)

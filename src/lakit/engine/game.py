@@ -202,9 +202,7 @@ def build_game(
 
     Raises GameError or FitError if the parts do not fit together.
     """
-    if problems := config_misfits(config):
-        raise FitError("; ".join(problems))
-    check_buffer_size(config, limits)
+    check_config(config, limits)
     extras = len(config.networks) - len(config.roles)
     config = replace(config, networks=config.networks[: len(config.roles)]).numbered_from(0, 0)
     try:
@@ -263,8 +261,10 @@ def build_sample_game(
     return Game(declaring(config, networks), snapshots)
 
 
-def check_buffer_size(config: Config, limits: Limits) -> None:
-    """Raises GameError if the replay buffer holds nothing, and LimitError if it holds too much."""
+def check_config(config: Config, limits: Limits) -> None:
+    """Raises an InputError if no trainer could use the config, or its buffer holds nothing or too much."""
+    if problems := config_misfits(config):
+        raise FitError("; ".join(problems))
     room = config.replay_buffers[0]
     if room.max_steps < 1 or room.max_episodes < 1:
         raise GameError("the replay buffer has no room: MaxStepNum and MaxEpisodeNum must be at least 1")

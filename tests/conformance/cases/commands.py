@@ -52,7 +52,7 @@ def _play(catch, target, transport, **waits):
 
 
 def by_play(catch, transport):
-    return _play(catch, faulty(catch.fault), transport, **_WAITS).findings
+    return list(_play(catch, faulty(catch.fault), transport, **_WAITS).outcome.findings.values())
 
 
 def by_record(catch, path):

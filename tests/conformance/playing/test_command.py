@@ -22,6 +22,7 @@ from lakit.engine.agents import prepare
 from lakit.processes.child import ChildProcess
 from lakit.processes.tree import is_alive
 from lakit.transport.memory import region_exists
+from tests.conformance.recording.support import ENGINE, opening, save
 from tests.processes.test_child import until
 
 MINIMAL = ["--", *MINIMAL_TRAINER.command]
@@ -127,8 +128,8 @@ def test_a_silence_that_play_puts_up_with_is_still_a_broken_must():
     stock = RELEASES["5.7"]
     hasty = replace(stock.fork("hasty"), timing=replace(stock.timing, signal_timeout_s=0.1))
     result = play(prepare("memory", steps=20, release=hasty), Target(faulty("slow")), iterations=1)
-    assert (result.failed, len(result.iterations)) == (False, 1)
-    assert [(finding.requirement, finding.level) for finding in result.findings] == [("TIME-SILENCE", "MUST")]
+    assert (result.problem, len(result.iterations)) == ("", 1)
+    assert [(f.requirement, f.level) for f in result.outcome.findings.values()] == [("TIME-SILENCE", "MUST")]
 
 
 def test_a_launched_trainer_may_end_the_run_once_it_has_learnt_enough(lakit_play):
@@ -205,6 +206,14 @@ def test_networks_that_do_not_fit_the_config_are_refused(lakit_play, tmp_path):
     assert "the encoder takes 3 values; the Observations stream has 4" in errors
 
 
+@pytest.mark.parametrize(("options", "release"), [([], "5.5"), (["--engine", "5.7"], "5.7")])
+def test_a_recordings_config_is_read_as_its_own_release(tmp_path, capsys, options, release):
+    game = prepare("cartpole", release=RELEASES["5.5"], memory=0).game
+    path = save(tmp_path / "run.lakit", (ENGINE, opening(game)))
+    assert run(["play", "random", "--config", str(path), *options, *SMALL, *PATIENT, *MINIMAL]) == 0
+    assert f"engine {release}" in capsys.readouterr().out
+
+
 def test_attaching_to_controls_that_a_trainer_created(lakit_play, tmp_path):
     guid = new_region_name()
     with ChildProcess(
@@ -260,7 +269,7 @@ def test_a_stock_trainer_learns(request, release, fixture):
     }
     setup = prepare("cartpole", release=RELEASES[release], memory=0, steps=3000, settings=settings)
     result = play(setup, target, iterations=4, timeout_s=300)
-    assert not result.failed, result.trainer_output
+    assert not result.problem, result.outcome.output
     assert result.iterations[-1].mean_return > 2 * result.iterations[0].mean_return
 
 

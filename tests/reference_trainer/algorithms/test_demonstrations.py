@@ -115,7 +115,7 @@ def taught(task, gathers, *, preset="fast", memory=0, steps=400, **settings):
         returns.append(fmean(episode.total_reward for episode in episodes))
         if number < gathers:
             learner.learn(Rollout(learner, buffer.prepare(played, agents.config).buffer))
-            agents.networks = (state := learner.commit(state)).networks
+            agents.sides[0].networks = (state := learner.commit(state)).networks
     return returns, state
 
 

@@ -30,7 +30,7 @@ def played(folder, setup, iterations, **options):
     with Running(folder, **options) as running, contextlib.closing(setup.environment):
         target = Target(connect=parse_address(running.trainer.session.place))
         result = play(setup, target, iterations=iterations, timeout_s=PATIENCE)
-        assert not result.failed, result.problem
+        assert not result.problem
         return [iteration.mean_return for iteration in result.iterations], running.outcome()
 
 
