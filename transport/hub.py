@@ -48,7 +48,7 @@ BRIEF_S = 1.0
 class Hub:
     def __init__(self, clock: AwakeClock, options: SessionOptions) -> None:
         self.options = options
-        self.roster = Roster(self.options)
+        self.roster = Roster(options)
         self.ending: Ending | None = None
         self.learner_idle = False
         """Set while the learner is blocked, waiting for the games. That is no stall."""
@@ -60,6 +60,7 @@ class Hub:
         self._games: list[Game] = []
         self._tally = Tally()
         self._gathered: Team | None = None
+        """The team of the latest gather."""
         self._is_all_complete = False
         self._stall: Ending | None = None
         self._progress_at = self._ended_at = clock.now()
@@ -267,9 +268,8 @@ class Hub:
         elif game.is_in(State.WAITING):
             self._keep_waiting(game, now)
         elif game.idle_limit is not None and game.link.is_game and not game.idle:
-            game.idle = now - game.heard_at > game.idle_limit and (
-                not game.is_in(State.POLLING) or game.link.sending
-            )
+            is_due = not game.is_in(State.POLLING) or game.link.sending  # one that polls has nothing to say
+            game.idle = is_due and now - game.heard_at > game.idle_limit
             if game.idle:  # its link stays, since a game that was only paused may come back
                 self._gone(game, Ending(Cause.LOST, f"the game has been silent for {game.idle_limit:g} s"))
         return False
@@ -284,9 +284,7 @@ class Hub:
             return True
         if team is None or not self._is_set_due(seat, team):
             return False
-        seat.advance(Event.SET)
-        seat.holds_since = team.published
-        seat.send(team.networks)
+        seat.send_set(team)
         return True
 
     def _is_set_due(self, seat: Seat, team: Team) -> bool:
@@ -309,10 +307,9 @@ class Hub:
     def _keep_waiting(self, game: Game, now: float) -> None:
         stuck = not self.learner_idle and now - self._progress_at > self.options.stall_limit
         if stuck and not self._is_all_complete:
-            self._stall = Ending(
-                Cause.STALLED, f"the learner made no progress for {self.options.stall_limit:g} s"
-            )
-            log.warning("%s, so its games get Complete", self._stall.reason)
+            reason = f"the learner made no progress for {self.options.stall_limit:g} s"
+            log.warning("%s, so its games get Complete", reason)
+            self._stall = Ending(Cause.STALLED, reason)
             self.complete()
         elif now - game.pinged_at >= self.options.ping_interval and not game.link.sending:
             game.pinged_at = now
@@ -324,9 +321,9 @@ class Hub:
             game.link.close()
             return
         # Over shared memory only one Complete can wait, and a game that attached never sees the exit.
-        needs_us = game.idle_limit is not None and game.completes_needed > 1
+        needs_more = game.idle_limit is not None and game.completes_needed > 1
         is_reading = game.is_in(State.WAITING, State.POLLING) or game.link.sending
-        wait_s = self.options.linger if is_reading else self.options.farewell_limit if needs_us else BRIEF_S
+        wait_s = self.options.linger if is_reading else self.options.farewell_limit if needs_more else BRIEF_S
         if not game.is_in(State.COMPLETED):
             game.link.send_complete(game.completes_needed)
         self.leaving[game.link] = self.clock.now(), BRIEF_S if game.idle else wait_s

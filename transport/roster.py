@@ -20,7 +20,7 @@ from lakit.codec.snapshot.files import SNAPSHOT_HEADER_SIZE
 from lakit.codec.text import printable, quoted
 from lakit.transport.link import Run
 from lakit.transport.options import SessionOptions
-from lakit.transport.teams import Game, Seat, Team
+from lakit.transport.teams import Game, Seat, Team, policy_name
 
 log = logging.getLogger("lakit.transport")
 
@@ -120,7 +120,7 @@ class Roster:
         return sorted(alike, key=lambda team: name_number(team.run.config))
 
     def _add_copy(self, seat: Seat, team: Team, why: str, now: float) -> None:
-        game, name = seat.game.link.name, quoted(_names(seat.run.config)[0])
+        game, name = seat.game.link.name, quoted(policy_name(seat.run))
         log.info(
             "%s (%s) is taken for a copy of %s, and shares its policy: %s", game, name, quoted(team.name), why
         )

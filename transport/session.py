@@ -2,11 +2,14 @@
 
 import atexit
 import contextlib
+import ctypes
+import functools
 import logging
 import math
 import selectors
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +23,6 @@ from lakit.transport.launch import Launch, LaunchError, Launchers, parse_launch
 from lakit.transport.link import Cause, Ending, OfflineJob, OfflineLink, Run
 from lakit.transport.options import SessionOptions
 from lakit.transport.shared_memory import SharedMemoryListener
-from lakit.transport.signals import handling
 from lakit.transport.sockets import SocketListener
 from lakit.transport.teams import Delivery, Tally, Team
 
@@ -32,6 +34,10 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _FAREWELL_POLL_S = 0.002
 # Ctrl-C cannot break a wait on Windows, and elsewhere a signal that comes just before one goes unseen.
 _LEARNER_WAKE_S = 0.25
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGBREAK", "SIGHUP")]
+_CTRL_CLOSE_EVENT = 2
+"""A Windows console closes. Logging off and shutting down are higher, and Ctrl-C and Ctrl-Break lower."""
+_CLOSE_GRACE_S = 5.0
 
 
 class Session:
@@ -81,7 +87,7 @@ class Session:
         self._thread = threading.Thread(target=self._serve, name="lakit-transport", daemon=True)
         self._thread.start()
         self._undo = contextlib.ExitStack()
-        self._undo.enter_context(handling(self._exit_on, only_fatal=True))
+        self._undo.enter_context(_handling_signals(self._exit_on, only_fatal=True))
         atexit.register(self.close)
 
     @property
@@ -173,7 +179,7 @@ class Session:
 
         A second Ctrl-C raises KeyboardInterrupt, and no longer waits for games that are playing.
         """
-        self._undo.enter_context(handling(self._stop_on, only_fatal=False))
+        self._undo.enter_context(_handling_signals(self._stop_on, only_fatal=False))
 
     def close(self) -> None:
         """Let the games go, and wait until they have heard."""
@@ -281,3 +287,51 @@ def _with_batch_sizes(options: SessionOptions, launch: Launch) -> SessionOptions
         return replace(options, min_batch=least, max_batch=launch.max_batch or max(options.max_batch, least))
     except ValueError as error:
         raise LaunchError(str(error)) from None
+
+
+@contextlib.contextmanager
+def _handling_signals(handle: Callable[[signal.Signals], None], *, only_fatal: bool) -> Iterator[None]:
+    """In the main thread, call `handle` for the signals that ask a trainer to stop, within the block.
+
+    With `only_fatal`, just for the signals that would otherwise end the process on the spot.
+    """
+    before = {}
+    if _in_main_thread():
+        _watch_console()
+        for number in _STOP_SIGNALS:
+            handler = signal.getsignal(number)
+            under_nohup = number.name == "SIGHUP" and handler == signal.SIG_IGN
+            if handler == signal.SIG_DFL or not (only_fatal or under_nohup):
+                before[number] = signal.signal(number, lambda number, frame: handle(signal.Signals(number)))
+    try:
+        yield
+    finally:
+        if _in_main_thread():
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+def _on_console_event(event: int) -> bool:
+    """Turn the closing of a Windows console into SIGBREAK, and give the process time to act on it.
+
+    Windows calls this in a thread of its own, and ends the process when it returns, or after 5 s.
+    """
+    if event < _CTRL_CLOSE_EVENT:
+        return False  # Python's own handler comes next
+    signal.raise_signal(signal.Signals["SIGBREAK"])
+    time.sleep(_CLOSE_GRACE_S)  # cut short by the process's own exit
+    return True
+
+
+@functools.cache  # which also keeps the callback alive
+def _watch_console() -> object:
+    """The handler is never removed, because that call would wait for a handler that is running."""
+    if sys.platform != "win32":
+        return None
+    callback = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_ulong)(_on_console_event)
+    ctypes.windll.kernel32.SetConsoleCtrlHandler(callback, True)
+    return callback
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

@@ -129,7 +129,9 @@ class Seat:
         if (trained := tuple(snapshots[:count])) != self.holds.snapshots:
             self.holds, self.is_resent = replace(self.holds, snapshots=trained), True
 
-    def send(self, networks: NetworkSet) -> None:
+    def send_set(self, team: "Team") -> None:
+        self.advance(Event.SET)
+        networks, self.holds_since = team.networks, team.published
         snapshots = zip(self.declared.network_ids, (*networks.snapshots, *self.extra), strict=True)
         self.game.link.send_set(dict(snapshots), networks.version)
         self.holds, self.is_answered = networks, True
@@ -164,7 +166,7 @@ class Team:
     @property
     def name(self) -> str:
         """The name of its first network, which is the policy. The game chose it, so it can be anything."""
-        return self.run.config.networks[0].name if self.run.config.networks else ""
+        return policy_name(self.run)
 
     @property
     def game_count(self) -> int:
@@ -249,3 +251,7 @@ class Team:
             for seat in playing
             if not any(other is not seat and seat.is_held_up_by(other) for other in waiting)
         ]
+
+
+def policy_name(run: Run) -> str:
+    return run.config.networks[0].name if run.config.networks else ""

@@ -96,6 +96,14 @@ def test_a_team_of_the_same_process_does_not_inherit_from_one_that_has_left(monk
     assert (answer(table), len(table.hub.roster.teams)) == (("PolicyNetwork_1", 1), 2)
 
 
+def test_copies_of_a_game_without_networks_can_join_a_learner_that_admits_anything():
+    bare = replace(RED, config=replace(RED.config, networks=()), snapshots=())
+    table = Table(bare, admit=lambda run, limits: None)
+    table.join()
+    table.join()
+    assert [team.game_count for team in table.hub.roster.teams] == [2]
+
+
 def test_a_connection_is_traced_to_its_process():
     with socket.create_server(("127.0.0.1", 0)) as server:
         code = f"import socket; socket.create_connection({server.getsockname()}).recv(1)"
