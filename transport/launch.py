@@ -156,15 +156,16 @@ class Launchers:
 
     def __init__(self, launch: Launch) -> None:
         self._processes: list[psutil.Process] = []
-        self._is_gone = False
+        self._was_orphan = self._is_gone = False
         self._looked_at = time.monotonic()
         if launch.by_engine:
             with contextlib.suppress(psutil.Error, OSError):
                 self._find(f":{launch.port}" if launch.transport is Transport.SOCKET else launch.guids[0])
 
     def gone(self) -> bool:
-        if not self._is_gone and time.monotonic() - self._looked_at >= _LOOK_S:
-            self._looked_at, self._is_gone = time.monotonic(), not all(map(_alive, self._processes))
+        if time.monotonic() - self._looked_at >= _LOOK_S:
+            self._looked_at = time.monotonic()
+            self._is_gone = self._was_orphan or not all(map(_alive, self._processes))
         return self._is_gone
 
     def _find(self, marker: str) -> None:
@@ -175,8 +176,8 @@ class Launchers:
         child = psutil.Process()
         while True:
             parent = child.parent()
-            self._is_gone = _is_orphan(child, parent)
-            if parent is None or self._is_gone:
+            self._was_orphan = _is_orphan(child, parent)
+            if parent is None or self._was_orphan:
                 return
             self._processes.append(child := parent)
             if not any(marker in word for word in parent.cmdline()):
