@@ -21,7 +21,7 @@ from lakit.conformance.cases.check import all_cases
 # other cases about text keep away from it. A batch of one row, or a window that no episode fills, can spare a
 # trainer the work that an unusual schema would trip, so those settings go with plain schemas.
 SHARED = (
-    "reply.each  teams.shared  stop.inside-set",
+    "reply.each  experience.many-rounds  teams.shared  stop.inside-set",
     "timing.long-play  schema.every-type  config.unknown-keys  launch.path-spaces  death.waiting",
     "timing.late-config  launch.empty-argument  launch.task-name  learning.direction  stop.waiting",
     "socket.coalesced  config.crlf  launch.other-address  socket.dribbled  experience.alignment"

@@ -127,7 +127,8 @@ def slow_game(probe: SocketProbe | SharedMemoryProbe) -> None:
         # A cloning game takes networks between frames, so it can be paused with one on offer.
         pause = LONG_S if probe.config.method is not Method.PPO else _HITCH_S
         probe.hold_next_offer = long_wait(probe, pause)
-    probe.exchange(probe.buffer(probe.game.fitted([5, 5])))
+    for _ in range(2 if probe.seen.is_ppo else 1):  # or a script that follows would send a larger second one
+        probe.exchange(probe.buffer(probe.game.fitted([5, 5])))
     probe.listen(_SETTLE_S)
 
 

@@ -34,7 +34,7 @@ def _send_each(probe: Probe, shapes: Iterable[Sequence[int]]) -> None:
 
 @_buffers("experience.alignment", "EXP-ALIGNMENT", "buffers of 1 to 17 episodes")
 def alignment(probe: Probe) -> None:
-    _send_each(probe, [[6 + n % 3] * n for n in range(1, 18)])
+    _send_each(probe, [[5 + n % 3] * n for n in range(1, 18)])
 
 
 @_buffers(
@@ -92,13 +92,13 @@ _QUICK_S = 0.25
 """A trainer gets all the buffers only if its quickest answer, which load hardly affects, is below this."""
 
 
-@catalog.script(_SHAPES, turn=Turn.ANY, methods=PPO)
+@catalog.script(turn=Turn.ANY, methods=PPO)
 def many_buffers(probe: Probe) -> None:
     holdings, quickest = Holdings(probe, 10), math.inf
     if isinstance(probe, SharedMemoryProbe):
         probe.looks = _LOOKS
     for n in range(_FEWEST_BUFFERS):
-        experience, began = probe.buffer([3 + n % 7] * (2 + n % 5)), probe.now()
+        experience, began = probe.buffer([3 + n % 7] * (2 + n % 2)), probe.now()
         probe.exchange(experience)
         quickest = min(quickest, probe.now() - began)
         holdings.note()
@@ -244,8 +244,15 @@ def large(probe: Probe) -> None:
         _send_each(probe, [[1] * _MANY_EPISODES])
 
 
+def repeated(probe: Probe, lengths: Sequence[int], times: int) -> Experience:
+    """A buffer that repeats these episodes, which is far quicker than playing them all."""
+    return with_episodes(probe.buffer(lengths), [*range(len(lengths))] * times)
+
+
 def _one_episode(probe: Probe) -> Experience:
-    pieces = probe.buffer([10] * (_LONG_EPISODE // 10))  # far quicker to play
+    if reason := probe.game.misfit([_LONG_EPISODE]):
+        raise OtherGameNeeded(reason)
+    pieces = repeated(probe, [10] * 10, _LONG_EPISODE // 100)
     return replace(
         pieces,
         starts=pieces.starts[:1],
@@ -289,11 +296,6 @@ _LARGEST_GAME = Setup(
     ppo=DEFAULT_SETTINGS,
     networks={"hidden_size": 256, "hidden_layers": 3, "perturbation": 0.0},
 )
-
-
-def repeated(probe: Probe, lengths: Sequence[int], times: int) -> Experience:
-    """A buffer that repeats these episodes, which is far quicker than playing them all."""
-    return with_episodes(probe.buffer(lengths), [*range(len(lengths))] * times)
 
 
 @catalog.case(

@@ -44,6 +44,8 @@ _ACTION = actions.And(
 )
 _PARTS = {part.name: part for part in actions.parts(_ACTION)}
 _EPISODES = [Episode([0, 1] * 4)] * 128
+_ONE_BATCH = _EPISODES[:32]
+"""As many steps as PolicyBatchSize, which is enough for a buffer that only leads to a snapshot."""
 _MEAN_REWARD = 2.0
 _MOST_BUFFERS = 10
 _LEANS, _SURELY_LEANS = 3.5, 5.0
@@ -81,9 +83,9 @@ def _toss(rng: np.random.Generator) -> Signs:
     return {name: rng.permutation(np.resize([1.0, -1.0], _WIDTH)) for name in _PARTS}
 
 
-def _rewarded(probe: Probe, signs: Signs) -> Experience:
+def _rewarded(probe: Probe, signs: Signs, episodes: Sequence[Episode] = _EPISODES) -> Experience:
     """Each part of the action adds the same variance to a step's reward."""
-    experience = play(probe, _EPISODES)
+    experience = play(probe, episodes)
     earned = [experience.actions[0][:, part.action] @ signs[name] for name, part in _PARTS.items()]
     spread = sum((part - part.mean()) / (part.std() or 1) for part in earned)
     experience.rewards[0][:, 0] = _MEAN_REWARD + spread / math.sqrt(len(earned))
@@ -118,31 +120,24 @@ def _critic_error(networks: Networks) -> float:
     return abs(tasks.value(networks, 0) - _MEAN_REWARD)
 
 
-def _answers(probe: Probe, signs: Signs) -> Iterator[Networks]:
-    """The networks of each set that comes: one for each buffer in PPO, and several for a recording."""
-    if probe.config.method is Method.PPO:
-        for _ in range(_MOST_BUFFERS):
-            learn_from(probe, _rewarded(probe, signs))
-            yield probe.by_role
-        return
-    learn_from(probe, _demonstrated(probe, signs))
-    yield probe.by_role
-    while probe.await_answer():
-        yield probe.by_role
-
-
 @catalog.script(_SETUP, turn=Turn.ANY, methods=PPO + CLONING, option="")
 def first_steps(probe: Probe) -> None:
-    unit, praise = ("buffer", "rewarded") if probe.config.method is Method.PPO else ("set", "recorded")
-    signs = _toss(probe.rng)
+    is_ppo, signs = probe.config.method is Method.PPO, _toss(probe.rng)
+    unit, praise = ("buffer", "rewarded") if is_ppo else ("set", "recorded")
     history: list[Networks] = [probe.by_role]
-    for count, networks in enumerate(_answers(probe, signs), 1):
-        history.append(networks)
-        when, leans = f"after {counted(count, unit)}", _leans(history[0], networks, signs)
+    learn_from(probe, _rewarded(probe, signs) if is_ppo else _demonstrated(probe, signs))
+    for count in itertools.count(1):
+        history.append(probe.by_role)
+        when, leans = f"after {counted(count, unit)}", _leans(history[0], history[-1], signs)
         if wrong_way := _wrong_way(history, leans, praise):
             raise Broken(breach("LEARN-DIRECTION", "steps towards the reward", f"{when}, {wrong_way}"))
-        # A trainer may save only after it has answered, so it gets a second buffer in any case.
-        if not (idle := _lack_of_progress(probe, leans, praise)) and count > 1:
+        idle = _lack_of_progress(probe, leans, praise)
+        # A trainer may save only after it has answered, so a second set is awaited in any case.
+        if count > 1 and not idle:
+            break
+        if is_ppo and count < _MOST_BUFFERS:
+            learn_from(probe, _rewarded(probe, signs, _EPISODES if idle else _ONE_BATCH))
+        elif is_ppo or not probe.await_answer():
             break
     probe.confirmed.add("LEARN-DIRECTION")
     _judge_saved_snapshots(probe, [probe.game.networks, *history])
