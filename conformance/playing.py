@@ -150,40 +150,27 @@ def play(
     sides = agents.sides if arrangement else agents.sides[:1]
     if arrangement is Arrangement.OWN_TRAINERS and not target.command:
         raise InputError("arrangement C starts a trainer for each team, so it needs a command")
-    probes: list[Probe] = []
-    players: list[Player] = []
-
-    def script(first: Probe) -> None:
-        first.others += probes[1:]
-        with contextlib.ExitStack() as endings:
-            for probe in probes:
-                probe.set_patience(timeout_s, max_wait_s, START_S)
-                endings.enter_context(probe.until_exit())
-            shared = arrangement is Arrangement.ONE_COMMUNICATOR
-            players[:] = [*probes, *(first.join(side.game, shared=shared) for side in sides[len(probes) :])]
-            for player in players:
-                player.probe.thresholds.may_end_early = True
-            _Match(players, agents, result.iterations, on_iteration, on_activity).play(iterations)
-            on_activity("waiting for the trainer to exit")
-        for probe in probes:
-            probe.launch.let_trainer_save()
-
     options: dict[str, Any] = {
         "transport": transport,
         "launch": {"slots": len(sides) if arrangement is Arrangement.OWN_COMMUNICATORS else 1},
         "undisturbed": bool(target.command),  # the user may end an attached trainer at any time, with Ctrl-C
     }
     with contextlib.ExitStack() as stack:
+        probes: list[Probe] = []
         for side in sides if arrangement is Arrangement.OWN_TRAINERS else sides[:1]:
             probes.append(stack.enter_context(open_conversation(target, side.game, **options)))
             stack.callback(on_end, probes[-1].launch)
-        result.outcome = probes[0].perform(script)
+            probes[-1].set_patience(timeout_s, max_wait_s, START_S)
+        first, shared = probes[0], arrangement is Arrangement.ONE_COMMUNICATOR
+        first.others += probes[1:]
+        players = [*probes, *(first.join(side.game, shared=shared) for side in sides[len(probes) :])]
+        match = _Match(players, agents, iterations, result.iterations, on_iteration, on_activity)
+        result.outcome = first.perform(lambda _: match.play(probes))
         result.is_turned_away = any(map(_is_turned_away, players))
         for launch in (probe.launch for probe in probes[1:]):
             if launch.process and (failure := launch.failure()):
-                result.outcome = replace(
-                    result.outcome, trainer_failure=failure, output=launch.process.output_tail()
-                )
+                output = launch.process.output_tail()
+                result.outcome = replace(result.outcome, trainer_failure=failure, output=output)
     for process in filter(None, (probe.launch.process for probe in probes)):
         lines = process.output_tail(1000).splitlines()
         result.trainer_warnings += [
@@ -201,11 +188,22 @@ class _Match:
     players: Sequence[Player]
     """One for each side that trains, in the order of the sides."""
     agents: Agents
+    iterations: int
     played: list[Iteration]
     on_iteration: Callable[[Iteration], object]
     on_activity: Callable[[str], object]
 
-    def play(self, iterations: int) -> None:
+    def play(self, probes: Sequence[Probe]) -> None:
+        """`probes` has one for each launch."""
+        with contextlib.ExitStack() as endings:
+            for probe in probes:
+                endings.enter_context(probe.until_exit())
+            self._train()
+            self.on_activity("waiting for the trainer to exit")
+        for probe in probes:
+            probe.launch.let_trainer_save()
+
+    def _train(self) -> None:
         first, recording = self.players[0], None
         if first.config.method is not Method.PPO:
             self.on_activity("recording the expert")  # while the trainer starts
@@ -213,12 +211,13 @@ class _Match:
             first.game = replace(first.game, config=config)
         self.on_activity("waiting for the trainer to start")
         for player in self.players:
+            player.probe.thresholds.may_end_early = True
             player.begin()
         if recording:
             first.send_experience(recording)
         play_once = self._try_out if recording else self._gather
         try:
-            while len(self.played) < iterations and play_once():
+            while len(self.played) < self.iterations and play_once():
                 pass
         except EngineCrash as crash:
             raise Broken(breach("REPLY-FINITE", "finite outputs", str(crash))) from None

@@ -52,7 +52,7 @@ class Entry:
 
 
 class Connection:
-    """Memory holds the entries and a few messages, however long the conversation was."""
+    """One recorded connection, judged as it is read. It keeps an entry for each message, and no bytes."""
 
     def __init__(self, number: int, recording: Recording) -> None:
         self.number = number
@@ -64,7 +64,7 @@ class Connection:
         self.from_probe = (
             isinstance(scale, int | float) and isinstance(answer_s, int | float) and 0 < scale < 1e9
         )
-        """A probe notes when the trainer was quiet. A proxy is always reading, so each record says so."""
+        """A probe stores when the trainer was quiet. Behind a proxy, it was quiet between the records."""
         thresholds = Thresholds(scale, answer_s) if self.from_probe else Thresholds(answer_s=math.inf)  # type: ignore[arg-type]
         thresholds.may_end_early = not self.from_probe
         release = recording.read_as
@@ -156,23 +156,18 @@ def transcribe(recording: Recording) -> Transcript:
         for last in recording.records():
             if last.kind is Kind.BEGIN:
                 continue
-            if (
-                last.kind is Kind.EVENT
-                and last.connection == 0
-                and isinstance(_event_of(last), events.Started)
-            ):
-                started = last
-            elif last.connection == 0:
-                _tell_games(connections.values(), last)
-            else:
+            if last.connection:
                 if last.connection not in connections:
                     connections[last.connection] = Connection(last.connection, recording)
                 connection = connections[last.connection]
-                if (
-                    started and connection.config and events.Started not in connection.seen.time.marks
-                ):  # it is no stranger
+                # Only a connection with a config is a game, to which the launched trainer owes anything.
+                if started and connection.config and events.Started not in connection.seen.time.marks:
                     connection.take(replace(started, at=connection.seen.time.now))
                 connection.take(last)
+            elif last.kind is Kind.EVENT and isinstance(_event_of(last), events.Started):
+                started = last
+            else:
+                _tell_games(connections.values(), last)
     except Damage as error:
         damage = error
         _tell_games(connections.values(), Record(Kind.END, at=last.at))
@@ -182,11 +177,13 @@ def transcribe(recording: Recording) -> Transcript:
 
 
 def _tell_games(connections: Iterable[Connection], record: Record) -> None:
-    """A trainer with several games need not exit before the last has left."""
+    """Gives a record about the whole trainer to the games that are still there, or else to the last to leave.
+
+    A trainer with several games need not exit before the last has left.
+    """
     games = [connection for connection in connections if connection.config]
-    for game in [game for game in games if not game.seen.ending.game_left] or sorted(
-        games, key=lambda g: g.seen.time.now
-    )[-1:]:
+    present = [game for game in games if not game.seen.ending.game_left]
+    for game in present or sorted(games, key=lambda game: game.seen.time.now)[-1:]:
         game.take(record)
 
 

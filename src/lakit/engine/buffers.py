@@ -101,7 +101,7 @@ class ReplayBuffer:
         self._ages += 1
         self._totals += tick["rewards"][:, 0]
         ended = np.flatnonzero((modes != CompletionMode.Running) | (self._ages >= self._step_limit))
-        for agent in ended:
+        for agent in ended.tolist():
             if not self.full:
                 self._keep(agent, CompletionMode(int(modes[agent])) or CompletionMode.Truncated, finals)
         self._ages[ended] = self._totals[ended] = 0

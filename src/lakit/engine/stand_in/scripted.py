@@ -162,8 +162,8 @@ class _Step:
 class ScriptedMemory(ScriptedTrainer):
     """The controls, and regions in plain arrays.
 
-    To replay a conversation, write the script in the order in which things happened, with `game_wrote` for
-    the game's part.
+    The steps of the script run one after another, so write them in the order in which things happened, with
+    `game_wrote` for the game's part.
     """
 
     def __init__(self, clock: VirtualClock) -> None:
@@ -171,28 +171,23 @@ class ScriptedMemory(ScriptedTrainer):
         self.regions = RegionMap({}, {})
         self.arrays: Arrays = functools.cache(_zeros)
         self._words: dict[Control, int] = {}
-        self._later: deque[_Step] = deque()
-        """The steps from the first wait on, which run one after another."""
-        self._last_due: float | None = None
+        self._steps: deque[_Step] = deque()
         self._lag = 0.0
+        """How much later than the recorded game the engine took its last turn."""
         self._blocked = False
         reset_controls(self)
 
     def trainer_writes(self, control: Control, value: int, at: float | None = None) -> None:
         self._add(_Step(at, lambda: self._words.update({control: value})))
 
-    def trainer_fills(self, network_id: int, snapshot: bytes, at: float | None = None) -> None:
-        """Writes a network's region, if there is one."""
+    def trainer_offers(self, network_id: int, snapshot: bytes, at: float | None = None) -> None:
+        """Fills the region if there is one, sets the id and raises the signal, whether or not that is low."""
 
         def fill() -> None:
             if network_id in self.regions.networks:
                 self.arrays(self.regions.networks[network_id])[:] = np.frombuffer(snapshot, np.uint8)
 
         self._add(_Step(at, fill))
-
-    def trainer_offers(self, network_id: int, snapshot: bytes, at: float | None = None) -> None:
-        """Fills the region, sets the id and raises the signal, without waiting for it to be low."""
-        self.trainer_fills(network_id, snapshot, at)
         self.trainer_writes(Control.NetworkId, network_id, at)
         self.trainer_writes(Control.NetworkSignal, 1, at)
 
@@ -223,30 +218,24 @@ class ScriptedMemory(ScriptedTrainer):
         self.regions = RegionMap({}, {})
 
     def _add(self, step: _Step) -> None:
-        if step.action and not self._later:
-            self.clock.call_at(self._due(step), step.action)
-            self._last_due = self._due(step)
-            return
-        self._later.append(step)
-        if len(self._later) == 1:
-            self.clock.call_at(self._last_due, self._go_on)
-
-    def _due(self, step: _Step) -> float | None:
-        return None if step.at is None else step.at + self._lag
+        self._steps.append(step)
+        if len(self._steps) == 1:
+            self._go_on()
 
     def _go_on(self) -> None:
-        while self._later:
-            step, now = self._later[0], self.clock.now()
+        """Runs the steps up to one that has to wait, for the engine or for its time."""
+        while self._steps:
+            step, now = self._steps[0], self.clock.now()
             if step.awaits:
                 control, raised = step.awaits
                 self._blocked = bool(self.read(control)) != raised
                 if self._blocked:
                     return
                 self._lag = now - (step.at or 0.0)
-            elif (due := self._due(step)) is not None and due > now + 1e-9:
-                self.clock.call_at(due, self._go_on)
+            elif step.at is not None and step.at + self._lag > now + 1e-9:
+                self.clock.call_at(step.at + self._lag, self._go_on)
                 return
-            self._later.popleft()
+            self._steps.popleft()
             if step.action:
                 step.action()
 
