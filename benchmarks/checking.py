@@ -54,7 +54,7 @@ def caught_by_quick() -> dict[str, bool]:
             "skip": ("learning.progress",),  # none of them learns
             "quick": True,
         }
-        results = check(catch.fault, selection=selection, strict=True, fail_fast=True)
+        results = check(catch.fault, **selection, strict=True, fail_fast=True)
         return any(result.verdict is Verdict.FAIL for result in results)
 
     catches = {catch.fault: catch for catch in reversed(CATCHES)}

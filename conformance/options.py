@@ -4,7 +4,7 @@ Every pytest run imports this module, so it imports nothing else of lakit.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 Word = str | os.PathLike[str]
@@ -19,12 +19,12 @@ MOST_TIMEOUT_SCALE = 100_000
 class CheckOptions:
     """Each field is the option of `lakit check` with that name. `checking.CheckRun` validates them."""
 
-    engine: str | Sequence[str] | None = ()
+    engine: tuple[str, ...] = ()
     method: str | None = None
-    config: Word | Sequence[Word] = ()
-    networks: Sequence[Word] = ()
-    only: str | Sequence[str] = ()
-    skip: str | Sequence[str] = ()
+    config: tuple[str, ...] = ()
+    networks: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
     learning: bool = False
     quick: bool = False
     soak: bool = False
@@ -36,3 +36,11 @@ class CheckOptions:
     record: Word | None = None
     jobs: int | None = None
     timeout_scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        # In Python, an option that can be repeated takes one value or a list.
+        for name in ("engine", "config", "networks", "only", "skip"):
+            given = getattr(self, name)
+            if isinstance(given, str) or not isinstance(given, Iterable):
+                given = [] if given is None else [given]
+            object.__setattr__(self, name, tuple(map(str, given)))

@@ -11,16 +11,17 @@ import sys
 
 from lakit.codec import RELEASES, Release, Transport
 from lakit.conformance.cases.catalog.plain import plain
-from lakit.conformance.cases.check import Check, Selection
+from lakit.conformance.cases.check import Check
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Verdict
+from lakit.conformance.options import CheckOptions
 from lakit.conformance.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 
 PLAIN = tuple(case.id for case in plain.cases)
 
 
 def cell(target: Target, release: Release) -> str:
-    results = run_check(Check(target, Selection(release, only=PLAIN)))
+    results = run_check(Check(target, CheckOptions(only=PLAIN), release))
     broken = {result.transport for result in results if result.verdict in (Verdict.FAIL, Verdict.ERROR)}
     return ", ".join(transport for transport in Transport if transport not in broken) or "no"
 

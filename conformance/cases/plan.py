@@ -5,14 +5,14 @@ conversation. Scripts whose Setups and Turns do not clash run one after another 
 their Setups at once. `SHARED` lists these launches. A script that it does not list gets a launch of its own,
 or joins the scripts that have the same Setup and can run at any point.
 
-Sharing changes no verdict: when a script fails, `sharing` launches again to find the case that is to blame.
+Sharing changes no verdict: when a script fails, `runner` launches again to find the case that is to blame.
 """
 
 from collections.abc import Sequence
 
 from lakit.codec import Method
 from lakit.conformance.cases.case import Script, Setup, Turn
-from lakit.conformance.cases.check import all_cases
+from lakit.conformance.cases.catalog import SCRIPTS
 
 # Each row is a launch, with its scripts in order, each named by one of its cases. Every way of ending needs
 # a launch, so the other scripts are spread over those. The rows that are likeliest to fail come first.
@@ -39,11 +39,30 @@ SHARED = (
     "launch.address  death.before-config",
 )
 
+_QUICK = """
+    reply.each  stop.inside-set
+    schema.every-type  config.unknown-keys  launch.path-spaces  death.waiting
+    launch.empty-argument  launch.task-name  learning.direction  stop.waiting
+    socket.coalesced  config.crlf  launch.other-address  stop.signal
+        shm.stale-rows  experience.alignment  experience.one-step  experience.short
+        experience.uniform  experience.extreme  experience.empty  experience.non-finite
+    complete.sent  schema.newer-layers
+"""
+"""The scripts of --quick, each named by one of its cases. In PPO they share five launches."""
+_QUICK_S = 10
+"""A script that an option adds is left out of --quick if it takes this long."""
+
+
+def is_quick(script: Script) -> bool:
+    if script.option:  # the user has asked for it
+        return script.seconds < _QUICK_S
+    return any(case.id in _QUICK.split() for case in script.cases)
+
 
 def plan_launches(scripts: Sequence[Script], method: Method) -> list[list[Script]]:
     """The scripts of each launch, in order. Any choice of scripts keeps those together that SHARED does."""
-    script_of = {case.id: case.script for case in all_cases()}
-    common = {script.setup for script in script_of.values() if script.turn is Turn.ANY}
+    script_of = {case.id: script for script in SCRIPTS for case in script.cases}
+    common = {script.setup for script in SCRIPTS if script.turn is Turn.ANY}
 
     def unit(script: Script) -> Script | Setup:
         return script.setup if script.setup in common else script

@@ -16,27 +16,28 @@ import re
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
+from pathlib import Path
 
 from lakit.codec import Method, Transport
+from lakit.codec.text import printable
 from lakit.conformance.cases.case import Case, Script, Setup, Turn, ordinary_conversation
 from lakit.conformance.cases.catalog.plain import plain
-from lakit.conformance.cases.catalog.timing import LONG_S
 from lakit.conformance.cases.check import Check
 from lakit.conformance.cases.measuring import find_misreading
-from lakit.conformance.cases.verdicts import seen_again, verdicts
 from lakit.conformance.converse import open_conversation
 from lakit.conformance.judge import trainer_rules
-from lakit.conformance.judge.findings import Finding, Verdict, breach
+from lakit.conformance.judge.findings import Finding, Verdict, breach, verdict_on
 from lakit.conformance.probe.base import MOMENT_S, Outcome, Probe
 from lakit.conformance.recording.writing import save_log
 from lakit.conformance.reports.results import Result
 from lakit.engine.game import OtherGameNeeded
 from lakit.files import FileError
 from lakit.processes.registry import Group
+from lakit.spec import Level
 from lakit.transport import LaunchError
 
 
@@ -45,49 +46,53 @@ class _Pointless(Exception):
 
 
 class TransportRun:
-    """The cases of one transport. Any number of threads may call `serve`, each with one launch's scripts."""
+    """The cases of one transport. Any number of threads may call `start`, each with one launch's scripts."""
 
     def __init__(
         self,
         check: Check,
         transport: Transport,
-        cases: dict[Script, list[Case]],
         report: Callable[[Result], object],
+        on_progress: Callable[[str], object],
     ) -> None:
-        self.cases = cases
+        self.cases: dict[Script, list[Case]] = {}
+        """The chosen cases of each script, which the caller adds before any launch."""
+        self.is_stopped = False
+        self._on_progress = on_progress
         self._check, self._transport, self._report = check, transport, report
         self._done: dict[Script, list[Result]] = {}
         self._needing_plain, self._independent = Group(), Group()
         """The open launches: those that are skipped if the plain conversation fails, and the others."""
-        self._stopped = self._has_refused = False
+        self._has_refused = False
         self._skipping = ""
         self._excused: set[str] = set()
         """Requirements that the plain conversation broke. They are not reported again for each case."""
         self._controls: dict[Script, Outcome] = {}
         self._plain_probe: Probe | None = None
         self._plain_is_judged = threading.Event()
-        if plain not in cases:
-            self._plain_is_judged.set()
 
     def stop(self, reason: str) -> None:
-        self._skipping, self._stopped = reason, True
+        if self.is_stopped:
+            return
+        self._skipping, self.is_stopped = reason, True
         self._needing_plain.close()
         self._independent.close()
         self._plain_is_judged.set()
 
-    def serve(self, scripts: Sequence[Script]) -> None:
+    def start(self, scripts: Sequence[Script], *, early: bool) -> None:
+        """Serves the scripts after the plain conversation's verdict or, if `early`, its first answer."""
+        if plain not in self.cases:
+            self._plain_is_judged.set()
+        while plain not in scripts and not self._plain_is_judged.wait(0.02):
+            if early and self._plain_probe and self._plain_probe.seen.team.sets:
+                break
+        self._serve(scripts)
+
+    def _serve(self, scripts: Sequence[Script]) -> None:
         """Runs and reports these scripts, on as few launches as their failures allow."""
-        if plain not in scripts:
-            self._await_plain(early=sum(script.seconds for script in scripts) >= LONG_S)
         while scripts := [script for script in scripts if script not in self._done]:
             with contextlib.ExitStack() as conversation:
                 self._share(conversation, scripts)
-
-    def _await_plain(self, early: bool) -> None:
-        """Waits for the plain conversation's verdict. An `early` launch waits only for its first answer."""
-        while not self._plain_is_judged.wait(0.02):
-            if early and self._plain_probe and self._plain_probe.seen.team.sets:
-                return
 
     def _share(self, conversation: contextlib.ExitStack, scripts: Sequence[Script]) -> None:
         """Runs scripts on one launch, for as long as it is fit for them."""
@@ -122,7 +127,7 @@ class TransportRun:
                 if isinstance(error, LaunchError) and len(scripts) > 1:  # any of their Setups may be why
                     conversation.close()
                     for each in scripts:
-                        self.serve([each])
+                        self._serve([each])
                     return
                 is_over, results = True, self._without_outcome(script, error)
             self._record(script, results, time.perf_counter() - began)
@@ -131,13 +136,13 @@ class TransportRun:
 
     def _fails_alone(self, script: Script) -> bool:
         """Runs and reports `script` alone. If an attached trainer has gone for good, it has not failed."""
-        self.serve([script])
+        self._serve([script])
         return not self._skipping and any(result.verdict is not Verdict.PASS for result in self._done[script])
 
     def _open(self, conversation: contextlib.ExitStack, scripts: Sequence[Script]) -> Probe:
         self._raise_if_skipped(scripts[0])
         check, setup = self._check, reduce(or_, (script.setup for script in scripts))
-        method = scripts[0].method(check.selection.method)
+        method = scripts[0].method(check.method)
         launch = {
             "own_parent": any(script.kills_game for script in scripts),
             "group": self._group(scripts[0]),
@@ -146,12 +151,12 @@ class TransportRun:
         probe = conversation.enter_context(
             open_conversation(
                 check.target,
-                setup.game(check.selection.release, method, check.selection.game),
+                setup.game(check.release, method, check.game),
                 transport=self._transport,
                 launch=launch,
                 more_follow=True,
-                timeout_scale=check.timeout_scale,
-                keep_log=bool(check.record),
+                timeout_scale=check.options.timeout_scale,
+                keep_log=bool(check.options.record),
             )
         )
         probe.edit, probe.newline = setup.edit, setup.newline
@@ -166,7 +171,7 @@ class TransportRun:
                 probe.listen(MOMENT_S)  # so that a byte too many is this script's finding, not the next one's
 
         place = f"{'the plain conversation' if script is plain else script.cases[0].id} on {self._transport}"
-        probe.on_progress = lambda words: self._check.on_progress(f"{place}: {words}")
+        probe.on_progress = lambda words: self._on_progress(f"{place}: {words}")
         expects_findings = self._check.baseline or self._check.known_failures.lines
         probe.warns_early = script is plain and probe is self._plain_probe and not expects_findings
         outcome = probe.perform(run)
@@ -212,7 +217,7 @@ class TransportRun:
     def _investigate(self, script: Script, outcome: Outcome, probe: Probe) -> list[Result]:
         """The verdicts of a script that went wrong, with the cause and a recording."""
         fatal, cause = outcome.fatal, self._cause(script, outcome)
-        if fatal and fatal.requirement in trainer_rules.SYMPTOMS and not self._stopped:
+        if fatal and fatal.requirement in trainer_rules.SYMPTOMS and not self.is_stopped:
             # A fault in how it handles the socket or teams is no misreading, and would spoil the measurement.
             if not cause.startswith(("SOCK-", "TEAM-")) and (
                 misreading := find_misreading(probe, self._independent)
@@ -224,11 +229,11 @@ class TransportRun:
             outcome = replace(outcome, findings={**others, fatal.requirement: fatal}, fatal=fatal)
         results = self._verdicts(script, outcome, cause)
         failed = next((result.case.id for result in results if result.finding), None)
-        if not (self._check.record and failed and outcome.events):
+        if not (self._check.options.record and failed and outcome.events):
             return results
         release = probe.config.release
         name = f"{failed}.{release.name}.{self._transport}.lakit"
-        path = self._check.record / re.sub(r"[^\w.-]", "_", name)
+        path = Path(self._check.options.record) / re.sub(r"[^\w.-]", "_", name)
         save_log(path, outcome.events, release, probe.thresholds)
         return [replace(result, recording=str(path)) if result.finding else result for result in results]
 
@@ -249,7 +254,7 @@ class TransportRun:
         if (
             script.control
             and self._transport in script.control.transports
-            and not script.control.script.misfit(self._check.selection.game)
+            and not script.control.script.misfit(self._check.game)
             and self._control(script.control.script).fatal
         ):
             return script.control.requirement
@@ -261,14 +266,14 @@ class TransportRun:
         return self._controls[script]
 
     def _verdicts(self, script: Script, outcome: Outcome, cause: str = "") -> list[Result]:
-        cases, excused, strict = self.cases[script], self._excused, self._check.strict
+        cases, excused, strict = self.cases[script], self._excused, self._check.options.strict
         return list(verdicts(cases, self._transport, outcome, excused=excused, cause=cause, strict=strict))
 
     def _findings(self, script: Script, outcome: Outcome) -> list[Finding]:
         return [result.finding for result in self._verdicts(script, outcome) if result.finding]
 
     def _draw_consequences(self, script: Script, outcome: Outcome) -> None:
-        if self._stopped:
+        if self.is_stopped:
             raise InterruptedError  # what it showed is our own doing
         if script is plain:
             self._controls[script] = outcome
@@ -294,7 +299,7 @@ class TransportRun:
         return self._independent if script.contrast and self._check.target.command else self._needing_plain
 
     def _is_skipped(self, script: Script) -> bool:
-        return self._stopped or self._group(script).closed
+        return self.is_stopped or self._group(script).closed
 
     def _raise_if_skipped(self, script: Script) -> None:
         if self._is_skipped(script):
@@ -326,3 +331,73 @@ def _suspects(script: Script, later: Sequence[Script], method: Method) -> list[S
         if other.setup is not script.setup and not other.setup.is_usual(method):
             first.setdefault(other.setup, other)
     return list(first.values())
+
+
+def seen_again(first: Outcome, retry: Outcome, counted: Collection[Finding]) -> Outcome:
+    """Merges a conversation with its retry. A finding that rests on time is kept only if both show it.
+
+    `counted` are the findings of the first conversation that would have given a verdict.
+    """
+    base = first if any(not f.needs_retry and f.requirement not in retry.findings for f in counted) else retry
+    kept = {
+        requirement: finding
+        for outcome, other in ((first, retry), (retry, first), (base, retry if base is first else first))
+        for requirement, finding in outcome.findings.items()
+        if not finding.needs_retry or requirement in other.findings or finding is retry.fatal
+    }
+    doubts = [f"not seen again on a retry: {f.got}" for f in counted if f.requirement not in kept]
+    fatal = next((f for f in (base.fatal, retry.fatal) if f and f.requirement in kept), None)
+    return replace(base, findings=kept, fatal=fatal, evidence=(*base.evidence, *doubts))
+
+
+def verdicts(
+    cases: Sequence[Case],
+    transport: Transport,
+    outcome: Outcome,
+    *,
+    excused: Collection[str] = (),
+    cause: str = "",
+    strict: bool = False,
+) -> Iterator[Result]:
+    """A result for each of `cases`, which are the chosen cases of one script.
+
+    A stray finding, one that no case of the script is about, goes to the first case that has not passed for
+    good. It decides that case's verdict if it is fatal or a MUST, and is otherwise only listed. If `cause`
+    is given, it counts against that requirement. Findings on `excused` requirements are reported elsewhere.
+    """
+    chosen, own = {case.requirement for case in cases}, {case.requirement for case in cases[0].script.cases}
+    fatal = outcome.fatal
+    strays = [f for r, f in outcome.findings.items() if r not in own and r not in excused and f != fatal]
+    strays.sort(key=lambda finding: finding.level is not Level.MUST)
+    confirmed = outcome.confirmed if len(own) > 1 else ()
+    host = next((case for case in cases if case.requirement not in confirmed), None)
+    if fatal and fatal.requirement not in chosen and (host or fatal.requirement not in own):
+        strays.insert(0, fatal)
+    for case in cases:
+        found = [f for f in [outcome.findings.get(case.requirement)] if f]
+        others = strays if case is (host or cases[0]) else []
+        found += [f for f in others if f.level is Level.MUST or f == fatal]
+        finding = min(found, key=lambda f: f.level is not Level.MUST, default=None)
+        broken = finding and (cause if cause and finding in strays else finding.requirement)
+        if broken:
+            verdict, message = verdict_on(broken, strict=strict), str(finding)
+        elif fatal and case.requirement not in confirmed:
+            verdict, message = Verdict.SKIPPED, f"the conversation broke off first: {fatal.got}"
+        elif outcome.unsupported and case.requirement not in confirmed:
+            verdict, message = Verdict.UNSUPPORTED, outcome.unsupported
+        else:
+            verdict, message = Verdict.PASS, ""
+        yield Result(
+            case,
+            transport,
+            verdict,
+            printable(message),
+            finding=finding,
+            evidence=outcome.evidence,
+            output=outcome.output if finding else "",
+            timeline=outcome.timeline,
+            after=outcome.after if finding else (),
+            broken=broken or "",
+            others=tuple(f for f in dict.fromkeys(found + others) if f != finding),
+            numbers=outcome.numbers,
+        )

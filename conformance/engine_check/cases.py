@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lakit.codec import Config, Method, Transport
-from lakit.conformance.cases.check import SelectionError, named_cases
+from lakit.codec.errors import InputError
+from lakit.conformance.cases.check import named_cases
 from lakit.conformance.engine_check.peers import Left, Peer, SocketPeer
 from lakit.conformance.judge.findings import Unsupported
 from lakit.conformance.reports.results import BaseCase
@@ -45,7 +46,7 @@ def select_cases(
 ) -> list[EngineCase]:
     chosen = [case for case in named_cases(CASES, only, skip) if transport in case.transports]
     if not chosen:
-        raise SelectionError("no case is left to run; see --list with the same --transport")
+        raise InputError("no case is left to run; see --list with the same --transport")
     return chosen
 
 

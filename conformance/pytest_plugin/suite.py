@@ -1,15 +1,13 @@
 """A trainer's cases as nodes of pytest's tree. One run of the check serves all of a suite's tests."""
 
-import contextlib
 import hashlib
 import json
 import os
-import shlex
 import signal
 import sys
-import threading
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -18,24 +16,21 @@ from typing import Any, Self
 import pytest
 from filelock import FileLock
 
-from lakit.codec import Transport
 from lakit.codec.errors import InputError
-from lakit.codec.text import printable, quoted
-from lakit.conformance.cases.case import Case
-from lakit.conformance.cases.check import Selection
+from lakit.codec.text import printable
+from lakit.conformance.cases.check import Pair
 from lakit.conformance.cases.expectations import result_key
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.checking import CheckRun
 from lakit.conformance.judge.findings import Verdict
-from lakit.conformance.options import Word
 from lakit.conformance.pytest_plugin import SUMMARY, ConformanceWarning, Settings
-from lakit.conformance.reports.results import Result
 from lakit.conformance.reports.terminal import explain
 from lakit.conformance.target import named_target
 from lakit.files import FileError, write_file
+from lakit.processes.command import split_command
 from lakit.transport import LaunchError
+from lakit.transport.signals import handling
 
-Pair = tuple[Case, Transport]
 Outcomes = dict[str, tuple[str, str, str]]
 """The verdict, the message and the explanation, by the test's name. Workers of xdist share them as JSON."""
 
@@ -45,7 +40,11 @@ BAD_SETTINGS = (InputError, FileError)
 def plan(settings: Settings) -> CheckRun:
     """Raises one of BAD_SETTINGS. The program is not looked for yet, since a fixture may still build it."""
     path = Path(settings.trainer_path) if settings.trainer_path else None
-    target = named_target(_words(settings.trainer), settings.connect, path, settings.trainer_module)
+    trainer = settings.trainer or ()
+    if isinstance(trainer, str):
+        trainer = split_command(trainer)
+    words = [trainer] if isinstance(trainer, os.PathLike) else trainer
+    target = named_target([*map(str, words)], settings.connect, path, settings.trainer_module)
     return CheckRun(target, target.chosen_transports(settings.transport), settings)
 
 
@@ -88,7 +87,7 @@ class Suite:
         self._outcomes: Outcomes | None = None
 
     def tests(self) -> Iterator[pytest.Item]:
-        for pair in self.run.checks[self._engine].selection.cases():
+        for pair in self.run.checks[self._engine].cases:
             yield CaseTest.from_parent(self.node, name=result_key(*pair), suite=self, pair=pair)
 
     def outcomes(self, request: pytest.FixtureRequest) -> Outcomes:
@@ -106,21 +105,17 @@ class Suite:
     def _check(self) -> Outcomes:
         # Under xdist every worker has all the selected tests here, whichever of them it will be given.
         tests = [t for t in self.node.session.items if isinstance(t, CaseTest) and t.suite is self]
-        check, results = self.run.checks[self._engine], list[Result]()
-        check = replace(check, fail_fast=check.fail_fast or self.node.config.getoption("maxfail") == 1)
+        check, kept = self.run.checks[self._engine], {test.pair for test in tests}
+        if self.node.config.getoption("maxfail") == 1:
+            check = check.with_options(fail_fast=True)
         try:
-            for selection in _selections(check.selection, [test.pair for test in tests]):
-                with _sigterm_as_interrupt():
-                    results += run_check(replace(check, selection=selection))
+            with _sigterm_as_interrupt():
+                results = run_check(check, cases=[pair for pair in check.cases if pair in kept])
         except LaunchError as error:
             return {test.name: (Verdict.ERROR, str(error), "") for test in tests}
+        results = [self.run.with_rerun(self._engine, result) for result in results]
         outcomes: Outcomes = {
-            result_key(r.case, r.transport): (
-                r.verdict,
-                r.message,
-                explain(self.run.with_rerun(self._engine, r)),
-            )
-            for r in results
+            result_key(r.case, r.transport): (r.verdict, r.message, explain(r)) for r in results
         }
         if reason := replace(self.run.report(), results=results).incomplete:
             # pytest exits with 0 if every test is skipped.
@@ -218,38 +213,6 @@ def _once_among_processes(file: Path, run: Callable[[], Outcomes]) -> Outcomes:
         return {name: tuple(outcome) for name, outcome in json.loads(file.read_bytes()).items()}
 
 
-def _selections(whole: Selection, wanted: Collection[Pair]) -> list[Selection]:
-    """Exactly the tests that pytest has kept: in one run, unless the transports have different cases."""
-
-    def narrowed(*transports: Transport) -> Selection:
-        return replace(whole, transports=transports, only=tuple(c.id for c, t in wanted if t in transports))
-
-    transports = [transport for transport in Transport if any(t is transport for _, t in wanted)]
-    together = narrowed(*transports)
-    return [together] if set(together.cases()) == set(wanted) else [narrowed(t) for t in transports]
-
-
-@contextlib.contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
+def _sigterm_as_interrupt() -> AbstractContextManager[None]:
     """A CI system that cancels the job would otherwise leave trainers and regions behind."""
-    in_main = threading.current_thread() is threading.main_thread()
-    with contextlib.ExitStack() as undo:
-        if in_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-            undo.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
-        yield
-
-
-def _words(trainer: Word | Sequence[Word]) -> tuple[str, ...]:
-    if isinstance(trainer, os.PathLike):
-        return (os.fspath(trainer),)
-    if not isinstance(trainer, str):
-        return tuple(map(str, trainer))
-    lexer = shlex.shlex(trainer, posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    if os.name == "nt":  # a backslash is part of a path there
-        lexer.escape = ""
-    try:
-        return tuple(lexer)
-    except ValueError:
-        raise InputError(f"the command {quoted(trainer, 200)} has a quote that is not closed") from None
+    return handling(lambda number: signal.default_int_handler(number, None), only_fatal=True)

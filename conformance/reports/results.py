@@ -20,6 +20,8 @@ WORST_FIRST = (
     Verdict.UNSUPPORTED,
     Verdict.PASS,
 )
+FAILED = (Verdict.ERROR, Verdict.FAIL)
+EXPLAINED = (*FAILED, Verdict.WARN)
 INTERRUPTED = "it was interrupted"
 """The `cut_short` of a report after Ctrl-C."""
 JUDGED = (Verdict.FAIL, Verdict.WARN, Verdict.KNOWN_FAILURE, Verdict.PASS)
@@ -41,6 +43,9 @@ class BaseCase:
 
     def matches(self, patterns: Iterable[str]) -> bool:
         return any(fnmatchcase(self.id, pattern) for pattern in patterns)
+
+    def is_chosen(self, only: Sequence[str], skip: Sequence[str]) -> bool:
+        return self.matches(only or ["*"]) and not self.matches(skip)
 
 
 @dataclass(frozen=True)
@@ -172,7 +177,7 @@ class Report:
     def incomplete(self) -> str:
         """Why a run without a failure is still no pass, or "" if there is no such reason."""
         counts = self.counts
-        if Verdict.FAIL in counts or Verdict.ERROR in counts:
+        if counts.keys() & FAILED:
             return ""
         return self.cut_short or ("" if counts.keys() & JUDGED else "no case could be judged")
 

@@ -20,6 +20,8 @@ from rich.text import Text
 from lakit.codec.text import counted, printable
 from lakit.conformance.judge.findings import Verdict, plain_text
 from lakit.conformance.reports.results import (
+    EXPLAINED,
+    FAILED,
     Report,
     Result,
     by_cause,
@@ -28,9 +30,6 @@ from lakit.conformance.reports.results import (
     worst_first,
 )
 from lakit.spec import Requirement
-
-_FAILED = (Verdict.ERROR, Verdict.FAIL)
-EXPLAINED = (*_FAILED, Verdict.WARN)
 
 _STYLES = {
     Verdict.PASS: "green",
@@ -83,7 +82,7 @@ class Terminal:
         task = bar.add_task("", total=total)
 
         def advance(result: Result) -> None:
-            is_first_failure = result.verdict in _FAILED and not any(r.verdict in _FAILED for r in done)
+            is_first_failure = result.verdict in FAILED and not any(r.verdict in FAILED for r in done)
             done.append(result)
             tally = _tally(count_verdicts(done))
             bar.update(task, completed=len(done), description=tally.markup)
@@ -219,7 +218,7 @@ def _detailed(result: Result) -> tuple[Rows, list[str]]:
 
 def _brief(result: Result) -> tuple[Rows, list[str]]:
     """Like `_detailed`, for a screen that has many causes."""
-    failed, output = result.verdict in _FAILED, result.output_lines()
+    failed, output = result.verdict in FAILED, result.output_lines()
     labels = ("sent", "after", "got", "also", "reason", "effect") if failed else ("got",)
     rows = [(label, text) for label, text in result.account() if label in labels]
     return rows, (_first_error(output) or output[-1:]) if failed else []

@@ -15,10 +15,9 @@ import psutil
 import pytest
 
 from lakit.cli import run
-from lakit.conformance.cases.check import Selection
 from lakit.conformance.launch import ReservedPort
 from lakit.conformance.target import MINIMAL_TRAINER
-from tests.conformance.cases.trainers import SOURCE
+from tests.conformance.cases.trainers import SOURCE, check_of
 from tests.conformance.reports.trainers import Trainer
 
 SOCKET = ("--transport", "socket")
@@ -164,7 +163,7 @@ def test_list_shows_each_case_and_launches_nothing(check, tmp_path):
     code, out, _ = check("--list", "--", *trainer.command)
     rows = {line.split()[0]: line.split(maxsplit=4)[1:] for line in out.splitlines()}
     assert code == 0 and not trainer.launches()
-    assert rows.keys() == {case.id for case, _ in Selection().cases()}
+    assert rows.keys() == {case.id for case, _ in check_of().cases}
     assert rows["config.crlf"] == ["MUST", "CONFIG-TEXT", "socket,shm", "a config with Windows line ends"]
     assert "shm.ask" not in check("--list", *SOCKET)[1]
 

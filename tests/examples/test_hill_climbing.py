@@ -2,11 +2,11 @@ import sys
 
 import pytest
 
-from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.playing import play
 from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
+from tests.conformance.cases.trainers import check_of
 from tests.paths import ROOT
 
 EXAMPLE = ROOT / "examples" / "hill_climbing.py"
@@ -20,7 +20,7 @@ def test_it_is_short():
 @pytest.mark.slow
 def test_it_passes_the_cases_that_depend_on_the_algorithm():
     only = ("reply.*", "experience.*", "complete.*", "schema.*")
-    results = run_check(Check(TRAINER, Selection(only=only), strict=True))
+    results = run_check(check_of(TRAINER, only=only, strict=True))
     assert [(r.case.id, r.message, r.output) for r in results if r.verdict != "pass"] == []
 
 

@@ -123,9 +123,8 @@ def command(
     for engine in options["engine"]:
         look_in_working_folder(engine)
     networks = network_files or ()
-    run = CheckRun(
-        target, transports, CheckOptions(config=config_files, networks=networks, **options), listing=only_list
-    )
+    options |= {"config": config_files, "networks": networks}
+    run = CheckRun(target, transports, CheckOptions(**options), listing=only_list)
     if only_list:
         _list(run)
         if reports.names:
@@ -157,7 +156,7 @@ def command(
 
 
 def _list(run: CheckRun) -> None:
-    game = next(iter(run.checks.values())).selection.game
+    game = next(iter(run.checks.values())).game
     transports: dict[Case, list[str]] = {}
     for case, transport in dict.fromkeys(run.cases):
         transports.setdefault(case, []).append(transport)

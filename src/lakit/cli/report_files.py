@@ -15,10 +15,9 @@ from lakit.cli import BadInput, ExitCode
 from lakit.cli.terminal import say
 from lakit.codec.text import printable
 from lakit.conformance.judge.findings import Verdict
-from lakit.conformance.reports.formats import json_report, junit_report
-from lakit.conformance.reports.html_page import html_report
-from lakit.conformance.reports.results import Report
-from lakit.conformance.reports.terminal import EXPLAINED, Terminal, log_report
+from lakit.conformance.reports.formats import html_report, json_report, junit_report
+from lakit.conformance.reports.results import EXPLAINED, Report
+from lakit.conformance.reports.terminal import Terminal, log_report
 from lakit.files import FileError, check_writable, is_stream, write_file
 
 Callback = Callable[..., Any]

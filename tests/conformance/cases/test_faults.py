@@ -49,7 +49,7 @@ RACES = {"signals-first", "signals-just-first", "does-not-wait", "offers-for-a-w
 def through_the_commands(catch, folder):
     """For each transport: the result of the case, and the requirements that each other command names."""
     selection = {"transports": catch.transports, "method": catch.method, "release": RELEASES[catch.release]}
-    for result in check(catch.fault, catch.case, selection=selection, record=folder):
+    for result in check(catch.fault, catch.case, **selection, record=folder):
         found, transport = {}, result.transport
         if result.recording:
             found["inspect"] = commands.by_inspect(Path(result.recording))

@@ -115,7 +115,7 @@ def test_a_trainer_that_trips_on_one_game_fails_with_its_config_only(game, fault
 def test_silence_under_the_games_own_settings_is_caught(fault, id, verdict):
     own = rover_game(max_steps=400)
     selection = {"game": own, "release": own.config.release, "transports": (Transport.SOCKET,)}
-    assert [result.verdict for result in trainers.check(fault, id, selection=selection)] == [verdict]
+    assert [result.verdict for result in trainers.check(fault, id, **selection)] == [verdict]
 
 
 def test_the_list_marks_the_cases_that_would_be_skipped(capsys):

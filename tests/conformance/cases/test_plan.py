@@ -10,19 +10,31 @@ import pytest
 
 from lakit.codec import RELEASES, Transport
 from lakit.conformance.cases.case import Setup
-from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.plan import plan_launches
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.target import Target
 from tests.conformance.cases.faults import CATCHES
-from tests.conformance.cases.trainers import SOURCE, TIMEOUT_SCALE, check, faulty, not_passed, verdicts
+from tests.conformance.cases.trainers import (
+    SOURCE,
+    TIMEOUT_SCALE,
+    check,
+    check_of,
+    faulty,
+    not_passed,
+    verdicts,
+)
 
 SOCKET = {"transports": (Transport.SOCKET,)}
-EVERY_RUN = [Selection(r, (t,), m) for r in RELEASES.values() for m in r.methods for t in Transport]
+EVERY_RUN = [
+    check_of(release=r, transports=(t,), method=m)
+    for r in RELEASES.values()
+    for m in r.methods
+    for t in Transport
+]
 
 
 def scripts_of(selection):
-    return list(dict.fromkeys(case.script for case, _ in selection.cases()))
+    return list(dict.fromkeys(case.script for case, _ in selection.cases))
 
 
 def launches_of(selection):
@@ -38,7 +50,7 @@ def test_each_script_is_on_one_launch_whose_setups_agree():
 
 
 def test_a_default_check_has_a_launch_for_each_ending_and_few_more():
-    assert [len(launches_of(Selection(transports=(transport,)))) for transport in Transport] == [21, 21]
+    assert [len(launches_of(check_of(transports=(transport,)))) for transport in Transport] == [21, 21]
 
 
 def test_the_cases_of_a_launch_share_one_again_when_only_they_are_chosen():
@@ -58,7 +70,7 @@ def test_setups_are_joined_key_by_key_and_never_override_each_other():
 
 
 def test_a_failure_goes_to_the_later_case_whose_setup_caused_it():
-    results = check("no-convolutions", "complete.sent", "schema.newer-layers", selection=SOCKET)
+    results = check("no-convolutions", "complete.sent", "schema.newer-layers", **SOCKET)
     assert [(r.case.id, r.verdict, r.after) for r in results] == [
         ("schema.newer-layers", "fail", ()),
         ("complete.sent", "pass", ()),
@@ -71,7 +83,7 @@ def check_with_a_fault_only_in(folder, fault, *only):
         f"runpy.run_path({str(SOURCE)!r}, run_name='__main__')"
     )
     target = Target((sys.executable, "-S", "-c", code))
-    return run_check(Check(target, Selection(only=only, **SOCKET), timeout_scale=TIMEOUT_SCALE))
+    return run_check(check_of(target, only=only, **SOCKET, timeout_scale=TIMEOUT_SCALE))
 
 
 @pytest.mark.slow
@@ -92,7 +104,7 @@ def test_optional_input_fails_no_case_that_shares_its_launch():
 
 
 def test_the_long_waits_are_cut_short_when_the_plain_conversation_breaks_off():
-    found = verdicts(check("byte-too-many", "reply.length", "timing.l*", selection=SOCKET, timeout_scale=1))
+    found = verdicts(check("byte-too-many", "reply.length", "timing.l*", **SOCKET, timeout_scale=1))
     assert (found.pop(("reply.length", "socket")), set(found.values())) == ("fail", {"skipped"})
 
 
@@ -106,7 +118,7 @@ def test_the_long_waits_are_cut_short_when_the_plain_conversation_breaks_off():
 )
 def test_the_first_sign_of_trouble_is_shown_before_its_verdict(fault, sign):
     lines = []
-    check(fault, "reply.finite", selection=SOCKET, on_progress=lines.append)
+    check(fault, "reply.finite", **SOCKET, on_progress=lines.append)
     assert lines[0].startswith(f"the plain conversation on socket: {sign}")
 
 
@@ -115,11 +127,11 @@ def on_its_shared_launch(catch):
     found, blamed = [], []
     for transport in catch.transports:
         selection = {"transports": (transport,), "method": catch.method, "release": RELEASES[catch.release]}
-        chosen = Selection(**selection).cases()
+        chosen = check_of(**selection).cases
         rows = [
-            [c.id for c, _ in chosen if c.script in launch] for launch in launches_of(Selection(**selection))
+            [c.id for c, _ in chosen if c.script in launch] for launch in launches_of(check_of(**selection))
         ]
-        results = check(catch.fault, *next(ids for ids in rows if catch.case in ids), selection=selection)
+        results = check(catch.fault, *next(ids for ids in rows if catch.case in ids), **selection)
         found += [(r.verdict, r.case.level, r.after) for r in results if r.case.id == catch.case]
         blamed += [r.case.id for r in results if r.after]
     return found, blamed
@@ -143,15 +155,15 @@ def test_no_fault_is_hidden_or_passed_on_by_a_shared_launch():
 
 def test_a_quick_check_has_five_launches_no_long_wait_and_the_basics_of_learning():
     for transport in Transport:
-        quick = Selection(transports=(transport,), quick=True)
+        quick = check_of(transports=(transport,), quick=True)
         assert len(launches_of(quick)) == 5
         assert max(script.seconds for script in scripts_of(quick)) <= 1
-        assert {"learning.weights", "learning.direction"} <= {case.id for case, _ in quick.cases()}
+        assert {"learning.weights", "learning.direction"} <= {case.id for case, _ in quick.cases}
 
 
 def test_a_quick_check_keeps_the_numbers_of_a_baseline_but_for_the_long_run():
     whole, quick = (
-        set(Selection(only=("baseline.*",), baseline=True, quick=q).cases()) for q in (False, True)
+        set(check_of(only=("baseline.*",), write_baseline="any", quick=q).cases) for q in (False, True)
     )
     assert [case.id for case, _ in whole - quick] == ["baseline.decay"]
 
@@ -159,9 +171,10 @@ def test_a_quick_check_keeps_the_numbers_of_a_baseline_but_for_the_long_run():
 @pytest.mark.slow
 def test_the_caller_is_told_when_only_long_waits_are_left():
     results, moments = [], []
-    selection = Selection(only=("launch.address", "timing.late-config"), **SOCKET)
+    only = ("launch.address", "timing.late-config")
     run_check(
-        Check(faulty("none"), selection, timeout_scale=0.2, on_waiting=lambda: moments.append(len(results))),
+        check_of(faulty("none"), only=only, timeout_scale=0.2, **SOCKET),
         results.append,
+        on_waiting=lambda: moments.append(len(results)),
     )
     assert (moments, len(results)) == ([1], 2)

@@ -10,7 +10,7 @@ import pytest
 
 from lakit.artifacts.loading import load_recording
 from lakit.codec import Transport
-from lakit.conformance.cases.check import Check, Selection, all_cases
+from lakit.conformance.cases.check import all_cases
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.launch import ReservedPort
 from lakit.conformance.recording.recorded_game import RecordedGame
@@ -18,7 +18,7 @@ from lakit.conformance.recording.replay import Replay
 from lakit.conformance.target import Target
 from lakit.inspection.recordings import recording_report
 from tests.conformance.cases.faults import BOTH, SHM, SOCKET, Catch
-from tests.conformance.cases.trainers import TIMEOUT_SCALE, faulty, not_passed
+from tests.conformance.cases.trainers import TIMEOUT_SCALE, check_of, faulty, not_passed
 from tests.fuzz.test_command import PLAIN_TRAINER
 
 pytestmark = pytest.mark.slow
@@ -48,8 +48,9 @@ def team_trainer(fault):
 
 
 def check(target, *only, transports=BOTH, **options):
-    selection = Selection(only=only, transports=transports)
-    return run_check(Check(target, selection, timeout_scale=TIMEOUT_SCALE, **options))
+    return run_check(
+        check_of(target, only=only, transports=transports, timeout_scale=TIMEOUT_SCALE, **options)
+    )
 
 
 def test_every_case_catches_a_fault():

@@ -5,12 +5,12 @@ import threading
 from contextlib import contextmanager
 
 from lakit.codec import Method, Transport
-from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.launch import ReservedPort
 from lakit.conformance.target import Target
 from lakit.transport import Session
+from tests.conformance.cases.trainers import check_of
 from tests.conformance.learning.textbook import Style, train
 
 PATIENCE = 20
@@ -46,8 +46,16 @@ def check(
 ):
     """The results by case id."""
     selection = {"learning": True, **selection}
-    chosen = Selection(transports=(transport,), method=method, only=tuple(only), **selection)
-    return {r.case.id: r for r in run_check(Check(target, chosen, strict=strict, timeout_scale=PATIENCE))}
+    chosen = check_of(
+        target,
+        strict=strict,
+        timeout_scale=PATIENCE,
+        transports=(transport,),
+        method=method,
+        only=tuple(only),
+        **selection,
+    )
+    return {r.case.id: r for r in run_check(chosen)}
 
 
 def check_textbook(fault="", style=Style(), **selection):  # noqa: B008 (it is frozen)

@@ -8,8 +8,7 @@ import pytest
 from lakit.conformance.cases.check import all_cases
 from lakit.conformance.cases.expectations import read_known_failures
 from lakit.conformance.judge.findings import Verdict
-from lakit.conformance.reports.formats import json_report, junit_report
-from lakit.conformance.reports.html_page import html_report
+from lakit.conformance.reports.formats import html_report, json_report, junit_report
 from tests.conformance.reports.building import (
     HOSTILE,
     SLOW_EXIT,

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from lakit.conformance.reports.html_page import html_report
+from lakit.conformance.reports.formats import html_report
 from tests.conformance.reports.building import every_verdict, hostile, report
 
 CSS = "css selector"

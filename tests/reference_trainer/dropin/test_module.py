@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from lakit.codec import RELEASES, Transport
-from lakit.conformance.cases.check import Check, Selection
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.target import Target
 from lakit.reference_trainer import read_checkpoint
 from lakit.reference_trainer.project import MODULE, Installation, install
+from tests.conformance.cases.trainers import check_of
 
 SCRIPT = """
 import importlib, os, sys
@@ -25,7 +25,7 @@ CASES = ("launch.path-spaces", "stop.before-experience", "death.among-networks")
 
 def check(script, folder, *only, release="5.7"):
     target = Target((sys.executable, str(script)), trainer_path=folder, trainer_module=MODULE)
-    return run_check(Check(target, Selection(RELEASES[release], only=only), strict=True, timeout_scale=6))
+    return run_check(check_of(target, release=RELEASES[release], only=only, strict=True, timeout_scale=6))
 
 
 @pytest.fixture
@@ -79,6 +79,6 @@ def test_the_first_releases_module_trains_with_the_fast_preset(script, tmp_path,
     )
     target = Target((sys.executable, str(script)), trainer_path=tmp_path, trainer_module=MODULE)
     monkeypatch.setenv("LAKIT_PYTHON", sys.executable)
-    selection = Selection(transports=(Transport.SOCKET,), only=("reply.order",))
-    assert [r.verdict for r in run_check(Check(target, selection, timeout_scale=6))] == ["pass"]
+    chosen = check_of(target, transports=(Transport.SOCKET,), only=("reply.order",), timeout_scale=6)
+    assert [r.verdict for r in run_check(chosen)] == ["pass"]
     assert read_checkpoint(tmp_path / "run").preset == "fast"
