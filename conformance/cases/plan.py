@@ -16,16 +16,17 @@ from lakit.conformance.cases.catalog import SCRIPTS
 
 # Each row is a launch, with its scripts in order, each named by one of its cases. Every way of ending needs
 # a launch, so the other scripts are spread over those. The rows that are likeliest to fail come first.
+# The many buffers are spread over the first two, since one launch with all would run on alone at the end.
 #
 # One script's Setup must not hide what another looks for. An accent turns a config file into UTF-16, so the
 # other cases about text keep away from it. A batch of one row, or a window that no episode fills, can spare a
 # trainer the work that an unusual schema would trip, so those settings go with plain schemas.
 SHARED = (
     "reply.each  experience.many-rounds  teams.shared  stop.inside-set",
-    "timing.long-play  schema.every-type  config.unknown-keys  launch.path-spaces  death.waiting",
-    "timing.late-config  launch.empty-argument  launch.task-name  learning.direction  stop.waiting",
     "socket.coalesced  config.crlf  launch.other-address  socket.dribbled  experience.alignment"
     "  teams.separate  stop.signal",
+    "timing.long-play  schema.every-type  config.unknown-keys  launch.path-spaces  death.waiting",
+    "timing.late-config  launch.empty-argument  launch.task-name  learning.direction  stop.waiting",
     "socket.silent-stranger  launch.first-play  config.repeated-names  config.opposite-settings",
     "complete.sent  schema.newer-layers",
     "timing.long-update  config.non-ascii  hostile.counts",

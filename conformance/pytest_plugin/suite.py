@@ -1,13 +1,14 @@
 """A trainer's cases as nodes of pytest's tree. One run of the check serves all of a suite's tests."""
 
+import contextlib
 import hashlib
 import json
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -29,7 +30,6 @@ from lakit.conformance.target import named_target
 from lakit.files import FileError, write_file
 from lakit.processes.command import split_command
 from lakit.transport import LaunchError
-from lakit.transport.signals import handling
 
 Outcomes = dict[str, tuple[str, str, str]]
 """The verdict, the message and the explanation, by the test's name. Workers of xdist share them as JSON."""
@@ -213,6 +213,12 @@ def _once_among_processes(file: Path, run: Callable[[], Outcomes]) -> Outcomes:
         return {name: tuple(outcome) for name, outcome in json.loads(file.read_bytes()).items()}
 
 
-def _sigterm_as_interrupt() -> AbstractContextManager[None]:
+@contextlib.contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
     """A CI system that cancels the job would otherwise leave trainers and regions behind."""
-    return handling(lambda number: signal.default_int_handler(number, None), only_fatal=True)
+    in_main = threading.current_thread() is threading.main_thread()
+    with contextlib.ExitStack() as undo:
+        if in_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            undo.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        yield
