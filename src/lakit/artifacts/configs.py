@@ -101,7 +101,7 @@ def is_json(source: Source) -> bool:
 
 
 def is_whole_config(file: Path, limits: Limits) -> bool:
-    """True even for a broken one. An exported protocol names the same keys, under `config_keys`."""
+    """True even for a broken config. An exported protocol names the same keys, under `config_keys`."""
     if not file.is_file() or file.stat().st_size > limits.config_bytes:
         return False
     text = read_file(file, limits.config_bytes).replace(b"\0", b"")  # which also reads UTF-16

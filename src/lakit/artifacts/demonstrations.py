@@ -143,7 +143,7 @@ class SchemaHashes:
 
 
 def is_buffer(source: Source) -> bool:
-    """It has no magic number."""
+    """A replay buffer has no magic number, so its name has to tell."""
     return re.fullmatch(r"replaybuffer_\d+\.bin", source.path.name) is not None
 
 

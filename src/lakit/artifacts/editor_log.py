@@ -52,7 +52,7 @@ class Problem:
 
     line: int
     text: str
-    """That of the first."""
+    """The first of these lines."""
     is_error: bool
     explanation: Explanation | None = None
     count: int = 1

@@ -130,7 +130,7 @@ def load_recording(
 def find_run(path: Path, limits: Limits, tell: Tell) -> Path:
     """The output folder or checkpoint that a path stands for: in a project or a folder of runs, the newest.
 
-    A path with no run comes back unchanged, and `runs` then says that it has no checkpoint.
+    A path with no run comes back unchanged, and reading it then says that it has no checkpoint.
     """
     if not team_folders(path) and (folder := folder_at(path, limits)):
         if runs := [group for group in folder.configs if group[0].name == FILE_NAME]:

@@ -109,7 +109,7 @@ class Recordings:
         for file in self._files:
             try:
                 for _ in _episodes(file, config, SchemaHashes(networks)):
-                    pass
+                    pass  # reading an episode checks it
                 fitting.append(file)
             except ProtocolError as error:
                 self._misfits.setdefault(file.name, error)
@@ -193,7 +193,7 @@ def _own_config(
 def _own_networks(
     artifacts: Sequence[Artifact], given: Sequence[Sequence[Path]], config: Config
 ) -> Mapping[str, Snapshot] | None:
-    """Those in the last path that has any. Paths that are each a network's file count as one."""
+    """The networks in the last path that has any. Paths that are each a network's file count as one."""
     files = [artifact for artifact in artifacts if isinstance(artifact, NetworkFile)]
     if not files:
         for artifact in reversed(artifacts):
@@ -238,7 +238,7 @@ def _joined(
 
 
 def _episodes(recording: Demonstrations, config: Config, hashes: SchemaHashes) -> Iterator[Record]:
-    """Those that have steps. Raises FitError for one that was recorded in another game."""
+    """The episodes that have steps. Raises FitError for one that was recorded in another game."""
     wanted = config.observation_schema.vector_size, config.action_schema.vector_size
     with naming(recording.paths):
         if isinstance(recording, BufferFile):

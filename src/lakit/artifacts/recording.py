@@ -93,7 +93,7 @@ def build_record(record: Record) -> list[bytes]:
 
 
 def read_records(file: BinaryIO) -> Iterator[Record]:
-    """One at a time, up to END. Raises Damage, or ProtocolError for a file that is no recording of ours."""
+    """The records, up to END. Raises Damage, or ProtocolError for a file that is no recording of ours."""
     _check_opening(file.read(len(OPENING)))
     offset = len(OPENING)
     kind = None
@@ -211,7 +211,7 @@ class Conversation(Artifact):
     recording: Recording
 
     def find_config(self) -> FoundConfig | None:
-        """That of the last connection that has one. Damage ends the search."""
+        """The config of the last connection that has one. Damage ends the search."""
         recording = self.recording.with_its_fork()
         release = recording.read_as
         decoders: dict[int, Decoder] = {}

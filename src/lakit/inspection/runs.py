@@ -96,7 +96,7 @@ class RunReport(Report):
     """The gathers of the earlier policies that self-play keeps."""
     curves: defaultdict[str, Curve] = field(default_factory=lambda: defaultdict(Curve))
     games: dict[str, GameRecord] = field(default_factory=dict)
-    """Those of the last start, by name."""
+    """The games of the last start, by name."""
     diagnoses: list[Json] = field(default_factory=list)
     """`current` is false for a diagnosis that the last start has not repeated."""
     settings: Json = field(default_factory=dict)
