@@ -2,8 +2,10 @@
 
 `Trainer` is the process: it holds the session with the games. Each team that joins gets a `PolicyRun`
 (run.py), which is one policy's state and output. places.py finds the run's folder and its `Origin`
-(origin.py), which is what it starts from. loops.py takes each team's buffers from the session to a learner
-from `algorithms`, and the learner's networks back.
+(origin.py), which is what it starts from. loops.py takes each team's buffers to a learner from `algorithms`,
+and the learner's networks back. folder.py, console.py and trackers.py write and show the results.
+
+project.py puts lakit_trainer.py into an Unreal project, and doctor.py checks that set-up.
 
 The names that need torch are imported when first used: a launched trainer has to listen before it loads that.
 """

@@ -44,7 +44,7 @@ from lakit.reference_trainer.results import SetupError
 
 log = logging.getLogger("lakit.train")
 
-_RUNS = "lakit-runs"
+RUNS = "lakit-runs"
 _CONFIGS = ("config.json", "lakit-config.json")
 """The second is for a folder in which the user has a config.json of their own."""
 _SNAPSHOT = re.compile(rf"({'|'.join(set().union(*ROLES.values()))})_(latest|best|opponent|[0-9]+)\.bin")
@@ -116,21 +116,16 @@ class Lock:
 class OutputFolder:
     """Owns the folder until `close`."""
 
-    def __init__(
-        self, chosen: Path | None, base: Path | None, task: str, limits: Limits, keep: int = 0
-    ) -> None:
-        """Without a `chosen` folder, a new one is made under `base` or else under the working folder."""
-        self._created = chosen is None or not os.path.lexists(chosen)
-        self._keep, self._limits = keep, limits
+    def __init__(self, path: Path, limits: Limits, keep: int = 0) -> None:
+        self.path, self._keep, self._limits = path, keep, limits
         self._source: Path | None = None
         self._config: Path
         self._failing: set[str] = set()
         self.write_error = ""
         """Why the latest write that failed did so."""
         self._writing = threading.Lock()
-        with contextlib.ExitStack() as undo, writing_to(chosen):
-            self.path = (chosen or _new_folder(base or Path(), task)).absolute()
-            self._locks = [Lock.of_folder(self.path)]
+        self._locks = [Lock.of_folder(path)]
+        with contextlib.ExitStack() as undo, writing_to(path):
             undo.callback(self.close)
             self._locks[0].hold()
             self._earlier = [*self._find_earlier_run(), *team_folders(self.path)]
@@ -226,11 +221,6 @@ class OutputFolder:
     def close(self) -> None:
         for lock in self._locks:
             lock.release()
-        if self._created:
-            with contextlib.suppress(OSError):
-                self.path.rmdir()
-                if self.path.parent.name == _RUNS:
-                    self.path.parent.rmdir()
 
     def _save_numbered(self, checkpoint: Checkpoint) -> None:
         file = self.path / f"checkpoint_{checkpoint.updates}.zip"
@@ -327,12 +317,11 @@ class OutputFolder:
 
 
 @contextlib.contextmanager
-def writing_to(folder: Path | None) -> Iterator[None]:
+def writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        place = folder or error.filename
-        raise SetupError(f"cannot write to the output folder {place}: {error.strerror}") from None
+        raise SetupError(f"cannot write to the output folder {folder}: {error.strerror}") from None
 
 
 def _kept_mark(file: Path) -> bytes:
@@ -365,13 +354,14 @@ def _holds(path: Path, data: bytes) -> bool:
     return _begins_with(path, data) and path.stat().st_size == len(data)
 
 
-def _new_folder(base: Path, task: str) -> Path:
+def new_folder(base: Path, task: str) -> Path:
+    """Makes the output folder of a run for which the user has named none."""
     name = re.sub(r"[^\w-]", "_", task)[:40] + time.strftime("_%Y-%m-%d_%H-%M-%S")
     # The engine's own files reach about 60 characters below `base`, and ours must fit wherever those do.
-    room = WINDOWS_MAX_PATH - len(str(base.absolute() / _RUNS)) - 1 - _LONGEST_NAME_INSIDE
+    room = WINDOWS_MAX_PATH - len(str(base.absolute() / RUNS)) - 1 - _LONGEST_NAME_INSIDE
     is_long_anyway = len(str(base.absolute())) > WINDOWS_MAX_PATH
     try:
-        return _first_free(base / _RUNS, name if len(name) <= room or is_long_anyway else "run")
+        return _first_free(base / RUNS, name if len(name) <= room or is_long_anyway else "run")
     except OSError as error:
         log.warning("cannot write under %s: %s; using the system's temporary folder", base, error.strerror)
         return Path(tempfile.mkdtemp(prefix=f"lakit-{name}-"))

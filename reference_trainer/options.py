@@ -112,14 +112,9 @@ class Options:
             )
         if self.self_play and self.offline:
             raise ValueError("self-play needs a game, and offline learning has none")
-        if self.threads is not None and self.threads < 1:
-            raise ValueError(f"threads must be at least 1, not {self.threads}")
-        if self.games < 1:
-            raise ValueError(f"games must be at least 1, not {self.games}")
-        if self.keep < 0:
-            raise ValueError(f"keep must be at least 0, not {self.keep}")
-        if self.max_staleness < 0:
-            raise ValueError(f"max_staleness must be at least 0, not {self.max_staleness}")
+        for name, least in (("threads", 1), ("games", 1), ("keep", 0), ("max_staleness", 0)):
+            if (count := getattr(self, name)) is not None and count < least:
+                raise ValueError(f"{name} must be at least {least}, not {count}")
 
     def own_folder(self, chosen: Path) -> Path:
         """Rank 0 writes to the chosen output folder, and each of the other ranks to one inside it."""

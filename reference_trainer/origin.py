@@ -55,6 +55,10 @@ class Origin:
         self.resumed: Checkpoint | None = None
         self.notes: list[str] = []
         """What to tell the user at the start."""
+        self.changes: list[str] = []
+        """After `admit`, how the game differs from the one of the earlier run."""
+        self.mlflow_address = ""
+        """After `admit`, the MLflowTrackingUri to use, with its password. Empty for MLflow's default."""
         self.demonstrations = [Path(path).resolve() for path in options.demonstrations]
         self._carry_over: Callable[[Checkpoint], tuple[Checkpoint, list[str]]] | None = None
         self._overrides: dict[str, object] = {}
@@ -77,24 +81,49 @@ class Origin:
         own = self.options.own_folder(self.file.parent) / self.file.name
         return own.resolve() == (folder / FILE_NAME).resolve()
 
-    def check_game(self, game: Run) -> None:
-        """Raises ProtocolError to refuse the game. Its config and networks are known to fit each other."""
-        if self.resumed and self.resumed.config.method is not game.config.method:
-            method = self.resumed.config.method
-            raise FitError(f"the game asks for {game.config.method}; the checkpoint is of {method}")
+    def admit(self, game: Run, *, trust_game: bool) -> Checkpoint:
+        """The state to train from, which holds no password. Raises ProtocolError to refuse the game.
+
+        The game's config and networks are known to fit each other.
+        """
+        options, state = self.options, Checkpoint(game.config, game.snapshots, limits=self._limits)
+        if self.resumed:
+            _check_resumable(state, self.resumed)
         _check_batches(config := game.config.with_settings(self._overrides))
         if config.model != game.config.model:
             raise ProtocolError(
                 "the shape of the networks is the game's to decide, and --set cannot change it"
             )
-        state = Checkpoint(game.config, game.snapshots, limits=self._limits)
+        self.mlflow_address = self._choose_mlflow_address(game.config, trust_game)
+        public = {MLFLOW_KEY: without_secrets(self.mlflow_address)}
+        state = replace(
+            self.resumed or state,
+            # Narrowed to the engine's 32 bits, as they are stored, so that settings.toml repeats the run.
+            config=config.with_settings(write_object(config.settings) | public),
+            overrides={key: public.get(key, value) for key, value in self._overrides.items()},
+            preset=options.preset or self._earlier["preset"],
+            normalize=options.normalize or self._earlier["normalize"],
+            learner=options.learner or "",
+            self_play=self.self_play and config.method is Method.PPO,
+        )
         if self.resumed:
-            _check_resumable(state, self.resumed)
+            self.changes = list(_changes(self.resumed, state))
         elif self._carry_over:
-            self._carry_over(state)
+            state, carried = self._carry_over(state)
+            self.changes = [f"from {options.init_from}, {note}" for note in carried]
+        return state
 
-    def mlflow_address(self, config: Config, *, trust_game: bool) -> str:
-        """The MLflowTrackingUri to use, with its password. Empty for MLflow's default."""
+    def recorded_options(self, state: Checkpoint) -> dict[str, object]:
+        """The options for settings.toml, as they really apply."""
+        recorded = {**self.options.recorded, "normalize": state.normalize, "self-play": state.self_play}
+        recorded["demonstrations"] = list(map(str, self.demonstrations)) or None
+        if not state.learner:
+            recorded["preset"] = state.preset
+        if self.resumed:  # the run's first weights came from wherever its first start took them
+            recorded["init-from"] = self._earlier.get("init-from")
+        return {name: value for name, value in recorded.items() if value is not None}
+
+    def _choose_mlflow_address(self, config: Config, trust_game: bool) -> str:
         games = config.options.mlflow_tracking_uri
         if MLFLOW_KEY in self._overrides:
             chosen = str(self._overrides[MLFLOW_KEY])
@@ -109,38 +138,6 @@ class Origin:
                 "--allow-remote-mlflow uses it"
             )
         return ""
-
-    def first_state(self, game: Run, mlflow_address: str) -> tuple[Checkpoint, list[str]]:
-        """The state to train from, which holds no password, and notes on it for the log."""
-        options, address = self.options, without_secrets(mlflow_address)
-        overrides = {key: address if key == MLFLOW_KEY else value for key, value in self._overrides.items()}
-        config = game.config.with_settings(overrides | {MLFLOW_KEY: address})
-        # Narrowed to the engine's 32 bits, as they are stored, so that settings.toml repeats a run exactly.
-        config = config.with_settings(write_object(config.settings))
-        state = self.resumed or Checkpoint(config, game.snapshots, limits=self._limits)
-        state = replace(
-            state,
-            config=config,
-            overrides=overrides,
-            preset=options.preset or self._earlier["preset"],
-            normalize=options.normalize or self._earlier["normalize"],
-            learner=options.learner or "",
-            self_play=self.self_play and config.method is Method.PPO,
-        )
-        if self._carry_over:
-            state, notes = self._carry_over(state)
-            return state, [f"from {options.init_from}, {note}" for note in notes]
-        return state, list(_changes(self.resumed, state)) if self.resumed else []
-
-    def recorded_options(self, state: Checkpoint) -> dict[str, object]:
-        """The options for settings.toml, as they really apply."""
-        recorded = {**self.options.recorded, "normalize": state.normalize, "self-play": state.self_play}
-        recorded["demonstrations"] = list(map(str, self.demonstrations)) or None
-        if not state.learner:
-            recorded["preset"] = state.preset
-        if self.resumed:  # the run's first weights came from wherever its first start took them
-            recorded["init-from"] = self._earlier.get("init-from")
-        return {name: value for name, value in recorded.items() if value is not None}
 
     def _take_weights(self, path: Path) -> None:
         """`path` is that of `--init-from`. A checkpoint has more to give than its networks."""
@@ -273,6 +270,10 @@ def _check_batches(config: Config) -> None:
 
 
 def _check_resumable(game: Checkpoint, resumed: Checkpoint) -> None:
+    if resumed.config.method is not game.config.method:
+        raise FitError(
+            f"the game asks for {game.config.method}; the checkpoint is of {resumed.config.method}"
+        )
     if changed := changed_schema(resumed.config, game.config, _MOST_CHANGES_NAMED):
         side, how = changed
         raise FitError(

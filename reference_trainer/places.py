@@ -20,7 +20,7 @@ from typing import NamedTuple
 from lakit.artifacts.runs import FILE_NAME, checkpoint_file, read_saved_run, team_folder, team_folders
 from lakit.codec import Config
 from lakit.codec.text import quoted
-from lakit.reference_trainer.folder import Lock, OutputFolder, writing_to
+from lakit.reference_trainer.folder import RUNS, Lock, OutputFolder, new_folder, writing_to
 from lakit.reference_trainer.options import Options
 from lakit.reference_trainer.origin import Origin
 from lakit.reference_trainer.results import SetupError
@@ -97,6 +97,8 @@ class UndecidedError(Exception):
 
 
 class Places:
+    """After `open`, `claim` each team that joins. Then, in one `turn`, ask for its origin and its folder."""
+
     def __init__(self, options: Options) -> None:
         """Reads every run that a team could start from, so that a mistake is found before any game comes."""
         if options.resume:
@@ -106,12 +108,14 @@ class Places:
             options = replace(options, resume=found)
         self._options = options
         self._is_shared = options.continue_run and not options.rank
+        """Whether other trainers may have their teams in the output folder too."""
         self._claims: dict[Team, tuple[Identity, Lock | None]] = {}
         self._folders: dict[Team, OutputFolder] = {}
         self._taken: set[Path] = set()
-        """The stored runs that a team of this trainer has started from."""
+        """The checkpoints that are one team's own, and that a team of this trainer has started from."""
         self._root: OutputFolder | None = None
-        self._turn: Lock | None = None
+        """The output folder itself, while this trainer owns it."""
+        self._is_new = False
         resumed = next(filter(None, self._resumable()), [])
         sources: Sequence[Path | None] = team_folders(options.init_from)
         self.origins = [Origin(options, run) for run in resumed] or [
@@ -122,25 +126,25 @@ class Places:
         """Without `--output` or `--resume`, a new folder is made under `base`. Raises SetupError."""
         options = self._options
         chosen = options.output or (options.resume and _output_of(Path(options.resume)))
-        chosen = chosen and options.own_folder(Path(chosen))
-        if not (chosen and self._is_shared):
-            self._root = OutputFolder(chosen, base, task, options.session.limits, options.keep)
-            self.path = self._root.path
-            if self._other_claims():
-                raise SetupError(
-                    f"cannot write to the output folder {self.path}: it is in use by other trainers"
-                )
-            return
-        self.path, self._is_new = chosen.absolute(), not os.path.lexists(chosen)
+        if chosen:
+            self.path = options.own_folder(Path(chosen)).absolute()
+        else:
+            with writing_to(base or Path()):
+                self.path = new_folder(base or Path(), task).absolute()
+        self._is_new = not (chosen and os.path.lexists(self.path))
         self._turn = Lock(self.path / ".lakit-turn")
         with self.turn():
-            if not Lock.of_folder(self.path).is_taken():
-                self._open(self.path).close()
+            if not self._is_shared:
+                self._root = self._open(self.path)
+                if self._other_claims():
+                    raise self._in_use("other trainers")
+            elif not self._is_root_locked():
+                self._open(self.path).close()  # which checks and mends what is there
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
         """Keeps the folder's other trainers from choosing their places meanwhile."""
-        if self._turn is None:
+        if not self._is_shared:
             yield
             return
         with writing_to(self.path):
@@ -157,7 +161,7 @@ class Places:
         if lock and identity not in (claimed for claimed, _ in self._claims.values()):
             with self.turn(), writing_to(self.path):
                 if lock.is_taken():
-                    raise self._in_use(team)
+                    raise self._in_use(f"another trainer for the same policy, {quoted(team.name)}")
                 lock.hold()
         self._claims[team] = identity, lock
 
@@ -165,29 +169,30 @@ class Places:
         if lock := self._claims.pop(team)[1]:
             lock.release()
 
-    def choose(self, team: Team, *, is_settled: bool) -> tuple[Origin, OutputFolder]:
-        """Call it within a `turn`. Raises UndecidedError unless it `is_settled` which teams there are.
-
-        Raises ProtocolError if the team does not fit its run.
-        """
-        options = self._options
-        run = next(filter(None, (self._match(team, runs, is_settled) for runs in self._resumable())), None)
-        source, sources = options.init_from, team_folders(options.init_from)
-        if sources and not run:
-            source = self._match(team, sources, is_settled)
-        origin = Origin(options, run) if run else Origin(replace(options, init_from=source))
-        origin.check_game(team.run)
-        if not run and not source and (options.resume or sources or (self._turn and _runs_at(self.path))):
+    def origin_of(self, team: Team, *, is_settled: bool) -> Origin:
+        """Raises UndecidedError if that depends on other teams, until it `is_settled` which there are."""
+        options, sources = self._options, team_folders(self._options.init_from)
+        for runs in self._resumable():
+            if run := self._match(team, runs, is_settled):
+                return Origin(options, run)
+        source = self._match(team, sources, is_settled) if sources else options.init_from
+        if not source and (options.resume or sources or (self._is_shared and _runs_at(self.path))):
             log.info("no earlier run is that of %s, so it starts with its own networks", quoted(team.name))
-        if run and (own := checkpoint_file(run).parent.absolute()) in team_folders(self.path):
-            folder = self._open(own)
+        return Origin(replace(options, init_from=source))
+
+    def folder_of(self, team: Team, origin: Origin) -> OutputFolder:
+        run = origin.file if origin.resumed else None
+        if run and run.parent.absolute() in team_folders(self.path):
+            folder = self._open(run.parent.absolute())
         elif (run and self._is_in_place(run)) or self._is_root_free():
             folder = self._root = self._root or self._open(self.path)
         else:
-            folder = self._open(self._free_folder(1 + self._is_root_used()))
-        self._taken.update(filter(None, [run, source if sources else None]))
+            is_root_used = (self.path / FILE_NAME).exists() or self._is_root_locked()
+            folder = self._open(self._free_folder(2 if is_root_used else 1))  # that run will be team-1
+        if origin.file and (run or team_folders(self._options.init_from)):
+            self._taken.add(origin.file)
         self._folders[team] = folder
-        return origin, folder
+        return folder
 
     def better_place(self, team: Team) -> Path | None:
         """The subfolder that the team's run should move to, once it is no longer the only one."""
@@ -203,11 +208,13 @@ class Places:
             folder.close()
         for team in list(self._claims):
             self.give_up(team)
-        if self._turn and not self._other_claims():
+        if self._is_shared and not self._other_claims():
             self._turn.is_taken()  # which removes its file
-            if self._is_new:
-                with contextlib.suppress(OSError):
-                    self.path.rmdir()
+        if self._is_new:
+            with contextlib.suppress(OSError):  # unless the folder is empty
+                self.path.rmdir()
+                if self.path.parent.name == RUNS:
+                    self.path.parent.rmdir()
 
     def _resumable(self) -> Iterator[list[Path]]:
         """The runs in the folder that is continued, and then those that `--resume` names."""
@@ -225,19 +232,22 @@ class Places:
                 yield _runs_at(named) or ([] if self._folders else [named])
 
     def _match(self, team: Team, paths: Sequence[Path], is_settled: bool) -> Path | None:
+        """Which of these stored runs is the team's, if any."""
         own = self._claims[team][0]
         others = self._other_claims()
         is_sole = len(self._claims) == 1 and not others
-        used = self._taken | {folder.path for folder in self._folders.values()}
+        written = {folder.path for folder in self._folders.values()}
         runs = {}
-        for path in (path for path in paths if path not in used and path.absolute() not in used):
+        for path in paths:
+            if checkpoint_file(path) in self._taken or path.absolute() in written:
+                continue
             identity = Identity.of(read_saved_run(path, self._options.session.limits).config)
             if not (self._is_shared and self._is_in_place(path) and Lock.of_folder(path).is_taken()):
                 runs[path] = identity
             elif owner := next(filter(identity.is_same, others), None):
                 others.remove(owner)
             elif identity.is_same(own):
-                raise self._in_use(team)
+                raise self._in_use(f"another trainer for the same policy, {quoted(team.name)}")
         if not _is_run_certain(own, runs):
             if not is_settled:
                 raise UndecidedError
@@ -268,9 +278,6 @@ class Places:
         keeps_runs = any(map(self._is_in_place, itertools.chain(*self._resumable())))
         return not (self._folders or keeps_runs or self._is_root_locked())
 
-    def _is_root_used(self) -> bool:
-        return (self.path / FILE_NAME).exists() or self._is_root_locked()
-
     def _is_root_locked(self) -> bool:
         return self._root is None and Lock.of_folder(self.path).is_taken()
 
@@ -279,13 +286,10 @@ class Places:
         return next(path for n in itertools.count(first) if (path := team_folder(self.path, n)) not in used)
 
     def _open(self, folder: Path) -> OutputFolder:
-        return OutputFolder(folder, None, "", self._options.session.limits, self._options.keep)
+        return OutputFolder(folder, self._options.session.limits, self._options.keep)
 
-    def _in_use(self, team: Team) -> SetupError:
-        return SetupError(
-            f"cannot write to the output folder {self.path}: it is in use by another trainer "
-            f"for the same policy, {quoted(team.name)}"
-        )
+    def _in_use(self, user: str) -> SetupError:
+        return SetupError(f"cannot write to the output folder {self.path}: it is in use by {user}")
 
 
 def _runs_at(path: Path) -> list[Path]:

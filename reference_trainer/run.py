@@ -43,6 +43,7 @@ class PolicyRun:
     def __init__(
         self,
         origin: Origin,
+        state: Checkpoint,
         team: Team,
         output: OutputFolder,
         session: Session,
@@ -57,17 +58,16 @@ class PolicyRun:
         self.setback: str | None = None
         """Why the latest buffer that did not train the policy failed to."""
         self.began_trained = origin.is_trained
+        self._mlflow_address = origin.mlflow_address
 
-        self._address = origin.mlflow_address(team.run.config, trust_game=not session.is_remote)
-        state, notes = origin.first_state(team.run, self._address)
         if origin.resumed or origin.is_trained:
             session.publish(state.snapshots, state.version, team)
         output.begin(state, origin.recorded_options(state), origin.file, continues=origin.is_in(output.path))
         self._cleanup = contextlib.ExitStack()
         self._log_file = self._cleanup.enter_context(logging_to(LogFile(output)))
         with self.speaking():
-            for note in notes:
-                log.info("%s", note)
+            for change in origin.changes:
+                log.info("%s", change)
             self.self_play = SelfPlay(state, output) if state.self_play else None
             if origin.self_play and not state.self_play:
                 log.warning("--self-play is for PPO, so it does not apply to %s", state.config.method)
@@ -256,7 +256,9 @@ class PolicyRun:
         """They open with the first figures, by when it is mostly known where the run will stay."""
         if self._trackers is None:
             task = self.session.launch.task
-            self._trackers = open_trackers(self.checkpoint.config, self.output.path, task, self._address)
+            self._trackers = open_trackers(
+                self.checkpoint.config, self.output.path, task, self._mlflow_address
+            )
         return self._trackers
 
     def _write_event(self, event: str, /, **fields: object) -> None:

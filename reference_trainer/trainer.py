@@ -272,16 +272,20 @@ class Trainer:
         return True
 
     def _begin_run(self, team: Team, *, is_settled: bool) -> None:
-        """Refuses a team that does not fit its run. Raises UndecidedError as `Places.choose` does."""
+        """Refuses a team that does not fit its run. Raises UndecidedError as `Places.origin_of` does."""
         try:
-            origin, output = self._places.choose(team, is_settled=is_settled)
+            origin = self._places.origin_of(team, is_settled=is_settled)
+            state = origin.admit(team.run, trust_game=not self.session.is_remote)
         except CheckpointError:
             raise
         except ProtocolError as error:
             self._places.give_up(team)
             self.session.refuse(team, str(error))
             return
-        self._runs[team] = PolicyRun(origin, team, output, self.session, self._callbacks, self._console)
+        output = self._places.folder_of(team, origin)
+        self._runs[team] = PolicyRun(
+            origin, state, team, output, self.session, self._callbacks, self._console
+        )
         if output.path != self.folder:
             log.info("%s has its run in %s", quoted(team.name), output.path)
 

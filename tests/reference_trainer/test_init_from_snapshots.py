@@ -24,7 +24,7 @@ def saved(folder, game, label):
 
 
 def first_state(path, game):
-    return Origin(Options(init_from=path)).first_state(Run(game.config, game.snapshots), "")[0]
+    return Origin(Options(init_from=path)).admit(Run(game.config, game.snapshots), trust_game=True)
 
 
 @pytest.mark.parametrize("method", [Method.PPO, Method.CLONING])

@@ -7,10 +7,12 @@ from statistics import fmean
 
 import pytest
 
+from lakit.artifacts.diagnosis.learning import LearningWatch
 from lakit.artifacts.loading import load_networks
 from lakit.artifacts.runs import AGAINST_NEWER, AGAINST_OLDER, RETURN, CheckpointError
 from lakit.cli import run
 from lakit.codec import build_snapshot
+from lakit.codec.hazards import Diagnosis
 from lakit.conformance.playing import Arrangement, play
 from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
@@ -66,6 +68,13 @@ def test_a_game_that_has_its_answer_finds_a_whole_earlier_policy_on_the_disk(tmp
         assert line[AGAINST_OLDER if met < count // 2 else AGAINST_NEWER] == line[RETURN]
     assert not (tmp_path / "checkpoint_best.zip").exists()  # it would be whichever met the weakest opponent
     assert tuple(map(build_snapshot, load_networks([tmp_path / "Snapshots"]).by_role.values())) == sets[-1]
+
+
+@pytest.mark.parametrize("against_itself", [True, False])
+def test_a_fall_in_the_return_is_no_diagnosis_in_self_play(tmp_path, monkeypatch, against_itself):
+    monkeypatch.setattr(LearningWatch, "_returns", lambda watch: [Diagnosis("return-drop", None, "it fell")])
+    play_through(tmp_path, start(), [0], self_play=against_itself)
+    assert ("return-drop" in [line["code"] for line in lines(tmp_path, "diagnosis")]) != against_itself
 
 
 def test_a_resumed_run_keeps_its_pool_and_draws_as_an_unbroken_one(tmp_path, capsys):

@@ -7,17 +7,11 @@ import pytest
 
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.reference_trainer import SetupError, TrainingError, read_checkpoint
-from lakit.reference_trainer.folder import OutputFolder
+from lakit.reference_trainer.folder import OutputFolder, new_folder
 from tests.reference_trainer.support import Running, play_through, start, until
 from tests.windows_paths import folder_of_length, windows_path_limit
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows does not delete a locked file")
-
-
-def new_folder(base, task):
-    output = OutputFolder(None, base, task, DEFAULT_LIMITS)
-    output.close()
-    return output.path
 
 
 def test_a_second_trainer_is_refused_and_told_the_owner(tmp_path):
@@ -105,7 +99,7 @@ def test_no_name_leads_out_of_the_output_folder(tmp_path, name):
 
 
 def test_two_runs_never_share_a_default_folder(tmp_path):
-    assert len({OutputFolder(None, tmp_path, "Training", DEFAULT_LIMITS).path for _ in range(3)}) == 3
+    assert len({new_folder(tmp_path, "Training") for _ in range(3)}) == 3
 
 
 def test_an_output_folder_that_cannot_be_made_is_refused(tmp_path):
@@ -162,7 +156,7 @@ def test_every_project_in_which_the_engines_files_fit_on_windows_can_be_trained(
 @pytest.mark.parametrize("before", ["", '{"whole": 1}\n'])
 def test_a_torn_line_is_dropped_and_every_line_is_strict_json(tmp_path, before):
     path = tmp_path / "metrics.jsonl"
-    output = OutputFolder(tmp_path, None, "", DEFAULT_LIMITS)
+    output = OutputFolder(tmp_path, DEFAULT_LIMITS)
     path.write_text(before + '{"torn": "' + "x" * 2000)
     output.write_event("gather", {"mine": float("nan")})
     output.close()
