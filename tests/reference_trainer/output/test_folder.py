@@ -54,7 +54,7 @@ def test_a_folder_that_was_deleted_is_saved_again_or_reported(tmp_path, blocked)
     with Running(folder, checkpoint_interval=0) as running:
         game = running.join(start())
         answer = game.play()
-        until(lambda: "gather 1" in (folder / "train.log").read_text())
+        until((folder / "observation-ranges.json").exists)  # the last file that a gather writes
         shutil.rmtree(folder)
         if blocked:
             folder.touch()

@@ -6,7 +6,6 @@ import pytest
 
 from lakit.codec import parse_config
 from lakit.reference_trainer import trackers
-from lakit.transport import Session
 from tests.reference_trainer.support import Running, lines, play_through, start
 
 PER_GATHER = [f"experience/avg_{name}" for name in ("reward", "reward_sum", "episode_length", "return")]
@@ -95,7 +94,7 @@ def test_mlflow_reads_back_every_tag_the_settings_and_the_files(tmp_path, monkey
 )
 def test_a_remote_games_mlflow_address_needs_leave(tmp_path, monkeypatch, caplog, remote, options, used):
     addresses = []
-    monkeypatch.setattr(Session, "is_remote", remote)
+    monkeypatch.setattr("lakit.transport.sockets.SocketListener.is_remote", remote)
     monkeypatch.setattr(trackers, "MLflow", lambda address, *rest: addresses.append(address) or 1 / 0)
     play_through(tmp_path, start(UseMLflow=True, MLflowTrackingUri="the game's"), [0], **options)
     assert addresses == [used]
