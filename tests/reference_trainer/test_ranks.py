@@ -201,3 +201,15 @@ def test_on_windows_the_ranks_do_not_ask_for_libuv(tmp_path, monkeypatch):
     with two_ranks(tmp_path) as ranks:
         ((first, second),), _ = train(ranks, [start()] * 2, [0])
     assert first == second
+
+
+def test_a_rank_that_ends_while_the_ranks_meet_ends_the_others_in_good_order(tmp_path, monkeypatch):
+    from lakit.reference_trainer.ranks import GlooGroup, RankEndedError
+
+    def meet(group, own):
+        raise RankEndedError("rank 1 has ended: the game sent Stop")
+
+    monkeypatch.setattr(GlooGroup, "meet", meet)
+    with Running(tmp_path, rank=Rank(0, 2)) as running:
+        assert running.join(start()).receive() is None
+        assert running.outcome().reason == "rank 1 has ended: the game sent Stop"
