@@ -1,4 +1,6 @@
-"""All that a game sets up around one trainer: folders, a port or controls, the process, regions."""
+"""Starts a trainer as the engine does, with all that a game sets up around it: folders, a port or controls,
+and regions. A trainer that cannot be started at all is a `LaunchError`.
+"""
 
 import contextlib
 import functools
@@ -34,9 +36,6 @@ from lakit.processes.registry import Group, register, unregister
 from lakit.transport import LaunchError
 from lakit.transport.memory import SharedArrays, SharedControls, remove_region, reset_controls
 from lakit.transport.shared_memory import new_task_folder
-
-EditDocuments = Callable[[dict[str, dict[str, Any]]], object]
-"""Changes the config files' objects in place. Their keys are those of `release.config.files`."""
 
 _TIME_STAMP = "%Y-%m-%d_%H-%M-%S"
 _RETRY_S = 0.005
@@ -107,10 +106,7 @@ class TrainerLaunch:
         new_project: bool = False,
         elsewhere: bool = False,
     ) -> None:
-        if transport not in target.transports:
-            raise LaunchError(
-                f"the trainer {target} can be reached only with --transport {target.transports[0]}"
-            )
+        target.chosen_transports(transport)  # which refuses one that cannot reach it
         self.target, self.release, self.transport, self.method = target, release, transport, method
         self.process: ChildProcess | None = None
         self.address: tuple[str, int] | None = target.connect
@@ -118,10 +114,9 @@ class TrainerLaunch:
         """Empty over a socket."""
         self.command_line: list[str] = []
         self.closed = False
-        self._slot_count = slots
+        self._slot_count, self._new_project = slots, new_project
         self._lock = threading.RLock()
         self._undo = contextlib.ExitStack()
-        self._new_project, self._elsewhere = new_project, elsewhere
         self._process_options: dict[str, Any] = {"own_parent": own_parent, "env": env}
         with self._lock:
             try:
@@ -133,6 +128,9 @@ class TrainerLaunch:
                     project = lengthened(project, room)
                 self.temp_dir = self.task_dir = work_folder or project / "Intermediate" / release.work_folder
                 self._values = self._prepare(project, task, logging, host)
+                if elsewhere and target.command:
+                    env = moved_environment(target.command) | dict(env or {})
+                    self._process_options.update(env=env, cwd=self._values["nne_dir"])
                 self._start()
             except BaseException as error:
                 self.close()
@@ -143,10 +141,6 @@ class TrainerLaunch:
     @property
     def controls(self) -> SharedControls | None:
         return self.slots[0].controls if self.slots else None
-
-    @property
-    def config_files(self) -> dict[str, Path]:
-        return self.slots[0].files if self.slots else {}
 
     def restart(self) -> None:
         """The next Play: kills the trainer if it still runs, and launches it on the same port and project."""
@@ -160,8 +154,7 @@ class TrainerLaunch:
 
     def connect(self, timeout: float = 10.0) -> socket.socket:
         """A new connection, blocking and without TCP_NODELAY like the engine's. It closes with the launch."""
-        if self.address is None:
-            raise ValueError("a shared-memory launch has no address to connect to")
+        assert self.address
         host, port = self.address
         try:
             ip = socket.gethostbyname(host)
@@ -186,14 +179,18 @@ class TrainerLaunch:
         raise NoConnection("the run was interrupted")
 
     def create_regions(
-        self, config: Config, *, edit: EditDocuments | None = None, newline: str = os.linesep, slot: int = 0
+        self,
+        config: Config,
+        *,
+        edit: Callable[[dict[str, Any]], object] | None = None,
+        newline: str = os.linesep,
+        slot: int = 0,
     ) -> tuple[RegionMap, Arrays]:
         """Make a team's regions and write the files. ConfigSignal stays as it is.
 
         Returns the regions of all the communicator's teams. Ids from 0 begin anew, without the earlier teams.
+        `edit` changes each file's JSON object in place.
         """
-        if not self.slots:
-            raise ValueError("a socket launch has no regions")
         memory, regions = self.slots[slot], plan_regions(config)
         with self._lock:
             if self.closed:
@@ -204,10 +201,9 @@ class TrainerLaunch:
                 self._scratch.note_regions(region.name for region in regions)
                 memory.add(config, regions)
                 listed = regions_document(memory.teams, memory.regions)
-                documents = config_file_documents(config, listed, str(self.temp_dir))
-                if edit:
-                    edit(documents)
-                for part, document in documents.items():
+                for part, document in config_file_documents(config, listed, str(self.temp_dir)).items():
+                    if edit:
+                        edit(document)
                     memory.files[part].parent.mkdir(parents=True, exist_ok=True)
                     memory.files[part].write_bytes(build_config_file(document, newline))
             except OSError as error:
@@ -264,7 +260,7 @@ class TrainerLaunch:
         self.close()
 
     def _start(self) -> None:
-        target, values, options = self.target, self._values, dict(self._process_options)
+        target, values = self.target, self._values
         values["time"] = time.strftime(_TIME_STAMP)
         if self.transport is Transport.SHARED_MEMORY:
             self._prepare_controls(values)
@@ -273,12 +269,11 @@ class TrainerLaunch:
             return
         if self._new_project and not self.process:
             shutil.rmtree(self.temp_dir)
-        if self._elsewhere:
-            options["env"] = moved_environment(target.command) | dict(options["env"] or {})
-            options["cwd"], target = values["nne_dir"], replace(target, command=tuple(moved(target.command)))
+        if "cwd" in self._process_options:
+            target = replace(target, command=tuple(moved(target.command)))
         self.command_line = target.command_line(self.release, self.transport, values)
         self.command_line += [word for slot in self.slots[1:] for word in ("-g", slot.controls.name)]
-        self.process = ChildProcess(self.command_line, **options)
+        self.process = ChildProcess(self.command_line, **self._process_options)
 
     def _longest_file_in_project(self, task: str) -> int:
         """How many characters the engine's longest file adds to the project's path."""
@@ -310,7 +305,7 @@ class TrainerLaunch:
         if self.transport is Transport.SOCKET and self.address is None:
             port = self._undo.enter_context(contextlib.closing(ReservedPort(high=bool(host)))).number
             is_told = not target.placeholders or "address" in target.placeholders
-            host = host if host and is_told and can_listen_on(host) else DEFAULT_HOST
+            host = host if host and is_told and _has_address(host) else DEFAULT_HOST
             self.address = (host, port)
             values.update(address=f"{host}:{port}", port=str(port))
         return values
@@ -340,7 +335,7 @@ class TrainerLaunch:
             files = {part: configs / name.format(**values | {"guid": guid}) for part, name in names.items()}
             self.slots.append(Slot(controls, files))
         values["guid"] = self.slots[0].controls.name
-        values["config_file"] = str(next(iter(self.config_files.values())))
+        values["config_file"] = str(next(iter(self.slots[0].files.values())))
 
 
 def _try_to_connect(address: tuple[str, int], timeout: float) -> socket.socket | None:
@@ -375,14 +370,12 @@ _HIGH_PORTS = range(61_000, 65_536) if sys.platform == "linux" else range(33_000
 _TRIES = 200
 
 
-def can_listen_on(host: str) -> bool:
-    """Whether the system has this address. macOS has only one loopback address."""
-    with socket.socket() as probe:
-        try:
-            probe.bind((host, 0))
-        except OSError:
-            return False
-    return True
+def _has_address(host: str) -> bool:
+    """macOS has only one loopback address."""
+    with contextlib.suppress(OSError), socket.socket() as listener:
+        listener.bind((host, 0))
+        return True
+    return False
 
 
 class ReservedPort:

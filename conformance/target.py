@@ -17,7 +17,7 @@ from pathlib import Path
 from lakit.codec import Method, Release, Transport
 from lakit.codec.errors import InputError
 from lakit.codec.text import quoted
-from lakit.transport.launch import parse_address
+from lakit.transport.launch import LaunchError, parse_address
 
 _PLACEHOLDER = re.compile(r"\{(address|port|task_dir|guid|config_file)\}")
 _NEEDED = {Transport.SOCKET: {"address", "port"}, Transport.SHARED_MEMORY: {"guid"}}
@@ -44,10 +44,6 @@ class Target:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "command", tuple(map(str, self.command)))
-        if sum(map(bool, (self.command, self.connect, self.controls_guid))) != 1:
-            raise ValueError("a target has exactly one of command, connect and controls_guid")
-        if (self.controls_guid is None) != (self.config_path is None):
-            raise ValueError("controls_guid and config_path go together")
 
     @property
     def placeholders(self) -> frozenset[str]:
@@ -65,9 +61,7 @@ class Target:
         if name is None:
             return self.transports
         if name not in self.transports:
-            raise InputError(
-                f"the trainer {self} can be reached only with --transport {' or '.join(self.transports)}"
-            )
+            raise LaunchError(f"the trainer {self} can be reached only with --transport {self.transports[0]}")
         return (Transport(name),)
 
     def why_one_slot(self, release: Release) -> str:
@@ -153,12 +147,8 @@ def why_not_movable(command: Sequence[str]) -> str:
         return "java looks for classes in the working folder"
     for before, word, after in zip(command, command[1:], moved(command)[1:], strict=False):
         pieces = re.split(r"""[\s:;,=@"']""", word)
-        if (
-            before != "-m"
-            and word == after
-            and not os.path.isabs(word)
-            and any(map(_is_relative_path, pieces))
-        ):
+        is_left = before != "-m" and word == after and not os.path.isabs(word)
+        if is_left and any(map(_is_relative_path, pieces)):
             return f"lakit cannot tell whether {quoted(word)} holds a relative path; write it in full"
     return ""
 

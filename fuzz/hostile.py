@@ -94,8 +94,8 @@ def _config_text(probe: Probe, experience: Experience, random: Random) -> None:
     if isinstance(probe, SocketProbe):
         probe.send(ConfigMessage(spoiled(probe.config_message().json)))
     elif isinstance(probe, SharedMemoryProbe):
-        probe.regions, probe.arrays = probe.launch.create_regions(probe.config)
-        file = random.choice(list(probe.launch.config_files.values()))
+        probe.regions, _ = probe.launch.create_regions(probe.config)
+        file = random.choice(list(probe.arrays.files.values()))
         file.write_bytes(spoiled(file.read_bytes()))
         probe.observe(events.Written(Party.ENGINE, probe.config))
         probe.write(Control.ConfigSignal, 1)

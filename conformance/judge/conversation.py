@@ -279,9 +279,11 @@ class Conversation:
             self.in_step, self.ending.reacted = False, self.ending.reacted or party is Party.TRAINER
 
     def _take_word(self, party: Party, control: Control, raised: bool) -> _Steps:
-        if control is Control.ExperienceSignal:
-            self.link.experience_raised = raised
-        elif control is Control.NetworkSignal and party is Party.TRAINER:
+        if not raised:
+            self.link.raised.discard(control)
+        elif control in (Control.ExperienceSignal, Control.StopSignal):
+            self.link.raised.add(control)
+        if control is Control.NetworkSignal and party is Party.TRAINER:
             self.link.ready = self.link.asked = True
             self.timeline.add(party, "asks for a network")
         elif control is Control.NetworkSignal and self.link.offer:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from lakit.codec import Config, Experience, Party, PPOSettings, Snapshot, TrainedNetwork
+from lakit.codec import Config, Control, Experience, Party, PPOSettings, Snapshot, TrainedNetwork
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import FLOOD_WINDOW_S, FRAMES_WINDOW_S
 
@@ -79,7 +79,8 @@ class Link:
     """The trainer waits for an initial network."""
     offer: events.Offered | None = None
     """The trained network that the game has yet to take."""
-    experience_raised: bool = False
+    raised: set[Control] = field(default_factory=set)
+    """The game's signals that the trainer has yet to lower."""
     untaken_since: float | None = None
     """Since when, by the fair clock, only a raised ExperienceSignal can hold up the game's next buffer."""
 

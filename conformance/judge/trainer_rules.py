@@ -73,7 +73,7 @@ def _ask(c: Conversation, step: object) -> Got:
 
 @rule("SHM-TAKE", "ExperienceSignal lowered", *_WAITING, fatal=True, replayed=True)
 def _take(c: Conversation, step: object) -> Got:
-    if not c.link.experience_raised or c.link.untaken_since is None:
+    if Control.ExperienceSignal not in c.link.raised or c.link.untaken_since is None:
         return None
     if step is Step.TRAINER_LEFT:
         return f"{c.ending.trainer_left} without lowering ExperienceSignal"

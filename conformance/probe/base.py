@@ -4,13 +4,13 @@ import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from lakit.codec import Config, Experience, Party, Snapshot
+from lakit.codec import Config, Control, Experience, InitialNetwork, Party, Snapshot
 from lakit.codec.config import Teams
 from lakit.codec.forks import with_fork_values
 from lakit.codec.order import State
@@ -110,8 +110,16 @@ class Player:
         """Connect, and send the config and the networks, unless that has been done."""
         if not self.begun:
             self.probe.connect()
-            self.probe.send_config(self)
-            self.probe.send_networks(player=self)
+            self.send_config()
+            self.send_networks()
+
+    def send_config(self) -> None:
+        self.probe._write_config(self.config)
+
+    def send_networks(self, count: int | None = None) -> None:
+        """Send the initial networks, or the first `count`. Once the team has begun, they are sent again."""
+        self.begun = True
+        self.probe._write_networks(map(InitialNetwork, self.config.network_ids, self.game.snapshots[:count]))
 
     def buffer(self, lengths: Sequence[int] | None = None) -> Experience:
         lengths = self.game.fitted(EPISODES) if lengths is None else lengths
@@ -188,7 +196,6 @@ class Probe(Player, ABC):
         self.has_finished = False
         self.last_buffers: deque[Experience] = deque(maxlen=2)
         self._began = time.perf_counter()
-        self._held_up_s = 0.0
         self._sets_taken = 0
         self.observe(events.Started(launch.controls is not None, launch.process is not None, undisturbed))
 
@@ -236,8 +243,7 @@ class Probe(Player, ABC):
     def observe(self, event: Event, at: float | None = None) -> None:
         at = self.now() if at is None else at
         self.clock.now()
-        held_up, self._held_up_s = self.clock.held_up_s - self._held_up_s, self.clock.held_up_s
-        if held_up > 0:
+        if (held_up := self.clock.held_up_s - self.seen.time.held_up_s) > 0:
             self._take(at, events.HeldUp(held_up))
         self._take(at, event)
 
@@ -295,7 +301,7 @@ class Probe(Player, ABC):
 
         def gives_up(finding: Finding) -> bool:
             allowed = silence_s or (0.0 if seen.team.sets else start_s)
-            untaken_since = seen.link.untaken_since if seen.link.experience_raised else None
+            untaken_since = seen.link.untaken_since if Control.ExperienceSignal in seen.link.raised else None
             waited = max(seen.silence, seen.time.fair - (untaken_since or seen.time.fair))
             return not finding.needs_retry or waited > allowed or seen.time.stalled_s > seen.max_wait
 
@@ -308,27 +314,20 @@ class Probe(Player, ABC):
         """Connect to the trainer, unless that has been done."""
 
     @abstractmethod
-    def send_config(self, player: Player | None = None) -> None:
-        """Send a team's config. Here and below, the default is the first team."""
-
-    @abstractmethod
-    def send_networks(self, count: int | None = None, player: Player | None = None) -> None:
-        """Send all the initial networks, or the first `count`."""
-
-    @abstractmethod
     def terminate(self) -> None:
         """Close the socket, or free the regions."""
 
     def send_stop(self) -> None:
         """Stop on every communicator, and terminate at once as the engine does."""
         self.stop_others()
-        self._send_stop()
+        self._write_stop()
+        self.terminate()
+        self.has_finished = True
 
     def stop_others(self) -> None:
         for other in self.others:
             if not other.has_finished:
                 other.send_stop()
-                other.has_finished = True
 
     def hurry(self, experience: Experience) -> None:
         """Like `exchange`, but as fast as the transport allows. For runs of thousands of buffers."""
@@ -340,17 +339,13 @@ class Probe(Player, ABC):
         Returns whether the answer came before that.
         """
         seen, sets = self.seen, self.seen.sets
+
+        def has_come() -> bool:
+            return bool(seen.sets > sets or seen.ending.completes)
+
         self.send_experience(experience)
-        self._await(
-            lambda: (
-                seen.sets > sets
-                or seen.ending.completes
-                or seen.time.heard_at > seen.time.buffer_at + _SAMPLE_S
-            )
-        )
-        if is_answered := bool(
-            seen.sets > sets or seen.ending.completes or seen.is_inside_set or seen.link.offer
-        ):
+        self._await(lambda: has_come() or seen.time.heard_at > seen.time.buffer_at + _SAMPLE_S)
+        if is_answered := bool(has_come() or seen.is_inside_set or seen.link.offer):
             self.await_answer()
         return is_answered
 
@@ -369,9 +364,9 @@ class Probe(Player, ABC):
                 self._pump(0.001)
             self._await_verdict(lambda: seen.is_released or seen.state is not State.COMPLETED, RELEASE_S)
             self.terminate()
+            self.has_finished = True
         else:
             self.send_stop()
-        self.has_finished = True
 
     @contextlib.contextmanager
     def until_exit(self) -> Iterator[None]:
@@ -429,10 +424,16 @@ class Probe(Player, ABC):
     # For the transports.
 
     @abstractmethod
-    def _send_stop(self) -> None: ...
+    def _write_config(self, config: Config) -> None: ...
+
+    @abstractmethod
+    def _write_networks(self, networks: Iterable[InitialNetwork]) -> None: ...
 
     @abstractmethod
     def _write_experience(self, experience: Experience) -> None: ...
+
+    @abstractmethod
+    def _write_stop(self) -> None: ...
 
     @abstractmethod
     def _read(self, wait: float) -> bool:
@@ -457,9 +458,8 @@ class Probe(Player, ABC):
             was_live = self.seen.is_live
             self._pump()
             if not was_live and not condition():
-                raise Broken(
-                    breach("REPLY-EACH", "an answer", self.seen.ending.trainer_left or "the game has left")
-                )
+                got = self.seen.ending.trainer_left or "the game has left"
+                raise Broken(breach("REPLY-EACH", "an answer", got))
 
     def _await_verdict(self, condition: Callable[[], object], limit_s: float) -> None:
         """Wait for as long as the judge allows, and a little longer."""

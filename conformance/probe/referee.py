@@ -66,25 +66,22 @@ def refusable(probe: Probe, what: str, *, by_silence: bool = False) -> Iterator[
 
     `by_silence` is for an opening, which a trainer may leave unanswered.
     """
-    known = {each: (set(each.judge.findings), each.seen.traffic.pings) for each in probe.communicators}
+    pings = {each: each.seen.traffic.pings for each in probe.communicators}
+    known = {each: set(each.judge.findings) for each in probe.communicators}
     try:
         yield
     except (Broken, Unsupported, NoConnection) as error:
         probes = probe.communicators
-        ended = [
-            each.seen.ending for each in probes if each.seen.ending.completes or each.seen.ending.trainer_left
-        ]
-        if isinstance(error, Broken):
-            # One Ping can be left over from the last answer.
-            is_silent = all(each.seen.traffic.pings <= known.get(each, ((), 0))[1] + 1 for each in probes)
-            is_garbled = any(Party.TRAINER in each.seen.losses or each.seen.is_inside_set for each in probes)
-            is_refusal = error.finding.requirement in SYMPTOMS and (ended or (by_silence and is_silent))
-            if is_garbled or not is_refusal:
-                raise
+        has_ended = any(each.seen.ending.completes or each.seen.ending.trainer_left for each in probes)
+        # One Ping can be left over from the last answer.
+        is_silent = all(each.seen.traffic.pings <= pings.get(each, 0) + 1 for each in probes)
+        is_garbled = any(Party.TRAINER in each.seen.losses or each.seen.is_inside_set for each in probes)
+        is_clean = not is_garbled and (has_ended or (by_silence and is_silent))
+        if isinstance(error, Broken) and not (is_clean and error.finding.requirement in SYMPTOMS):
+            raise
         for each in probes:  # how it left is no fault here
-            before = known.get(each, (set(), 0))[0]
             each.judge.fatal = None
-            for requirement in each.judge.findings.keys() - before:
+            for requirement in each.judge.findings.keys() - known.get(each, ()):
                 if requirement in SYMPTOMS or requirement.startswith(("END-", "TIME-")):
                     del each.judge.findings[requirement]
         raise Unsupported(f"the trainer does not take {what}") from None
@@ -115,11 +112,8 @@ class Referee:
         if len(self.players) == 1 or all(each.team.sets for each in self.players):
             yield
         else:
-            with refusable(
-                self.probe,
-                ANOTHER_TEAM,
-                by_silence=not player.probe.seen.sets and bool(self.probe.others),
-            ):
+            is_opening = bool(self.probe.others) and not player.probe.seen.sets
+            with refusable(self.probe, ANOTHER_TEAM, by_silence=is_opening):
                 yield
         for number, other in enumerate(self.players, 1):
             if other is not player and (role := taken_from(player, other.game)):

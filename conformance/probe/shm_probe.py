@@ -1,20 +1,19 @@
 """The probe's end of shared memory."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from lakit.codec import Control, Experience, InitialNetwork, Party
-from lakit.codec.regions import Arrays, Region, RegionMap, write_experience
+from lakit.codec import Config, Control, Experience, InitialNetwork, Party
+from lakit.codec.regions import Region, write_experience
 from lakit.codec.words import NO_ID
 from lakit.conformance.judge import events
 from lakit.conformance.judge.thresholds import PAUSE_S
 from lakit.conformance.launch import TrainerLaunch
-from lakit.conformance.probe.base import MOMENT_S, Player, Probe
+from lakit.conformance.probe.base import MOMENT_S, Probe
 from lakit.engine.game import Game, GameError
-from lakit.transport.memory import SharedArrays
 
 _SPINS = 50_000
 """How many reads of a control take about a millisecond."""
@@ -27,58 +26,47 @@ class SharedMemoryProbe(Probe):
         super().__init__(launch, game, **options)
         if self.slot >= len(launch.slots):
             raise GameError("over shared memory, each communicator needs controls of its own in the launch")
-        self.controls = launch.slots[self.slot].controls
+        self.arrays = memory = launch.slots[self.slot]
+        self.controls, self.regions = memory.controls, memory.regions
         self.leisure = 0.0
         """How long the game takes to serve NetworkSignal. A delay exposes a trainer that does not wait."""
         self.hold_next_offer = 0.0
         """A delay before the next offered network is taken, as in a game that hitches or is paused."""
         self.looks = 0
         """How many of the next reads spin on NetworkSignal, to see the id the instant that it is raised."""
-        self.regions = RegionMap({}, {})
-        self.arrays: Arrays = SharedArrays(())
         self.written: dict[Control, int] = {}
         """The counts and id of the last buffer."""
         self.stale: Callable[[Region], object] | None = None
         """Fills each region of experience before a buffer is written over its first rows."""
         self._taking = False
-        self._raised: set[Control] = set()
-        """Our signals that the trainer has yet to lower."""
 
     def connect(self) -> None:
         """The controls were there before the trainer was."""
 
-    def send_config(self, player: Player | None = None) -> None:
-        def edit_each(documents: dict[str, dict[str, Any]]) -> None:
-            for document in documents.values():
-                if self.edit:
-                    self.edit(document)
-
-        config, self._taking = (player or self).config, False
-        self.regions, self.arrays = self.launch.create_regions(
-            config, edit=edit_each, newline=self.newline, slot=self.slot
+    def _write_config(self, config: Config) -> None:
+        self._taking = False
+        self.regions, _ = self.launch.create_regions(
+            config, edit=self.edit, newline=self.newline, slot=self.slot
         )
         self.observe(events.Written(Party.ENGINE, config))
         self.write(Control.ConfigSignal, 1)
 
-    def send_networks(self, count: int | None = None, player: Player | None = None) -> None:
-        player = player or self
-        player.begun = True
-        for network_id, snapshot in zip(
-            player.config.network_ids, player.game.snapshots[:count], strict=False
-        ):
+    def _write_networks(self, networks: Iterable[InitialNetwork]) -> None:
+        for network in networks:
             self._await(lambda: self.controls.read(Control.NetworkSignal))
             self.observe(events.Word(Party.TRAINER, Control.NetworkSignal, 1))
             time.sleep(self.leisure)
-            self.arrays(self.regions.networks[network_id])[:] = np.frombuffer(snapshot, np.uint8)
-            self.controls.write(Control.NetworkId, network_id)
-            self.observe(events.Written(Party.ENGINE, InitialNetwork(network_id, snapshot)))
+            self.arrays(self.regions.networks[network.network_id])[:] = np.frombuffer(
+                network.snapshot, np.uint8
+            )
+            self.controls.write(Control.NetworkId, network.network_id)
+            self.observe(events.Written(Party.ENGINE, network))
             self.write(Control.NetworkSignal, 0)
-        self._taking = count is None
+        self._taking = self.seen.has_begun
         self.listen(MOMENT_S * self._taking)  # a request too many would otherwise pass for an answer
 
-    def _send_stop(self) -> None:
+    def _write_stop(self) -> None:
         self.write(Control.StopSignal, 1)
-        self.terminate()
 
     def terminate(self) -> None:
         self._taking = False
@@ -87,11 +75,9 @@ class SharedMemoryProbe(Probe):
     def write(self, control: Control, value: int) -> None:
         self.controls.write(control, value)
         self.observe(events.Word(Party.ENGINE, control, value))
-        if value and control in (Control.ExperienceSignal, Control.StopSignal):
-            self._raised.add(control)
 
     def await_experience_taken(self) -> None:
-        self._await(lambda: Control.ExperienceSignal not in self._raised)
+        self._await(lambda: Control.ExperienceSignal not in self.seen.link.raised)
 
     def _write_experience(self, experience: Experience) -> None:
         self.await_experience_taken()
@@ -113,8 +99,7 @@ class SharedMemoryProbe(Probe):
         # In this order, whatever the trainer did before it raised a signal is observed before that.
         complete = self._taking and controls.read(Control.CompleteSignal)
         offered = self._taking and controls.read(Control.NetworkSignal)
-        for control in [control for control in self._raised if not controls.read(control)]:
-            self._raised.remove(control)
+        for control in [control for control in self.seen.link.raised if not controls.read(control)]:
             self.observe(events.Word(Party.TRAINER, control, 0))
         if controls.read(Control.PingSignal):
             self._lower(Control.PingSignal)
@@ -124,9 +109,7 @@ class SharedMemoryProbe(Probe):
             self._lower(Control.CompleteSignal)
         self.observe(events.Quiet(), looked_at)
         if not (offered or complete or spins):
-            lull = (
-                min((self.seen.time.fair - self.seen.time.moved_at) / _LULL, _LONGEST_SLEEP_S) if wait else 0
-            )
+            lull = min(self.seen.time.stalled_s / _LULL, _LONGEST_SLEEP_S) if wait else 0
             time.sleep(wait / 2 if self.seen.reply.partial else max(wait, lull))
         return bool(offered or complete)
 
@@ -150,6 +133,5 @@ class SharedMemoryProbe(Probe):
 
     def _offer(self, network_id: int | None = None) -> events.Offered:
         network_id = self.controls.read(Control.NetworkId) if network_id is None else network_id
-        regions = self.regions.networks
-        is_known = network_id in regions
-        return events.Offered(network_id, self.arrays(regions[network_id]).tobytes() if is_known else b"")
+        region = self.regions.networks.get(network_id)
+        return events.Offered(network_id, self.arrays(region).tobytes() if region else b"")

@@ -6,17 +6,17 @@ import select
 import selectors
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from typing import Any
 
-from lakit.codec import ConfigMessage, Experience, InitialNetwork, Message, Party, Stop, encode
+from lakit.codec import Config, ConfigMessage, Experience, InitialNetwork, Message, Party, Stop, encode
 from lakit.codec.config_json import config_document, format_document
 from lakit.codec.forks import fork_message, with_fork_values
 from lakit.conformance.judge import events
 from lakit.conformance.judge.findings import Broken, Finding
 from lakit.conformance.launch import NoConnection, TrainerLaunch
-from lakit.conformance.probe.base import Player, Probe
+from lakit.conformance.probe.base import Probe
 from lakit.engine.game import Game
 from lakit.transport import clock
 
@@ -61,30 +61,28 @@ class SocketProbe(Probe):
                 return self.launch.connect(0.1)
             self._pump(0)
 
-    def config_message(self, player: Player | None = None) -> ConfigMessage:
-        document = config_document((player or self).config)
+    def config_message(self, config: Config | None = None) -> ConfigMessage:
+        document = config_document(config or self.config)
         if self.edit:
             self.edit(document)
         return ConfigMessage(format_document(document, self.newline).encode(errors="surrogatepass"))
 
-    def send_config(self, player: Player | None = None) -> None:
-        self.send(self.config_message(player))
+    def _write_config(self, config: Config) -> None:
+        self.send(self.config_message(config))
 
-    def send_networks(self, count: int | None = None, player: Player | None = None) -> None:
-        """Once a team has begun, this sends its networks again."""
-        player = player or self
-        player.begun = True
-        for network_id, snapshot in zip(
-            player.config.network_ids, player.game.snapshots[:count], strict=False
-        ):
-            self.send(InitialNetwork(network_id, snapshot))
+    def _write_networks(self, networks: Iterable[InitialNetwork]) -> None:
+        for network in networks:
+            self.send(network)
 
-    def _send_stop(self) -> None:
+    def _write_experience(self, experience: Experience) -> None:
+        self.send(experience)
+        self.flush()
+
+    def _write_stop(self) -> None:
         if self.connection:
             with contextlib.suppress(Broken):  # a trainer that has gone already need not hear it
                 self.send(Stop())
                 self.flush()
-        self.terminate()
 
     def terminate(self) -> None:
         if self.connection:
@@ -157,19 +155,11 @@ class SocketProbe(Probe):
             if gap:
                 time.sleep(gap)
 
-    def _write_experience(self, experience: Experience) -> None:
-        self.send(experience)
-        self.flush()
-
     def _crumbs(self, field: memoryview) -> Iterator[memoryview]:
         # An odd cut falls inside a float, and the last one leaves a single byte.
         size = len(field)
-        cuts = (
-            range(size)
-            if size <= 4
-            else sorted({0, 1, int(self.rng.integers(1, size)) | 1, size - 1} - {size})
-        )
-        return (field[start:end] for start, end in zip(cuts, [*cuts[1:], size], strict=True))
+        cuts = range(size) if size <= 4 else (0, 1, int(self.rng.integers(1, size)) | 1, size - 1)
+        return (field[start:end] for start, end in itertools.pairwise(sorted({*cuts, size})))
 
     def _write(self, connection: socket.socket, rest: memoryview) -> None:
         while rest:

@@ -54,7 +54,7 @@ def test_the_shared_memory_command_lines():
         assert "--nne-cpu-path" in launch.command_line and launch.temp_dir.name == "LearningCore"
         assert "learning_core.train_ppo" in launch.command_line
     with TrainerLaunch(IDLE, RELEASES["5.5"], SHM) as launch:
-        file = launch.config_files["whole"]
+        file = launch.slots[0].files["whole"]
         assert launch.command_line[-5:] == ["train_ppo", "SharedMemory", launch.controls.name, "1", str(file)]
         assert file.parent == launch.temp_dir / "Configs" and not file.exists()
 
@@ -72,7 +72,7 @@ def test_the_files_name_regions_that_last_until_freed(release):
     with TrainerLaunch(IDLE, release, SHM) as launch:
         regions, _ = launch.create_regions(tiny_config(release))
         assert (
-            read_regions(parse_config_files([path.read_bytes() for path in launch.config_files.values()]))
+            read_regions(parse_config_files([path.read_bytes() for path in launch.slots[0].files.values()]))
             == regions
         )
         names = [region.name for region in regions if region.name]
@@ -87,9 +87,9 @@ def test_the_files_name_regions_that_last_until_freed(release):
 
 def test_an_accent_in_the_folder_makes_a_file_utf_16():
     with TrainerLaunch(IDLE, transport=SHM, folder="Mon été") as launch:
-        launch.create_regions(tiny_config(), edit=lambda files: files["data"].update(Extra=1), newline="\r\n")
-        assert launch.config_files["trainer"].read_bytes().startswith(codecs.BOM_UTF16_LE)
-        assert launch.config_files["data"].read_bytes().endswith(b'\t"Extra": 1\r\n}')
+        launch.create_regions(tiny_config(), edit=lambda file: file.update(Extra=1), newline="\r\n")
+        assert launch.slots[0].files["trainer"].read_bytes().startswith(codecs.BOM_UTF16_LE)
+        assert launch.slots[0].files["data"].read_bytes().endswith(b'\t"Extra": 1\r\n}')
 
 
 def test_a_port_is_held_by_one_launch_at_a_time(monkeypatch):
