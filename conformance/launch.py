@@ -114,7 +114,7 @@ class TrainerLaunch:
         """Empty over a socket."""
         self.command_line: list[str] = []
         self.closed = False
-        self._slot_count, self._new_project = slots, new_project
+        self._slot_count, self._new_project, self._elsewhere = slots, new_project, elsewhere
         self._lock = threading.RLock()
         self._undo = contextlib.ExitStack()
         self._process_options: dict[str, Any] = {"own_parent": own_parent, "env": env}
@@ -128,9 +128,6 @@ class TrainerLaunch:
                     project = lengthened(project, room)
                 self.temp_dir = self.task_dir = work_folder or project / "Intermediate" / release.work_folder
                 self._values = self._prepare(project, task, logging, host)
-                if elsewhere and target.command:
-                    env = moved_environment(target.command) | dict(env or {})
-                    self._process_options.update(env=env, cwd=self._values["nne_dir"])
                 self._start()
             except BaseException as error:
                 self.close()
@@ -269,11 +266,14 @@ class TrainerLaunch:
             return
         if self._new_project and not self.process:
             shutil.rmtree(self.temp_dir)
-        if "cwd" in self._process_options:
+        options = self._process_options
+        if self._elsewhere:
+            env = moved_environment(target.command) | dict(options["env"] or {})
+            options = options | {"env": env, "cwd": values["nne_dir"]}
             target = replace(target, command=tuple(moved(target.command)))
         self.command_line = target.command_line(self.release, self.transport, values)
         self.command_line += [word for slot in self.slots[1:] for word in ("-g", slot.controls.name)]
-        self.process = ChildProcess(self.command_line, **self._process_options)
+        self.process = ChildProcess(self.command_line, **options)
 
     def _longest_file_in_project(self, task: str) -> int:
         """How many characters the engine's longest file adds to the project's path."""

@@ -45,11 +45,11 @@ class Malformation:
     words: str
     send: Callable[[Any, Experience, Random], None]
     in_opening: bool = False
-    transports: tuple[Transport, ...] = tuple(Transport)
+    needs_socket: bool = False
 
 
 def malformations(transport: Transport) -> list[str]:
-    return [name for name, malformation in MALFORMATIONS.items() if transport in malformation.transports]
+    return [name for name, m in MALFORMATIONS.items() if transport is Transport.SOCKET or not m.needs_socket]
 
 
 def provoke(probe: Probe, name: str, experience: Experience, random: Random) -> None:
@@ -178,20 +178,17 @@ def _with_bad_number(probe: Probe, message: Message, random: Random) -> bytes:
     return b"".join(fields.values())
 
 
-_SOCKET = (Transport.SOCKET,)
 MALFORMATIONS: Mapping[str, Malformation] = {
     "buffer-number": Malformation("a buffer with an impossible id, count or version", _buffer_number),
-    "buffer-cut": Malformation("a buffer that is cut short", _buffer_cut, False, _SOCKET),
+    "buffer-cut": Malformation("a buffer that is cut short", _buffer_cut, needs_socket=True),
     "episodes": Malformation("episodes that do not add up", _episodes),
-    "junk": Malformation("a byte that starts no message", _junk, False, _SOCKET),
+    "junk": Malformation("a byte that starts no message", _junk, needs_socket=True),
     "config-values": Malformation("a config with a wrong or missing value", _config_values, True),
     "config-text": Malformation("a config that is no JSON object", _config_text, True),
     "snapshot": Malformation("a damaged snapshot", _snapshot, True),
-    "opening-cut": Malformation("a config or network that is cut short", _opening_cut, True, _SOCKET),
-    "opening-number": Malformation(
-        "an impossible config length or network id", _opening_number, True, _SOCKET
-    ),
-    "order": Malformation("a message out of its order", _out_of_order, True, _SOCKET),
+    "opening-cut": Malformation("a config or network that is cut short", _opening_cut, True, True),
+    "opening-number": Malformation("an impossible config length or network id", _opening_number, True, True),
+    "order": Malformation("a message out of its order", _out_of_order, True, True),
 }
 
 

@@ -1,7 +1,6 @@
 """The file that reproduces a failure: a conversation as JSON. docs/authors/fuzzing.md describes it."""
 
 import base64
-import dataclasses
 import hashlib
 import json
 import re
@@ -43,7 +42,7 @@ from lakit.fuzz.search import Failure
 from lakit.fuzz.traits import nodes_of
 
 FORMAT = 1
-LARGEST_FILE = 64 << 20
+_LARGEST_FILE = 64 << 20
 _LARGEST_NETWORKS = 32 << 20
 
 _CHOICES: dict[str, Collection[str]] = {
@@ -82,7 +81,7 @@ def save_reproduction(failure: Failure, folder: Path) -> Path:
 
 def read_reproduction(path: Path, release: Release | None) -> Conversation:
     try:
-        return parse_reproduction(read_file(path, LARGEST_FILE), release)
+        return parse_reproduction(read_file(path, _LARGEST_FILE), release)
     except ProtocolError as error:
         raise ProtocolError(f"cannot replay {path}: {error}") from None
 
@@ -98,15 +97,14 @@ def _has_own_networks(game: Game) -> bool:
 
 def build_reproduction(failure: Failure) -> bytes:
     c = failure.conversation
-    values = {field.name: getattr(c, field.name) for field in dataclasses.fields(c)}
-    del values["release"], values["real_game"], values["teams"]
+    values = {name: value for name, value in vars(c).items() if name not in ("release", "real_game", "teams")}
     values.update(
         observation=schema_to_json(c.observation),
         action=schema_to_json(c.action),
-        buffers=[dataclasses.asdict(buffer) for buffer in c.buffers],
+        buffers=[vars(buffer) for buffer in c.buffers],
     )
     if c.teams:
-        values["teams"] = [dataclasses.asdict(team) for team in c.teams]
+        values["teams"] = [vars(team) for team in c.teams]
     if game := c.real_game:
         kept = game.snapshots if _has_own_networks(game) and holds_whole(game) else ()
         networks = [base64.b64encode(snapshot).decode() for snapshot in kept]
@@ -127,8 +125,6 @@ def parse_reproduction(data: bytes, release: Release | None = None) -> Conversat
 
     Raises ProtocolError.
     """
-    if len(data) > LARGEST_FILE:
-        raise ProtocolError(f"it is larger than {LARGEST_FILE} bytes, so it is no reproduction")
     try:
         document = json.loads(data)
     except (ValueError, RecursionError):
@@ -167,7 +163,7 @@ def _read(plain: Any, node: dict[str, Any], path: str) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, value in node.items():
         place = f"{path}.{name}"
-        if name == "release" or name not in {field.name for field in dataclasses.fields(plain)}:
+        if name == "release" or name not in vars(plain):
             raise ProtocolError(f"the key {quoted(name)} is unknown", path=path)
         if name in ("observation", "action"):
             parse = parse_observation_schema if name == "observation" else parse_action_schema

@@ -3,19 +3,18 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 from lakit.codec import Method
 from lakit.codec.schemas import observations
 from lakit.conformance.converse import converse
-from lakit.conformance.judge.findings import Finding
 from lakit.conformance.judge.thresholds import INSTANT_S
-from lakit.conformance.probe.base import MOMENT_S, Player, Probe
+from lakit.conformance.probe.base import MOMENT_S, Outcome, Player, Probe
 from lakit.conformance.probe.referee import Referee, named_for, with_other_weights
 from lakit.conformance.probe.socket_probe import Pacing, SocketProbe
 from lakit.conformance.target import Target
@@ -39,25 +38,15 @@ _LOOKAHEAD = 3
 _LONGEST_IN_LAUNCHES = 40
 
 
-class Long(NamedTuple):
-    """A conversation that ends once it has repaid its launch, with however many buffers are left."""
-
-    conversation: Conversation
-
-
-@dataclass(frozen=True)
+@dataclass
 class Trial:
-    """A conversation that has been held, and what was found in it."""
+    """A conversation to hold, and afterwards what was found in it."""
 
     conversation: Conversation
-    """Without the buffers that a fatal finding, or a long one's end, kept from being sent."""
-    findings: Mapping[str, Finding]
-    fatal: Finding | None
-    """The finding that broke the conversation off."""
-    buffers: int
-    output: str
-    """The trainer's last lines, if there are findings."""
+    """Afterwards without the buffers that a fatal finding, or a long one's end, kept from being sent."""
     is_long: bool = False
+    """It ends once it has repaid its launch, with however many buffers are left."""
+    outcome: Outcome = field(default_factory=Outcome)
     refused: str = ""
     """The key of the trait for the team that the trainer has cleanly refused."""
 
@@ -71,7 +60,7 @@ class ConversationRunner:
 
     def hold(
         self,
-        conversations: Iterable[Conversation | Long],
+        trials: Iterable[Trial],
         *,
         until: float = math.inf,
         hurried: bool = False,
@@ -83,11 +72,9 @@ class ConversationRunner:
         comes whenever it ends. Once `time.monotonic()` has passed `until`, each stops after its present
         buffer. `hurried` cuts the timeouts to what this trainer has needed so far.
         """
-        rest = iter(conversations)
-        # An attached trainer needs the full wait, to be started again.
-        usual_s = (
-            statistics.median(self.waits) if hurried and self.waits and self.target.command else math.inf
-        )
+        rest = iter(trials)
+        hurried &= bool(self.waits and self.target.command)  # an attached trainer needs time to restart
+        usual_s = statistics.median(self.waits) if hurried else math.inf
         in_order, long = list[Future[Trial]](), list[Future[Trial]]()
         with ThreadPoolExecutor(self.jobs, "lakit-fuzz") as pool, closing(Group()) as launches:
             while True:
@@ -96,47 +83,36 @@ class ConversationRunner:
                 if due := next((future for future in in_order[:1] + long if future not in running), None):
                     (long if due in long else in_order).remove(due)
                     yield due.result()
-                elif has_room and (item := next(rest, None)):
-                    future = pool.submit(self._hold, launches, item, until, usual_s)
-                    (long if isinstance(item, Long) else in_order).append(future)
+                elif has_room and (trial := next(rest, None)):
+                    future = pool.submit(self._hold, _Script(trial, until, usual_s), launches)
+                    (long if trial.is_long else in_order).append(future)
                 elif running:
                     wait(running, 0.2, FIRST_COMPLETED)  # on Windows, Ctrl-C cannot break an endless wait
                     on_wait()
                 else:
                     return
 
-    def _hold(self, launches: Group, item: Conversation | Long, until: float, usual_s: float) -> Trial:
-        is_long = isinstance(item, Long)
-        conversation = item.conversation if isinstance(item, Long) else item
-        game, waits = conversation.game(), list[float]()
-        short_s = max(_SHORTEST_WAIT_S, _TIMES_THE_USUAL * usual_s)
-        scale = min(short_s / conversation.release.timing.default_timeout_s, self.timeout_scale)
-        began, answers = time.monotonic(), list[float]()
-
-        def is_over() -> bool:
-            answers.append(time.monotonic() - began)
-            return time.monotonic() > until or (is_long and has_repaid_its_launch(answers))
-
-        begun: list[Team] = []
-        found = converse(
+    def _hold(self, script: "_Script", launches: Group) -> Trial:
+        c, short_s = script.trial.conversation, max(_SHORTEST_WAIT_S, _TIMES_THE_USUAL * script.usual_s)
+        outcome = converse(
             self.target,
-            game,
-            lambda probe: _act_out(probe, conversation, is_over, usual_s, waits, begun),
-            transport=conversation.transport,
-            launch={"folder": conversation.folder, "logging": conversation.logging, "group": launches},
+            c.game(),
+            script,
+            transport=c.transport,
+            launch={"folder": c.folder, "logging": c.logging, "group": launches},
             more_follow=True,
-            timeout_scale=scale,
-            seed=conversation.seed,
+            timeout_scale=min(short_s / c.release.timing.default_timeout_s, self.timeout_scale),
+            seed=c.seed,
         )
-        if found.sets and waits:
-            self.waits.append(max(waits))
-        if found.fatal or is_long:
+        if outcome.sets and script.waits:
+            self.waits.append(max(script.waits))
+        if outcome.fatal or script.trial.is_long:
             # Over a socket the next buffer may be what meets the trainer's end, so one is spared.
-            conversation = replace(conversation, buffers=conversation.buffers[: found.buffers + 1])
+            c = replace(c, buffers=c.buffers[: outcome.buffers + 1])
         refused = ""
-        if found.unsupported and begun:
-            refused = THIRD_TEAM if len(begun) > 1 else team_key(begun[0])
-        return Trial(conversation, found.findings, found.fatal, found.buffers, found.output, is_long, refused)
+        if outcome.unsupported and script.begun:
+            refused = THIRD_TEAM if len(script.begun) > 1 else team_key(script.begun[0])
+        return Trial(c, script.trial.is_long, outcome, refused)
 
 
 def has_repaid_its_launch(answers: Sequence[float]) -> bool:
@@ -149,75 +125,81 @@ def has_repaid_its_launch(answers: Sequence[float]) -> bool:
     return passed_s > _LONGEST_IN_LAUNCHES * launch_s or passed_s * buffer_s > launch_s**2
 
 
-@contextmanager
-def _timed(probe: Probe, waits: list[float]) -> Iterator[None]:
-    began = probe.clock.now()
-    yield
-    waits.append(probe.clock.now() - began + _TICK_S)
+@dataclass
+class _Script:
+    """Acts out one conversation through a probe."""
 
+    trial: Trial
+    until: float
+    usual_s: float
+    waits: list[float] = field(default_factory=list)
+    """How long the trainer took to start, and for each answer."""
+    begun: list[Team] = field(default_factory=list)
+    """The further teams that have begun."""
 
-def _act_out(
-    probe: Probe,
-    conversation: Conversation,
-    is_over: Callable[[], bool],
-    usual_s: float,
-    waits: list[float],
-    begun: list[Team],
-) -> None:
-    """`waits` gains the time of each answer, and `begun` each further team as it begins."""
-    probe.newline = "\r\n" if conversation.crlf else "\n"
-    probe.edit = _add_unknown_keys if conversation.unknown_keys else None
-    *earlier, last = conversation.buffers
-    malformed = conversation.malformed
-    if not (malformed and MALFORMATIONS[malformed].in_opening):
-        with _timed(probe, waits):
-            _open(probe, conversation.opening)
-        referee = Referee(probe)
-        answered = earlier if malformed or conversation.stop == "waiting" else conversation.buffers
-        for player, buffer in _turns(referee, conversation, answered, begun):
+    def __call__(self, probe: Probe) -> None:
+        c = self.trial.conversation
+        probe.newline = "\r\n" if c.crlf else "\n"
+        probe.edit = _add_unknown_keys if c.unknown_keys else None
+        *earlier, last = c.buffers
+        spoils_opening = c.malformed and MALFORMATIONS[c.malformed].in_opening
+        answered = earlier if c.malformed or c.stop == "waiting" else c.buffers
+        if not (spoils_opening or self._play(probe, answered)):
+            return
+        if c.malformed:
+            provoke(probe, c.malformed, last.played(probe.game, probe.networks), Random(c.seed))
+            return
+        if c.stop == "waiting":
+            _send(probe, last)
+        elif c.method is not Method.PPO and not c.stop:
+            probe.wait_until(lambda: probe.seen.ending.completes, _CLONING_S)
+        else:
+            probe.listen(MOMENT_S)
+        if c.stop and not probe.seen.ending.completes and probe.launch.process:
+            probe.send_stop()
+            probe.await_exit()
+
+    def _play(self, probe: Probe, buffers: Sequence[Buffer]) -> bool:
+        """Opens the conversation and exchanges these buffers. Returns whether it goes on after them."""
+        referee, answers = Referee(probe), []
+        with self._timed(probe):
+            _open(probe, self.trial.conversation.opening)
+        for player, buffer in self._turns(referee, buffers):
             with referee.turn_of(player):
                 _send(player, buffer)
-                with _timed(player.probe, waits):
-                    _give_up_if_idle(player.probe, max(_SHORTEST_WAIT_S, usual_s))
+                with self._timed(player.probe):
+                    _give_up_if_idle(player.probe, max(_SHORTEST_WAIT_S, self.usual_s))
                     answer = player.await_answer()
             if answer is None:
                 probe.finish(2 * INSTANT_S)
-            if answer is None or is_over():
-                return
-    if malformed:
-        provoke(probe, malformed, last.played(probe.game, probe.networks), Random(conversation.seed))
-        return
-    if conversation.stop == "waiting":
-        _send(probe, last)
-    elif conversation.method is not Method.PPO and not conversation.stop:
-        probe.wait_until(lambda: probe.seen.ending.completes, _CLONING_S)
-    else:
-        probe.listen(MOMENT_S)
-    if conversation.stop and not probe.seen.ending.completes and probe.launch.process:
-        probe.send_stop()
-        probe.await_exit()
+                return False
+            answers.append(probe.now())
+            if time.monotonic() > self.until or (self.trial.is_long and has_repaid_its_launch(answers)):
+                return False
+        return True
+
+    def _turns(self, referee: Referee, buffers: Sequence[Buffer]) -> Iterator[tuple[Player, Buffer]]:
+        """Every team's buffers in the order of sending. A further team begins here when its time has come."""
+        for number, buffer in enumerate(buffers):
+            for team in self.trial.conversation.teams:
+                if min(team.begins, len(buffers) - 1) == number:
+                    self.begun.append(team)
+                    referee.begin(_game_of(team, referee.probe.game, len(self.begun)), shared=team.shared)
+            for index, (team, player) in enumerate(zip(self.begun, referee.players[1:], strict=True), 1):
+                lengths = buffer.lengths if team.mirrored else Buffer.lengths
+                for _ in range(team.pace[(number - min(team.begins, number)) % len(team.pace)]):
+                    yield player, Buffer(lengths, buffer.pacing, seed=index + player.team.buffers)
+            yield referee.probe, buffer
+
+    @contextmanager
+    def _timed(self, probe: Probe) -> Iterator[None]:
+        began = probe.clock.now()
+        yield
+        self.waits.append(probe.clock.now() - began + _TICK_S)
 
 
-def _turns(
-    referee: Referee, conversation: Conversation, buffers: Sequence[Buffer], begun: list[Team]
-) -> Iterator[tuple[Player, Buffer]]:
-    """Every team's buffers in the order of sending. Each further team begins here when its time has come."""
-    for number, buffer in enumerate(buffers):
-        for team in conversation.teams:
-            if min(team.begins, len(buffers) - 1) == number:
-                begun.append(team)
-                referee.begin(
-                    _game_of(team, conversation, referee.probe.game, len(begun)), shared=team.shared
-                )
-        for index, (team, player) in enumerate(zip(begun, referee.players[1:], strict=True), 1):
-            lengths = buffer.lengths if team.mirrored else Buffer.lengths
-            for _ in range(team.pace[(number - min(team.begins, number)) % len(team.pace)]):
-                yield player, Buffer(lengths, buffer.pacing, seed=index + player.team.buffers)
-        yield referee.probe, buffer
-
-
-def _game_of(team: Team, conversation: Conversation, first: Game, number: int) -> Game:
-    unlike = Conversation(release=conversation.release, observation=observations.Continuous(11), memory=2)
+def _game_of(team: Team, first: Game, number: int) -> Game:
+    unlike = Conversation(release=first.config.release, observation=observations.Continuous(11), memory=2)
     return named_for(with_other_weights(first if team.mirrored else unlike.game(), number), f"Team{number}Of")
 
 

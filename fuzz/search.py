@@ -26,17 +26,18 @@ from threadpoolctl import threadpool_limits
 
 from lakit.codec import Method, Release, Transport
 from lakit.codec.releases import DEFAULT_RELEASE
-from lakit.conformance.judge.findings import Finding
+from lakit.conformance.judge.findings import Finding, Verdict, verdict_on
+from lakit.conformance.probe.base import Outcome
 from lakit.conformance.target import Target
 from lakit.engine.game import Game
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import HANG
-from lakit.fuzz.runner import ConversationRunner, Long, Trial
+from lakit.fuzz.runner import ConversationRunner, Trial
 from lakit.fuzz.shrinking import optional_requirements, shrink, without, without_optional_input
 from lakit.fuzz.strategies import conversations
 from lakit.fuzz.strategies.games import long_conversation
-from lakit.fuzz.traits import TEAM, in_words, traits
-from lakit.spec import Level, requirements
+from lakit.fuzz.traits import TEAM, in_words, trait_keys, traits
+from lakit.spec import Level
 from lakit.transport import LaunchError
 
 _FIRST_LONG, _LONG_EVERY = 24, 8
@@ -86,21 +87,54 @@ class Campaign:
 
 @dataclass(frozen=True)
 class Failure:
+    """One finding, with the conversation that brings it out."""
+
     conversation: Conversation
     finding: Finding
-    requirement: str
-    """The finding's requirement or, if only optional input brings it out, the SHOULD for that input."""
-    counts: bool
-    """Whether this failure fails the run. Otherwise it is a warning."""
-    output: str
-    smallest: bool
+    is_fatal: bool = False
+    output: str = ""
+    strict: bool = False
+    smallest: bool = False
     """Whether shrinking got to its end."""
     confirmed: bool = True
     """False for a finding that rests on a measured time, and has been seen only once."""
 
     @property
+    def depends_on_input(self) -> bool:
+        return self.is_fatal or self.finding.requirement in _DEPENDS_ON_INPUT
+
+    @property
+    def requirement(self) -> str:
+        """The finding's requirement or, if only optional input brings it out, the SHOULD for that input."""
+        own = self.finding.requirement
+        optional = optional_requirements(self.conversation) if self.depends_on_input and own != HANG else []
+        return optional[0] if optional else own
+
+    @property
+    def counts(self) -> bool:
+        """Whether this failure fails the run. Asking for hostile input is asking for a verdict on hangs."""
+        verdict = verdict_on(self.requirement, strict=self.strict or self.requirement == HANG)
+        return self.confirmed and verdict is Verdict.FAIL
+
+    @property
     def words(self) -> str:
         return in_words(self.conversation)
+
+    @property
+    def signature(self) -> tuple[str, str]:
+        last_line = self.output.rpartition("\n")[2] if self.is_fatal else ""
+        return self.finding.requirement, re.sub(r"\d+", "", last_line)
+
+    def seen_in(self, outcome: Outcome, conversation: Conversation) -> "Failure | None":
+        """The corresponding failure of another conversation, if it has one.
+
+        A stream that is out of step ends now in a crash, now in a hang, so all fatal findings correspond.
+        """
+        found, fatal = outcome.findings.get(self.finding.requirement), outcome.fatal
+        was_slow_to_start = fatal and fatal.requirement == "LAUNCH-READY" and fatal.needs_retry
+        if self.is_fatal and self.finding.requirement != HANG and not was_slow_to_start:
+            found = found or fatal
+        return Failure(conversation, found, found is fatal, outcome.output, self.strict) if found else None
 
 
 @dataclass
@@ -163,9 +197,7 @@ class _Search:
                 for trial in trials:
                     if trial.refused and {trial.refused} not in self._avoided:
                         self._avoided.append({trial.refused})
-                        self.progress.notes.append(
-                            f"the trainer refuses a {trial.refused}, so no more are sent"
-                        )
+                        self._note(f"the trainer refuses a {trial.refused}, so no more are sent")
                         break
                     if not trial.is_long:
                         next(untaken)
@@ -179,49 +211,51 @@ class _Search:
         self._show()
 
     def replay(self, conversation: Conversation) -> None:
-        (trial,) = self._runner.hold([conversation])
+        (trial,) = self._runner.hold([Trial(conversation)])
         if trial.refused:
-            self.progress.notes.append(f"the trainer refuses a {trial.refused}, so the rest was not sent")
+            self._note(f"the trainer refuses a {trial.refused}, so the rest was not sent")
         if self._take(trial):
             self._investigate_all(trial)
         self._show()
 
-    def _planned(self, ahead: _Numbered, plain: Conversation, until: float) -> Iterator[Conversation | Long]:
+    def _planned(self, ahead: _Numbered, plain: Conversation, until: float) -> Iterator[Trial]:
         campaign = self._campaign
         has_long_ones = campaign.most is None and campaign.method is Method.PPO
         for number, conversation in ahead:
             if number >= self._runner.jobs and time.monotonic() >= until:
                 return
-            yield self._steered(conversation)
+            yield Trial(self._steered(conversation))
             is_turn = number >= _FIRST_LONG and number % _LONG_EVERY == 0
             if has_long_ones and is_turn and time.monotonic() < until:
-                yield Long(self._steered(long_conversation(plain, Random(f"{campaign.seed} long {number}"))))
+                long = long_conversation(plain, Random(f"{campaign.seed} long {number}"))
+                yield Trial(self._steered(long), is_long=True)
 
     def _take(self, trial: Trial) -> bool:
         """Counts a conversation, and returns whether it has a finding that is not known yet."""
         if self._is_unreachable(trial):
             if not self.progress.conversations:
-                raise LaunchError(f"cannot reach the trainer {self._campaign.target}: {trial.fatal}")
+                raise LaunchError(f"cannot reach the trainer {self._campaign.target}: {trial.outcome.fatal}")
             self.progress.cut_short = "the trainer did not listen again; start it in a loop"
             return False
         if not self.progress.conversations:
             self._check_that_it_starts(trial)
         self.progress.conversations += 1
-        self.progress.buffers += trial.buffers
-        return not all(self._is_known(trial, finding) for finding in trial.findings.values())
+        self.progress.buffers += trial.outcome.buffers
+        return not all(map(self._is_known, self._failures(trial)))
 
-    def _investigate_all(self, trial: Trial) -> None:
-        for finding in sorted(trial.findings.values(), key=lambda f: (_is_optional(f), f.needs_retry)):
-            if not self._over and not self._is_known(trial, finding):
-                self._investigate(trial, finding)
+    def _failures(self, trial: Trial) -> list[Failure]:
+        """MUSTs come first, and among them those that are certain."""
+        found, strict = trial.outcome, self._campaign.strict
+        findings = sorted(found.findings.values(), key=lambda f: (f.level is not Level.MUST, f.needs_retry))
+        return [Failure(trial.conversation, f, f is found.fatal, found.output, strict) for f in findings]
 
     def _check_that_it_starts(self, trial: Trial) -> None:
         """A trainer that exits at once, even for the plainest game, has been given nothing to fail on."""
         c = trial.conversation
-        if _exited_at_once(trial):
-            (plain,) = self._runner.hold([_plain(c.release, c.transport, c.method, c.real_game)])
-            if plain.fatal and _exited_at_once(plain):
-                reason = ": ".join([plain.fatal.got, *plain.output.splitlines()[-1:]])
+        if _exit_at_once(trial):
+            (plain,) = self._runner.hold([Trial(_plain(c.release, c.transport, c.method, c.real_game))])
+            if how := _exit_at_once(plain):
+                reason = ": ".join([how, *plain.outcome.output.splitlines()[-1:]])
                 raise LaunchError(f"the trainer never started: {reason}")
 
     def _steered(self, conversation: Conversation) -> Conversation:
@@ -233,51 +267,52 @@ class _Search:
                 conversation = without(conversation, [present[conversation.seed % len(present)]])
         return conversation
 
-    def _is_known(self, trial: Trial, finding: Finding) -> bool:
-        keys = {trait.key for trait in traits(trial.conversation)}
-        return _signature(trial, finding) in self._muted or (
-            _depends_on_input(trial, finding) and any(avoided <= keys for avoided in self._avoided)
-        )
+    def _is_known(self, failure: Failure) -> bool:
+        keys = trait_keys(failure.conversation)
+        is_avoided = failure.depends_on_input and any(avoided <= keys for avoided in self._avoided)
+        return is_avoided or failure.signature in self._muted
 
-    def _investigate(self, trial: Trial, finding: Finding) -> None:
-        self.progress.shrinking = finding.requirement
-        steps = [(trial, finding)]
+    def _investigate_all(self, trial: Trial) -> None:
+        for failure in self._failures(trial):
+            if not (self._over or self._is_known(failure)):
+                self._investigate(failure)
+
+    def _investigate(self, first: Failure) -> None:
+        self.progress.shrinking, steps = first.finding.requirement, [first]
         try:
-            found = self._shrunk(steps)
+            if failure := self._shrunk(steps):
+                self._keep(failure)
+            else:
+                self._keep_unconfirmed(first)
         except KeyboardInterrupt:
-            certain = [step for step in steps if not step[1].needs_retry]
-            failure = self._failure(*(certain or steps)[-1], smallest=False)
-            self.progress.failures.append(failure if certain else _unconfirmed(failure))
+            certain = [step for step in steps if not step.finding.needs_retry]
+            self.progress.failures.append(certain[-1] if certain else replace(steps[-1], confirmed=False))
             raise
         finally:
             self.progress.shrinking = ""
             self._show()
-        if found is None:
-            self._note_unconfirmed(self._failure(trial, finding, smallest=False))
-            return
-        trial, finding, smallest = found
-        failure = self._failure(trial, finding, smallest)
-        keys = {trait.key for trait in traits(trial.conversation)}
-        if keys and (_depends_on_input(trial, finding) or trial.conversation.stop):
+
+    def _keep(self, failure: Failure) -> None:
+        keys = trait_keys(failure.conversation)
+        if keys and (failure.depends_on_input or failure.conversation.stop):
             self._avoided.append(keys)
-        if not keys or not _depends_on_input(trial, finding):
-            self._muted.add(_signature(trial, finding))
+        if not keys or not failure.depends_on_input:
+            self._muted.add(failure.signature)
         reported = [(f.requirement, f.words) for f in self.progress.failures if f.confirmed]
         if (failure.requirement, failure.words) not in reported:
             self.progress.failures.append(failure)
-        nothing_works = trial.fatal and not keys and not self._runner.waits
-        self._over |= bool(nothing_works) or (failure.counts and not self._campaign.keep_going)
-        self._show()
+        nothing_works = failure.is_fatal and not keys and not self._runner.waits
+        self._over |= nothing_works or (failure.counts and not self._campaign.keep_going)
 
-    def _note_unconfirmed(self, failure: Failure) -> None:
+    def _keep_unconfirmed(self, failure: Failure) -> None:
         """A busy machine explains a SHOULD that was missed once. A hang may well be a race in the trainer."""
-        if not failure.counts or (_is_optional(failure.finding) and failure.requirement != HANG):
-            self.progress.notes.append(f"not seen again, so not counted: {failure.finding.got}")
+        if not failure.counts or (failure.finding.level is not Level.MUST and failure.requirement != HANG):
+            self._note(f"not seen again, so not counted: {failure.finding.got}")
         elif all(other.requirement != failure.requirement for other in self.progress.failures):
-            self.progress.failures.append(_unconfirmed(failure))
+            self.progress.failures.append(replace(failure, confirmed=False))
 
-    def _shrunk(self, steps: list[tuple[Trial, Finding]]) -> tuple[Trial, Finding, bool] | None:
-        """The smallest confirmed failure, and whether shrinking got to its end. Each gain joins `steps`.
+    def _shrunk(self, steps: list[Failure]) -> Failure | None:
+        """The smallest failure that is confirmed, if any is. Each gain joins `steps`.
 
         Candidates get short timeouts, so one that hangs may only have been slow. A certain finding is
         traded for such a doubtful one only when nothing else makes the conversation smaller.
@@ -287,71 +322,61 @@ class _Search:
 
         def first_failing(candidates: Iterable[Conversation]) -> Conversation | None:
             nonlocal passed_over
-            candidates, ahead = itertools.tee(candidates)
-            with closing(self._hold(ahead, until, hurried=True)) as attempts:
-                for attempt, candidate in zip(attempts, candidates, strict=False):
-                    alike = _alike(attempt, *steps[-1])
-                    if alike and alike.needs_retry and not (steps[-1][1].needs_retry or trading):
+            with closing(self._attempts(candidates, until, hurried=True)) as attempts:
+                for candidate, outcome in attempts:
+                    found = steps[-1].seen_in(outcome, candidate)
+                    if found and found.finding.needs_retry and not (steps[-1].finding.needs_retry or trading):
                         passed_over = True
-                    elif alike:
-                        steps.append((replace(attempt, conversation=candidate), alike))
+                    elif found:
+                        steps.append(found)
                         return candidate
             return None
 
         for trading in (False, True):
             if passed_over or not trading:
-                _, finished = shrink(steps[-1][0].conversation, first_failing, until=until)
-        if not finished:
-            self._try_without_optional_input(steps)
-        if step := self._confirmed(steps):
-            is_last = step[0].conversation is steps[-1][0].conversation
-            return *step, finished and is_last and not self._trainer_gone
+                _, finished = shrink(steps[-1].conversation, first_failing, until=until)
+        # Optional input that there was no time to remove would turn a broken MUST into a warning.
+        last, required = steps[-1], without_optional_input(steps[-1].conversation)
+        if not finished and last.depends_on_input and required is not last.conversation:
+            steps += filter(None, (last.seen_in(outcome, c) for c, outcome in self._attempts([required])))
+        if failure := self._confirmed(steps):
+            is_last = failure.conversation is steps[-1].conversation
+            return replace(failure, smallest=finished and is_last and not self._trainer_gone)
         # An attached trainer that never listens again has confirmed that it hung.
-        return (*steps[0], False) if self._trainer_gone else None
+        return steps[0] if self._trainer_gone else None
 
-    def _try_without_optional_input(self, steps: list[tuple[Trial, Finding]]) -> None:
-        """Optional input that shrinking had no time to remove would turn a broken MUST into a warning."""
-        trial, finding = steps[-1]
-        required = without_optional_input(trial.conversation)
-        if _depends_on_input(trial, finding) and required is not trial.conversation:
-            for attempt in self._hold([required]):
-                if alike := _alike(attempt, trial, finding):
-                    steps.append((attempt, alike))
-
-    def _confirmed(self, steps: list[tuple[Trial, Finding]]) -> tuple[Trial, Finding] | None:
+    def _confirmed(self, steps: list[Failure]) -> Failure | None:
         """The last step that holds. Findings that rest on time have to be seen again, with the full wait."""
-        certain = max((index for index, step in enumerate(steps) if not step[1].needs_retry), default=-1)
+        certain = max((index for index, step in enumerate(steps) if not step.finding.needs_retry), default=-1)
         doubtful = steps[certain + 1 :]
-        places = dict.fromkeys((len(doubtful) - 1, len(doubtful) // 2, 0)) if doubtful else ()
+        places = {len(doubtful) - 1, len(doubtful) // 2, 0} if doubtful else ()
         tried = [doubtful[place] for place in sorted(places, reverse=True)]
-        with closing(self._hold([step[0].conversation for step in tried])) as trials:
-            for step, again in zip(tried, trials, strict=False):
-                if alike := _alike(again, *step):
-                    return replace(again, conversation=step[0].conversation), alike
+        with closing(self._attempts(step.conversation for step in tried)) as attempts:
+            for step, (conversation, outcome) in zip(tried, attempts, strict=False):
+                if again := step.seen_in(outcome, conversation):
+                    return again
         return steps[certain] if certain >= 0 else None
 
-    def _hold(
+    def _attempts(
         self, batch: Iterable[Conversation], until: float = math.inf, *, hurried: bool = False
-    ) -> Generator[Trial, None, None]:
-        if self._trainer_gone:
-            return
-        with closing(self._runner.hold(batch, until=until, hurried=hurried, on_wait=self._show)) as held:
-            yield from itertools.takewhile(lambda trial: not self._is_unreachable(trial), held)
+    ) -> Generator[tuple[Conversation, Outcome], None, None]:
+        """Each conversation with its outcome, for as long as the trainer can be reached."""
+        batch, ahead = itertools.tee(() if self._trainer_gone else batch)
+        held = self._runner.hold(map(Trial, ahead), until=until, hurried=hurried, on_wait=self._show)
+        with closing(held):
+            for trial, conversation in zip(held, batch, strict=False):
+                if self._is_unreachable(trial):
+                    return
+                yield conversation, trial.outcome
 
     def _is_unreachable(self, trial: Trial) -> bool:
-        if not self._campaign.target.command and trial.fatal and trial.fatal.requirement == "LAUNCH-READY":
+        fatal = trial.outcome.fatal
+        if not self._campaign.target.command and fatal and fatal.requirement == "LAUNCH-READY":
             self._over = self._trainer_gone = True
         return self._trainer_gone
 
-    def _failure(self, trial: Trial, finding: Finding, smallest: bool) -> Failure:
-        requirement = finding.requirement
-        if _depends_on_input(trial, finding) and requirement != HANG:
-            requirement = next(iter(optional_requirements(trial.conversation)), requirement)
-        # Asking for hostile conversations is asking for a verdict on them, though the spec only advises.
-        counts = (
-            self._campaign.strict or requirement == HANG or requirements()[requirement].level is Level.MUST
-        )
-        return Failure(trial.conversation, finding, requirement, counts, trial.output, smallest)
+    def _note(self, words: str) -> None:
+        self.progress.notes.append(words)
 
     def _show(self) -> None:
         self.progress.seconds = time.monotonic() - self._began
@@ -364,39 +389,10 @@ def _plain(release: Release, transport: Transport, method: Method, game: Game | 
     return plain.with_buffers((buffer,) * (2 if method is Method.PPO else 1)) or plain
 
 
-def _unconfirmed(failure: Failure) -> Failure:
-    return replace(failure, counts=False, confirmed=False)
-
-
-def _exited_at_once(trial: Trial) -> bool:
-    fatal = trial.fatal
-    return fatal is not None and fatal.requirement == "LAUNCH-READY" and not fatal.needs_retry
-
-
-def _is_optional(finding: Finding) -> bool:
-    return requirements()[finding.requirement].level is not Level.MUST
-
-
-def _depends_on_input(trial: Trial, finding: Finding) -> bool:
-    return finding is trial.fatal or finding.requirement in _DEPENDS_ON_INPUT
-
-
-def _alike(attempt: Trial, trial: Trial, finding: Finding) -> Finding | None:
-    """The finding of `attempt` that corresponds to `finding`.
-
-    A stream that is out of step ends now in a crash, now in a hang, so all fatal findings correspond.
-    """
-    found = attempt.findings.get(finding.requirement)
-    if found is None and finding is trial.fatal and finding.requirement != HANG:
-        found = attempt.fatal
-        if found and found.requirement == "LAUNCH-READY" and found.needs_retry:
-            return None
-    return found
-
-
-def _signature(trial: Trial, finding: Finding) -> tuple[str, str]:
-    last_line = trial.output.rpartition("\n")[2] if finding is trial.fatal else ""
-    return finding.requirement, re.sub(r"\d+", "", last_line)
+def _exit_at_once(trial: Trial) -> str:
+    """How the trainer has exited before it was ready, or "" if it has not."""
+    fatal = trial.outcome.fatal
+    return fatal.got if fatal and fatal.requirement == "LAUNCH-READY" and not fatal.needs_retry else ""
 
 
 def supply(strategy: st.SearchStrategy[Conversation], seed: int) -> Iterator[Conversation]:
@@ -421,7 +417,7 @@ def supply(strategy: st.SearchStrategy[Conversation], seed: int) -> Iterator[Con
 def _keys(conversation: Conversation) -> set[str]:
     alignments = {f"alignment {len(buffer.lengths) % 4}" for buffer in conversation.buffers}
     # Most trainers refuse teams, so a conversation has to earn its place without them.
-    return alignments | {trait.key for trait in traits(conversation) if not trait.key.endswith(TEAM)}
+    return alignments | {key for key in trait_keys(conversation) if not key.endswith(TEAM)}
 
 
 def _pairs(own: set[str], common: set[str]) -> set[tuple[str, ...]]:

@@ -10,13 +10,19 @@ from typing import Any
 
 from lakit.codec import Method
 from lakit.codec.schemas import actions, observations
-from lakit.codec.schemas.nodes import Node, children_of, json_key
+from lakit.codec.schemas.nodes import Node, children_of, json_key, walk_nodes
 from lakit.codec.text import counted, printable
 from lakit.fuzz.conversation import Buffer, Conversation, Team
 from lakit.fuzz.hostile import MALFORMATIONS
 
-_PLAIN, _PLAIN_BUFFER = Conversation(), Buffer()
+_PLAIN = Conversation()
 _PACING_WORDS = {"split": "split into pieces", "joined": "in one write"}
+_IN_A_BUFFER = {
+    "pacing": ("a buffer {}", "SOCK-SPLIT"),
+    "rewards": ("rewards that are all {}", ""),
+    "endings": ("episodes that are all {}", ""),
+    "non_finite": ("a NaN in the {}", "EXP-NON-FINITE"),
+}
 _MOST_LISTED = 6
 TEAM, THIRD_TEAM = "team", "third team"
 LENGTH_TRAITS = {"empty", "short", "one step"}
@@ -31,19 +37,21 @@ class Trait:
     """Gives the conversation without this trait, or None if nothing would be left of it."""
     requirement: str = ""
     """The requirement that obliges a trainer to cope with this trait."""
-    within: str = ""
-    """The key of a wider trait that this one is part of."""
 
 
 def traits(conversation: Conversation) -> list[Trait]:
     return [trait for family in families(conversation) for trait in family]
 
 
+def trait_keys(conversation: Conversation) -> set[str]:
+    return {trait.key for trait in traits(conversation)}
+
+
 def families(c: Conversation) -> list[list[Trait]]:
     """The traits, in groups that one part of a trainer deals with. A fault seldom needs two groups."""
     found = (_sizes(c), _schema(c, "observation"), _schema(c, "action"), _names(c), _settings(c), _teams(c))
     return [
-        list({trait.key: trait for trait in family}.values())
+        list({trait.key: trait for trait in family if trait}.values())
         for family in (*found, [*_delivery(c), *_buffers(c)])
     ]
 
@@ -62,41 +70,31 @@ def in_words(conversation: Conversation) -> str:
 
 
 def nodes_of(schema: Node) -> list[Node]:
-    nodes = [schema]
-    for node in nodes:  # it grows as it is walked
-        nodes += [child for _, child in children_of(node)]
-    return nodes
+    return [node for _, node in walk_nodes(schema)]
 
 
-def _reset(name: str, words: str, requirement: str = "", key: str = "") -> Trait:
-    """A trait that is removed by giving the field `name` its plain value."""
-    return Trait(key or name, words, lambda c: replace(c, **{name: getattr(_PLAIN, name)}), requirement)
+def _field(c: Conversation, name: str, words: str, requirement: str = "", key: str = "") -> Trait | None:
+    """The trait that the field `name` is, unless it has its plain value."""
+    plain = getattr(_PLAIN, name)
+    if getattr(c, name) == plain:
+        return None
+    return Trait(key or name, words, lambda c: replace(c, **{name: plain}), requirement)
 
 
-def _sizes(c: Conversation) -> Iterator[Trait]:
-    if c.memory == 0:
-        yield _reset("memory", "memory width 0", "EXP-NO-MEMORY", "no memory")
-    elif c.memory != _PLAIN.memory:
-        yield _reset("memory", f"memory width {c.memory}")
-    for name, words in (
-        ("hidden_size", "hidden width {}"),
-        ("hidden_layers", "{} hidden layers"),
-        ("activation", "{} activations"),
-    ):
-        if getattr(c, name) != getattr(_PLAIN, name):
-            yield _reset(name, words.format(getattr(c, name)))
-    if c.gru:
-        yield _reset("gru", "a GRU in the policy", "CONFIG-NEWER")
-    if c.extra_streams:
-        yield _reset("extra_streams", f"more streams, of widths {list(c.extra_streams)}", "CONFIG-STREAMS")
+def _sizes(c: Conversation) -> Iterator[Trait | None]:
+    requirement, key = ("", "") if c.memory else ("EXP-NO-MEMORY", "no memory")
+    yield _field(c, "memory", f"memory width {c.memory}", requirement, key)
+    yield _field(c, "hidden_size", f"hidden width {c.hidden_size}")
+    yield _field(c, "hidden_layers", f"{c.hidden_layers} hidden layers")
+    yield _field(c, "activation", f"{c.activation} activations")
+    yield _field(c, "gru", "a GRU in the policy", "CONFIG-NEWER")
+    yield _field(c, "extra_streams", f"more streams, of widths {list(c.extra_streams)}", "CONFIG-STREAMS")
 
 
-def _schema(c: Conversation, side: str) -> Iterator[Trait]:
+def _schema(c: Conversation, side: str) -> Iterator[Trait | None]:
     schema = getattr(c, side)
-    if schema == getattr(_PLAIN, side):
-        return
     if not schema.vector_size:
-        yield _reset(side, f"{side} width 0", "CONFIG-STREAMS", f"no {side}")
+        yield _field(c, side, f"{side} width 0", "CONFIG-STREAMS", f"no {side}")
         return
     nodes = nodes_of(schema)
     kinds = {
@@ -104,18 +102,19 @@ def _schema(c: Conversation, side: str) -> Iterator[Trait]:
         for node in nodes
         if node.type_name != "Continuous"
     }
-    yield _reset(side, f"the {side} {_schema_in_words(schema)}", "CONFIG-SCHEMAS" if "And" in kinds else "")
+    yield _field(
+        c, side, f"the {side} {_schema_in_words(schema)}", "CONFIG-SCHEMAS" if "And" in kinds else ""
+    )
     # Each type is a trait of its own, so that a fault with one type is recognised in any schema.
     for kind in sorted(kinds.keys() - {"And"}):
-        yield Trait(f"{side} with {kind}", "", partial(_without_type, side, kind), kinds[kind], side)
+        yield Trait(f"{side} with {kind}", "", partial(_without_type, side, kind), kinds[kind])
     if not all(name.isascii() for node in nodes for name in _names_in(node)):
-        yield Trait(
-            f"non-ASCII {side} name",
-            f"a non-ASCII name in the {side}",
-            lambda c: replace(c, **{side: _renamed(getattr(c, side))}),
-            "CONFIG-TEXT",
-            side,
-        )
+        words = f"a non-ASCII name in the {side}"
+        yield Trait(f"non-ASCII {side} name", words, partial(_in_ascii, side), "CONFIG-TEXT")
+
+
+def _in_ascii(side: str, c: Conversation) -> Conversation:
+    return replace(c, **{side: _renamed(getattr(c, side))})
 
 
 def _without_type(side: str, kind: str, c: Conversation) -> Conversation:
@@ -162,7 +161,7 @@ def _schema_in_words(node: Node) -> str:
     return f"{node.type_name}({', '.join(parts)})"
 
 
-def _names(c: Conversation) -> Iterator[Trait]:
+def _names(c: Conversation) -> Iterator[Trait | None]:
     def distinct(c: Conversation) -> Conversation:
         return replace(c, names=tuple(f"{n}{i}" if n in c.names[:i] else n for i, n in enumerate(c.names)))
 
@@ -170,44 +169,43 @@ def _names(c: Conversation) -> Iterator[Trait]:
         return replace(c, names=tuple(n if n.isascii() else f"Asset{c.names.index(n)}" for n in c.names))
 
     if len(set(c.names)) < len(c.names):
-        yield Trait("repeated name", "a repeated network name", distinct, "CONFIG-IDS", "names")
+        yield Trait("repeated name", "a repeated network name", distinct, "CONFIG-IDS")
     if not "".join(c.names).isascii():
-        yield Trait("non-ASCII name", "a non-ASCII network name", in_ascii, "CONFIG-TEXT", "names")
-    if c.names and c.names != c.role_names:
-        yield _reset("names", "networks named " + " ".join(f'"{name}"' for name in c.names))
-    if c.folder != _PLAIN.folder:
-        kind = "" if c.folder.isascii() else "non-ASCII "
-        yield _reset("folder", f'the {kind}project folder "{c.folder}"', "", f"{kind}folder")
+        yield Trait("non-ASCII name", "a non-ASCII network name", in_ascii, "CONFIG-TEXT")
+    if c.names != c.role_names:
+        yield _field(c, "names", "networks named " + " ".join(f'"{name}"' for name in c.names))
+    kind = "" if c.folder.isascii() else "non-ASCII "
+    yield _field(c, "folder", f'the {kind}project folder "{c.folder}"', key=f"{kind}folder")
 
 
 def _settings(c: Conversation) -> Iterator[Trait]:
-    def without(name: str) -> Callable[[Conversation], Conversation]:
-        return lambda c: replace(c, settings={k: v for k, v in c.settings.items() if k != name})
+    def without(name: str, c: Conversation) -> Conversation:
+        return replace(c, settings={k: v for k, v in c.settings.items() if k != name})
 
     for name, value in c.settings.items():
-        yield Trait(f"{name}={value}", f"{name}={value}", without(name), "CONFIG-SETTINGS")
+        yield Trait(f"{name}={value}", f"{name}={value}", partial(without, name), "CONFIG-SETTINGS")
 
 
 def _teams(c: Conversation) -> Iterator[Trait]:
     """Every key ends in TEAM."""
 
-    def dropping(shared: bool) -> Callable[[Conversation], Conversation]:
-        return lambda c: replace(c, teams=tuple(team for team in c.teams if team.shared != shared))
+    def without(shared: bool, c: Conversation) -> Conversation:
+        return replace(c, teams=tuple(team for team in c.teams if team.shared != shared))
 
-    def plain(name: str) -> Callable[[Conversation], Conversation]:
-        return lambda c: replace(c, teams=tuple(replace(t, **{name: getattr(Team, name)}) for t in c.teams))
+    def plain(name: str, c: Conversation) -> Conversation:
+        return replace(c, teams=tuple(replace(team, **{name: getattr(Team, name)}) for team in c.teams))
 
     for team in c.teams:
         place = "the same communicator" if team.shared else "a connection of its own"
         requirement = "TEAM-SHARED" if team.shared else "TEAM-APART"
-        yield Trait(team_key(team), f"another team on {place}", dropping(team.shared), requirement)
+        yield Trait(team_key(team), f"another team on {place}", partial(without, team.shared), requirement)
         for name, words in (
             ("mirrored", "a team with other schemas"),
             ("begins", "a team that begins late"),
             ("pace", "a team with a pace of its own"),
         ):
             if getattr(team, name) != getattr(Team, name):
-                yield Trait(f"{name} {TEAM}", words, plain(name), within=team_key(team))
+                yield Trait(f"{name} {TEAM}", words, partial(plain, name))
     if len(c.teams) > 1:
         yield Trait(THIRD_TEAM, f"{len(c.teams) + 1} teams", lambda c: replace(c, teams=c.teams[:1]))
 
@@ -216,57 +214,42 @@ def team_key(team: Team) -> str:
     return f"{'shared' if team.shared else 'separate'} {TEAM}"
 
 
-def _delivery(c: Conversation) -> Iterator[Trait]:
-    if c.opening != _PLAIN.opening:
-        words = f"the config and networks {_PACING_WORDS[c.opening]}"
-        yield _reset("opening", words, "SOCK-SPLIT", f"{c.opening} opening")
-    if c.crlf:
-        yield _reset("crlf", "Windows line ends", "CONFIG-TEXT")
-    if not c.logging:
-        yield _reset("logging", "logging off", "LAUNCH-ARGUMENTS")
-    if c.unknown_keys:
-        yield _reset("unknown_keys", "unknown keys in the config", "CONFIG-UNKNOWN")
-    if c.stop:
-        yield _reset("stop", f"Stop while the game is {c.stop}", "", f"stop {c.stop}")
+def _delivery(c: Conversation) -> Iterator[Trait | None]:
+    words = f"the config and networks {_PACING_WORDS.get(c.opening)}"
+    yield _field(c, "opening", words, "SOCK-SPLIT", f"{c.opening} opening")
+    yield _field(c, "crlf", "Windows line ends", "CONFIG-TEXT")
+    yield _field(c, "logging", "logging off", "LAUNCH-ARGUMENTS")
+    yield _field(c, "unknown_keys", "unknown keys in the config", "CONFIG-UNKNOWN")
+    yield _field(c, "stop", f"Stop while the game is {c.stop}", key=f"stop {c.stop}")
     if c.malformed:
-        yield _reset("malformed", MALFORMATIONS[c.malformed].words, "", f"malformed {c.malformed}")
+        yield _field(c, "malformed", MALFORMATIONS[c.malformed].words, key=f"malformed {c.malformed}")
 
 
 def _buffers(c: Conversation) -> Iterator[Trait]:
-    def reset(name: str, value: str, words: str, requirement: str = "") -> Trait:
-        usual = {name: getattr(_PLAIN_BUFFER, name)}
+    def plain(name: str, value: str, c: Conversation) -> Conversation:
+        usual = {name: getattr(Buffer, name)}
+        return replace(
+            c, buffers=tuple(replace(b, **usual) if getattr(b, name) == value else b for b in c.buffers)
+        )
 
-        def remove(c: Conversation) -> Conversation:
-            changed = (replace(b, **usual) if getattr(b, name) == value else b for b in c.buffers)
-            return replace(c, buffers=tuple(changed))
-
-        return Trait(f"{value} {name}", words, remove, requirement)
-
-    def drop(
-        key: str, words: str, requirement: str, has: Callable[[tuple[int, ...]], bool]
-    ) -> Iterator[Trait]:
-        def remove(c: Conversation) -> Conversation | None:
-            kept = tuple(buffer for buffer in c.buffers if not has(buffer.lengths))
-            return replace(c, buffers=kept) if kept else None
-
-        if any(has(buffer.lengths) for buffer in c.buffers):
-            yield Trait(key, words, remove, requirement)
+    def without(has: Callable[[Buffer], bool], c: Conversation) -> Conversation | None:
+        kept = tuple(buffer for buffer in c.buffers if not has(buffer))
+        return replace(c, buffers=kept) if kept else None
 
     for b in c.buffers:
-        if b.pacing != _PLAIN_BUFFER.pacing:
-            yield reset("pacing", b.pacing, f"a buffer {_PACING_WORDS[b.pacing]}", "SOCK-SPLIT")
-        if b.rewards != _PLAIN_BUFFER.rewards:
-            yield reset("rewards", b.rewards, f"rewards that are all {b.rewards}")
-        if b.endings != _PLAIN_BUFFER.endings:
-            yield reset("endings", b.endings, f"episodes that are all {b.endings}")
-        if b.non_finite:
-            words = f"a NaN in the {b.non_finite.replace('_', ' ')}"
-            yield reset("non_finite", b.non_finite, words, "EXP-NON-FINITE")
+        for name, (words, requirement) in _IN_A_BUFFER.items():
+            if (value := getattr(b, name)) != getattr(Buffer, name):
+                words = words.format(_PACING_WORDS.get(value, value.replace("_", " ")))
+                yield Trait(f"{value} {name}", words, partial(plain, name, value), requirement)
     what, window = "buffer" if c.method is Method.PPO else "recording", c.window
     short = f"a {what} with no more steps than the window of {window}"
-    yield from drop("empty", "", "EXP-EMPTY", lambda lengths: not lengths)
-    yield from drop("short", short, "EXP-SHORT", lambda lengths: 0 < sum(lengths) <= window)
-    yield from drop("one step", "a 1-step episode", "EXP-COUNTS", lambda lengths: 1 in lengths)
+    for key, words, requirement, has in (
+        ("empty", "", "EXP-EMPTY", lambda b: not b.lengths),
+        ("short", short, "EXP-SHORT", lambda b: 0 < sum(b.lengths) <= window),
+        ("one step", "a 1-step episode", "EXP-COUNTS", lambda b: 1 in b.lengths),
+    ):
+        if any(map(has, c.buffers)):
+            yield Trait(key, words, partial(without, has), requirement)
 
 
 def _episodes_in_words(lengths: tuple[int, ...]) -> str:

@@ -39,16 +39,7 @@ _MOST_STEPS = 2500
 _MOST_BUFFERS = 24
 _LONG_BUFFERS = 5000
 _LEAST_LEARNING = {"IterationsPerGather": 1, "PolicyWindow": 2}
-_VARIED_WITH_A_REAL_GAME = (
-    "opening",
-    "crlf",
-    "folder",
-    "logging",
-    "unknown_keys",
-    "stop",
-    "malformed",
-    "seed",
-)
+_VARIED_IN_ANY_GAME = ("opening", "crlf", "folder", "logging", "unknown_keys", "stop", "malformed", "seed")
 
 # Values to try for a setting, besides the ends of its range.
 _BESIDES_BOUNDS: dict[str, tuple[Any, ...]] = {
@@ -124,7 +115,7 @@ def conversations(
             conversation, malformed=draw(st.sampled_from(malformations(transport))), stop=""
         )
     if game:
-        varied = {name: getattr(conversation, name) for name in _VARIED_WITH_A_REAL_GAME}
+        varied = {name: getattr(conversation, name) for name in _VARIED_IN_ANY_GAME}
         settings = {key: value for key, value in conversation.settings.items() if key != "ActionChunkSize"}
         conversation = replace(plain, **varied, settings=settings, real_game=game)
     conversation = draw(_with_buffers(conversation, pacings, wide))
@@ -161,8 +152,7 @@ def long_conversation(plain: Conversation, random: Random) -> Conversation:
     max_episodes = random.randint(4, 9)
     max_steps = random.randint(2 * max_episodes, 4 * max_episodes)
     if game := plain.real_game:
-        max_steps = min(max_steps, game.config.replay_buffers[0].max_steps, game.most_steps)
-        max_episodes = min(max_episodes, game.config.replay_buffers[0].max_episodes, max_steps)
+        max_episodes, max_steps = _within(game, max_episodes, max_steps)
     else:
         plain = replace(
             plain,
@@ -233,17 +223,10 @@ def _with_buffers(
     max_episodes = draw(st.sampled_from(_EPISODE_LIMITS))
     max_steps = max_episodes * draw(st.sampled_from(_STEPS_PER_EPISODE)) + draw(st.integers(0, 3))
     if game := conversation.real_game:
-        declared = game.config.replay_buffers[0]
         # The engine's buffers are full. Smaller ones, in every other conversation, allow many more rounds.
         if conversation.method is Method.PPO and draw(st.booleans()):
-            max_episodes, max_steps = declared.max_episodes, declared.max_steps
-        if conversation.method is Method.PPO:
-            max_episodes, max_steps = (
-                min(max_episodes, declared.max_episodes),
-                min(max_steps, declared.max_steps),
-            )
-        max_steps = min(max_steps, game.most_steps, MOST_STEPS)
-        max_episodes = min(max_episodes, max_steps)
+            max_episodes = max_steps = MOST_STEPS
+        max_episodes, max_steps = _within(game, max_episodes, max_steps)
     # Hundreds of lengths, each drawn on its own, would exhaust what Hypothesis allows one example.
     random = Random(draw(seeds()))
     if conversation.method is not Method.PPO:
@@ -264,6 +247,15 @@ def _with_buffers(
     if wide and conversation.method is Method.PPO and random.random() < 0.25:
         buffers = (*buffers[:-1], Buffer(()), buffers[-1])
     return replace(conversation, max_episodes=max_episodes, max_steps=max_steps, buffers=buffers)
+
+
+def _within(game: Game, episodes: int, steps: int) -> tuple[int, int]:
+    """Limits that are no higher than these, and that the user's game can reach."""
+    if game.config.method is Method.PPO:
+        declared = game.config.replay_buffers[0]
+        episodes, steps = min(episodes, declared.max_episodes), min(steps, declared.max_steps)
+    steps = min(steps, game.most_steps, MOST_STEPS)
+    return min(episodes, steps), steps
 
 
 def _buffer(

@@ -23,7 +23,7 @@ from lakit.conformance.target import MINIMAL_TRAINER, Target
 from lakit.fuzz.conversation import Buffer, Conversation
 from lakit.fuzz.hostile import malformations
 from lakit.fuzz.report import report_campaign
-from lakit.fuzz.runner import ConversationRunner, Long, has_repaid_its_launch
+from lakit.fuzz.runner import ConversationRunner, Trial, has_repaid_its_launch
 from lakit.fuzz.search import Campaign, run_campaign
 from tests.fuzz.test_shrinking import SAMPLE
 
@@ -101,8 +101,8 @@ def test_our_own_transport_gets_no_finding_in_shared_memory(method):
 def test_every_malformation_can_be_sent_and_survived(transport):
     target = Target(trainer()) if transport is Transport.SOCKET else MINIMAL_TRAINER
     batch = [Conversation(transport=transport, malformed=name) for name in malformations(transport)]
-    outcomes = ConversationRunner(target, 3, 1.0).hold(batch)
-    assert [outcome.findings for outcome in outcomes] == [{}] * len(batch)
+    trials = ConversationRunner(target, 3, 1.0).hold(map(Trial, batch))
+    assert [trial.outcome.findings for trial in trials] == [{}] * len(batch)
 
 
 def test_a_fault_that_takes_many_buffers_is_found_by_a_long_conversation(monkeypatch):
@@ -117,8 +117,10 @@ def test_a_fault_that_takes_many_buffers_is_found_by_a_long_conversation(monkeyp
 def test_a_long_conversation_ends_once_it_has_repaid_its_launch(monkeypatch):
     monkeypatch.setattr("lakit.fuzz.runner.has_repaid_its_launch", lambda answers: len(answers) == 2)
     conversation = Conversation(buffers=(Buffer(),) * 3)
-    trials = ConversationRunner(Target(trainer()), 1, 1.0).hold([Long(conversation), conversation])
-    assert [(trial.is_long, trial.buffers) for trial in trials] == [(True, 2), (False, 3)]
+    trials = ConversationRunner(Target(trainer()), 1, 1.0).hold(
+        [Trial(conversation, True), Trial(conversation)]
+    )
+    assert [(trial.is_long, trial.outcome.buffers) for trial in trials] == [(True, 2), (False, 3)]
 
 
 @pytest.mark.parametrize(
@@ -138,8 +140,8 @@ def test_a_long_conversation_is_longest_where_a_launch_costs_many_buffers(launch
 def test_trials_come_in_order_and_those_under_way_are_ended():
     slow, quick, hanging = Conversation(buffers=(Buffer(),) * 9), Conversation(), Conversation(memory=0)
     runner = ConversationRunner(Target(trainer("zero-width")), 3, timeout_scale=1000)
-    with contextlib.closing(runner.hold([slow, quick, hanging])) as trials:
-        assert [next(trials).buffers, next(trials).buffers] == [9, 1]
+    with contextlib.closing(runner.hold(map(Trial, [slow, quick, hanging]))) as trials:
+        assert [next(trials).outcome.buffers, next(trials).outcome.buffers] == [9, 1]
     left = psutil.process_iter(["ppid", "cmdline"])
     assert not any(p.info["ppid"] == os.getpid() and "zero-width" in (p.info["cmdline"] or ()) for p in left)
 
@@ -148,8 +150,11 @@ def test_in_a_hurry_an_idle_trainer_is_not_waited_for(monkeypatch):
     monkeypatch.setattr("lakit.fuzz.runner._TIMES_THE_USUAL", 1000)
     runner = ConversationRunner(Target(trainer("zero-width")), 1, timeout_scale=10)
     runner.waits.append(0.5)
-    (trial,) = runner.hold([Conversation(memory=0)], hurried=True)
-    assert (trial.fatal.got, trial.fatal.needs_retry) == ("nothing came for 1 s after buffer 1", True)
+    (trial,) = runner.hold([Trial(Conversation(memory=0))], hurried=True)
+    assert (trial.outcome.fatal.got, trial.outcome.fatal.needs_retry) == (
+        "nothing came for 1 s after buffer 1",
+        True,
+    )
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ def supplied():
 
 def saved(conversation):
     finding = Finding("REPLY-EACH", "an answer", "nothing", "training fails")
-    return build_reproduction(Failure(conversation, finding, finding.requirement, True, "", True))
+    return build_reproduction(Failure(conversation, finding))
 
 
 def test_every_kind_of_fault_is_met_early_and_with_every_other(supplied):
@@ -201,7 +201,7 @@ def test_a_fork_has_to_be_named_by_the_user():
         ({"transport": "shm", "malformed": "junk"}, "needs a socket"),
         ({"gru": True}, "cannot be built"),
         ({"colour": 1}, "unknown"),
-        ({"action": 3}, "JSON object"),
+        ({"action": 3}, "expected an object"),
     ],
 )
 def test_a_wrong_reproduction_is_refused_with_its_reason(change, problem):

@@ -13,7 +13,7 @@ from lakit.conformance.recording.transcript import transcribe
 from lakit.conformance.target import Target
 from lakit.engine.agents import prepare
 from lakit.fuzz.conversation import Buffer, Conversation
-from lakit.fuzz.runner import ConversationRunner
+from lakit.fuzz.runner import ConversationRunner, Trial
 from tests.conformance.cases.trainers import TIMEOUT_SCALE, faulty
 
 _WAITS = {"timeout_s": 10 * TIMEOUT_SCALE, "max_wait_s": 20 * TIMEOUT_SCALE}
@@ -90,5 +90,5 @@ def by_fuzz(catch, transport):
         settings={"IterationNum": 4} if ends else {},
         stop=None if ends else "playing",
     )
-    (trial,) = ConversationRunner(faulty(catch.fault), 1, TIMEOUT_SCALE).hold([conversation])
-    return list(trial.findings.values())
+    (trial,) = ConversationRunner(faulty(catch.fault), 1, TIMEOUT_SCALE).hold([Trial(conversation)])
+    return list(trial.outcome.findings.values())
