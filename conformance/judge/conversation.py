@@ -7,7 +7,6 @@ the team that the game last sent something for.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 
 from lakit.codec import (
     Complete,
@@ -45,35 +44,25 @@ _Steps = Iterator[object]
 _SIGNALS = {Control.PingSignal: Ping, Control.CompleteSignal: Complete, Control.StopSignal: Stop}
 
 
-@dataclass
 class Conversation:
-    release: Release | None
-    """None to take the release from the game's config."""
-    limits: Limits
-    thresholds: Thresholds
-    timed: bool = True
-    """False for raw streams, which have no times. No rule then relies on how the two streams interleave."""
-    in_step: bool = True
-    """Whether both parties' streams are understood, so that they can be compared."""
-    on_message: Callable[[Party, Piece], object] = lambda party, piece: None
+    """With no `release`, the game's config tells it.
 
-    state: State = State.CONNECTED
-    """The place in the table of legal messages."""
-    last_message: Message | None = None
-    losses: dict[Party, Loss] = field(default_factory=dict)
-    """Where and why each party's stream stopped making sense."""
+    `timed` is False for raw streams, which have no times. No rule then relies on how the two interleave.
+    """
 
-    time: Time = field(default_factory=Time)
-    link: Link = field(default_factory=Link)
-    teams: list[Team] = field(default_factory=lambda: [Team()])
-    reply: Reply = field(default_factory=Reply)
-    versions: Versions = field(default_factory=Versions)
-    traffic: Traffic = field(default_factory=Traffic)
-    ending: Ending = field(default_factory=Ending)
-
-    def __post_init__(self) -> None:
-        self.game = GameStream(self.release, self.limits)
-        self.trainer = TrainerStream(self.release, self.limits, timed=self.timed)
+    def __init__(self, release: Release | None, limits: Limits, thresholds: Thresholds, timed: bool) -> None:
+        self.release, self.limits, self.thresholds, self.timed = release, limits, thresholds, timed
+        self.game, self.trainer = GameStream(release, limits), TrainerStream(release, limits, timed=timed)
+        self.on_message: Callable[[Party, Piece], object] = lambda party, piece: None
+        self.last_message: Message | None = None
+        self.in_step = True
+        """Whether both parties' streams are understood, so that they can be compared."""
+        self.losses: dict[Party, Loss] = {}
+        self.state = State.CONNECTED
+        """The place in the table of legal messages."""
+        self.time, self.link, self.reply = Time(), Link(), Reply()
+        self.versions, self.traffic, self.ending = Versions(), Traffic(), Ending()
+        self.teams = [Team()]
         self.timeline = Timeline(lambda: self.time.now)
         self.team = self.teams[0]
         """The team whose turn it is."""
@@ -106,7 +95,7 @@ class Conversation:
 
     @property
     def on_socket(self) -> bool:
-        return not self.link.is_shared_memory
+        return not self.link.start.shared_memory
 
     @property
     def drains(self) -> bool:
@@ -172,6 +161,12 @@ class Conversation:
         """How long an answer may take, however much the trainer pings."""
         return self.thresholds.answer_s * self.thresholds.scale
 
+    def parse(self, snapshot: bytes) -> Snapshot | ProtocolError:
+        try:
+            return parse_snapshot(snapshot, self.limits, self.engine.added_layer_kinds)
+        except ProtocolError as error:
+            return error
+
     def take(self, at: float, event: events.Event) -> _Steps:
         passed, self.time.now = max(at - self.time.now, 0.0), max(at, self.time.now)
         if self.is_playing:
@@ -210,13 +205,8 @@ class Conversation:
 
     def _take_other(self, event: events.Event) -> _Steps:
         match event:
-            case events.Started(shared_memory, launched, undisturbed):
-                link = self.link
-                link.is_shared_memory, link.is_launched, link.is_undisturbed = (
-                    shared_memory,
-                    launched,
-                    undisturbed,
-                )
+            case events.Started():
+                self.link.start = event
                 self.time.restart_wait()
             case events.Connected():
                 self.link.ready = True
@@ -295,17 +285,15 @@ class Conversation:
             yield from self._take_message(party, Piece(0, 1, _SIGNALS[control]()))
 
     def _take_offer(self, offer: events.Offered) -> _Steps:
-        entries, size = self.config.networks if self.config else (), len(offer.snapshot)
+        sizes = {network.id: network.size for network in self.config.networks} if self.config else {}
         if offer.network_id != self.due and not self.ending.completes:
             fault = self.trainer.wrong_id(self.due, offer.network_id)
             if fault[0] == "REPLY-ORDER" and not self.team.buffers:
                 fault = "SHM-ASK", "NetworkSignal was raised again after the last initial network"
             yield from self._lose(Loss(0, *fault))
-        elif Party.TRAINER not in self.losses and (offer.network_id, size) in [
-            (n.id, n.size) for n in entries
-        ]:
+        elif Party.TRAINER not in self.losses and sizes.get(offer.network_id) == len(offer.snapshot):
             network = TrainedNetwork(offer.network_id, offer.snapshot)
-            yield from self._take_message(Party.TRAINER, Piece(0, size, network))
+            yield from self._take_message(Party.TRAINER, Piece(0, len(offer.snapshot), network))
 
     def _take_message(self, party: Party, piece: Piece) -> _Steps:
         self.last_message = piece.message
@@ -470,12 +458,6 @@ class Conversation:
     def _hear(self) -> _Steps:
         self.time.end_silence()
         yield Step.HEARD
-
-    def parse(self, snapshot: bytes) -> Snapshot | ProtocolError:
-        try:
-            return parse_snapshot(snapshot, self.limits, self.engine.added_layer_kinds)
-        except ProtocolError as error:
-            return error
 
     def _lose(self, loss: Loss) -> _Steps:
         if loss.party not in self.losses:

@@ -81,45 +81,55 @@ class Excerpt:
             self._rounds.append(_Round(self._teams))
             self._teams, self._elapsed = self._teams + 1, 0.0
         if c.buffers > self._buffers:
-            played = [each for each in self._rounds if each.buffer]
-            if not keep and not c.is_inside_set and (len(played) > 1 or self.is_cut):
-                kept = None if self.is_cut or c.reply.queued else played[-1]
-                self._rounds = [each for each in self._rounds if not each.buffer or each is kept]
-                self._size, self.is_cut = 0, False
-            if not self.is_cut:
-                self._rounds.append(_Round(c.teams.index(c.team), c.buffers))
-            self._buffers, self._elapsed = c.buffers, 0.0
+            self._begin_round(keep)
         if c.traffic.pings > self._pings:
             self._pings = c.traffic.pings
             self._pinged_at.append(c.time.now)
         self.is_cut |= self._size > _MOST_BYTES or self._elapsed > _MOST_SECONDS
         is_trainers = isinstance(event, events.Data | events.Closed) and event.party is Party.TRAINER
-        if not self.is_cut and (
-            is_trainers or isinstance(event, events.Word | events.Offered | events.Exited)
-        ):
+        is_replayed = is_trainers or isinstance(event, events.Word | events.Offered | events.Exited)
+        if is_replayed and not self.is_cut:
             self._rounds[-1].log.append((self._elapsed, event))
             self._size += _EVENT_BYTES + len(getattr(event, "data", getattr(event, "snapshot", b"")))
 
+    def _begin_round(self, keep: bool) -> None:
+        """Unless a finding needs them, the rounds before the last are dropped."""
+        c = self._c
+        if not keep and not c.is_inside_set:
+            played = [each for each in self._rounds if each.buffer]
+            if len(played) > 1 or self.is_cut:
+                kept = None if self.is_cut or c.reply.queued else played[-1]
+                self._rounds = [each for each in self._rounds if not each.buffer or each is kept]
+                self._size, self.is_cut = 0, False
+        if not self.is_cut:
+            self._rounds.append(_Round(c.teams.index(c.team), c.buffers))
+        self._buffers, self._elapsed = c.buffers, 0.0
+
     def effect(self, *, broken_off: bool) -> Effect | None:
         """What the engine does with these events, or None if they cannot be replayed."""
-        c, rounds = self._c, [replace(each, log=list(each.log)) for each in self._rounds]
+        c = self._c
         if c.config is None and c.ending.trainer_left:
             return Effect("training fails before it begins")  # there is no game yet to replay
         teams = c.trainer.decoder.teams
         is_numbered = [network.id for network in teams.networks] == list(range(len(teams.networks)))
         if c.link.blocked or not (teams and is_numbered and all(t.replay_buffers for t in teams) and c.timed):
             return None
+        try:
+            return _Replay(c, self._continued(broken_off)).run(broken_off)
+        except (ProtocolError, ValueError, MemoryError):  # a recording can hold what no engine runs
+            return None
+
+    def _continued(self, broken_off: bool) -> list[_Round]:
+        """The rounds, with what the trainer would have gone on to do."""
+        c, rounds = self._c, [replace(each, log=list(each.log)) for each in self._rounds]
         if c.on_socket and c.ending.completes and not self._buffers:
             # Complete came while the game played, so it is already there when the game first waits.
             came = max((at for at, event in rounds[0].log if isinstance(event, events.Data)), default=0.0)
             rounds[0].log = [(max(at - came, 0.0), event) for at, event in rounds[0].log]
         if self._is_pinging() and (broken_off or c.ending.completes):
-            signal = bytes([c.engine.layout(Ping).signal])
-            ping = (
-                events.Data(Party.TRAINER, signal)
-                if c.on_socket
-                else events.Word(Party.TRAINER, Control.PingSignal, 1)
-            )
+            ping: events.Event = events.Word(Party.TRAINER, Control.PingSignal, 1)
+            if c.on_socket:
+                ping = events.Data(Party.TRAINER, bytes([c.engine.layout(Ping).signal]))
             at = self._elapsed
             rounds[-1].log += [(at + n / 2, ping) for n in range(1, int(2 * (at + 3 * _FROZEN_S)))]
         if broken_off or c.ending.completes or c.ending.left_first is Party.TRAINER:
@@ -129,10 +139,7 @@ class Excerpt:
                 rounds.pop()
             if (last := rounds[-1]).buffer:
                 rounds += [replace(last, buffer=last.buffer + n + 1) for n in range(_MORE_ROUNDS)]
-        try:
-            return _Replay(c, rounds).run(broken_off)
-        except (ProtocolError, ValueError, MemoryError):  # a recording can hold what no engine runs
-            return None
+        return rounds
 
     def _is_pinging(self) -> bool:
         c = self._c
@@ -153,7 +160,7 @@ class _Replay:
             trainer,
             config,
             snapshots,
-            is_launched=c.link.is_launched,
+            is_launched=c.link.start.launched,
             max_wait_s=max(self._longest, _FROZEN_S),
             load_check=engine_load_check(config.release, c.limits),
         )
@@ -173,9 +180,9 @@ class _Replay:
                 run = self._run = self._runs[each.team]
                 self._number = each.buffer or self._number
                 self._script(each)
-                if not (
-                    isinstance(run, PPORun) and (run.exchange(self._buffer()) if each.buffer else run.begin())
-                ):
+                if not isinstance(run, PPORun):
+                    break
+                if not (run.exchange(self._buffer()) if each.buffer else run.begin()):
                     break
                 if each.buffer:
                     problems += run.use_networks()

@@ -19,7 +19,7 @@ class Started(Event):
     launched: bool
     """Whether lakit has launched the trainer, and so sees it exit."""
     undisturbed: bool
-    """Whether we know that nobody else asks the trainer to stop."""
+    """Whether it is known that nobody but the game will ask the trainer to stop."""
 
 
 @dataclass

@@ -67,10 +67,7 @@ class Time:
 class Link:
     """The socket, or the handshakes in shared memory."""
 
-    is_shared_memory: bool = False
-    is_launched: bool = False
-    is_undisturbed: bool = False
-    """It is known that nobody but the game will ask the trainer to stop."""
+    start: events.Started = field(default_factory=lambda: events.Started(False, False, False))
     ready: bool = False
     """The trainer has taken the connection, pinged, or asked for a network."""
     blocked: bool = False

@@ -55,7 +55,7 @@ def _ready(c: Conversation, step: object) -> Got:
         return None
     if step is Step.TRAINER_LEFT:
         return f"{c.ending.trainer_left} before {'it listened' if c.on_socket else 'asking for network 0'}"
-    seconds = c.timeout * (limit.RESTARTS if c.on_socket and not c.link.is_launched else 1)
+    seconds = c.timeout * (limit.RESTARTS if c.on_socket and not c.link.start.launched else 1)
     if c.is_live and c.silence > seconds and (c.on_socket or c.config):
         return f"{'nothing listened' if c.on_socket else 'the trainer gave no sign'} within {seconds:g} s"
     return None
@@ -123,7 +123,7 @@ def _each(c: Conversation, step: object) -> Got:
 
 def _early_complete(c: Conversation) -> Got:
     """A trainer that its user stops also sends Complete, so only an undisturbed one can be blamed."""
-    if not (c.config and c.link.is_undisturbed and c.in_step) or c.reply.partial:
+    if not (c.config and c.link.start.undisturbed and c.in_step) or c.reply.partial:
         return None
     if c.thresholds.may_end_early and all(team.sets for team in c.teams):
         return None
@@ -465,7 +465,7 @@ def _death(c: Conversation, step: object) -> Got:
 
 def _still_running(c: Conversation, after: str, until: str) -> Got:
     seconds = limit.EXIT_S * c.thresholds.scale
-    if c.link.is_launched and not c.has_exited and c.time.since(Step.GAME_LEFT) > seconds:
+    if c.link.start.launched and not c.has_exited and c.time.since(Step.GAME_LEFT) > seconds:
         effect = f"the trainer keeps its memory until {until}"
         if c.on_socket:
             effect += "; over a socket it also holds the port, so the next run cannot listen"
@@ -501,7 +501,7 @@ def _team_ids(c: Conversation, step: object) -> Got:
 @rule("TEAM-COMPLETE", "a set, until every team is done", Complete)
 def _team_complete(c: Conversation, step: object) -> Got:
     done = [_may_be_done(c, team) for team in c.teams]
-    if any(done) and not all(done) and c.link.is_undisturbed and events.Interrupted not in c.time.marks:
+    if any(done) and not all(done) and c.link.start.undisturbed and events.Interrupted not in c.time.marks:
         return f"Complete came before team {done.index(False) + 1} reached its IterationNum"
     return None
 

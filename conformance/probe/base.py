@@ -222,7 +222,7 @@ class Probe(Player, ABC):
             game,
             timeout_scale=self.timeout_scale,
             seed=int(self.rng.integers(2**31)),
-            undisturbed=self.seen.link.is_undisturbed,
+            undisturbed=self.seen.link.start.undisturbed,
             slot=len(self.others) + 1,
         )
         other.edit, other.newline = self.edit, self.newline
