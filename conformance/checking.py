@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ from lakit.conformance.cases.expectations import (
 from lakit.conformance.cases.runner import run_check
 from lakit.conformance.judge.findings import Verdict
 from lakit.conformance.options import MOST_TIMEOUT_SCALE, CheckOptions
-from lakit.conformance.reports.results import FAILED, Report, Result
+from lakit.conformance.reports.results import FAILED, BaseCase, Report, Result
 from lakit.conformance.reports.shells import join_command, lakit_command
 from lakit.conformance.target import MINIMAL_TRAINER, REFERENCE_TRAINER, Target
 from lakit.engine.game import GameError
@@ -69,13 +70,30 @@ class CheckRun:
         self.checks = {engine: check for engine, check in self._engines.items() if check.cases}
         """By the engine's name as the user gave it, since a fork's own name does not say where it is."""
         self.cases = [pair for check in self.checks.values() for pair in check.cases]
-        self.results: list[Result] = []
+        self._results: dict[tuple[str, BaseCase, Transport], Result] = {}
         self._began = time.perf_counter()
+
+    @property
+    def results(self) -> list[Result]:
+        """Those that are in, in the order of a report."""
+        keys = ((engine, *pair) for engine, check in self.checks.items() for pair in check.cases)
+        return [self._results[key] for key in keys if key in self._results]
 
     def run(self, on_result: Callable[[Result], object] = lambda result: None, **callbacks: Any) -> Report:
         """The callbacks are those of `run_check`."""
+
+        def take(engine: str, result: Result) -> None:
+            result = self.with_rerun(engine, result)
+            self._results[engine, result.case, result.transport] = result
+            on_result(result)
+
         for engine, check in self.checks.items():
-            self._run(engine, check, on_result, callbacks)
+            failed = next((result.case.id for result in self.results if result.verdict in FAILED), None)
+            if failed and self._options.fail_fast:
+                for case, transport in check.cases:
+                    take(engine, Result(case, transport, Verdict.SKIPPED, f"--fail-fast, after {failed}"))
+            else:
+                run_check(check, partial(take, engine), **callbacks)
         return self.report()
 
     def write_baseline(self, say: Callable[[str], object]) -> bool:
@@ -148,23 +166,6 @@ class CheckRun:
             words += ["--baseline", str(options.baseline)]
         rerun = lakit_command([*words, *self._target.as_arguments()])
         return replace(result, rerun=rerun, engine=engine if len(self._engines) > 1 else "")
-
-    def _run(
-        self, engine: str, check: Check, on_result: Callable[[Result], object], callbacks: dict[str, Any]
-    ) -> None:
-        earlier = list(self.results)
-
-        def take(result: Result) -> None:
-            self.results.append(self.with_rerun(engine, result))
-            on_result(self.results[-1])
-
-        failed = next((result for result in earlier if result.verdict in FAILED), None)
-        if failed and self._options.fail_fast:
-            for case, transport in check.cases:
-                take(Result(case, transport, Verdict.SKIPPED, f"--fail-fast, after {failed.case.id}"))
-        else:
-            in_order = run_check(check, take, **callbacks)
-            self.results = earlier + [self.with_rerun(engine, result) for result in in_order]
 
     def _cases_with(self, **changes: Any) -> list[Case]:
         return [case for check in self.checks.values() for case, _ in check.with_options(**changes).cases]

@@ -109,16 +109,9 @@ class TransportRun:
                     self._raise_if_skipped(script)
                 if is_over := bool(outcome.fatal or outcome.unsupported or self._findings(script, outcome)):
                     conversation.close()
-                    suspects = _suspects(script, scripts[index + 1 :], probe.config.method)
-                    if self._findings(script, outcome) and any(map(self._fails_alone, suspects)):
-                        return  # the script gets another launch, without that Setup
-                    if outcome.unsupported and script.refusable and suspects:
-                        outcome, probe = self._alone(script)  # it may have refused one of their Setups
-                        suspects = []
-                    if script.contrast:
-                        outcome = self._contrasted(script, outcome, probe)
-                    else:
-                        outcome, probe = self._retry(script, outcome, probe, [*scripts[:index], *suspects])
+                    if not (confirmed := self._confirmed(scripts, index, outcome, probe)):
+                        return  # the script gets another launch, without the Setup that is to blame
+                    outcome, probe = confirmed
                     results = self._investigate(script, outcome, probe)
                 else:
                     results = self._verdicts(script, outcome)
@@ -133,6 +126,21 @@ class TransportRun:
             self._record(script, results, time.perf_counter() - began)
             if is_over:
                 return
+
+    def _confirmed(
+        self, scripts: Sequence[Script], index: int, outcome: Outcome, probe: Probe
+    ) -> tuple[Outcome, Probe] | None:
+        """What remains of a script's trouble after more launches, or None if a later script is to blame."""
+        script = scripts[index]
+        suspects = _suspects(script, scripts[index + 1 :], probe.config.method)
+        if self._findings(script, outcome) and any(map(self._fails_alone, suspects)):
+            return None
+        if outcome.unsupported and script.refusable and suspects:
+            outcome, probe = self._alone(script)  # it may have refused one of their Setups
+            suspects = []
+        if script.contrast:
+            return self._contrasted(script, outcome, probe), probe
+        return self._retry(script, outcome, probe, [*scripts[:index], *suspects])
 
     def _fails_alone(self, script: Script) -> bool:
         """Runs and reports `script` alone. If an attached trainer has gone for good, it has not failed."""

@@ -5,8 +5,8 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import resources
 from typing import Literal
 from xml.etree import ElementTree
@@ -76,7 +76,7 @@ def junit_report(report: Report) -> str:
     cases = [_junit_case(result) for result in report.results]
     if report.incomplete:  # a CI system would show a file without a failure as green
         cases.append(JUnitCase("lakit", "run", "error", "incomplete", report.incomplete))
-    return JUnitSuite(report.command, cases, {"subject": report.subject, **settings}, report.seconds).xml()
+    return junit_xml(report.command, cases, report.seconds, subject=report.subject, **settings)
 
 
 def _junit_case(result: Result) -> "JUnitCase":
@@ -109,37 +109,32 @@ class JUnitCase:
     seconds: float | None = None
 
 
-@dataclass(frozen=True)
-class JUnitSuite:
-    name: str
-    cases: Sequence[JUnitCase]
-    properties: Mapping[str, str] = field(default_factory=dict)
-    seconds: float | None = None
-
-    def xml(self) -> str:
-        """ASCII, with control characters spelled out: XML 1.0 cannot hold most of them at all."""
-        outcomes = Counter(case.outcome for case in self.cases)
-        totals = {
-            "tests": str(len(self.cases)),
-            "failures": str(outcomes["failure"]),
-            "errors": str(outcomes["error"]),
-            **_time(self.seconds),
-        }
-        root = ElementTree.Element("testsuites", totals)
-        suite = _add(root, "testsuite", **totals, skipped=str(outcomes["skipped"]), name=self.name)
-        if self.properties:
-            properties = _add(suite, "properties")
-            for name, value in self.properties.items():
-                _add(properties, "property", name=name, value=value)
-        for case in self.cases:
-            test = _add(suite, "testcase", classname=case.classname, name=case.name, **_time(case.seconds))
-            if case.outcome:
-                _add(test, case.outcome, case.text, type=case.type, message=case.message)
-            elif case.text:
-                _add(test, "system-out", case.text)
-        ElementTree.indent(root)
-        document: bytes = ElementTree.tostring(root, "us-ascii", xml_declaration=True)
-        return document.decode() + "\n"
+def junit_xml(
+    name: str, cases: Sequence[JUnitCase], seconds: float | None = None, /, **properties: str
+) -> str:
+    """ASCII, with control characters spelled out: XML 1.0 cannot hold most of them at all."""
+    outcomes = Counter(case.outcome for case in cases)
+    totals = {
+        "tests": str(len(cases)),
+        "failures": str(outcomes["failure"]),
+        "errors": str(outcomes["error"]),
+        **_time(seconds),
+    }
+    root = ElementTree.Element("testsuites", totals)
+    suite = _add(root, "testsuite", **totals, skipped=str(outcomes["skipped"]), name=name)
+    if properties:
+        listed = _add(suite, "properties")
+        for key, value in properties.items():
+            _add(listed, "property", name=key, value=value)
+    for case in cases:
+        test = _add(suite, "testcase", classname=case.classname, name=case.name, **_time(case.seconds))
+        if case.outcome:
+            _add(test, case.outcome, case.text, type=case.type, message=case.message)
+        elif case.text:
+            _add(test, "system-out", case.text)
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, "us-ascii", xml_declaration=True)
+    return document.decode() + "\n"
 
 
 def _add(parent: ElementTree.Element, tag: str, text: str = "", /, **attributes: str) -> ElementTree.Element:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from lakit.codec import Transport
 from lakit.codec.text import printable
-from lakit.conformance.judge.findings import Finding, Moment, Verdict, verdict_on
+from lakit.conformance.judge.findings import Finding, Moment, Verdict
 from lakit.conformance.judge.numbers import Numbers
 from lakit.spec import Level, Requirement, requirements
 
@@ -134,20 +134,6 @@ class Result:
     @property
     def output_label(self) -> str:
         return "traceback" if self.verdict is Verdict.ERROR else "output"
-
-
-def results_of(findings: Iterable[Finding], transport: Transport, *, strict: bool) -> list[Result]:
-    """A result for each finding of a conversation that has no cases, such as that of `lakit play`."""
-    return [
-        Result(
-            BaseCase(finding.requirement, finding.requirement, ""),
-            transport,
-            verdict_on(finding.requirement, strict=strict),
-            str(finding),
-            finding=finding,
-        )
-        for finding in findings
-    ]
 
 
 @dataclass(frozen=True)

@@ -188,8 +188,7 @@ detected_engine_option = release_option(
 def _method(context: click.Context, parameter: click.Parameter, name: str) -> Method:
     """If the default release lacks this method, make the default of --engine a release that has it."""
     if (release := default_release(METHODS[name])) is not DEFAULT_RELEASE:
-        defaults = {"release": release.name, "engine": release.name, "engines": [release.name]}
-        context.default_map = {**(context.default_map or {}), **defaults}
+        context.default_map = {**(context.default_map or {}), "release": release.name, "engine": release.name}
     return METHODS[name]
 
 

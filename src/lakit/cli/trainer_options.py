@@ -11,9 +11,10 @@ import click
 from lakit.cli.options import GroupedCommand, number_option
 from lakit.cli.terminal import show_trainer_output
 from lakit.codec import Transport
+from lakit.conformance.judge.findings import verdict_on
 from lakit.conformance.options import MOST_TIMEOUT_SCALE
 from lakit.conformance.probe.base import Outcome
-from lakit.conformance.reports.results import results_of
+from lakit.conformance.reports.results import BaseCase, Result
 from lakit.conformance.reports.terminal import Terminal
 from lakit.conformance.target import default_target, named_target
 from lakit.processes.command import find_program
@@ -49,7 +50,12 @@ def timeout_scale_option(callback: Callback) -> Callback:
 
 def show_outcome(outcome: Outcome, transport: Transport, strict: bool, *, err: bool) -> None:
     """Each finding of one conversation, as `check` explains it, and then the trainer's last output."""
-    results = results_of(outcome.findings.values(), transport, strict=strict)
+    results = [
+        Result(
+            BaseCase(rule, rule, ""), transport, verdict_on(rule, strict=strict), str(found), finding=found
+        )
+        for rule, found in outcome.findings.items()
+    ]
     Terminal(sys.stderr if err else sys.stdout).explain(results)
     show_trainer_output(outcome.output, err=err)
 

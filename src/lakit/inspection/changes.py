@@ -14,7 +14,7 @@ from lakit.codec.keys import write_object
 from lakit.codec.schemas.elements import element_changes
 from lakit.codec.schemas.nodes import walk_nodes
 from lakit.codec.text import printable
-from lakit.conformance.reports.formats import JUnitCase, JUnitSuite
+from lakit.conformance.reports.formats import JUnitCase, junit_xml
 
 _VERDICTS = {
     Compatibility.BOTH: "Breaks old trainers and old engines",
@@ -86,7 +86,7 @@ class Comparison:
     def junit(self) -> str:
         # Some CI systems refuse a suite with no tests.
         tests = [difference.test for difference in self.differences] or [JUnitCase("diff", "no changes")]
-        return JUnitSuite(f"lakit spec diff {self.old} -> {self.new}", tests).xml()
+        return junit_xml(f"lakit spec diff {self.old} -> {self.new}", tests)
 
     def _summary(self) -> Iterator[str]:
         breaking = sum(difference.breaks for difference in self.differences)
