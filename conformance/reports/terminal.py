@@ -75,33 +75,33 @@ class Terminal:
 
     @contextlib.contextmanager
     def progress(self, total: int) -> Iterator[Callable[[Result], None]]:
-        """Gives a function to call with each result. A terminal gets a bar, and a log a line now and then."""
+        """Gives a function to call with each result. A terminal gets a bar, and a log a line now and then.
+
+        The first few causes of each kind get a line at once, since the report may be minutes away.
+        """
         done: list[Result] = []
         columns = BarColumn(30), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
         bar = Progress(*columns, console=self._console, transient=True, refresh_per_second=4)
         task = bar.add_task("", total=total)
 
         def advance(result: Result) -> None:
-            is_first_failure = result.verdict in FAILED and not any(r.verdict in FAILED for r in done)
+            causes = {earlier.cause for earlier in done if earlier.verdict is result.verdict}
             done.append(result)
             tally = _tally(count_verdicts(done))
             bar.update(task, completed=len(done), description=tally.markup)
             count = f"[{len(done)}/{total}] "
-            if is_first_failure:
-                self._line(count, *_headline([result]))
+            if result.verdict in EXPLAINED and result.cause not in causes and len(causes) < _MOST_IN_FULL:
+                got = result.finding.got if result.finding else result.message
+                self._line(count, _word(result.verdict), f" {result.case.id} on {result.place}: {got}")
             elif not self._is_live and len(done) % max(total // 4 + 1, 10) == 0 and len(done) < total:
                 self._line(count, tally)
 
         with bar if self._is_live else contextlib.nullcontext():
             yield advance
 
-    def interim(self, results: Sequence[Result], total: int) -> None:
-        """The verdicts that are in when only the long waits are left, with a line for the worst causes."""
-        self._line(
-            f"[{len(results)}/{total}] ", _tally(count_verdicts(results)), "; only long waits are left"
-        )
-        for alike in by_cause(result for result in results if result.verdict in EXPLAINED)[:_MOST_IN_FULL]:
-            self._line("  ", *_headline(alike))
+    def waiting(self, results: Sequence[Result], total: int) -> None:
+        tally = _tally(count_verdicts(results))
+        self._line(f"[{len(results)}/{total}] ", tally, "; only long waits are left")
 
     @contextlib.contextmanager
     def status(self) -> Iterator[Callable[[str, bool], None]]:
@@ -222,12 +222,6 @@ def _brief(result: Result) -> tuple[Rows, list[str]]:
     labels = ("sent", "after", "got", "also", "reason", "effect") if failed else ("got",)
     rows = [(label, text) for label, text in result.account() if label in labels]
     return rows, (_first_error(output) or output[-1:]) if failed else []
-
-
-def _headline(alike: Sequence[Result]) -> tuple[Text, str]:
-    first = alike[0]
-    got = first.finding.got if first.finding else first.message
-    return _word(first.verdict), f" {_names(_ids(alike), _MOST_NAMED)} on {_places(alike)}: {got}"
 
 
 def _first_error(output: Sequence[str]) -> list[str]:

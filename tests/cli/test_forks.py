@@ -18,6 +18,7 @@ from lakit.engine.game import build_sample_game
 from lakit.transport import Session, SessionOptions
 from tests.conformance.engine_check.games import ACTION, OBSERVATION, buffer_of
 from tests.conformance.recording.support import file_of, opening, wire
+from tests.conformance.reports.building import check_run
 from tests.paths import ROOT
 
 FIELDS, HANDSHAKE = "studio_fork:STUDIO", "handshake_fork:STUDIO"
@@ -121,3 +122,7 @@ def test_a_misread_buffer_is_not_replayed(tmp_path):
     with trainer(None) as (connect, seen):
         assert run(["replay", recording(tmp_path / "f.lakit", FIELDS, None), *connect]) == 2
     assert seen == []
+
+
+def test_skipping_a_forks_case_leaves_the_other_engines_in_the_check():
+    assert list(check_run(engine=("5.6", HANDSHAKE), skip="studio.*").checks) == ["5.6", HANDSHAKE]

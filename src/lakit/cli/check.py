@@ -143,7 +143,7 @@ def command(
             report = run.run(
                 advance,
                 on_progress=terminal.remark,
-                on_waiting=lambda: terminal.interim(run.results, len(run.cases)),
+                on_waiting=lambda: terminal.waiting(run.results, len(run.cases)),
             )
     except KeyboardInterrupt:
         terminal.show(replace(run.report(), cut_short=INTERRUPTED))  # earlier report files stay as they are

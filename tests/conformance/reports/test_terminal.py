@@ -71,6 +71,7 @@ def test_one_cause_is_one_finding_with_its_cases_and_the_worst_comes_first():
     ids = ("stop.playing", "stop.waiting", "stop.inside-set")
     slow = [result(id, "warn", t, finding=SLOW_EXIT) for id in ids for t in ("socket", "shm")]
     text = shown(report(*slow, result("reply.order", "fail", finding=WRONG_ID)))
+    _, text = text.split("\n\n", 1)  # the report, without the lines of progress
     assert re.findall("^[A-Z]{4} .*", text, re.MULTILINE) == [
         "FAIL reply.order on socket",
         "WARN stop.playing and 2 more cases on socket and shm",
@@ -161,11 +162,16 @@ def test_a_long_command_is_not_wrapped(monkeypatch):
 
 
 def test_the_verdicts_so_far_are_shown_with_a_line_for_each_cause():
-    file, failed = (
-        io.StringIO(),
-        [result(id, "fail", finding=WRONG_ID) for id in ("reply.order", "reply.each")],
-    )
-    Terminal(file).interim([*failed, result("reply.hash", "pass")], 5)
-    first, second, _ = file.getvalue().splitlines()
-    assert first == "[3/5] 2 fail, 1 pass; only long waits are left"
-    assert second == f"  FAIL reply.order on socket: {WRONG_ID.got}"
+    file = io.StringIO()
+    ids = ("reply.order", "reply.each")
+    entries = [result(id, "fail", finding=WRONG_ID, broken="REPLY-ORDER") for id in ids]
+    entries += [result("stop.playing", "warn", finding=SLOW_EXIT), result("reply.hash", "pass")]
+    with (terminal := Terminal(file)).progress(5) as advance:
+        for entry in entries:
+            advance(entry)
+        terminal.waiting(entries, 5)
+    assert file.getvalue().splitlines() == [
+        f"[1/5] FAIL reply.order on socket: {WRONG_ID.got}",
+        f"[3/5] WARN stop.playing on socket: {SLOW_EXIT.got}",
+        "[4/5] 2 fail, 1 warn, 1 pass; only long waits are left",
+    ]
