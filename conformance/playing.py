@@ -14,7 +14,6 @@ from statistics import fmean
 from typing import Any
 
 from lakit.artifacts.loading import load_parts
-from lakit.artifacts.source import fork_of
 from lakit.codec import Limits, Method, Release, Transport
 from lakit.codec.errors import InputError
 from lakit.codec.words import method_of
@@ -111,7 +110,7 @@ def load_agents(
 
     Networks that are only scored play by their own method, whatever `method` is.
     """
-    config, networks = load_parts(config_paths, network_paths, limits, fork_of(release), method, tell)
+    config, networks = load_parts(config_paths, network_paths, limits, release, method, tell)
     # A config that came with the networks is for `random` to play. Any other game must only agree with it.
     trained, config = (None, config) if config_paths or env == "random" else (config, None)
     agents = prepare(

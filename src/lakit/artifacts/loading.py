@@ -16,7 +16,7 @@ from lakit.artifacts.networks import NetworkFile, whole_set
 from lakit.artifacts.recording import Conversation, Recording
 from lakit.artifacts.runs import FILE_NAME, is_run, read_saved_run, team_folders
 from lakit.artifacts.settings import MLFLOW_KEY
-from lakit.artifacts.source import Artifact, FoundConfig, Unreadable, naming
+from lakit.artifacts.source import Artifact, FoundConfig, Unreadable, fork_of, naming
 from lakit.codec import Config, FitError, Limits, Method, ProtocolError, Release, Snapshot
 from lakit.codec.errors import DEFAULT_LIMITS
 from lakit.codec.fit import misfits
@@ -188,7 +188,7 @@ def _find_config(
         schemas = [file for file in folder.recordings if file.name == SCHEMA_FILE]
         groups = folder.configs[:1] or [[file] for file in (*folder.logs, *schemas)]
     for group in groups:
-        first, *others = read_all(group, limits, release)
+        first, *others = read_all(group, limits, fork_of(release))
         found, *_ = map(config_in, (first, *others))
         if others:
             raise FitError(f"{first.name} and {others[0].name} are not the parts of one config")
