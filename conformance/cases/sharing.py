@@ -109,9 +109,9 @@ class TransportRun:
                     self._raise_if_skipped(script)
                 if is_over := bool(outcome.fatal or outcome.unsupported or self._findings(script, outcome)):
                     conversation.close()
-                    if not (confirmed := self._confirmed(scripts, index, outcome, probe)):
+                    if not (settled := self._settled(scripts, index, outcome, probe)):
                         return  # the script gets another launch, without the Setup that is to blame
-                    outcome, probe = confirmed
+                    outcome, probe = settled
                     results = self._investigate(script, outcome, probe)
                 else:
                     results = self._verdicts(script, outcome)
@@ -127,7 +127,7 @@ class TransportRun:
             if is_over:
                 return
 
-    def _confirmed(
+    def _settled(
         self, scripts: Sequence[Script], index: int, outcome: Outcome, probe: Probe
     ) -> tuple[Outcome, Probe] | None:
         """What remains of a script's trouble after more launches, or None if a later script is to blame."""
