@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -38,11 +39,13 @@ def search(kit: Sequence[str], trainer: Sequence[str], engine: str, seed: int, s
     with tempfile.TemporaryDirectory() as folder:
         options = ["--engine", engine, "--seed", str(seed), "--seconds", str(seconds), "--output", folder]
         command = [*kit, "fuzz", *options, "--keep-going", "--", *trainer]
+        began = time.perf_counter()
         ran = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    totals = re.search(r"^(\d+) conversations? and (\d+) buffers? in (\d+) s: (.*)", ran.stdout, re.MULTILINE)
+    totals = re.findall(r"(\d+) conversations? and (\d+) buffers?", ran.stdout)
     if not totals:
         raise click.ClickException(f"the kit exited with code {ran.returncode}: {ran.stderr.strip()}")
-    return Search(int(totals[1]), int(totals[2]), int(totals[3]), totals[4])
+    conversations, buffers = map(int, totals[-1])
+    return Search(conversations, buffers, round(time.perf_counter() - began), ran.stdout.splitlines()[-1])
 
 
 def faulty(fault: str) -> Target:
