@@ -26,7 +26,6 @@ from lakit.conformance.target import Target
 from lakit.engine.game import Game, build_sample_game
 from lakit.spec import requirements
 
-Schemas = tuple[ObservationSchema, ActionSchema]
 Play = Callable[[Any], object]
 """Takes the probe: a SocketProbe or SharedMemoryProbe where the script's `transports` says so."""
 
@@ -38,12 +37,31 @@ FLOW = (Method.FLOW,)
 IMITATION = (Method.CLONING, Method.FLOW)
 
 
+@dataclass(frozen=True, eq=False)
+class Schemas:
+    """Compared by identity, since joining Setups would otherwise compare large trees again and again."""
+
+    observation: ObservationSchema
+    action: ActionSchema
+
+    def known_to(self, release: Release) -> tuple[ObservationSchema, ActionSchema]:
+        """Without the elements of each outermost And whose type the release lacks."""
+        seen, done = self.observation, self.action
+        known, absent = release.schema_types, release.absent_action_types
+        if isinstance(seen, observations.And):
+            seen = observations.And({name: n for name, n in seen.elements.items() if n.type_name in known})
+        if isinstance(done, actions.And):
+            done = actions.And({name: n for name, n in done.elements.items() if n.type_name not in absent})
+        return seen, done
+
+
 def flat(observation: int = 5, continuous: int = 2, discrete: int = 3) -> Schemas:
     parts = {"Move": actions.Continuous(continuous), "Choice": actions.DiscreteExclusive(discrete)}
     action = actions.And({name: part for name, part in parts.items() if part.vector_size})
-    return observations.And({"Senses": observations.Continuous(observation)}), action
+    return Schemas(observations.And({"Senses": observations.Continuous(observation)}), action)
 
 
+_USUAL_SCHEMAS = flat()
 _SHAPE = {
     "schemas": "schemas",
     "memory": "networks",
@@ -62,8 +80,7 @@ class Setup:
     A user's real game takes the place of the made-up one, unless a field that is in `_SHAPE` has been set.
     """
 
-    schemas: Schemas = field(default_factory=flat)
-    """An element of the outermost And is left out for a release that lacks its type."""
+    schemas: Schemas = _USUAL_SCHEMAS
     memory: int = 3
     max_episodes: int = 64
     max_steps: int = 512
@@ -107,7 +124,7 @@ class Setup:
         is_ppo, settings = method is Method.PPO, self._settings_for(method)
         if real and not self.fixed:
             return real if self.unchanged else real.varied(settings, self.recording)
-        observation, action = _known_to(release, *self.schemas)
+        observation, action = self.schemas.known_to(release)
         game = build_sample_game(
             observation,
             _continuous(action) if method is Method.FLOW else action,
@@ -146,16 +163,6 @@ def _either(first: Any, second: Any, usual: Any) -> Any:
     if not isinstance(first, Mapping):
         raise ValueError(f"one launch cannot have both {first!r} and {second!r}")
     return {key: _either(first.get(key), second.get(key), None) for key in {**first, **second}}
-
-
-def _known_to(release: Release, seen: ObservationSchema, done: ActionSchema) -> Schemas:
-    if isinstance(seen, observations.And):
-        known = release.schema_types
-        seen = observations.And({name: n for name, n in seen.elements.items() if n.type_name in known})
-    if isinstance(done, actions.And):
-        absent = release.absent_action_types
-        done = actions.And({name: n for name, n in done.elements.items() if n.type_name not in absent})
-    return seen, done
 
 
 def _continuous(node: ActionSchema) -> ActionSchema:

@@ -294,7 +294,7 @@ def _every_kind() -> Schemas:
         "Gear": act.NamedDiscreteExclusive(["Low", "High"]),
         "Lights": act.NamedDiscreteInclusive(["Front", "Rear"]),
     }
-    return obs.And(senses), act.And(moves)
+    return Schemas(obs.And(senses), act.And(moves))
 
 
 _run(
@@ -348,7 +348,7 @@ _run(
     ],
     ppo={"CriticWarmupIterations": 1, "LearningRatePolicy": 0.04},
     cloning={"EmbedNormalizationsInWeights": True},
-    schemas=(
+    schemas=Schemas(
         obs.And({"Senses": obs.Continuous(4, extra={"Normalization": "AutoPerDimension"})}),
         act.And({"Move": act.Continuous(2, extra={"Normalization": "AutoShared"})}),
     ),

@@ -50,7 +50,7 @@ def _odd_names() -> Schemas:
     # Names that are also keys of the config, and not in alphabetical order.
     moves = {"Type": act.Continuous(1), "Élan": act.DiscreteExclusive(2), "MaxByteNum": act.Continuous(2)}
     moves |= {name: act.Null() for name in ("Seed", "IterationNum", "TrainerMethod", "Ends in \\")}
-    return obs.And(senses), act.And(moves)
+    return Schemas(obs.And(senses), act.And(moves))
 
 
 catalog.ordinary(
@@ -73,7 +73,7 @@ catalog.ordinary("config.crlf", "CONFIG-TEXT", "a config with Windows line ends"
 
 def _many_names() -> Schemas:
     senses = {f"Sensor{i:04}_{'Long' * 150}": obs.Null() for i in range(1500)}
-    return obs.And({"Senses": obs.Continuous(1), **senses}), act.And({"Move": act.Continuous(1)})
+    return Schemas(obs.And({"Senses": obs.Continuous(1), **senses}), act.And({"Move": act.Continuous(1)}))
 
 
 catalog.ordinary(
@@ -237,7 +237,7 @@ catalog.ordinary(
     "config.no-observations",
     "CONFIG-STREAMS",
     "an Observations stream that is 0 wide",
-    Setup((obs.Null(), act.DiscreteExclusive(2))),
+    Setup(Schemas(obs.Null(), act.DiscreteExclusive(2))),
     optional_input=True,
 )
 
@@ -274,7 +274,7 @@ def _every_type() -> Schemas:
         "Gear": act.NamedDiscreteExclusive(["Low", "High"]),
         "Lights": act.NamedDiscreteInclusive(["Front", "Rear"]),
     }
-    return obs.And(senses), act.And(moves)
+    return Schemas(obs.And(senses), act.And(moves))
 
 
 def _edges() -> Schemas:
@@ -290,7 +290,7 @@ def _edges() -> Schemas:
         "Only": act.DiscreteExclusive(1),
         "Which": act.OrExclusive({"A": act.Null(), "B": act.Null()}),
     }
-    return obs.And(senses), act.And(moves)
+    return Schemas(obs.And(senses), act.And(moves))
 
 
 def _convolutions() -> Schemas:
@@ -303,7 +303,7 @@ def _convolutions() -> Schemas:
         "Items": obs.Sparse(3),
         "Buffs": obs.NamedSparse(["Haste", "Shield"]),
     }
-    return obs.And(senses), act.Continuous(2)
+    return Schemas(obs.And(senses), act.Continuous(2))
 
 
 catalog.ordinary(

@@ -65,7 +65,7 @@ def _limits(probe: Probe) -> tuple[int, int]:
 @_buffers("experience.full-of-episodes", "EXP-COUNTS", "MaxEpisodeNum episodes")
 def full_of_episodes(probe: Probe) -> None:
     episodes, steps = _limits(probe)
-    fewer = map(probe.game.fitted, ([3] * 256, [2] * 128))
+    fewer = map(probe.game.fitted, ([2] * 256, [2] * 128))
     _send_each(probe, [[min(2, steps // episodes)] * episodes, *fewer])
 
 

@@ -9,7 +9,7 @@ from lakit.codec import Experience, Method
 from lakit.codec.config import SchemaEntry
 from lakit.codec.keys import EMBED_KEY
 from lakit.codec.schemas import actions, observations
-from lakit.conformance.cases.case import CLONING, FLOW, IMITATION, Catalog, Setup, Turn
+from lakit.conformance.cases.case import CLONING, FLOW, IMITATION, Catalog, Schemas, Setup, Turn
 from lakit.conformance.cases.catalog.learning import tasks
 from lakit.conformance.cases.catalog.learning.policies import (
     CUED,
@@ -63,7 +63,7 @@ def _demonstrated(probe: Probe, episodes: Sequence[Episode], sides: Sequence[int
     "LEARN-IMITATE",
     "a recording in which each of two states has its own action",
     Setup(
-        (tasks.states(3), _RECORDABLE),
+        Schemas(tasks.states(3), _RECORDABLE),
         memory=0,
         recording=[len(episode.states) for episode in _FLIPPING],
         cloning=_SETTINGS,
@@ -108,7 +108,7 @@ _LEAST_R2 = 0.8
 
 def _setup(game: type[Environment], **settings: object) -> Setup:
     return Setup(
-        (game.observation_schema, game.action_schema),
+        Schemas(game.observation_schema, game.action_schema),
         memory=0,
         recording=_LENGTHS,
         cloning={"IterationNum": 1000, "LearningRate": 0.003, "BatchSize": 128, "Window": 1, **settings},

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from lakit.codec import ActionSchema, Experience
 from lakit.codec.schemas import actions
 from lakit.codec.wire import Floats
-from lakit.conformance.cases.case import PPO, Catalog, Setup
+from lakit.conformance.cases.case import PPO, Catalog, Schemas, Setup
 from lakit.conformance.cases.catalog.learning import tasks
 from lakit.conformance.cases.catalog.learning.tasks import Episode, Readings, play, practise
 from lakit.conformance.judge.events import Reading
@@ -94,7 +94,7 @@ def read_parts(probe: Probe, praise: str, sides: Sequence[int] = SIDES) -> list[
 
 def _setup(action: ActionSchema) -> Setup:
     return Setup(
-        (tasks.states(3), action),
+        Schemas(tasks.states(3), action),
         memory=0,
         max_episodes=_STEPS,
         max_steps=2 * _STEPS,
@@ -197,7 +197,7 @@ _CHOICE = actions.And({"Choice": actions.DiscreteExclusive(5)})
 _COPIES = 48
 
 MEMORY = Setup(
-    (tasks.states(8), _CHOICE),
+    Schemas(tasks.states(8), _CHOICE),
     memory=3,
     max_episodes=512,
     max_steps=1024,

@@ -20,7 +20,7 @@ from lakit.codec import Experience, Method, ProtocolError, Snapshot, parse_snaps
 from lakit.codec.schemas import actions
 from lakit.codec.snapshot.layers import structure_difference, walk_arrays
 from lakit.codec.text import counted
-from lakit.conformance.cases.case import CLONING, PPO, Catalog, Setup, Turn
+from lakit.conformance.cases.case import CLONING, PPO, Catalog, Schemas, Setup, Turn
 from lakit.conformance.cases.catalog.learning import tasks
 from lakit.conformance.cases.catalog.learning.tasks import Episode, Networks, learn_from, play, submit
 from lakit.conformance.judge.events import Reading
@@ -69,7 +69,7 @@ _PPO_SETTINGS = {
     "DiscountFactor": 0.1,
 }
 _SETUP = Setup(
-    (tasks.states(2), _ACTION),
+    Schemas(tasks.states(2), _ACTION),
     max_episodes=len(_EPISODES),
     max_steps=2048,
     recording=[len(episode.states) for episode in _EPISODES],
@@ -302,7 +302,7 @@ _rate_at_zero("learning.critic-rate", "LearningRateCritic", frozen=["critic"], m
     "LEARN-DECODER",
     "an action with an Encoding, whose layers are in the decoder, and no weight decay",
     Setup(
-        (tasks.states(3), actions.Encoding(actions.DiscreteExclusive(3), encoding_size=8)),
+        Schemas(tasks.states(3), actions.Encoding(actions.DiscreteExclusive(3), encoding_size=8)),
         ppo={"LearningRatePolicy": 0.01, "WeightDecay": 0},
     ),
 )
@@ -330,7 +330,7 @@ _CLIPPED = {
     "LEARN-CLIP",
     f"one rewarded option of {_OPTIONS}, with {_UPDATES} updates for each buffer and EpsilonClip {_CLIP}",
     Setup(
-        (tasks.states(2), actions.DiscreteExclusive(_OPTIONS)),
+        Schemas(tasks.states(2), actions.DiscreteExclusive(_OPTIONS)),
         memory=0,
         max_episodes=_STEPS,
         max_steps=2 * _STEPS,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from lakit.codec.schemas import actions
-from lakit.conformance.cases.case import PPO, SHARED_MEMORY, Case, Catalog, Setup, Turn
+from lakit.conformance.cases.case import PPO, SHARED_MEMORY, Case, Catalog, Schemas, Setup, Turn
 from lakit.conformance.cases.catalog.learning import tasks
 from lakit.conformance.cases.catalog.learning.policies import BLIND, LEFT, MEMORY, RIGHT
 from lakit.conformance.cases.catalog.learning.tasks import REST, Episode, play, practise, value
@@ -23,7 +23,7 @@ PADDING = Episode([REST] * 6)
 """Ends a buffer, so that a trainer that mishandles the last row fails only the case about that."""
 
 VALUES = Setup(
-    (tasks.states(5), actions.And({"Choice": actions.DiscreteExclusive(2)})),
+    Schemas(tasks.states(5), actions.And({"Choice": actions.DiscreteExclusive(2)})),
     memory=0,
     max_episodes=MAX_STEPS,
     max_steps=MAX_STEPS,
