@@ -77,7 +77,9 @@ class Node:
             object.__setattr__(self, name, value)
 
     def __eq__(self, other: object) -> bool:
-        return _canonical(self) == _canonical(other) if isinstance(other, Node) else NotImplemented
+        if not isinstance(other, Node):
+            return NotImplemented
+        return self is other or _canonical(self) == _canonical(other)
 
     def __hash__(self) -> int:
         return hash((self.type_name, self.vector_size, self.encoded_size))
