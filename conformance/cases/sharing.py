@@ -32,6 +32,7 @@ from lakit.conformance.converse import open_conversation
 from lakit.conformance.judge import trainer_rules
 from lakit.conformance.judge.findings import Finding, Verdict, breach, verdict_on
 from lakit.conformance.probe.base import MOMENT_S, Outcome, Probe
+from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.recording.writing import save_log
 from lakit.conformance.reports.results import Result
 from lakit.engine.game import OtherGameNeeded
@@ -182,6 +183,8 @@ class TransportRun:
         probe.on_progress = lambda words: self._on_progress(f"{place}: {words}")
         expects_findings = self._check.baseline or self._check.known_failures.lines
         probe.warns_early = script is plain and probe is self._plain_probe and not expects_findings
+        if isinstance(probe, SharedMemoryProbe):
+            probe.leisure = 0  # an earlier script's slow pace would hold up every buffer of this one
         outcome = probe.perform(run)
         if self._has_refused and "LAUNCH-READY" in outcome.findings and not self._check.target.command:
             self._skip("the trainer did not listen again after refusing an earlier case")

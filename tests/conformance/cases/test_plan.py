@@ -12,6 +12,7 @@ from lakit.codec import RELEASES, Transport
 from lakit.conformance.cases.case import Setup
 from lakit.conformance.cases.plan import plan_launches
 from lakit.conformance.cases.runner import run_check
+from lakit.conformance.probe.shm_probe import SharedMemoryProbe
 from lakit.conformance.target import Target
 from tests.conformance.cases.faults import CATCHES
 from tests.conformance.cases.trainers import (
@@ -178,3 +179,11 @@ def test_the_caller_is_told_when_only_long_waits_are_left():
         on_waiting=lambda: moments.append(len(results)),
     )
     assert (moments, len(results)) == ([1], 2)
+
+
+@pytest.mark.slow
+def test_a_script_does_not_inherit_the_slow_pace_of_the_one_before(monkeypatch):
+    paces, send_stop = [], SharedMemoryProbe.send_stop
+    monkeypatch.setattr(SharedMemoryProbe, "send_stop", lambda p: (paces.append(p.leisure), send_stop(p)))
+    check("none", "reply.each", "stop.inside-set", transports=(Transport.SHARED_MEMORY,))
+    assert set(paces) == {0}
