@@ -133,7 +133,10 @@ def on_its_shared_launch(catch):
             [c.id for c, _ in chosen if c.script in launch] for launch in launches_of(check_of(**selection))
         ]
         results = check(catch.fault, *next(ids for ids in rows if catch.case in ids), **selection)
-        found += [(r.verdict, r.case.level, r.after) for r in results if r.case.id == catch.case]
+        [own] = [r for r in results if r.case.id == catch.case]
+        if own.verdict == "skipped":  # by luck, the plain conversation can meet a race first
+            own = next((r for r in results if r.broken == own.case.requirement), own)
+        found.append((own.verdict, own.case.level, own.after))
         blamed += [r.case.id for r in results if r.after]
     return found, blamed
 
