@@ -61,7 +61,8 @@ class Target:
         if name is None:
             return self.transports
         if name not in self.transports:
-            raise LaunchError(f"the trainer {self} can be reached only with --transport {self.transports[0]}")
+            choices = " or ".join(self.transports)
+            raise LaunchError(f"the trainer {self} can be reached only with --transport {choices}")
         return (Transport(name),)
 
     def why_one_slot(self, release: Release) -> str:

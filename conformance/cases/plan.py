@@ -5,7 +5,7 @@ conversation. Scripts whose Setups and Turns do not clash run one after another 
 their Setups at once. `SHARED` lists these launches. A script that it does not list gets a launch of its own,
 or joins the scripts that have the same Setup and can run at any point.
 
-Sharing changes no verdict: when a script fails, `runner` launches again to find the case that is to blame.
+Sharing changes no verdict: when a script fails, `sharing` launches again to find the case that is to blame.
 """
 
 from collections.abc import Sequence

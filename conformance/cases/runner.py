@@ -18,8 +18,8 @@ from lakit.conformance.options import DEFAULT_JOBS
 from lakit.conformance.reports.results import FAILED, BaseCase, Result
 
 _EARLY = 6
-"""So many launches, the plain conversations among them, do not wait for the verdicts on those. They keep the
-cores busy meanwhile, and more would delay the first verdict on a trainer with a basic fault."""
+"""The first launches begin once the plain conversation has had an answer, and the rest wait for its verdict.
+This many keep the cores busy, and more would delay the first verdict on a trainer with a basic fault."""
 
 
 def run_check(

@@ -6,6 +6,7 @@ import pytest
 
 from lakit.conformance.launch import TrainerLaunch
 from lakit.conformance.target import Target, moved, why_not_movable
+from lakit.transport import LaunchError
 
 
 @pytest.fixture(autouse=True)
@@ -36,3 +37,8 @@ def test_only_paths_are_made_absolute(tmp_path):
 )
 def test_a_command_that_may_need_our_folder_is_not_moved(command):
     assert why_not_movable(command)
+
+
+def test_a_misspelt_transport_is_refused_with_both_that_would_do():
+    with pytest.raises(LaunchError, match="--transport socket or shm"):
+        Target(("trainer",)).chosen_transports("tcp")
