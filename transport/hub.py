@@ -194,7 +194,7 @@ class Hub:
         """The learner asks for this, so that the time in which it loads counts towards the evidence."""
         for seat in sorted(self.roster.undecided, key=lambda seat: name_number(seat.run.config)):
             try:
-                if seat in self.roster.undecided:
+                if seat.game in self._games:  # a refusal or the end of the run lets games go
                     self.roster.decide(seat, self.clock.now())
             except ProtocolError as error:
                 self._leave(seat.game, Ending(Cause.REFUSED, str(error)))

@@ -8,7 +8,7 @@ import pytest
 
 from lakit.codec import ConfigMessage, InitialNetwork, Method, Stop
 from lakit.codec.config_json import build_config
-from lakit.transport import Session, SessionOptions
+from lakit.transport import Cause, Ending, Session, SessionOptions
 from lakit.transport.link import Peer
 from tests.team_game import Socket, Team
 from tests.transport.scripted import Table, buffer, world
@@ -75,6 +75,17 @@ def test_a_slow_copy_that_was_taken_for_a_team_is_pooled_once_it_waits_beside_th
         second.play()
         answers = list(iter(lambda: answer(table), None))
     assert answers == [("PolicyNetwork_0", 2)]
+
+
+@pytest.mark.parametrize("max_teams", [1, 2])
+def test_a_game_that_is_undecided_at_the_end_is_neither_made_a_team_nor_refused(max_teams):
+    table = Table(max_teams=max_teams)
+    first, _ = table.join(FIRST), table.join(SECOND)
+    first.play()
+    table.run(2)
+    table.hub.end(Ending(Cause.INTERRUPTED, "Ctrl-C"))
+    assert table.gather() == []
+    assert (len(table.hub.roster.teams), table.hub.tally.refusal) == (1, "")
 
 
 def test_a_game_on_another_machine_is_a_copy_without_any_wait():
