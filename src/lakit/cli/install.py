@@ -92,7 +92,7 @@ def command(
     path = module_path(project)
     if problem := project_problem(path.parents[2]):
         raise BadInput(problem)
-    earlier = _earlier_installation(path) or Installation(sys.executable)
+    earlier = _earlier_installation(path, is_needed=not (python and reset)) or Installation(sys.executable)
     old, new = (list(map(_with_absolute_paths, _split(words))) for words in (earlier.options, options))
     kept = [] if reset else [option for option in old if _subject(option) not in map(_subject, new)]
     still_there = [(option.name, option.values) for option in (*kept, *new)]
@@ -204,10 +204,12 @@ def _find_program(name: str) -> str:
         raise BadInput(f"there is no program {quoted(name, 200)} that can be run") from None
 
 
-def _earlier_installation(path: Path) -> Installation | None:
+def _earlier_installation(path: Path, *, is_needed: bool) -> Installation | None:
     try:
         return read_installation(path)
     except InstallError as error:
+        if not is_needed:
+            return None
         raise BadInput(f"{error}. Nothing was changed; correct the file, or delete it") from None
 
 

@@ -166,6 +166,16 @@ def test_an_edit_that_cannot_be_kept_is_refused_by_its_line(project, module, nam
     assert (module.read_bytes(), list(module.parent.iterdir())) == (edited, [module])
 
 
+def test_such_an_edit_is_no_obstacle_if_nothing_is_to_be_kept(project, module, monkeypatch):
+    monkeypatch.setattr("lakit.cli.install.missing_packages", lambda python, names: [])
+    install(module, Installation(sys.executable))
+    edit(module, "OPTIONS", 'OPTIONS = ["--keep", 3]')
+    edited = module.read_bytes()
+    assert run(["install", str(project), "--python", sys.executable, "--reset", "--", "--async"]) == 0
+    assert read_installation(module).options == ("--async",)
+    assert module.with_suffix(".py.old1").read_bytes() == edited
+
+
 def test_an_earlier_releases_module_keeps_both_values_and_a_missing_python_is_named(project, module, capsys):
     sample = Path(__file__).with_name("format-1.txt")
     module.parent.mkdir(parents=True)
