@@ -1,6 +1,7 @@
 """The base of whatever learns from the buffers of a running game. See docs/training/own-algorithm.md."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -71,7 +72,7 @@ class Algorithm(Learner):
     def begin(self, rollout: Rollout) -> None:
         """Called for each gather, before its updates."""
 
-    def update(self, rollout: Rollout) -> Scalars:
+    def update(self, rollout: Rollout) -> Mapping[str, Tensor | float]:
         """Called IterationsPerGather times for each gather. Returns a scalar under each tag."""
         raise NotImplementedError(f"{type(self).__name__} has no update method")
 
