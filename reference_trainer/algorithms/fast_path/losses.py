@@ -64,9 +64,8 @@ class Losses(NamedTuple):
                     output, backward = run_by_hand(stack, inputs)
                     terms, gradient = self._policy_terms(rows, agent.schema, output.numpy().T.copy())
                 sums.append((np.array([*terms.values(), np.ones_like(weights)]) * weights).sum(1))
-                backward(torch.from_numpy((gradient * weights).T.copy()))
-            total = sum(sums[1:], sums[0])
-        return Sums(list(terms), torch.from_numpy(total))
+                backward(torch.from_numpy((gradient * weights).T.astype(np.float32, order="C")))
+        return Sums(list(terms), torch.from_numpy(sum(sums[1:], sums[0])))
 
     def _critic_terms(self, rows: Array, values: Array) -> Terms:
         cost = self.settings.return_regularization_weight
