@@ -20,9 +20,10 @@ from lakit.conformance.cases.catalog import SCRIPTS
 #
 # One script's Setup must not hide what another looks for. An accent turns a config file into UTF-16, so the
 # other cases about text keep away from it. A batch of one row, or a window that no episode fills, can spare a
-# trainer the work that an unusual schema would trip, so those settings go with plain schemas.
+# trainer the work that an unusual schema would trip, so those settings go with plain schemas. Teams are told
+# apart by their first weights, so they come before the many buffers.
 SHARED = (
-    "reply.each  experience.many-rounds  teams.shared  stop.inside-set",
+    "reply.each  teams.shared  experience.many-rounds  stop.inside-set",
     "socket.coalesced  config.crlf  launch.other-address  socket.dribbled  experience.alignment"
     "  teams.separate  stop.signal",
     "timing.long-play  schema.every-type  config.unknown-keys  launch.path-spaces  death.waiting",
