@@ -124,7 +124,7 @@ class StudioFile(Artifact):
 
 @pytest.mark.parametrize(
     ("command", "proof"),
-    zip(WITH_A_CONFIG, ["Observation schema", *["code 9"] * 3, "", "BatchSize"], strict=True),
+    list(zip(WITH_A_CONFIG, ["Observation schema", *["code 9"] * 3, "", "BatchSize"], strict=True)),
 )
 def test_a_new_kind_of_file_takes_one_reader(lakit, monkeypatch, command, proof):
     def read(source):
