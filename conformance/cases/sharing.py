@@ -131,7 +131,7 @@ class TransportRun:
     def _settled(
         self, scripts: Sequence[Script], index: int, outcome: Outcome, probe: Probe
     ) -> tuple[Outcome, Probe] | None:
-        """What remains of a script's trouble after more launches, or None if a later script is to blame."""
+        """A script's outcome after any retries, or None if a later script's Setup caused its findings."""
         script = scripts[index]
         suspects = _suspects(script, scripts[index + 1 :], probe.config.method)
         if self._findings(script, outcome) and any(map(self._fails_alone, suspects)):

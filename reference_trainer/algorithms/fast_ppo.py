@@ -197,7 +197,7 @@ class FastPPO(PPO):
     def _optimize(
         self, name: str, rollout: Rollout, blocks: Sequence[Block], divisor: int, rate: float
     ) -> Scalars:
-        """The fast path has its own copy of the two losses below. Change that too, or train with --plain."""
+        """fast_path/losses.py repeats `critic_loss` and `policy_terms`. Make any change to them there too."""
         if not self._by_hand:
             return super()._optimize(name, rollout, blocks, divisor, rate)
         mean, std = self.units.returns

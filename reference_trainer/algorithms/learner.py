@@ -100,7 +100,7 @@ class Learner:
         rate: float,
         optimizer: AdamW | None = None,
     ) -> Scalars:
-        """`descend` on a loss by autograd. It is an `agent.Loss` that first takes `data`."""
+        """One optimiser step, through autograd. `loss` is an `agent.Loss` that first takes `data`."""
         work = partial(accumulate, partial(loss, data), divisor, self.heartbeat)
         return self.descend(name, work, blocks, rate, optimizer)
 

@@ -70,7 +70,10 @@ def run(stack: Stack, x: Tensor) -> Tensor:
 
 
 def run_by_hand(stack: Stack, x: Tensor) -> tuple[Tensor, Callable[[Tensor], None]]:
-    """The output, and a function that takes its gradient, once. Both need autograd to be off."""
+    """The stack's output, and a function that adds to the weights' gradients, given the output's gradient.
+
+    That function can be called only once. Call both with autograd off.
+    """
     backwards = []
     for part in stack:
         x, backward = _traced(part, x) if isinstance(part, BoundLayer) else part(x)

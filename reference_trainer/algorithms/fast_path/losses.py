@@ -1,7 +1,8 @@
 """The two losses of `FastPPO` with their gradients written out, in numpy.
 
-A step has so few rows that a torch operation on them costs more to start than to do, and autograd makes three
-of each. This covers actions without unions or modifiers. Rows are the last axis of every array here.
+A step has so few rows that starting a torch operation costs more than its arithmetic, and autograd adds
+further operations for each. These losses apply only to actions without unions or modifiers, and must equal
+`FastPPO.critic_loss` and `FastPPO.policy_terms`. Rows are the last axis of every array here.
 """
 
 from collections.abc import Sequence
@@ -47,7 +48,7 @@ class Losses(NamedTuple):
         return not (has_union or rollout.buffer.modifiers.any())
 
     def accumulate(self, name: str, divisor: float, agent: Agent, blocks: Sequence[Block]) -> Sums:
-        """Like `agent.accumulate`, for the loss of the "critic" or the "policy"."""
+        """Add the gradients of the loss called `name`, "critic" or "policy", to the agent's own."""
         assert isinstance(agent, FastAgent)
         steps, sums = self.rollout.steps, []
         # What is not finite shows in the sums, and is rolled back.
